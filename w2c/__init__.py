@@ -1,0 +1,68 @@
+"""Weights to code. The names in `__all__` are the public Python interface; everything else is internal.
+
+They are imported on first use, so that `import w2c` and `w2c --help` load neither torch nor transformers.
+"""
+
+from functools import wraps
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from w2c.decompile.pipeline import decompile_model
+    from w2c.discrete.pipeline import train_discrete
+    from w2c.heads.pipeline import synth_heads
+    from w2c.replace.pipeline import replace_eval
+    from w2c.replace.swapped import swapped_model
+    from w2c.report.pipeline import report_runs
+    from w2c.runs.catalog import configure
+    from w2c.runs.errors import UserError
+    from w2c.runs.store import Run, load_run
+    from w2c.verify.pipeline import verify_run
+
+__version__ = "0.1.0"
+__all__ = [
+    "Run",
+    "UserError",
+    "configure",
+    "decompile_model",
+    "load_run",
+    "replace_eval",
+    "report_runs",
+    "swapped_model",
+    "synth_heads",
+    "train_discrete",
+    "verify_run",
+]
+
+_PIPELINES = {
+    "train_discrete": "w2c.discrete.pipeline",
+    "decompile_model": "w2c.decompile.pipeline",
+    "synth_heads": "w2c.heads.pipeline",
+    "replace_eval": "w2c.replace.pipeline",
+}
+_OTHERS = {
+    "Run": "w2c.runs.store",
+    "UserError": "w2c.runs.errors",
+    "configure": "w2c.runs.catalog",
+    "load_run": "w2c.runs.store",
+    "report_runs": "w2c.report.pipeline",
+    "swapped_model": "w2c.replace.swapped",
+    "verify_run": "w2c.verify.pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _OTHERS:
+        return getattr(import_module(_OTHERS[name]), name)
+    if name not in _PIPELINES:
+        raise AttributeError(f"module 'w2c' has no attribute {name!r}")
+    pipeline = getattr(import_module(_PIPELINES[name]), name)
+
+    # Pages are made from finished run directories, above the pipelines, so the two are joined here.
+    @wraps(pipeline)
+    def with_page(*args: Any, **kwargs: Any) -> Any:
+        run = pipeline(*args, **kwargs)
+        import_module("w2c.report.page").write_run_page(run)
+        return run
+
+    return with_page

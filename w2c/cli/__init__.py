@@ -1,0 +1,1 @@
+"""The Typer commands and the hand-over to Hydra."""

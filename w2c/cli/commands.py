@@ -1,0 +1,25 @@
+"""The commands that Hydra configures."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    function: str  # Its name in `w2c`.
+    summary: str
+
+    @property
+    def config_name(self) -> str:
+        return self.name.replace("-", "_")
+
+
+COMMANDS = {
+    command.name: command
+    for command in (
+        Command("train-discrete", "train_discrete", "Train a Discrete Transformer, and extract Python from it."),
+        Command("decompile", "decompile_model", "Rewrite a small GPT-2 as a few lines of D-RASP."),
+        Command("synth-heads", "synth_heads", "Write a program for each attention head of a language model."),
+        Command("replace-eval", "replace_eval", "Swap head programs into the model, and measure what is lost."),
+    )
+}

@@ -1,0 +1,1 @@
+"""What every command shares: run directories, settings, progress, seeds, devices and user errors."""

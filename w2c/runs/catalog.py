@@ -1,0 +1,55 @@
+"""The config groups under `conf/`: what is in them, and their entries as objects."""
+
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import yaml
+from omegaconf import OmegaConf
+
+from w2c.runs.errors import UserError, did_you_mean
+from w2c.runs.settings import build
+
+T = TypeVar("T")
+
+GROUPS = ("task", "model", "schedule", "backend", "experiment")
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# The wheel holds the configs inside the package; a checkout holds them beside it.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def names(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
+
+
+def description(group: str, name: str) -> str:
+    """The comment with which an entry's file starts."""
+    lines = (CONF / group / f"{name}.yaml").read_text(encoding="utf-8").splitlines()
+    return next((line.lstrip("# ") for line in lines if line.startswith("#") and "@package" not in line), "")
+
+
+def entry(group: str, name: str) -> dict[str, Any]:
+    """An entry's keys, with those of the entries that its `defaults` list names."""
+    path = CONF / group / f"{name}.yaml"
+    if not path.is_file():
+        raise UserError(f"There is no {group} named {name!r}.{did_you_mean(name, names(group))} See `w2c list`.")
+    own = yaml.safe_load(path.read_text(encoding="utf-8"))
+    bases = [entry(group, base) for base in own.pop("defaults", []) if base != "_self_"]
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge(*bases, own)))
+
+
+def configure(group: str, name: str, /, **values: Any) -> Any:
+    """An entry of a config group with some keys changed: `configure("task", "table", path="prices.csv", ...)`."""
+    config = entry(group, name) | values
+    if missing := [key for key, value in config.items() if isinstance(value, str) and value == "???"]:
+        raise UserError(f"{group}.{missing[0]} must be given.")
+    return build(config, group)
+
+
+def resolve(group: str, given: object, expected: type[T] | Any) -> T:
+    """`given` itself, or the entry of that name, checked to be of the kind that this command takes."""
+    value = configure(group, given) if isinstance(given, str) else given
+    if not isinstance(value, expected):
+        name = given if isinstance(given, str) else getattr(value, "name", type(value).__name__)
+        raise UserError(f"{group}={name} is not a {group} for this command. `w2c list` shows which go with which.")
+    return cast(T, value)

@@ -1,0 +1,20 @@
+"""Finishing the Python files that w2c emits."""
+
+import subprocess
+
+from ruff.__main__ import find_ruff_bin
+
+
+def format_source(code: str, line_length: int = 88) -> str:
+    """`code` as `ruff format` lays it out."""
+    command = [str(find_ruff_bin()), "format", "--isolated", "--no-cache", f"--line-length={line_length}", "-"]
+    result = subprocess.run(command, input=code.encode("utf-8"), capture_output=True, check=False)
+    if result.returncode:
+        raise RuntimeError(f"Emitted code does not parse: {result.stderr.decode('utf-8', 'replace')}\n{code}")
+    return result.stdout.decode("utf-8")
+
+
+def docstring_text(text: str) -> str:
+    """A user's text, made safe to stand on one line of a docstring or a comment."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode("ascii") for char in escaped)

@@ -1,0 +1,89 @@
+"""Reading run directories."""
+
+import json
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from w2c.runs.errors import UserError
+
+FORMAT_VERSION = 1
+CONFIG = "config.yaml"
+METRICS = "metrics.json"
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run: where it lies, its `metrics.json` and its `config.yaml`."""
+
+    path: Path
+    metrics: dict[str, Any]
+    config: dict[str, Any]
+
+    @property
+    def verdict(self) -> str:
+        return str(self.metrics["verdict"])
+
+
+def is_finished(path: Path) -> bool:
+    """`metrics.json` is written last, so it marks a finished run."""
+    return (path / METRICS).is_file()
+
+
+def load_run(path: Path | str) -> Run:
+    """Open a finished run directory."""
+    path = Path(path)
+    config = load_config(path)
+    if not is_finished(path):
+        raise UserError(f"The run in {path} did not finish. Go on with: w2c {config['command']} checkpoint={path}")
+    return Run(path, _versioned(path / METRICS, read_json(path / METRICS), ("command", "verdict")), config)
+
+
+def load_config(path: Path) -> dict[str, Any]:
+    """The config of a run, finished or not."""
+    if not (path / CONFIG).is_file():
+        cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
+        raise UserError(f"{path} is not a run directory: {cause}.")
+    try:
+        config = yaml.safe_load((path / CONFIG).read_text(encoding="utf-8"))
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise damaged(path / CONFIG, error) from None
+    return _versioned(path / CONFIG, config, ("command",))
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_text(encoding="utf-8"))
+    except (OSError, ValueError) as error:
+        raise damaged(path, error) from None
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise damaged(path, error) from None
+
+
+def damaged(path: Path, cause: object) -> UserError:
+    if not path.exists():
+        return UserError(f"The run directory is incomplete: {path} is missing.")
+    return UserError(f"{path} is damaged: {' '.join(str(cause).split())}")
+
+
+def _versioned(path: Path, content: Any, required: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
+        raise damaged(path, "it has no format_version.")
+    if content["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{path} has format {content['format_version']}, and this w2c reads formats up to {FORMAT_VERSION}. "
+            "Upgrade w2c to open it."
+        )
+    if missing := [key for key in required if key not in content]:
+        raise damaged(path, f"it has no {missing[0]}.")
+    return content
