@@ -1,0 +1,76 @@
+"""The one table of operators: what each computes, and how Python and numpy spell it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+
+class Binding(IntEnum):
+    """How tightly Python binds an expression."""
+
+    CONDITIONAL = 0
+    OR = 1
+    AND = 2
+    COMPARISON = 3
+    SUM = 4
+    PRODUCT = 5
+    ATOM = 6
+
+
+@dataclass(frozen=True)
+class Operator:
+    apply: Callable[..., Any]  # On float arrays.
+    symbol: str  # The infix sign, or the function's name.
+    binding: Binding = Binding.ATOM
+    numpy: str | None = None  # A template over {0}, {1}... or {all}, where numpy spells it differently.
+    truth: bool = False  # Gives 0 or 1.
+    cost: int = 1
+    helper: str | None = None  # A definition that a program needs, to call it.
+
+
+def _divide(top: Any, bottom: Any) -> Any:
+    return np.where(bottom == 0, 0.0, top / np.where(bottom == 0, 1.0, bottom))
+
+
+def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *values: reduce(function, values)
+
+
+_SIGN = "def sign(value):\n    return int(value > 0) - int(value < 0)\n"
+_ARGMAX = 'def argmax(*values):\n    """The place of the largest value; the first on a tie."""\n    return values.index(max(values))\n'  # noqa: E501
+
+OPERATORS: dict[str, Operator] = {
+    "add": Operator(_fold(np.add), "+", Binding.SUM),
+    "mul": Operator(_fold(np.multiply), "*", Binding.PRODUCT),
+    # Division by zero gives 0, as the zeros before a sequence's start would otherwise stop the program.
+    "div": Operator(_divide, "/", Binding.PRODUCT, "np.where(({1}) == 0, 0, ({0}) / np.where(({1}) == 0, 1, {1}))"),
+    "floordiv": Operator(np.floor_divide, "//", Binding.PRODUCT),
+    "mod": Operator(np.mod, "%", Binding.PRODUCT),
+    "abs": Operator(np.abs, "abs", numpy="np.abs({0})"),
+    "round": Operator(np.rint, "round", numpy="np.rint({0})"),
+    "sign": Operator(np.sign, "sign", numpy="np.sign({0})", helper=_SIGN),
+    "max": Operator(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
+    "min": Operator(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
+    "argmax": Operator(
+        lambda *values: np.argmax(np.broadcast_arrays(*values), axis=0),
+        "argmax",
+        numpy="np.argmax(np.broadcast_arrays({all}), axis=0)",
+        cost=3,
+        helper=_ARGMAX,
+    ),
+    "ge": Operator(np.greater_equal, ">=", Binding.COMPARISON, truth=True),
+    "gt": Operator(np.greater, ">", Binding.COMPARISON, truth=True),
+    "le": Operator(np.less_equal, "<=", Binding.COMPARISON, truth=True),
+    "lt": Operator(np.less, "<", Binding.COMPARISON, truth=True),
+    "eq": Operator(np.equal, "==", Binding.COMPARISON, truth=True),
+    "ne": Operator(np.not_equal, "!=", Binding.COMPARISON, truth=True),
+    "and": Operator(_fold(np.logical_and), "and", Binding.AND, truth=True),
+    "or": Operator(_fold(np.logical_or), "or", Binding.OR, truth=True),
+    "where": Operator(lambda test, yes, no: np.where(test != 0, yes, no), "if", Binding.CONDITIONAL),
+}
+
+OPPOSITE = {"ge": "lt", "lt": "ge", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}

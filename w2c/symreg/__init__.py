@@ -1,0 +1,1 @@
+"""Symbolic regression: back ends that turn columns and a target into formulas, behind one protocol."""

@@ -1,0 +1,88 @@
+"""Least squares over a few terms, with constants snapped to simple numbers where the fit stays as good."""
+
+import math
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from w2c.expr.algebra import ONE, simplify, terms_of, weighted_sum
+from w2c.expr.tree import Expr, Number, evaluate
+
+ROUND_OFF = 1e-11  # Of the target's size: what float arithmetic may have cost.
+SHARE_OF_MISFIT = 0.25  # Snapping may add this share to the squared error that is there anyway.
+LARGEST_DENOMINATOR = 1000
+
+
+def simplest_between(low: float, high: float) -> Number:
+    """The number in the interval that takes the fewest digits, as a decimal or as a fraction."""
+    if low <= 0 <= high:
+        return Fraction(0)
+    if high < 0:
+        return -simplest_between(-high, -low)
+    middle = (low + high) / 2
+    if low <= round(middle) <= high and high - low < 20:
+        return Fraction(round(middle))
+    for digits in range(1, 18):
+        decimal = Fraction(f"{middle:.{digits - 1}e}")
+        if low <= decimal <= high:
+            break
+    fraction = _smallest_fraction(Fraction(low), Fraction(high))
+    # Some fraction fits any interval by chance. Only one far simpler than that tells something.
+    unlikely = fraction.denominator**2 * (high - low) < 0.2 and fraction.denominator <= LARGEST_DENOMINATOR
+    if unlikely and len(f"{fraction.numerator}{fraction.denominator}") <= digits + 1 and digits > 1:
+        return fraction
+    return decimal if digits <= 6 else float(decimal)
+
+
+def _smallest_fraction(low: Fraction, high: Fraction) -> Fraction:
+    whole = math.floor(low)
+    if math.ceil(low) <= high:
+        return Fraction(math.ceil(low))
+    return whole + 1 / _smallest_fraction(1 / (high - whole), 1 / (low - whole))
+
+
+def snapped_weights(design: np.ndarray, target: np.ndarray, slack: float) -> list[Number]:
+    """Least-squares weights for `design` [rows, terms], made simple one at a time while the others adjust.
+
+    `slack` is the root mean square error that each snapped constant may add.
+    """
+    rows, count = design.shape
+    scale = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
+    # Everything below needs only the triangular factor of the terms and the target.
+    factor = np.linalg.qr(np.column_stack([design / scale, target]), mode="r")
+    terms, goal = factor[:, :-1], factor[:, -1].copy()
+    misfit = float(np.sum((terms @ np.linalg.lstsq(terms, goal)[0] - goal) ** 2))
+    budget = SHARE_OF_MISFIT * misfit + rows * slack**2 + ROUND_OFF**2 * float(target @ target)
+    weights: dict[int, Number] = {}
+    while free := [index for index in range(count) if index not in weights]:
+        inverse = np.linalg.pinv(terms[:, free], rcond=1e-12)
+        fitted = inverse @ goal / scale[free]
+        reach = math.sqrt(budget) * np.linalg.norm(inverse, axis=1) / scale[free]
+        options = [simplest_between(mid - half, mid + half) for mid, half in zip(fitted, reach, strict=True)]
+        place = min(
+            range(len(free)), key=lambda i: (_digits(options[i]), abs(options[i] - fitted[i]) / (reach[i] or 1))
+        )
+        weights[free[place]] = options[place]
+        goal -= terms[:, free[place]] * scale[free[place]] * float(options[place])
+    return [weights[index] for index in range(count)]
+
+
+def _digits(value: Number) -> float:
+    return 99 if isinstance(value, float) else math.log10(value.denominator) + (value != 0)
+
+
+def fit_terms(terms: Sequence[Expr], columns: Mapping[str, np.ndarray], target: np.ndarray, slack: float) -> Expr:
+    """The best weighted sum of `terms`."""
+    if not terms:
+        return weighted_sum([])
+    design = np.column_stack([np.broadcast_to(evaluate(term, columns), target.shape) for term in terms])
+    return weighted_sum(zip(snapped_weights(design, target, slack), terms, strict=True))
+
+
+def refit(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray, slack: float) -> Expr:
+    """`expr` with the weights of its outermost sum fitted again and snapped."""
+    terms = list({**terms_of(simplify(expr)), ONE: 0})
+    if not all(np.isfinite(evaluate(term, columns)).all() for term in terms):
+        return expr
+    return fit_terms(terms, columns, target, slack)

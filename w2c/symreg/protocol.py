@@ -1,0 +1,44 @@
+"""What a symbolic-regression back end is."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from w2c.expr.tree import Expr, evaluate, size
+
+
+@dataclass(frozen=True)
+class Formula:
+    expr: Expr
+    error: float  # Root mean square, on the rows that it was fitted to.
+
+    @property
+    def size(self) -> int:
+        return size(self.expr)
+
+
+@runtime_checkable
+class Regressor(Protocol):
+    def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
+        """A front of formulas over the columns' names, smallest first.
+
+        The names are Python identifiers. `tolerance` is the root mean square error at which the search may stop.
+        """
+        ...
+
+
+def measure(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray) -> Formula:
+    with np.errstate(all="ignore"):
+        error = float(np.sqrt(np.mean((evaluate(expr, columns) - target) ** 2)))
+    return Formula(expr, error if np.isfinite(error) else np.inf)
+
+
+def front(formulas: Iterable[Formula]) -> list[Formula]:
+    """Those that no smaller formula matches in error, smallest first."""
+    kept: list[Formula] = []
+    for formula in sorted(formulas, key=lambda formula: (formula.size, formula.error)):
+        if formula.error < (0.999 * kept[-1].error if kept else np.inf):
+            kept.append(formula)
+    return kept
