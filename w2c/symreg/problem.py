@@ -1,0 +1,106 @@
+"""The rows that the built-in search works on, and the last step of every formula: thin it out, and snap it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from w2c.expr.algebra import ONE, terms_of, weighted_sum
+from w2c.expr.tree import Expr, Var, call, const, evaluate
+from w2c.symreg.constants import ROUND_OFF, snapped_weights
+from w2c.symreg.protocol import Formula
+
+MOST_ROWS = 1500
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    names: tuple[str, ...]
+    values: np.ndarray  # [row, column]; no row occurs twice.
+    target: np.ndarray
+    counts: np.ndarray  # How often each row occurred.
+    tolerance: float
+
+    @classmethod
+    def of(cls, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> "Problem":
+        values = np.array([*columns.values()], dtype=float).reshape(len(columns), len(target)).T
+        rows, place, counts = np.unique(values, axis=0, return_inverse=True, return_counts=True)
+        means = np.bincount(place.ravel(), target) / counts
+        tolerance = max(tolerance, 100 * ROUND_OFF * float(np.sqrt(np.mean(means**2))), 1e-300)
+        kept = np.random.default_rng(0).permutation(len(rows))[:MOST_ROWS]
+        return cls(tuple(columns), rows[kept], means[kept], counts[kept], tolerance)
+
+    @cached_property
+    def weight(self) -> np.ndarray:
+        """Times an error, this makes its norm the root mean square."""
+        return np.sqrt(self.counts / self.counts.sum())
+
+    @cached_property
+    def columns(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, self.values.T, strict=True))
+
+    @cached_property
+    def variables(self) -> list[Expr]:
+        return [Var(name) for name in self.names]
+
+    @cached_property
+    def whole(self) -> np.ndarray:
+        """For each column, whether it holds whole numbers only."""
+        return np.asarray(np.all(self.values % 1 == 0, axis=0))
+
+    @cached_property
+    def whole_target(self) -> bool:
+        return bool(np.all(self.target % 1 == 0))
+
+    def where(self, rows: np.ndarray) -> "Problem":
+        return replace(self, values=self.values[rows], target=self.target[rows], counts=self.counts[rows])
+
+    def value(self, expr: Expr) -> np.ndarray:
+        return np.broadcast_to(evaluate(expr, self.columns), self.target.shape)
+
+    def measure(self, expr: Expr) -> Formula:
+        return Formula(expr, float(np.linalg.norm((self.value(expr) - self.target) * self.weight)))
+
+    def solved_by(self, formula: Formula) -> bool:
+        return formula.error <= self.tolerance
+
+    def sum_of(self, terms: Sequence[Expr]) -> Formula:
+        """The best sum of `terms`, the columns and a constant, less whatever it can do without."""
+        parts = list(dict.fromkeys([*self.variables, *terms, ONE]))
+        design = np.column_stack([self.value(part) for part in parts]) * self.weight[:, None]
+        kept = self._needed(design)
+        if not kept:
+            return self.measure(weighted_sum([]))
+        # What the target's own error leaves uncertain about each constant.
+        slack = self.tolerance * np.sqrt(2 / self.counts.sum())
+        rows = np.sqrt(len(design))
+        weights = snapped_weights(design[:, kept] * rows, self.target * self.weight * rows, slack)
+        return self._with_whole_division(weighted_sum(zip(weights, (parts[index] for index in kept), strict=True)))
+
+    def _with_whole_division(self, expr: Expr) -> Formula:
+        """`x // 2` rather than `0.5 * x`, where that division always comes out even."""
+        weights = terms_of(expr).values()
+        divisor = math.lcm(*(weight.denominator if isinstance(weight, Fraction) else 0 for weight in weights))
+        if divisor > 1 and self.whole.all() and np.all(self.value(expr) % 1 == 0):
+            expr = call("floordiv", weighted_sum([(divisor, expr)]), const(divisor))
+        return self.measure(expr)
+
+    def _needed(self, design: np.ndarray) -> list[int]:
+        scaled = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
+        factor = np.linalg.qr(np.column_stack([scaled, self.target * self.weight]), mode="r")
+
+        def misfit(kept: list[int]) -> float:
+            fitted = factor[:, kept] @ np.linalg.lstsq(factor[:, kept], factor[:, -1], rcond=1e-11)[0]
+            return max(float(np.sum((fitted - factor[:, -1]) ** 2)), 1e-4 * self.tolerance**2)
+
+        kept = list(range(design.shape[1]))
+        allowed = 1.05 * misfit(kept) + 0.01 * self.tolerance**2
+        while kept:
+            smaller = min(([index for index in kept if index != out] for out in reversed(kept)), key=misfit)
+            if misfit(smaller) > allowed:
+                break
+            kept = smaller
+        return kept

@@ -1,0 +1,71 @@
+"""Formulas of the form `(...) % m`, for targets that are small whole numbers."""
+
+import math
+from dataclasses import replace
+from itertools import combinations, combinations_with_replacement, islice
+
+import numpy as np
+
+from w2c.expr.algebra import ONE, terms_of, weighted_sum
+from w2c.expr.tree import Expr, call, const, is_whole
+from w2c.symreg.problem import Problem
+from w2c.symreg.protocol import Formula
+from w2c.symreg.sums import deepening_sums
+
+LARGEST_MODULUS = 256
+MOST_CELLS = 70_000
+
+
+def remainder_formulas(problem: Problem) -> list[Formula]:
+    """A Fourier transform scores all weights modulo m at once. What the best leave over is fitted as a sum."""
+    names = [name for name, whole in zip(problem.variables, problem.whole, strict=True) if whole]
+    if not (
+        problem.whole_target and names and problem.target.min() >= 0 and 1 <= problem.target.max() < LARGEST_MODULUS
+    ):
+        return []
+    modulus = int(problem.target.max()) + 1
+    peaks = _peaks(problem, names, [], modulus)
+    if peaks[0][0] < 0.98 and len(names) <= 4:
+        for factors in combinations_with_replacement(names, 2):
+            found = _peaks(problem, names, [call("mul", *factors)], modulus)
+            peaks += [peak for peak in found if peak[0] > 0.9]
+    formulas: list[Formula] = []
+    for strength, inner in sorted(peaks, key=lambda peak: -round(peak[0], 6))[:3]:
+        if strength > 0.2 and not any(map(problem.solved_by, formulas)):
+            formulas += _with_left_over(problem, inner, modulus)
+    return formulas
+
+
+def _peaks(problem: Problem, names: list[Expr], extra: list[Expr], modulus: int) -> list[tuple[float, Expr]]:
+    width = min(int(math.log(MOST_CELLS, modulus)) - len(extra), len(names))
+    wave = problem.weight**2 * np.exp(2j * np.pi * problem.target / modulus)
+    peaks = []
+    for group in islice(combinations(names, width), 20):
+        parts = [*group, *extra]
+        grid = np.zeros((modulus,) * len(parts), dtype=complex)
+        np.add.at(grid, tuple((problem.value(part) % modulus).astype(int) for part in parts), wave)
+        strengths = np.abs(np.fft.fftn(grid)).ravel()
+        places = np.argsort(-strengths.round(6), kind="stable")[:8]
+        for place in places:
+            weights = [_nearest(int(weight), modulus) for weight in np.unravel_index(place, grid.shape)]
+            if any(weights):
+                peaks.append((float(strengths[place]), weighted_sum(zip(weights, parts, strict=True))))
+    return sorted(peaks, key=lambda peak: (-round(peak[0], 6), len(terms_of(peak[1]))))[:3] or [(0.0, ONE)]
+
+
+def _nearest(weight: int, modulus: int) -> int:
+    """Of the two representatives, the one that reads better: -1 rather than 6, but 3 rather than -2."""
+    return -1 if weight == modulus - 1 and modulus > 3 else weight
+
+
+def _with_left_over(problem: Problem, inner: Expr, modulus: int) -> list[Formula]:
+    left_over = (problem.target - problem.value(inner)) % modulus
+    usual = int(np.argmax(np.bincount(left_over.astype(int), problem.counts)))
+    plain = problem.measure(call("mod", weighted_sum([(1, inner), (usual, ONE)]), const(modulus)))
+    if problem.solved_by(plain):
+        return [plain]
+    low = usual - (modulus - 1) // 2 if modulus > 2 else 0
+    rest = replace(problem, target=(left_over - low) % modulus + low)
+    sums = [formula.expr for formulas in islice(deepening_sums(rest), 2) for formula in formulas]
+    whole = [expr for expr in sums if is_whole(expr, set(problem.names))]
+    return [plain, *(problem.measure(call("mod", weighted_sum([(1, inner), (1, e)]), const(modulus))) for e in whole)]

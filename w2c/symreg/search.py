@@ -1,0 +1,67 @@
+"""`backend=builtin`: an enumerative search that tries simple kinds of formula first, and stops when one fits."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from w2c.runs.settings import settings
+from w2c.symreg.branches import best_splits, branched, fitted_bend
+from w2c.symreg.lookups import lookup_formulas
+from w2c.symreg.problem import Problem
+from w2c.symreg.protocol import Formula, front, measure
+from w2c.symreg.remainders import remainder_formulas
+from w2c.symreg.sums import deepening_sums
+
+BRANCH_FORMS = 40
+
+
+@settings
+class BuiltinSearch:
+    max_terms: Annotated[int, Field(ge=1, le=8)] = 4  # Nonlinear terms in a sum.
+    max_depth: Annotated[int, Field(ge=0, le=3)] = 2  # Nested conditions.
+    lookups: bool = True
+
+    def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
+        problem = Problem.of(columns, target, tolerance)
+        found: list[Formula] = []
+        with np.errstate(all="ignore"):
+            for formulas, good_enough in self._stages(problem):
+                found += formulas
+                if any(problem.solved_by(formula) and formula.size <= good_enough for formula in found):
+                    break
+        return front(measure(formula.expr, columns, target) for formula in found)
+
+    def _stages(self, problem: Problem) -> Iterator[tuple[list[Formula], float]]:
+        """Formulas, and the size up to which one that fits makes the later stages pointless."""
+        sums = islice(deepening_sums(problem), self.max_terms + 1)
+        yield next(sums), np.inf
+        yield next(sums, []), 5
+        yield (remainders := remainder_formulas(problem)), 14 if any(map(problem.solved_by, remainders)) else 9
+        yield next(sums, []), 9
+        if self.max_depth:
+            splits = best_splits(problem, 3)
+            yield [formula for test in splits[:2] for formula in fitted_bend(problem, test)], 9
+            for test in splits:
+                yield [branched(problem, test, partial(_branch, depth=0))], 9
+        yield list(lookup_formulas(problem)) if self.lookups else [], 20
+        for depth in range(1, self.max_depth):
+            yield [branched(problem, test, partial(_branch, depth=depth)) for test in splits[:2]], 20
+        for formulas in sums:
+            yield formulas, 20
+
+
+def _branch(problem: Problem, depth: int) -> Formula:
+    """One side of a condition: a sum with at most one nonlinear term, or a further condition."""
+    found: list[Formula] = []
+    for formulas in islice(deepening_sums(problem, BRANCH_FORMS), 2):
+        found += formulas
+        if any(map(problem.solved_by, found)):
+            break
+    else:
+        for test in best_splits(problem, 1) if depth else []:
+            found.append(branched(problem, test, partial(_branch, depth=depth - 1)))
+    return min(found, key=lambda formula: (max(formula.error, problem.tolerance), formula.size))

@@ -1,0 +1,141 @@
+"""The nonlinear terms on offer, and how much of an error each would explain."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import combinations, combinations_with_replacement, permutations
+
+import numpy as np
+
+from w2c.expr.algebra import ZERO, negate, sides, weighted_sum
+from w2c.expr.tree import Expr, call, const, size
+from w2c.symreg.forms import Form, exact, linear_forms
+from w2c.symreg.problem import Problem
+
+MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
+WIDEST = 6  # With more columns than this, only terms in two of them are offered.
+
+
+@dataclass(frozen=True)
+class Term:
+    """Spellings that differ only by a linear part, such as `abs(a - b)` and `max(a, b)`."""
+
+    spellings: tuple[Expr, ...]
+    kink: tuple[Expr, float] | None = None  # For a hinge: its form, and where it bends.
+
+
+@dataclass(frozen=True)
+class _Offer:
+    gain: float
+    size: int
+    make: Callable[[], Term]
+
+
+class Library:
+    def __init__(self, problem: Problem, most_forms: int) -> None:
+        self.problem = problem
+        self.forms = linear_forms(problem, most_forms)
+        self.fixed = [Term(spellings) for spellings in _fixed_terms(problem)]
+        self.sizes = np.array([size(term.spellings[0]) for term in self.fixed])
+        values = [problem.value(term.spellings[0]) * problem.weight for term in self.fixed]
+        self.values = np.nan_to_num(np.reshape(values, (len(values), len(problem.target))), posinf=0.0, neginf=0.0)
+
+    def best(self, span: np.ndarray, error: np.ndarray, count: int) -> list[Term]:
+        """The terms that best explain `error`, which is orthogonal to `span`. Of equally good ones, the smallest."""
+        weight = self.problem.weight
+        # A term's gain needs its products with the error, with itself and with the span, so these travel together.
+        rows = np.column_stack([weight * error, weight**2, weight[:, None] * span])
+        gains = _gains(self.values @ error, np.sum(self.values**2, axis=1), self.values @ span)
+        offers = [_Offer(gain, self.sizes[i], partial(self.fixed.__getitem__, i)) for i, gain in enumerate(gains)]
+        for form in self.forms:
+            offers += _offers(form, form.by_level(rows))
+        floor = self.problem.tolerance**2 + 1e-9 * (total := float(error @ error))
+        offers.sort(key=lambda offer: np.log(max(total - offer.gain, 0) + floor) + 0.01 * offer.size)
+        return [offer.make() for offer in offers[:count] if offer.gain > 1e-4 * total]
+
+
+def _gains(pull: np.ndarray, norm: np.ndarray, shadow: np.ndarray) -> np.ndarray:
+    outside = norm - np.sum(shadow**2, axis=-1)
+    return np.where(outside > 1e-11 * norm, pull**2 / np.maximum(outside, 1e-300), 0.0)
+
+
+def _from_above(sums: np.ndarray) -> np.ndarray:
+    return np.cumsum(sums[::-1], axis=0)[::-1]
+
+
+def _offers(form: Form, sums: np.ndarray) -> Iterator[_Offer]:
+    """The best step, hinge, equality and remainders on one form. `sums` is [level, error + weight + span]."""
+
+    def offer(pull: np.ndarray, norm: np.ndarray, extra: int, make: Callable[[int], Term]) -> _Offer:
+        gains = _gains(pull[:, 0], norm, pull[:, 2:])
+        best = int(np.argmax(gains >= gains.max() * (1 - 1e-9)))
+        return _Offer(float(gains[best]), 2 * form.width + extra, partial(make, best))
+
+    cuts = form.cuts()
+    first = np.minimum(np.searchsorted(form.levels, cuts), len(sums) - 1)
+    levels, shifted = form.levels - form.levels.mean(), cuts - form.levels.mean()
+    above, moment = _from_above(sums)[first], _from_above(sums * levels[:, None])[first]
+    squares = _from_above(sums[:, 1] * levels**2)[first] - 2 * shifted * moment[:, 1] + shifted**2 * above[:, 1]
+    yield offer(above, above[:, 1], 1, lambda i: _test(form.at_least(cuts[i])))
+    yield offer(moment - shifted[:, None] * above, squares, 1, lambda i: _hinge(form, cuts[i]))
+    if not form.countable:
+        return
+    yield offer(sums, sums[:, 1], 1, lambda i: _test(form.equals(form.levels[i])))
+    if form.width <= 3 and len(levels) > 2:
+        for modulus in (modulus for modulus in MODULI if modulus <= form.levels[-1] - form.levels[0]):
+            classes = (form.levels % modulus == np.arange(modulus)[:, None]) @ sums
+            saws = _saws(modulus)
+            yield offer(saws @ classes, saws**2 @ classes[:, 1], 2, partial(_remainder, form, modulus))
+            yield offer(classes, classes[:, 1], 3, partial(_class_test, form, modulus))
+
+
+@cache
+def _saws(modulus: int) -> np.ndarray:
+    """[shift, class]: the remainder of a shifted value."""
+    return np.add.outer(np.arange(modulus), np.arange(modulus)) % modulus * 1.0
+
+
+def _test(test: Expr) -> Term:
+    return Term((test, negate(test)))
+
+
+def _hinge(form: Form, cut: float) -> Term:
+    shifted = form.minus(cut)
+    spellings: list[Expr] = [call("abs", shifted), call("max", *sides(shifted)), call("min", *sides(shifted))]
+    for side in (form.expr, shifted):
+        bound = ZERO if side is shifted else const(exact(cut))
+        spellings += [call("max", side, bound), call("min", side, bound)]
+    return Term(tuple(dict.fromkeys(spellings)), (form.expr, cut))
+
+
+def _remainder(form: Form, modulus: int, shift: int) -> Term:
+    shifted, mirrored = form.minus(-shift), weighted_sum([(-1, form.minus(modulus - 1 - shift))])
+    return Term(tuple(call(op, side, const(modulus)) for op in ("mod", "floordiv") for side in (shifted, mirrored)))
+
+
+def _class_test(form: Form, modulus: int, remainder: int) -> Term:
+    return _test(call("eq", call("mod", form.expr, const(modulus)), const(remainder)))
+
+
+def _fixed_terms(problem: Problem) -> Iterator[tuple[Expr, ...]]:
+    names = problem.variables
+    pairs = list(combinations(names, 2))
+    differences = [weighted_sum([(1, left), (-1, right)]) for left, right in pairs]
+    yield from ((call("mul", *factors),) for factors in combinations_with_replacement(names, 2))
+    yield from ((call("sign", side),) for side in (*names, *differences))
+    for top, bottom in permutations(names, 2):
+        yield call("div", weighted_sum([(1, top), (-1, bottom)]), bottom), call("div", top, bottom)
+    if len(names) > WIDEST:
+        return
+    yield from ((call("mul", *factors),) for factors in combinations_with_replacement(names, 3))
+    yield from ((call("mul", side, side),) for side in differences)
+    yield from (
+        (call("mul", call("sign", side), name),) for side in (*names, *differences) for name in names if side != name
+    )
+    for width in range(3, len(names) + 1):
+        yield from ((call(op, *group),) for group in combinations(names, width) for op in ("max", "min"))
+    whole = [name for name, is_whole in zip(names, problem.whole, strict=True) if is_whole]
+    if problem.whole_target and problem.target.min() >= 0 and 3 <= (choices := int(problem.target.max()) + 1) <= 5:
+        yield from ((call("argmax", *group),) for group in permutations(whole, choices))
+    for left, right in combinations_with_replacement(whole, 2) if len(whole) <= 3 else []:
+        yield from ((call("mod", call("mul", left, right), const(modulus)),) for modulus in MODULI)
