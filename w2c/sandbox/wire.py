@@ -42,7 +42,7 @@ def decode(read: Callable[[int], bytearray], max_bytes: int | None = None) -> An
     def restore(fields: dict[str, Any]) -> object:
         if _ARRAY not in fields:
             return fields
-        import numpy as np  # noqa: PLC0415 - programs that need no numpy start ten times sooner without it
+        import numpy as np  # Programs that need no numpy start ten times sooner without it
 
         dtype, shape, start, stop = fields[_ARRAY]
         if np.dtype(dtype).kind not in _NUMERIC_KINDS:

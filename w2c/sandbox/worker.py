@@ -44,7 +44,7 @@ def serve(imports: list[str], seconds: float, memory_mb: int) -> None:
                 if key not in modules:
                     modules[key] = _load(key, *sources[key], policy)
                 reply = wire.encode({"value": _call(modules[key], function, args, kwargs)})
-            except BaseException as error:  # noqa: BLE001 - sys.exit() in a program is its failure, not ours
+            except BaseException as error:  # sys.exit() in a program is its failure, not ours
                 reply = wire.encode({"reason": _explain(error, key, memory_mb)[:_MAX_REASON_CHARS]})
             signal.alarm(0)
             replies.write(reply)
@@ -60,7 +60,7 @@ def _load(key: int, path: str, source: str, policy: guards.ImportPolicy) -> type
     policy.check_source(tree)
     module = sys.modules[_module_name(key)] = types.ModuleType(_module_name(key))
     vars(module).update(__file__=path, __builtins__=policy.builtins())
-    exec(compile(tree, path, "exec"), vars(module))  # noqa: S102 - running the program is the purpose
+    exec(compile(tree, path, "exec"), vars(module))
     return module
 
 

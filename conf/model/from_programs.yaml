@@ -1,0 +1,6 @@
+# For replace-eval: the model that the programs were made for
+_target_: w2c.lm.source.Pretrained
+path: null  # A folder or a Hub id.
+revision: null
+bos: auto  # auto (as the tokenizer does), always or never
+dtype: float32  # float32 or bfloat16

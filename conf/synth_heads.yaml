@@ -1,0 +1,16 @@
+defaults:
+  - common
+  - model: gpt2
+  - task: bundled_text
+  - backend: search
+  - _self_
+  - optional experiment: null
+
+heads: null  # All of them, or some, as in [L4H11,L5H5].
+documents:  # The most of each kind. A smaller text is split 50:15:35.
+  _target_: w2c.heads.documents.DocumentCounts
+  fit: 128
+  choose: 32
+  test: 100
+  long: 16  # This many of the fitting and of the test documents are also read to long_tokens.
+  long_tokens: 256

@@ -1,0 +1,233 @@
+"""Conditions on a query token (row i) and a key token (column j), as float32 arrays that broadcast to n × n.
+
+A product of conditions is their conjunction. All but `last_token` depend on tokens 0..max(i, j) alone.
+
+Heads park their spare weight on the first token, whatever word it is, and on special tokens. So these count as keys
+only for the conditions that name a place (`first_token`, `back`...) and for `key_is("special")`.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from w2c.headlib.tagging import CONTENT_TAGS, PUNCTUATION_TAGS, SENTENCE_ENDS, TAGS, plain, tag_tokens
+
+TRAITS = (
+    *("content", "punctuation", "capitalised", "repeated", "quoted"),
+    *("sentence_start", "clause_start", "first_sentence"),
+)
+
+
+def read(tokens: Sequence[str]) -> "Text":
+    """The conditions for these tokens. Recent results are kept, so that the programs of all heads share the work."""
+    return _read(tuple(tokens))
+
+
+@lru_cache(maxsize=4)
+def _read(tokens: tuple[str, ...]) -> "Text":
+    return Text(tokens)
+
+
+def _frozen(values: np.ndarray) -> np.ndarray:
+    array = values.astype(np.float32)
+    array.flags.writeable = False
+    return array
+
+
+def _count_before(flags: np.ndarray) -> np.ndarray:
+    return np.cumsum(flags) - flags
+
+
+def _shifted(values: np.ndarray, fill: int) -> np.ndarray:
+    """Each token gets the value of the token before it."""
+    return np.concatenate([np.array([fill], values.dtype), values[:-1]])
+
+
+class Text:
+    """A sequence of tokens, with every condition that a rule can name."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.words = [plain(token) for token in tokens]
+        self.tags = tag_tokens(tokens)
+        self._position = np.arange(len(tokens))
+        first_seen: dict[str, int] = {}
+        self._word = np.array([first_seen.setdefault(word, at) for at, word in enumerate(self.words)])
+        self._tag = np.array([TAGS.index(tag) for tag in self.tags])
+        self._kinds = {tag: self._tag == index for index, tag in enumerate(TAGS)}
+        self._sentence = _count_before(self._any(SENTENCE_ENDS))
+        self._clause = _count_before(self._any((*SENTENCE_ENDS, "comma", "conjunction")))
+        self._kinds |= {
+            "content": self._any(CONTENT_TAGS),
+            "punctuation": self._any(PUNCTUATION_TAGS),
+            "capitalised": np.array([token.lstrip()[:1].isupper() for token in tokens]),
+            "repeated": self._word < self._position,
+            "quoted": np.cumsum([sum(map(token.count, '"“”')) for token in tokens]) % 2 == 1,
+            "sentence_start": self._sentence != _shifted(self._sentence, -1),
+            "clause_start": self._clause != _shifted(self._clause, -1),
+            "first_sentence": self._sentence == int(self.tags[0] == "special"),
+        }
+
+    def softmax(self, scores: np.ndarray | float, *, causal: bool) -> np.ndarray:
+        """Turn scores into rows that sum to 1. If `causal`, no weight falls on later tokens."""
+        weights = np.add(scores, self._causal_mask if causal else np.zeros_like(self._causal_mask), dtype=np.float32)
+        weights -= weights.max(axis=1, keepdims=True)
+        np.exp(weights, out=weights)
+        weights /= weights.sum(axis=1, keepdims=True)
+        return weights
+
+    def key_is(self, *kinds: str) -> np.ndarray:
+        """The key has one of these tags or traits."""
+        return _frozen((self._any(kinds) & (self._ordinary | ("special" in kinds)))[None, :])
+
+    def query_is(self, *kinds: str) -> np.ndarray:
+        """The query has one of these tags or traits."""
+        return _frozen(self._any(kinds)[:, None])
+
+    def key_follows(self, *kinds: str) -> np.ndarray:
+        """The token before the key has one of these tags or traits."""
+        return _frozen(self.query_follows(*kinds).T * self._ordinary)
+
+    def query_follows(self, *kinds: str) -> np.ndarray:
+        """The token before the query has one of these tags or traits."""
+        return _frozen(_shifted(self._any(kinds), 0)[:, None])
+
+    def key_in(self, *words: str) -> np.ndarray:
+        """The key is one of these words, whatever its letter case and spacing."""
+        return _frozen(self.query_in(*words).T * self._ordinary)
+
+    def query_in(self, *words: str) -> np.ndarray:
+        """The query is one of these words, whatever its letter case and spacing."""
+        wanted = set(map(plain, words))
+        return _frozen(np.array([word in wanted for word in self.words])[:, None])
+
+    def latest(self, *kinds: str) -> np.ndarray:
+        """The key is the nearest token before the query that has one of these tags or traits."""
+        nearest = np.maximum.accumulate(np.where(self.key_is(*kinds)[0], self._position, -1))
+        return _frozen(_shifted(nearest, -1)[:, None] == self._position)
+
+    def back(self, steps: int) -> np.ndarray:
+        """The key is this many tokens before the query; after it, if negative."""
+        return _frozen(self._offset == steps)
+
+    def within(self, steps: int) -> np.ndarray:
+        """The key is another token at most this far from the query."""
+        return _frozen((np.abs(self._offset) <= steps) & (self._offset != 0) & self._ordinary)
+
+    @cached_property
+    def first_token(self) -> np.ndarray:
+        """The key is the first token of the text."""
+        return _frozen(self._position[None, :] == 0)
+
+    @cached_property
+    def last_token(self) -> np.ndarray:
+        """The key is the last token of the text. For encoders only."""
+        return _frozen(self._position[None, :] == len(self.words) - 1)
+
+    @cached_property
+    def itself(self) -> np.ndarray:
+        """The key is the query."""
+        return self.back(0)
+
+    @cached_property
+    def previous_token(self) -> np.ndarray:
+        """The key is just before the query."""
+        return self.back(1)
+
+    @cached_property
+    def next_token(self) -> np.ndarray:
+        """The key is just after the query. For encoders only."""
+        return self.back(-1)
+
+    @cached_property
+    def later(self) -> np.ndarray:
+        """The key is anywhere after the query. For encoders only."""
+        return _frozen(self._offset < 0)
+
+    @cached_property
+    def log_distance(self) -> np.ndarray:
+        """ln(1 + |i - j|)."""
+        return _frozen(np.log1p(np.abs(self._offset)) * self._ordinary)
+
+    @cached_property
+    def distance(self) -> np.ndarray:
+        """|i - j| in tens of tokens, up to 64 tokens."""
+        return _frozen(np.minimum(np.abs(self._offset), 64) / 10 * self._ordinary)
+
+    @cached_property
+    def key_position(self) -> np.ndarray:
+        """ln(1 + j)."""
+        return _frozen(np.log1p(self._position)[None, :])
+
+    @cached_property
+    def query_position(self) -> np.ndarray:
+        """ln(1 + i)."""
+        return self.key_position.T
+
+    @cached_property
+    def key_length(self) -> np.ndarray:
+        """ln of the key's number of characters, a rough measure of how rare it is."""
+        return _frozen(np.log([[max(len(word), 1) for word in self.words]]) * self._ordinary)
+
+    @cached_property
+    def same_word(self) -> np.ndarray:
+        """The key is the same word as the query, or the query itself."""
+        return _frozen(self.duplicate + self.itself)
+
+    @cached_property
+    def duplicate(self) -> np.ndarray:
+        """The key is another copy of the query's word."""
+        return _frozen((self._word[:, None] == self._word) & (self._offset != 0) & self._ordinary)
+
+    @cached_property
+    def induction(self) -> np.ndarray:
+        """The key follows an earlier copy of the query's word: in "A B ... A", from the second A to B."""
+        return _frozen((self._word[:, None] == _shifted(self._word, -1)) & (self._offset >= 0))
+
+    @cached_property
+    def same_context(self) -> np.ndarray:
+        """The key is another token that follows the same word as the query does."""
+        before = _shifted(self._word, -1)
+        return _frozen((before[:, None] == before) & (self._offset != 0))
+
+    @cached_property
+    def same_tag(self) -> np.ndarray:
+        """The key is another token with the query's part of speech."""
+        return _frozen((self._tag[:, None] == self._tag) & (self._offset != 0) & self._ordinary)
+
+    @cached_property
+    def tag_induction(self) -> np.ndarray:
+        """The key follows an earlier token with the query's part of speech."""
+        return _frozen((self._tag[:, None] == _shifted(self._tag, -1)) & (self._offset >= 0))
+
+    @cached_property
+    def same_sentence(self) -> np.ndarray:
+        """The key is in the query's sentence."""
+        return _frozen((self._sentence[:, None] == self._sentence) & self._ordinary)
+
+    @cached_property
+    def previous_sentence(self) -> np.ndarray:
+        """The key is in the sentence before the query's."""
+        return _frozen((self._sentence[:, None] == self._sentence + 1) & self._ordinary)
+
+    @cached_property
+    def same_clause(self) -> np.ndarray:
+        """As `same_sentence`, where commas and conjunctions also end a clause."""
+        return _frozen((self._clause[:, None] == self._clause) & self._ordinary)
+
+    @cached_property
+    def _offset(self) -> np.ndarray:
+        return self._position[:, None] - self._position
+
+    @cached_property
+    def _ordinary(self) -> np.ndarray:
+        return (self._position > 0) & ~self._kinds["special"]
+
+    @cached_property
+    def _causal_mask(self) -> np.ndarray:
+        return _frozen(np.where(self._offset < 0, -np.inf, 0))
+
+    def _any(self, kinds: Sequence[str]) -> np.ndarray:
+        if unknown := [kind for kind in kinds if kind not in self._kinds]:
+            raise ValueError(f"{unknown[0]!r} is not one of {', '.join((*TAGS, *TRAITS))}")
+        return np.logical_or.reduce([self._kinds[kind] for kind in kinds])

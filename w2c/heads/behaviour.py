@@ -1,0 +1,69 @@
+"""A category and a one-line summary for a program, from where its matrices put their weight."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from w2c.headlib import Text
+from w2c.lm.overlap import uniform
+
+
+class Pattern(NamedTuple):
+    category: str
+    phrase: str
+    keys: Callable[[Text], np.ndarray]
+
+
+_RESTING = (
+    Pattern("first token", "the first token", lambda t: t.first_token),
+    Pattern("separator", "the separator", lambda t: t.key_is("special") * (1 - t.first_token)),
+)
+_SPECIFIC = (
+    Pattern("self", "the token itself", lambda t: t.itself),
+    Pattern("previous token", "the previous token", lambda t: t.previous_token),
+    Pattern("next token", "the next token", lambda t: t.next_token),
+    Pattern("duplicate", "other copies of the token", lambda t: t.duplicate),
+    Pattern("induction", "what followed the token before", lambda t: t.induction),
+    Pattern("sentence start", "the starts of sentences", lambda t: t.key_is("sentence_start")),
+    Pattern("punctuation", "punctuation", lambda t: t.key_is("punctuation")),
+    Pattern("verbs", "verbs", lambda t: t.key_is("verb", "auxiliary")),
+    Pattern("nouns", "nouns and names", lambda t: t.key_is("noun", "name")),
+)
+_NEARBY = Pattern("nearby", "the four nearest tokens", lambda t: t.within(4))
+_PATTERNS = (*_RESTING, *_SPECIFIC, _NEARBY)
+CATEGORIES = (*(pattern.category for pattern in _PATTERNS), "broad")
+
+_MIN_EXCESS = 0.22  # Of the weight that is not resting, over what uniform attention gives the pattern.
+_MIN_WEIGHT = 0.03
+_MOSTLY = 0.6
+
+
+def pattern_weights(tokens: Sequence[str], matrices: np.ndarray, causal: bool) -> np.ndarray:
+    """The mean weight of a row on each pattern (programs + 1, patterns). The last line is for uniform attention."""
+    text, shape = Text(tokens), matrices.shape[1:]
+    masks = np.array([np.broadcast_to(pattern.keys(text), shape) for pattern in _PATTERNS])
+    masks[len(_RESTING) :] *= 1 - masks[: len(_RESTING)].sum(axis=0)
+    stacked = np.concatenate([matrices, uniform(len(tokens), causal)[None]])
+    return np.asarray(stacked.reshape(len(stacked), -1) @ masks.reshape(len(masks), -1).T / len(tokens))
+
+
+def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
+    """The category and the summary for a program's line of `pattern_weights`, averaged over texts."""
+    weight, chance = dict(zip(_PATTERNS, weights, strict=True)), dict(zip(_PATTERNS, by_chance, strict=True))
+    active, active_by_chance = (max(1 - sum(line[rest] for rest in _RESTING), 1e-6) for line in (weight, chance))
+    excess = {
+        pattern: weight[pattern] / active - chance[pattern] / active_by_chance if weight[pattern] > _MIN_WEIGHT else 0
+        for pattern in (*_SPECIFIC, _NEARBY)
+    }
+    resting, specific = max(_RESTING, key=weight.__getitem__), max(_SPECIFIC, key=excess.__getitem__)
+    focus = next((pattern for pattern in (specific, _NEARBY) if excess[pattern] >= _MIN_EXCESS), None)
+    if focus is not specific and 1 - active >= _MOSTLY:
+        category = resting.category
+    else:
+        category = "broad" if focus is None else focus.category
+    named = [pattern for pattern in (focus, resting) if pattern is not None and weight[pattern] >= _MIN_WEIGHT]
+    places = " and ".join(f"{pattern.phrase} ({weight[pattern]:.0%})" for pattern in named)
+    if category == "broad":
+        return category, f"Spreads its attention widely{f', apart from {places}' if places else ''}."
+    return category, f"Attends to {places}."

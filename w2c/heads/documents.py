@@ -1,0 +1,80 @@
+"""Separate documents for fitting, choosing and testing."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
+
+from w2c.heads.evidence import Ids
+from w2c.lm.tokens import Tokenizer
+from w2c.runs.errors import UserError
+from w2c.runs.settings import settings
+from w2c.tasks.text import TextTask, fingerprint
+
+MIN_DOCUMENTS = 7
+_TEST_SHARE, _CHOOSING_SHARE = 0.35, 0.15
+
+_Count = Annotated[int, Field(ge=1, le=5000)]
+
+
+@settings
+class DocumentCounts:
+    """The most documents of each kind. `long` of the fitting and of the test documents are read to `long_tokens`."""
+
+    fit: _Count = 128
+    choose: _Count = 32
+    test: _Count = 100
+    long: Annotated[int, Field(ge=0, le=5000)] = 16
+    long_tokens: Annotated[int, Field(ge=8, le=1024)] = 256
+
+    def draw(self, task: TextTask, seed: int) -> list[str]:
+        texts = task.sample(max(self.fit + self.choose + self.test, MIN_DOCUMENTS), seed)
+        _check_enough(len(texts), task)
+        return texts
+
+
+@dataclass(frozen=True)
+class Split:
+    fitting: list[Ids]
+    choosing: list[Ids]
+    test: list[Ids]
+    long_test: list[Ids]
+    used: list[str]  # Fingerprints of the documents that helped to make the programs.
+
+
+def split_documents(
+    texts: list[str], task: TextTask, counts: DocumentCounts, tokenizer: Tokenizer, long_tokens: int
+) -> Split:
+    """Documents that the model reads as the same tokens count once, so that none is on both sides of the split."""
+    distinct = {tuple(tokenizer.encode(text, task.max_tokens)): text for text in texts}
+    short = {text: ids for ids, text in distinct.items() if len(ids) - len(tokenizer.opening + tokenizer.closing) > 1}
+    _check_enough(len(short), task)
+    usable, plenty = list(short), len(short) >= 0.9 * (counts.fit + counts.choose + counts.test)
+    tested = counts.test if plenty else min(counts.test, round(_TEST_SHARE * len(usable)))
+    chosen = counts.choose if plenty else min(counts.choose, round(_CHOOSING_SHARE * len(usable)))
+    if tested + chosen >= len(usable):
+        tested, chosen = round(_TEST_SHARE * len(usable)), round(_CHOOSING_SHARE * len(usable))
+    test, choosing, fitting = usable[:tested], usable[tested:][:chosen], usable[tested + chosen :][: counts.fit]
+
+    def longest(group: list[str], count: int) -> dict[str, Ids]:
+        read = {text: tuple(tokenizer.encode(text, long_tokens)) for text in group}
+        ranked = sorted(read, key=lambda text: -len(read[text]))[:count]
+        return {text: read[text] for text in ranked if len(read[text]) >= 2 * task.max_tokens}
+
+    long_fitting = longest(fitting, min(counts.long, len(fitting) // 4))
+    reach = max(map(len, long_fitting.values()), default=0)  # The text-blind baseline knows no longer text.
+    return Split(
+        fitting=[*(short[text] for text in fitting if text not in long_fitting), *long_fitting.values()],
+        choosing=[short[text] for text in choosing],
+        test=[short[text] for text in test],
+        long_test=[tuple(tokenizer.encode(text, reach)) for text in longest(test, counts.long) if reach],
+        used=[fingerprint(text) for text in (*fitting, *choosing)],
+    )
+
+
+def _check_enough(count: int, task: TextTask) -> None:
+    if count < MIN_DOCUMENTS:
+        raise UserError(
+            f"{task.name} has too little text to hold some out: {count} distinct documents of two tokens or more, "
+            f"and at least {MIN_DOCUMENTS} are needed. A document is a line, or the text between <|endoftext|> lines."
+        )

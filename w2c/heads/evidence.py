@@ -1,0 +1,68 @@
+"""What a back end may look at, and what it must return. The test documents are not here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+import numpy as np
+
+from w2c.lm.journal import Journal
+from w2c.lm.names import Head
+from w2c.lm.overlap import TextBlind
+
+if TYPE_CHECKING:
+    from w2c.lm.model import LanguageModel
+
+Ids = tuple[int, ...]
+
+
+class Evidence:
+    """A model, the heads to explain, and token ids: `fitting` to make programs, `choosing` to pick among them.
+
+    Some of the fitting sequences may be longer than `max_tokens`, so that programs hold up on long texts.
+    """
+
+    def __init__(
+        self, model: "LanguageModel", heads: Sequence[Head], fitting: list[Ids], choosing: list[Ids], max_tokens: int
+    ) -> None:
+        self.model, self.heads, self.fitting, self.choosing = model, heads, fitting, choosing
+        self.max_tokens = max_tokens
+        self._uncounted = set(fitting)
+        self._blind: dict[bool, TextBlind] = {}
+
+    def tokens(self, ids: Ids) -> list[str]:
+        return self.model.tokenizer.strings(ids)
+
+    def attention(self, sequences: Sequence[Ids]) -> Iterator[np.ndarray]:
+        """The attention (heads, n, n) on each sequence in turn."""
+        for ids, attention in zip(sequences, self.model.attention(sequences, self.heads), strict=True):
+            if ids in self._uncounted:  # The baseline learns from the same pass, which saves a second one.
+                self._uncounted.remove(ids)
+                self._baseline(long=len(ids) > self.max_tokens).add(attention)
+            yield attention
+
+    def text_blind(self, *, long: bool) -> TextBlind:
+        """The mean attention over the fitting sequences of the usual length, or over the long ones."""
+        for _ in self.attention([ids for ids in self.fitting if ids in self._uncounted]):
+            pass
+        return self._baseline(long=long)
+
+    def _baseline(self, *, long: bool) -> TextBlind:
+        if long not in self._blind:
+            size = max(map(len, self.fitting)) if long else self.max_tokens
+            self._blind[long] = TextBlind(len(self.heads), size, self.model.causal)
+        return self._blind[long]
+
+
+@dataclass(frozen=True)
+class Synthesis:
+    """Source code that defines `attend` for each head, the reason for any head without, and figures for the run."""
+
+    programs: dict[Head, str]
+    failures: dict[Head, str]
+    figures: dict[str, object]
+
+
+@runtime_checkable
+class HeadBackend(Protocol):
+    def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis: ...

@@ -1,0 +1,58 @@
+"""The figures of a run, from executing its programs on the test documents."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from w2c.heads.behaviour import pattern_weights
+from w2c.heads.evidence import Evidence, Ids
+from w2c.lm.batches import chunks
+from w2c.lm.journal import Journal
+from w2c.lm.names import Head
+from w2c.lm.overlap import first_token, iou, uniform
+from w2c.lm.programs import HeadPrograms, prefix_cuts
+from w2c.runs.progress import track
+
+Scores = dict[str, np.ndarray]
+
+
+def score_programs(
+    programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], journal: Journal, *, long: bool
+) -> Scores:
+    """Each measure for each document and head (documents, heads), and `patterns` for `describe`.
+
+    A head without a working program scores 0.
+    """
+    stage, parts = "long" if long else "test", []
+    with track(f"Scoring on the {stage} documents", len(test)) as progress:
+        for chunk in chunks(test):
+            part = journal.step(f"{stage}-{chunk.start}", _score_chunk, programs, evidence, test, chunk, long)
+            programs.rejected |= {evidence.heads[slot]: reason for slot, reason in part["rejected"]}
+            parts += part["documents"]
+            progress.advance(len(part["documents"]))
+    return {name: np.array([document[name] for document in parts], np.float32) for name in parts[0]}
+
+
+def _score_chunk(
+    programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], chunk: slice, long: bool
+) -> dict[str, list]:
+    blind, causal = evidence.text_blind(long=long), evidence.model.causal
+    documents = []
+    for index, actual in enumerate(evidence.attention(test[chunk]), chunk.start):
+        tokens, size = evidence.tokens(test[index]), len(test[index])
+        matrices = programs.attend_checked(tokens, prefix_cuts(size, index + long))
+        predicted = np.array([matrices.get(head, np.zeros((size, size))) for head in evidence.heads], np.float32)
+        mean = blind.predict(size)
+        documents.append(
+            {
+                "iou": iou(predicted, actual),
+                "iou_without_first": iou(predicted[..., 1:], actual[..., 1:]),
+                "text_blind": iou(mean, actual),
+                "text_blind_without_first": iou(mean[..., 1:], actual[..., 1:]),
+                "uniform": iou(uniform(size, causal), actual),
+                "first_token": iou(first_token(size), actual),
+                "patterns": pattern_weights(tokens, predicted, causal),
+            }
+        )
+    rejected = [(evidence.heads.index(head), reason) for head, reason in programs.rejected.items()]
+    return {"documents": documents, "rejected": rejected}

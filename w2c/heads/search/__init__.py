@@ -1,0 +1,1 @@
+"""The default back end: a stepwise search over weighted rules."""

@@ -1,0 +1,84 @@
+"""`backend=search`: sample rows of attention, then search for each head's rules."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+from threadpoolctl import threadpool_limits
+
+from w2c.heads.evidence import Evidence, Ids, Synthesis
+from w2c.heads.search.fitting import Target
+from w2c.heads.search.pairs import Pairs, pair_indices, row_lengths
+from w2c.heads.search.printing import to_source
+from w2c.heads.search.screening import Screen
+from w2c.heads.search.stepwise import search_rules
+from w2c.lm.journal import Journal
+from w2c.runs.progress import track
+from w2c.runs.seeds import stream
+from w2c.runs.settings import settings
+
+_SHARE_OF_LONG_ROWS = 0.25  # Of the pairs.
+_MAX_THREADS = 8
+
+
+@settings
+class RuleSearch:
+    max_rules: Annotated[int, Field(ge=1, le=48)] = 12
+    max_words: Annotated[int, Field(ge=0, le=64)] = 8
+    min_gain: Annotated[float, Field(gt=0, le=1)] = 0.003
+    cross_entropy: Annotated[float, Field(gt=0, le=100)] = 0.3
+    pairs: Annotated[int, Field(ge=1000, le=2_000_000)] = 140_000
+
+    def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
+        if any(journal.get(f"rules-{head}") is None for head in evidence.heads):
+            self._search(evidence, seed, journal)
+        return Synthesis({head: journal.get(f"rules-{head}") for head in evidence.heads}, {}, {})
+
+    def _search(self, evidence: Evidence, seed: int, journal: Journal) -> None:
+        import torch
+
+        fitting, fitting_attention = _sample(evidence, evidence.fitting, self.pairs, seed, "fitting")
+        choosing, choosing_attention = _sample(evidence, evidence.choosing, self.pairs // 2, seed, "choosing")
+        screen = Screen(fitting, self.max_words)
+
+        def solve(slot: int) -> str:
+            fit_to = Target(fitting, fitting_attention[slot].astype(np.float32), self.cross_entropy)
+            choose_by = Target(choosing, choosing_attention[slot].astype(np.float32), self.cross_entropy)
+            return to_source(search_rules(screen, fit_to, choose_by, self.max_rules, self.min_gain), fitting.causal)
+
+        slots = [slot for slot, head in enumerate(evidence.heads) if journal.get(f"rules-{head}") is None]
+        pool = ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS))
+        try:
+            with threadpool_limits(1, "blas"), track("Searching for rules", len(slots)) as progress:
+                for slot, source in zip(slots, pool.map(solve, slots), strict=True):
+                    journal.put(f"rules-{evidence.heads[slot]}", source)
+                    progress.advance(1, str(evidence.heads[slot]))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, role: str) -> tuple[Pairs, np.ndarray]:
+    """Random rows with about `budget` pairs in all, and every head's attention on them (heads, pairs)."""
+    causal = evidence.model.causal
+    lengths = [row_lengths(len(ids), causal) for ids in texts]
+    every = np.concatenate(lengths)
+    long_pairs = int(every[every > evidence.max_tokens].sum())
+    short_pairs = int(every.sum()) - long_pairs
+    long_budget = min(long_pairs, _SHARE_OF_LONG_ROWS * budget)
+    chances = ((budget - long_budget) / max(short_pairs, 1), long_budget / max(long_pairs, 1))
+    random = stream(seed, f"{role} rows")
+    rows = []
+    for sizes in lengths:
+        drawn = random.random(len(sizes)) < np.where(sizes > evidence.max_tokens, chances[1], chances[0])
+        rows.append(np.flatnonzero(drawn & (sizes > 1)))  # A row with one key has nothing to explain.
+    if not any(map(len, rows)):
+        rows[0] = np.array([len(texts[0]) - 1])
+    parts = []
+    with track(f"Reading attention on the {role} documents", len(texts)) as progress:
+        for ids, kept, attention in zip(texts, rows, evidence.attention(texts), strict=True):
+            queries, keys = pair_indices(len(ids), kept, causal)
+            parts.append(attention[:, queries, keys].astype(np.float16))
+            progress.advance()
+    return Pairs([evidence.tokens(ids) for ids in texts], rows, causal), np.concatenate(parts, axis=1)

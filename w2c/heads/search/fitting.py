@@ -1,0 +1,94 @@
+"""The weights of a fixed set of terms, for one head.
+
+The loss is the absolute error, which IoU is a function of, plus some cross-entropy. Without the second part, weight
+that a program misses altogether would give no gradient, and rare but strong attention would be written off.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from w2c.heads.search.pairs import Pairs
+
+RIDGE = 0.02  # Keeps the weight of a rule that never misses finite.
+_MAX_STEP = 3.0
+_MAX_SCORE = 40.0
+_ABSOLUTE_ERROR_CURVATURE = 1.5  # Roughly, as a multiple of the Fisher information.
+
+
+@dataclass(frozen=True)
+class Target:
+    """One head's attention on the pairs."""
+
+    pairs: Pairs
+    attention: np.ndarray
+    cross_entropy: float
+
+    @property
+    def stiffness(self) -> float:
+        """The curvature of the loss, as a multiple of the Fisher information."""
+        return _ABSOLUTE_ERROR_CURVATURE + self.cross_entropy
+
+
+class Fit:
+    """The prediction and the loss for one setting of the weights. `columns` is (terms, pairs)."""
+
+    def __init__(self, target: Target, columns: np.ndarray, weights: np.ndarray) -> None:
+        self.target, self.columns, self.weights = target, columns, weights
+        scores = (weights.astype(np.float32) @ columns).clip(-_MAX_SCORE, _MAX_SCORE)
+        self.predicted = np.exp(scores)
+        totals = target.pairs.row_sums(self.predicted)
+        self.predicted *= target.pairs.spread(1 / totals)
+        self._error = target.attention - self.predicted
+        self.absolute_error = float(np.abs(self._error).sum())
+        cross_entropy = float(np.log(totals).sum() - target.attention @ scores)
+        self.loss = self.absolute_error + target.cross_entropy * cross_entropy + RIDGE * float(weights @ weights) / 2
+
+    @cached_property
+    def pull(self) -> np.ndarray:
+        """For each pair, how fast the loss falls as its score rises."""
+        signed = np.copysign(self.predicted, self._error)
+        signed -= self.predicted * self.target.pairs.spread(self.target.pairs.row_sums(signed))
+        return np.asarray(signed + self.target.cross_entropy * self._error)
+
+    @cached_property
+    def descent(self) -> np.ndarray:
+        return np.asarray(self.columns @ self.pull - RIDGE * self.weights)
+
+    def curvature(self, columns: np.ndarray) -> np.ndarray:
+        """An estimate of the loss's Hessian in the weights of `columns`."""
+        root = np.sqrt(self.predicted)
+        scaled = columns * root
+        squares = (scaled @ scaled.T).astype(np.float64)
+        scaled *= root
+        means = self.target.pairs.row_sums(scaled).astype(np.float64)
+        # The last part outweighs float32 rounding, which could leave the difference indefinite.
+        safety = np.diag(RIDGE + 1e-4 * squares.diagonal())
+        return np.asarray(self.target.stiffness * (squares - means @ means.T) + safety)
+
+
+def improve(fit: Fit, curvature: np.ndarray, evaluations: int) -> Fit:
+    """BFGS, starting from `curvature`. The loss never rises."""
+    inverse, scale = np.linalg.inv(curvature), 1.0
+    for _ in range(evaluations):
+        step = inverse @ fit.descent
+        if scale * (step @ fit.descent) < 2e-5 * fit.target.pairs.rows:
+            break
+        step *= scale * min(1.0, _MAX_STEP / np.abs(step).max())
+        trial = Fit(fit.target, fit.columns, fit.weights + step)
+        if trial.loss >= fit.loss:
+            scale /= 3
+            continue
+        change = fit.descent - trial.descent
+        if (along := change @ step) > 0:
+            projection = np.eye(len(step)) - np.outer(step, change) / along
+            inverse = projection @ inverse @ projection.T + np.outer(step, step) / along
+        fit, scale = trial, min(1.0, 2 * scale)
+    return fit
+
+
+def expected_gain(descent: np.ndarray, curvature: np.ndarray) -> np.ndarray:
+    """The fall in loss from moving one weight. It is Newton's estimate, damped for long steps, which saturate."""
+    step = np.abs(descent) / curvature
+    return np.asarray(curvature * ((1 + step) * np.log1p(step) - step))

@@ -1,0 +1,75 @@
+"""Sampled rows of attention as one flat list of (query, key) pairs, and the value of any term on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from w2c.headlib import Text
+from w2c.heads.search.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations
+
+
+def row_lengths(tokens: int, causal: bool) -> np.ndarray:
+    return np.arange(1, tokens + 1) if causal else np.full(tokens, tokens)
+
+
+def pair_indices(tokens: int, rows: np.ndarray, causal: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The query and the key of every pair in these rows of one sequence, row after row."""
+    which, keys = np.nonzero(np.arange(tokens) < row_lengths(tokens, causal)[rows, None])
+    return rows[which], keys
+
+
+class Pairs:
+    """Tokens are numbered through all the documents. Pairs lie row after row, so a row is a slice."""
+
+    def __init__(self, documents: Sequence[Sequence[str]], rows: Sequence[np.ndarray], causal: bool) -> None:
+        self.causal = causal
+        self._texts = [Text(tokens) for tokens in documents]
+        self.words = [word for text in self._texts for word in text.words]
+        indices = [pair_indices(len(tokens), kept, causal) for tokens, kept in zip(documents, rows, strict=True)]
+        first_tokens = np.cumsum([0, *map(len, documents)])[:-1]
+        self.key_of_pair = np.concatenate([keys + at for (_, keys), at in zip(indices, first_tokens, strict=True)])
+        query_of_pair = np.concatenate([queries + at for (queries, _), at in zip(indices, first_tokens, strict=True)])
+        self.query_of_row, self.starts, self.lengths = np.unique(query_of_pair, return_index=True, return_counts=True)
+        self.size = len(query_of_pair)
+        self.rows = len(self.starts)
+        self._token_values: dict[Condition, np.ndarray] = {}
+
+        always = [condition for term in ALWAYS_TRIED for condition in term if condition.side == "pair"]
+        relations = list(dict.fromkeys([*main_relations(causal), *other_relations(causal), *always]))
+        values = []
+        for tokens, index in zip(documents, indices, strict=True):
+            text, shape = Text(tokens), (len(tokens), len(tokens))  # A new one, so that its matrices are freed.
+            values.append([np.broadcast_to(relation.evaluate(text), shape)[index] for relation in relations])
+        self._relations = dict(zip(relations, np.concatenate(values, axis=1), strict=True))
+
+    def column(self, term: Term) -> np.ndarray:
+        """The value of `term` on every pair. The caller must not change it."""
+        product = self._factor(term[0]) if term else np.ones(self.size, np.float32)
+        for condition in term[1:]:
+            product = product * self._factor(condition)
+        return product
+
+    def columns(self, terms: Sequence[Term]) -> np.ndarray:
+        return np.array([self.column(term) for term in terms], np.float32).reshape(len(terms), self.size)
+
+    def on_tokens(self, condition: Condition) -> np.ndarray:
+        """The value, for every token, of a condition on the query or the key."""
+        if len(condition.arguments) > 1:
+            parts = [self.on_tokens(Condition(condition.name, (argument,))) for argument in condition.arguments]
+            return np.asarray(np.max(parts, axis=0))
+        if condition not in self._token_values:
+            self._token_values[condition] = np.concatenate([condition.evaluate(text).ravel() for text in self._texts])
+        return self._token_values[condition]
+
+    def row_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def spread(self, row_values: np.ndarray) -> np.ndarray:
+        """Each pair gets the value of its row."""
+        return np.repeat(row_values, self.lengths)
+
+    def _factor(self, condition: Condition) -> np.ndarray:
+        if condition.side == "pair":
+            return np.asarray(self._relations[condition])
+        values = self.on_tokens(condition)
+        return values.take(self.key_of_pair) if condition.side == "key" else self.spread(values[self.query_of_row])

@@ -1,0 +1,83 @@
+"""The tree of a searched program: a sum of rules, each a weight times a product of `headlib` conditions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from w2c.headlib import Text
+from w2c.headlib.tagging import TAGS
+from w2c.headlib.text import TRAITS
+
+
+class Condition(NamedTuple):
+    """An attribute of `headlib.Text`, or a call of one of its methods."""
+
+    name: str
+    arguments: tuple[str | int, ...] = ()
+
+    @property
+    def side(self) -> str:
+        """Whether it reads the "query" alone, the "key" alone, or the "pair"."""
+        return next((side for side in ("query", "key") if self.name.startswith(f"{side}_")), "pair")
+
+    @property
+    def is_word_list(self) -> bool:
+        return self.name.endswith("_in")
+
+    def evaluate(self, text: Text) -> np.ndarray:
+        found = getattr(text, self.name)
+        return np.asarray(found(*self.arguments) if self.arguments else found)
+
+
+Term = tuple[Condition, ...]
+
+
+class Rule(NamedTuple):
+    weight: float
+    term: Term
+
+
+FIRST_TOKEN = Condition("first_token")
+LOG_DISTANCE = Condition("log_distance")
+QUERY_POSITION = Condition("query_position")
+
+# Terms that overlap so much with others that only the exact test can tell their worth, so every round tries them.
+ALWAYS_TRIED: tuple[Term, ...] = (
+    (FIRST_TOKEN,),
+    (LOG_DISTANCE,),
+    (Condition("distance"),),
+    (Condition("key_position"),),
+    (Condition("itself"),),
+    (FIRST_TOKEN, QUERY_POSITION),
+)
+
+
+def main_relations(causal: bool) -> list[Condition]:
+    """The relations that may be narrowed by any condition on the key or on the query, word lists included."""
+    names = ["first_token", "itself", "previous_token", "log_distance", "same_sentence", "same_clause"]
+    names += ["duplicate", "same_word", "induction"] + ([] if causal else ["last_token", "next_token", "later"])
+    return [*map(Condition, names), Condition("within", (4,))]
+
+
+def other_relations(causal: bool) -> list[Condition]:
+    """The relations that may stand alone, or be narrowed by the kind of the query."""
+    return [
+        *map(Condition, ("same_context", "same_tag", "tag_induction", "previous_sentence")),
+        *(Condition("back", (steps,)) for steps in ((2, 3) if causal else (2, 3, -2, -3))),
+        *(Condition("within", (steps,)) for steps in (2, 8)),
+        *(Condition("latest", (kind,)) for kind in (*TAGS, "content", "punctuation", "sentence_start", "clause_start")),
+    ]
+
+
+def key_kinds() -> list[Condition]:
+    return [Condition("key_is", (kind,)) for kind in (*TAGS, "content", "punctuation", "sentence_start")]
+
+
+def token_conditions(side: str) -> list[Condition]:
+    """The conditions on the query or the key, apart from lists of tags or of words."""
+    return [
+        *(Condition(f"{side}_is", (trait,)) for trait in TRAITS),
+        *(Condition(f"{side}_follows", (kind,)) for kind in (*TAGS, "content", "punctuation", "repeated")),
+        Condition(f"{side}_position"),
+        *([Condition("key_length")] if side == "key" else []),
+    ]

@@ -1,0 +1,123 @@
+"""One head's rules: add the best terms round by round, drop the weakest, and let other documents pick the size."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from w2c.heads.search.fitting import Fit, Target, expected_gain, improve
+from w2c.heads.search.rules import ALWAYS_TRIED, Rule, Term
+from w2c.heads.search.screening import Screen
+
+_SHORTLIST = 14
+_SPARE_ROUNDS = 3
+_ADDED_PER_ROUND = 2
+_REMOVALS_TRIED = 3
+_CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simpler wins.
+
+
+@dataclass(frozen=True)
+class _Model:
+    terms: Sequence[Term]
+    fit: Fit
+
+    @cached_property
+    def curvature(self) -> np.ndarray:
+        return self.fit.curvature(self.fit.columns)
+
+    def rules(self) -> list[Rule]:
+        rounded = (round(weight, 1 if abs(weight) >= 1 else 2) for weight in self.fit.weights.tolist())
+        rules = [Rule(weight, term) for weight, term in zip(rounded, self.terms, strict=True) if weight]
+        return sorted(rules, key=lambda rule: (len(rule.term), -abs(rule.weight)))
+
+
+def search_rules(screen: Screen, fitting: Target, choosing: Target, max_rules: int, min_gain: float) -> list[Rule]:
+    """At most `max_rules` rules, each of which is worth about `min_gain` of IoU on the choosing documents."""
+    price = min_gain * fitting.pairs.rows
+    model = _Model([], Fit(fitting, fitting.pairs.columns([]), np.zeros(0)))
+    for _ in range(max_rules // _ADDED_PER_ROUND + _SPARE_ROUNDS):
+        grown = _grow(screen, model)
+        gained = model.fit.loss - grown.fit.loss
+        if gained < price / 2:
+            break
+        # An early, rough rule often becomes redundant once better ones are in.
+        model = _prune(grown, max(gained / 4, price / 2), max_rules)
+    best, best_score = model, -np.inf
+    while True:
+        score = _iou(model.rules(), choosing) - min_gain * len(model.terms)
+        if score >= best_score:
+            best, best_score = model, score
+        if score < best_score - min_gain or not model.terms:
+            return _refit(_prune(_simplify(best, price), price, max_rules), 8).rules()
+        model = _drop_weakest(model)
+
+
+def _iou(rules: Sequence[Rule], target: Target) -> float:
+    columns = target.pairs.columns([rule.term for rule in rules])
+    missed = Fit(target, columns, np.array([rule.weight for rule in rules])).absolute_error / 2
+    return (target.pairs.rows - missed) / (target.pairs.rows + missed)
+
+
+def _grow(screen: Screen, model: _Model) -> _Model:
+    """Add the shortlisted terms that gain most once the weights of all the others may adjust."""
+    fit, size = model.fit, len(model.terms)
+    terms = list(dict.fromkeys([*model.terms, *ALWAYS_TRIED, *screen.shortlist(fit, model.terms, _SHORTLIST)]))
+    columns = np.vstack([fit.columns, fit.target.pairs.columns(terms[size:])])
+    curvature = fit.curvature(columns)
+    descent = np.concatenate([fit.descent, columns[size:] @ fit.pull])
+    discount = _CONDITION_DISCOUNT ** np.array([sum(1 + part.is_word_list for part in term) for term in terms])
+    kept = list(range(size))
+    for _ in range(_ADDED_PER_ROUND if size else 1):
+        overlap = np.linalg.solve(curvature[np.ix_(kept, kept)], curvature[kept])
+        own_curvature = curvature.diagonal() - (overlap * curvature[kept]).sum(axis=0)
+        gains = discount * expected_gain(descent - descent[kept] @ overlap, own_curvature.clip(0) + 1)
+        gains[kept] = -1
+        kept.append(int(gains.argmax()))
+    start = Fit(fit.target, columns[kept], np.pad(fit.weights, (0, len(kept) - size)))
+    return _Model([terms[index] for index in kept], improve(start, curvature[np.ix_(kept, kept)], 6))
+
+
+def _refit(model: _Model, evaluations: int) -> _Model:
+    return _Model(model.terms, improve(model.fit, model.curvature, evaluations)) if model.terms else model
+
+
+def _prune(model: _Model, price: float, max_rules: int) -> _Model:
+    """Drop terms while there are too many, or while the weakest is worth less than `price`."""
+    while len(model.terms) > 1:
+        smaller = _drop_weakest(model)
+        if smaller.fit.loss - model.fit.loss > price and len(model.terms) <= max_rules:
+            break
+        model = smaller
+    return model
+
+
+def _drop_weakest(model: _Model) -> _Model:
+    target, weights, inverse = model.fit.target, model.fit.weights, np.linalg.inv(model.curvature)
+    without = {}
+    for index in np.argsort(weights**2 / inverse.diagonal(), kind="stable")[:_REMOVALS_TRIED]:
+        adjusted = weights - inverse[index] * weights[index] / inverse[index, index]
+        without[index] = Fit(target, model.fit.columns, adjusted)
+    dropped = min(without, key=lambda index: without[index].loss)
+    kept = [index for index in range(len(weights)) if index != dropped]
+    fit = Fit(target, model.fit.columns[kept], without[dropped].weights[kept])
+    return _Model([model.terms[index] for index in kept], improve(fit, model.curvature[np.ix_(kept, kept)], 1))
+
+
+def _simplify(model: _Model, price: float) -> _Model:
+    """Strike out each condition that is worth less than half a rule."""
+    for index in range(len(model.terms)):
+        for condition in model.terms[index][:0:-1]:
+            fit, terms = model.fit, list(model.terms)
+            terms[index] = tuple(other for other in terms[index] if other != condition)
+            if terms[index] in model.terms:
+                continue
+            columns, weights = fit.columns.copy(), fit.weights.copy()
+            columns[index] = fit.target.pairs.column(terms[index])
+            weights[index] *= (fit.columns[index] @ columns[index]) / (columns[index] @ columns[index])
+            simpler = _Model(terms, Fit(fit.target, columns, weights))
+            if simpler.fit.loss < fit.loss + 10 * price:
+                simpler = _refit(simpler, 3)
+            if simpler.fit.loss < fit.loss + price / 2:
+                model = simpler
+    return model

@@ -1,0 +1,41 @@
+"""Results of the steps of a run, kept as they finish, so that a resumed run skips them."""
+
+import hashlib
+import shutil
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+from w2c.runs.directory import RunDirectory
+from w2c.runs.errors import UserError
+from w2c.runs.store import read_json
+
+T = TypeVar("T")
+FOLDER = "progress"
+
+
+class Journal:
+    """Values are plain JSON, and a fresh result is read back too, so that a resumed run sees exactly the same."""
+
+    def __init__(self, run: RunDirectory) -> None:
+        self._run = run
+
+    def bind(self, *inputs: object) -> None:
+        """Refuse to go on with results that came from other inputs, such as a text file that has since changed."""
+        digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
+        if self.step("inputs", lambda: digest) != digest:
+            raise UserError(f"The model, text or programs have changed since the run in {self._run.path} started.")
+
+    def get(self, key: str) -> Any:
+        path = self._run.path / FOLDER / f"{key}.json"
+        return read_json(path) if path.is_file() else None
+
+    def put(self, key: str, value: object) -> None:
+        self._run.write_json(f"{FOLDER}/{key}.json", value)
+
+    def step(self, key: str, compute: Callable[..., T], *arguments: Any) -> T:
+        if self.get(key) is None:
+            self.put(key, compute(*arguments))
+        return cast(T, self.get(key))
+
+    def discard(self) -> None:
+        shutil.rmtree(self._run.path / FOLDER, ignore_errors=True)

@@ -1,0 +1,59 @@
+"""How alike two attention matrices are, and the stand-ins that know nothing of the text."""
+
+import numpy as np
+from scipy.special import rel_entr
+
+
+def iou(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """sum(min) / sum(max) over the last two axes; 1 where both are all zero."""
+    shared, covered = np.minimum(predicted, actual).sum(axis=(-2, -1)), np.maximum(predicted, actual).sum(axis=(-2, -1))
+    return np.asarray(np.divide(shared, covered, out=np.ones_like(covered), where=covered > 0))
+
+
+def jensen_shannon(predicted: np.ndarray, actual: np.ndarray) -> float:
+    """The Jensen-Shannon distance in bits, from 0 to 1, averaged over rows."""
+    predicted, actual = predicted.astype(np.float64), actual.astype(np.float64)
+    middle = (predicted + actual) / 2
+    divergence = (rel_entr(predicted, middle) + rel_entr(actual, middle)).sum(axis=-1) / (2 * np.log(2))
+    return float(np.sqrt(divergence.clip(0)).mean())
+
+
+def uniform(tokens: int, causal: bool) -> np.ndarray:
+    visible = np.tri(tokens, dtype=np.float32) if causal else np.ones((tokens, tokens), np.float32)
+    return np.asarray(visible / visible.sum(axis=1, keepdims=True))
+
+
+def first_token(tokens: int) -> np.ndarray:
+    matrix = np.zeros((tokens, tokens), np.float32)
+    matrix[:, 0] = 1
+    return matrix
+
+
+class TextBlind:
+    """Each head's mean attention by position. An encoder's last token, [SEP], has one place whatever the length."""
+
+    def __init__(self, heads: int, max_tokens: int, causal: bool) -> None:
+        self._causal = causal
+        self._sums = np.zeros((heads, max_tokens, max_tokens), np.float32)
+        self._counts = np.zeros((max_tokens, max_tokens), np.float32)
+
+    def add(self, attention: np.ndarray) -> None:
+        rows, columns = self._places(attention.shape[-1])
+        self._sums[:, rows, columns] += attention
+        self._counts[rows, columns] += 1
+
+    def predict(self, tokens: int) -> np.ndarray:
+        """(heads, tokens, tokens). A row beyond the longest text seen repeats the last row that was."""
+        rows, columns = self._places(tokens)
+        counts = self._counts[rows, columns]
+        means = self._sums[:, rows, columns] / counts.clip(1)
+        for row in np.flatnonzero(counts[1:, 0] == 0) + 1:
+            means[:, row] = means[:, row - 1]
+        means += 1e-12 * uniform(tokens, self._causal)
+        return np.asarray(means / means.sum(axis=-1, keepdims=True))
+
+    def _places(self, tokens: int) -> tuple[slice, slice] | tuple[np.ndarray, ...]:
+        if self._causal or tokens == len(self._counts):
+            return slice(tokens), slice(tokens)
+        places = np.r_[: tokens - 1, len(self._counts) - 1]
+        return np.ix_(places, places)

@@ -1,0 +1,105 @@
+"""Head programs in the sandbox: running them, checking what they return, and testing that they are causal."""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from w2c.sandbox import Call, Limits, Program, ProgramError, Sandbox
+
+IMPORTS = ("numpy", "w2c.headlib", "spacy", "nltk")
+ENTRY_POINT = "attend"
+DEFAULT_SECONDS = 20.0
+_MEMORY_MB = 2048
+_MEMORY_MB_WITH_PARSERS = 8192  # spaCy maps far more address space than it uses.
+_PREFIXES_OF_FIRST_TEXT = 48
+_CAUSAL_TOLERANCE = 1e-4
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class HeadPrograms(Generic[Key]):
+    """Programs by key. One that fails in any way moves to `rejected`, with its reason, and is not run again."""
+
+    def __init__(self, sources: Mapping[Key, str], *, causal: bool, seconds: float = DEFAULT_SECONDS) -> None:
+        self.causal = causal
+        self.rejected: dict[Key, str] = {}
+        parsers = any("spacy" in source for source in sources.values())
+        self._box = Sandbox(IMPORTS, Limits(seconds, _MEMORY_MB_WITH_PARSERS if parsers else _MEMORY_MB))
+        self._programs: dict[Key, Program] = {}
+        for key, source in sources.items():
+            try:
+                self._programs[key] = self._box.load_source(source)
+            except ProgramError as error:
+                self.rejected[key] = error.reason
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._box.close()
+
+    @property
+    def accepted(self) -> list[Key]:
+        return [key for key in self._programs if key not in self.rejected]
+
+    def attend(self, tokens: Sequence[str], keys: Iterable[Key] | None = None) -> dict[Key, np.ndarray]:
+        """The matrices, masked and normalised by row, of those programs that succeed on these tokens."""
+        wanted = [key for key in (self._programs if keys is None else keys) if key not in self.rejected]
+        results = self._box.run([Call(self._programs[key], ENTRY_POINT, [tokens]) for key in wanted])
+        mask = np.tri(len(tokens), dtype=np.float32) if self.causal else None
+        matrices = {}
+        for key, result in zip(wanted, results, strict=True):
+            try:
+                matrices[key] = _as_attention(result, len(tokens), mask)
+            except ProgramError as error:
+                self.rejected[key] = error.reason
+        return matrices
+
+    def attend_checked(self, tokens: Sequence[str], cuts: Iterable[int]) -> dict[Key, np.ndarray]:
+        """As `attend`, but for a causal model also rejects a program whose rows differ on prefixes of these lengths."""
+        # Prefixes go first, so that a program cannot answer them from its memory of the whole text.
+        prefixes = [(cut, self.attend(tokens[:cut])) for cut in sorted(cuts) if self.causal and 0 < cut < len(tokens)]
+        matrices = self.attend(tokens)
+        for cut, shorter in prefixes:
+            for key in list(matrices):
+                change = np.abs(matrices[key][:cut, :cut] - shorter[key]).max(axis=1)
+                if change.max() > _CAUSAL_TOLERANCE:
+                    del matrices[key]
+                    self.rejected[key] = (
+                        f"looks at later tokens, or is random: row {change.argmax()} changes "
+                        f"when the text grows from {cut} to {len(tokens)} tokens"
+                    )
+        return matrices
+
+
+def prefix_cuts(tokens: int, index: int) -> list[int]:
+    """Where to cut the text with this index for the causality test: the first at every token, the others once."""
+    if index == 0:
+        return list(range(1, min(tokens, _PREFIXES_OF_FIRST_TEXT)))
+    return [1 + int(index * 0.618 % 1 * (tokens - 1))]  # The golden ratio spreads the cuts evenly.
+
+
+def _as_attention(result: Any, size: int, mask: np.ndarray | None) -> np.ndarray:
+    if isinstance(result, ProgramError):
+        raise result
+    try:
+        with np.errstate(over="ignore"):
+            matrix = np.asarray(result, dtype=np.float32)
+    except (TypeError, ValueError, OverflowError):
+        raise ProgramError("returned something other than an array of numbers") from None
+    if matrix.shape != (size, size):
+        found = "None" if result is None else f"shape {matrix.shape}"
+        raise ProgramError(f"returned {found} for {size} tokens, instead of shape ({size}, {size})")
+    lowest = matrix.min()
+    if not (np.isfinite(lowest) and np.isfinite(matrix.sum())):
+        raise ProgramError("returned NaN or infinity")
+    if lowest < 0:
+        raise ProgramError("returned a negative weight")
+    if mask is not None:
+        matrix = matrix * mask
+    totals = matrix.sum(axis=1, keepdims=True)
+    if totals.min() <= 0:
+        where = "" if mask is None else ", or all of it on later tokens"
+        raise ProgramError(f"put no weight in row {totals.argmin()}{where}")
+    return np.asarray(matrix / totals)

@@ -1,0 +1,148 @@
+"""Documents for the head routes: from the user's file, from the Hub, or from the bundled set."""
+
+import hashlib
+import heapq
+import itertools
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from w2c.runs.errors import UserError
+from w2c.runs.settings import settings
+from w2c.tasks.files import check_file, read_records, read_text
+from w2c.tasks.hub import hub_rows
+
+SEPARATOR = "<|endoftext|>"
+MAX_DOCUMENT_CHARACTERS = 16_000  # More than the longest window of tokens needs.
+MAX_FILE_BYTES = 64 << 30
+STREAM_ABOVE_BYTES = 32 << 20
+_MAX_LINE_CHARACTERS = 16 << 20
+_LINES_THAT_SHOW_THE_LAYOUT = 2000
+_BUNDLED = Path(__file__).with_name("bundled_text.txt")
+
+
+@settings
+class TextTask:
+    """A source of documents. A subclass supplies `name` and `read`."""
+
+    max_tokens: Annotated[int, Field(ge=4, le=1024)] = 64
+    min_characters: Annotated[int, Field(ge=1, le=MAX_DOCUMENT_CHARACTERS)] = 1
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def read(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def sample(self, count: int, seed: int) -> list[str]:
+        """Up to `count` distinct documents, in a random order that ignores the file's. No more are held in memory."""
+        kept: list[tuple[int, str]] = []  # A heap whose top is the document that ranks last.
+        ranks: set[int] = set()
+        for raw in self.read():
+            document = raw.strip()[:MAX_DOCUMENT_CHARACTERS].encode("utf-8", "replace").decode("utf-8")
+            rank = int(fingerprint(f"{seed}/{document}"), 16)
+            if len(document) < self.min_characters or rank in ranks:
+                continue
+            ranks.add(rank)
+            heapq.heappush(kept, (-rank, document))
+            if len(kept) > count:
+                ranks.remove(-heapq.heappop(kept)[0])
+        return [document for _, document in sorted(kept, reverse=True)]
+
+
+@settings
+class TextFile(TextTask):
+    """One document a line, documents between <|endoftext|> lines, or JSONL with a `text` field."""
+
+    path: Path
+
+    @property
+    def name(self) -> str:
+        return self.path.name
+
+    def read(self) -> Iterator[str]:
+        return read_documents(self.path)
+
+
+@settings
+class BundledText(TextTask):
+    """Short model-written passages of several kinds."""
+
+    @property
+    def name(self) -> str:
+        return "the bundled text (model-written)"
+
+    def read(self) -> Iterator[str]:
+        return read_documents(_BUNDLED)
+
+
+@settings
+class HubText(TextTask):
+    """The `text` column of the first `rows` rows of a Hub data set."""
+
+    dataset: str
+    subset: str | None = None
+    split: str = "validation"
+    rows: Annotated[int, Field(ge=1)] = 5000
+
+    @property
+    def name(self) -> str:
+        return self.dataset
+
+    def read(self) -> Iterator[str]:
+        for number, row in enumerate(hub_rows(self.dataset, self.subset, self.split, self.rows), 1):
+            yield _text_field(row, f"{self.dataset}, row {number}")
+
+
+def fingerprint(document: str) -> str:
+    """A short hash by which a run remembers the documents that it has used."""
+    return hashlib.blake2b(document.encode(), digest_size=8).hexdigest()
+
+
+def read_documents(path: Path) -> Iterator[str]:
+    check_file(path, MAX_FILE_BYTES)
+    streamed = path.stat().st_size > STREAM_ABOVE_BYTES
+    lines = _stream_lines(path) if streamed else iter(read_text(path).split("\n"))
+    opening = list(itertools.islice(lines, _LINES_THAT_SHOW_THE_LAYOUT if streamed else None))
+    lines = itertools.chain(opening, lines)
+    first = next((line.strip() for line in opening if line.strip()), "")
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or first.startswith(('{"', '[{"')):
+        for number, record in _stream_records(lines, path) if streamed else read_records(path):
+            yield _text_field(record, f"{path}, line {number}")
+    elif any(line.strip() == SEPARATOR for line in opening):
+        for is_separator, group in itertools.groupby(lines, lambda line: line.strip() == SEPARATOR):
+            if not is_separator:
+                yield "\n".join(line.rstrip() for line in itertools.islice(group, MAX_DOCUMENT_CHARACTERS))
+    else:
+        yield from lines
+
+
+def _stream_lines(path: Path) -> Iterator[str]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            while line := file.readline(_MAX_LINE_CHARACTERS):
+                if "\0" in line:
+                    raise UnicodeError
+                yield line.rstrip("\n")
+    except UnicodeError:
+        raise UserError(f"{path} is not UTF-8 text, as a file over {STREAM_ABOVE_BYTES >> 20} MB must be.") from None
+
+
+def _stream_records(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                yield number, json.loads(line)
+            except (ValueError, RecursionError):
+                raise UserError(f"{path}, line {number}: not one JSON object on one line.") from None
+
+
+def _text_field(record: Any, place: str) -> str:
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        fields = ", ".join(record) if isinstance(record, dict) else "none"
+        raise UserError(f'{place}: expected a string in the field "text". The fields are: {fields}.')
+    return str(record["text"])
