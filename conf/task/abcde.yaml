@@ -1,0 +1,5 @@
+# The language a+b+c+d+e+.
+_target_: w2c.tasks.tokens.generated.BuiltinTask
+name: abcde
+max_length: 150  # Programs are fitted and tested on inputs up to this size.
+random_offsets: true  # false starts every input at position 0.

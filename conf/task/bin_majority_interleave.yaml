@@ -1,0 +1,5 @@
+# Name the more frequent bit in each of three interleaved strings.
+_target_: w2c.tasks.tokens.generated.BuiltinTask
+name: bin_majority_interleave
+max_length: 150  # Programs are fitted and tested on inputs up to this size.
+random_offsets: true  # false starts every input at position 0.

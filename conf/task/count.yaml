@@ -1,0 +1,5 @@
+# Count from one number up to another.
+_target_: w2c.tasks.tokens.generated.BuiltinTask
+name: count
+max_length: 150  # Programs are fitted and tested on inputs up to this size.
+random_offsets: true  # false starts every input at position 0.

@@ -1,0 +1,5 @@
+# Balanced brackets, at most 3 deep.
+_target_: w2c.tasks.tokens.generated.BuiltinTask
+name: dyck3
+max_length: 150  # Programs are fitted and tested on inputs up to this size.
+random_offsets: true  # false starts every input at position 0.

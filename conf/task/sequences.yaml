@@ -1,0 +1,6 @@
+# Your own token sequences, from a JSONL file.
+_target_: w2c.tasks.tokens.sequences.SequencesTask
+path: ???
+decision: null  # argmax or multilabel; by default multilabel if the file's targets are lists.
+vocab: null  # A name for each token id.
+special: null  # Ids or names of markers such as <bos>; by default those in the model's config.

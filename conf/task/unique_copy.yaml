@@ -1,0 +1,5 @@
+# Copy a string of distinct tokens.
+_target_: w2c.tasks.tokens.generated.BuiltinTask
+name: unique_copy
+max_length: 150  # Programs are fitted and tested on inputs up to this size.
+random_offsets: true  # false starts every input at position 0.
