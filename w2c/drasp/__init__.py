@@ -1,0 +1,27 @@
+"""D-RASP, the language of decompiled transformers. It needs numpy alone; `docs/drasp.md` is the reference."""
+
+from w2c.drasp.learnt import Learnt
+from w2c.drasp.nodes import aggregate, element_wise_op, pos, project, select, token
+from w2c.drasp.operators import balance, combine, difference, equal, exists, for_all, harden, sharpen
+from w2c.drasp.program import Program
+from w2c.drasp.tensors import table
+
+__all__ = [
+    "Learnt",
+    "Program",
+    "aggregate",
+    "balance",
+    "combine",
+    "difference",
+    "element_wise_op",
+    "equal",
+    "exists",
+    "for_all",
+    "harden",
+    "pos",
+    "project",
+    "select",
+    "sharpen",
+    "table",
+    "token",
+]

@@ -1,0 +1,214 @@
+"""Names and comments for a program's statements, derived from what each computes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from w2c.drasp.learnt import LearntMlp
+from w2c.drasp.nodes import Aggregate, ElementWise, Input, Node, Projection, Selector, Statement, Variable
+from w2c.drasp.operators import Operator
+from w2c.drasp.patterns import Pattern, Term
+from w2c.drasp.tensors import Rule
+
+MAX_PHRASES = 4
+RESERVED = ("token", "pos", "program", "run", "trace", "learnt", "logits", "table", "equal", "balance", "q", "k", "v")
+
+
+def basis(variable: Variable | None) -> str:
+    """What a variable's coordinates stand for: `token`, `pos`, or nothing that has a name."""
+    match variable:
+        case Input(name):
+            return name
+        case Aggregate(_, v):
+            return basis(v)
+        case ElementWise(inputs, Operator(keeps_basis=True)):
+            return basis(inputs[0])
+    return ""
+
+
+def identifier(text: str) -> str:
+    """The ASCII letters and digits of a token's name, such as `bos` for `<bos>`."""
+    return "".join(char for char in text if char.isascii() and char.isalnum())[:12]
+
+
+def name_statements(statements: Sequence[Statement], tokens: Sequence[str]) -> dict[Node, str]:
+    names: dict[Node, str] = {}
+    for node in statements:
+        stem = name = _name(node, names, tokens)
+        copies = 1
+        while name in RESERVED or name in names.values():
+            name = f"{stem}_{(copies := copies + 1)}"
+        names[node] = name
+    return names
+
+
+def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str]) -> str:
+    def short(variable: Variable) -> str:
+        name = variable.name if isinstance(variable, Input) else names[variable]
+        return name if len(name) <= 18 else basis(variable) or "value"
+
+    match node:
+        case Selector():
+            return f"at_{_target(node, tokens)}"
+        case Aggregate((), v):
+            return "histogram" if short(v) == "token" else f"mean_{short(v)}"
+        case Aggregate(selectors, v):
+            return f"{_target(max(selectors, key=_strength), tokens)}_{short(v)}"
+        case ElementWise(inputs, Operator() as op):
+            return f"{op.label}_{short(inputs[0])}" if op.keeps_basis else op.label
+        case Projection(v):
+            return "bias" if v is None else f"from_{short(v)}"
+    return "feature"
+
+
+def _ranked(rule: Rule) -> list[Term]:
+    """Relations between query and key first, and then by size."""
+    return sorted(rule.terms, key=lambda t: (all(p.axis != "both" for p in t.patterns), -abs(t.coefficient)))
+
+
+def _strength(selector: Selector) -> float:
+    return max(abs(term.coefficient) for term in selector.op.terms) if isinstance(selector.op, Rule) else 0
+
+
+def _target(selector: Selector, tokens: Sequence[str]) -> str:
+    """One word for where a selector looks."""
+    if not isinstance(selector.op, Rule):
+        return "learnt"
+    by_position = basis(selector.k) == "pos"
+    for term in _ranked(selector.op):
+        up = term.coefficient > 0
+        match [(pattern.kind, *pattern.arguments) for pattern in term.patterns if pattern.axis != "q"]:
+            case [("offset", int(shift))] if up and by_position:
+                return {0: "own", -1: "previous"}.get(shift, f"back{abs(shift)}")
+            case [("offset", _)] if up:
+                return "matching"
+            case [("larger" | "smaller" as side,), *nearer] if up or nearer:
+                return f"next_{side}" if nearer else str(side)
+            case [("periodic" | "residue", period, _)]:
+                return f"period{period}"
+            case [("distance" | "nearness" | "index" as kind,)] if by_position:
+                return "early" if up == (kind == "distance") else "recent"
+            case [*_, ("index",)]:
+                return "largest" if up else "smallest"
+            case [("is", int(index))] if up and basis(selector.k) == "token":
+                word = identifier(tokens[index]).lower()
+                return word if word[:1].isalpha() else f"id{index}"
+    return "favoured"
+
+
+class Describer:
+    def __init__(self, names: Mapping[Node, str], tokens: Sequence[str]) -> None:
+        self._names = names
+        self._tokens = [name if name.isprintable() and name.strip() == name != "" else ascii(name) for name in tokens]
+
+    def comment(self, node: Statement) -> str:
+        names = self._names
+        match node:
+            case Aggregate((), v):
+                return f"The mean of {names[v]} so far" + (": each token's share." if basis(v) == "token" else ".")
+            case Aggregate(selectors, v):
+                return f"Fetch {names[v]} from where {' + '.join(names[one] for one in selectors)} looks."
+            case ElementWise(inputs, LearntMlp()):
+                return f"A learnt MLP of {', '.join(names[one] for one in inputs)}; report.html gives examples."
+            case ElementWise(inputs, Operator() as op):
+                return op.meaning.format(*(names[one] for one in inputs))
+            case Selector(_, _, Rule() as rule):
+                return _sentence([self._preference(node, term) for term in _ranked(rule)])
+            case Projection(_, Rule() as rule):
+                return _sentence([self._vote(node, term) for term in _ranked(rule)])
+            case Selector(_, _, np.ndarray()) | Projection(_, np.ndarray()):
+                return "A learnt tensor that no pattern fits; report.html plots it."
+        return ""
+
+    def _preference(self, node: Selector, term: Term) -> str:
+        q, k = self._names[node.q] if node.q else "", self._names[node.k]
+        keys = [self._condition(p, k, basis(node.k), q) for p in term.patterns if p.axis != "q"]
+        when = [self._condition(p, q, basis(node.q), q) for p in term.patterns if p.axis == "q"]
+        where = "where " + " and ".join(keys)
+        if q == k == "pos" and [p.kind for p in term.patterns] == ["offset"]:
+            back = -term.patterns[0].arguments[0]
+            where = {0: "at the current position", 1: "at the previous position"}.get(back, f"{back} positions back")
+        action = "look" if term.coefficient > 0 else "look less"
+        match [pattern.kind for pattern in term.patterns if pattern.axis != "q"]:
+            case [side, "nearness" | "distance" as measure] if (measure == "nearness") == (term.coefficient > 0):
+                action, where = "look", f"at the next {side} {k}"
+            case [*_, "index"]:
+                action, where = "look", f"at the {'largest' if term.coefficient > 0 else 'smallest'} {k}"
+            case ["periodic"] if q == k == "pos" and term.patterns[0].arguments[1] == 0:
+                where = f"a multiple of {term.patterns[0].arguments[0]} positions back"
+        return f"if {' and '.join(when)}, {action} {where}" if when else f"{action} {where}"
+
+    def _vote(self, node: Projection, term: Term) -> str:
+        v = self._names[node.v] if node.v else ""
+        outputs = [p for p in term.patterns if p.axis != "q"]
+        when = [self._condition(p, v, basis(node.v), v) for p in term.patterns if p.axis == "q"]
+        match [(p.kind, *p.arguments) for p in outputs]:
+            case [("offset", int(shift))]:
+                what = f"{v} {'plus' if shift > 0 else 'minus'} {abs(shift)}" if shift else f"the token in {v}"
+            case [("is", int(index))]:
+                what = self._tokens[index]
+            case _:
+                what = "an output that " + " and ".join(self._condition(p, "", "token", v).strip() for p in outputs)
+        phrase = f"{'predict' if term.coefficient > 0 else 'suppress'} {what}"
+        return f"{phrase} if {' and '.join(when)}" if when else phrase
+
+    def _condition(self, pattern: Pattern, subject: str, axis: str, query: str) -> str:
+        a, b = (*pattern.arguments, 0, 0)[:2]
+        label = self._tokens[a] if axis == "token" and 0 <= a < len(self._tokens) else str(a)
+        return f"{subject} " + {
+            "is": f"is {label}",
+            "not": f"is not {label}",
+            "below": f"comes before {label}",
+            "residue": f"is {b} modulo {a}",
+            "index": "is high",
+            "offset": f"equals the current {query}" + (f" {a:+}" if a else ""),
+            "periodic": f"is {b} below the current {query}, modulo {a}",
+            "larger": f"is above the current {query}",
+            "smaller": f"is below the current {query}",
+            "distance": f"is far from the current {query}",
+            "nearness": f"is close to the current {query}",
+        }[pattern.kind]  # fmt: skip
+
+    def thresholds(self, projections: Sequence[Projection]) -> list[str]:
+        """For logits that are read by sign, the inequality behind each. Empty unless every projection is a table."""
+        sums: dict[int, list[tuple[float, str]]] = defaultdict(list)
+        for node in projections:
+            if not isinstance(node.op, Rule) or not all(term.is_entry(node.v is not None) for term in node.op.terms):
+                return []
+            for term in node.op.terms:
+                *row, column = (pattern.arguments[0] for pattern in term.patterns)
+                sums[column].append((term.coefficient, self._entry(node.v, row, counts=len(projections) == 1)))
+        return [f"{self._tokens[column]} may follow {_inequality(terms)}." for column, terms in sorted(sums.items())]
+
+    def _entry(self, variable: Variable | None, row: Sequence[int], counts: bool) -> str:
+        if variable is None:
+            return ""
+        label = self._tokens[row[0]] if basis(variable) == "token" else str(row[0])
+        # Shares of one histogram have a common denominator, so their counts obey the same inequality.
+        is_histogram = isinstance(variable, Aggregate) and not variable.selectors and self._names[variable.v] == "token"
+        return f"count({label})" if counts and is_histogram else f"{self._names[variable]}[{label}]"
+
+
+def _inequality(terms: Sequence[tuple[float, str]]) -> str:
+    """`sum(weight * label) > 0`, with the terms that share a size on the left, as in `count(a) - count(b) < 2.5`."""
+    if all(weight > 0 and not label for weight, label in terms):
+        return "always"
+    sizes = [abs(weight) for weight, _ in terms]
+    unit = max(sizes, key=sizes.count)
+    left = [term for term in terms if abs(term[0]) == unit]
+    right = [(-weight, label) for weight, label in terms if abs(weight) != unit]
+    sign = 1 if left[0][0] > 0 else -1
+
+    def side(members: Sequence[tuple[float, str]]) -> str:
+        parts = [f"{sign * weight / unit:.3g} {label}".strip() for weight, label in members]
+        return re.sub(r"(?<![\d.])1 (?=[a-z])", "", " + ".join(parts)).replace("+ -", "- ") or "0"
+
+    return f"if {side(left)} {'>' if sign > 0 else '<'} {side(right)}"
+
+
+def _sentence(phrases: Sequence[str]) -> str:
+    more = f"; and {len(phrases) - MAX_PHRASES} smaller terms" if len(phrases) > MAX_PHRASES + 1 else ""
+    text = "; ".join(phrases[:MAX_PHRASES] if more else phrases) + more
+    return text[:1].upper() + text[1:] + "."

@@ -1,0 +1,90 @@
+"""The four statements of D-RASP. Each builds a node, and computes nothing until a `Program` runs it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+TensorLike = np.ndarray | Sequence[Any] | Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Selector:
+    q: "Variable | None"
+    k: "Variable"
+    op: TensorLike
+
+
+@dataclass(frozen=True, eq=False)
+class Aggregate:
+    selectors: tuple[Selector, ...]
+    v: "Variable"
+
+
+@dataclass(frozen=True, eq=False)
+class ElementWise:
+    inputs: "tuple[Variable, ...]"
+    op: Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    v: "Variable | None"
+    op: TensorLike
+
+
+Variable = Input | Aggregate | ElementWise
+Statement = Selector | Aggregate | ElementWise | Projection
+Node = Input | Statement
+
+token = Input("token")
+pos = Input("pos")
+
+
+def select(q: Variable | None = None, k: Variable | None = None, *, op: TensorLike) -> Selector:
+    """The score `q(i) @ op @ k(j)` with which position i attends to j; with no `q`, the score `op @ k(j)`."""
+    return Selector(None if q is None else _variable(q, "select's q"), _variable(k, "select's k"), op)
+
+
+def aggregate(selectors: Selector | Sequence[Selector] | None = None, v: Variable | None = None) -> Aggregate:
+    """The mean of `v` up to the current position, weighted by the softmax of the selectors' sum."""
+    chosen = tuple(selectors) if isinstance(selectors, Sequence) else () if selectors is None else (selectors,)
+    if not all(isinstance(selector, Selector) for selector in chosen):
+        raise TypeError("aggregate takes selectors first. For a uniform mean, write aggregate(v=...).")
+    return Aggregate(chosen, _variable(v, "aggregate's v"))
+
+
+def element_wise_op(inputs: Variable | Sequence[Variable], op: Callable[..., Any]) -> ElementWise:
+    """`op` at each position. It takes one vector for each input, and returns a number or a vector."""
+    given = inputs if isinstance(inputs, Sequence) else [inputs]
+    return ElementWise(tuple(_variable(one, "an input of element_wise_op") for one in given), op)
+
+
+def project(v: Variable | None = None, *, op: TensorLike) -> Projection:
+    """The term `v(i) @ op` of the logits; with no `v`, a bias."""
+    return Projection(None if v is None else _variable(v, "project's v"), op)
+
+
+def _variable(value: object, role: str) -> Variable:
+    if not isinstance(value, Variable):
+        raise TypeError(f"{role} must be token, pos, an aggregate or an element-wise result, not {value!r:.40}.")
+    return value
+
+
+def operands(node: Node) -> list[Node]:
+    match node:
+        case Selector(q, k):
+            return [k] if q is None else [q, k]
+        case Aggregate(selectors, v):
+            return [*selectors, v]
+        case ElementWise(inputs):
+            return list(inputs)
+        case Projection(v) if v is not None:
+            return [v]
+    return []

@@ -1,0 +1,81 @@
+"""The library of element-wise operators."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """An operator that works on the last axis of whole arrays, and knows how it is written.
+
+    `label` names its result, and `meaning` describes it, with `{0}` and `{1}` for the inputs.
+    """
+
+    function: Callable[..., np.ndarray]
+    source: str
+    label: str
+    meaning: str
+    keeps_basis: bool = False
+    helpers: tuple[str, ...] = ()  # Definitions that `source` needs.
+
+    def __call__(self, *inputs: np.ndarray) -> np.ndarray:
+        return self.function(*inputs)
+
+
+def _normalised(x: np.ndarray) -> np.ndarray:
+    total = x.sum(-1, keepdims=True)
+    return x / np.where(total == 0, 1, total)
+
+
+def sharpen(power: float) -> Operator:
+    """Each entry to this power, scaled to sum to 1."""
+    meaning = "Shift the weight of {0} towards its largest entries."
+    return Operator(lambda x: _normalised(abs(x) ** power), f"sharpen({power})", "sharp", meaning, keeps_basis=True)
+
+
+def exists(threshold: float = 1e-3) -> Operator:
+    """1 for each entry above the threshold."""
+    meaning = "Mark what occurs in {0}."
+    return Operator(lambda x: 1.0 * (x > threshold), f"exists({threshold})", "any", meaning, keeps_basis=True)
+
+
+def for_all(threshold: float = 0.95) -> Operator:
+    """1 for an entry that holds nearly all the weight."""
+    meaning = "Mark an entry that makes up nearly all of {0}."
+    return Operator(lambda x: 1.0 * (x > threshold), f"for_all({threshold})", "all", meaning, keeps_basis=True)
+
+
+def balance(first: int, second: int, tolerance: float = 1e-3) -> Operator:
+    """One-hot over three cases: entry `first` is below, level with, or above entry `second`."""
+
+    def compare(x: np.ndarray) -> np.ndarray:
+        gap = x[..., first] - x[..., second]
+        return 1.0 * np.stack([gap < -tolerance, abs(gap) <= tolerance, gap > tolerance], -1)
+
+    meaning = f"Is entry {first} of {{0}} below (0), level with (1) or above (2) entry {second}?"
+    return Operator(compare, f"balance({first}, {second}, {tolerance})", "balance", meaning)
+
+
+def difference(period: int) -> Operator:
+    """The distribution of `(i - j) % period`, for `i` drawn from the first input and `j` from the second."""
+
+    def subtract(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        x, y = (z @ np.eye(period)[np.arange(z.shape[-1]) % period] for z in (x, y))
+        return np.stack([(x * np.roll(y, shift, -1)).sum(-1) for shift in range(period)], -1)
+
+    return Operator(subtract, f"difference({period})", "phase", f"{{0}} minus {{1}}, modulo {period}.")
+
+
+def _harden(x: np.ndarray) -> np.ndarray:
+    return 1.0 * (np.arange(x.shape[-1]) == x.argmax(-1)[..., None])
+
+
+def _combine(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    return np.reshape(x[..., :, None] * y[..., None, :], (*x.shape[:-1], -1))
+
+
+harden = Operator(_harden, "harden", "top", "Keep only the largest entry of {0}.", keeps_basis=True)
+equal = Operator(lambda x, y: (x * y).sum(-1, keepdims=True), "equal", "equal", "How far {0} and {1} agree.")
+combine = Operator(_combine, "combine", "pair", "Each pair of an entry of {0} and an entry of {1}.")

@@ -1,0 +1,70 @@
+"""Named patterns, from which tensors are written as short sums. Rows are indexed by `q`, and columns by `k`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+
+class Kind(NamedTuple):
+    """How a pattern is computed from the indices `q` and `k`, or from one of them as `x`, and how it is written."""
+
+    values: Callable[..., Any]
+    source: str
+
+
+ON_ONE_AXIS = {
+    "is": Kind(lambda x, a: x == a, "({x} == {0})"),
+    "below": Kind(lambda x, a: x < a, "({x} < {0})"),
+    "not": Kind(lambda x, a: x != a, "({x} != {0})"),
+    "residue": Kind(lambda x, period, a: x % period == a, "({x} % {0} == {1})"),
+    "index": Kind(lambda x: x, "{x}"),
+}
+ON_BOTH_AXES = {
+    "offset": Kind(lambda q, k, a: k == q + a, "({k} == {q}{0:+})"),
+    "periodic": Kind(lambda q, k, period, a: (q - k) % period == a, "(({q} - {k}) % {0} == {1})"),
+    "larger": Kind(lambda q, k: k > q, "({k} > {q})"),
+    "smaller": Kind(lambda q, k: k < q, "({k} < {q})"),
+    "distance": Kind(lambda q, k: abs(k - q), "abs({k} - {q})"),
+    "nearness": Kind(lambda q, k: 1 / (1 + abs(k - q)), "1 / (1 + abs({k} - {q}))"),
+}
+
+
+@dataclass(frozen=True)
+class Pattern:
+    kind: str
+    arguments: tuple[int, ...] = ()
+    axis: Literal["q", "k", "both"] = "both"
+
+    def values(self, q: np.ndarray, k: np.ndarray) -> np.ndarray:
+        if self.axis == "both":
+            return np.asarray(ON_BOTH_AXES[self.kind].values(q, k, *self.arguments))
+        return np.asarray(ON_ONE_AXIS[self.kind].values(q if self.axis == "q" else k, *self.arguments))
+
+
+@dataclass(frozen=True)
+class Term:
+    """A coefficient times a product of patterns."""
+
+    patterns: tuple[Pattern, ...]
+    coefficient: float = 1.0
+
+    def grid(self, rows: int, columns: int) -> np.ndarray:
+        """The product of the patterns, without the coefficient."""
+        grid = np.ones((rows, columns))
+        for pattern in self.patterns:
+            grid *= pattern.values(np.arange(rows)[:, None], np.arange(columns))
+        return grid
+
+    def scaled_to(self, coefficient: float) -> "Term":
+        return replace(self, coefficient=coefficient)
+
+    @property
+    def on_columns_only(self) -> bool:
+        return all(pattern.axis == "k" for pattern in self.patterns)
+
+    def is_entry(self, has_rows: bool) -> bool:
+        """Whether the term is a single entry of a matrix, or of a vector if there are no rows."""
+        wanted = [("is", "q"), ("is", "k")] if has_rows else [("is", "k")]
+        return [(pattern.kind, pattern.axis) for pattern in self.patterns] == wanted

@@ -1,0 +1,159 @@
+"""A program as the text of a `program.py`, and the arrays that the text does not hold."""
+
+import keyword
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2c.drasp.describe import Describer, basis, identifier
+from w2c.drasp.learnt import LearntMlp
+from w2c.drasp.nodes import Aggregate, ElementWise, Projection, Selector, Statement, operands
+from w2c.drasp.operators import Operator
+from w2c.drasp.patterns import ON_BOTH_AXES, ON_ONE_AXIS, Pattern, Term
+from w2c.drasp.program import Program
+from w2c.drasp.tensors import Rule
+
+COMMENT_WIDTH = 86
+TABLE_FROM = 3  # Fewer entries read better as terms of a formula.
+
+FOOTER = '''
+trace = program.trace
+
+
+def run(input_ids, position_offset=0):
+    """The logits at each position, as an array of tokens by vocabulary."""
+    return program.run(input_ids, position_offset)
+'''
+
+
+@dataclass(frozen=True)
+class Listing:
+    """`code` has no docstring and is not yet formatted. `arrays` belong in the `learnt.npz` beside it."""
+
+    code: str
+    arrays: dict[str, np.ndarray]
+    comments: dict[str, str]
+
+
+def print_program(program: Program, tokens: Sequence[str], *, by_sign: bool = False) -> Listing:
+    """`by_sign` says that each logit is read as yes or no, so that the comments can give its threshold."""
+    printer, describer = _Printer(program, tokens), Describer(program.names, tokens)
+    comments = {program.names[node]: describer.comment(node) for node in program.statements}
+    thresholds = describer.thresholds(program.projections) if by_sign else []
+    for node in program.projections if thresholds else ():
+        comments[program.names[node]] = "A term of each output's score, which is read by its sign: see below."
+    body = []
+    for node in program.statements:
+        body += [*_comment(comments[program.names[node]]), f"{program.names[node]} = {printer.statement(node)}", ""]
+    for threshold in thresholds:
+        body += _comment(threshold)
+    outputs = ", ".join(program.names[node] for node in program.projections)
+    sizes = f"vocabulary={program.vocabulary}, positions={program.positions}"
+    body.append(f"program = Program([{outputs}], {sizes}, names=globals())")
+    head = [f"from w2c.drasp import {', '.join(sorted(printer.imports))}", ""]
+    head += [f"{name} = {index}" for index, name in sorted(printer.constants.items())]
+    head += ["learnt = Learnt(__file__)"] if printer.arrays else []
+    return Listing("\n".join([*head, *sorted(printer.helpers), "", *body]) + FOOTER, printer.arrays, comments)
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(text, COMMENT_WIDTH, break_on_hyphens=False)]
+
+
+def _number(value: float) -> str:
+    return str(int(value)) if value == int(value) else repr(float(value))
+
+
+class _Printer:
+    """Writes statements, and notes the imports, helpers, token constants and arrays that they use."""
+
+    def __init__(self, program: Program, tokens: Sequence[str]) -> None:
+        self._names = program.names
+        self._words = [identifier(name).upper() for name in tokens]
+        self.helpers: set[str] = set()
+        self.imports = {"Program"}
+        self.constants: dict[int, str] = {}
+        self.arrays: dict[str, np.ndarray] = {}
+
+    def statement(self, node: Statement) -> str:
+        names = self._names
+        self.imports |= {names[operand] for operand in operands(node)} & {"token", "pos"}
+        match node:
+            case Selector(q, k):
+                op = self._tensor(node, {"q": basis(q), "k": basis(k)} if q else {"k": basis(k)})
+                function, arguments = "select", f"{f'q={names[q]}, ' if q else ''}k={names[k]}, op={op}"
+            case Aggregate(selectors, v):
+                listed = ", ".join(names[selector] for selector in selectors)
+                chosen = f"[{listed}], " if len(selectors) > 1 else f"{listed}, " if selectors else "v="
+                function, arguments = "aggregate", chosen + names[v]
+            case ElementWise(inputs):
+                listed = ", ".join(names[one] for one in inputs)
+                function, arguments = "element_wise_op", f"[{listed}], op={self._operator(node)}"
+            case Projection(v):
+                op = self._tensor(node, {"v": basis(v), "out": "token"} if v else {"out": "token"})
+                function, arguments = "project", f"{f'{names[v]}, ' if v else ''}op={op}"
+        self.imports.add(function)
+        return f"{function}({arguments})"
+
+    def _operator(self, node: ElementWise) -> str:
+        name = self._names[node]
+        if isinstance(node.op, LearntMlp):
+            self.imports.add("Learnt")
+            self.arrays |= {f"{name}.{part}": array for part, array in node.op.arrays.items()}
+            return f'learnt.mlp("{name}", "{node.op.activation}")'
+        if not isinstance(node.op, Operator):
+            raise TypeError(f"The op of {name} is a plain function, whose text is not known.")
+        if node.op.source.startswith("lambda"):
+            self.helpers.update(node.op.helpers)
+        else:
+            self.imports.add(node.op.source.partition("(")[0])
+        return node.op.source
+
+    def _tensor(self, node: Selector | Projection, axes: dict[str, str]) -> str:
+        """`axes` gives, for each parameter of the tensor's formula, what its indices stand for."""
+        if not isinstance(node.op, Rule):
+            if callable(node.op):
+                raise TypeError(f"The op of {self._names[node]} is a plain function, whose text is not known.")
+            self.imports.add("Learnt")
+            self.arrays[self._names[node]] = np.asarray(node.op)
+            return f'learnt.tensor("{self._names[node]}")'
+        entries = [term for term in node.op.terms if term.is_entry(len(axes) == 2)]
+        entries = entries if len(entries) >= TABLE_FROM else []
+        parts = [self._term(term, axes) for term in node.op.terms if term not in entries]
+        if entries and not parts:
+            return self._table(entries, list(axes.values()))
+        parts += [f"{self._table(entries, list(axes.values()))}({', '.join(axes)})"] if entries else []
+        return f"lambda {', '.join(axes)}: {' + '.join(parts).replace('+ -', '- ') or 0}"
+
+    def _term(self, term: Term, axes: dict[str, str]) -> str:
+        factors = [self._pattern(pattern, axes) for pattern in term.patterns]
+        # A lone comparison keeps its factor of 1, since a sum of truth values is not a number in numpy.
+        return " * ".join([_number(term.coefficient), *factors]).replace("* 1 /", "/")
+
+    def _pattern(self, pattern: Pattern, axes: dict[str, str]) -> str:
+        q, k = next(iter(axes)), list(axes)[-1]
+        if pattern.axis == "both":
+            return ON_BOTH_AXES[pattern.kind].source.format(*pattern.arguments, q=q, k=k).replace("+0)", ")")
+        x = q if pattern.axis == "q" else k
+        indices = pattern.kind != "residue"
+        arguments = [self._index(argument, axes[x]) if indices else argument for argument in pattern.arguments]
+        return ON_ONE_AXIS[pattern.kind].source.format(*arguments, x=x)
+
+    def _table(self, entries: Sequence[Term], bases: Sequence[str]) -> str:
+        self.imports.add("table")
+        rows: dict[str, list[str]] = {}
+        for term in sorted(entries, key=lambda term: [pattern.arguments for pattern in term.patterns]):
+            *row, column = (self._index(p.arguments[0], axis) for p, axis in zip(term.patterns, bases, strict=True))
+            rows.setdefault("".join(row), []).append(f"{column}: {_number(term.coefficient)}")
+        cells = {row: "{" + ", ".join(columns) + "}" for row, columns in rows.items()}
+        return f"table({cells.get('') or '{' + ', '.join(f'{row}: {text}' for row, text in cells.items()) + '}'})"
+
+    def _index(self, index: int, axis: str) -> str:
+        """A token's constant, if its name makes one that no other token's does."""
+        word = self._words[index] if axis == "token" and index < len(self._words) else ""
+        if not word.isidentifier() or keyword.iskeyword(word) or self._words.count(word) > 1:
+            return str(index)
+        self.constants[index] = f"{word}_" if word in ("I", "O") else word  # Alone, these read as digits.
+        return self.constants[index]

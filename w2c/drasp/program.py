@@ -1,0 +1,157 @@
+"""A whole program, and its interpreter."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from w2c.drasp.nodes import (
+    Aggregate,
+    ElementWise,
+    Input,
+    Node,
+    Projection,
+    Selector,
+    Statement,
+    Variable,
+    operands,
+    pos,
+    token,
+)
+from w2c.drasp.operators import Operator
+from w2c.drasp.tensors import dense
+
+LOGITS = "logits"
+
+
+class Program:
+    """The sum of some projections. Pass `names=globals()`, and `trace` knows each statement by its variable's name."""
+
+    def __init__(
+        self, projections: Sequence[Projection], vocabulary: int, positions: int, names: Mapping[str, Any] | None = None
+    ) -> None:
+        if not all(isinstance(projection, Projection) for projection in projections):
+            raise TypeError("A Program takes a list of the results of project.")
+        self.projections = tuple(projections)
+        self.vocabulary = vocabulary
+        self.positions = positions
+        self.statements = _in_order(self.projections)
+        given = {node: name for name, node in reversed((names or {}).items()) if isinstance(node, Statement)}
+        self.names: dict[Node, str] = {token: "token", pos: "pos"}
+        self.names |= {node: given.get(node, f"line{line}") for line, node in enumerate(self.statements, 1)}
+        self.tensors: dict[Node, np.ndarray] = {}  # Each `op` as an array, once a run has needed it.
+
+    def run(self, input_ids: Sequence[int], position_offset: int = 0, *, bits: int | None = None) -> np.ndarray:
+        """The logits, tokens × vocabulary. With `bits`, each variable is rounded to a multiple of `2 ** -bits`."""
+        return _Evaluation(self, input_ids, position_offset, {}, bits).logits()
+
+    def trace(
+        self,
+        input_ids: Sequence[int],
+        position_offset: int = 0,
+        *,
+        patch: Mapping[str, Any] | None = None,
+        bits: int | None = None,
+    ) -> dict[str, np.ndarray]:
+        """Every statement's values by name, and the `logits`. `patch` gives values to use in place of computed ones."""
+        if unknown := set(patch or {}) - {self.names[node] for node in self.statements}:
+            raise ValueError(f"The program has no statement named {unknown.pop()!r}.")
+        evaluation = _Evaluation(self, input_ids, position_offset, patch or {}, bits)
+        return {self.names[node]: evaluation.value(node) for node in self.statements} | {LOGITS: evaluation.logits()}
+
+    def tensor(self, node: Selector | Projection, shape: tuple[int, ...]) -> np.ndarray:
+        if node not in self.tensors:
+            try:
+                self.tensors[node] = dense(node.op, shape)
+            except (ValueError, TypeError) as error:
+                raise ValueError(f"In {self.names[node]}: {error}.") from error
+        return self.tensors[node]
+
+    @property
+    def position_free(self) -> bool:
+        """Whether the program never reads `pos`. Run with `bits`, such a program is in the C-RASP fragment."""
+        return not any(pos in operands(node) for node in self.statements)
+
+
+def _in_order(projections: Sequence[Projection]) -> tuple[Statement, ...]:
+    order: dict[Statement, None] = {}
+
+    def visit(node: Node) -> None:
+        if not isinstance(node, Input) and node not in order:
+            for operand in operands(node):
+                visit(operand)
+            order[node] = None
+
+    for projection in projections:
+        visit(projection)
+    return tuple(order)
+
+
+class _Evaluation:
+    """One program on one sequence."""
+
+    def __init__(
+        self, program: Program, input_ids: Sequence[int], offset: int, patch: Mapping[str, Any], bits: int | None
+    ) -> None:
+        ids = np.asarray(input_ids) if len(input_ids) else np.zeros(0, dtype=int)
+        if ids.ndim != 1 or ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= program.vocabulary)).any():
+            raise ValueError(f"input_ids must be a list of whole numbers from 0 to {program.vocabulary - 1}.")
+        if offset < 0 or (not program.position_free and offset + len(ids) > program.positions):
+            raise ValueError(f"{len(ids)} tokens at offset {offset} do not fit the {program.positions} positions.")
+        self._program, self._patch, self._bits, self._length = program, patch, bits, len(ids)
+        self._indices: dict[Node, np.ndarray] = {token: ids, pos: offset + np.arange(len(ids))}
+        self._values: dict[Node, np.ndarray] = {}
+        self._weights: dict[tuple[Selector, ...], np.ndarray] = {}
+
+    def logits(self) -> np.ndarray:
+        nothing = np.zeros((self._length, self._program.vocabulary))
+        return sum(map(self.value, self._program.projections), nothing) if self._length else nothing
+
+    def value(self, node: Node) -> np.ndarray:
+        if node not in self._values:
+            name = self._program.names[node]
+            values = np.asarray(self._patch[name], dtype=float) if name in self._patch else self._compute(node)
+            if self._bits is not None and isinstance(node, Aggregate | ElementWise):
+                values = np.round(values * 2.0**self._bits) / 2.0**self._bits
+            self._values[node] = values
+        return self._values[node]
+
+    def _compute(self, node: Node) -> np.ndarray:
+        match node:
+            case Input():
+                return 1.0 * (self._indices[node][:, None] == np.arange(self._width(node)))
+            case Selector(q, k):
+                by_query = self._rows(node, q, self._width(k))
+                return by_query[:, self._indices[k]] if isinstance(k, Input) else by_query @ self.value(k).T
+            case Aggregate(selectors, v):
+                return self._attention(selectors) @ self.value(v)
+            case ElementWise(inputs, op):
+                values = [self.value(one) for one in inputs]
+                if isinstance(op, Operator):
+                    return op(*values)
+                return np.array([np.atleast_1d(op(*vectors)) for vectors in zip(*values, strict=True)], dtype=float)
+            case Projection(v):
+                return self._rows(node, v, self._program.vocabulary)
+
+    def _rows(self, node: Selector | Projection, variable: Variable | None, columns: int) -> np.ndarray:
+        """`variable @ op` at each position, or `op` itself if there is no variable."""
+        if variable is None:
+            return np.broadcast_to(self._program.tensor(node, (columns,)), (self._length, columns))
+        tensor = self._program.tensor(node, (self._width(variable), columns))
+        return tensor[self._indices[variable]] if isinstance(variable, Input) else self.value(variable) @ tensor
+
+    def _width(self, variable: Variable) -> int:
+        if isinstance(variable, Input):
+            return self._program.vocabulary if variable is token else self._program.positions
+        return int(self.value(variable).shape[1])
+
+    def _attention(self, selectors: tuple[Selector, ...]) -> np.ndarray:
+        if selectors not in self._weights:
+            visible = np.tri(self._length, dtype=bool)
+            scores = sum(map(self.value, selectors), np.where(visible, 0.0, -np.inf))
+            top = scores.max(-1, keepdims=True)
+            # Where every score is minus infinity, all are equal, and the mean is uniform as for any other tie.
+            scores = np.where(np.isneginf(top), 0.0, scores - np.where(np.isneginf(top), 0.0, top))
+            weights = np.exp(scores, where=visible, out=np.zeros_like(scores))
+            self._weights[selectors] = weights / weights.sum(-1, keepdims=True)
+        return self._weights[selectors]

@@ -1,0 +1,46 @@
+"""Ways to write the `op` of a selector or a projection."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2c.drasp.nodes import TensorLike
+from w2c.drasp.patterns import Term
+
+
+@dataclass(frozen=True)
+class Rule:
+    """A sum of named terms, as the decompiler finds it. It prints as a `lambda` or a `table`."""
+
+    terms: tuple[Term, ...]
+
+    def __call__(self, *indices: np.ndarray) -> np.ndarray:
+        rows, columns = (1, *(index.size for index in indices))[-2:]
+        grid = sum((term.coefficient * term.grid(rows, columns) for term in self.terms), np.zeros((rows, columns)))
+        return grid if len(indices) == 2 else grid[0]
+
+
+def table(entries: Mapping[int, Mapping[int, float]] | Mapping[int, float]) -> Callable[..., np.ndarray]:
+    """A sparse tensor: `{row: {column: value}}`, or `{column: value}` for a vector. All other entries are 0."""
+
+    def lookup(*indices: np.ndarray) -> np.ndarray:
+        values = np.zeros(np.broadcast_shapes(*(index.shape for index in indices)))
+        for first, entry in entries.items():
+            if isinstance(entry, Mapping) != (len(indices) == 2):
+                raise ValueError("a table has rows of columns in a statement with two sides, and else only columns")
+            for second, value in entry.items() if isinstance(entry, Mapping) else [(first, entry)]:
+                values += value * ((indices[0] == first) & (indices[-1] == second))
+        return values
+
+    return lookup
+
+
+def dense(op: TensorLike, shape: tuple[int, ...]) -> np.ndarray:
+    """`op` as an array of this shape. A function is given the indices of each axis, ready to broadcast."""
+    if callable(op):
+        return np.broadcast_to(np.asarray(op(*np.indices(shape, sparse=True)), dtype=float), shape)
+    array = np.asarray(op, dtype=float)
+    if array.shape != shape:
+        raise ValueError(f"its op has the shape {array.shape}, and its variables need {shape}")
+    return array
