@@ -1,0 +1,49 @@
+"""The pruning back ends' settings."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import Field
+
+from w2c.runs.settings import settings
+
+if TYPE_CHECKING:
+    from w2c.decompile.circuit import Circuit
+    from w2c.decompile.search import Search
+
+Steps = Annotated[int, Field(ge=1, le=100_000)]
+
+
+class Pruner(ABC):
+    """Subclass this for a pruning back end of your own."""
+
+    @abstractmethod
+    def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
+        """Ever smaller circuits, until none is found whose match reaches `floor`."""
+
+
+@settings
+class Greedy(Pruner):
+    refit_steps: Steps = 30
+    max_rise: Annotated[float, Field(gt=0)] = 0.05
+    retries: Annotated[int, Field(ge=0)] = 4
+
+    def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
+        from w2c.decompile.greedy import prune_greedily
+
+        return prune_greedily(circuit, search, floor, self)
+
+
+@settings
+class Gates(Pruner):
+    round_steps: Steps = 40
+    refit_steps: Steps = 30
+    penalty: Annotated[float, Field(gt=0)] = 1e-4
+    penalty_growth: Annotated[float, Field(gt=1)] = 3.0
+    rounds: Annotated[int, Field(ge=1)] = 8
+
+    def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
+        from w2c.decompile.gates import prune_with_gates
+
+        return prune_with_gates(circuit, search, floor, self)

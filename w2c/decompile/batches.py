@@ -1,0 +1,128 @@
+"""Inputs with the model's answers to them, which are all that extraction sees of a task."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from w2c.decompile.network import hidden_states
+from w2c.tasks.tokens.base import Decision, Example
+
+# A batch holds about this many supervised positions, within these numbers of sequences.
+POSITIONS_PER_BATCH = 512
+BATCH_SIZES = (4, 32)
+PROBE_BATCHES = 5
+CHECK_SHARE = 3
+SURE = 25.0
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """B sequences of up to T tokens, padded on the right, with up to S supervised positions each."""
+
+    ids: Tensor  # B × T
+    positions: Tensor  # B × T
+    real: Tensor  # B × T, false on padding
+    rows: Tensor  # B × S, the supervised positions
+    scored: Tensor  # B × S, false on padding
+    logits: Tensor  # N × V, the model's, where `scored`
+    rule: Decision
+
+    def at_rows(self, values: Tensor) -> Tensor:
+        return values[torch.arange(len(self.ids), device=self.ids.device)[:, None], self.rows]
+
+    def divergence(self, logits: Tensor) -> Tensor:
+        """KL from the model's prediction, at each supervised position."""
+        if self.rule == "argmax":
+            target = self.logits.log_softmax(-1)
+            return (target.exp() * (target - logits.log_softmax(-1))).sum(-1)
+        target = self.logits.sigmoid()
+        entropy = F.binary_cross_entropy_with_logits(self.logits, target, reduction="none")
+        return (F.binary_cross_entropy_with_logits(logits, target, reduction="none") - entropy).sum(-1)
+
+    @property
+    def decisions(self) -> Tensor:
+        """N × V, true for what the model predicts."""
+        if self.rule == "multilabel":
+            return self.logits > 0
+        return F.one_hot(self.logits.argmax(-1), self.logits.shape[1]).bool()
+
+    def matches(self, logits: Tensor) -> int:
+        """On how many sequences `logits` decide as the model does, at every supervised position."""
+        wrong = torch.zeros_like(self.scored)
+        if self.rule == "argmax":
+            wrong[self.scored] = logits.argmax(-1) != self.logits.argmax(-1)
+        else:
+            wrong[self.scored] = ((logits > 0) != (self.logits > 0)).any(-1)
+        return int((~wrong.any(-1)).sum())
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Numbers are fitted on `fit`, and programs are judged on `validation`."""
+
+    fit: list[Batch]
+    validation: list[Batch]
+
+    def decisions_only(self) -> "Evidence":
+        """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
+
+        def sure(batches: list[Batch]) -> list[Batch]:
+            return [replace(batch, logits=torch.where(batch.decisions, SURE, -SURE)) for batch in batches]
+
+        return Evidence(sure(self.fit), sure(self.validation))
+
+    @property
+    def probe(self) -> list[Batch]:
+        """A few batches of every length, to rank many candidates on."""
+        step = max(1, len(self.fit) // PROBE_BATCHES)
+        return self.fit[step // 2 :: step][:PROBE_BATCHES]
+
+    @property
+    def check(self) -> list[Batch]:
+        """The part of `validation` that decides single steps."""
+        return self.validation[1::CHECK_SHARE] if len(self.validation) >= 4 * CHECK_SHARE else self.validation
+
+
+def groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
+    """The examples in groups of similar length."""
+    group: list[Example] = []
+    for example in sorted(examples, key=lambda example: len(example.input_ids)):
+        group.append(example)
+        full = len(group) * sum(example.supervised) >= POSITIONS_PER_BATCH
+        if len(group) == BATCH_SIZES[1] or (full and len(group) >= BATCH_SIZES[0]):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The rows filled up with zeros, and which entries are real."""
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    width = int(lengths.max())
+    values = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
+    return values, torch.arange(width, device=device) < lengths[:, None]
+
+
+def encode(examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Token ids, position ids, and which of them are real."""
+    ids, real = padded([example.input_ids for example in examples], device)
+    offsets = torch.tensor([example.position_offset for example in examples], device=device)
+    return ids, (offsets[:, None] + torch.arange(ids.shape[1], device=device)) * real, real
+
+
+@torch.no_grad()
+def observe(model: Any, examples: Sequence[Example], rule: Decision) -> list[Batch]:
+    """Run the model on the examples, shortest first. Their targets are not read."""
+    batches, device = [], model.device
+    for group in groups(examples):
+        ids, positions, real = encode(group, device)
+        rows, scored = padded([[at for at, flag in enumerate(one.supervised) if flag] for one in group], device)
+        hidden = hidden_states(model, ids, positions)
+        logits = model.lm_head(hidden[torch.arange(len(group), device=device)[:, None], rows][scored])
+        batches.append(Batch(ids, positions, real, rows, scored, logits, rule))
+    return batches

@@ -1,0 +1,186 @@
+"""The circuit: a D-RASP program in the making, whose tensors are still the network's numbers.
+
+Each *port* (a head's query, key or value, an operator's input, the logits) reads a sum of variables times matrices.
+An *edge* is one term of such a sum. Pruning removes edges, and naming replaces their matrices by patterns.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from w2c.drasp.patterns import Term
+from w2c.tasks.tokens.base import Alphabet
+
+TOKEN, POS = "token", "pos"
+ONE = "one"  # The constant variable, whose matrix is a port's bias.
+GIVEN = (TOKEN, POS, ONE)
+FEATURES = "features"  # The basis of a named operator's result, where that is neither tokens nor positions.
+UNIFORM = "mean"  # The head that has no selector.
+
+Form = tuple[Term, ...]
+
+
+class Port(NamedTuple):
+    """A head's score is a sum of query-key products, which `part` tells apart."""
+
+    node: str
+    role: Literal["query", "key", "value", "input", "output"]
+    part: str = ""
+
+    @property
+    def key(self) -> "Port":
+        return self._replace(role="key")
+
+
+OUTPUT = Port("logits", "output")
+
+
+class Edge(NamedTuple):
+    port: Port
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """`sum(variable @ matrix)`. A `plain` read sets its sources side by side; `forms` holds the named matrices."""
+
+    weights: Mapping[str, Tensor]
+    width: int
+    plain: bool = False
+    forms: Mapping[str, Form] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[str]:
+        return [source for source in self.weights if source != ONE]
+
+    def plus(self, source: str, matrix: Tensor) -> "Read":
+        total = self.weights[source] + matrix if source in self.weights else matrix
+        return self.with_matrix(source, total)
+
+    def with_matrix(self, source: str, matrix: Tensor, form: Form | None = None) -> "Read":
+        forms = {name: known for name, known in self.forms.items() if name != source}
+        return Read({**self.weights, source: matrix}, self.width, False, forms | ({source: form} if form else {}))
+
+    def without(self, source: str) -> "Read":
+        weights = {name: matrix for name, matrix in self.weights.items() if name != source}
+        return Read(weights, self.width, False, {name: form for name, form in self.forms.items() if name != source})
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    head: str
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """`basis` says what the result's coordinates stand for; a network's MLP has none."""
+
+    function: Callable[[Tensor], Tensor]
+    width: int
+    basis: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    alphabet: Alphabet
+    variables: Mapping[str, Aggregate | Operator]
+    reads: Mapping[Port, Read]
+    device: torch.device
+
+    def port(self, variable: str) -> Port:
+        """The port from which a variable is computed."""
+        return Port(variable, "value" if isinstance(self.variables[variable], Aggregate) else "input")
+
+    def width(self, variable: str) -> int:
+        if variable in GIVEN:
+            return {TOKEN: len(self.alphabet.tokens), POS: self.alphabet.positions, ONE: 1}[variable]
+        node = self.variables[variable]
+        return node.width if isinstance(node, Operator) else self.reads[self.port(variable)].width
+
+    def queries(self, head: str) -> list[Port]:
+        return self._queries.get(head, [])
+
+    @cached_property
+    def _queries(self) -> dict[str, list[Port]]:
+        queries: dict[str, list[Port]] = {}
+        for port in self.reads:
+            if port.role == "query":
+                queries.setdefault(port.node, []).append(port)
+        return queries
+
+    def ports(self, variable: str) -> list[Port]:
+        """Every port on which a variable depends directly."""
+        node = self.variables[variable]
+        queries = self.queries(node.head) if isinstance(node, Aggregate) else []
+        return [*queries, *(query.key for query in queries), self.port(variable)]
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [Edge(port, source) for port, read in self.reads.items() for source in read.sources]
+
+    @cached_property
+    def attended(self) -> frozenset[str]:
+        """The variables and heads that are needed at every position, and not only at the supervised ones."""
+        needed = {
+            source for port, read in self.reads.items() if port.role in ("key", "value") for source in read.sources
+        }
+        size = -1
+        while size < (size := len(needed)):
+            for name, node in self.variables.items():
+                # A head's pattern is computed once, for all its aggregates.
+                together = {name, node.head} if isinstance(node, Aggregate) else {name}
+                if together & needed:
+                    needed |= together | {source for port in self.ports(name) for source in self.reads[port].sources}
+        return frozenset(needed)
+
+    def basis(self, variable: str) -> str | None:
+        """What a variable's coordinates stand for: a plain aggregate of `token` is still read by token."""
+        if variable in GIVEN:
+            return variable
+        node, read = self.variables[variable], self.reads[self.port(variable)]
+        if isinstance(node, Operator):
+            return node.basis
+        return self.basis(read.sources[0]) if read.plain else None
+
+    @property
+    def learnt_operators(self) -> list[str]:
+        return [name for name, node in self.variables.items() if isinstance(node, Operator) and node.basis is None]
+
+    @property
+    def learnt_tensors(self) -> list[Edge]:
+        """The matrices of selectors and projections that have no name yet, in a circuit that is written out."""
+        reads = ((port, read) for port, read in self.reads.items() if port.role in ("query", "output"))
+        return [Edge(port, source) for port, read in reads for source in read.weights if source not in read.forms]
+
+    def plain_read(self, sources: Iterable[str]) -> Read:
+        widths = {source: self.width(source) for source in sources}
+        blocks = torch.eye(sum(widths.values()), device=self.device).split(list(widths.values()))
+        return Read(dict(zip(widths, blocks, strict=True)), sum(widths.values()), plain=True)
+
+    def with_reads(self, reads: Mapping[Port, Read]) -> "Circuit":
+        return replace(self, reads={**self.reads, **reads})
+
+    def with_variable(self, name: str, node: Aggregate | Operator, read: Read) -> "Circuit":
+        port = Port(name, "value" if isinstance(node, Aggregate) else "input")
+        return replace(self, variables={**self.variables, name: node}, reads={**self.reads, port: read})
+
+    @cached_property
+    def lines(self) -> int:
+        """How many statements the program has once every path and every product is written out."""
+        paths = {TOKEN: {TOKEN}, POS: {POS}}
+
+        def reached(port: Port) -> set[str]:
+            return {path for source in self.reads[port].sources for path in paths[source]}
+
+        for name, node in self.variables.items():
+            paths[name] = {name}
+            if isinstance(node, Aggregate):
+                paths[name] = {f"{node.head}({path})" for path in reached(self.port(name))}
+        statements = set().union(*paths.values()) - {TOKEN, POS}
+        queries = [port for port in self.reads if port.role == "query"]
+        selectors = sum(max(1, len(reached(query))) * len(reached(query.key)) for query in queries)
+        return len(statements) + selectors + len(reached(OUTPUT)) + (ONE in self.reads[OUTPUT].weights)

@@ -1,0 +1,214 @@
+"""One decompilation in its run directory: get the model, extract, measure the emitted file, and record it all."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from w2c.decompile import artifacts
+from w2c.decompile.backends import Pruner
+from w2c.decompile.export import export
+from w2c.decompile.extraction import STAGES, TRANSLATION, Extraction
+from w2c.decompile.measurement import Outcome, compare, first_difference, sandbox, shares
+from w2c.decompile.network import WEIGHTS, load_network, save_network
+from w2c.decompile.source import Gpt2
+from w2c.decompile.state import Point, State, from_arrays, to_arrays
+from w2c.decompile.training import Trainer
+from w2c.decompile.verdict import MAX_LINES, Draft, choose, front, judge
+from w2c.drasp.printer import print_program
+from w2c.runs.devices import pick_device
+from w2c.runs.directory import RunDirectory
+from w2c.runs.progress import say, track
+from w2c.runs.store import Run, read_arrays, read_json
+from w2c.tasks.tokens.base import Alphabet, Decision, Splits, TokenTask, length_bands
+from w2c.tasks.tokens.generated import GeneratedTask
+
+TRAINER_STATE, SEARCH_STATE = "trainer.npz", "search.npz"  # Kept only until the run finishes.
+TRAINING = "training.json"
+SECONDS_BETWEEN_SAVES = 10
+SHOWN_DIFFERENCES = 5
+
+
+@dataclass(frozen=True)
+class Job:
+    """Checked settings. `stored` is the run directory that already holds the model, if there is one."""
+
+    task: TokenTask
+    rule: Decision
+    source: Gpt2
+    stored: Path | None
+    model_config: Mapping[str, Any]
+    alphabet: Alphabet
+    splits: Splits
+    pruner: Pruner
+    min_match: float
+    finetune_steps: int
+    seed: int
+    device: str
+
+    @property
+    def model_name(self) -> str:
+        path = self.source.location
+        return "trained by w2c" if path is None else Path(path).resolve().name if Path(path).is_dir() else path
+
+    def run(self, run: RunDirectory) -> Run:
+        with _fast_and_contained():
+            model = self._model(run)
+            extraction = Extraction(
+                *(model, self.alphabet, self.rule, self.splits.fit, self.splits.validation),
+                *(self.pruner, self.min_match, self.finetune_steps, self.seed),
+            )
+            state = self._prune(extraction, run)
+            drafts = self._name(extraction, state)
+            draft = choose(drafts, extraction.floor, self.min_match)
+            outcomes = self._measure(model, draft, run)
+        finished = self._finish(run, state, drafts, draft, outcomes)
+        for name in (TRAINER_STATE, SEARCH_STATE):
+            (run.path / name).unlink(missing_ok=True)
+        return finished
+
+    def _model(self, run: RunDirectory) -> Any:
+        device = pick_device(self.device)
+        location = self.stored or self.source.location
+        model = self._train(run, device) if location is None else load_network(location, device)
+        if self.stored is not None and (self.stored / TRAINING).is_file():
+            run.write_json(TRAINING, read_json(self.stored / TRAINING))
+        if not (run.resumed and (run.path / WEIGHTS).is_file()):
+            save_network(model, run)
+        return model
+
+    def _train(self, run: RunDirectory, device: torch.device) -> Any:
+        assert isinstance(self.task, GeneratedTask)
+        trainer = Trainer(self.source, self.model_config, self.task, self.alphabet, self.splits.test, self.seed, device)
+        if run.resumed and (run.path / TRAINER_STATE).is_file():
+            trainer.restore(read_arrays(run.path / TRAINER_STATE))
+        with track("Training a GPT-2", self.source.max_steps) as bar:
+            bar.advance(trainer.step)
+            while not trainer.finished:
+                start, done = trainer.step, trainer.train_round()
+                run.write_arrays(TRAINER_STATE, trainer.state())
+                bar.advance(
+                    done.step - start, f"right on {done.short_accuracy:.0%} of short, {done.accuracy:.0%} of all"
+                )
+        rounds = [asdict(one) for one in trainer.rounds]
+        run.write_json(TRAINING, {"steps": trainer.step, "kept": asdict(trainer.best_round), "rounds": rounds})
+        return trainer.model()
+
+    def _prune(self, extraction: Extraction, run: RunDirectory) -> State:
+        if run.resumed and (run.path / SEARCH_STATE).is_file():
+            state = from_arrays(read_arrays(run.path / SEARCH_STATE), self.alphabet, extraction.model.device)
+        else:
+            state = extraction.start()
+        stages, passed, saved = [*TRANSLATION, *(stage.name for stage in STAGES)], 0, time.monotonic()
+        with track("Translating and pruning", len(stages)) as bar:
+            for state in extraction.advance(state):  # noqa: B020
+                point, index = state.history[-1], stages.index(state.stage)
+                bar.advance(index - passed, f"{point.stage}: {point.lines:,} lines, match {point.match:.0%}")
+                passed = index
+                if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
+                    run.write_arrays(SEARCH_STATE, to_arrays(state))
+                    saved = time.monotonic()
+        return state
+
+    def _name(self, extraction: Extraction, state: State) -> list[Draft]:
+        drafts = []
+        if state.stage == STAGES[-1].name:
+            say(f"Naming the operators and tensors of {state.circuit.lines} lines")
+        for candidate in extraction.candidates(state):
+            exported = export(candidate.circuit, extraction.evidence.probe)
+            listing = print_program(exported.program, self.alphabet.tokens, by_sign=self.rule == "multilabel")
+            drafts.append(Draft(exported, listing, candidate.match))
+        return drafts
+
+    def _measure(self, model: Any, draft: Draft | None, run: RunDirectory) -> list[Outcome]:
+        artifacts.write_examples(run, self.splits.test)
+        if draft is not None:
+            artifacts.write_program(run, draft, artifacts.describe_program(self.model_name, self.task.name, self.rule))
+            artifacts.write_lines(run, draft, self.alphabet, self.splits.validation)
+        outcomes = []
+        with sandbox() as box, track("Measuring on the test sequences", len(self.splits.test)) as bar:
+            program = draft and box.load(run.path / artifacts.PROGRAM)
+            for outcome in compare(program, model, self.splits.test, self.rule):
+                outcomes.append(outcome)
+                bar.advance()
+        return outcomes
+
+    def _finish(
+        self, run: RunDirectory, state: State, drafts: list[Draft], draft: Draft | None, outcomes: list[Outcome]
+    ) -> Run:
+        overall = shares(outcomes, self.rule)
+        if draft is not None:
+            summary = artifacts.describe_program(self.model_name, self.task.name, self.rule, overall)
+            artifacts.write_program(run, draft, summary)
+            run.write_arrays("checksums.npz", {"test": np.array([one.checksum for one in outcomes], dtype=np.uint16)})
+        chosen_last = sorted(drafts, key=lambda one: one is draft)
+        history = [*state.history, *(Point("naming", one.lines, one.match) for one in chosen_last)]
+        verdict = judge(draft, overall["match"], history, self.min_match)
+        longest = getattr(self.task, "max_length", max(outcome.example.length for outcome in outcomes))
+        bands = {
+            f"{low}-{high}": shares(band, self.rule)
+            for low, high in length_bands(longest)
+            if (band := [outcome for outcome in outcomes if low <= outcome.example.length <= high])
+        }
+        differing = [outcome for outcome in outcomes if draft is not None and not outcome.matches]
+        figures = {
+            "model": {"name": self.model_name, "trained": self.source.path is None},
+            "decision": self.rule,
+            "alphabet": asdict(self.alphabet),
+            "program": draft and _program_figures(draft),
+            **overall,
+            "bands": bands,
+            "differences": [first_difference(one, self.alphabet.tokens) for one in differing[:SHOWN_DIFFERENCES]],
+            "failed_stage": verdict.failed_stage,
+            "linearity": {
+                "norm_variation": state.norm_variation,
+                "match": {point.stage: point.match for point in history if point.stage in TRANSLATION},
+                "finetune_steps": state.finetune_steps,
+            },
+            "front": [asdict(point) for point in front(history)],
+            "history": [asdict(point) for point in history],
+        }
+        headline = {"lines": draft and draft.lines, "opaque parameters": draft and draft.opaque_parameters}
+        headline |= {name.replace("_", " "): overall[name] for name in ("match", "program_accuracy", "model_accuracy")}
+        for band, found in bands.items():
+            headline |= {f"match, lengths {band}": found["match"]} if draft else {}
+            headline |= (
+                {f"model accuracy, lengths {band}": found["model_accuracy"]}
+                if found["model_accuracy"] is not None
+                else {}
+            )
+        # For sweepers, which minimise: the mismatch, and one for each full program's worth of lines.
+        objective = 2.0 if draft is None else 1 - overall["match"] + draft.lines / MAX_LINES
+        return run.finish(
+            verdict=verdict.word,
+            explanation=verdict.explanation,
+            objective=objective,
+            headline=headline,
+            figures=figures,
+        )
+
+
+def _program_figures(draft: Draft) -> dict[str, Any]:
+    return {
+        "lines": draft.lines,
+        "opaque_parameters": draft.opaque_parameters,
+        "position_free": draft.exported.program.position_free,
+        "validation_match": draft.match,
+        "heads": draft.exported.heads,
+    }
+
+
+@contextmanager
+def _fast_and_contained() -> Iterator[None]:
+    """Sharp attention is full of denormal numbers, which are slow. A notebook gets its random state back."""
+    torch.set_flush_denormal(True)
+    try:
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,0 +1,169 @@
+"""Replacing the network's MLPs: by nothing but a matrix, by an operator of the library, or by a formula."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
+
+import torch
+from torch import Tensor
+
+from w2c.decompile.batches import Batch
+from w2c.decompile.circuit import FEATURES, GIVEN, ONE, POS, TOKEN, Circuit, Edge, Operator, Read
+from w2c.decompile.forward import Forward, measure
+from w2c.decompile.formulas import find_formulas
+from w2c.decompile.rewrites import substitute, write_out
+from w2c.decompile.search import Search
+from w2c.decompile.templates import PERIODS, SMALL
+from w2c.drasp import operators as library
+
+REFIT_STEPS = 40
+FINALISTS = 3
+MAX_ROWS = 3000
+MAX_INPUT_WIDTH = 1500
+RIDGE = 1e-4
+COST_OF_FEATURE = 2e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """An operator of the language, as a function of its inputs side by side."""
+
+    op: library.Operator
+    widths: tuple[int, ...]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        parts = (part.detach().cpu().double().numpy() for part in inputs.split(self.widths, -1))
+        result = torch.tensor(self.op(*parts), dtype=inputs.dtype, device=inputs.device)
+        # Sharpening and thresholds rise with their input, so its gradient can stand in for theirs.
+        return result + (inputs - inputs.detach()) if self.op.keeps_basis else result
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """An MLP's inputs and its output at some positions, and a matrix through which its readers see that output."""
+
+    inputs: dict[str, Tensor]
+    output: Tensor
+    readers: Tensor
+
+    def regress(self, features: dict[str, Tensor]) -> tuple[float, dict[str, Tensor]]:
+        """The share of what the readers see that the features leave unexplained, and each feature's matrix."""
+        x = torch.cat(list(features.values()), -1).cpu().double()
+        y, mean = self.output.cpu().double(), x.mean(0, keepdim=True)
+        gram = (x - mean).T @ (x - mean)
+        ridge = torch.diag(RIDGE * gram.diagonal() + RIDGE**2 * len(x))
+        matrix = torch.linalg.solve(gram + ridge, (x - mean).T @ y)
+        seen = (y - y.mean(0)) @ self.readers
+        error = (seen - (x - mean) @ (matrix @ self.readers)).square().sum() / seen.square().sum().clamp(min=1e-12)
+        error /= (1 - min(x.shape[1] / len(x), 0.9)) ** 2  # Generalised cross-validation: wide features overfit.
+        blocks = [*matrix.split([value.shape[1] for value in features.values()]), y.mean(0) - mean @ matrix]
+        return float(error), {name: block.to(self.output) for name, block in zip([*features, ONE], blocks, strict=True)}
+
+
+def _inputs(circuit: Circuit, name: str) -> list[str]:
+    """What an MLP is a function of, looking through the MLPs before it."""
+    sources = circuit.reads[circuit.port(name)].sources
+    nested = (_inputs(circuit, source) if source in circuit.learnt_operators else [source] for source in sources)
+    return list(dict.fromkeys(source for group in nested for source in group))
+
+
+@torch.no_grad()
+def _sample(circuit: Circuit, name: str, batches: Sequence[Batch]) -> _Sample:
+    port = circuit.port(name)
+    wanted = [*dict.fromkeys([*_inputs(circuit, name), *circuit.reads[port].sources]), name]
+    values: dict[str, list[Tensor]] = {source: [] for source in wanted}
+    rows = sum(int(Forward(circuit, batch).mask(port).sum()) for batch in batches)
+    for batch in batches[:: max(1, rows // (2 * MAX_ROWS))]:
+        forward = Forward(circuit, batch)
+        for source in wanted:
+            values[source].append(forward.value(source, forward.everywhere(port))[forward.mask(port)])
+    columns = {source: torch.cat(parts) for source, parts in values.items()}
+    output = columns.pop(name)
+    readers = [read.weights[name] for read in circuit.reads.values() if name in read.weights]
+    scaled = [matrix / (output @ matrix).std(0).norm().clamp(min=1e-9) for matrix in readers]
+    return _Sample(columns, output, torch.cat(scaled, -1).cpu().double())
+
+
+def _settled(circuit: Circuit, search: Search, floor: float) -> Circuit | None:
+    circuit = search.refit(write_out(circuit), REFIT_STEPS)
+    if 0.3 < search.match(circuit) < floor:
+        circuit = search.refit(circuit, 2 * REFIT_STEPS)
+    return circuit if search.match(circuit) >= floor else None
+
+
+def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
+    """The circuit with a linear map in place of this MLP, if that keeps the match."""
+    sample = _sample(circuit, name, search.evidence.fit)
+    direct = circuit.reads[circuit.port(name)].sources
+    for sources in dict.fromkeys([tuple(_inputs(circuit, name)), tuple(direct)]):
+        if sum(map(circuit.width, sources)) <= MAX_INPUT_WIDTH:
+            _, terms = sample.regress({source: sample.inputs[source] for source in sources})
+            if (found := _settled(substitute(circuit, name, terms), search, floor)) is not None:
+                return found
+    return None
+
+
+def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, formulas: bool) -> Circuit | None:
+    """The circuit with a library operator (or a formula) and a linear map in place of this MLP, if one fits."""
+    sample = _sample(circuit, name, search.evidence.fit)
+    inputs = {source: sample.inputs[source] for source in _inputs(circuit, name) if circuit.basis(source)}
+    if not inputs or sum(map(circuit.width, inputs)) > MAX_INPUT_WIDTH:
+        return None
+    options = (
+        find_formulas(inputs, sample.output.cpu().double() @ sample.readers) if formulas else _library(circuit, inputs)
+    )
+    ranked = []
+    for op, sources in options:
+        function = Named(op, tuple(map(circuit.width, sources)))
+        feature = function(torch.cat([inputs[source] for source in sources], -1))
+        beside = {source: value for source, value in inputs.items() if source not in sources or source == TOKEN}
+        for others in ({}, beside) if beside else ({},):
+            error, terms = sample.regress({f"{name}:named": feature} | others)
+            cost = error + COST_OF_FEATURE * sum(min(len(matrix), 4 * SMALL) for matrix in terms.values())
+            ranked.append((cost, function, sources, terms))
+    for _, function, sources, terms in sorted(ranked, key=lambda entry: entry[0])[:FINALISTS]:
+        basis = circuit.basis(sources[0]) if function.op.keeps_basis else FEATURES
+        node = Operator(function, len(terms[f"{name}:named"]), basis)
+        trial = circuit.with_variable(f"{name}:named", node, circuit.plain_read(sources))
+        if (found := _settled(substitute(trial, name, terms), search, floor)) is not None:
+            return found
+    return None
+
+
+def _library(circuit: Circuit, inputs: dict[str, Tensor]) -> Iterator[tuple[library.Operator, tuple[str, ...]]]:
+    for source, values in inputs.items():
+        if source in GIVEN or circuit.basis(source) == POS:
+            continue
+        unary = [library.harden, library.sharpen(2), library.sharpen(5), library.exists(), library.for_all()]
+        if values.shape[1] <= SMALL:
+            varying = (values.std(0) > 1e-3).nonzero()[:, 0].tolist()
+            unary += [library.balance(*pair) for pair in combinations(varying, 2)]
+        yield from ((op, (source,)) for op in unary)
+    for pair in permutations(inputs, 2):
+        first, second = map(circuit.basis, pair)
+        if first == second == POS and pair[0] == POS:
+            yield from ((library.difference(period), pair) for period in PERIODS)
+        if pair[0] < pair[1] and first == second != FEATURES:
+            yield library.equal, pair
+        if pair[0] < pair[1] and circuit.width(pair[0]) * circuit.width(pair[1]) <= 4 * SMALL:
+            yield library.combine, pair
+
+
+def split_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
+    """The circuit with a sum of single-input copies in place of this MLP, if that keeps the match.
+
+    Each copy sees one input, and the means of the others. Copies on `token` or `pos` fold into matrices.
+    """
+    node, port = circuit.variables[name], circuit.port(name)
+    read = circuit.reads[port]
+    if len(read.sources) < 2 or not isinstance(node, Operator):
+        return None
+    means = measure(circuit, search.evidence.probe).means
+    usual = {source: means[Edge(port, source)] @ read.weights[source] for source in read.sources}
+    centre = sum(usual.values(), read.weights.get(ONE, torch.zeros(1, read.width, device=circuit.device)))
+    terms = {ONE: (1 - len(usual)) * node.function(centre)}
+    for source in read.sources:
+        alone = Read({source: read.weights[source], ONE: centre - usual[source]}, read.width)
+        circuit = circuit.with_variable(f"{name}[{source}]", replace(node), alone)
+        terms[f"{name}[{source}]"] = torch.eye(node.width, device=circuit.device)
+    return _settled(substitute(circuit, name, terms), search, floor)

@@ -1,0 +1,82 @@
+"""How far an extraction has come, in a form that a run directory can keep."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import torch
+
+from w2c.decompile.circuit import Aggregate, Circuit, Operator, Port, Read
+from w2c.decompile.translate import Mlp
+from w2c.tasks.tokens.base import Alphabet
+
+MLP_TENSORS = ("up", "up_bias", "down", "down_bias")
+
+
+@dataclass(frozen=True)
+class Point:
+    """A circuit that the search passed through, and its match on the check batches."""
+
+    stage: str
+    lines: int
+    match: float
+
+
+@dataclass(frozen=True)
+class State:
+    """`circuit` is the latest. `fallback` is the one with which the last stage of pruning began."""
+
+    stage: str
+    circuit: Circuit
+    history: tuple[Point, ...] = ()
+    stage_floor: float = 0.0
+    finetune_steps: int = 0
+    fallback: Circuit | None = None
+    norm_variation: Mapping[str, float] = field(default_factory=dict)
+
+
+def to_arrays(state: State) -> dict[str, np.ndarray]:
+    arrays: dict[str, np.ndarray] = {}
+
+    def keep(tensor: torch.Tensor) -> str:
+        arrays[str(len(arrays))] = tensor.detach().cpu().numpy()
+        return str(len(arrays) - 1)
+
+    def node(variable: Aggregate | Operator) -> object:
+        if isinstance(variable, Aggregate):
+            return variable.head
+        return {name: keep(value) if name in MLP_TENSORS else value for name, value in vars(variable.function).items()}
+
+    def outline(circuit: Circuit) -> object:
+        reads = [
+            [port, {source: keep(matrix) for source, matrix in read.weights.items()}, read.width, read.plain]
+            for port, read in circuit.reads.items()
+        ]
+        return {"variables": {name: node(variable) for name, variable in circuit.variables.items()}, "reads": reads}
+
+    circuits = {"circuit": outline(state.circuit), "fallback": state.fallback and outline(state.fallback)}
+    description = vars(state) | circuits | {"history": [asdict(point) for point in state.history]}
+    return arrays | {"description": np.array(json.dumps(description))}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: torch.device) -> State:
+    def tensor(key: str) -> torch.Tensor:
+        return torch.tensor(arrays[key], device=device)
+
+    def node(stored: str | dict) -> Aggregate | Operator:
+        if isinstance(stored, str):
+            return Aggregate(stored)
+        mlp = Mlp(**stored | {name: tensor(stored[name]) for name in MLP_TENSORS})
+        return Operator(mlp, len(mlp.down_bias))
+
+    def circuit(outline: dict) -> Circuit:
+        reads = {
+            Port(*port): Read({source: tensor(key) for source, key in weights.items()}, width, plain)
+            for port, weights, width, plain in outline["reads"]
+        }
+        return Circuit(alphabet, {name: node(stored) for name, stored in outline["variables"].items()}, reads, device)
+
+    stored = json.loads(str(arrays["description"]))
+    circuits = {name: stored[name] and circuit(stored[name]) for name in ("circuit", "fallback")}
+    return State(**stored | circuits | {"history": tuple(Point(**point) for point in stored["history"])})
