@@ -1,0 +1,10 @@
+# The parity of the last 2 bits
+_target_: w2c.tasks.numeric.generated.RuleTask
+name: parity_last2
+rule: w2c.tasks.numeric.rules.windows.window_parity
+params: {k: 2}
+inputs: {x: [0, 1]}
+outputs: [y]
+length: 10
+long_length: 50
+sampler: null

@@ -1,0 +1,10 @@
+# The sum of the last 7 inputs
+_target_: w2c.tasks.numeric.generated.RuleTask
+name: sum_last7
+rule: w2c.tasks.numeric.rules.windows.window_sum
+params: {k: 7}
+inputs: {x: [0, 99]}
+outputs: [y]
+length: 20
+long_length: 100
+sampler: null

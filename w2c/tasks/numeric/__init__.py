@@ -1,0 +1,1 @@
+"""Tasks that map sequences of numbers to sequences of numbers, for `train-discrete`."""
