@@ -1,29 +1,69 @@
-"""What a run prints when it ends."""
+"""What the commands print when they end."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from w2c.report.table import cell_text
+from w2c.runs.routes import shown_program
 from w2c.runs.store import Run
+
+if TYPE_CHECKING:
+    from w2c.report.pipeline import Report
+    from w2c.verify.result import Verification
+
+_UNWRAPPED = 10_000
+_MARKS = {True: ("ok", "green"), False: ("FAILED", "bold red"), None: ("note", "dim")}
+
+
+def _console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED  # Lines in a file or a pipe stay whole, for grep.
+    return console
 
 
 def print_run(run: Run) -> None:
-    console = Console(highlight=False, markup=False, emoji=False)
-    # A run with many programs names the one to show.
-    program = run.path / run.metrics.get("shown_program", "program.py")
-    if program.is_file():
-        code = program.read_text(encoding="utf-8")
-        console.print()
-        console.print(Syntax(code, "python", theme="ansi_dark") if console.is_terminal else code, soft_wrap=True)
-    console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), run.metrics["explanation"]))
-    figures = Table.grid(padding=(0, 2))
-    for label, value in {**run.metrics["headline"], "seconds": run.metrics["seconds"]}.items():
-        figures.add_row(
-            f"  {label}", f"{value:.6g}" if isinstance(value, float) else "-" if value is None else str(value)
-        )
-    console.print(figures)
-    shown = run.path.relative_to(Path.cwd()) if run.path.is_relative_to(Path.cwd()) else run.path
-    console.print(f"Run directory: {shown}", soft_wrap=True)
+    console = _console()
+    with console:  # One write, so that the jobs of a sweep do not interleave.
+        if code := shown_program(run):
+            console.print()
+            console.print(Syntax(code, "python", theme="ansi_dark") if console.is_terminal else code, soft_wrap=True)
+        console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), run.metrics["explanation"]))
+        _print_pairs(console, {**run.metrics["headline"], "seconds": run.metrics["seconds"]})
+        console.print(f"Run directory: {_short(run.path)}", soft_wrap=True)
+
+
+def print_verification(verification: "Verification") -> None:
+    console = _console()
+    for check in verification.checks:
+        mark, style = _MARKS[None if check.passed is None else bool(check.passed)]
+        console.print(Text.assemble((f"{mark:<7}", style), f"{cell_text(check.name)}: {cell_text(check.detail)}"))
+    if verification.counterexample:
+        console.print("\nSmallest disagreement found:")
+        _print_pairs(console, {label: str(value) for label, value in verification.counterexample.items()})
+    console.print(f"\nThe run's figures {'hold' if verification.holds else 'do not hold'}.", style="bold")
+
+
+def print_report(report: "Report") -> None:
+    console = _console()
+    for table in report.tables:
+        console.print(table.to_rich())
+    console.print("Wrote " + ", ".join(str(_short(path)) for path in report.files), soft_wrap=True)
+
+
+def _print_pairs(console: Console, pairs: dict[str, object]) -> None:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column()
+    grid.add_column(overflow="fold")
+    for label, value in pairs.items():
+        grid.add_row(f"  {cell_text(label)}", cell_text(value))
+    console.print(grid)
+
+
+def _short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,1 @@
+"""The runner behind `make reproduce-tables`, and each route's jobs and tables."""

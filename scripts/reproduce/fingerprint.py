@@ -1,0 +1,58 @@
+"""A hash of everything that a job's result depends on: its arguments, its files, its code and the jobs before it."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+
+from scripts.reproduce.jobs import ROOT, Job, Setup
+
+# An edit to one route leaves the results of the others standing.
+_PACKAGES = {
+    "discrete": ("discrete", "expr", "symreg", "tasks"),
+    "decompile": ("decompile", "drasp", "tasks"),
+    "heads": ("heads", "headlib", "lm", "tasks"),
+    "replace": ("replace", "headlib", "lm", "tasks"),
+}
+_SHARED_PACKAGES = ("runs", "sandbox")
+
+
+def fingerprint(job: Job, setup: Setup, earlier: Mapping[str, str]) -> str:
+    parts = [job.command, code_hash(job.name.split("/")[0]), *(earlier[name] for name in job.needs)]
+    if job.is_script:
+        parts.append(_hash_files([ROOT / f"{job.command.replace('.', '/')}.py"], ROOT))
+    for argument in job.arguments:
+        key, equals, value = argument.rpartition("=")
+        path = Path(value)
+        if path.is_absolute() and path.is_relative_to(setup.results / "runs"):
+            value = path.relative_to(setup.results).as_posix()
+        elif "/" in value and (ROOT / path).exists():
+            value = _content_hash(ROOT / path)
+        parts.append(key + equals + value)
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+@cache
+def code_hash(route: str, root: Path = ROOT) -> str:
+    """The route's packages, the configs that name them, and the configs that name no class."""
+    packages = (*_PACKAGES[route], *_SHARED_PACKAGES)
+    files = [path for package in packages for path in (root / "w2c" / package).rglob("*")]
+    for path in (root / "conf").rglob("*.yaml"):
+        text = path.read_text(encoding="utf-8")
+        if "_target_" not in text or any(f"w2c.{package}." in text for package in packages):
+            files.append(path)
+    return _hash_files(files, root)
+
+
+@cache
+def _content_hash(path: Path) -> str:
+    return _hash_files(path.rglob("*"), path) if path.is_dir() else _hash_files([path], path.parent)
+
+
+def _hash_files(paths: Iterable[Path], base: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(paths):
+        if path.is_file() and "__pycache__" not in path.parts:
+            with path.open("rb") as file:
+                digest.update(path.relative_to(base).as_posix().encode() + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()

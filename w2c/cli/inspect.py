@@ -1,0 +1,35 @@
+"""The commands that read finished runs. Imports stay inside the functions, so that `--help` answers at once."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+FIGURES_DO_NOT_HOLD = 1
+
+
+def verify(
+    run_dir: Annotated[Path, typer.Argument(help="A finished run of any command.", show_default=False)],
+    data: Annotated[Path | None, typer.Option(help="A new table or text, instead of the held-out part.")] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the fresh inputs.")] = 0,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+) -> None:
+    """Run a stored program against its stored network. Exits with 1 if the run's figures do not hold."""
+    from w2c.cli.summary import print_verification
+    from w2c.verify.pipeline import verify_run
+
+    verification = verify_run(run_dir, data=data, seed=seed, device=device)  # type: ignore[arg-type]
+    print_verification(verification)
+    if not verification.holds:
+        raise typer.Exit(FIGURES_DO_NOT_HOLD)
+
+
+def report(
+    directory: Annotated[Path, typer.Argument(help="A run, a sweep, or any folder of runs.", show_default=False)],
+    out: Annotated[Path | None, typer.Option(help="Write the files here, instead of into that folder.")] = None,
+) -> None:
+    """Make one table and one page for a run or a whole sweep."""
+    from w2c.cli.summary import print_report
+    from w2c.report.pipeline import report_runs
+
+    print_report(report_runs(directory, out=out))

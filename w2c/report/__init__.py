@@ -1,0 +1,1 @@
+"""Plots, pages and tables, made from run directories alone."""

@@ -1,0 +1,40 @@
+"""Finding the runs under a folder, and the jobs there that gave none."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from w2c.runs.errors import UserError
+from w2c.runs.failure import FAILURE, read_failure
+from w2c.runs.store import CONFIG, METRICS, Run, is_finished, load_run
+
+
+@dataclass(frozen=True)
+class FailedJob:
+    path: Path
+    overrides: str
+    cause: str
+
+
+def collect(directory: Path) -> tuple[list[Run], list[FailedJob]]:
+    """One damaged, unfinished or newer run does not hide the others: it is listed as failed, with the cause."""
+    runs, failed = [], []
+    for folder, children, files in os.walk(directory):
+        path = Path(folder)
+        children[:] = sorted((child for child in children if not child.startswith(".")), key=_natural_order)
+        if not {CONFIG, METRICS, FAILURE} & set(files):
+            continue
+        try:
+            if FAILURE in files and not is_finished(path):
+                overrides, message = read_failure(path)
+                failed.append(FailedJob(path, " ".join(overrides), message))
+            else:
+                runs.append(load_run(path))
+        except UserError as error:
+            failed.append(FailedJob(path, "", str(error)))
+    return runs, failed
+
+
+def _natural_order(name: str) -> list[str]:
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]

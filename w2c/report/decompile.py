@@ -1,0 +1,124 @@
+"""The page of a decompiled model: each line beside its tensor and its values on an example."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+
+from w2c.report.html import render_template
+from w2c.report.plots import inline, plotting
+from w2c.report.table import Table
+from w2c.runs.routes import shown_program
+from w2c.runs.store import Run, read_arrays, read_json
+
+MAX_LABELS = 40
+FIGURES = ("sequences", "match", "program_accuracy", "model_accuracy")
+ROLES = {"select": ("query", "key"), "project": ("input", "output"), "element_wise_op": ("input", "residual stream")}
+
+
+def render(run: Run) -> Markup:
+    metrics, code = run.metrics, shown_program(run)
+    bands = [[band, *(figures[name] for name in FIGURES)] for band, figures in metrics["bands"].items()]
+    columns = ("input", "position_offset", "model", "program", "task")
+    differences = [[difference[name] for name in columns] for difference in metrics["differences"]]
+    linearity = metrics["linearity"]
+    return render_template(
+        "decompile.html",
+        code=code,
+        lines=_lines(run, code) if metrics["program"] else [],
+        bands=Table("By length", ["length", *(name.replace("_", " ") for name in FIGURES)], bands),
+        differences=Table("Differences", ["input so far", "offset", *columns[2:]], differences),
+        front=_front(metrics["history"], metrics["front"], run.config.get("min_match")),
+        norms=Table("LayerNorms", ["LayerNorm", "variation of its scale"], list(linearity["norm_variation"].items())),
+        translation=Table("Translation", ["after", "match"], list(linearity["match"].items())),
+        training=_training(run) if (run.path / "training.json").is_file() else None,
+    )
+
+
+def _lines(run: Run, code: str) -> list[dict[str, Any]]:
+    stored, pictures = read_json(run.path / "lines.json"), read_arrays(run.path / "pictures.npz")
+    tokens = run.metrics["alphabet"]["tokens"]
+    example = [tokens[index] for index in stored["input_ids"]]
+    statements = _statements(code)
+    lines = []
+    for line in stored["lines"]:
+        name, kind = line["name"], line["kind"]
+        rows, columns = (tokens if line[axis] == "token" else None for axis in ("rows", "columns"))
+        values, tensor = pictures[f"values/{name}"], pictures.get(f"tensor/{name}")
+        if kind == "select":
+            shown = _heatmap(np.where(np.tri(len(values)), values, np.nan), example, example, "query", "key", "scores")
+        else:
+            shown = _values(values, example, columns, line["columns"] or "coordinate")
+        picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *ROLES[kind], "tensor")
+        lines.append(line | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown})
+    return lines
+
+
+def _statements(code: str) -> dict[str, str]:
+    """The text of each assignment, with the comment above it."""
+    try:
+        body = ast.parse(code).body
+    except (SyntaxError, ValueError):
+        return {}
+    lines, texts = code.split("\n"), {}
+    for node in body:
+        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+            start = node.lineno - 1
+            while start and lines[start - 1].startswith("#"):
+                start -= 1
+            texts[node.targets[0].id] = "\n".join(lines[start : node.end_lineno])
+    return texts
+
+
+def _values(values: np.ndarray, example: Sequence[str], labels: Sequence[str] | None, axis: str) -> Markup:
+    """Of many coordinates, only the largest are drawn."""
+    sizes = np.abs(values).max(0)
+    kept = np.sort(np.argsort(-sizes, kind="stable")[: MAX_LABELS // 2])
+    kept = kept[sizes[kept] > 1e-3 * sizes.max()] if len(sizes) > len(kept) and sizes.any() else kept
+    names = [labels[index] if labels else str(index) for index in kept]
+    return _heatmap(values[:, kept].T, names, example, axis, "input", "values")
+
+
+def _heatmap(
+    matrix: np.ndarray, rows: Sequence[str] | None, columns: Sequence[str] | None, y: str, x: str, title: str
+) -> Markup:
+    limit = float(np.nanmax(np.abs(matrix))) or 1.0
+    with plotting(5.4, 1.7 if len(matrix) == 1 else 3.8) as figure:
+        axes = figure.subplots()
+        image = axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
+        figure.colorbar(image, ax=axes)
+        axes.set(xlabel=x, ylabel=y if len(matrix) > 1 else "", title=title)
+        if columns and len(columns) <= MAX_LABELS:
+            axes.set_xticks(range(len(columns)), [label[:12] for label in columns], rotation=90, fontsize=8)
+        if rows and len(rows) <= MAX_LABELS:
+            axes.set_yticks(range(len(rows)), [label[:12] for label in rows], fontsize=8)
+        elif len(matrix) == 1:
+            axes.set_yticks([])
+        return inline(figure, f"{title}: {y} by {x}")
+
+
+def _front(history: Sequence[Mapping[str, Any]], front: Sequence[Mapping[str, Any]], bar: float | None) -> Markup:
+    with plotting(5.6, 3.4) as figure:
+        axes = figure.subplots()
+        axes.step([max(1, p["lines"]) for p in front], [p["match"] for p in front], where="post", color="0.7", label="front")
+        for stage in dict.fromkeys(point["stage"] for point in history):
+            points = [(max(1, point["lines"]), point["match"]) for point in history if point["stage"] == stage]
+            axes.plot(*zip(*points, strict=True), "o", label=stage, alpha=0.8)
+        if bar is not None:
+            axes.axhline(bar, color="0.4", linestyle=":", label="min_match")
+        axes.set(xscale="log", xlabel="lines", ylabel="match on validation sequences")
+        figure.legend(loc="outside right center", fontsize=8)
+        return inline(figure, "Match against lines, for each circuit that the search passed through")
+
+
+def _training(run: Run) -> Markup:
+    rounds = read_json(run.path / "training.json")["rounds"]
+    with plotting(5.6, 3.0) as figure:
+        axes = figure.subplots()
+        for key, label in (("short_accuracy", "training lengths"), ("accuracy", "all lengths")):
+            axes.plot([one["step"] for one in rounds], [one[key] for one in rounds], ".-", label=label)
+        axes.set(xlabel="step", ylabel="validation accuracy", ylim=(-0.02, 1.02))
+        axes.legend()
+        return inline(figure, "Validation accuracy during training")

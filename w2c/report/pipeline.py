@@ -1,0 +1,111 @@
+"""`w2c report`: tables and one page for a run, a sweep or any folder of runs."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from w2c.report.collect import FailedJob, collect
+from w2c.report.html import render_template
+from w2c.report.page import PAGE, run_page
+from w2c.report.plots import COLOURS, inline, plotting
+from w2c.report.sweep import Setting, group_by_setting, summary_table
+from w2c.report.table import Table, cell_text, markdown_text
+from w2c.runs.atomic import write_atomic
+from w2c.runs.errors import UserError
+from w2c.runs.routes import shown_program
+from w2c.runs.store import CONFIG, METRICS, Run, load_run
+
+_MAX_PLOTTED_SETTINGS = 80
+
+Groups = Mapping[Setting, Sequence[Run]]
+
+
+@dataclass(frozen=True)
+class Report:
+    """A table for each command, then one of the failed jobs if there are any; and the files written."""
+
+    tables: tuple[Table, ...]
+    files: tuple[Path, ...]
+
+
+def report_runs(directory: Path | str, *, out: Path | str | None = None) -> Report:
+    """Write `report.html`, `.csv`, `.md` and `.tex` into `out`, which by default is `directory` itself."""
+    directory = Path(directory)
+    out = directory if out is None else Path(out)
+    if not directory.is_dir():
+        raise UserError(f"{directory} is not a folder." if directory.exists() else f"{directory} does not exist.")
+    single = (directory / CONFIG).is_file() or (directory / METRICS).is_file()
+    runs, failed = ([load_run(directory)], []) if single else collect(directory)
+    if not runs and not failed:
+        raise UserError(f"There are no runs in {directory} or below it.")
+
+    commands = dict.fromkeys(str(run.metrics["command"]) for run in runs)
+    groups = {name: group_by_setting([run for run in runs if run.metrics["command"] == name]) for name in commands}
+    tables = [summary_table(command, settings) for command, settings in groups.items()]
+    tables += [_failure_table(failed, directory)] if failed else []
+
+    contents = {
+        PAGE: run_page(runs[0]) if single else _sweep_page(directory, out, groups, tables, len(failed)),
+        "report.csv": _as_one(tables).to_csv(),
+        "report.md": "\n".join(f"## {markdown_text(table.title)}\n\n{table.to_markdown()}" for table in tables),
+        "report.tex": "\n".join(table.to_latex() for table in tables),
+    }
+    for name, text in contents.items():
+        write_atomic(out / name, text)
+    return Report(tuple(tables), tuple(out / name for name in contents))
+
+
+def _failure_table(failed: Sequence[FailedJob], directory: Path) -> Table:
+    rows = [[job.path.relative_to(directory).as_posix(), job.overrides, " ".join(job.cause.split())] for job in failed]
+    return Table("failed jobs", ["folder", "overrides", "cause"], rows)
+
+
+def _as_one(tables: Sequence[Table]) -> Table:
+    """A CSV file holds one table, so several share their columns, and the first tells them apart."""
+    if len(tables) == 1:
+        return tables[0]
+    columns = list(dict.fromkeys(column for table in tables for column in table.columns))
+    records = [(table.title, dict(zip(table.columns, row, strict=True))) for table in tables for row in table.rows]
+    return Table("", ["table", *columns], [[title, *map(record.get, columns)] for title, record in records])
+
+
+def _sweep_page(directory: Path, out: Path, groups: Mapping[str, Groups], tables: Sequence[Table], failed: int) -> str:
+    entries = [
+        {
+            "folder": run.path.relative_to(directory).as_posix(),
+            "label": f"{_label(setting)} seed={run.metrics.get('seed')}",
+            "verdict": run.verdict,
+            "explanation": run.metrics.get("explanation", ""),
+            "link": quote(os.fsencode(Path(os.path.relpath(run.path / PAGE, out)).as_posix())),
+            "program": shown_program(run),
+        }
+        for settings in groups.values()
+        for setting, runs in settings.items()
+        for run in runs
+    ]
+    plots = [_objective_plot(*item) for item in groups.items() if len(item[1]) <= _MAX_PLOTTED_SETTINGS]
+    name = directory.resolve().name
+    return render_template("sweep.html", name=name, tables=tables, plots=plots, runs=entries, failed=failed)
+
+
+def _label(setting: Setting) -> str:
+    return " ".join(f"{key}={cell_text(value)}" for key, value in setting if value is not None)
+
+
+def _objective_plot(command: str, settings: Groups) -> Markup:
+    with plotting(9, 0.9 + 0.26 * len(settings)) as figure:
+        axes = figure.subplots()
+        for row, runs in enumerate(settings.values()):
+            values = [value for run in runs if isinstance(value := run.metrics.get("objective"), int | float)]
+            axes.plot(values, [row] * len(values), "o", color=COLOURS[0], alpha=0.55)
+        labels = [_label(setting) for setting in settings]
+        axes.set_yticks(
+            range(len(labels)), [text if len(text) <= 60 else f"{text[:28]}…{text[-31:]}" for text in labels]
+        )
+        axes.set(ylim=(len(labels) - 0.5, -0.5), xlabel=f"objective of {command}; a dot for each run")
+        axes.grid(axis="y", color="#eeeeee")
+        return inline(figure, f"The objective of each run of {command}")

@@ -1,0 +1,94 @@
+"""Runs of one command as a table: a row for each setting, with the spread across its seeds."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from w2c.report.table import Cell, Spread, Table, cell_text
+from w2c.runs.store import Run
+
+# Keys that do not make two runs different experiments.
+_NOT_SETTINGS = ("format_version", "command", "seed", "device", "overwrite", "run_dir")
+
+Setting = tuple[tuple[str, str | None], ...]
+
+
+def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
+    """The runs under the keys and values that tell them apart, seeds aside."""
+    keys = dict.fromkeys(key for run in runs for key in run.config if key not in _NOT_SETTINGS)
+    labels: list[dict[str, str | None]] = [{} for _ in runs]
+    for key in keys:
+        for column, values in _differences(key, [run.config.get(key) for run in runs]):
+            for label, value in zip(labels, values, strict=True):
+                label[column] = value
+    groups = defaultdict(list)
+    for label, run in zip(labels, runs, strict=True):
+        groups[tuple(label.items())].append(run)
+    return dict(groups)
+
+
+def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str | None]]]:
+    """A config group shows as its entry's name, and a key in it only if runs of the same entry differ there."""
+    names = [_name(node) for node in nodes]
+    if len(set(names)) > 1 or (key == "task" and any(names)):
+        yield key, names
+    leaves = [dict(_leaves(key, node)) if isinstance(node, Mapping) else {} for node in nodes]
+    for leaf in dict.fromkeys(leaf for entry in leaves for leaf in entry):
+        values = [entry.get(leaf) for entry in leaves]
+        if len(set(zip(names, values, strict=True))) > len(set(names)):
+            yield leaf, values
+
+
+def _name(node: Any) -> str | None:
+    if not isinstance(node, Mapping):
+        return None if node is None else _text(node)
+    return str(node.get("name") or node.get("_target_", "")).removeprefix("w2c.") or None
+
+
+def _leaves(key: str, node: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(node, Mapping):
+        for name, child in node.items():
+            yield from _leaves(f"{key}.{name}", child)
+    else:
+        yield key, _text(node)
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Table:
+    labels = list(dict.fromkeys(label for runs in groups.values() for run in runs for label in _figures(run)))
+    rows = [
+        [
+            *(value for _, value in setting),
+            len(runs),
+            _across([run.verdict for run in runs]),
+            *(_across([_figures(run).get(label) for run in runs]) for label in labels),
+        ]
+        for setting, runs in groups.items()
+    ]
+    columns = [*(key for key, _ in next(iter(groups))), "runs", "verdict", *labels]
+    several = any(len(runs) > 1 for runs in groups.values())
+    return Table(command, columns, rows, ["Mean ± standard deviation across seeds."] if several else [])
+
+
+def _figures(run: Run) -> dict[str, Any]:
+    headline = run.metrics.get("headline")
+    return {**(headline if isinstance(headline, dict) else {}), "seconds": run.metrics.get("seconds")}
+
+
+def _across(values: Sequence[Any]) -> Cell:
+    known = [value for value in values if value is not None]
+    if not known:
+        return None
+    if all(isinstance(value, int | float) and not isinstance(value, bool) for value in known):
+        spread = Spread([float(value) for value in known])
+        if len(known) < len(values):
+            return f"{cell_text(spread)} ({len(known)} of {len(values)})"
+        return spread if len(known) > 1 else known[0]
+    counts = Counter(map(cell_text, values))
+    if len(counts) == 1:
+        return next(iter(counts))
+    return "; ".join(f"{text} ({count} of {len(values)})" for text, count in counts.most_common())

@@ -1,0 +1,56 @@
+"""Which route made a run, and reading its figures without trusting that they are all there."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from w2c.runs.errors import UserError
+from w2c.runs.store import CONFIG, METRICS, Run, damaged
+
+ROUTES = {"train-discrete": "discrete", "decompile": "decompile", "synth-heads": "heads", "replace-eval": "replace"}
+
+
+class MissingEntryError(UserError, KeyError):
+    """A key that a run's file should have. To code that looks for an optional key, it is a KeyError."""
+
+    __str__ = Exception.__str__
+
+
+class _Entries(dict[str, Any]):
+    source: Path
+
+    def __missing__(self, key: str) -> Any:
+        raise MissingEntryError(f"{self.source} is damaged: it has no {key}.")
+
+
+def route_of(run: Run) -> str:
+    """The name of the module, under `w2c.verify` and `w2c.report`, that knows this kind of run."""
+    command = str(run.metrics["command"])
+    if command not in ROUTES:
+        raise damaged(run.path / METRICS, f"{command!r} is not a command of this w2c.")
+    return ROUTES[command]
+
+
+def guarded(run: Run) -> Run:
+    """The same run, in whose metrics a missing key is reported as damage to the file."""
+    if run.config["command"] != run.metrics["command"]:
+        raise damaged(run.path / METRICS, f"it is from another command than {CONFIG}.")
+    return replace(run, metrics=_guard(run.metrics, run.path / METRICS))
+
+
+def _guard(value: Any, source: Path) -> Any:
+    if isinstance(value, list):
+        return [_guard(item, source) for item in value]
+    if not isinstance(value, dict):
+        return value
+    entries = _Entries({key: _guard(item, source) for key, item in value.items()})
+    entries.source = source
+    return entries
+
+
+def shown_program(run: Run) -> str:
+    """The text of the run's program, or of the one that it names among many; empty if it has none."""
+    path = (run.path / str(run.metrics.get("shown_program") or "program.py")).resolve()
+    if not path.is_file() or not path.is_relative_to(run.path.resolve()):
+        return ""
+    return path.read_text(encoding="utf-8", errors="replace")

@@ -1,0 +1,1 @@
+"""Checking a stored program against its stored network."""

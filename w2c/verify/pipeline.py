@@ -1,0 +1,31 @@
+"""`w2c verify`: open a run of any kind, and hand it to the checks of its route."""
+
+from importlib import import_module
+from pathlib import Path
+
+from w2c.runs.devices import DeviceName
+from w2c.runs.errors import UserError
+from w2c.runs.routes import guarded, route_of
+from w2c.runs.settings import Seed, checked
+from w2c.runs.store import load_run
+from w2c.sandbox import ProgramError
+from w2c.verify.result import Check, Verification
+
+
+@checked
+def verify_run(
+    run_dir: Path | str, *, data: Path | None = None, seed: Seed = 0, device: DeviceName = "auto"
+) -> Verification:
+    """Execute the run's programs as they now stand against its network, and see whether its figures hold.
+
+    `data` is a new table, text or sequence file to use instead of the held-out part. Nothing is written.
+    """
+    run = guarded(load_run(run_dir))
+    if data is not None and not data.exists():
+        raise UserError(f"{data} does not exist.")
+    route = import_module(f"w2c.verify.{route_of(run)}")
+    try:
+        verification: Verification = route.verify(run, data=data, seed=seed, device=device)
+    except ProgramError as error:
+        return Verification((Check("the program runs", False, str(error)),))
+    return verification

@@ -1,0 +1,54 @@
+"""Making a counterexample small enough to read."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
+
+Step = TypeVar("Step")
+
+
+def shrink(
+    steps: Sequence[Step],
+    fails: Callable[[list[Step]], bool],
+    simpler: Callable[[Step], Iterable[Step]] = lambda step: (),
+    *,
+    max_trials: int = 2000,
+) -> list[Step]:
+    """A shorter, simpler sequence that still `fails`: no one deletion or replacement from `simpler` improves it.
+
+    `simpler(step)` lists strictly simpler values, simplest first. `fails` is never asked about an empty sequence,
+    and should answer False for one that is not a valid input.
+    """
+    best, left = list(steps), max_trials
+    while True:
+        for candidate in islice(_candidates(best, simpler), left):
+            left -= 1
+            if fails(candidate):
+                best = candidate
+                break
+        else:
+            return best
+
+
+def _candidates(steps: list[Step], simpler: Callable[[Step], Iterable[Step]]) -> Iterator[list[Step]]:
+    size = len(steps) // 2
+    while size:
+        for start in range(len(steps) - size, -1, -size):
+            yield steps[:start] + steps[start + size :]
+        size //= 2
+    for index, step in enumerate(steps):
+        for replacement in simpler(step):
+            yield [*steps[:index], replacement, *steps[index + 1 :]]
+
+
+def simpler_numbers(value: float, low: float, high: float) -> list[float]:
+    """Numbers in [low, high] that are nearer to 0 than `value`, or have fewer digits. Integers stay integers."""
+    origin = min(max(0, low), high)
+    if value == origin:
+        return []
+    if value == int(value):
+        gap = int(value - origin)
+        candidates = [origin, *(value - int(gap / 2**halvings) for halvings in range(1, gap.bit_length()))]
+    else:
+        candidates = [origin, *(round(value, digits) for digits in range(4))]
+    return [number for number in dict.fromkeys(candidates) if number != value and low <= number <= high]
