@@ -1,0 +1,5 @@
+seeds: 16  # Networks in each population.
+steps: 300
+reach: 32  # The longest lag.
+polish: true  # After annealing, let the best networks point their choices elsewhere.
+forbid: []  # Information flow to mask, such as ['mlp->output', 'feedback->mlp'].

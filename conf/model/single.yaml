@@ -1,0 +1,19 @@
+# One Discrete Transformer architecture, which you size yourself
+defaults:
+  - _training
+  - _self_
+_target_: w2c.discrete.sizes.OneSize
+layers: 1
+offset_heads: 2
+content_heads: 0
+sum_heads: 0
+count_heads: 0
+registers: 0
+sub_mlps: 1
+arity: 2  # k, the columns that a sub-MLP picks.
+hidden: 8
+feedback: false  # The previous outputs are columns.
+position: false  # The step's number is a column.
+queries: false  # Content heads pick a query column too.
+deep_heads: false  # Later layers have heads too.
+warm_up: false  # Leave each series' first steps out of the loss.

@@ -1,0 +1,86 @@
+"""Training a population while its choices harden."""
+
+import math
+
+import numpy as np
+import torch
+
+from w2c.discrete.batches import Batches
+from w2c.discrete.menu import Menu
+from w2c.discrete.population import Population, Sampler
+from w2c.discrete.schedules import Schedule
+
+ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the rate decays.
+CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05
+BETAS = (0.9, 0.99)
+LOG_POINTS = 30
+CURVES = ("soft_loss", "hard_loss", "entropy")
+
+
+class Annealing:
+    """The state of one population's training, which can be stored between steps and taken up again."""
+
+    def __init__(self, menu: Menu, schedule: Schedule, seed: int, device: torch.device) -> None:
+        self.schedule, self.steps, self.step = schedule, menu.training.steps, 0
+        self.batches = Batches(menu, device)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.population = Population(menu.size, menu.training, self.batches.layout()).to(device)
+        self.generator = torch.Generator().manual_seed(seed + 1)
+        named = dict(self.population.named_parameters())
+        self.parameters = list(named.values())
+        self.rates = [CHOICE_RATE if "choice" in name or ".content." in name else WEIGHT_RATE for name in named]
+        self.moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in BETAS]
+        self.logged_steps = np.unique(np.linspace(0, self.steps - 1, LOG_POINTS).astype(int)).tolist()
+        self.log = torch.zeros(len(CURVES), len(self.logged_steps), menu.training.seeds)
+
+    def temperature(self, step: int) -> float | None:
+        progress = step / (ANNEALED_SHARE * self.steps)
+        return self.schedule.temperature(progress) if progress <= 1 else None
+
+    def advance(self) -> None:
+        batch, temperature = self.batches.draw(self.generator), self.temperature(self.step)
+        logging = self.step in self.logged_steps
+        sampler = Sampler(temperature, self.generator, [] if logging else None)
+        losses = self.population(batch, sampler)
+        if logging:
+            with torch.no_grad():
+                entropy = torch.cat(sampler.entropies, 1).mean(1) if sampler.entropies else torch.zeros_like(losses)
+                point = torch.stack([losses, self.population(batch, Sampler(None)), entropy])
+            self.log[:, self.logged_steps.index(self.step)] = point.cpu()
+        self.step += 1
+        if losses.requires_grad:
+            gradients = torch.autograd.grad(losses.sum(), self.parameters, allow_unused=True, materialize_grads=True)
+            self._adam(list(gradients), min((1 - (self.step - 1) / self.steps) / (1 - ANNEALED_SHARE), 1.0))
+
+    @torch.no_grad()
+    def _adam(self, gradients: list[torch.Tensor], decay: float) -> None:
+        # Not torch.optim: its first step imports the compiler, which takes longer than a small task's whole run.
+        first, second = self.moments
+        torch._foreach_lerp_(first, gradients, 1 - BETAS[0])
+        torch._foreach_lerp_(second, torch._foreach_mul(gradients, gradients), 1 - BETAS[1])
+        spread = torch._foreach_sqrt(second)
+        torch._foreach_add_(spread, 1e-9)
+        correction = math.sqrt(1 - BETAS[1] ** self.step) / (1 - BETAS[0] ** self.step)
+        rates = [-rate * decay * correction for rate in self.rates]
+        torch._foreach_addcdiv_(list(self.parameters), first, spread, rates)
+
+    def curves(self) -> dict[str, np.ndarray]:
+        """Each of CURVES as [point, seed], with the points' steps and temperatures. 0 stands for the argmax."""
+        temperatures = [self.temperature(step) or 0.0 for step in self.logged_steps]
+        axes = {"step": np.array(self.logged_steps), "temperature": np.array(temperatures)}
+        return axes | dict(zip(CURVES, self.log.numpy().copy(), strict=True))
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        return {str(index): tensor for index, tensor in enumerate([self.log, *self.parameters, *sum(self.moments, [])])}  # noqa: RUF017
+
+    def state(self) -> dict[str, np.ndarray]:
+        counters = {"step": np.array([self.step]), "generator": self.generator.get_state().numpy()}
+        return counters | {name: tensor.detach().cpu().numpy().copy() for name, tensor in self._tensors().items()}
+
+    @torch.no_grad()
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        self.step = int(state["step"][0])
+        self.generator.set_state(torch.tensor(state["generator"]))
+        for name, tensor in self._tensors().items():
+            tensor.copy_(torch.tensor(state[name]))

@@ -1,0 +1,109 @@
+"""A program as the source of `program.py`."""
+
+import textwrap
+from collections.abc import Sequence
+
+from w2c.discrete.head_tests import Extremum, FixedOffset
+from w2c.discrete.program import Computed, Program, Routed, State, Total, Variable
+from w2c.expr.printing import helpers, to_python
+from w2c.expr.tree import Expr, Var, substitute
+from w2c.runs.source import docstring_text, format_source
+
+
+def takes_start(program: Program, from_middle: bool) -> bool:
+    """To go on from the middle of a series, a program with feedback needs the inputs before that point too."""
+    return from_middle and bool(program.output_lag) and bool(program.input_lag)
+
+
+def to_module(program: Program, from_middle: bool, paragraphs: Sequence[str]) -> str:
+    """The whole file, formatted, with `paragraphs` as its docstring."""
+    wrapped = (textwrap.fill(docstring_text(text), 85, break_long_words=False) for text in paragraphs)
+    return format_source('"""' + "\n\n".join(wrapped) + '\n"""\n\n' + to_source(program, from_middle))
+
+
+def to_source(program: Program, from_middle: bool) -> str:
+    """`run` and what it calls."""
+    writer = _Writer(program)
+    for variable in program.variables:
+        writer.define(variable)
+    for name, result in zip(program.outputs, program.results, strict=True):
+        writer.loop.append(f"{name}.append({writer.code(result)})")
+
+    outputs, start = program.outputs, takes_start(program, from_middle)
+    returned = ", ".join(f"{name}[known:]" if program.output_lag else name for name in outputs)
+    opening = [f"{name} = []" for name in outputs]
+    if program.output_lag:
+        given = ["history"] if len(outputs) == 1 else [f"history[{index}]" for index in range(len(outputs))]
+        opening = [
+            f"{name} = [] if history is None else list({past})" for name, past in zip(outputs, given, strict=True)
+        ]
+        opening.append(f"known = len({outputs[0]})")
+    body = [
+        *opening,
+        *writer.before,
+        f"for t in range({'start, ' * start}len({program.inputs[0]})):",
+        *(f"    {line}" for line in writer.loop),
+        f"return {returned}",
+    ]
+    signature = f"def run({', '.join(program.inputs)}, history=None{', start=0' * start}):\n"
+    return "\n\n".join([*sorted(writer.helpers), signature + "".join(f"    {line}\n" for line in body)])
+
+
+def count_lines(source: str) -> int:
+    """The lines in the body of `run`."""
+    return sum(bool(line.strip()) for line in source.rpartition("\ndef run(")[2].partition("):\n")[2].splitlines())
+
+
+class _Writer:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.before: list[str] = []
+        self.loop: list[str] = []
+        self.helpers: set[str] = set()
+        self._present = {name: Var(f"{name}[t]") for name in program.inputs}
+        self._series = {name: name for name in program.inputs}
+
+    def code(self, expr: Expr) -> str:
+        self.helpers.update(helpers(expr))
+        return to_python(substitute(expr, self._present))
+
+    def define(self, variable: Variable) -> None:
+        name, definition = variable.name, variable.definition
+        if isinstance(definition, Computed):
+            self.loop.append(f"{name} = {self.code(definition.formula)}")
+        elif isinstance(definition, State):
+            self.before.append(f"{name} = 0")
+            self.loop.append(f"{name} = {self.code(definition.update)}")
+        else:
+            self.loop.append(f"{name} = {self._routed(name, definition)}")
+
+    def _history(self, source: str) -> str:
+        """The list of a variable's values so far."""
+        if source not in self._series:
+            self._series[source] = f"_{source}_history"
+            self.before.append(f"{self._series[source]} = []")
+            self.loop.append(f"{self._series[source]}.append({source})")
+        return self._series[source]
+
+    def _routed(self, name: str, routed: Routed) -> str:
+        source, how = routed.source, routed.how
+        if isinstance(how, FixedOffset):
+            if source in self.program.outputs:
+                return f"{source}[-{how.offset}] if {source if how.offset == 1 else f'len({source}) >= {how.offset}'} else 0"
+            return f"{self._history(source)}[t - {how.offset}] if t >= {how.offset} else 0"
+        present = self.code(Var(source))
+        if isinstance(how, Extremum | Total) and how.window is not None:
+            window = f"{self._history(source)}[max(t - {how.window - 1}, 0) : t + 1]"
+            if isinstance(how, Total):
+                return f"sum({window})"
+            whole = f"{how.pick}({window})"
+            return f"{whole} if t >= {how.window - 1} else {how.pick}(0, *{window})" if how.padded else whole
+        if isinstance(how, Extremum | Total) or how.level is not None:
+            self.before.append(f"{name} = 0")
+            if isinstance(how, Extremum):
+                return f"{how.pick}({name}, {present})" + ("" if how.padded else f" if t else {present}")
+            return f"{name} + " + (present if isinstance(how, Total) else f"int({present} == {how.level})")
+        counts = f"_{source}_counts"
+        self.before.append(f"{counts} = {{}}")
+        self.loop.append(f"{counts}[{present}] = {counts}.get({present}, 0) + 1")
+        return f"{counts}[{present}]"

@@ -1,0 +1,133 @@
+"""From a trained network to a program. This reads the network and inputs: no task, no rule and no labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from w2c.discrete.menu import unusualness
+from w2c.discrete.modules import Input, Module, Previous, SubMLP
+from w2c.discrete.network import Network, upstream
+from w2c.discrete.probe import Probe, probe
+from w2c.discrete.program import Program
+from w2c.discrete.refit import free_mlps
+from w2c.discrete.trained import Trained
+from w2c.discrete.variables import Scope, UnexplainedError
+from w2c.expr.algebra import ONE, simplify
+from w2c.expr.tree import Expr, Var, call, is_whole, substitute
+from w2c.symreg.constants import fit_terms, refit
+from w2c.symreg.protocol import Formula, Regressor, measure
+
+SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by this much.
+MODULE_TOLERANCE = 1e-3  # Of a sub-MLP's spread.
+Method = Literal["linear", "modules", "merged"]
+
+
+@dataclass(frozen=True)
+class Extraction:
+    program: Program
+    method: Method
+
+
+class Extractor:
+    def __init__(
+        self, backend: Regressor, inputs: np.ndarray, lengths: np.ndarray, names: tuple[Sequence[str], Sequence[str]]
+    ) -> None:
+        """`inputs` is [sequence, step, input], and `names` holds the inputs' and the outputs' names."""
+        self._backend, self._inputs, self._lengths, self._names = backend, inputs, lengths, names
+        self._fronts: dict[tuple[object, ...], list[Formula]] = {}
+
+    def extract(self, member: Trained) -> Extraction:
+        """Raises UnexplainedError if a head fits no hypothesis."""
+        network, seen = member.network, probe(member, self._inputs, self._lengths)
+        if not seen.rows.any():
+            raise UnexplainedError("the network diverges when it runs on its own outputs")
+        scope = Scope(network, seen, *self._names)
+        free = free_mlps(network)
+        for mlp in (mlp for mlp in network.sub_mlps if mlp not in free):
+            scope.define(mlp, self._module_formula(mlp, scope, seen).expr)
+        read = [*network.columns, *(source for mlp in free for source in mlp.sources)]
+        routed = _columns([module for module in read if module not in free], scope, seen)
+        by_module = self._module_by_module(network, scope, seen) if len(free) > 1 else None
+
+        results, methods = [], set[Method]()
+        for output, error in enumerate(member.error):
+            target, options = seen.outputs[:, output], list[tuple[Formula, Method]]()
+            # The formula need not follow the network more closely than the network followed its data.
+            floor = max(error, 1e-9 * float(np.sqrt(np.mean(target**2))), 1e-150)
+            slack = error * np.sqrt(2 / member.rows)
+            if not free:
+                options.append((self._linear(network, output, routed, scope, seen, slack), "linear"))
+            elif by_module is not None:
+                options.append((_by_module(by_module, routed, target, slack), "modules"))
+            # A linear head under rounding can be a threshold or a whole division, which reads better as that.
+            if free or (error == 0 and not is_whole(options[0][0].expr, _whole(routed))):
+                label: Method = "merged" if len(free) > 1 else "modules"
+                options += [(formula, label) for formula in self._front(routed, target, 1.2 * error)]
+            if not options:
+                raise UnexplainedError("the regression back end returned no formula")
+            formula, method = min(options, key=lambda o: np.log(o[0].error ** 2 + floor**2) + SIZE_COST * o[0].size)
+            rounds = network.whole[output] and not is_whole(formula.expr, _whole(routed))
+            results.append(call("round", formula.expr) if rounds else formula.expr)
+            methods.add(method)
+        return Extraction(scope.program(results), "merged" if "merged" in methods else max(methods))
+
+    def _front(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
+        """Seeds that compute the same from the same columns are regressed once."""
+        key = (*columns, target.tobytes(), tolerance)
+        if key not in self._fronts:
+            self._fronts[key] = self._backend.fit(columns, target, tolerance)
+        return self._fronts[key]
+
+    def _linear(
+        self, network: Network, output: int, routed: Mapping[str, np.ndarray], scope: Scope, seen: Probe, slack: float
+    ) -> Formula:
+        """The head's own weights, snapped."""
+        total = np.full(len(seen.outputs), network.head[-1, output])
+        for column, weights in zip(network.columns, network.head, strict=False):
+            total += weights[output] * seen.values(column)
+        expr = fit_terms([*map(Var, routed), ONE], routed, total, slack)
+        error = measure(call("round", expr) if network.whole[output] else expr, routed, seen.outputs[:, output]).error
+        return Formula(expr, error)
+
+    def _module_formula(self, mlp: SubMLP, scope: Scope, seen: Probe) -> Formula:
+        target = seen.values(mlp)
+        tolerance = MODULE_TOLERANCE * float(target.std())
+        front = self._front(_columns(mlp.sources, scope, seen), target, tolerance)
+        if not front:
+            raise UnexplainedError("the regression back end returned no formula")
+        return min(front, key=lambda formula: (max(formula.error, tolerance), formula.size))
+
+    def _module_by_module(self, network: Network, scope: Scope, seen: Probe) -> dict[str, Expr] | None:
+        """A formula for each sub-MLP, over the routed columns. None as soon as one has none, as when two share a job."""
+        formulas: dict[str, Expr] = {}
+        for mlp in free_mlps(network):
+            formula = self._module_formula(mlp, scope, seen)
+            if formula.error > 10 * MODULE_TOLERANCE * seen.values(mlp).std():
+                return None
+            formulas[scope.define(mlp, formula.expr)] = simplify(substitute(formula.expr, formulas))
+        return {name: formulas[name] for name in (scope.name(c) for c in network.columns if c in free_mlps(network))}
+
+
+def _by_module(
+    formulas: Mapping[str, Expr], routed: Mapping[str, np.ndarray], target: np.ndarray, slack: float
+) -> Formula:
+    """The sum of the sub-MLPs' formulas and the routed columns, with the linear head's weights fitted again."""
+    parts = [*map(Var, routed), *formulas.values()]
+    return measure(refit(call("add", *parts), routed, target, slack), routed, target)
+
+
+def _columns(modules: Sequence[Module], scope: Scope, seen: Probe) -> dict[str, np.ndarray]:
+    """In reading order: the inputs, recent steps first, and then what comes from earlier outputs."""
+
+    def order(module: Module) -> tuple[object, ...]:
+        root = upstream([module])[0]
+        index = root.index if isinstance(root, Input | Previous) else 0
+        return root.kind != "input", unusualness(module), index, module.kind, getattr(module, "level", None) or 0
+
+    return {scope.name(module): seen.values(module) for module in sorted(dict.fromkeys(modules), key=order)}
+
+
+def _whole(columns: Mapping[str, np.ndarray]) -> set[str]:
+    return {name for name, values in columns.items() if np.all(values % 1 == 0)}

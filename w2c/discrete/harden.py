@@ -1,0 +1,77 @@
+"""One seed of a population, with every choice at its argmax, as modules in the data's own units."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from w2c.discrete.batches import Batches
+from w2c.discrete.modules import ContentHead, Curve, Module, OffsetHead, SubMLP
+from w2c.discrete.population import KNOTS, ContentHeads, Layer, Population, SubMLPs
+
+
+@dataclass(frozen=True)
+class _Column:
+    module: Module
+    mean: float = 0.0  # The soft model saw (value - mean) / spread.
+    spread: float = 1.0
+
+
+def harden(population: Population, batches: Batches, seed: int) -> list[Module]:
+    """The columns that the linear head may read."""
+    stream = [_Column(source, *batches.scale(source)) for source in batches.menu.sources]
+    for layer in population.stack:
+        stream += _heads(layer, stream, batches, seed)
+        if layer.sub_mlps is not None:
+            stream += _sub_mlps(layer.sub_mlps, stream, seed)
+    readable = (column.module for column in stream if batches.menu.training.allows(column.module.kind, "output"))
+    return list(dict.fromkeys(readable))
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return np.nan_to_num(tensor.detach().cpu().numpy().astype(np.float64), posinf=0.0, neginf=0.0)
+
+
+def _heads(layer: Layer, stream: list[_Column], batches: Batches, seed: int) -> list[_Column]:
+    columns = []
+    for heads in layer.picking:
+        for option in heads.choice.chosen(seed):
+            if layer.first:
+                module = batches.options[heads.kind][option]
+                columns.append(_Column(module, *batches.scale(module)))
+            else:
+                source = stream[layer.routed["offset"][option // (layer.width - 1)]]
+                head = OffsetHead((source.module,), 1 + option % (layer.width - 1))
+                columns.append(_Column(head, source.mean, source.spread))
+    if layer.content is not None:
+        columns += _content_heads(layer.content, [stream[index] for index in layer.routed["content"]], seed)
+    return columns
+
+
+def _content_heads(heads: ContentHeads, routable: list[_Column], seed: int) -> list[_Column]:
+    def curve(column: _Column, slopes: np.ndarray) -> Curve:
+        knots = column.mean + column.spread * _array(KNOTS)
+        return Curve(tuple(knots.tolist()), (0.0, *np.cumsum(slopes).tolist()))
+
+    columns = []
+    picks = np.reshape(heads.choice.chosen(seed), (heads.count, -1))
+    for picked, slopes, bias in zip(picks, _array(heads.slopes[seed]), _array(heads.bias[seed]).tolist(), strict=True):
+        key, value, *query = (routable[index] for index in picked)
+        matching = (curve(query[0], slopes[1]), curve(key, slopes[2])) if query else (None, None)
+        sources = tuple(column.module for column in (key, value, *query))
+        head = ContentHead(sources, curve(key, slopes[0]), tuple(bias[:-2]), bias[-2], bias[-1], *matching)
+        columns.append(_Column(head, value.mean, value.spread))
+    return columns
+
+
+def _sub_mlps(mlps: SubMLPs, stream: list[_Column], seed: int) -> list[_Column]:
+    columns = []
+    for index, picked in enumerate(np.reshape(mlps.choice.chosen(seed), (mlps.count, -1))):
+        rows: dict[Module, np.ndarray] = {}  # A column that is picked twice is read once.
+        bias = _array(mlps.bias[seed, index, :, 0])
+        for place, weights in zip(picked, _array(mlps.weights[seed, index]).T, strict=True):
+            source = stream[place]
+            rows[source.module] = rows.get(source.module, 0.0) + weights / source.spread
+            bias = bias - weights * source.mean / source.spread
+        columns.append(_Column(SubMLP(tuple(rows), np.stack([*rows.values(), bias]), _array(mlps.mix[seed, index, 0]))))
+    return columns

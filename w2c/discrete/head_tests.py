@@ -1,0 +1,43 @@
+"""Hypothesis tests on a head that attends by content: what does it do, on the values that it really sees?"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from w2c.discrete.modules import ContentHead, delayed
+from w2c.discrete.network import Stream
+
+LEAST_AGREEMENT = 0.98
+
+
+@dataclass(frozen=True)
+class FixedOffset:
+    offset: int
+
+
+@dataclass(frozen=True)
+class Extremum:
+    pick: Literal["max", "min"]
+    window: int | None  # None: all steps so far.
+    padded: bool  # The zeros before the start take part.
+
+
+def explain_head(head: ContentHead, stream: Stream, rows: np.ndarray) -> tuple[FixedOffset | Extremum | None, float]:
+    """The simplest hypothesis that agrees best with the head, and on what share of the rows. None if it falls short."""
+    values, routed = stream[head.sources[1]], stream[head]
+    widest = max(len(head.bias), 2)
+    predictions: dict[FixedOffset | Extremum, np.ndarray] = {FixedOffset(k): delayed(values, k) for k in range(widest)}
+    picks: dict[Literal["max", "min"], np.ufunc] = {"max": np.maximum, "min": np.minimum}
+    for padded in (False, True):
+        for name, pick in picks.items():
+            running = pick.accumulate(values, axis=1)
+            predictions[Extremum(name, None, padded)] = pick(running, 0) if padded else running
+            windowed, neutral = values, 0.0 if padded else -np.inf if name == "max" else np.inf
+            for window in range(2, widest + 1):
+                windowed = predictions[Extremum(name, window, padded)] = pick(
+                    windowed, delayed(values, window - 1, neutral)
+                )
+    agreement = {name: float(np.mean((predicted == routed)[rows])) for name, predicted in predictions.items()}
+    best = max(agreement, key=agreement.__getitem__)
+    return best if agreement[best] >= LEAST_AGREEMENT else None, agreement[best]

@@ -1,0 +1,88 @@
+"""The climb: train ever larger populations until one gives an exact program, storing the work as it goes."""
+
+import time
+from dataclasses import dataclass
+
+import torch
+
+from w2c.discrete.anneal import Annealing
+from w2c.discrete.menu import Menu, make_menu
+from w2c.discrete.rung import finished, networks_of
+from w2c.discrete.schedules import Schedule
+from w2c.discrete.selection import Candidate, Judge, choose
+from w2c.discrete.sizes import Size, Training
+from w2c.discrete.stored import ANNEALING, CURVES, POPULATION
+from w2c.discrete.trained import Trained, from_safetensors, to_safetensors
+from w2c.runs.directory import RunDirectory
+from w2c.runs.errors import UserError
+from w2c.runs.progress import track
+from w2c.runs.seeds import stream
+from w2c.runs.store import read_arrays
+from w2c.tasks.numeric.data import Dataset
+
+SECONDS_BETWEEN_SAVES = 15.0
+
+
+@dataclass(frozen=True)
+class Climb:
+    data: Dataset
+    model: Training
+    schedule: Schedule
+    seed: int
+    device: torch.device
+    run: RunDirectory
+
+    def go(self, judge: Judge) -> list[Candidate]:
+        """Train the rungs that the run directory does not hold yet, and judge their networks."""
+        members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
+        candidates: list[Candidate] = []
+        for rung, size in enumerate(self.model.sizes):
+            if all(member.rung < rung for member in members) and (menu := self._menu(size)):
+                members += self._train(menu, rung)
+                self.run.write_bytes(POPULATION, to_safetensors(members))
+            candidates += judge.judge_all([member for member in members if member.rung == rung], candidates)
+            if any(map(judge.is_final, candidates)):
+                break
+        (self.run.path / ANNEALING).unlink(missing_ok=True)
+        if not candidates:
+            raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
+
+        # Only the chosen size's other seeds are worth finishing: they say how often training succeeds.
+        rung = choose(candidates).member.rung
+        menu = self._menu(self.model.sizes[rung])
+        assert menu is not None
+        waiting = [member for member in members if member.rung == rung and member.stage == "annealed"]
+        with track("Finishing the other seeds", len(waiting)) as progress:
+            for member in waiting:
+                members[members.index(member)] = finished(member, menu, self.seed)
+                progress.advance()
+        self.run.write_bytes(POPULATION, to_safetensors(members))
+        judged = {candidate.member for candidate in candidates}
+        rest = [member for member in members if member.rung == rung and member not in judged]
+        return candidates + judge.judge_all(rest, candidates)
+
+    def _menu(self, size: Size) -> Menu | None:
+        """None for a rung of a ladder that has nothing to offer on this data."""
+        optional = len(self.model.sizes) > 1
+        if optional and size.warm_up and (self.data.generated or len(self.data.train) == 1):
+            return None
+        menu = make_menu(self.data.train, size, self.model)
+        return None if optional and menu and any(size.heads.values()) and not menu.options else menu
+
+    def _train(self, menu: Menu, rung: int) -> list[Trained]:
+        seed = int(stream(self.seed, f"annealing rung {rung}").integers(2**62))
+        annealing = Annealing(menu, self.schedule, seed, self.device)
+        if (self.run.path / ANNEALING).exists() and (state := read_arrays(self.run.path / ANNEALING))["rung"] == rung:
+            annealing.restore(state)
+        saved = time.monotonic()
+        with track(f"Size {rung + 1} of {len(self.model.sizes)}: {menu.size}", annealing.steps) as progress:
+            progress.advance(annealing.step)
+            while annealing.step < annealing.steps:
+                annealing.advance()
+                progress.advance()
+                if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
+                    self.run.write_arrays(ANNEALING, {"rung": rung, **annealing.state()})
+                    saved = time.monotonic()
+            curves = read_arrays(self.run.path / CURVES) if (self.run.path / CURVES).exists() else {}
+            self.run.write_arrays(CURVES, curves | {f"{rung}.{name}": v for name, v in annealing.curves().items()})
+            return list(networks_of(annealing, rung, self.seed))

@@ -1,0 +1,151 @@
+"""What a network of one size can choose from on one training set, with each option's values worked out once.
+
+The first layer's offset heads, counting heads and registers read only the data. So their options are columns of one
+matrix, a soft head is a mixture of those columns, and a training step costs the same however long the series is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from w2c.discrete.modules import CountHead, Input, Module, OffsetHead, Previous, Step, SumHead, sharp_head
+from w2c.discrete.network import Stream, upstream
+from w2c.discrete.registers import solve_registers
+from w2c.discrete.sizes import Kind, Size, Training
+from w2c.tasks.numeric.data import Sequences
+
+MOST_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
+MOST_LEVELS = 6  # Columns with more distinct values are not counted value by value.
+SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
+
+
+def head_of(sequences: Sequences, most_steps: int) -> Sequences:
+    """The first sequences, cut so that they hold at most about `most_steps` steps."""
+    length = min(int(sequences.lengths.max()), max(most_steps // min(len(sequences), 8), 1))
+    count = max(most_steps // length, 1)
+    return Sequences(
+        sequences.inputs[:count, :length],
+        sequences.outputs[:count, :length],
+        np.minimum(sequences.lengths[:count], length),
+        sequences.scored_from[:count],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Menu:
+    size: Size
+    training: Training
+    stream: Stream
+    scored: np.ndarray  # [sequence, step]: the rows that count in the loss.
+    sources: tuple[Module, ...]  # The columns that the stream starts with.
+    options: tuple[Module, ...]  # What first-layer heads can become.
+    reach: int
+    skipped: int  # Steps left out at the start of each sequence.
+    whole: tuple[bool, ...]
+    _rows: WeakKeyDictionary[Module, np.ndarray] = field(default_factory=WeakKeyDictionary)
+
+    @cached_property
+    def target(self) -> np.ndarray:
+        """[row, output]"""
+        return np.asarray(self.stream.outputs[self.scored])
+
+    def values(self, modules: Sequence[Module]) -> np.ndarray:
+        """[row, module]"""
+        return np.array([self._column(module) for module in modules]).reshape(len(modules), len(self.target)).T
+
+    def _column(self, module: Module) -> np.ndarray:
+        # Sub-MLPs are replaced all the time in training, so their columns stay out of the stream, and go with them.
+        if module not in self._rows:
+            if module.kind == "mlp":
+                self._rows[module] = module.compute(*map(self._column, module.sources))
+            else:
+                stream = self.stream
+                if any(part.kind == "mlp" for part in upstream([module])):
+                    stream = Stream(stream.inputs, stream.outputs)
+                self._rows[module] = stream[module][self.scored]
+        return self._rows[module]
+
+    def readable(self, reader: Kind) -> list[Module]:
+        return [module for module in (*self.sources, *self.options) if self.training.allows(module.kind, reader)]
+
+    def fits(self, modules: Sequence[Module]) -> bool:
+        """Whether a network that reads `modules` has no more heads than this size."""
+        kinds = [module.kind for module in upstream(modules)]
+        layers = self.size.layers if self.size.deep_heads else 1
+        return all(kinds.count(kind) <= count * layers for kind, count in self.size.heads.items())
+
+
+def make_menu(data: Sequences, size: Size, training: Training) -> Menu | None:
+    """None if too few rows have what this size reads: feedback needs the previous outputs to be known."""
+    stream, scored = Stream(data.inputs, data.outputs), data.scored.all(axis=-1)
+    length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]
+    whole = tuple(bool(np.all(np.nan_to_num(column) % 1 == 0)) for column in known.T)
+    # One long series seldom starts from zeros, and can spare its first rows.
+    from_middle = size.warm_up or len(data) == 1
+    reach = max(min(training.reach, length // 3 if from_middle else length - 1), 1)
+    skipped = reach if from_middle else 0
+    scored[:, :skipped] = False
+
+    inputs: list[Module] = [Input(index=index) for index in range(data.inputs.shape[-1])]
+    previous: list[Module] = [Previous(index=index) for index in range(len(whole) * size.feedback)]
+    for column in previous:
+        scored &= np.isfinite(stream[column])
+    if scored.sum() < 8:
+        return None
+    lags = [OffsetHead((column,), offset) for offset in range(1, reach + 1) for column in inputs]
+    least = 0.7 * scored.sum()
+    for lag in (OffsetHead((column,), offset) for offset in range(1, reach) for column in previous):
+        if (remaining := scored & np.isfinite(stream[lag])).sum() >= least:
+            scored = remaining
+            lags.append(lag)
+
+    options: list[Module] = list(lags) if size.offset_heads else []
+    if size.content_heads:
+        options += _sharp_heads(stream, inputs, reach)
+    if size.sum_heads:
+        options += [SumHead((column,), None) for column in (*inputs, *previous)]
+        options += [SumHead((column,), window) for column in inputs for window in range(3, reach + 1)]
+    if size.count_heads:
+        options += [head for column in inputs for head in _counting_heads(column, stream[column][scored])]
+    if size.registers:
+        fed = [column for column in (*inputs, *previous) if training.allows(column.kind, "register")]
+        options += solve_registers(stream, fed, scored)
+    options = [
+        option
+        for option in options
+        if all(training.allows(source.kind, option.kind) for source in option.sources)
+        and np.isfinite(stream[option][scored]).all()
+    ]
+    sources = (*inputs, *previous, *[Step()] * size.position)
+    return Menu(size, training, stream, scored, sources, tuple(options), reach, skipped, whole)
+
+
+def _sharp_heads(stream: Stream, inputs: Sequence[Module], reach: int) -> list[Module]:
+    windows = [None, *(window for window in SHARP_WINDOWS if window <= reach)]
+    heads = {}
+    for head in (
+        sharp_head(column, slope, window, padded)
+        for padded in (False, True)
+        for column in inputs
+        for slope in (1.0, -1.0)
+        for window in windows
+    ):
+        heads.setdefault(stream[head].tobytes(), head)
+    return list(heads.values())
+
+
+def _counting_heads(column: Module, values: np.ndarray) -> list[Module]:
+    levels = np.unique(values)
+    if np.any(levels % 1):
+        return []
+    counted = [int(level) for level in levels] if len(levels) <= MOST_LEVELS else []
+    return [CountHead((column,), level) for level in (*counted, None)]
+
+
+def unusualness(module: Module) -> float:
+    """A mild prior for short lags and plain columns: it tilts the first logits, and breaks ties."""
+    memory = module.memory if np.isfinite(module.memory) else 1
+    return float(np.log1p(memory)) + sum(unusualness(source) for source in module.sources[:1])

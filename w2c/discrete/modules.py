@@ -1,0 +1,241 @@
+"""The columns of a hardened network. Each module names the columns that it reads, and computes one more.
+
+Values are float64 arrays [sequence, step] in the data's own units. Heads only move or count values; sub-MLPs only
+compute. Before the start of a sequence every column is 0.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from w2c.discrete.sizes import Kind
+
+NEVER = -1e30  # The score of a position that a head cannot attend to.
+NULL = -1  # The offset that stands for a content head's null slot.
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    kind: ClassVar[Kind]
+    sources: tuple["Module", ...]
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    @property
+    def memory(self) -> float:
+        """How many steps back it reads its sources."""
+        return 0
+
+    def reading(self, sources: Sequence["Module"]) -> Self:
+        return self if tuple(sources) == self.sources else replace(self, sources=tuple(sources))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Input(Module):
+    kind = "input"
+    sources: tuple[Module, ...] = ()
+    index: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Previous(Module):
+    """An output, one step ago."""
+
+    kind = "feedback"
+    sources: tuple[Module, ...] = ()
+    index: int
+
+    @property
+    def memory(self) -> float:
+        return 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Step(Module):
+    """The position, from 0."""
+
+    kind = "step"
+    sources: tuple[Module, ...] = ()
+
+    @property
+    def memory(self) -> float:
+        return np.inf
+
+
+def delayed(column: np.ndarray, steps: int, fill: float = 0.0) -> np.ndarray:
+    result = np.full(column.shape, fill, dtype=column.dtype)
+    result[:, steps:] = column[:, : max(column.shape[1] - steps, 0)]
+    return result
+
+
+@dataclass(frozen=True)
+class OffsetHead(Module):
+    kind = "offset"
+    offset: int
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        return delayed(columns[0], self.offset)
+
+    @property
+    def memory(self) -> float:
+        return self.offset
+
+
+@dataclass(frozen=True)
+class SumHead(Module):
+    """Attends evenly to the last `window` steps, or to all, and does not normalise."""
+
+    kind = "sum"
+    window: int | None
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        if self.window is None:
+            return np.cumsum(columns[0], axis=1)
+        return np.sum([delayed(columns[0], offset) for offset in range(self.window)], axis=0)
+
+    @property
+    def memory(self) -> float:
+        return np.inf if self.window is None else self.window - 1
+
+
+@dataclass(frozen=True)
+class CountHead(Module):
+    """Counts the steps so far at which its key equals `level`, or the key's present value."""
+
+    kind = "count"
+    level: int | None
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        key = columns[0]
+        if self.level is not None:
+            return np.cumsum(key == self.level, axis=1, dtype=float)
+        order = np.argsort(key, axis=1, kind="stable")
+        ranked, place = np.take_along_axis(key, order, 1), np.arange(key.shape[1])
+        first = np.maximum.accumulate(np.where(ranked != delayed(ranked, 1, np.nan), place, 0), axis=1)
+        counts = np.empty(key.shape)
+        np.put_along_axis(counts, order, place - first + 1, 1)
+        return counts
+
+    @property
+    def memory(self) -> float:
+        return np.inf
+
+
+def accumulate(column: np.ndarray, gain: float) -> np.ndarray:
+    """`r[t] = gain * r[t-1] + column[t]`, along the second axis."""
+    if gain == 1:
+        return np.cumsum(column, axis=1)
+    result = np.array(column, dtype=float)
+    with np.errstate(all="ignore"):
+        for step in range(1, column.shape[1]):
+            result[:, step] += gain * result[:, step - 1]
+    return result
+
+
+@dataclass(frozen=True)
+class Register(Module):
+    """State that the outputs hide: `r = gain * r + weights · sources + bias`."""
+
+    kind = "register"
+    gain: int
+    weights: tuple[int, ...]
+    bias: int
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        return accumulate(np.stack(columns, axis=-1) @ np.array(self.weights, dtype=float) + self.bias, self.gain)
+
+    @property
+    def memory(self) -> float:
+        return np.inf
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A piecewise-linear function, continued in a straight line past its ends."""
+
+    knots: tuple[float, ...]
+    values: tuple[float, ...]
+
+    def __call__(self, column: np.ndarray) -> np.ndarray:
+        knots, values = np.array(self.knots), np.array(self.values)
+        piece = np.clip(np.searchsorted(knots, column) - 1, 0, len(knots) - 2)
+        return np.asarray(values[piece] + (column - knots[piece]) * (np.diff(values) / np.diff(knots))[piece])
+
+
+@dataclass(frozen=True)
+class ContentHead(Module):
+    """Points at the step with the best score, and copies the value there. Its sources are key, value and query.
+
+    The score is `key_score(key) + query_score(query) * match_score(key) + bias[offset]`. Of the steps beyond the last
+    bias, the one with the best `key_score` competes under that bias. Steps before the start hold zeros, and get
+    `start_bias` on top. The null slot gives 0. Ties go to the nearest step.
+    """
+
+    kind = "content"
+    key_score: Curve
+    bias: tuple[float, ...]
+    start_bias: float
+    null_score: float
+    query_score: Curve | None = None
+    match_score: Curve | None = None
+
+    def pointers(self, *columns: np.ndarray) -> np.ndarray:
+        """How many steps back each step attends, or NULL."""
+        key, steps = columns[0], np.arange(columns[0].shape[1])
+        query = self.query_score(columns[2]) if self.query_score else None
+        best, chosen = np.full(key.shape, self.null_score), np.full(key.shape, NULL)
+        for offset, bias in self._contenders(key):
+            seen = np.where(offset > steps, 0.0, np.take_along_axis(key, np.maximum(steps - offset, 0), 1))
+            score = self.key_score(seen) + bias + np.where(offset > steps, self.start_bias, 0.0)
+            if query is not None and self.match_score:
+                score += query * self.match_score(seen)
+            chosen, best = np.where(score > best, offset, chosen), np.maximum(score, best)
+        return chosen
+
+    def _contenders(self, key: np.ndarray) -> list[tuple[np.ndarray, float]]:
+        near = [(np.full(key.shape, offset), bias) for offset, bias in enumerate(self.bias) if bias > NEVER]
+        if self.bias[-1] <= NEVER:
+            return near
+        score, steps = self.key_score(key), np.arange(key.shape[1])
+        record = np.maximum.accumulate(np.where(score >= np.maximum.accumulate(score, axis=1), steps, 0), axis=1)
+        far = np.maximum(steps - delayed(record, len(self.bias)), len(self.bias) - 1)
+        return [*near, (far, self.bias[-1])]
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        offset = self.pointers(*columns)
+        place = np.arange(offset.shape[1]) - offset
+        inside = (offset != NULL) & (place >= 0)
+        return np.where(inside, np.take_along_axis(columns[1], np.where(inside, place, 0), 1), 0.0)
+
+    @property
+    def memory(self) -> float:
+        attended = [offset for offset, bias in enumerate(self.bias) if bias > NEVER]
+        return np.inf if self.bias[-1] > NEVER else max(attended, default=0)
+
+
+def sharp_head(column: Module, slope: float, window: int | None, padded: bool) -> ContentHead:
+    """The content head whose score is the key itself, or minus it, and which is level over a window."""
+    bias = (0.0,) if window is None else (0.0,) * window + (NEVER,)
+    return ContentHead((column, column), Curve((0.0, 1.0), (0.0, slope)), bias, 0.0 if padded else NEVER, NEVER / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class SubMLP(Module):
+    """ReLUs and one product of two linear forms, on a few columns."""
+
+    kind = "mlp"
+    weights: np.ndarray  # [sources + 1, hidden + 2]: the last row is the bias, the last two columns the factors.
+    mix: np.ndarray  # [hidden + 1]
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        return np.asarray(units(np.stack(columns, axis=-1) @ self.weights[:-1] + self.weights[-1]) @ self.mix)
+
+
+def units(forms: np.ndarray) -> np.ndarray:
+    """[..., hidden + 2] linear forms to [..., hidden + 1] activations."""
+    active = np.maximum(forms[..., :-1], 0.0)
+    active[..., -1] = forms[..., -2] * forms[..., -1]
+    return active

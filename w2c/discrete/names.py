@@ -1,0 +1,32 @@
+"""Python names for a program's variables, made from the user's column names."""
+
+import builtins
+import keyword
+import re
+import unicodedata
+from itertools import chain, count
+
+# Builtins that programs call, the names that `run` uses itself, and one that linters reject.
+_RESERVED = {"t", "history", "start", "known", "run", "sign", "argmax", "l", *keyword.kwlist}
+_RESERVED |= {name for name in dir(builtins) if name not in ("open", "input", "id", "type", "format", "help", "exit")}
+LONGEST = 24
+
+
+class Names:
+    def __init__(self) -> None:
+        self._taken = set(_RESERVED)
+
+    def new(self, wanted: str) -> str:
+        """`wanted`, or a variant of it that is still free."""
+        variants = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
+        name = next(variant for variant in variants if variant not in self._taken)
+        self._taken.add(name)
+        return name
+
+    def for_column(self, column: str, fallback: str) -> str:
+        plain = "".join(char for char in unicodedata.normalize("NFKD", column) if not unicodedata.combining(char))
+        letters = "".join(
+            char if f"a{char}".isidentifier() else " " for char in unicodedata.normalize("NFKC", plain.lower())
+        )
+        name = re.sub(r"[ _]+", "_", letters)[:LONGEST].strip("_")
+        return self.new(name if name.isidentifier() else f"{fallback}_{name}".rstrip("_"))

@@ -1,0 +1,106 @@
+"""A hardened Discrete Transformer: a graph of modules under a linear head, evaluated in numpy."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from w2c.discrete.modules import Input, Module, Previous, Step, SubMLP, delayed
+
+
+class Stream:
+    """The columns of modules on some sequences, computed when first asked for.
+
+    `outputs` are those that the feedback columns show: a teacher's, a program's or the network's own.
+    """
+
+    def __init__(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
+        self.inputs, self.outputs = inputs, outputs  # [sequence, step, column]
+        self.columns: dict[Module, np.ndarray] = {}
+
+    def __getitem__(self, module: Module) -> np.ndarray:
+        if module not in self.columns:
+            with np.errstate(all="ignore"):
+                self.columns[module] = self._compute(module)
+        return self.columns[module]
+
+    def _compute(self, module: Module) -> np.ndarray:
+        if isinstance(module, Input):
+            return self.inputs[:, :, module.index]
+        if isinstance(module, Previous):
+            return delayed(self.outputs[:, :, module.index], 1)
+        if isinstance(module, Step):
+            return np.zeros(self.inputs.shape[:2]) + np.arange(self.inputs.shape[1])
+        return module.compute(*(self[source] for source in module.sources))
+
+
+def upstream(modules: Iterable[Module]) -> list[Module]:
+    """The walk back: `modules` and all that they read, each after its sources."""
+    found: dict[Module, None] = {}
+    for module in modules:
+        found |= dict.fromkeys([*upstream(module.sources), module])
+    return list(found)
+
+
+def lookback(modules: Iterable[Module]) -> float:
+    """How many earlier steps decide the modules' values; infinite if they keep state."""
+    return max((module.memory + lookback(module.sources) for module in modules), default=0)
+
+
+def reads_feedback(modules: Iterable[Module]) -> bool:
+    return any(isinstance(module, Previous) for module in upstream(modules))
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    columns: tuple[Module, ...]  # What the linear head reads.
+    head: np.ndarray  # [columns + 1, outputs]; the last row is the bias.
+    whole: tuple[bool, ...]  # The outputs that are rounded, as they were whole numbers in training.
+
+    @cached_property
+    def modules(self) -> list[Module]:
+        return upstream(self.columns)
+
+    @property
+    def sub_mlps(self) -> list[SubMLP]:
+        return [module for module in self.modules if isinstance(module, SubMLP)]
+
+    def forward(self, stream: Stream) -> np.ndarray:
+        """[sequence, step, output], with the stream's outputs as the previous ones."""
+        total = np.zeros((*stream.inputs.shape[:2], len(self.whole))) + self.head[-1]
+        with np.errstate(all="ignore"):
+            for column, weights in zip(self.columns, self.head, strict=False):
+                total += stream[column][:, :, None] * weights
+        return self.rounded(total)
+
+    def rounded(self, outputs: np.ndarray) -> np.ndarray:
+        return np.where(self.whole, np.rint(outputs), outputs)
+
+    def run_free(self, inputs: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """The outputs when the network is fed its own, each held between `low` and `high`."""
+        outputs = np.zeros((*inputs.shape[:2], len(self.whole)))
+        if not reads_feedback(self.columns):
+            return np.clip(self.forward(Stream(inputs, outputs)), low, high)
+        blind = Stream(inputs, outputs)
+        fixed = {module: blind[module] for module in self.modules if not reads_feedback([module])}
+        context = _feedback_lookback(self.columns)
+        for step in range(inputs.shape[1]):
+            window = slice(int(max(step - context, 0)), step + 1)
+            stream = Stream(inputs[:, window], outputs[:, window])
+            stream.columns = {module: column[:, window] for module, column in fixed.items()}
+            outputs[:, step] = np.clip(np.nan_to_num(self.forward(stream)[:, -1]), low, high)
+        return outputs
+
+    def rewired(self, change: Callable[[Module], Module]) -> "Network":
+        """A copy in which each module has become `change(module)`, and reads the changed modules."""
+        new: dict[Module, Module] = {}
+        for module in self.modules:
+            changed = change(module)
+            new[module] = changed.reading([new.get(source, source) for source in changed.sources])
+        return replace(self, columns=tuple(new[column] for column in self.columns))
+
+
+def _feedback_lookback(modules: Iterable[Module]) -> float:
+    fed = [module for module in modules if reads_feedback([module])]
+    return max((module.memory + _feedback_lookback(module.sources) for module in fed), default=0)

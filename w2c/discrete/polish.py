@@ -1,0 +1,115 @@
+"""The end of training: a hardened network is fitted exactly where it can be, and loses what it does not need."""
+
+import numpy as np
+
+from w2c.discrete.menu import Menu, unusualness
+from w2c.discrete.refit import EXACT, Fit, free_mlps, refine, solve_head
+from w2c.discrete.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, without_input
+
+ROUNDS = 6
+LONGEST_PATH = 6
+
+
+def finish(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
+    """What every seed gets: its choices stay as annealing left them."""
+    return prune(refine(fit, menu, rng, 30), menu, rng)
+
+
+def polish(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
+    """What the most promising seeds get: choices and units may change, for as long as the loss keeps falling."""
+    fit = repoint_head(_prune_head(refine(fit, menu, rng, 30), menu), menu)
+    for _ in range(ROUNDS):
+        before = fit.loss
+        for place in range(len(fit.network.sub_mlps)):
+            for improve in (_regrow, _repoint):
+                if not fit.settled and place < len(fit.network.sub_mlps):
+                    fit = improve(fit, place, menu, rng)
+        fit = repoint_head(fit, menu)
+        if fit.settled or fit.loss > 0.8 * before:
+            break
+    return _shortest_lags(prune(refine(fit, menu, rng, 40), menu, rng), menu)
+
+
+def _shortest_lags(fit: Fit, menu: Menu) -> Fit:
+    """A linear recurrence can be unrolled into many longer ones, all exact. The one with the nearest lags is the rule."""
+    if fit.network.sub_mlps or not fit.settled or len(fit.network.columns) < 3:
+        return fit
+    offered = menu.readable("output")
+    for limit in sorted({unusualness(module) for module in offered})[:4]:
+        if (nearest := solve_head([module for module in offered if unusualness(module) <= limit], menu)).settled:
+            columns = (nearest := _prune_head(nearest, menu)).network.columns
+            return nearest if len(columns) < len(fit.network.columns) and menu.fits(columns) else fit
+    return fit
+
+
+def _is_last(fit: Fit, place: int) -> bool:
+    """Whether only the linear head reads that sub-MLP."""
+    mlp = fit.network.sub_mlps[place]
+    return not any(mlp in module.sources for module in fit.network.modules)
+
+
+def _regrow(fit: Fit, place: int, menu: Menu, rng: np.random.Generator) -> Fit:
+    if not _is_last(fit, place):
+        return fit
+    mlp = fit.network.sub_mlps[place]
+    trial = refine(with_mlp(fit, mlp, regrown(fit, mlp, menu, rng), menu), menu, rng, 20)
+    return trial if trial.loss < fit.loss else fit
+
+
+def _repoint(fit: Fit, place: int, menu: Menu, rng: np.random.Generator) -> Fit:
+    if not _is_last(fit, place):
+        return fit
+    trial = repoint_mlp(fit, fit.network.sub_mlps[place], menu, rng)
+    # The sub-MLP comes first: the linear head gives up the heads that no longer fit.
+    while not menu.fits(trial.network.columns):
+        options = [
+            option for option in _without_a_column(trial, menu) if option.network.sub_mlps == trial.network.sub_mlps
+        ]
+        trial = min(options, key=lambda option: option.loss)
+    return trial if trial.loss < fit.loss else fit
+
+
+def prune(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
+    """Drop the columns and the sub-MLPs' inputs that do not earn their place."""
+    fit = _prune_head(fit, menu)
+    for place in reversed(range(len(fit.network.sub_mlps))):
+        while place < len(fit.network.sub_mlps) and (mlp := fit.network.sub_mlps[place]) in free_mlps(fit.network):
+            inputs = range(len(mlp.sources)) if len(mlp.sources) > 1 else []
+            options = [with_mlp(fit, mlp, without_input(mlp, index, menu), menu) for index in inputs]
+            if not options:
+                break
+            smaller = refine(min(options, key=lambda option: option.loss), menu, rng, 15)
+            if not (smaller.settled or smaller.loss < 1.2 * fit.loss):
+                break
+            fit = smaller
+    return _prune_head(fit, menu)
+
+
+def _without_a_column(fit: Fit, menu: Menu) -> list[Fit]:
+    """The most unusual column goes first, as ties between these are common."""
+    columns = fit.network.columns
+    order = sorted(columns, key=lambda column: (column.kind != "mlp", -unusualness(column)))
+    return [solve_head([other for other in columns if other is not column], menu) for column in order]
+
+
+def _prune_head(fit: Fit, menu: Menu) -> Fit:
+    while fit.network.columns:
+        smaller = min(_without_a_column(fit, menu), key=lambda option: max(option.loss, EXACT))
+        if not (smaller.settled or smaller.loss < fit.loss * significance(menu)):
+            break
+        fit = smaller
+    return fit
+
+
+def smaller_networks(fit: Fit, menu: Menu) -> list[Fit]:
+    """Ever smaller versions of a linear network that is not exact. They make the front of size against error.
+
+    With noise on the outputs, extra lags do lower the one-step error, by filtering the noise. Only running free shows
+    that the network without them is as good.
+    """
+    path = []
+    while not fit.settled and not fit.network.sub_mlps and len(fit.network.columns) > 1:
+        fit = min(_without_a_column(fit, menu), key=lambda option: option.loss)
+        if len(fit.network.columns) <= LONGEST_PATH:
+            path.append(fit := repoint_head(fit, menu, most_columns=0) if menu.training.polish else fit)
+    return path

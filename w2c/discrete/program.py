@@ -1,0 +1,100 @@
+"""An extracted program: variables that are worked out at each step, and a formula for each output."""
+
+from dataclasses import dataclass
+
+from w2c.discrete.head_tests import Extremum, FixedOffset
+from w2c.expr.printing import to_python
+from w2c.expr.tree import Expr, size, variables
+
+
+@dataclass(frozen=True)
+class Total:
+    window: int | None  # None: all steps so far.
+
+
+@dataclass(frozen=True)
+class Tally:
+    level: int | None  # None: the present value.
+
+
+@dataclass(frozen=True)
+class Routed:
+    """Something taken from the history of an input, an output or an earlier variable."""
+
+    source: str
+    how: FixedOffset | Extremum | Total | Tally
+
+
+@dataclass(frozen=True)
+class State:
+    """A value that is carried from step to step. `update` may read the variable itself, which starts at 0."""
+
+    update: Expr
+
+
+@dataclass(frozen=True)
+class Computed:
+    formula: Expr
+
+
+@dataclass(frozen=True)
+class Variable:
+    name: str
+    definition: Routed | State | Computed
+    module: int | None = None  # Its place among the network's modules, if it has a part of the network to itself.
+
+
+@dataclass(frozen=True)
+class Program:
+    """In formulas, an input's name stands for its present value, and `t` for the step."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    variables: tuple[Variable, ...]  # Each after those that it reads.
+    results: tuple[Expr, ...]
+
+    @property
+    def size(self) -> int:
+        inner = (v.definition.formula for v in self.variables if isinstance(v.definition, Computed))
+        return sum(map(size, (*self.results, *inner))) + 2 * len(self.variables)
+
+    @property
+    def formula(self) -> str:
+        """The formulas on one line, for tables."""
+        lines = [
+            f"{v.name} = {to_python(v.definition.update if isinstance(v.definition, State) else v.definition.formula)}"
+            for v in self.variables
+            if not isinstance(v.definition, Routed)
+        ]
+        return "; ".join(
+            lines + [f"{name} = {to_python(e)}" for name, e in zip(self.outputs, self.results, strict=True)]
+        )
+
+    @property
+    def output_lag(self) -> int:
+        """How many earlier outputs it reads."""
+        routed = (v.definition for v in self.variables if isinstance(v.definition, Routed))
+        return max(
+            (r.how.offset for r in routed if r.source in self.outputs and isinstance(r.how, FixedOffset)), default=0
+        )
+
+    @property
+    def input_lag(self) -> int | None:
+        """How many earlier inputs it reads. None if it depends on all of them, or on the step's number."""
+        lags = [0]
+        for definition in (variable.definition for variable in self.variables):
+            if isinstance(definition, State):
+                return None
+            if isinstance(definition, Routed) and definition.source not in self.outputs:
+                how = definition.how
+                window = (
+                    how.offset + 1 if isinstance(how, FixedOffset) else None if isinstance(how, Tally) else how.window
+                )
+                if window is None or definition.source not in self.inputs:
+                    return None
+                lags.append(window - 1)
+        formulas = (
+            *self.results,
+            *(v.definition.formula for v in self.variables if isinstance(v.definition, Computed)),
+        )
+        return None if any("t" in variables(formula) for formula in formulas) else max(lags)

@@ -1,0 +1,191 @@
+"""Fitting the weights of a hardened network: the linear head by least squares, sub-MLPs by Levenberg-Marquardt."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.linalg import LinAlgError, cho_factor, cho_solve
+
+from w2c.discrete.menu import Menu
+from w2c.discrete.modules import Module, SubMLP, units
+from w2c.discrete.network import Network, upstream
+
+MOST_ROWS = 1200
+EXACT = 1e-20  # A loss below this is round-off.
+WHOLE_MARGIN = 1e-3  # A rounded output is settled once its root mean square error is below this.
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    network: Network
+    loss: float  # Mean squared error on the training rows, as a share of the outputs' variance.
+    settled: bool  # Nothing is left to gain.
+
+
+def spreads(target: np.ndarray) -> np.ndarray:
+    spread = target.std(axis=0)
+    return np.where(spread > 0, spread, 1.0)
+
+
+def solve_head(columns: Sequence[Module], menu: Menu) -> Fit:
+    """The network whose linear head is the best one for these columns."""
+    columns, target = tuple(dict.fromkeys(columns)), menu.target
+    values = np.nan_to_num(menu.values(columns), posinf=0.0, neginf=0.0)
+    mean, spread = values.mean(axis=0), spreads(values)
+    weights = np.linalg.lstsq((values - mean) / spread, target - target.mean(axis=0), rcond=1e-11)[0] / spread[:, None]
+    head = np.vstack([weights, target.mean(axis=0) - mean @ weights])
+    squared = np.mean((values @ weights + head[-1] - target) ** 2, axis=0)
+    relative = squared / spreads(target) ** 2
+    settled = np.all((relative < EXACT) | (np.array(menu.whole) & (squared < WHOLE_MARGIN**2)))
+    return Fit(Network(columns, head, menu.whole), float(relative.mean()), bool(settled))
+
+
+def basis(values: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that span `values`."""
+    left, strength, _ = np.linalg.svd(values / np.maximum(np.linalg.norm(values, axis=0), 1e-300), full_matrices=False)
+    return np.asarray(left[:, strength > 1e-10])
+
+
+def whitening(inputs: np.ndarray) -> np.ndarray:
+    """The matrix that takes [inputs, 1] to [uncorrelated columns of unit spread, 1].
+
+    Neighbours in a trending series are nearly equal, and what matters is their difference. This brings it out.
+    """
+    spread = spreads(inputs)
+    centred = (inputs - inputs.mean(axis=0)) / spread
+    strength, axes = np.linalg.eigh(centred.T @ centred / len(inputs))
+    linear = (axes / np.sqrt(np.where(strength > 1e-9, strength, 1.0))) @ axes.T / spread[:, None]
+    return np.block([[linear, np.zeros((len(linear), 1))], [-inputs.mean(axis=0) @ linear, np.ones(1)]])
+
+
+def with_ones(values: np.ndarray) -> np.ndarray:
+    return np.column_stack([values, np.ones(len(values))])
+
+
+def free_mlps(network: Network) -> list[SubMLP]:
+    """The sub-MLPs that no head reads. Each row's error depends on their weights through that row alone."""
+    routed = set(upstream(source for module in network.modules if module.kind != "mlp" for source in module.sources))
+    return [mlp for mlp in network.sub_mlps if mlp not in routed]
+
+
+def distinct_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Indices of at most `most` different rows, and weights for their errors."""
+    _, rows, counts = np.unique(values @ rng.normal(size=values.shape[1]), return_index=True, return_counts=True)
+    kept = np.sort(rng.permutation(len(rows))[:most])
+    return rows[kept], np.sqrt(counts[kept] / counts[kept].sum())
+
+
+class _Problem:
+    """The free sub-MLPs' weights as one vector, in whitened coordinates, with the linear columns projected out."""
+
+    def __init__(self, network: Network, menu: Menu, rng: np.random.Generator) -> None:
+        self.network, self.mlps = network, free_mlps(network)
+        read = [*network.columns, *(source for mlp in self.mlps for source in mlp.sources)]
+        fixed = [module for module in dict.fromkeys(read) if module not in self.mlps]
+        values, scale = menu.values(fixed), spreads(menu.target)
+        rows, self.weight = distinct_rows(
+            np.column_stack([values / spreads(values), menu.target / scale]), MOST_ROWS, rng
+        )
+        self.values = dict(zip(fixed, values[rows].T, strict=True))
+        self.target = menu.target[rows] / scale
+        linear = [self.values[column] for column in network.columns if column in self.values]
+        self.linear = basis(np.column_stack([*linear, np.ones(len(rows))]) * self.weight[:, None])
+        head = dict(zip(network.columns, network.head / scale, strict=False))
+        self.head = {mlp: head[mlp] for mlp in self.mlps if mlp in head}
+        self.whitening, parts = {}, []
+        for mlp in self.mlps:
+            self.values[mlp] = mlp.compute(*(self.values[source] for source in mlp.sources))
+            self.whitening[mlp] = whitening(np.column_stack([self.values[source] for source in mlp.sources]))
+            parts += [np.linalg.solve(self.whitening[mlp], mlp.weights).ravel(), mlp.mix]
+        self.cuts = np.cumsum([len(part) for part in [*parts, *self.head.values()]])[:-1]
+        self.start = np.concatenate([*parts, *self.head.values()])
+
+    def _unpack(
+        self, vector: np.ndarray
+    ) -> tuple[dict[SubMLP, tuple[np.ndarray, np.ndarray]], dict[SubMLP, np.ndarray]]:
+        parts = iter(np.split(vector, self.cuts))
+        mlps = {mlp: (next(parts).reshape(mlp.weights.shape), next(parts)) for mlp in self.mlps}
+        return mlps, {mlp: next(parts) for mlp in self.head}
+
+    def residual(self, vector: np.ndarray) -> np.ndarray:
+        mlps, head = self._unpack(vector)
+        self.trace = {}
+        for mlp, (weights, mix) in mlps.items():
+            inputs = with_ones(np.column_stack([self.values[source] for source in mlp.sources])) @ self.whitening[mlp]
+            forms = inputs @ weights
+            active = units(forms)
+            self.trace[mlp], self.values[mlp] = (inputs, forms, active), active @ mix
+        error = (sum(self.values[mlp][:, None] * weights for mlp, weights in head.items()) - self.target) * self.weight[
+            :, None
+        ]
+        return np.asarray((error - self.linear @ (self.linear.T @ error)).T.ravel())
+
+    def jacobian(self, vector: np.ndarray) -> np.ndarray:
+        """At the vector that `residual` saw last."""
+        mlps, head = self._unpack(vector)
+        blocks = []
+        for output in range(self.target.shape[1]):
+            pull: dict[Module, np.ndarray] = {
+                mlp: self.weight * (head[mlp][output] if mlp in head else 0) for mlp in mlps
+            }
+            parts: list[np.ndarray] = []
+            for mlp, (weights, mix) in reversed(mlps.items()):
+                inputs, forms, active = self.trace[mlp]
+                slopes = (
+                    np.column_stack([(forms[:, :-2] > 0) * mix[:-1], forms[:, :-3:-1] * mix[-1]]) * pull[mlp][:, None]
+                )
+                parts[:0] = [
+                    (inputs[:, :, None] * slopes[:, None]).reshape(len(inputs), -1),
+                    active * pull[mlp][:, None],
+                ]
+                for source, row in zip(mlp.sources, self.whitening[mlp] @ weights, strict=False):
+                    if source in pull:
+                        pull[source] = pull[source] + slopes @ row
+            chosen = np.eye(self.target.shape[1])[output]
+            block = np.hstack([*parts, *(np.outer(self.values[mlp] * self.weight, chosen) for mlp in head)])
+            blocks.append(block - self.linear @ (self.linear.T @ block))
+        return blocks[0] if len(blocks) == 1 else np.vstack(blocks)
+
+    def columns(self, vector: np.ndarray) -> tuple[Module, ...]:
+        new: dict[Module, Module] = {
+            mlp: replace(mlp, weights=self.whitening[mlp] @ weights, mix=mix)
+            for mlp, (weights, mix) in self._unpack(vector)[0].items()
+        }
+        return self.network.rewired(lambda module: new.get(module, module)).columns
+
+
+def refine(fit: Fit, menu: Menu, rng: np.random.Generator, iterations: int) -> Fit:
+    """`fit` with its sub-MLPs fitted further, or `fit` itself if that is no better."""
+    if fit.settled or not set(free_mlps(fit.network)) & set(fit.network.columns):
+        return fit
+    problem = _Problem(fit.network, menu, rng)
+    with np.errstate(all="ignore"):
+        refined = solve_head(problem.columns(_levenberg_marquardt(problem, iterations)), menu)
+    return refined if refined.loss < fit.loss else fit
+
+
+def _levenberg_marquardt(problem: _Problem, iterations: int) -> np.ndarray:
+    vector, damping = problem.start, 1e-2
+    residual = problem.residual(vector)
+    losses = [residual @ residual]
+    for _ in range(iterations):
+        if losses[-1] < EXACT * 1e-4 or (len(losses) > 6 and losses[-1] > 0.97 * losses[-7]):
+            break
+        jacobian = problem.jacobian(vector)
+        curvature, gradient = jacobian.T @ jacobian, jacobian.T @ residual
+        scale = np.diag(curvature.diagonal() + 0.1 * np.median(curvature.diagonal()) + 1e-9 * curvature.max())
+        while damping < 1e4:
+            try:
+                trial = vector - cho_solve(cho_factor(curvature + damping * scale), gradient)
+            except (LinAlgError, ValueError):
+                damping *= 10
+                continue
+            residual = problem.residual(trial)
+            if residual @ residual < losses[-1]:
+                vector, damping = trial, max(damping / 4, 1e-12)
+                losses.append(residual @ residual)
+                break
+            damping *= 4
+        else:
+            break
+    return vector

@@ -1,0 +1,45 @@
+"""Registers. A register's gain is a choice like any other; its weights are solved, as the linear head's are."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from w2c.discrete.modules import Module, Register, accumulate
+from w2c.discrete.network import Stream
+
+GAINS = (1, -1, 2, -2, 3, 4, 5, 10)
+GROWTH = 1e7  # Weights are solved on the steps before a gain has magnified the first one by this much.
+BOUND = 1e6  # A register that exceeds this has the wrong weights for its gain.
+
+
+def solve_registers(stream: Stream, sources: Sequence[Module], scored: np.ndarray) -> list[Register]:
+    """For each gain and output, the register with whole weights that follows the output best, if it stays bounded."""
+    feeds = np.stack([*(stream[source] for source in sources), np.ones(scored.shape)], axis=-1)
+    found = []
+    for gain in GAINS:
+        steps = scored.shape[1] if abs(gain) == 1 else int(math.log(GROWTH, abs(gain)))
+        sums = accumulate(feeds[:, :steps], gain)
+        usable = scored[:, :steps] & np.isfinite(sums).all(axis=-1)
+        if usable.sum() < 3 * feeds.shape[-1]:
+            continue
+        for target in stream.outputs[:, :steps][usable].T:
+            *weights, bias = _whole_weights(sums[usable] - sums[usable].mean(axis=0), target - target.mean())
+            used = [index for index, weight in enumerate(weights) if weight]
+            if used:
+                found.append(Register(tuple(sources[i] for i in used), gain, tuple(weights[i] for i in used), bias))
+    return [register for register in dict.fromkeys(found) if np.all(np.abs(stream[register][scored]) < BOUND)]
+
+
+def _whole_weights(sums: np.ndarray, target: np.ndarray) -> list[int]:
+    """Only the weights' ratios matter, so try each one as a small whole number, and round the rest."""
+    fitted = np.linalg.lstsq(sums, target)[0]
+    leads = [weight for weight in fitted if abs(weight) > 1e-3 * np.abs(fitted).max()]
+    options = [np.rint(fitted * multiple / abs(lead)) for lead in leads for multiple in (1, 2, 3)]
+
+    def unexplained(weights: np.ndarray) -> float:
+        register = sums @ weights
+        missed = 1 - (register @ target) ** 2 / max((register @ register) * (target @ target), 1e-300)
+        return float((missed + 1e-9) * (1 + 0.02 * np.log(np.abs(weights).sum())))
+
+    return [int(weight) for weight in min(options, key=unexplained, default=np.zeros(len(fitted)))]

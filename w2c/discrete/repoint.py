@@ -1,0 +1,179 @@
+"""Pointing one hardened choice elsewhere. Annealing can settle next to the right lag, or lose a faint column."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from w2c.discrete.menu import Menu, unusualness
+from w2c.discrete.modules import Module, SubMLP, units
+from w2c.discrete.network import upstream
+from w2c.discrete.refit import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
+
+LINEAR_ROWS, SCORED_ROWS = 2000, 600
+RANDOM_UNITS = 12
+MOST_SWAPS = 12
+
+
+def significance(menu: Menu) -> float:
+    """By what factor one more column must lower the loss, to be more than the luckiest of all on offer."""
+    rows = min(int(menu.scored.sum()), LINEAR_ROWS)
+    return 1 + (np.log(rows) + 2 * np.log(len(menu.sources) + len(menu.options))) / rows
+
+
+def repoint_head(fit: Fit, menu: Menu, most_columns: int = 1000) -> Fit:
+    """Add or swap the linear head's columns, one at a time, while that lowers the loss."""
+    candidates = menu.readable("output")
+    if fit.settled or not candidates:
+        return fit
+    rows = np.linspace(0, len(menu.target) - 1, min(len(menu.target), LINEAR_ROWS)).astype(int)
+    offered, target = menu.values(candidates)[rows], (menu.target / spreads(menu.target))[rows]
+    offered -= offered.mean(axis=0)
+    offered /= np.maximum(np.linalg.norm(offered, axis=0), 1e-300)
+    prior = 1 + 1e-3 * np.array([unusualness(candidate) for candidate in candidates])
+    for _ in range(MOST_SWAPS):
+        columns = fit.network.columns
+        values = menu.values(columns)[rows]
+        moves = []
+        for dropped in range(len(columns) + (len(columns) < most_columns)):
+            kept = [index for index in range(len(columns)) if index != dropped]
+            span = basis(with_ones(values[:, kept] - values[:, kept].mean(axis=0)))
+            error, rest = target - span @ (span.T @ target), offered - span @ (span.T @ offered)
+            gain = np.sum((rest.T @ error) ** 2, axis=1) / (np.sum(rest**2, axis=0) + 1e-16)
+            losses = (np.maximum(np.sum(error**2) - gain, 0) / target.size + 1e-14) * prior
+            losses *= significance(menu) if dropped == len(columns) else 1
+            trials = ((losses[best], [*(columns[i] for i in kept), candidates[best]]) for best in np.argsort(losses))
+            moves += [next((trial for trial in trials if menu.fits(trial[1])), (np.inf, []))]
+        better = solve_head(min(moves, key=lambda move: move[0])[1], menu)
+        grew = len(better.network.columns) > len(columns)
+        if better.loss * (significance(menu) if grew else 1.001) >= fit.loss:
+            break
+        if (fit := better).settled:
+            break
+    return fit
+
+
+def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, menu: Menu) -> Fit:
+    return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, menu)
+
+
+def without_input(mlp: SubMLP, index: int, menu: Menu) -> SubMLP:
+    """The other inputs stand in for the one that goes, as far as they can predict it."""
+    values = with_ones(menu.values(mlp.sources))
+    stand_in = np.linalg.lstsq(np.delete(values, index, axis=1), values[:, index])[0]
+    weights = np.delete(mlp.weights, index, axis=0) + np.outer(stand_in, mlp.weights[index])
+    return replace(mlp, sources=mlp.sources[:index] + mlp.sources[index + 1 :], weights=weights)
+
+
+def same_place(mlp: SubMLP, before: Fit, after: Fit) -> SubMLP:
+    """What `mlp` has become in a network with the same layout of sub-MLPs."""
+    return after.network.sub_mlps[before.network.sub_mlps.index(mlp)]
+
+
+def repoint_mlp(fit: Fit, mlp: SubMLP, menu: Menu, rng: np.random.Generator) -> Fit:
+    """Give `mlp` the input that best explains what is left, in place of its least useful one if it has no room."""
+    candidates = [module for module in menu.readable("mlp") if module not in mlp.sources]
+    if not candidates:
+        return fit
+    gains = _gains(fit, mlp, candidates, menu, rng)
+    added = candidates[int(np.argmax(gains / (1 + 0.05 * np.array([unusualness(module) for module in candidates]))))]
+    wider = replace(mlp, sources=(*mlp.sources, added), weights=np.insert(mlp.weights, -1, 0.0, axis=0))
+    trial = with_mlp(fit, mlp, wider, menu)
+    trial = with_mlp(trial, grown := same_place(mlp, fit, trial), regrown(trial, grown, menu, rng), menu)
+    trial = refine(trial, menu, rng, 20)
+    while trial.loss < fit.loss and not _has_room(trial, grown := same_place(mlp, fit, trial), menu):
+        smaller = [with_mlp(trial, grown, without_input(grown, i, menu), menu) for i in range(len(grown.sources))]
+        smaller = [option for option in smaller if len(option.network.sub_mlps) == len(fit.network.sub_mlps)]
+        if len(grown.sources) == 1 or not smaller:
+            return fit
+        trial = refine(min(smaller, key=lambda option: option.loss), menu, rng, 20)
+    return trial if trial.loss < 0.9 * fit.loss else fit
+
+
+def _has_room(fit: Fit, mlp: SubMLP, menu: Menu) -> bool:
+    return len(mlp.sources) <= menu.size.arity and menu.fits(fit.network.sub_mlps)
+
+
+def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, menu: Menu) -> tuple[np.ndarray, np.ndarray]:
+    """The span of the head's columns and `features` on some rows, and the part of the target that lies outside it."""
+    values = np.column_stack([menu.values(fit.network.columns)[rows], features])
+    span, target = basis(with_ones(values - values.mean(axis=0))), (menu.target / spreads(menu.target))[rows]
+    return span, target - span @ (span.T @ target)
+
+
+def _gains(fit: Fit, mlp: SubMLP, candidates: Sequence[Module], menu: Menu, rng: np.random.Generator) -> np.ndarray:
+    """How much of the error each candidate explains, through a few fixed units that also read the present inputs."""
+    rows = rng.permutation(len(menu.target))[:SCORED_ROWS]
+    raw, offered = with_ones(menu.values(mlp.sources)[rows]), menu.values(candidates)[rows]
+    inputs, forms = raw @ whitening(raw[:, :-1]), raw @ mlp.weights
+    directions = rng.normal(size=(inputs.shape[1], RANDOM_UNITS)) / np.sqrt(inputs.shape[1])
+    span, error = _left_over(fit, np.hstack([units(forms), inputs, np.maximum(inputs @ directions, 0)]), rows, menu)
+    fresh = offered - inputs @ np.linalg.lstsq(inputs, offered)[0]
+    fresh = (fresh / np.maximum(fresh.std(axis=0), 1e-6 * spreads(offered))).T[:, :, None]  # [candidate, row, 1]
+    busiest = np.argsort(-np.abs(mlp.mix[:-1]) * np.abs(forms[:, :-2]).mean(axis=0))[:8]
+    features = np.concatenate(
+        [
+            fresh * np.hstack([inputs, forms[:, busiest] > 0]),
+            np.maximum(inputs @ directions + fresh * rng.normal(size=RANDOM_UNITS), 0),
+            np.sign(offered.T[:, :, None] - raw[:, :-1]),
+        ],
+        axis=2,
+        dtype=np.float32,
+    )
+    span = span.astype(np.float32)
+    features -= span @ (span.T @ features)
+    gram, pull = features.mT @ features + 0.05 * np.eye(features.shape[2]), features.mT @ error.astype(np.float32)
+    return np.asarray(np.sum(pull * np.linalg.solve(gram, pull), axis=(1, 2)))
+
+
+def regrown(fit: Fit, mlp: SubMLP, menu: Menu, rng: np.random.Generator) -> SubMLP:
+    """`mlp` with its units chosen again, greedily, from its present ones and a pool of random ones.
+
+    Gradients do not move a unit that is never active, nor carry a kink across a flat stretch.
+    """
+    raw = with_ones(menu.values(mlp.sources))
+    rows = rng.permutation(len(raw))[:LINEAR_ROWS]
+    raw, hidden = raw[rows], len(mlp.mix) - 1
+    pool = np.hstack([mlp.weights[:, :-2], _random_units(raw[:, :-1], 8 * hidden + 128, rng)])
+    active, product = np.maximum(raw @ pool, 0), units(raw @ mlp.weights)[:, -1:]
+    others = replace(fit, network=replace(fit.network, columns=tuple(c for c in fit.network.columns if c is not mlp)))
+    span, error = _left_over(others, product, rows, menu)
+    share = fit.network.head[fit.network.columns.index(mlp)] / spreads(menu.target)
+    error = error @ (share / (np.linalg.norm(share) or 1))
+    rest = active - span @ (span.T @ active)
+    gram, pull = rest.T @ rest, rest.T @ error
+    chosen = _best_subset(gram, pull, hidden, floor=1e-9 * np.sum(active**2, axis=0) + EXACT)
+    ridge = np.diag(1e-8 * gram.diagonal()[chosen] + EXACT)
+    mix = np.linalg.solve(gram[np.ix_(chosen, chosen)] + ridge, pull[chosen])
+    design = with_ones(np.hstack([product, menu.values(others.network.columns)[rows]]))
+    goal = (menu.target / spreads(menu.target))[rows] @ (share / (np.linalg.norm(share) or 1))
+    product_mix = np.linalg.lstsq(design, goal - active[:, chosen] @ mix)[0][0]
+    return replace(mlp, weights=np.hstack([pool[:, chosen], mlp.weights[:, -2:]]), mix=np.append(mix, product_mix))
+
+
+def _random_units(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """[inputs + 1, count] weights, each with its kink on a data point. Half point along sums and differences."""
+    width, white = inputs.shape[1], whitening(inputs)[:-1, :-1]
+    signs = rng.integers(-1, 2, size=(width, count // 2)).astype(float)
+    directions = np.hstack([signs, white @ rng.normal(size=(width, count - count // 2))])
+    directions /= spreads(inputs @ directions)
+    kinks = np.sum(inputs[rng.integers(len(inputs), size=count)].T * directions, axis=0)
+    return np.vstack([directions, -kinks])
+
+
+def _best_subset(gram: np.ndarray, pull: np.ndarray, count: int, floor: np.ndarray) -> list[int]:
+    """Forward selection to twice the count, then backward to the count: an edge needs two units to show its worth."""
+    chosen: list[int] = []
+    factors, norms, left = np.zeros((0, len(pull))), gram.diagonal().copy(), pull.copy()
+    for _ in range(2 * count):
+        gains = np.where(norms > floor, left**2 / np.maximum(norms, floor), -1.0)
+        if gains[best := int(np.argmax(gains))] < 0:
+            break
+        factor = (gram[best] - factors[:, best] @ factors) / np.sqrt(norms[best])
+        left, norms = left - factor * left[best] / np.sqrt(norms[best]), norms - factor**2
+        factors = np.vstack([factors, factor])
+        chosen.append(best)
+    while len(chosen) > count:
+        inverse = np.linalg.inv(gram[np.ix_(chosen, chosen)] + np.diag(floor[chosen]))
+        del chosen[int(np.argmin((inverse @ pull[chosen]) ** 2 / inverse.diagonal()))]
+    return chosen + [index for index in range(len(pull)) if index not in chosen][: count - len(chosen)]

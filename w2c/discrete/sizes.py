@@ -1,0 +1,97 @@
+"""The `model` group: the sizes of network to try, and how they are trained."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from w2c.runs.errors import UserError
+from w2c.runs.settings import settings
+
+Kind = Literal["input", "feedback", "step", "offset", "content", "sum", "count", "register", "mlp", "output"]
+Few = Annotated[int, Field(ge=0, le=32)]
+
+
+@settings
+class Size:
+    """One architecture. Heads and sub-MLPs are counted for each layer, and sub-MLPs also for each output."""
+
+    layers: Annotated[int, Field(ge=1, le=4)] = 1
+    offset_heads: Few = 0
+    content_heads: Few = 0
+    sum_heads: Few = 0  # These, counting heads and registers are in the first layer only.
+    count_heads: Few = 0
+    registers: Few = 0
+    sub_mlps: Few = 0
+    arity: Annotated[int, Field(ge=1, le=8)] = 2  # k, the columns that a sub-MLP picks.
+    hidden: Annotated[int, Field(ge=1, le=128)] = 8
+    feedback: bool = False  # The previous outputs are columns.
+    position: bool = False  # The step's number is a column.
+    queries: bool = False  # Content heads pick a query column, besides the key and the value.
+    deep_heads: bool = False  # Later layers have heads too, which can route what sub-MLPs computed.
+    warm_up: bool = False  # For tables of many series that do not start from zeros: leave out each one's first steps.
+
+    @property
+    def heads(self) -> dict[Kind, int]:
+        return {
+            "offset": self.offset_heads,
+            "content": self.content_heads,
+            "sum": self.sum_heads,
+            "count": self.count_heads,
+            "register": self.registers,
+        }
+
+    def __str__(self) -> str:
+        counts = {kind if kind == "register" else f"{kind} head": count for kind, count in self.heads.items()}
+        counts["sub-MLP"] = self.sub_mlps
+        parts = [f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]
+        parts += [f"k={self.arity}"] * bool(self.sub_mlps) + [f"{self.layers} layers"] * (self.layers > 1)
+        return (
+            ", ".join(parts + ["feedback"] * self.feedback + ["position"] * self.position + ["warm-up"] * self.warm_up)
+            or "linear head only"
+        )
+
+
+@settings
+class Training:
+    """What holds for every size."""
+
+    seeds: Annotated[int, Field(ge=1, le=256)] = 16
+    steps: Annotated[int, Field(ge=10, le=100_000)] = 300
+    reach: Annotated[int, Field(ge=1, le=256)] = 32  # The longest lag.
+    polish: bool = True  # Let hardened networks point their choices elsewhere, and regrow idle units.
+    forbid: tuple[str, ...] = ()  # Information flow to mask, such as "mlp->output".
+
+    def __post_init__(self) -> None:
+        for edge in self.forbid:
+            ends = edge.split("->")
+            if len(ends) != 2 or not set(ends) <= set(get_args(Kind)):
+                raise UserError(
+                    f"model.forbid has {edge!r}. Write 'FROM->TO', with two of: {', '.join(get_args(Kind))}."
+                )
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        raise NotImplementedError
+
+    def allows(self, source: Kind, reader: Kind) -> bool:
+        return f"{source}->{reader}" not in self.forbid
+
+
+@settings
+class Ladder(Training):
+    """Sizes to try in order, until one gives a program that is exact on the validation split."""
+
+    rungs: Annotated[tuple[Size, ...], Field(min_length=1)]
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return self.rungs
+
+
+@settings
+class OneSize(Training, Size):
+    """A single architecture, for experiments."""
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (Size(**{name: getattr(self, name) for name in Size.__annotations__}),)

@@ -1,0 +1,97 @@
+"""Trained networks, and the safetensors files that hold them with their architecture and scaling."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from w2c.discrete import modules as m
+from w2c.discrete.network import Network
+from w2c.runs.store import damaged
+
+_TYPES: dict[str, type[m.Module]] = {
+    "input": m.Input,
+    "feedback": m.Previous,
+    "step": m.Step,
+    "offset": m.OffsetHead,
+    "content": m.ContentHead,
+    "sum": m.SumHead,
+    "count": m.CountHead,
+    "register": m.Register,
+    "mlp": m.SubMLP,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A network with what training knows about it. Extraction reads this, and inputs, and nothing else."""
+
+    network: Network
+    error: tuple[float, ...]  # For each output, the root mean square error on the training rows.
+    low: tuple[float, ...]  # The range of each output in training.
+    high: tuple[float, ...]
+    rows: int = 1  # How many it was trained on.
+    warm_up: int = 0  # Steps at a sequence's start that it does not get right from zeros.
+    rung: int = 0
+    size: str = ""
+    seed: int = 0  # Its place in the population.
+    stage: Literal["annealed", "finished", "pruned"] = "finished"
+
+
+def to_safetensors(members: Sequence[Trained]) -> bytes:
+    tensors: dict[str, np.ndarray] = {}
+    described = []
+    for index, member in enumerate(members):
+        network = member.network
+        tensors[f"{index}.head"] = np.ascontiguousarray(network.head)
+        modules = [
+            _describe(module, network, f"{index}.{place}", tensors) for place, module in enumerate(network.modules)
+        ]
+        columns = [network.modules.index(column) for column in network.columns]
+        facts = {field.name: getattr(member, field.name) for field in fields(member) if field.name != "network"}
+        described.append({"modules": modules, "columns": columns, "whole": network.whole, "facts": facts})
+    return bytes(save(tensors, metadata={"discrete_transformers": json.dumps(described)}))
+
+
+def _describe(module: m.Module, network: Network, prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+    entry: dict[str, Any] = {"kind": module.kind, "sources": [network.modules.index(s) for s in module.sources]}
+    for name in (field.name for field in fields(module) if field.name != "sources"):
+        value = getattr(module, name)
+        if isinstance(value, np.ndarray):
+            tensors[f"{prefix}.{name}"] = np.ascontiguousarray(value)
+        else:
+            entry[name] = asdict(value) if isinstance(value, m.Curve) else value
+    return entry
+
+
+def from_safetensors(path: Path) -> list[Trained]:
+    try:
+        with safe_open(path, framework="numpy") as file:
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            described = json.loads(file.metadata()["discrete_transformers"])
+        return [_member(entry, str(index), tensors) for index, entry in enumerate(described)]
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, IndexError) as error:
+        raise damaged(path, error) from None
+
+
+def _member(entry: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) -> Trained:
+    modules: list[m.Module] = []
+    for place, described in enumerate(entry["modules"]):
+        values = {name: _thaw(value) for name, value in described.items() if name != "kind"}
+        values["sources"] = tuple(modules[index] for index in described["sources"])
+        if described["kind"] == "mlp":
+            values |= {name: tensors[f"{prefix}.{place}.{name}"] for name in ("weights", "mix")}
+        modules.append(_TYPES[described["kind"]](**values))
+    network = Network(tuple(modules[i] for i in entry["columns"]), tensors[f"{prefix}.head"], tuple(entry["whole"]))
+    return Trained(network, **{name: _thaw(value) for name, value in entry["facts"].items()})
+
+
+def _thaw(value: Any) -> Any:
+    if isinstance(value, dict):
+        return m.Curve(tuple(value["knots"]), tuple(value["values"]))
+    return tuple(value) if isinstance(value, list) else value
