@@ -1,5 +1,7 @@
 """`synth-heads`: documents -> attention -> programs -> scores on held-out documents -> files."""
 
+import resource
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +69,7 @@ def synth_heads(
             explanation=explanation,
             objective=figures["test"]["iou"],
             headline=_headline(figures),
-            figures={"model": keep_model(run, source, network), **figures},
+            figures={"model": keep_model(run, source, network), **figures, "peak_memory_mb": _peak_memory_mb()},
         )
         journal.discard()
         return finished
@@ -123,3 +125,8 @@ def _headline(figures: dict[str, Any]) -> dict[str, Any]:
         "text-blind without first column": test["text_blind_without_first"],
         "median rules": figures["median_rules"],
     }
+
+
+def _peak_memory_mb() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak >> (20 if sys.platform == "darwin" else 10)

@@ -29,10 +29,7 @@ class Span:
 class Batch:
     spans: Sequence[Span]
     causal: bool
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return max(span.row for span in self.spans) + 1, max(int(span.columns[-1]) for span in self.spans) + 1
+    shape: tuple[int, int]  # Rows and columns.
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Token ids and positions (rows, columns), and which keys each query may see (rows, columns, columns)."""
@@ -46,7 +43,8 @@ class Batch:
 
 
 def padded(sequences: Sequence[Sequence[int]], *, causal: bool) -> Batch:
-    return Batch([Span(tuple(ids), row, np.arange(len(ids))) for row, ids in enumerate(sequences)], causal)
+    spans = [Span(tuple(ids), row, np.arange(len(ids))) for row, ids in enumerate(sequences)]
+    return Batch(spans, causal, (len(sequences), max(map(len, sequences))))
 
 
 def packed(sequences: Sequence[Sequence[int]]) -> Batch:
@@ -58,7 +56,7 @@ def packed(sequences: Sequence[Sequence[int]]) -> Batch:
         for token in ids:
             columns.append(column_of.setdefault((columns[-1], token), len(column_of)))
         spans.append(Span(tuple(ids), 0, np.array(columns[1:])))
-    return Batch(spans, causal=True)
+    return Batch(spans, True, (1, len(column_of)))
 
 
 def chunks(sequences: Sequence[Sequence[int]]) -> Iterator[slice]:

@@ -1,0 +1,75 @@
+"""What every measurement of one `replace-eval` run works with."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from w2c.lm.journal import Journal
+from w2c.lm.model import LanguageModel
+from w2c.lm.names import Head
+from w2c.lm.overlap import TextBlind, iou
+from w2c.lm.programs import HeadPrograms, prefix_cuts
+from w2c.replace.losses import Example
+from w2c.replace.stand_ins import ProgramLostError
+from w2c.runs.progress import track
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Bench:
+    """`heads` are those whose programs have not been rejected so far."""
+
+    model: LanguageModel
+    programs: HeadPrograms[Head]
+    heads: list[Head]
+    calibration: Sequence[Example]
+    test: Sequence[Example]
+    journal: Journal
+
+    def step(self, key: str, compute: Callable[..., T], *arguments: Any) -> T:
+        """A step of the journal. Results hold for one set of heads, which can only shrink."""
+        return self.journal.step(f"{len(self.heads)}-{key}", compute, *arguments)
+
+    def admit(self) -> None:
+        """Try the programs on the test documents and on prefixes of them, before the long measurements start."""
+        self.step("admitted", self._admit)
+
+    @cached_property
+    def iou(self) -> np.ndarray:
+        """The programs' IoU on the calibration documents (documents, heads)."""
+        return np.array(self.step("iou", lambda: self._survey[0]))
+
+    def text_blind(self) -> TextBlind:
+        return self._survey[1]
+
+    def _admit(self) -> bool:
+        with track("Checking the programs", len(self.test)) as progress:
+            for index, example in enumerate(self.test):
+                self._attend(example, prefix_cuts(len(example.ids), index))
+                progress.advance()
+        return True
+
+    @cached_property
+    def _survey(self) -> tuple[list[np.ndarray], TextBlind]:
+        longest = max(len(example.ids) for example in (*self.calibration, *self.test))
+        scores, blind = [], TextBlind(len(self.heads), longest, self.model.causal)
+        with track("Reading attention on the calibration documents", len(self.calibration)) as progress:
+            for example, actual in self._captured():
+                blind.add(actual)
+                scores.append(iou(self._attend(example, []), actual))
+                progress.advance()
+        return scores, blind
+
+    def _captured(self) -> Iterator[tuple[Example, np.ndarray]]:
+        attention = self.model.attention([example.ids for example in self.calibration], self.heads)
+        return zip(self.calibration, attention, strict=True)
+
+    def _attend(self, example: Example, cuts: list[int]) -> np.ndarray:
+        matrices = self.programs.attend_checked(self.model.tokenizer.strings(example.ids), cuts)
+        if len(matrices) < len(self.heads):
+            raise ProgramLostError
+        return np.array([matrices[head] for head in self.heads])

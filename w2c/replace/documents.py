@@ -1,0 +1,41 @@
+"""Test documents that the programs have never met, and others on which to measure and order the heads."""
+
+from collections.abc import Collection
+from typing import Annotated
+
+from pydantic import Field
+
+from w2c.runs.errors import UserError
+from w2c.runs.settings import settings
+from w2c.tasks.text import TextTask, fingerprint
+
+_MIN_OF_EACH = 2
+
+
+@settings
+class DocumentCounts:
+    """The most documents of each kind. Baselines are scored on the first `baselines` of the test documents."""
+
+    test: Annotated[int, Field(ge=_MIN_OF_EACH, le=20_000)] = 100
+    baselines: Annotated[int, Field(ge=1, le=20_000)] = 24
+    calibration: Annotated[int, Field(ge=_MIN_OF_EACH, le=5000)] = 64
+    damage_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 256
+
+    def draw(self, task: TextTask, seed: int, used: Collection[str]) -> tuple[list[str], list[str]]:
+        """Test and calibration documents. `used` holds the fingerprints of those that the programs were made from."""
+        texts, seen = task.sample(self.test + self.calibration + len(used), seed), set(used)
+        unseen = [text for text in texts if fingerprint(text) not in seen]
+        test = unseen[: min(self.test, len(texts) - min(self.calibration, (len(texts) + 1) // 2))]
+        # Unseen documents go first here too, since the programs fit their own a little too well.
+        calibration = [*unseen[len(test) :], *(text for text in texts if fingerprint(text) in seen)][: self.calibration]
+        check_enough(len(test), len(calibration), task)
+        return test, calibration
+
+
+def check_enough(test: int, calibration: int, task: TextTask) -> None:
+    if min(test, calibration) < _MIN_OF_EACH:
+        raise UserError(
+            f"{task.name} has too little text to hold some out: it needs {_MIN_OF_EACH} documents that the programs "
+            f"were not made from and {_MIN_OF_EACH} more, each of two tokens or more. "
+            "A document is a line, or the text between <|endoftext|> lines."
+        )

@@ -1,0 +1,55 @@
+"""The programs to swap in: those of a run, or a folder of the user's own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from w2c.lm.names import Head
+from w2c.lm.record import DOCUMENTS, PROGRAMS, model_of, read_programs, source_of
+from w2c.lm.source import Pretrained
+from w2c.runs.errors import UserError
+from w2c.runs.routes import guarded
+from w2c.runs.store import CONFIG, Run, damaged, load_run, read_json
+
+if TYPE_CHECKING:
+    from w2c.lm.model import LanguageModel
+
+
+@dataclass(frozen=True)
+class Library:
+    sources: dict[Head, str]
+    run: Run | None
+    used: list[str]  # Fingerprints of the documents that the programs were made from.
+
+    def source(self, named: Pretrained) -> Pretrained:
+        if self.run is None and named.path is None:
+            raise UserError("A plain folder of programs does not say which model they are for. Add, say, model=gpt2.")
+        return named if self.run is None else source_of(self.run, named)
+
+    def load_model(self, named: Pretrained, device: str) -> "LanguageModel":
+        from w2c.lm.loading import load_model
+
+        return load_model(self.source(named), device) if self.run is None else model_of(self.run, device, named)
+
+
+def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
+    """The programs for `heads`, or all that there are."""
+    if not folder.is_dir():
+        raise UserError(f"programs={folder} is not a folder. Name a synth-heads run, or a folder with L4H11.py in it.")
+    run = guarded(load_run(folder)) if (folder / CONFIG).is_file() else None
+    if run is not None and run.metrics["command"] not in ("synth-heads", "replace-eval"):
+        raise UserError(f"{folder} is a run of {run.metrics['command']}, which makes no programs for heads.")
+    sources = read_programs(folder / PROGRAMS if (folder / PROGRAMS).is_dir() else folder)
+    if not sources:
+        raise UserError(f"{folder} has no programs. Each is a file named for its head, such as L4H11.py.")
+    if missing := [head for head in heads or () if head not in sources]:
+        raise UserError(f"{folder} has no program for {missing[0]}: there is no file {missing[0]}.py.")
+    return Library({head: sources[head] for head in heads or sources}, run, _used(folder) if run else [])
+
+
+def _used(folder: Path) -> list[str]:
+    documents = read_json(folder / DOCUMENTS)
+    if not isinstance(documents, dict) or not isinstance(documents.get("used"), list):
+        raise damaged(folder / DOCUMENTS, "it does not list the documents that were used.")
+    return list(map(str, documents["used"]))

@@ -1,0 +1,99 @@
+"""The model's loss on a batch of documents, and its KL divergence from the original, with some heads replaced."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from w2c.lm.attention import Edit
+from w2c.lm.batches import chunks, padded
+from w2c.lm.model import LanguageModel
+from w2c.replace.stand_ins import StandIns, swapping
+from w2c.runs.seeds import stream
+
+MASKED_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Example:
+    """The model reads `ids`, and its outputs at `positions` are scored against `targets`."""
+
+    ids: tuple[int, ...]
+    positions: tuple[int, ...]
+    targets: tuple[int, ...]
+
+
+def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example:
+    """A decoder predicts every token but the first. An encoder predicts masked ones, which programs see masked too."""
+    if model.causal:
+        return Example(tuple(ids), tuple(range(len(ids) - 1)), tuple(ids[1:]))
+    inner = np.arange(1, len(ids) - 1)
+    drawn = stream(seed, f"mask {list(ids)}").choice(inner, max(1, round(MASKED_SHARE * len(inner))), replace=False)
+    positions = tuple(sorted(drawn.tolist()))
+    masked = tuple(model.tokenizer.backend.mask_token_id if at in positions else token for at, token in enumerate(ids))
+    return Example(masked, positions, tuple(ids[at] for at in positions))
+
+
+def batches_of(examples: Sequence[Example]) -> list[Sequence[Example]]:
+    return [examples[chunk] for chunk in chunks([example.ids for example in examples])]
+
+
+class Trial:
+    """One batch, with what the original model made of it. Layers below the first replaced head are not run again."""
+
+    def __init__(self, model: LanguageModel, examples: Sequence[Example]) -> None:
+        self._model = model
+        self.batch = padded([example.ids for example in examples], causal=model.causal)
+        tensor = partial(torch.tensor, device=model.device)
+        self._rows = tensor([row for row, example in enumerate(examples) for _ in example.positions])
+        self._positions = tensor([position for example in examples for position in example.positions])
+        self._targets = tensor([target for example in examples for target in example.targets])
+        self._block_outputs: list[Any] = []
+        with ExitStack() as hooks:
+            for block in model.blocks:
+                hooks.enter_context(block.register_forward_hook(lambda _, __, out: self._block_outputs.append(out)))
+            self._original = self._predict(None)
+
+    def measure(self, stand_ins: StandIns) -> np.ndarray:
+        """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats."""
+        sums = np.zeros((2, len(self.batch.spans)))
+        by_token = torch.stack(self.token_losses(stand_ins)).cpu().numpy()
+        np.add.at(sums, (slice(None), self._rows.cpu().numpy()), by_token)
+        return sums
+
+    def token_losses(
+        self, stand_ins: StandIns, gates: dict[Any, torch.Tensor] | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Loss and KL of each scored token."""
+        predicted = self._original
+        if stand_ins:
+            with self._replaying(below=min(head.layer for head in stand_ins)):
+                predicted = self._predict(swapping(stand_ins, gates))
+        loss = -predicted.gather(1, self._targets[:, None])[:, 0]
+        return loss, (self._original - predicted).mul_(self._probabilities).sum(dim=1)
+
+    @cached_property
+    def _probabilities(self) -> torch.Tensor:
+        return self._original.exp()
+
+    def _predict(self, edit: Edit | None) -> torch.Tensor:
+        return self._model.log_probabilities(self._model.hidden(self.batch, edit)[self._rows, self._positions])
+
+    @contextmanager
+    def _replaying(self, below: int) -> Iterator[None]:
+        skipped = self._model.blocks[:below]
+        for block, output in zip(skipped, self._block_outputs, strict=False):
+            block.forward = partial(_constant, output)
+        try:
+            yield
+        finally:
+            for block in skipped:
+                del block.forward
+
+
+def _constant(value: Any, *_: Any, **__: Any) -> Any:
+    return value

@@ -1,0 +1,92 @@
+"""The damage that each program does alone, and the orders in which heads are replaced."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+
+from w2c.lm.names import Head
+from w2c.replace.bench import Bench
+from w2c.replace.losses import Example, Trial, batches_of
+from w2c.replace.stand_ins import StandIns, program_stand_ins
+from w2c.runs.progress import track
+from w2c.runs.seeds import stream
+
+_HEADS_PER_STEP = 6
+_ROUNDS = 12
+_ROUNDS_COVER = 0.75  # Of the heads. The rest do so much damage alone that corrections would not reorder them.
+_PRIOR_ROUNDS = 2
+
+
+def measure_damage(bench: Bench, tokens: int) -> np.ndarray:
+    """For each head replaced alone, the added loss and the KL per token (heads, 2), on about `tokens` tokens."""
+    filled = np.cumsum([len(example.ids) for example in bench.calibration])
+    examples = bench.calibration[: int(np.searchsorted(filled, tokens)) + 1]
+    batches = batches_of(examples)
+    with track("Replacing each head alone", len(bench.heads) * len(batches)) as progress:
+        sums = np.zeros((len(bench.heads), 2))
+        for index, batch in enumerate(batches):
+            prepare = cache(lambda batch=batch: _prepare(bench, batch))
+            for start in range(0, len(bench.heads), _HEADS_PER_STEP):
+                group = bench.heads[start : start + _HEADS_PER_STEP]
+                key = f"damage-{index}-{start}"
+                sums[start : start + len(group)] += bench.step(key, lambda g=group, p=prepare: _alone(*p(), g))
+                progress.advance(len(group))
+    return np.asarray(sums / sum(len(example.targets) for example in examples))
+
+
+def order_heads(bench: Bench, by: str, damage: np.ndarray, seed: int) -> list[Head]:
+    if by == "damage":
+        slots = _by_damage(bench, damage[:, 1])
+    elif by == "iou":
+        slots = np.argsort(-bench.iou.mean(axis=0), kind="stable").tolist()
+    else:
+        slots = stream(seed, "order").permutation(len(bench.heads)).tolist()
+    return [bench.heads[slot] for slot in slots]
+
+
+def _by_damage(bench: Bench, alone: np.ndarray) -> list[int]:
+    """Greedily, a few heads a round, by the loss that each would add to those already replaced.
+
+    To second order, that is its KL when replaced alone plus the slope of the loss as it starts to be replaced. One
+    backward pass gives every head's slope. The slope has a part that comes from the KL and changes from round to
+    round, and a noisy part that comes from the text and does not, so the latter is averaged over the rounds.
+    """
+    per_round = math.ceil(_ROUNDS_COVER * len(alone) / _ROUNDS)
+    rounds = min(_ROUNDS, (len(alone) - 1) // per_round)
+    order: list[int] = []
+    cost, from_text = alone, np.zeros(len(alone))
+    with track("Ordering the heads", rounds) as progress:
+        for index, batch in zip(range(rounds), itertools.cycle(batches_of(bench.calibration)[::-1])):
+            loss_slope, kl_slope = np.array(bench.step(f"round-{index}", _slopes, bench, batch, set(order)))
+            from_text += loss_slope - kl_slope
+            cost = alone + kl_slope + from_text / (index + 1 + _PRIOR_ROUNDS)
+            order += _cheapest(cost, order)[:per_round]
+            progress.advance()
+    return order + _cheapest(cost, order)
+
+
+def _cheapest(cost: np.ndarray, taken: list[int]) -> list[int]:
+    return [slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in taken]
+
+
+def _prepare(bench: Bench, examples: Sequence[Example]) -> tuple[Trial, StandIns]:
+    trial = Trial(bench.model, examples)
+    return trial, program_stand_ins(bench.model, bench.programs, trial.batch, bench.heads)
+
+
+def _alone(trial: Trial, stand_ins: StandIns, heads: Sequence[Head]) -> list[np.ndarray]:
+    original = trial.measure({})
+    return [(trial.measure({head: stand_ins[head]}) - original).sum(axis=1) for head in heads]
+
+
+def _slopes(bench: Bench, examples: Sequence[Example], replaced: set[int]) -> list[list[float]]:
+    trial, stand_ins = _prepare(bench, examples)
+    with torch.enable_grad():
+        gates = torch.zeros(len(bench.heads), device=bench.model.device, requires_grad=True)
+        open_gates = {head: gates[slot] for slot, head in enumerate(bench.heads) if slot not in replaced}
+        objectives = trial.token_losses(stand_ins, open_gates)
+        return [torch.autograd.grad(value.mean(), gates, retain_graph=True)[0].tolist() for value in objectives]

@@ -1,0 +1,80 @@
+"""Multiple-choice scores, by the log-likelihood of each choice. The choices of a question share its tokens."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from w2c.lm.batches import packed
+from w2c.lm.model import LanguageModel
+from w2c.lm.names import Head
+from w2c.lm.programs import HeadPrograms
+from w2c.replace.stand_ins import program_stand_ins, swapping
+from w2c.runs.errors import UserError
+from w2c.tasks.questions import Question
+
+_TOKENS_PER_ROW = 256  # Attention over a packed row is quadratic, so longer rows would lose what batching gains.
+
+
+class Choice(NamedTuple):
+    """The model reads `ids`, and its last `len(targets)` outputs are scored."""
+
+    ids: tuple[int, ...]
+    targets: tuple[int, ...]
+
+
+def encode_choices(model: LanguageModel, question: Question) -> list[Choice]:
+    """Context and choice are encoded together and then cut apart. A context that is too long loses its start."""
+    context = model.tokenizer.encode(question.context.rstrip())
+    choices = []
+    for choice in question.choices:
+        targets = model.tokenizer.encode(f"{question.context} {choice}")[len(context) :]
+        if not 0 < len(targets) <= model.max_positions:
+            raise UserError(f"The choice {choice!r:.60} has {len(targets)} tokens, which {model.name} cannot score.")
+        choices.append(Choice(tuple((context + targets)[-model.max_positions - 1 : -1]), tuple(targets)))
+    return choices
+
+
+def rows_of(questions: Sequence[Sequence[Choice]]) -> Iterator[list[Choice]]:
+    """The choices in order, grouped into rows without splitting a question."""
+    row: list[Choice] = []
+    for choices in questions:
+        if row and packed([choice.ids for choice in (*row, *choices)]).shape[1] > _TOKENS_PER_ROW:
+            yield row
+            row = []
+        row += choices
+    yield row
+
+
+def log_likelihoods(
+    model: LanguageModel, programs: HeadPrograms[Head], row: Sequence[Choice], replaced: Sequence[Sequence[Head]]
+) -> list[list[float]]:
+    """For each set of heads in `replaced`, the log-likelihood of each choice with those heads swapped."""
+    batch = packed([choice.ids for choice in row])
+    stand_ins = program_stand_ins(model, programs, batch, sorted({head for heads in replaced for head in heads}))
+    scored = [span.columns[-len(choice.targets) :] for span, choice in zip(batch.spans, row, strict=True)]
+    columns, slots = np.unique(np.concatenate(scored), return_inverse=True)
+    targets = [target for choice in row for target in choice.targets]
+    starts = np.cumsum([0, *map(len, scored)])[:-1]
+    results = []
+    for heads in replaced:
+        hidden = model.hidden(batch, swapping({head: stand_ins[head] for head in heads}))
+        by_token = model.log_probabilities(hidden[0, torch.from_numpy(columns)])[slots.tolist(), targets]
+        results.append(np.add.reduceat(by_token.cpu().numpy().astype(np.float64), starts).tolist())
+    return results
+
+
+def accuracy(questions: Sequence[Question], likelihoods: Sequence[float]) -> dict[str, float | None]:
+    """`acc` takes the likeliest choice, and `acc_norm` the likeliest per character."""
+    by_question = np.split(np.array(likelihoods), np.cumsum([len(question.choices) for question in questions])[:-1])
+    hits: dict[str, list[bool]] = {"acc": [], "acc_norm": []}
+    for question, scores in zip(questions, by_question, strict=True):
+        characters = np.array([max(len(choice), 1) for choice in question.choices])
+        hits["acc"].append(scores.argmax() == question.answer)
+        hits["acc_norm"].append((scores / characters).argmax() == question.answer)
+    figures: dict[str, float | None] = {"n": len(questions)}
+    for name, values in hits.items():
+        figures[name] = float(np.mean(values))
+        figures[f"{name}_stderr"] = float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
+    return figures
