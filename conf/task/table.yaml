@@ -1,0 +1,10 @@
+# Your own CSV, TSV, xlsx or Parquet file
+_target_: w2c.tasks.table.task.TableTask
+name: table
+path: ???
+target: ???  # The column to explain, or a list of columns.
+inputs: null  # A list of columns. By default: all other columns of numbers.
+sequence: null  # A column that tells several series apart.
+sheet: null  # For a workbook in which several sheets have these columns.
+decimal: auto  # point or comma, for a file in which 1.234 could be either.
+time_order: auto  # oldest_first or newest_first: say which way the rows run, instead of having the dates checked.

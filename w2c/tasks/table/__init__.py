@@ -1,0 +1,1 @@
+"""`task=table`: a user's CSV, TSV, xlsx or Parquet file as sequences of numbers."""

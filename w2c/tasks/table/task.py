@@ -1,0 +1,145 @@
+"""A numeric task made of the user's own table."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from w2c.runs.errors import UserError
+from w2c.runs.settings import settings
+from w2c.tasks.numeric.data import Dataset, Sequences
+from w2c.tasks.table.cells import Cells, Column, name_key
+from w2c.tasks.table.dates import check_direction, is_clock
+from w2c.tasks.table.formats import read_cells
+from w2c.tasks.table.numbers import is_numeric, read_numbers
+from w2c.tasks.table.splitting import Series, split
+
+_NAMED_IN_NOTES = 10
+
+
+@settings
+class TableTask:
+    """The keys are described in `conf/task/table.yaml` and `docs/tables.md`."""
+
+    name: str = "table"
+    path: Path
+    target: str | tuple[str, ...]
+    inputs: str | tuple[str, ...] | None = None
+    sequence: str | None = None
+    sheet: str | None = None
+    decimal: Literal["auto", "point", "comma"] = "auto"
+    time_order: Literal["auto", "oldest_first", "newest_first"] = "auto"
+
+    def __post_init__(self) -> None:
+        for key, given in (("target", self.target), ("inputs", self.inputs), ("sequence", self.sequence)):
+            if given is not None and not (_names(given) and all(_names(given))):
+                raise UserError(f"task.{key} is empty. It takes the name of a column.")
+
+    def load(self, seed: int) -> Dataset:
+        """The last rows or sequences are held out whatever the seed, so that runs of a sweep can be compared."""
+        series, input_names, notes = self._read()
+        train, validation, test = split(series)
+        return Dataset(input_names, _names(self.target), train, (validation,), (test,), generated=False, notes=notes)
+
+    def read_whole(self) -> Sequences:
+        """Every row, with nothing held out: for trying a finished program on a new file."""
+        series = self._read()[0]
+        return series.padded(series.lengths)
+
+    def _read(self) -> tuple[Series, tuple[str, ...], tuple[str, ...]]:
+        wanted = [*_names(self.target), *_names(self.inputs), *_names(self.sequence)]
+        table = read_cells(self.path.expanduser(), wanted, self.sheet)
+        targets = [table.column(name, "task.target") for name in _names(self.target)]
+        inputs = [table.column(name, "task.inputs") for name in _names(self.inputs)]
+        labels = [table.column(name, "task.sequence") for name in _names(self.sequence)]
+        named = [*targets, *inputs, *labels]
+        if repeated := [column.name for column in named if named.count(column) > 1]:
+            raise UserError(f"The column {repeated[0]!r} is named twice in task.target, task.inputs and task.sequence.")
+        if not len(table):
+            raise UserError(f"{table.source} has a header, and no rows below it.")
+
+        order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
+        notes = list(table.notes)
+        if self.inputs is None:
+            inputs = _default_inputs(table, named, order, sequence, notes)
+        given = np.stack([self._input_values(table, column) for column in inputs], axis=1)
+        outputs = np.stack([self._target_values(table, column, notes) for column in targets], axis=1)
+        _refuse_totals(table, np.hstack([given, outputs]))
+        if self.time_order == "auto":
+            check_direction(table, [other for other in table.columns if other not in targets], order, sequence)
+
+        series = Series(table.source, given[order], outputs[order], np.bincount(sequence))
+        return series, _names(self.inputs) or tuple(column.name for column in inputs), tuple(notes)
+
+    def _numbers(self, table: Cells, column: Column) -> NDArray[np.float64]:
+        return read_numbers(table, column, None if self.decimal == "auto" else self.decimal)
+
+    def _input_values(self, table: Cells, column: Column) -> NDArray[np.float64]:
+        values = self._numbers(table, column)
+        if len(gaps := np.flatnonzero(np.isnan(values))):
+            cell = column.cells[gaps[0]]
+            raise UserError(
+                f"{table.place(gaps[0], column)}: {f'{cell!r} is not a number' if cell else 'the cell is empty'}, "
+                f"and an input needs a number in every row ({len(gaps):,} of {len(table):,} lack one). "
+                "Fill the gaps, or choose the inputs with task.inputs=[NAME,...]."
+            )
+        return values
+
+    def _target_values(self, table: Cells, column: Column, notes: list[str]) -> NDArray[np.float64]:
+        values = self._numbers(table, column)
+        unknown = int(np.isnan(values).sum())
+        if unknown == len(values):
+            formulas = "" if table.delimiter else " If it holds formulas, open and save the file in a spreadsheet."
+            raise UserError(f"{table.source}: the target column {column.name!r} has no values.{formulas}")
+        if unknown:
+            notes.append(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
+        return values
+
+
+def _names(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
+    return tuple(name.strip() for name in ((given,) if isinstance(given, str) else given or ()))
+
+
+def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """The rows, sequence by sequence in order of first appearance; and the sequence of each, in that same order."""
+    rows = np.arange(len(table))[:: -1 if reverse else 1]
+    if labels is None:
+        return rows, np.zeros(len(rows), dtype=np.int64)
+    if len(gaps := np.flatnonzero(labels.cells == "")):
+        raise UserError(f"{table.place(gaps[0], labels)}: the cell is empty, so this row belongs to no sequence.")
+    numbers: dict[str, int] = {}
+    sequence = np.array([numbers.setdefault(label, len(numbers)) for label in labels.cells[rows].tolist()])
+    if len(numbers) == len(rows) > 1:
+        raise UserError(
+            f"{table.source}: every row has its own {labels.name!r}. "
+            "task.sequence names a column whose value is the same in all rows of one sequence."
+        )
+    by_sequence = np.argsort(sequence, kind="stable")
+    return rows[by_sequence], sequence[by_sequence]
+
+
+def _default_inputs(
+    table: Cells, named: list[Column], order: NDArray[np.int64], sequence: NDArray[np.int64], notes: list[str]
+) -> list[Column]:
+    """Every other column of numbers that has a name and does not tell the time."""
+    others = [column for column in table.columns if column not in named and name_key(column.name)]
+    inputs = [column for column in others if is_numeric(column) and not is_clock(column, order, sequence)]
+    left_out = [repr(column.name) for column in others if column not in inputs]
+    listed = ", ".join(left_out[:_NAMED_IN_NOTES]) + (", …" if len(left_out) > _NAMED_IN_NOTES else "")
+    if not inputs:
+        rest = f" Dates and text are left out: {listed}." if left_out else ""
+        raise UserError(f"{table.source} has no column of numbers to take as an input, besides the target.{rest}")
+    if left_out:
+        notes.append(f"Left out of the inputs, as dates, text or empty: {listed}.")
+    return [table.column(column.name, "task.inputs") for column in inputs]  # Refuses two columns of one name.
+
+
+def _refuse_totals(table: Cells, values: NDArray[np.float64]) -> None:
+    """A totals row with no label, or a label in another language, gives itself away by its sums."""
+    above, last = np.nan_to_num(values[:-1]), values[-1]
+    if len(above) < 2:
+        return
+    is_sum = np.isclose(last, above.sum(axis=0), rtol=1e-6, atol=0)
+    if (is_sum | np.isnan(last)).all() and (is_sum & (np.abs(last) > 2 * np.abs(above).max(axis=0))).any():
+        raise UserError(f"{table.source}, {table.unit} {table.positions[-1]} holds the columns' totals. Delete it.")
