@@ -1,6 +1,8 @@
 """The climb: train ever larger populations until one gives an exact program, storing the work as it goes."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +23,17 @@ from w2c.runs.store import read_arrays
 from w2c.tasks.numeric.data import Dataset
 
 SECONDS_BETWEEN_SAVES = 15.0
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """The tensors are too small for a second thread to help, and with one the result does not depend on the cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @dataclass(frozen=True)

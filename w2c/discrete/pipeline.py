@@ -3,6 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from w2c.discrete.menu import MOST_STEPS, head_of
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.selection import Candidate, Judge
@@ -14,6 +16,7 @@ from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName, pick_device
 from w2c.runs.directory import RunDirectory, open_run
 from w2c.runs.errors import UserError
+from w2c.runs.progress import say
 from w2c.runs.settings import Seed, checked, to_config
 from w2c.runs.store import Run, load_config, read_arrays
 from w2c.sandbox import Limits, Sandbox
@@ -53,14 +56,15 @@ def train_discrete(
         data = _load(source, seed, checkpoint)
         finished = None if run.resumed else checkpoint
         probe = data.train if finished is None else read_data(finished).train
-        with Sandbox(limits=Limits(seconds=20)) as sandbox:
+        with Sandbox(limits=Limits(seconds=20)) as sandbox, threadpool_limits(1):
             judge = Judge(data, probe, regressor, sandbox)
             if finished is None:
-                from w2c.discrete.ladder import Climb  # Only training needs torch.
+                from w2c.discrete.ladder import Climb, one_thread  # Only training needs torch.
 
                 climb = Climb(data, training, temperatures, seed, pick_device(device), run)
                 run.write_arrays(DATA, data_arrays(data))
-                candidates = climb.go(judge)
+                with one_thread():
+                    candidates = climb.go(judge)
             else:
                 candidates = _extract_again(finished, run, replace(data, train=probe), judge)
         return write_up(run, source.name, data, candidates, judge)
@@ -72,6 +76,8 @@ def _load(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:
     if checkpoint and stored and not stored.generated and load_config(checkpoint)["task"] == to_config(task):
         return stored
     data = task.load(seed)
+    for note in data.notes:
+        say(note)
     shape = len(data.input_names), len(data.output_names)
     if shape[0] > MOST_INPUTS or shape[1] > MOST_OUTPUTS:
         raise UserError(

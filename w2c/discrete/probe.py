@@ -24,7 +24,7 @@ class Probe:
 
 def probe(member: Trained, inputs: np.ndarray, lengths: np.ndarray) -> Probe:
     network, steps = member.network, np.arange(inputs.shape[1])
-    rows = (steps < lengths[:, None]) & (steps >= member.warm_up)
+    rows = (steps < lengths[:, None]) & (steps >= member.skipped)
     context = lookback(network.columns)
     if math.isfinite(context) and len(steps) > 4 * (width := int(context) + PIECE):
         # Running free goes a step at a time, so many short pieces are far quicker than one long series.

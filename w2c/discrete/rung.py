@@ -48,7 +48,9 @@ def _record(fit: Fit, menu: Menu, rung: int, seed: int) -> Trained:
     if np.all(np.abs(missed[:, :warm_up]) <= 4 * error + 1e-9 * np.nanmax(np.abs(known), axis=0)):
         warm_up = 0
     low, high = _floats(np.nanmin(known, axis=0)), _floats(np.nanmax(known, axis=0))
-    return Trained(network, _floats(error), low, high, len(menu.target), warm_up, rung, str(menu.size), seed)
+    return Trained(
+        network, _floats(error), low, high, len(menu.target), menu.skipped, warm_up, rung, str(menu.size), seed
+    )
 
 
 def _floats(values: Sequence[float] | np.ndarray) -> tuple[float, ...]:

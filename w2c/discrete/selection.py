@@ -18,7 +18,7 @@ from w2c.tasks.numeric.data import Dataset, Sequences
 MOST_STEPS = 8192  # Of each validation part.
 AS_GOOD = 1.05  # A smaller program is preferred up to this factor in error.
 FRONT_LENGTH = 5
-NEARLY_TRAINED = 0.1  # A network with less error than this is always worth extracting.
+NEARLY_TRAINED = 0.05  # A network with less error than this is always worth extracting.
 FINE_ROUNDING = 0.01  # Outputs rounded more coarsely than this share of their spread count as noisy.
 
 

@@ -36,7 +36,8 @@ class Trained:
     low: tuple[float, ...]  # The range of each output in training.
     high: tuple[float, ...]
     rows: int = 1  # How many it was trained on.
-    warm_up: int = 0  # Steps at a sequence's start that it does not get right from zeros.
+    skipped: int = 0  # Steps at each sequence's start that were left out of training.
+    warm_up: int = 0  # Those of them that it does not get right from zeros.
     rung: int = 0
     size: str = ""
     seed: int = 0  # Its place in the population.

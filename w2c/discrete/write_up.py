@@ -48,7 +48,7 @@ def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[C
         "seeds": seeds,
         "front": listed,
     }
-    headline = _headline(tests, data.generated) | {"seeds that succeeded": f"{seeds['succeeded']} of {seeds['total']}"}
+    headline = _headline(tests, data.generated) | {"seeds": seeds["total"], "seeds that succeeded": seeds["succeeded"]}
     return run.finish(
         verdict=verdict,
         explanation=explanation
@@ -74,7 +74,9 @@ def _emit(
     ]
     path = run.write_text(name, to_module(program, not data.generated, about))
     tests = execute_on_test(path, calling, member.network, data)
-    source = to_module(program, not data.generated, [*about, *map(_sentence, tests)])
+    source = to_module(
+        program, not data.generated, [*about, *(_sentence(part, all(member.network.whole)) for part in tests)]
+    )
     run.write_text(name, source)
     return {
         "file": name,
@@ -99,11 +101,13 @@ def _usage(calling: Calling) -> list[str]:
     return [" ".join(advice)] if advice else []
 
 
-def _sentence(part: dict[str, Any]) -> str:
+def _sentence(part: dict[str, Any], whole: bool) -> str:
     task, network = part["task"], part["network"]
     result = "exact" if task["exact"] else f"error {task['error']:.3g} of the output's spread"
     where = f"{part['sequences']:,} held-out sequence{'s' * (part['sequences'] > 1)} of length {part['length']}"
-    return f"On {where}: {result}; agrees with the network at {_percent(network['agreement'])} of the steps."
+    agrees = f"agrees with the network at {_percent(network['agreement'])} of the steps"
+    differs = f"differs from the network by {network['error']:.2g} of the spread"
+    return f"On {where}: {result}; {agrees if whole or network['exact'] else differs}."
 
 
 def _percent(share: float) -> str:

@@ -1,0 +1,31 @@
+VENV ?= .venv
+BIN = $(VENV)/bin
+SCALE ?= quick
+TEST_EXTRAS = dev,operon,joblib
+
+.PHONY: setup demo test lint reproduce-tables
+
+setup: $(VENV)/.installed
+
+demo: setup
+	$(BIN)/w2c train-discrete task=xor
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+reproduce-tables: $(VENV)/.installed-dev
+	$(BIN)/python -m scripts.reproduce --scale $(SCALE) --data "$(DATA)" --models "$(MODELS)" $(ARGS)
+
+$(VENV)/.installed: pyproject.toml
+	scripts/setup.sh $(VENV)
+	touch $@
+
+$(VENV)/.installed-dev: pyproject.toml
+	scripts/setup.sh $(VENV) $(TEST_EXTRAS)
+	touch $@ $(VENV)/.installed

@@ -1,0 +1,139 @@
+"""The page of a `train-discrete` run: the circuit beside the code, the annealing curves, and every seed."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from w2c.discrete import modules as m
+from w2c.discrete.network import Network
+from w2c.discrete.stored import CURVES, MODEL, PROGRAM
+from w2c.discrete.trained import from_safetensors
+from w2c.report.html import render_template
+from w2c.report.plots import COLOURS, inline, plotting
+from w2c.report.table import Code, Table
+from w2c.runs.store import Run, damaged, read_arrays
+
+LEAST_LOSS = 1e-7  # Where the logarithmic axis ends.
+
+
+def render(run: Run) -> Markup:
+    metrics = run.metrics
+    network = from_safetensors(run.path / MODEL)[0].network
+    try:
+        code = (run.path / PROGRAM).read_text(encoding="utf-8") if metrics["program"] else None
+    except (OSError, UnicodeError) as error:
+        raise damaged(run.path / PROGRAM, error) from None
+    with plotting(8, 2.8) as figure:
+        draw_annealing(figure, curves_of(run))
+        curves = inline(figure, "Loss and entropy of every seed while its choices harden")
+    places = _layout(network)
+    with plotting(5.4, 1.0 + 0.6 * max(2 * abs(y) for _, y in places.values())) as figure:
+        _draw_circuit(figure, network, places, metrics)
+        circuit = inline(figure, "The hardened network")
+    return render_template(
+        "discrete.html", code=code, circuit=circuit, curves=curves, metrics=metrics, tables=_tables(metrics)
+    )
+
+
+def curves_of(run: Run) -> dict[str, np.ndarray]:
+    """The log of the population that the program comes from."""
+    prefix = f"{run.metrics['network']['rung']}."
+    return {
+        name.removeprefix(prefix): v for name, v in read_arrays(run.path / CURVES).items() if name.startswith(prefix)
+    }
+
+
+def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray]) -> None:
+    """Thin lines are seeds, and thick ones their median."""
+    loss, choices = figure.subplots(1, 2)
+    lines = ((loss, "soft_loss", "soft"), (loss, "hard_loss", "hard (argmax)"), (choices, "entropy", None))
+    for (axes, name, label), colour in zip(lines, COLOURS, strict=False):
+        values = np.maximum(np.nan_to_num(curves[name], nan=1.0), LEAST_LOSS)
+        axes.plot(curves["step"], values, color=colour, alpha=0.15, linewidth=0.7)
+        axes.plot(curves["step"], np.median(values, axis=1), color=colour, linewidth=2, label=label)
+    loss.set(xlabel="step", ylabel="loss ÷ variance", yscale="log")
+    loss.legend()
+    choices.set(xlabel="step", ylabel="entropy of the choices (nats)")
+
+
+def _layout(network: Network) -> dict[m.Module | None, tuple[float, float]]:
+    """Left to right by depth. None stands for the linear head."""
+    depth: dict[m.Module | None, int] = {}
+    for module in network.modules:
+        depth[module] = max((depth[source] + 1 for source in module.sources), default=0)
+    depth[None] = max(depth.values(), default=0) + 1
+    places = {}
+    for level in range(depth[None] + 1):
+        column = [node for node, own in depth.items() if own == level]
+        # Alternate columns are shifted, so that an arrow that skips one does not hide behind it.
+        shift = 0.45 * (level % 2) * (level < depth[None])
+        places |= {node: (float(level), (len(column) - 1) / 2 - row + shift) for row, node in enumerate(column)}
+    return places
+
+
+def _draw_circuit(
+    figure: Figure, network: Network, places: Mapping[m.Module | None, tuple[float, float]], metrics: Mapping[str, Any]
+) -> None:
+    axes = figure.subplots()
+    named = {place: name for name, place in (metrics["program"] or {"variables": {}})["variables"].items()}
+    boxes = {}
+    for node, place in places.items():
+        text, colour = f"linear head\n{_short(', '.join(metrics['outputs']))}", "#eeeeee"
+        if node is not None:
+            name = named.get(network.modules.index(node))
+            text = _describe(node, metrics) + (f"\n{_short(name)}" if name else "")
+            colour = "#ffe3c2" if node.kind == "mlp" else "#d5e9f7" if node.sources else "#eeeeee"
+        style = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#888888"}
+        boxes[node] = axes.text(*place, text, ha="center", va="center", fontsize=8, bbox=style, zorder=3)
+    for node in places:
+        for source in network.columns if node is None else dict.fromkeys(node.sources):
+            arrow = {"arrowstyle": "->", "color": "#777777", "patchB": boxes[node].get_bbox_patch()}
+            axes.annotate(
+                "", places[node], places[source], arrowprops=arrow | {"connectionstyle": "arc3,rad=0.08"}, zorder=2
+            )
+    heights = [y for _, y in places.values()]
+    axes.set(xlim=(-0.45, places[None][0] + 0.45), ylim=(min(heights) - 0.6, max(heights) + 0.6))
+    axes.axis("off")
+
+
+def _short(text: str) -> str:
+    printable = "".join(char if char.isprintable() else " " for char in text)
+    return printable if len(printable) <= 18 else f"{printable[:17]}…"
+
+
+def _describe(module: m.Module, metrics: Mapping[str, Any]) -> str:
+    match module:
+        case m.Input(index=index):
+            return _short(metrics["inputs"][index])
+        case m.Previous():
+            return "previous output"
+        case m.OffsetHead(offset=offset):
+            return f"offset {offset}"
+        case m.SubMLP():
+            return f"sub-MLP\n{len(module.mix) - 1} ReLUs"
+    return {"step": "position", "register": "register"}.get(module.kind, f"{module.kind} head")
+
+
+def _tables(metrics: Mapping[str, Any]) -> list[Table]:
+    tests = [
+        [
+            part["length"],
+            part["sequences"],
+            *(part[side][key] for side in ("task", "network") for key in ("agreement", "error")),
+        ]
+        for part in metrics["tests"]
+    ]
+    front = [[entry["file"], entry["size"], entry["test_error"], Code(entry["formula"])] for entry in metrics["front"]]
+    programs = [[entry["seeds"], entry["exact"], Code(entry["formula"])] for entry in metrics["seeds"]["programs"]]
+    seeds = [[entry["seed"], entry["network_error"], entry["outcome"]] for entry in metrics["seeds"]["each"]]
+    against = ["agreement with the task", "error", "agreement with the network", "error against it"]
+    tables = [
+        Table("The emitted file on the test split", ["length", "sequences", *against], tests),
+        Table("Programs by size and held-out error", ["file", "size", "error", "formula"], front),
+        Table("What the seeds found", ["seeds", "exact on validation", "formula"], programs),
+        Table("Every seed, on the validation split", ["seed", "network's error", "outcome"], seeds),
+    ]
+    return [table for table in tables if table.rows]

@@ -1,0 +1,176 @@
+"""`verify` for a `train-discrete` run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from w2c.discrete.execute import Calling, as_lists, run_free
+from w2c.discrete.network import Network
+from w2c.discrete.scores import labels, network_outputs, score, wrong_steps
+from w2c.discrete.stored import MODEL, PROGRAM, read_data
+from w2c.discrete.trained import from_safetensors
+from w2c.discrete.verdict import LIMITS, counterexample
+from w2c.runs.errors import UserError
+from w2c.runs.seeds import stream
+from w2c.runs.settings import build
+from w2c.runs.store import Run
+from w2c.sandbox import Program, Sandbox
+from w2c.tasks.numeric.data import Sequences
+from w2c.tasks.numeric.generated import RuleTask
+from w2c.verify.discrete_interventions import interventions
+from w2c.verify.result import Check, Verification
+from w2c.verify.sampling import mean_check, value_check
+from w2c.verify.shrinking import shrink, simpler_numbers
+
+FRESH_STEPS = 40_000  # At each length.
+MOST_EXHAUSTIVE = 20_000  # Sequences.
+BLOCK = 20  # Steps of a long series that count as one observation.
+OWN_RULES = "w2c.tasks.numeric."
+
+
+def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
+    network, stored = from_safetensors(run.path / MODEL)[0].network, read_data(run.path)
+    if run.metrics["program"] is None:
+        return Verification((Check("program", None, "the run found none, and claims nothing"),))
+    if data is not None and stored.generated:
+        raise UserError(f"{run.path} was trained on a rule, not on a table, so it takes no data file.")
+    rng = stream(seed, "verify a discrete run")
+    with Sandbox(limits=LIMITS) as sandbox:
+        program = sandbox.load(run.path / PROGRAM)
+        subject = _Subject(program, Calling(**run.metrics["program"]["calling"]), network, run.metrics["tests"])
+        if stored.generated:
+            checks = list(subject.on_rule(_Source(run.config, stored.train), run.metrics["seed"], rng))
+        elif data is None:
+            checks = list(subject.same_again("held-out rows", stored.test[0], subject.claims[0]))
+        else:
+            table = build(run.config["task"], "task", stored=True)
+            new = replace(table, path=data, inputs=stored.input_names, sheet=None).read_whole()
+            checks = list(subject.fresh(data.name, new, subject.claims[0]))
+        checks += interventions(program, network, run.metrics["program"], stored.train, rng)
+        return Verification(tuple(checks), subject.example(stored.input_names))
+
+
+class _Source:
+    """Fresh sequences. A run directory cannot make w2c import a user's rule: then inputs are resampled, unlabelled."""
+
+    def __init__(self, config: dict[str, Any], train: Sequences) -> None:
+        task = config["task"]
+        own = str(task.get("rule")).startswith(OWN_RULES) and (task.get("sampler") or OWN_RULES).startswith(OWN_RULES)
+        self.task: RuleTask | None = build(task, "task", stored=True) if own else None
+        self.steps = train.inputs[np.arange(train.inputs.shape[1]) < train.lengths[:, None]]
+        self.outputs = train.outputs.shape[-1]
+
+    def labelled(self, inputs: np.ndarray) -> Sequences:
+        unknown = np.zeros((*inputs.shape[:2], self.outputs))
+        return Sequences.whole(inputs, self.task.apply_rule(inputs) if self.task else unknown)
+
+    def draw(self, rng: np.random.Generator, length: int) -> Sequences:
+        count = max(FRESH_STEPS // length, 2)
+        drawn = self.task.draw_inputs(rng, count, length) if self.task else rng.choice(self.steps, (count, length))
+        return self.labelled(drawn)
+
+    def every_sequence(self, longest: int) -> Sequences | None:
+        """All sequences of the greatest length at which there are few enough."""
+        if np.any(self.steps % 1):
+            return None
+        ranges = [range(int(column.min()), int(column.max()) + 1) for column in self.steps.T]
+        levels = np.prod([float(len(values)) for values in ranges])
+        length = min(int(np.log(MOST_EXHAUSTIVE) / np.log(max(levels, 2))), longest)
+        return self.labelled(np.array(list(product(product(*ranges), repeat=length)), float)) if length >= 2 else None
+
+
+class _Subject:
+    """The stored program and network, and the first disagreement that the checks come upon."""
+
+    def __init__(self, program: Program, calling: Calling, network: Network, claims: list[dict[str, Any]]) -> None:
+        self.program, self.calling, self.network, self.claims = program, calling, network, claims
+        self.source: _Source | None = None
+        self._found: dict[str, dict[str, Any]] = {}
+
+    def _compare(self, data: Sequences) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        given = run_free(self.program, self.calling, data)
+        references = {"network": network_outputs(self.network, data, given)}
+        if self.source is None or self.source.task is not None:
+            references["task"] = labels(data)
+        for against, expected in references.items():
+            if against not in self._found and (found := counterexample(data, given, expected, self.network.whole)):
+                self._found[against] = found
+        return given, references
+
+    def same_again(self, name: str, data: Sequences, claim: dict[str, Any]) -> Iterator[Check]:
+        """On the very data of the run's figures, they must come out the same."""
+        given, references = self._compare(data)
+        for against, expected in references.items():
+            error = score(given, expected, self.network.whole).error
+            stored = np.inf if claim[against]["error"] is None else claim[against]["error"]
+            yield value_check(f"error against the {against}, {name}", stored, error, absolute=1e-10)
+
+    def fresh(self, name: str, data: Sequences, claim: dict[str, Any] | None, *, drawn: bool = True) -> Iterator[Check]:
+        """A claim of exactness against the task allows no miss. Other figures must hold within sampling error."""
+        given, references = self._compare(data)
+        for against, expected in references.items():
+            result, label = score(given, expected, self.network.whole), f"against the {against}, {name}"
+            detail = f"{result.agreement:.4%} of {result.steps:,} steps agree; error {result.error:.3g}"
+            stated = claim and claim[against]
+            if stated and stated["exact"] and (against == "task" or not all(self.network.whole)):
+                yield Check(label, result.exact, detail)
+            elif not stated or not drawn or stated["error"] is None or not np.isfinite(result.error):
+                yield Check(label, None, detail)
+            else:
+                yield self._within_sampling_error(label, given, expected, stated)
+
+    def _within_sampling_error(self, label: str, given: np.ndarray, expected: np.ndarray, stated: Any) -> Check:
+        judged = ~np.isnan(given + expected).any(axis=-1)
+        if all(self.network.whole):
+            label, stored, slack = f"agreement {label}", stated["agreement"], 1e-3
+            values = 1.0 - wrong_steps(given, expected, self.network.whole)[judged]
+        else:
+            label, stored = f"squared error {label}", stated["error"] ** 2
+            scaled = (given[judged] - expected[judged]) ** 2 / np.maximum(expected[judged].var(axis=0), 1e-300)
+            values, slack = scaled[:, np.argmax(scaled.mean(axis=0))], 0.2 * stored
+        # Neighbouring steps err together, so the unit is a sequence, or a block of a long one.
+        blocks = np.array_split(values, max(len(given), len(values) // (5 * BLOCK), min(len(values) // BLOCK, 10)))
+        means = [block.mean() for block in blocks if len(block)]
+        return mean_check(label, stored, max(stated["steps"] * len(means) // len(values), 1), means, slack=slack)
+
+    def on_rule(self, source: _Source, run_seed: int, rng: np.random.Generator) -> Iterator[Check]:
+        self.source = source
+        for part, claim in zip(source.task.load(run_seed).test if source.task else (), self.claims, strict=False):
+            yield from self.same_again(f"the run's own draw at length {claim['length']}", part, claim)
+        for claim in self.claims:
+            yield from self.fresh(f"fresh, length {claim['length']}", source.draw(rng, claim["length"]), claim)
+        if len(self.claims) > 1:
+            longer = 2 * self.claims[-1]["length"]
+            yield from self.fresh(f"fresh, length {longer}", source.draw(rng, longer), None)
+        if every := source.every_sequence(self.claims[0]["length"]):
+            name = f"all {len(every):,} sequences of length {every.inputs.shape[1]}"
+            yield from self.fresh(name, every, self.claims[0], drawn=False)
+
+    def example(self, names: tuple[str, ...]) -> dict[str, object] | None:
+        against = next((against for against in ("task", "network") if against in self._found), None)
+        if against is None:
+            return None
+        found = self._found[against]
+        if self.source is not None and len(found["inputs"][0]) > found["step"]:
+            found = self._smallest(self.source, list(zip(*found["inputs"], strict=True)), against) or found
+        inputs = {f"input {name}": column for name, column in zip(names, found["inputs"], strict=True)}
+        return inputs | {"step": found["step"], "program": found["program"], against: found["expected"]}
+
+    def _smallest(self, source: _Source, steps: list[tuple[float, ...]], against: str) -> dict[str, Any] | None:
+        low, high = as_lists(np.stack([source.steps.min(axis=0), source.steps.max(axis=0)]).T)
+
+        def differ(trial: list[tuple[float, ...]]) -> dict[str, Any] | None:
+            data = source.labelled(np.array([trial], dtype=float))
+            given, references = self._compare(data)
+            return counterexample(data, given, references[against], self.network.whole)
+
+        def simpler(step: tuple[float, ...]) -> Iterator[tuple[float, ...]]:
+            for place, value in enumerate(step):
+                for number in simpler_numbers(value, low[place], high[place]):
+                    yield (*step[:place], number, *step[place + 1 :])
+
+        return differ(shrink(steps, lambda trial: differ(trial) is not None, simpler))
