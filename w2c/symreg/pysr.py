@@ -1,0 +1,143 @@
+"""`backend=pysr`: PySR (Cranmer, 2023), in a process of its own, since Julia and torch crash side by side."""
+
+import atexit
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import Field
+
+from w2c.runs.errors import UserError
+from w2c.runs.extras import require
+from w2c.runs.settings import settings
+from w2c.symreg.notation import SPELLINGS, PySROperator, parse_formula
+from w2c.symreg.problem import Problem
+from w2c.symreg.protocol import Formula
+from w2c.symreg.tidying import tidy_front
+
+_OPERATORS: tuple[PySROperator, ...] = ("add", "sub", "mul", "div", "abs", "max", "min", "mod", "greater")
+_ROWS = 1000
+_POLL_SECONDS = 0.05
+_ADVICE = "`python -c 'import pysr'` installs Julia and must work first. backend=builtin needs neither."
+
+
+@settings
+class PySRSearch:
+    operators: Annotated[tuple[PySROperator, ...], Field(min_length=1)] = _OPERATORS
+    iterations: Annotated[int, Field(ge=1)] = 40
+    max_size: Annotated[int, Field(ge=7, le=100)] = 20
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    timeout: Annotated[float, Field(gt=0)] = 900
+
+    def __post_init__(self) -> None:
+        if find_spec("pysr") is None:  # Importing it would start Julia.
+            require("pysr", "pysr")
+
+    def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
+        problem = Problem.of(columns, target, tolerance)
+        linear = tidy_front([], problem, columns, target)
+        if not columns or any(problem.solved_by(problem.measure(formula.expr)) for formula in linear):
+            return linear
+        # A column's own name could be one that SymPy or Julia reserves.
+        variables = {f"x{index}": variable for index, variable in enumerate(problem.variables)}
+        request = {
+            "options": self.options(problem.tolerance),
+            "names": list(variables),
+            "values": problem.values[:_ROWS].tolist(),
+            "target": problem.target[:_ROWS].tolist(),
+        }
+        try:
+            parsed = [parse_formula(text, variables) for text in _worker().ask(request, self.timeout)]
+        except ValueError as error:
+            raise UserError(f"PySR returned a formula that w2c cannot read ({error}).") from None
+        return tidy_front([expr for expr in parsed if expr is not None], problem, columns, target)
+
+    def options(self, tolerance: float) -> dict[str, Any]:
+        """The arguments of `PySRRegressor`."""
+        spellings = [SPELLINGS[operator] for operator in self.operators]
+        return {
+            "unary_operators": [spelling.julia for spelling in spellings if spelling.arity == 1],
+            "binary_operators": [spelling.julia for spelling in spellings if spelling.arity == 2],
+            "niterations": self.iterations,
+            "maxsize": self.max_size,
+            "early_stop_condition": tolerance**2,
+            "precision": 64,
+            "print_precision": 17,
+            # A seed repeats only with all three.
+            "random_state": self.seed,
+            "deterministic": True,
+            "parallelism": "serial",
+            "temp_equation_file": True,
+            "input_stream": "devnull",  # Standard input carries the requests.
+            "progress": False,
+            "verbosity": 0,
+        }
+
+
+class _Worker:
+    """One process for all searches of a run, since Julia takes long to start and to compile."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="w2c-pysr-")
+        self._log = Path(self._folder.name) / "log"
+        with self._log.open("wb") as log:
+            # -P keeps the script's folder, where this file would pass for PySR, off the import path.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", str(Path(__file__).with_name("pysr_worker.py"))],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                cwd=self._folder.name,
+                start_new_session=True,
+            )
+        atexit.register(self.stop)
+
+    def ask(self, request: Mapping[str, Any], timeout: float) -> list[str]:
+        try:
+            return self._exchange(request, timeout)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _exchange(self, request: Mapping[str, Any], timeout: float) -> list[str]:
+        question, answer = (Path(self._folder.name) / name for name in ("request.json", "reply.json"))
+        answer.unlink(missing_ok=True)
+        question.write_text(json.dumps(request), encoding="utf-8")
+        assert self._process.stdin is not None
+        with suppress(BrokenPipeError):
+            os.write(self._process.stdin.fileno(), b"\n")
+        deadline = time.monotonic() + timeout
+        while not answer.exists():
+            if (code := self._process.poll()) is not None:
+                lines = self._log.read_text(encoding="utf-8", errors="replace").strip().splitlines()
+                cause = lines[-1].strip() if code > 0 and lines else f"it ended with code {code}"
+                raise UserError(f"PySR failed: {cause}. {_ADVICE}")
+            if time.monotonic() > deadline:
+                raise UserError(f"PySR gave no answer in {timeout:g} seconds. Raise backend.timeout. {_ADVICE}")
+            time.sleep(_POLL_SECONDS)
+        return [str(text) for text in json.loads(answer.read_text(encoding="utf-8"))]
+
+    def stop(self) -> None:
+        atexit.unregister(self.stop)
+        _worker.cache_clear()
+        if self._process.poll() is None and hasattr(os, "killpg"):
+            os.killpg(self._process.pid, signal.SIGKILL)  # With whatever Julia's installer started.
+        self._process.kill()
+        self._process.communicate()
+        self._folder.cleanup()
+
+
+@cache
+def _worker() -> _Worker:
+    return _Worker()
