@@ -53,12 +53,14 @@ class Climb:
             if all(member.rung < rung for member in members) and (menu := self._menu(size)):
                 members += self._train(menu, rung)
                 self.run.write_bytes(POPULATION, to_safetensors(members))
-            candidates += judge.judge_all([member for member in members if member.rung == rung], candidates)
+            candidates += judge.judge_all(member for member in members if member.rung == rung)
             if any(map(judge.is_final, candidates)):
                 break
         (self.run.path / ANNEALING).unlink(missing_ok=True)
         if not candidates:
             raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
+
+        candidates = judge.with_second_best(candidates)
 
         # Only the chosen size's other seeds are worth finishing: they say how often training succeeds.
         rung = choose(candidates).member.rung
@@ -72,7 +74,7 @@ class Climb:
         self.run.write_bytes(POPULATION, to_safetensors(members))
         judged = {candidate.member for candidate in candidates}
         rest = [member for member in members if member.rung == rung and member not in judged]
-        return candidates + judge.judge_all(rest, candidates)
+        return candidates + judge.judge_all(rest)
 
     def _menu(self, size: Size) -> Menu | None:
         """None for a rung of a ladder that has nothing to offer on this data."""

@@ -94,4 +94,4 @@ def _extract_again(finished: Path, run: RunDirectory, data: Dataset, judge: Judg
     run.write_arrays(DATA, data_arrays(data))
     run.write_arrays(CURVES, read_arrays(finished / CURVES))
     run.write_bytes(POPULATION, (finished / POPULATION).read_bytes())
-    return judge.judge_all(members, [])
+    return judge.with_second_best(judge.judge_all(members))

@@ -1,6 +1,6 @@
 """Choosing among networks, by how their programs do on the validation split."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -18,7 +18,9 @@ from w2c.tasks.numeric.data import Dataset, Sequences
 MOST_STEPS = 8192  # Of each validation part.
 AS_GOOD = 1.05  # A smaller program is preferred up to this factor in error.
 FRONT_LENGTH = 5
-NEARLY_TRAINED = 0.05  # A network with less error than this is always worth extracting.
+NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98
+SECOND_BEST = 4
+NOT_TRAINED = "the network did not train"
 FINE_ROUNDING = 0.01  # Outputs rounded more coarsely than this share of their spread count as noisy.
 
 
@@ -54,27 +56,34 @@ class Judge:
         self._sandbox = sandbox
         self._scores: dict[tuple[str, int], tuple[Score, ...]] = {}
 
-    def judge_all(self, members: Sequence[Trained], earlier: Sequence[Candidate]) -> list[Candidate]:
-        """Judge the finished networks, size by size and best first."""
-        judged: list[Candidate] = []
-        for member in sorted(members, key=lambda member: (member.rung, sum(member.error))):
-            if member.stage != "annealed":
-                errors = (c.network_score.error for c in (*earlier, *judged) if c.extraction is not None)
-                judged.append(self._judge(member, 0.9 * min(errors, default=np.inf)))
-        return judged
+    def judge_all(self, members: Iterable[Trained]) -> list[Candidate]:
+        """Score the finished networks. Regression is slow, so those with sub-MLPs are extracted only if nearly right."""
+        candidates = [self._scored(member) for member in members if member.stage != "annealed"]
+        return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
-    def _judge(self, member: Trained, error_to_beat: float) -> Candidate:
-        """A network with sub-MLPs is extracted only if it is nearly right, or beats that error: regression is slow."""
+    def with_second_best(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+        """Where nothing is exact, as on noisy data, the best of the networks that were passed over are extracted too."""
+        if any(map(self.is_final, candidates)):
+            return list(candidates)
+        to_beat = 0.95 * min((c.network_score.error for c in candidates if c.extraction), default=np.inf)
+        waiting = [c for c in candidates if c.problem == NOT_TRAINED and c.network_score.error <= to_beat]
+        least = min((c.network_score.error for c in waiting), default=0)
+        # Among networks that are about as good, the smaller sizes have less of the noise in them.
+        waiting.sort(key=lambda c: (max(c.network_score.error, AS_GOOD * least), c.member.rung))
+        return [self._extracted(c) if c in waiting[:SECOND_BEST] else c for c in candidates]
+
+    def _scored(self, member: Trained) -> Candidate:
         expected = labels(self._parts[0])
         expected[:, : member.warm_up] = np.nan
-        candidate = Candidate(
-            member, score(network_outputs(member.network, self._parts[0], expected), expected, member.network.whole)
-        )
-        if member.network.sub_mlps and candidate.network_score.error > max(error_to_beat, NEARLY_TRAINED):
-            return replace(candidate, problem="did not train")
+        computed = network_outputs(member.network, self._parts[0], expected)
+        return Candidate(member, score(computed, expected, member.network.whole), problem=NOT_TRAINED)
+
+    def _extracted(self, candidate: Candidate) -> Candidate:
         try:
-            extraction = self._extractor.extract(member)
-            return replace(candidate, extraction=extraction, scores=self._validate(extraction, member))
+            extraction = self._extractor.extract(candidate.member)
+            return replace(
+                candidate, extraction=extraction, scores=self._validate(extraction, candidate.member), problem=""
+            )
         except UnexplainedError as error:
             return replace(candidate, problem=str(error))
         except ProgramError as error:
@@ -93,6 +102,16 @@ class Judge:
         """Whether no larger network could do better: the program is exact, or as good as the table's rounding."""
         rounded = candidate.network_score.error <= self.rounding <= FINE_ROUNDING
         return candidate.exact or (rounded and candidate.error <= 10 * self.rounding)
+
+
+def _nearly_right(candidate: Candidate) -> bool:
+    """On the rows that it was trained on, or on the validation split."""
+    member = candidate.member
+    trained = all(
+        error <= NEARLY_ERROR * (high - low) / 4
+        for error, low, high in zip(member.error, member.low, member.high, strict=True)
+    )
+    return candidate.network_score.agreement >= NEARLY_AGREES or (trained and candidate.network_score.error < 0.5)
 
 
 def _shortened(part: Sequences) -> Sequences:

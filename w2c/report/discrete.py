@@ -1,6 +1,6 @@
 """The page of a `train-discrete` run: the circuit beside the code, the annealing curves, and every seed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from w2c.discrete.stored import CURVES, MODEL, PROGRAM
 from w2c.discrete.trained import from_safetensors
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
+from w2c.report.sweep import Setting
 from w2c.report.table import Code, Table
 from w2c.runs.store import Run, damaged, read_arrays
 
@@ -36,6 +37,22 @@ def render(run: Run) -> Markup:
     return render_template(
         "discrete.html", code=code, circuit=circuit, curves=curves, metrics=metrics, tables=_tables(metrics)
     )
+
+
+def sweep_plots(groups: Mapping[Setting, Sequence[Run]]) -> list[Markup]:
+    with plotting(9, 0.9 + 0.26 * len(groups)) as figure:
+        draw_success(figure, groups)
+        return [inline(figure, "The share of seeds whose program is exact, for each setting")]
+
+
+def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> None:
+    axes = figure.subplots()
+    counts = [[sum(run.metrics["seeds"][key] for run in runs) for key in ("succeeded", "total")] for runs in groups.values()]
+    bars = axes.barh(range(len(counts)), [succeeded / total for succeeded, total in counts])
+    axes.bar_label(bars, [f" {succeeded} of {total}" for succeeded, total in counts], fontsize=8)
+    labels = [" ".join(f"{key}={value}" for key, value in setting if value is not None) for setting in groups]
+    axes.set_yticks(range(len(labels)), [_short(label.replace("discrete.schedules.", ""), 70) for label in labels])
+    axes.set(xlim=(0, 1.15), ylim=(len(labels) - 0.5, -0.5), xlabel="share of the seeds with an exact program")
 
 
 def curves_of(run: Run) -> dict[str, np.ndarray]:
@@ -99,9 +116,9 @@ def _draw_circuit(
     axes.axis("off")
 
 
-def _short(text: str) -> str:
+def _short(text: str, most: int = 18) -> str:
     printable = "".join(char if char.isprintable() else " " for char in text)
-    return printable if len(printable) <= 18 else f"{printable[:17]}…"
+    return printable if len(printable) <= most else f"{printable[: most - 1]}…"
 
 
 def _describe(module: m.Module, metrics: Mapping[str, Any]) -> str:

@@ -55,6 +55,16 @@ class Problem:
     def whole_target(self) -> bool:
         return bool(np.all(self.target % 1 == 0))
 
+    @cached_property
+    def choices(self) -> int:
+        """m if the target takes the values 0 to m - 1, a few strays aside; else 0."""
+        if not self.whole_target:
+            return 0
+        values, place = np.unique(self.target, return_inverse=True)
+        shares = np.bincount(place, self.weight**2)
+        top = values[shares >= 0.02 / len(values)].max()
+        return int(top) + 1 if shares[(values >= 0) & (values <= top)].sum() > 0.98 else 0
+
     def where(self, rows: np.ndarray) -> "Problem":
         return replace(self, values=self.values[rows], target=self.target[rows], counts=self.counts[rows])
 

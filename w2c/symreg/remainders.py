@@ -19,11 +19,8 @@ MOST_CELLS = 70_000
 def remainder_formulas(problem: Problem) -> list[Formula]:
     """A Fourier transform scores all weights modulo m at once. What the best leave over is fitted as a sum."""
     names = [name for name, whole in zip(problem.variables, problem.whole, strict=True) if whole]
-    if not (
-        problem.whole_target and names and problem.target.min() >= 0 and 1 <= problem.target.max() < LARGEST_MODULUS
-    ):
+    if not names or not 2 <= (modulus := problem.choices) <= LARGEST_MODULUS:
         return []
-    modulus = int(problem.target.max()) + 1
     peaks = _peaks(problem, names, [], modulus)
     if peaks[0][0] < 0.98 and len(names) <= 4:
         for factors in combinations_with_replacement(names, 2):

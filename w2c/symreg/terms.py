@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import combinations, combinations_with_replacement, permutations
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from w2c.expr.algebra import ZERO, negate, sides, weighted_sum
 from w2c.expr.tree import Expr, call, const, size
@@ -13,6 +14,9 @@ from w2c.symreg.forms import Form, exact, linear_forms
 from w2c.symreg.problem import Problem
 
 MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
+_CLASSES = np.array([(modulus, rest) for modulus in MODULI for rest in range(modulus)]).T
+# [modulus and shift, class]: the remainder of a shifted value.
+_SAWS = block_diag(*(np.add.outer(np.arange(m), np.arange(m)) % m for m in MODULI)).astype(float)
 WIDEST = 6  # With more columns than this, only terms in two of them are offered.
 
 
@@ -82,17 +86,11 @@ def _offers(form: Form, sums: np.ndarray) -> Iterator[_Offer]:
         return
     yield offer(sums, sums[:, 1], 1, lambda i: _test(form.equals(form.levels[i])))
     if form.width <= 3 and len(levels) > 2:
-        for modulus in (modulus for modulus in MODULI if modulus <= form.levels[-1] - form.levels[0]):
-            classes = (form.levels % modulus == np.arange(modulus)[:, None]) @ sums
-            saws = _saws(modulus)
-            yield offer(saws @ classes, saws**2 @ classes[:, 1], 2, partial(_remainder, form, modulus))
-            yield offer(classes, classes[:, 1], 3, partial(_class_test, form, modulus))
-
-
-@cache
-def _saws(modulus: int) -> np.ndarray:
-    """[shift, class]: the remainder of a shifted value."""
-    return np.add.outer(np.arange(modulus), np.arange(modulus)) % modulus * 1.0
+        moduli, rests = _CLASSES[:, _CLASSES[0] <= form.levels[-1] - form.levels[0]].tolist()
+        classes = (form.levels.astype(int) % np.c_[moduli] == np.c_[rests]) @ sums
+        saws = _SAWS[: len(moduli), : len(moduli)]
+        yield offer(saws @ classes, saws**2 @ classes[:, 1], 2, lambda i: _remainder(form, moduli[i], rests[i]))
+        yield offer(classes, classes[:, 1], 3, lambda i: _class_test(form, moduli[i], rests[i]))
 
 
 def _test(test: Expr) -> Term:
@@ -135,7 +133,7 @@ def _fixed_terms(problem: Problem) -> Iterator[tuple[Expr, ...]]:
     for width in range(3, len(names) + 1):
         yield from ((call(op, *group),) for group in combinations(names, width) for op in ("max", "min"))
     whole = [name for name, is_whole in zip(names, problem.whole, strict=True) if is_whole]
-    if problem.whole_target and problem.target.min() >= 0 and 3 <= (choices := int(problem.target.max()) + 1) <= 5:
-        yield from ((call("argmax", *group),) for group in permutations(whole, choices))
+    if 3 <= problem.choices <= 5:
+        yield from ((call("argmax", *group),) for group in permutations(whole, problem.choices))
     for left, right in combinations_with_replacement(whole, 2) if len(whole) <= 3 else []:
         yield from ((call("mod", call("mul", left, right), const(modulus)),) for modulus in MODULI)

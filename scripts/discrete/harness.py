@@ -1,0 +1,33 @@
+"""What the benchmarks share: their command line, their result file and their tables."""
+
+import argparse
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from w2c.runs.atomic import strict_json, write_atomic
+
+
+def main(measure: Callable[..., Any], description: str | None, *names: str) -> None:
+    """Call `measure(out, *arguments)`, and print and store what it returns."""
+    parser = argparse.ArgumentParser(description=description)
+    for name in names:
+        parser.add_argument(name)
+    parser.add_argument("--out", type=Path, required=True, help="a folder for the runs and for result.json")
+    given = parser.parse_args()
+    given.out.mkdir(parents=True, exist_ok=True)
+    result = strict_json(measure(given.out, *(getattr(given, name) for name in names)))
+    write_atomic(given.out / "result.json", result)
+    print(result)
+
+
+def write_table(path: Path, columns: Mapping[str, Any]) -> Path:
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return path
+
+
+def ema(inputs: np.ndarray) -> np.ndarray:
+    return np.asarray(pd.Series([0.0, *inputs]).ewm(alpha=0.2, adjust=False).mean())[1:]

@@ -1,0 +1,64 @@
+"""Time and memory: `xor` from start to finish, tables of growing length, and the population against a loop."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import w2c
+from scripts.discrete.harness import ema, main, write_table
+from w2c.discrete.anneal import Annealing
+from w2c.discrete.ladder import one_thread
+from w2c.discrete.menu import MOST_STEPS, head_of, make_menu
+from w2c.discrete.schedules import Geometric
+from w2c.runs.seeds import stream
+
+TABLE_ROWS = (2_000, 20_000, 200_000)
+SEEDS = 16
+REPEATS = 3
+
+
+def _command(folder: Path, *arguments: str) -> dict[str, Any]:
+    """The whole command in a new process, imports and page included."""
+    line = [sys.executable, "-m", "w2c", "train-discrete", *arguments, f"hydra.run.dir={folder}", "overwrite=true"]
+    started = time.perf_counter()
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    usage = os.wait4(process.pid, 0)[2]
+    return {
+        "seconds": time.perf_counter() - started,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
+        "megabytes": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
+        "verdict": w2c.load_run(folder).verdict,
+    }
+
+
+def _annealing_seconds(seeds: int, populations: int) -> float:
+    model = w2c.configure("model", "single", seeds=seeds)
+    menu = make_menu(head_of(w2c.configure("task", "xor").load(0).train, MOST_STEPS), model.sizes[0], model)
+    assert menu is not None
+    started = time.process_time()
+    for seed in range(populations):
+        annealing = Annealing(menu, Geometric(), seed, torch.device("cpu"))
+        while annealing.step < annealing.steps:
+            annealing.advance()
+    return time.process_time() - started
+
+
+def measure(out: Path) -> dict[str, Any]:
+    result: dict[str, Any] = {"xor": _command(out / "xor", "task=xor"), "tables": {}}
+    for rows in TABLE_ROWS:
+        x = stream(0, "table length").uniform(-1, 1, rows)
+        path = write_table(out / f"{rows}.csv", {"x": x, "y": ema(x)})
+        result["tables"][rows] = _command(out / str(rows), "task=table", f"task.path={path}", "task.target=y")
+    with one_thread():
+        for name, shape in {"population": (SEEDS, 1), "loop": (1, SEEDS)}.items():
+            result[name] = min(_annealing_seconds(*shape) for _ in range(REPEATS))
+    return result
+
+
+if __name__ == "__main__":
+    main(measure, __doc__)
