@@ -7,7 +7,7 @@ heads: 1
 width: 64
 dropout: 0.1
 train_length: 50  # The longest input that it is trained on.
-max_steps: 6000
+max_steps: 5000
 batch_size: 64
 learning_rate: 2.0e-3
 weight_decay: 0.1

@@ -54,7 +54,9 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
         outputs["decompile-generalisation"] = _generalisation_table(rows, results)
     if rows and setup.full:
         outputs["decompile-snapshots"] = _snapshot_table(rows, results)
-        outputs["decompile-backends"] = _backend_table([row for row in rows if row["paper_decompiled"] == "yes"], results)
+        outputs["decompile-backends"] = _backend_table(
+            [row for row in rows if row["paper_decompiled"] == "yes"], results
+        )
     return outputs
 
 
@@ -84,8 +86,10 @@ def _row(results: Results, job: str) -> list[Cell]:
 
 def _checkpoint_table(rows: Sequence[dict[str, str]], results: Results) -> Table:
     cells = [[row["name"], row["paper_decompiled"], *_row(results, f"decompile/greedy/{row['name']}")] for row in rows]
-    note = "The paper's own checkpoints, default settings, seed 0. The paper's pipeline has manual steps, and this one has none."
-    return Table("Decompiling the published checkpoints", ["checkpoint", "paper decompiled it", *OUTCOME], cells, [note])
+    note = "Default settings, seed 0. The paper's pipeline has manual steps, and this one has none."
+    return Table(
+        "Decompiling the published checkpoints", ["checkpoint", "paper decompiled it", *OUTCOME], cells, [note]
+    )
 
 
 def _runs(rows: Sequence[dict[str, str]], results: Results, backend: str) -> list[Run]:
@@ -137,4 +141,6 @@ def _backend_table(rows: Sequence[dict[str, str]], results: Results) -> Table:
 
 def _trained_table(setup: Setup, results: Results) -> Table:
     cells = [[task, *_row(results, f"decompile/trained/{task}")] for task in _trained(setup)]
-    return Table("Models trained by w2c", ["task", *OUTCOME], cells, ["Default settings, seed 0. The time includes training."])
+    return Table(
+        "Models trained by w2c", ["task", *OUTCOME], cells, ["Default settings, seed 0. The time includes training."]
+    )

@@ -18,6 +18,7 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
 PROGRAM = "program.py"
 TEST = "test.jsonl"
+CHECKSUMS = "checksums.npz"
 LINES = "lines.json"
 PICTURES = "pictures.npz"
 

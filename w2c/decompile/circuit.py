@@ -72,7 +72,10 @@ class Read:
 
 @dataclass(frozen=True)
 class Aggregate:
+    """`origins` are the network's heads that it stands for: several, if they all turned out to be uniform."""
+
     head: str
+    origins: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,10 +22,10 @@ from w2c.drasp.tensors import Rule
 
 @dataclass(frozen=True)
 class Exported:
-    """`heads` gives, for each aggregate by name, the head of the network that it came from, such as `L1H0`."""
+    """`heads` gives, for each aggregate by name, the heads of the network that it came from, such as `L1H0`."""
 
     program: drasp.Program
-    heads: dict[str, str]
+    heads: dict[str, list[str]]
 
 
 def export(circuit: Circuit, batches: Sequence[Batch]) -> Exported:
@@ -53,7 +53,7 @@ def export(circuit: Circuit, batches: Sequence[Batch]) -> Exported:
     sizes = len(circuit.alphabet.tokens), circuit.alphabet.positions
     names: dict[Node, str] = name_statements(drasp.Program(projections, *sizes).statements, circuit.alphabet.tokens)
     heads = {
-        names[nodes[name]]: name.partition("(")[0]
+        names[nodes[name]]: sorted(node.origins)
         for name, node in circuit.variables.items()
         if isinstance(node, Aggregate)
     }

@@ -145,7 +145,9 @@ class Job:
         if draft is not None:
             summary = artifacts.describe_program(self.model_name, self.task.name, self.rule, overall)
             artifacts.write_program(run, draft, summary)
-            run.write_arrays("checksums.npz", {"test": np.array([one.checksum for one in outcomes], dtype=np.uint16)})
+            run.write_arrays(
+                artifacts.CHECKSUMS, {"test": np.array([one.checksum for one in outcomes], dtype=np.uint16)}
+            )
         chosen_last = sorted(drafts, key=lambda one: one is draft)
         history = [*state.history, *(Point("naming", one.lines, one.match) for one in chosen_last)]
         verdict = judge(draft, overall["match"], history, self.min_match)

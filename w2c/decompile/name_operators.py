@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from w2c.decompile.batches import Batch
-from w2c.decompile.circuit import FEATURES, GIVEN, ONE, POS, TOKEN, Circuit, Edge, Operator, Read
-from w2c.decompile.forward import Forward, measure
+from w2c.decompile.circuit import FEATURES, GIVEN, ONE, OUTPUT, POS, Circuit, Edge, Operator, Read
 from w2c.decompile.formulas import find_formulas
+from w2c.decompile.forward import Forward, measure
+from w2c.decompile.name_tensors import sketch_readout
+from w2c.decompile.readout import is_solvable
 from w2c.decompile.rewrites import substitute, write_out
 from w2c.decompile.search import Search
 from w2c.decompile.templates import PERIODS, SMALL
@@ -20,7 +22,10 @@ REFIT_STEPS = 40
 FINALISTS = 3
 MAX_ROWS = 3000
 MAX_INPUT_WIDTH = 1500
-RIDGE = 1e-4
+MAX_WIDTH_BESIDE = 512
+MAX_ERROR = 0.5
+MAX_LINES = 40
+RIDGE = 1e-5
 COST_OF_FEATURE = 2e-4
 
 
@@ -51,7 +56,7 @@ class _Sample:
         x = torch.cat(list(features.values()), -1).cpu().double()
         y, mean = self.output.cpu().double(), x.mean(0, keepdim=True)
         gram = (x - mean).T @ (x - mean)
-        ridge = torch.diag(RIDGE * gram.diagonal() + RIDGE**2 * len(x))
+        ridge = RIDGE * len(x) * torch.eye(len(gram))
         matrix = torch.linalg.solve(gram + ridge, (x - mean).T @ y)
         seen = (y - y.mean(0)) @ self.readers
         error = (seen - (x - mean) @ (matrix @ self.readers)).square().sum() / seen.square().sum().clamp(min=1e-12)
@@ -84,11 +89,18 @@ def _sample(circuit: Circuit, name: str, batches: Sequence[Batch]) -> _Sample:
     return _Sample(columns, output, torch.cat(scaled, -1).cpu().double())
 
 
-def _settled(circuit: Circuit, search: Search, floor: float) -> Circuit | None:
-    circuit = search.refit(write_out(circuit), REFIT_STEPS)
-    if 0.3 < search.match(circuit) < floor:
-        circuit = search.refit(circuit, 2 * REFIT_STEPS)
-    return circuit if search.match(circuit) >= floor else None
+def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0) -> Circuit | None:
+    """The circuit after a refit, with free or else with sketched projections, if that brings back the match."""
+    circuit = write_out(circuit)
+    # A threshold can be right though its regression is poor, but only a solved readout will find that out.
+    if (error > MAX_ERROR and not is_solvable(circuit)) or circuit.lines > MAX_LINES:
+        return None
+    fitted = search.refit(circuit, REFIT_STEPS)
+    if search.match(fitted) < floor and (sketched := sketch_readout(circuit, search.evidence.fit[::3])) is not None:
+        fitted = max(fitted, search.refit(sketched, 3 * REFIT_STEPS, ports={OUTPUT}), key=search.match)
+    if 0.3 < search.match(fitted) < floor:
+        fitted = search.refit(fitted, 2 * REFIT_STEPS)
+    return fitted if search.match(fitted) >= floor else None
 
 
 def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
@@ -97,8 +109,8 @@ def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float
     direct = circuit.reads[circuit.port(name)].sources
     for sources in dict.fromkeys([tuple(_inputs(circuit, name)), tuple(direct)]):
         if sum(map(circuit.width, sources)) <= MAX_INPUT_WIDTH:
-            _, terms = sample.regress({source: sample.inputs[source] for source in sources})
-            if (found := _settled(substitute(circuit, name, terms), search, floor)) is not None:
+            error, terms = sample.regress({source: sample.inputs[source] for source in sources})
+            if (found := _settled(substitute(circuit, name, terms), search, floor, error)) is not None:
                 return found
     return None
 
@@ -116,16 +128,16 @@ def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, 
     for op, sources in options:
         function = Named(op, tuple(map(circuit.width, sources)))
         feature = function(torch.cat([inputs[source] for source in sources], -1))
-        beside = {source: value for source, value in inputs.items() if source not in sources or source == TOKEN}
-        for others in ({}, beside) if beside else ({},):
+        beside = {source: value for source, value in inputs.items() if source not in sources or not op.keeps_basis}
+        for others in ({}, beside) if 0 < sum(map(circuit.width, beside)) <= MAX_WIDTH_BESIDE else ({},):
             error, terms = sample.regress({f"{name}:named": feature} | others)
             cost = error + COST_OF_FEATURE * sum(min(len(matrix), 4 * SMALL) for matrix in terms.values())
-            ranked.append((cost, function, sources, terms))
-    for _, function, sources, terms in sorted(ranked, key=lambda entry: entry[0])[:FINALISTS]:
+            ranked.append((cost, error, function, sources, terms))
+    for _, error, function, sources, terms in sorted(ranked, key=lambda entry: entry[0])[:FINALISTS]:
         basis = circuit.basis(sources[0]) if function.op.keeps_basis else FEATURES
         node = Operator(function, len(terms[f"{name}:named"]), basis)
         trial = circuit.with_variable(f"{name}:named", node, circuit.plain_read(sources))
-        if (found := _settled(substitute(trial, name, terms), search, floor)) is not None:
+        if (found := _settled(substitute(trial, name, terms), search, floor, error)) is not None:
             return found
     return None
 

@@ -10,7 +10,7 @@ from w2c.decompile.circuit import ONE, OUTPUT, TOKEN, Circuit, Edge, Form
 from w2c.decompile.fitting import form_matrix
 from w2c.decompile.forward import Forward, Scorer, measure
 from w2c.decompile.search import Search
-from w2c.decompile.templates import Axis, Target
+from w2c.decompile.templates import SMALL, Axis, Target
 
 REFIT_STEPS = 40
 FINALISTS = 3
@@ -62,6 +62,19 @@ def name_tensor(circuit: Circuit, edge: Edge, search: Search, floor: float) -> C
             return trial
         best = max(best or trial, trial, key=search.match)
     return best if best is not None and search.match(best) >= floor else None
+
+
+def sketch_readout(circuit: Circuit, batches: Sequence[Batch]) -> Circuit | None:
+    """The circuit with patterns for all its projections at once, to be fitted; None if some input has no basis.
+
+    Rare positions leave most of a wide matrix unknown, whereas a diagonal learnt at one token holds for all.
+    """
+    edges = [Edge(OUTPUT, source) for source in circuit.reads[OUTPUT].weights]
+    if circuit.reads[OUTPUT].width <= SMALL or not all(can_name(circuit, edge) for edge in edges):
+        return None
+    for edge in edges:
+        circuit = with_form(circuit, edge, _target(circuit, edge, batches).sketch())
+    return circuit
 
 
 def _move_constant(circuit: Circuit, edge: Edge, batches: Sequence[Batch]) -> Circuit:

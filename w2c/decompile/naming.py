@@ -14,14 +14,19 @@ from w2c.decompile.search import Search
 Replacement = Callable[[Circuit, str, Search, float], Circuit | None]
 
 SLACK = 0.02  # The match that pruning may give up after a replacement.
+POLISH_ROUNDS, POLISH_STEPS = 2, 300
 MAX_LINES_TO_NAME_TENSORS = 16
 
 
 def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
     """Each step keeps the match at `floor`; or, for a near miss, about where it was."""
     circuit = write_out(circuit)
-    floor = min(floor, search.match(circuit) - 0.01)
-    circuit = _name_operators(circuit, search, floor)
+    circuit = _name_operators(circuit, search, min(floor, search.match(circuit) - 0.01))
+    # An MLP that stays can at least be fitted well, which leaves room for naming the tensors around it.
+    for _ in range(POLISH_ROUNDS):
+        if circuit.learnt_operators and search.match(circuit) < floor + SLACK:
+            circuit = search.refit(circuit, POLISH_STEPS)
+    floor = min(floor, search.match(circuit) - (0 if circuit.learnt_operators else 0.01))
     if circuit.lines <= MAX_LINES_TO_NAME_TENSORS:
         circuit = _name_tensors(circuit, search, floor)
     return tidy(circuit)

@@ -47,7 +47,7 @@ def _live_part(circuit: Circuit) -> Circuit:
                 for query in queries:
                     visit(query)
                     visit(query.key)
-                node = node if queries else Aggregate(UNIFORM)
+                node = node if queries else replace(node, head=UNIFORM)
             visit(circuit.port(name))
             variables[name] = node
         reads[port] = circuit.reads[port]
@@ -86,7 +86,9 @@ def split_paths(circuit: Circuit, *, plain: bool = False) -> Circuit:
                 matrix = torch.eye(read.width, device=circuit.device)
             if path == name:  # Its readers are about to be rewritten, so it cannot keep its name yet.
                 path += "'"
-            circuit, terms[path] = circuit.with_variable(path, node, moved), matrix
+            twin = circuit.variables.get(path)
+            merged = replace(node, origins=node.origins | twin.origins) if isinstance(twin, Aggregate) else node
+            circuit, terms[path] = circuit.with_variable(path, merged, moved), matrix
         circuit = substitute(circuit, name, terms)
     return tidy(circuit)
 

@@ -32,7 +32,7 @@ class Gpt2:
     width: Count = 64
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     train_length: Count = 50
-    max_steps: Count = 6000
+    max_steps: Count = 5000
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
     learning_rate: Annotated[float, Field(gt=0)] = 2e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.1

@@ -45,7 +45,7 @@ def to_arrays(state: State) -> dict[str, np.ndarray]:
 
     def node(variable: Aggregate | Operator) -> object:
         if isinstance(variable, Aggregate):
-            return variable.head
+            return [variable.head, *sorted(variable.origins)]
         return {name: keep(value) if name in MLP_TENSORS else value for name, value in vars(variable.function).items()}
 
     def outline(circuit: Circuit) -> object:
@@ -64,9 +64,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: to
     def tensor(key: str) -> torch.Tensor:
         return torch.tensor(arrays[key], device=device)
 
-    def node(stored: str | dict) -> Aggregate | Operator:
-        if isinstance(stored, str):
-            return Aggregate(stored)
+    def node(stored: list | dict) -> Aggregate | Operator:
+        if isinstance(stored, list):
+            return Aggregate(stored[0], frozenset(stored[1:]))
         mlp = Mlp(**stored | {name: tensor(stored[name]) for name in MLP_TENSORS})
         return Operator(mlp, len(mlp.down_bias))
 

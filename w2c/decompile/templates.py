@@ -89,9 +89,17 @@ class Target:
             if form := self._least_squares([*core, *extras]):
                 yield len(core), form
 
+    def sketch(self) -> Form:
+        """One generous form, for a matrix that is too rough to tell candidates apart."""
+        diagonals = []
+        if self.rows.basis == self.columns.basis:
+            diagonals = [_both("offset", shift) for shift in (0, 1, -1, 2, -2)]
+        return self._least_squares([*diagonals, *self._marker_terms()])
+
     def _marker_terms(self) -> list[Patterns]:
         rows, columns = self.rows, self.columns
-        terms = [*columns.markers, *(row + column for row, column in product(rows.markers, columns.markers))]
+        own_rules = rows.markers if columns.small else rows.singles
+        terms = [*columns.markers, *(row + column for row, column in product(own_rules, columns.markers))]
         if not self.softmax or columns.markers:
             terms += [row + columns.ordinary for row in [(), *rows.markers]]
         if not columns.small:
@@ -120,14 +128,10 @@ class Target:
         if self.rows.small:
             yield [_both("offset", 0)]
             return
-        signal, size = self.centred(self.matrix) * self.weights, self.rows.size
-        gains = {
-            shift: signal.trace(shift) * abs(signal.trace(shift)) ** 0.5 / (self.weights.trace(shift) + UNSEEN) ** 0.5
-            for shift in range(1 - size, size)
-        }
-        best = [_both("offset", shift) for shift in sorted(gains, key=lambda shift: -gains[shift])[:4]]
+        shifts = [_both("offset", shift) for shift in self._shifts()]
+        best = shifts[:4]
         yield from (best[:count] for count in (1, 2, 4))
-        yield [_both("offset", min(gains, key=lambda shift: gains[shift]))]
+        yield shifts[-1:]
         if self.rows.basis == POS:
             yield from ([_both("distance"), *best[:count]] for count in (0, 3))
             yield [_both("nearness"), *best[:1]]
@@ -137,6 +141,12 @@ class Target:
             for side in ("larger", "smaller"):
                 yield [_both(side), _both(side) + _both("distance")]
                 yield [_both(side), _both(side) + _both("nearness")]
+
+    def _shifts(self) -> list[int]:
+        """The diagonals, from the one that stands out most above the rest to the one most below."""
+        signal = self.centred(self.matrix) * self.weights
+        shifts = range(1 - self.rows.size, self.rows.size)
+        return sorted(shifts, key=lambda shift: -signal.trace(shift) / (self.weights.trace(shift) + UNSEEN) ** 0.5)
 
     def _largest_entries(self) -> list[Patterns]:
         sizes = np.square(self.centred(self.matrix)) * self.weights

@@ -1,5 +1,6 @@
 """Training a small GPT-2 on a task. This is the only place where labels shape anything."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,11 +20,12 @@ from w2c.tasks.tokens.generated import GeneratedTask
 
 ROUND_STEPS = 200
 WARM_UP_STEPS = 100
+AVERAGING = 0.01  # The weights that are kept are a running mean, whose attention is less noisy on long inputs.
 PIECES = 3  # A batch is run in pieces of similar length, which saves padding.
 VALIDATION_SIZE = 192
-GOOD_ENOUGH = 0.99
+GOOD_ENOUGH = 0.98
 LEARNT = 0.97  # The accuracy on training lengths from which patience counts.
-PATIENCE = 10  # Rounds without a better validation accuracy.
+PATIENCE = 6  # Rounds without a better validation accuracy.
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Trainer:
         vectors = [weight for weight in self._model.parameters() if weight.ndim < 2]
         groups = [{"params": matrices, "weight_decay": source.weight_decay}, {"params": vectors, "weight_decay": 0}]
         self._optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.98))
+        self._average = copy.deepcopy(self._model).eval().requires_grad_(False)
         self._best: dict[str, Tensor] = {}
         self.rounds: list[Round] = []
 
@@ -89,42 +92,46 @@ class Trainer:
                 group["lr"] = source.learning_rate * min(1, (step + 1) / WARM_UP_STEPS) * decay
             examples = self._task.sample(self._alphabet, rng, source.batch_size, lengths, self._held_out)
             positions = sum(sum(example.supervised) for example in examples)
-            loss = torch.stack([self._score(piece)[0] for piece in _pieces(examples, PIECES)]).sum() / positions
+            loss = (
+                torch.stack([self._score(self._model, piece)[0] for piece in _pieces(examples, PIECES)]).sum()
+                / positions
+            )
             self._optimiser.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self._model.parameters(), 1.0)
             self._optimiser.step()
             losses.append(loss.item())
+            for mean, weight in zip(self._average.parameters(), self._model.parameters(), strict=True):
+                mean.lerp_(weight.detach(), max(AVERAGING, 5 / (step + 5)))
         self.rounds.append(Round(steps.stop, float(np.mean(losses)), *self._validate()))
         if self.best_round is self.rounds[-1]:
-            self._best = {name: weight.detach().clone() for name, weight in self._model.named_parameters()}
+            self._best = {name: weight.clone() for name, weight in self._average.named_parameters()}
         return self.rounds[-1]
 
     @torch.no_grad()
     def _validate(self) -> tuple[float, float]:
-        self._model.eval()
         pieces = _pieces(self._validation, 12)
-        right = torch.cat([self._score(piece)[1] for piece in pieces]).cpu().numpy()
+        right = torch.cat([self._score(self._average, piece)[1] for piece in pieces]).cpu().numpy()
         short = np.array([example.length <= self._source.train_length for piece in pieces for example in piece])
         return float(right[short].mean()) if short.any() else 0.0, float(right.mean())
 
-    def _score(self, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
+    def _score(self, model: Any, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """The summed loss, and for each example whether every supervised position is right."""
-        device = self._model.device
+        device = model.device
         ids, positions, _ = encode(examples, device)
         scored = padded([example.supervised for example in examples], device)[0].bool()
-        logits = self._model.lm_head(hidden_states(self._model, ids, positions)[scored])
+        logits = model.lm_head(hidden_states(model, ids, positions)[scored])
         loss, wrong = _loss(logits, examples, self._task.rule)
         return loss, ~torch.zeros_like(scored).masked_scatter(scored, wrong).any(-1)
 
     def model(self) -> Any:
-        self._model.load_state_dict(self._best, strict=False)
-        return self._model.eval().requires_grad_(False)
+        self._average.load_state_dict(self._best, strict=False)
+        return self._average
 
     def state(self) -> dict[str, np.ndarray]:
         tensors = {f"best/{name}": weight for name, weight in self._best.items()}
         for name, weight in self._model.named_parameters():
-            tensors[f"now/{name}"] = weight
+            tensors[f"now/{name}"], tensors[f"average/{name}"] = weight, self._average.get_parameter(name)
             tensors |= {f"{key}/{name}": value for key, value in self._optimiser.state[weight].items()}
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
         return arrays | {"rounds": np.array([list(vars(one).values()) for one in self.rounds])}
@@ -134,6 +141,7 @@ class Trainer:
         self.rounds = [Round(int(step), *figures) for step, *figures in arrays["rounds"].tolist()]
         for name, weight in self._model.named_parameters():
             weight.copy_(torch.tensor(arrays[f"now/{name}"]))
+            self._average.get_parameter(name).copy_(torch.tensor(arrays[f"average/{name}"]))
             self._best[name] = torch.tensor(arrays[f"best/{name}"]).to(weight)
             moments = {key: torch.tensor(arrays[f"{key}/{name}"]).to(weight) for key in ("exp_avg", "exp_avg_sq")}
             self._optimiser.state[weight] = moments | {"step": torch.tensor(arrays[f"step/{name}"])}

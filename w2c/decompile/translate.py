@@ -98,7 +98,7 @@ def translate(
             for index, port in enumerate((Port(name, "query"), Port(name, "key"), Port(name, "value"))):
                 factor = 1 / temperature if port.role == "query" else 1
                 reads[port] = _read(normal, block.ln_1, matrices[:, index, head] * factor, biases[index, head] * factor)
-            variables[name] = Aggregate(name)
+            variables[name] = Aggregate(name, frozenset({name}))
             stream[name] = block.attn.c_proj.weight[head * size : (head + 1) * size].detach()
         stream[ONE] = stream[ONE] + block.attn.c_proj.bias
         name = f"L{layer}MLP"

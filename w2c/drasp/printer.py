@@ -2,6 +2,7 @@
 
 import keyword
 import textwrap
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -52,10 +53,11 @@ def print_program(program: Program, tokens: Sequence[str], *, by_sign: bool = Fa
     outputs = ", ".join(program.names[node] for node in program.projections)
     sizes = f"vocabulary={program.vocabulary}, positions={program.positions}"
     body.append(f"program = Program([{outputs}], {sizes}, names=globals())")
-    head = [f"from w2c.drasp import {', '.join(sorted(printer.imports))}", ""]
-    head += [f"{name} = {index}" for index, name in sorted(printer.constants.items())]
+    head = [f"from w2c.drasp import {', '.join(sorted(printer.imports))}"]
+    head += ["\n".join(f"{name} = {index}" for index, name in sorted(printer.constants.items()))]
     head += ["learnt = Learnt(__file__)"] if printer.arrays else []
-    return Listing("\n".join([*head, *sorted(printer.helpers), "", *body]) + FOOTER, printer.arrays, comments)
+    blocks = filter(None, [*head, *sorted(printer.helpers), "\n".join(body)])
+    return Listing("\n\n".join(blocks) + FOOTER, printer.arrays, comments)
 
 
 def _comment(text: str) -> list[str]:
@@ -144,9 +146,12 @@ class _Printer:
     def _table(self, entries: Sequence[Term], bases: Sequence[str]) -> str:
         self.imports.add("table")
         rows: dict[str, list[str]] = {}
-        for term in sorted(entries, key=lambda term: [pattern.arguments for pattern in term.patterns]):
-            *row, column = (self._index(p.arguments[0], axis) for p, axis in zip(term.patterns, bases, strict=True))
-            rows.setdefault("".join(row), []).append(f"{column}: {_number(term.coefficient)}")
+        values: dict[tuple[int, ...], float] = defaultdict(float)
+        for term in entries:
+            values[tuple(pattern.arguments[0] for pattern in term.patterns)] += term.coefficient
+        for place, value in sorted(values.items()):
+            *row, column = map(self._index, place, bases)
+            rows.setdefault("".join(row), []).append(f"{column}: {_number(value)}")
         cells = {row: "{" + ", ".join(columns) + "}" for row, columns in rows.items()}
         return f"table({cells.get('') or '{' + ', '.join(f'{row}: {text}' for row, text in cells.items()) + '}'})"
 

@@ -52,7 +52,9 @@ def _lines(run: Run, code: str) -> list[dict[str, Any]]:
         else:
             shown = _values(values, example, columns, line["columns"] or "coordinate")
         picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *ROLES[kind], "tensor")
-        lines.append(line | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown})
+        lines.append(
+            line | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown}
+        )
     return lines
 
 
@@ -102,7 +104,9 @@ def _heatmap(
 def _front(history: Sequence[Mapping[str, Any]], front: Sequence[Mapping[str, Any]], bar: float | None) -> Markup:
     with plotting(5.6, 3.4) as figure:
         axes = figure.subplots()
-        axes.step([max(1, p["lines"]) for p in front], [p["match"] for p in front], where="post", color="0.7", label="front")
+        axes.step(
+            [max(1, p["lines"]) for p in front], [p["match"] for p in front], where="post", color="0.7", label="front"
+        )
         for stage in dict.fromkeys(point["stage"] for point in history):
             points = [(max(1, point["lines"]), point["match"]) for point in history if point["stage"] == stage]
             axes.plot(*zip(*points, strict=True), "o", label=stage, alpha=0.8)

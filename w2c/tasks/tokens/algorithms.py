@@ -1,8 +1,9 @@
 """Next-token tasks of the form `<bos> question <sep> answer`."""
 
 import string
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.random import Generator
@@ -21,6 +22,7 @@ class Algorithm:
     draw: Callable[[Generator, int], Problem]
     lengths: range = range(1, 151)
     ends_with_eos: bool = True
+    every: Callable[[int], Iterable[Problem]] = lambda n: ()  # All problems of a size, where they are few.
 
 
 def _distinct(rng: Generator, n: int) -> list[int]:
@@ -68,6 +70,10 @@ def _majority(rng: Generator, n: int) -> Problem:
     return rng.permutation([0] * zeros + [1] * (n - zeros)).tolist(), [int(2 * zeros < n)]
 
 
+def _every_majority(n: int) -> Iterator[Problem]:
+    return ((list(bits), [int(2 * sum(bits) > n)]) for bits in product((0, 1), repeat=n) if 2 * sum(bits) != n)
+
+
 def _interleaved_majority(rng: Generator, n: int) -> Problem:
     problems = [_majority(rng, n // 3) for _ in range(3)]
     columns = zip(*(question for question, _ in problems), strict=True)
@@ -92,7 +98,7 @@ ALGORITHMS = {
     "unique_bigram_copy": Algorithm(NUMBERS[:BIGRAM_SYMBOLS], 303, _bigram_copy),
     "count": Algorithm(NUMBERS, 155, _count, range(2, 151)),
     "most_frequent": Algorithm(tuple(string.ascii_lowercase), 154, _most_frequent, ends_with_eos=False),
-    "bin_majority": Algorithm(BITS, 154, _majority, ends_with_eos=False),
+    "bin_majority": Algorithm(BITS, 154, _majority, ends_with_eos=False, every=_every_majority),
     "bin_majority_interleave": Algorithm(BITS, 156, _interleaved_majority, range(3, 151, 3)),
     "addition": Algorithm((*BITS, "+"), 302, _addition, range(4, 151)),
 }

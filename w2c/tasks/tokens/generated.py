@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Annotated
 
 from numpy.random import Generator
@@ -11,7 +12,7 @@ from pydantic import Field
 from w2c.runs.errors import UserError, did_you_mean
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
-from w2c.tasks.tokens.algorithms import ALGORITHMS, Algorithm
+from w2c.tasks.tokens.algorithms import ALGORITHMS, Algorithm, Problem
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, Target, TokenTask, length_bands
 from w2c.tasks.tokens.languages import LANGUAGES, Language
 
@@ -139,15 +140,29 @@ class BuiltinTask(GeneratedTask):
         return self._definition.lengths
 
     def example(self, rng: Generator, length: int) -> Example:
+        return self._laid_out(self._definition.draw(rng, length), length)
+
+    def shortest_examples(self, limit: int) -> list[Example]:
+        """Every input up to the greatest length at which there are at most `limit`; none if they cannot be listed."""
+        examples: list[Example] = []
+        for length in self._lengths(1, self.max_length):
+            more = list(islice(self._definition.every(length), limit + 1))
+            if len(examples) + len(more) > limit:
+                break
+            examples += [self._laid_out(drawn, length) for drawn in more]
+        return examples
+
+    def _laid_out(self, drawn: Problem | str, length: int) -> Example:
         task = self._definition
         bos, sep, eos = range(len(task.letters), len(task.letters) + 3)
         targets: list[Target]
         if isinstance(task, Algorithm):
-            question, answer = task.draw(rng, length)
+            assert not isinstance(drawn, str)
+            question, answer = drawn
             answer = [*answer, eos] if task.ends_with_eos else answer
             ids, targets = [bos, *question, sep, *answer], [None, *(None for _ in question), *answer, None]
         else:
-            word = task.draw(rng, length)
+            word = str(drawn)
             allowed = {
                 state: (*sorted(map(task.letters.index, moves)), *([eos] if state in task.accepting else []))
                 for state, moves in task.moves.items()

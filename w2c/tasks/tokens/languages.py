@@ -1,6 +1,6 @@
 """Regular languages, in which a model says after each prefix what may come next."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -28,6 +28,21 @@ class Language:
         for letter in word:
             states.append(self.moves[states[-1]][letter])
         return states
+
+    def every(self, length: int) -> Iterator[str]:
+        """All words of this length."""
+        can_end = [self.accepting]  # In exactly so many letters.
+        for _ in range(length):
+            can_end.append(frozenset(state for state, moves in self.moves.items() if can_end[-1] & {*moves.values()}))
+
+        def endings(state: int, left: int) -> Iterator[str]:
+            if not left:
+                yield ""
+            for letter, following in self.moves[state].items() if left else ():
+                if following in can_end[left - 1]:
+                    yield from (letter + ending for ending in endings(following, left - 1))
+
+        return endings(0, length)
 
 
 def _uniform(rng: Generator, low: int, high: int) -> int:

@@ -1,0 +1,148 @@
+import json
+import runpy
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.decompile.gpt2s import BOS, gpt2, planted_induction, write_repeats
+from w2c.decompile import job
+from w2c.decompile.pipeline import decompile_model
+from w2c.decompile.training import Trainer
+from w2c.report.page import run_page
+from w2c.runs.catalog import configure
+from w2c.runs.errors import UserError
+from w2c.verify.pipeline import verify_run
+
+SMALL = {"fit_sequences": 96, "validation_sequences": 96, "test_sequences": 60}
+
+
+def decompile(folder, model, backend="greedy", special=(BOS,), vocab=None, **options):
+    if not (folder / "model").exists():
+        model.save_pretrained(folder / "model")
+    task = configure("task", "sequences", path=write_repeats(folder / "data.jsonl"), special=special, vocab=vocab)
+    source = configure("model", "small_gpt2", path=str(folder / "model"))
+    return decompile_model(task, source, backend, **{"run_dir": folder / "run"} | SMALL | options)
+
+
+def code(run):
+    return (run.path / "program.py").read_text()
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    return decompile(tmp_path_factory.mktemp("planted"), planted_induction())
+
+
+def test_a_planted_program_comes_back(planted):
+    assert (planted.verdict, planted.metrics["match"], planted.metrics["program_accuracy"]) == ("symbolic", 1, 1)
+    assert planted.metrics["program"]["lines"] == 5
+    assert planted.metrics["program"]["heads"] == {"previous_token": ["L0H0"], "matching_token": ["L1H0"]}
+    assert "(k == q - 1)" in code(planted)
+    assert "select(q=token, k=previous_token" in code(planted)
+
+
+def test_a_symbolic_program_stands_alone_and_passes_ruff(planted, tmp_path):
+    shutil.copy(planted.path / "program.py", tmp_path)
+    assert runpy.run_path(str(tmp_path / "program.py"))["run"]([BOS, 3, 1, 2, 3], 4)[-1].argmax() == 1
+    for check in (["check", "--select=E4,E7,E9,F,I"], ["format", "--check"]):
+        command = [sys.executable, "-m", "ruff", *check, "--isolated", "--no-cache", "program.py"]
+        assert subprocess.run(command, cwd=tmp_path, check=False).returncode == 0
+
+
+def test_the_program_follows_the_network_and_not_the_labels(tmp_path):
+    run = decompile(tmp_path, planted_induction(shift=2), backend="gates")
+    assert (run.verdict, run.metrics["match"], run.metrics["program_accuracy"]) == ("symbolic", 1, 0)
+    assert "(k == q - 2)" in code(run)
+
+
+def test_a_random_network_yields_no_success(tmp_path):
+    model = gpt2(spread=0.6, vocab_size=14, n_positions=16, n_layer=3, n_head=2, n_embd=16)
+    run = decompile(tmp_path, model, finetune_steps=0)
+    assert (run.verdict, run.metrics["failed_stage"], run.metrics["program"]) == ("failed", "translation", None)
+    assert verify_run(run.path).holds
+    assert "lost in translation" in run_page(run)
+
+
+def test_a_killed_search_goes_on_without_the_original_model(tmp_path, monkeypatch, planted):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(job, "SECONDS_BETWEEN_SAVES", -1)
+        patch.setattr(job.Job, "_name", interrupt)
+        decompile(tmp_path, planted_induction())
+    for file in (tmp_path / "model").iterdir():
+        file.unlink()
+    monkeypatch.setattr(job.Extraction, "start", interrupt)
+    run = decompile(tmp_path, None, checkpoint=tmp_path / "run")
+    assert run.metrics["resumed"]
+    assert code(run) == code(planted)
+    assert not (run.path / job.SEARCH_STATE).exists()
+
+
+def test_killed_training_ends_with_the_same_weights(tmp_path, monkeypatch):
+    task = configure("task", "tomita4", max_length=9)
+    model = configure("model", "small_gpt2", layers=1, width=8, max_steps=12, batch_size=6)
+    options = {"finetune_steps": 0, "min_match": 0.01, **SMALL}
+    monkeypatch.setattr("w2c.decompile.training.ROUND_STEPS", 4)
+    whole = decompile_model(task, model, run_dir=tmp_path / "whole", **options)
+    train_round = Trainer.train_round
+
+    def dies_later(trainer):
+        if trainer.step:
+            raise KeyboardInterrupt
+        return train_round(trainer)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "train_round", dies_later)
+        decompile_model(task, model, run_dir=tmp_path / "killed", **options)
+    resumed = decompile_model(task, model, checkpoint=tmp_path / "killed", **options)
+    assert json.loads((resumed.path / "training.json").read_text())["steps"] == 12
+    for name in ("training.json", "model.safetensors"):
+        assert (resumed.path / name).read_bytes()[-2000:] == (whole.path / name).read_bytes()[-2000:]
+
+
+def test_token_names_stay_text_on_the_page(tmp_path):
+    vocab = ("</script>", "$x$", '"""', *map(str, range(10)), "<b>\nbos")
+    run = decompile(tmp_path, planted_induction(), vocab=vocab)
+    assert run.verdict == "symbolic"
+    assert "</script>" not in run_page(run)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "llama"}, "rotary positions"),
+        ({"model_type": "new", "rope_theta": 1e4}, "rotary positions"),
+        ({"model_type": "bert"}, "only one that can be decompiled is gpt2"),
+        ({"model_type": "gpt2"}, "too large to decompile: it has 12 layers"),
+        ({"model_type": "gpt2", "n_layer": "two"}, "not a size"),
+        ({"model_type": "gpt2", "n_layer": 1, "n_embd": 24, "vocab_size": 9}, "vocabulary of 9 tokens"),
+    ],
+)
+def test_unsuitable_models_are_refused_before_any_weight_is_read(tmp_path, config, cause):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "model.safetensors").write_text("not read")
+    with pytest.raises(UserError, match=cause):
+        decompile_model("dyck2", configure("model", "small_gpt2", path=str(tmp_path)), run_dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_damaged_weights_and_a_missing_model_are_refused(tmp_path):
+    gpt2(vocab_size=6, n_positions=152).save_pretrained(tmp_path)
+    (tmp_path / "model.safetensors").write_text("cut off")
+    with pytest.raises(UserError, match="Cannot load the model"):
+        decompile_model(
+            "dyck2", configure("model", "small_gpt2", path=str(tmp_path)), run_dir=tmp_path / "run", **SMALL
+        )
+    with pytest.raises(UserError, match=r"Give model\.path"):
+        decompile_model(configure("task", "sequences", path=write_repeats(tmp_path / "data.jsonl")))
+
+
+def test_a_published_dyck_model_shows_its_depth_threshold(shared, tmp_path):
+    model = configure("model", "small_gpt2", path=str(shared / "models/dyck2-1l1h16d"))
+    run = decompile_model("dyck2", model, run_dir=tmp_path / "run", **SMALL)
+    assert run.verdict == "symbolic"
+    assert "# a may follow if count(a) - count(b) < 1." in code(run)

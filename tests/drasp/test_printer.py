@@ -1,0 +1,91 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from w2c.drasp import Program, aggregate, element_wise_op, pos, project, select, sharpen, token
+from w2c.drasp.describe import name_statements
+from w2c.drasp.patterns import Pattern, Term
+from w2c.drasp.printer import print_program
+from w2c.drasp.tensors import Rule
+
+TOKENS = ("a", "b", "7", "<bos>", "<eos>")
+INDEX = st.integers(0, 4)
+
+
+def on(axis):
+    return st.one_of(
+        st.builds(Pattern, st.sampled_from(["is", "not", "below"]), st.tuples(INDEX), st.just(axis)),
+        st.builds(Pattern, st.just("residue"), st.tuples(st.just(2), st.integers(0, 1)), st.just(axis)),
+        st.just(Pattern("index", (), axis)),
+    )
+
+
+RELATIONS = st.one_of(
+    st.builds(Pattern, st.just("offset"), st.tuples(st.integers(-10, 10))),
+    st.builds(Pattern, st.just("periodic"), st.tuples(st.just(3), st.integers(0, 2))),
+    st.builds(Pattern, st.sampled_from(["larger", "smaller", "distance", "nearness"])),
+)
+
+
+def rules(*patterns):
+    products = st.one_of(*(st.tuples(*factors) for factors in patterns))
+    terms = st.builds(Term, products, st.sampled_from([1.0, -1.0, 2.5, -11.0, 1e-05]))
+    return st.builds(Rule, st.lists(terms, min_size=1, max_size=6).map(tuple))
+
+
+ENTRY = [st.builds(Pattern, st.just("is"), st.tuples(INDEX), st.just(axis)) for axis in "qk"]
+MATRICES = rules([RELATIONS], [RELATIONS, RELATIONS], [on("q"), on("k")], [on("k")], ENTRY)
+VECTORS = rules([on("k")], ENTRY[1:])
+
+
+def named(projections, tokens=TOKENS):
+    names = name_statements(Program(projections, 5, 12).statements, tokens)
+    return Program(projections, 5, 12, {name: node for node, name in names.items()})
+
+
+def executed(listing):
+    namespace = {}
+    exec(listing.code, namespace)
+    return namespace
+
+
+@given(MATRICES, MATRICES, VECTORS, MATRICES, VECTORS, st.booleans())
+def test_the_printed_program_computes_the_same(by_position, by_token, by_key, readout, bias, by_sign):
+    selectors = [select(pos, pos, op=by_position), select(token, token, op=by_token), select(k=token, op=by_key)]
+    fetched = element_wise_op(aggregate(selectors, token), sharpen(2))
+    program = named([project(fetched, op=readout), project(op=bias)])
+    listing = print_program(program, TOKENS, by_sign=by_sign)
+    ids = [3, 0, 2, 1, 1, 4, 0]
+    np.testing.assert_allclose(executed(listing)["run"](ids, 2), program.run(ids, 2), atol=1e-9)
+    assert all(listing.comments.values())
+
+
+def test_names_and_comments_say_what_a_line_does():
+    back = select(pos, pos, op=Rule((Term((Pattern("offset", (-1,)),), 20),)))
+    code = print_program(
+        named([project(aggregate(back, token), op=Rule((Term((Pattern("offset", (0,)),)),)))]), TOKENS
+    ).code
+    assert "# Look at the previous position.\nat_previous = select(" in code
+    assert "previous_token = aggregate(at_previous, token)" in code
+    assert "# Predict the token in previous_token." in code
+
+
+def entry(row, column, value):
+    return Term((Pattern("is", (row,), "q"), Pattern("is", (column,), "k")), value)
+
+
+def test_a_table_read_by_sign_shows_its_threshold():
+    depth = project(aggregate(v=token), op=Rule((entry(0, 0, -2), entry(1, 0, 2), entry(3, 0, 7))))
+    code = print_program(named([depth]), TOKENS, by_sign=True).code
+    assert "# a may follow if count(a) - count(b) < 3.5 count(<bos>)." in code
+
+
+@pytest.mark.parametrize("name", ["</script>", "x\nimport os", '"""', "é", "", "A", "None", "{0}", "\\", "\x00"])
+def test_a_tokens_name_stays_text(name):
+    tokens = (name, "a", *TOKENS[2:])
+    at = select(k=token, op=Rule((Term((Pattern("is", (0,), "k"),), 9),)))
+    program = named([project(aggregate(at, token), op=Rule((entry(0, 1, 1), entry(1, 0, 2), entry(0, 0, 3))))], tokens)
+    namespace = executed(print_program(program, tokens, by_sign=True))
+    assert "os" not in namespace
+    np.testing.assert_allclose(namespace["run"]([1, 0, 2]), program.run([1, 0, 2]))
