@@ -81,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     console.width = console.width if console.is_terminal else 200
     for output in outputs.values():
         if isinstance(output, Table):
-            console.print(output.to_rich())
+            console.print(output.to_rich(console.width))
     say(f"Tables and figures: {setup.results / 'tables'}")
     if options.docs and (unplaced := update_docs(outputs, ROOT)):
         say(f"No page of the docs has a place for: {', '.join(unplaced)}")

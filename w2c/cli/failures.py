@@ -4,7 +4,6 @@ import errno
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NoReturn
 
 from w2c.runs.errors import UserError
 
@@ -12,21 +11,29 @@ BAD_INPUT = 2
 INTERRUPTED = 130
 
 
+def describe(error: BaseException) -> tuple[str, int] | None:
+    """The message and the exit code; None for a bug, which keeps its traceback."""
+    if isinstance(error, UserError):
+        message, code = f"Error: {error}", BAD_INPUT
+    elif isinstance(error, KeyboardInterrupt):
+        message, code = "Interrupted.", INTERRUPTED
+    elif isinstance(error, MemoryError):
+        message, code = "Error: Out of memory.", BAD_INPUT
+    elif isinstance(error, OSError) and error.errno is not None:
+        cause = "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
+        message, code = f"Error: {cause}{f': {error.filename}' if error.filename else ''}.", BAD_INPUT
+    else:
+        return None
+    return "\n".join([message, *getattr(error, "__notes__", [])]), code
+
+
 @contextmanager
 def reporting_failures() -> Iterator[None]:
     try:
         yield
-    except UserError as error:
-        _stop(f"Error: {error}", error, BAD_INPUT)
-    except KeyboardInterrupt as error:
-        _stop("Interrupted.", error, INTERRUPTED)
-    except OSError as error:
-        if error.errno is None:
+    except (Exception, KeyboardInterrupt) as error:
+        if (described := describe(error)) is None:
             raise
-        cause = "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
-        _stop(f"Error: {cause}{f': {error.filename}' if error.filename else ''}.", error, BAD_INPUT)
-
-
-def _stop(message: str, error: BaseException, code: int) -> NoReturn:
-    print(message, *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
-    raise SystemExit(code)
+        message, code = described
+        print(message, file=sys.stderr)
+        raise SystemExit(code) from None

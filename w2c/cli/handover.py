@@ -4,32 +4,53 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from pathlib import Path
 
 import hydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.types import RunMode
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from w2c.cli.commands import Command
 from w2c.cli.failures import reporting_failures
-from w2c.cli.job import run_job
+from w2c.cli.job import Job
 from w2c.cli.quoting import quote_overrides
+from w2c.cli.sweep import SweepWatcher, conclude_sweep, run_sweep_job
 from w2c.runs import catalog
 from w2c.runs.errors import UserError, did_you_mean
 
 
 def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
-    _allow_users_modules(arguments)
+    import_paths = _users_folders(arguments)
+    sys.path.extend(import_paths)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise, instead of printing and exiting with 1.
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # Hydra's parser wants its flags on one side of the overrides.
     flags, overrides = _split(quote_overrides(arguments))
-    sys.argv = [f"w2c {command.name}", f"hydra.job.name={command.name}", *overrides, *flags]
-    main = hydra.main(config_path=str(catalog.CONF), config_name=command.config_name, version_base="1.3")(run_job)
+    ours = [f"hydra.job.name={command.name}", f"+hydra.callbacks.w2c._target_={SweepWatcher.__module__}.SweepWatcher"]
+    sys.argv = [f"w2c {command.name}", *ours, *overrides, *flags]
+
+    def task(config: DictConfig) -> float | None:
+        if HydraConfig.get().mode == RunMode.MULTIRUN:
+            return run_sweep_job(Job.of(config), import_paths)
+        Job.of(config).execute()
+        return None
+
+    main = hydra.main(config_path=str(catalog.CONF), config_name=command.config_name, version_base="1.3")(task)
     with reporting_failures():
         try:
             main()
         except (HydraException, OmegaConfBaseException) as error:
             raise UserError(_explain(error, command)) from None
+        except KeyboardInterrupt as error:
+            if SweepWatcher.directory:
+                error.add_note(f"To go on, repeat the command with hydra.sweep.dir={SweepWatcher.directory}")
+            raise
+        if SweepWatcher.directory:
+            raise SystemExit(conclude_sweep(SweepWatcher.directory))
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -37,11 +58,11 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
     return [argument for argument in arguments if argument not in overrides], overrides
 
 
-def _allow_users_modules(arguments: Sequence[str]) -> None:
+def _users_folders(arguments: Sequence[str]) -> list[str]:
     """A `_target_` may name a module in the working directory, or beside the user's configs."""
     words = [word for argument in arguments for word in argument.split("=", 1)]
-    folders = [after for flag, after in zip(words, words[1:], strict=False) if flag in ("--config-dir", "-cd")]  # noqa: RUF007
-    sys.path.extend(str(Path(folder).resolve()) for folder in [*folders, "."])
+    folders = [after for flag, after in pairwise(words) if flag in ("--config-dir", "-cd")]
+    return [str(Path(folder).resolve()) for folder in [*folders, "."]]
 
 
 def _explain(error: Exception, command: Command) -> str:
@@ -55,4 +76,6 @@ def _explain(error: Exception, command: Command) -> str:
     lines = str(error).strip().splitlines()
     if unknown := re.match(r"Could not override '(.*?)'", lines[0]):
         return f"Unknown key {unknown[1]}. `w2c {command.name} --help`, with the same choices, shows the keys."
+    if several := re.match(r"Ambiguous value for argument '(.*)'", lines[0]):
+        return f"{several[1]} has several values. Add -m to sweep over them, or write a list in brackets."
     return " ".join(lines[:4])

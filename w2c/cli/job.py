@@ -1,7 +1,8 @@
-"""One Hydra job: config in, frozen settings to the pipeline, one number out."""
+"""One Hydra job: config in, frozen settings to the pipeline, a finished run out."""
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,30 +15,48 @@ from w2c.cli.summary import print_run
 from w2c.runs.directory import FREE_ON_RESUME
 from w2c.runs.errors import UserError
 from w2c.runs.settings import build
-from w2c.runs.store import load_config
+from w2c.runs.store import Run, load_config
 
 
-def run_job(config: DictConfig) -> float:
-    hydra = HydraConfig.get()
-    command = next(command for command in COMMANDS.values() if command.config_name == hydra.job.config_name)
-    run_dir = Path(hydra.runtime.output_dir)
-    try:
-        arguments = _arguments(command, config, list(hydra.overrides.task))
-        run = getattr(w2c, command.function)(**arguments, run_dir=run_dir)
-    finally:
-        with suppress(OSError):
-            run_dir.rmdir()  # Hydra makes it first; it stays empty when a job is refused, or resumes elsewhere.
-    print_run(run)
-    objective = run.metrics["objective"]
-    return float("nan") if objective is None else float(objective)
+@dataclass(frozen=True)
+class Job:
+    """All that a job needs, as plain values, so that it can be handed to another process."""
+
+    command: str
+    values: dict[str, Any]
+    overrides: list[str]
+    missing: list[str]
+    run_dir: str
+
+    @classmethod
+    def of(cls, config: DictConfig) -> "Job":
+        hydra = HydraConfig.get()
+        return cls(
+            command=next(name for name, entry in COMMANDS.items() if entry.config_name == hydra.job.config_name),
+            values=cast(dict[str, Any], OmegaConf.to_container(config, resolve=True)),
+            overrides=list(hydra.overrides.task),
+            missing=sorted(OmegaConf.missing_keys(config)),
+            run_dir=hydra.runtime.output_dir,
+        )
+
+    def execute(self) -> Run:
+        try:
+            arguments = _arguments(self)
+            run: Run = getattr(w2c, COMMANDS[self.command].function)(**arguments, run_dir=Path(self.run_dir))
+        finally:
+            with suppress(OSError):
+                # Hydra makes it first; it stays empty when a job is refused, or resumes elsewhere.
+                Path(self.run_dir).rmdir()
+        print_run(run)
+        return run
 
 
-def _arguments(command: Command, config: DictConfig, overrides: list[str]) -> dict[str, Any]:
-    values = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+def _arguments(job: Job) -> dict[str, Any]:
+    values = job.values
     inherited: dict[str, Any] = {}
     if values["checkpoint"] is not None:
-        inherited = _inherited(command, Path(values["checkpoint"]), values, overrides)
-    if missing := sorted(key for key in OmegaConf.missing_keys(config) if key.split(".")[0] not in inherited):
+        inherited = _inherited(COMMANDS[job.command], Path(values["checkpoint"]), values, job.overrides)
+    if missing := [key for key in job.missing if key.split(".")[0] not in inherited]:
         raise UserError(f"{' and '.join(missing)} must be given, as in {missing[0]}=...")
     return {key: build(value, key, stored=key in inherited) for key, value in (values | inherited).items()}
 

@@ -22,6 +22,8 @@ def _quote_override(argument: str, sweep: bool) -> str:
     if not match or not _TEXT_KEY.search(match[1]) or not match[2]:
         return argument
     key, value = match.groups()
+    if _NAME_LIST_KEY.search(key) and re.fullmatch(r"\{\w+:.*\}", value):
+        return argument  # A generated task's inputs are a mapping to ranges.
     choices = _ITEM.findall(value) if sweep else [value]
     return f"{key}={','.join(_quote_value(key, choice) for choice in choices)}"
 

@@ -52,7 +52,7 @@ def print_verification(verification: "Verification") -> None:
 def print_report(report: "Report") -> None:
     console = _console()
     for table in report.tables:
-        console.print(table.to_rich())
+        console.print(table.to_rich(console.width))
     console.print("Wrote " + ", ".join(str(_short(path)) for path in report.files), soft_wrap=True)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from w2c.runs.errors import UserError
 from w2c.runs.failure import FAILURE, read_failure
+from w2c.runs.routes import guarded
 from w2c.runs.store import CONFIG, METRICS, Run, is_finished, load_run
 
 
@@ -27,10 +28,10 @@ def collect(directory: Path) -> tuple[list[Run], list[FailedJob]]:
             continue
         try:
             if FAILURE in files and not is_finished(path):
-                overrides, message = read_failure(path)
-                failed.append(FailedJob(path, " ".join(overrides), message))
+                failure = read_failure(path)
+                failed.append(FailedJob(path, " ".join(failure.overrides), failure.message))
             else:
-                runs.append(load_run(path))
+                runs.append(guarded(load_run(path)))
         except UserError as error:
             failed.append(FailedJob(path, "", str(error)))
     return runs, failed

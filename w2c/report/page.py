@@ -1,13 +1,12 @@
 """`report.html` for one run: what all kinds share, around the part that its route draws."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 import yaml
 from markupsafe import Markup
 
-from w2c.report.html import highlight, render_template
+from w2c.report.html import render_template
 from w2c.runs.atomic import write_atomic
 from w2c.runs.routes import guarded, route_of
 from w2c.runs.store import Run
@@ -15,9 +14,8 @@ from w2c.runs.store import Run
 PAGE = "report.html"
 
 
-def write_run_page(run: Run, folder: Path | None = None) -> Path:
-    """Write the page into the run's directory, or into `folder`."""
-    path = (folder or run.path) / PAGE
+def write_run_page(run: Run) -> Path:
+    path = run.path / PAGE
     write_atomic(path, run_page(run))
     return path
 
@@ -28,16 +26,9 @@ def run_page(run: Run) -> str:
         "run.html",
         metrics=run.metrics,
         subject=_subject(run),
-        body=_body(run),
+        body=Markup(import_module(f"w2c.report.{route_of(run)}").render(run)),
         config=yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True),
     )
-
-
-def _body(run: Run) -> Markup:
-    module = f"w2c.report.{route_of(run)}"
-    if find_spec(module) is None:
-        return Markup("").join(highlight(path.read_text(encoding="utf-8")) for path in run.path.glob("program.py"))
-    return Markup(import_module(module).render(run))
 
 
 def _subject(run: Run) -> str:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,7 +17,7 @@ from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
 from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
-from w2c.runs.routes import shown_program
+from w2c.runs.routes import ROUTES, shown_program
 from w2c.runs.store import CONFIG, METRICS, Run, load_run
 
 _MAX_PLOTTED_SETTINGS = 80
@@ -87,13 +88,20 @@ def _sweep_page(directory: Path, out: Path, groups: Mapping[str, Groups], tables
         for setting, runs in settings.items()
         for run in runs
     ]
-    plots = [_objective_plot(*item) for item in groups.items() if len(item[1]) <= _MAX_PLOTTED_SETTINGS]
+    plots = [plot for item in groups.items() if len(item[1]) <= _MAX_PLOTTED_SETTINGS for plot in _plots(*item)]
     name = directory.resolve().name
     return render_template("sweep.html", name=name, tables=tables, plots=plots, runs=entries, failed=failed)
 
 
 def _label(setting: Setting) -> str:
     return " ".join(f"{key}={cell_text(value)}" for key, value in setting if value is not None)
+
+
+def _plots(command: str, settings: Groups) -> list[Markup]:
+    """The plots that the command's route draws for a sweep, if any, and the objective."""
+    route = import_module(f"w2c.report.{ROUTES[command]}")
+    own = route.sweep_plots(settings) if hasattr(route, "sweep_plots") else []
+    return [*own, _objective_plot(command, settings)]
 
 
 def _objective_plot(command: str, settings: Groups) -> Markup:

@@ -43,7 +43,7 @@ def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str
 def _name(node: Any) -> str | None:
     if not isinstance(node, Mapping):
         return None if node is None else _text(node)
-    return str(node.get("name") or node.get("_target_", "")).removeprefix("w2c.") or None
+    return str(node.get("name") or "") or str(node.get("_target_", "")).rpartition(".")[2] or None
 
 
 def _leaves(key: str, node: Any) -> Iterator[tuple[str, str]]:
@@ -71,7 +71,8 @@ def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Tabl
     ]
     columns = [*(key for key, _ in next(iter(groups))), "runs", "verdict", *labels]
     several = any(len(runs) > 1 for runs in groups.values())
-    return Table(command, columns, rows, ["Mean ± standard deviation across seeds."] if several else [])
+    notes = ["Mean ± standard deviation across seeds."] if several else []
+    return Table(command, columns, rows, notes, keys=max(1, columns.index("runs")))
 
 
 def _figures(run: Run) -> dict[str, Any]:

@@ -5,13 +5,16 @@ import io
 import math
 import re
 import statistics
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import rich.box
 import rich.table
+from rich.console import Group
 from rich.text import Text
 
+_WRAPPED_CELL = 30  # On a terminal, longer text may take several lines.
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -80,6 +83,7 @@ class Table:
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     notes: Sequence[str] = ()
+    keys: int = 1  # How many columns, from the left, tell the rows apart.
 
     def __post_init__(self) -> None:
         if any(len(row) != len(self.columns) for row in self.rows):
@@ -90,18 +94,28 @@ class Table:
         """For each column, whether it holds no text, and so is aligned on the right."""
         return [not any(isinstance(row[i], str | bool) for row in self.rows) for i in range(len(self.columns))]
 
-    def to_rich(self) -> rich.table.Table:
-        table = rich.table.Table(
-            title=Text(cell_text(self.title), style="bold"),
-            caption=Text("\n".join(map(cell_text, self.notes))) or None,
-            title_justify="left",
-            caption_justify="left",
-            box=rich.box.SIMPLE_HEAD,
-        )
-        for column, numeric in zip(self.columns, self.numeric, strict=True):
-            table.add_column(Text(cell_text(column)), justify="right" if numeric else "left", overflow="fold")
+    def to_rich(self, width: int) -> Group:
+        """For a terminal of this width: a table that is too wide comes in parts, each with the key columns."""
+        keys = list(range(self.keys))
+        parts = [keys.copy()]
+        for index in range(self.keys, len(self.columns)):
+            if len(parts[-1]) > self.keys and sum(map(self._narrowest, [*parts[-1], index])) > width:
+                parts.append(keys.copy())
+            parts[-1].append(index)
+        notes = [Text(cell_text(note), style="dim") for note in self.notes]
+        return Group(Text(cell_text(self.title), style="bold"), *map(self._rich_part, parts), *notes)
+
+    def _narrowest(self, index: int) -> int:
+        heading = max(map(len, self.columns[index].split()), default=0)
+        return 3 + max([heading, *(min(len(cell_text(row[index])), _WRAPPED_CELL) for row in self.rows)])
+
+    def _rich_part(self, indices: Sequence[int]) -> rich.table.Table:
+        table, numeric = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False), self.numeric
+        for index in indices:
+            heading = textwrap.fill(cell_text(self.columns[index]), max(self._narrowest(index) - 3, 1))
+            table.add_column(Text(heading), justify="right" if numeric[index] else "left", overflow="fold")
         for row in self.rows:
-            table.add_row(*(Text(cell_text(cell)) for cell in row))
+            table.add_row(*(Text(cell_text(row[index])) for index in indices))
         return table
 
     def to_csv(self) -> str:

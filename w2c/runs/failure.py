@@ -1,6 +1,6 @@
 """The record that a job of a sweep leaves when it fails, so that reports can list it."""
 
-from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from w2c.runs.atomic import strict_json, write_atomic
@@ -9,13 +9,19 @@ from w2c.runs.store import damaged, read_json
 FAILURE = "failure.json"
 
 
-def record_failure(path: Path, overrides: Sequence[str], message: str) -> None:
-    write_atomic(path / FAILURE, strict_json({"overrides": list(overrides), "message": message}))
+@dataclass(frozen=True)
+class Failure:
+    overrides: list[str]
+    message: str
+    exit_code: int
 
 
-def read_failure(path: Path) -> tuple[list[str], str]:
-    """The job's overrides, and what went wrong."""
+def record_failure(path: Path, failure: Failure) -> None:
+    write_atomic(path / FAILURE, strict_json(asdict(failure)))
+
+
+def read_failure(path: Path) -> Failure:
     match read_json(path / FAILURE):
-        case {"overrides": list(overrides), "message": str(message)}:
-            return [str(override) for override in overrides], message
-    raise damaged(path / FAILURE, "it has no overrides or no message.")
+        case {"overrides": list(overrides), "message": str(message), "exit_code": int(code)}:
+            return Failure([str(override) for override in overrides], message, code)
+    raise damaged(path / FAILURE, "it lacks the overrides, the message or the exit code.")

@@ -25,14 +25,13 @@ class _Entries(dict[str, Any]):
 
 def route_of(run: Run) -> str:
     """The name of the module, under `w2c.verify` and `w2c.report`, that knows this kind of run."""
-    command = str(run.metrics["command"])
-    if command not in ROUTES:
-        raise damaged(run.path / METRICS, f"{command!r} is not a command of this w2c.")
-    return ROUTES[command]
+    return ROUTES[run.metrics["command"]]
 
 
 def guarded(run: Run) -> Run:
     """The same run, in whose metrics a missing key is reported as damage to the file."""
+    if str(run.metrics["command"]) not in ROUTES:
+        raise damaged(run.path / METRICS, f"{run.metrics['command']!r} is not a command of this w2c.")
     if run.config["command"] != run.metrics["command"]:
         raise damaged(run.path / METRICS, f"it is from another command than {CONFIG}.")
     return replace(run, metrics=_guard(run.metrics, run.path / METRICS))

@@ -54,10 +54,10 @@ def _plain(expr: Expr, problem: Problem, rounding: float) -> Expr:
 
     def absolute(inner: Expr) -> Expr:
         scale, unit = _normalised(inner, problem, rounding)
-        values = problem.value(unit)
+        values, size = problem.value(unit), abs(float(scale))
         if (values >= 0).all() or (values <= 0).all():
-            return weighted_sum([(abs(scale) * (1 if values.sum() >= 0 else -1), unit)])
-        return weighted_sum([(abs(scale), call("abs", unit))])
+            return weighted_sum([(size if values.sum() >= 0 else -size, unit)])
+        return weighted_sum([(size, call("abs", unit))])
 
     def extreme(left: Expr, right: Expr) -> Expr:
         gap = absolute(weighted_sum([(1, left), (-1, right)]))
@@ -99,20 +99,20 @@ def _product(*terms: Expr) -> Expr:
 def _normalised(expr: Expr, problem: Problem, rounding: float) -> tuple[Number, Expr]:
     """`scale` and `unit` with `expr ≈ scale * unit`, where the lightest term that matters has the weight 1."""
     weights = dict(sorted(terms_of(expr).items(), key=lambda item: repr(item[0])))
-    sizes = {term: abs(weight) * _size(term, problem) for term, weight in weights.items()}
+    sizes = {term: abs(float(weight)) * _size(term, problem) for term, weight in weights.items()}
     largest = max(sizes.values())
     if not 0 < largest < np.inf:
         return 0.0, ZERO
     varying = [weight for term, weight in weights.items() if term != ONE and sizes[term] > rounding * largest]
     if not varying:
         return weights.get(ONE, 0.0), ONE
-    scale = min(map(abs, varying)) * (1 if varying[0] > 0 else -1)
+    scale = min(abs(float(weight)) for weight in varying) * (1 if varying[0] > 0 else -1)
     return scale, _rounded({term: weight / scale for term, weight in weights.items()}, problem, rounding)
 
 
 def _rounded(weights: Mapping[Expr, Number], problem: Problem, rounding: float) -> Expr:
     sizes = {term: _size(term, problem) for term in weights}
-    allowance = rounding * max(abs(weight) * sizes[term] for term, weight in weights.items())
+    allowance = rounding * max(abs(float(weight)) * sizes[term] for term, weight in weights.items())
     if not 0 < allowance < np.inf:
         return const(0)
     reaches = {term: allowance / size for term, size in sizes.items() if size > 0}

@@ -1,0 +1,95 @@
+"""Sweeps. Each job gets a process of its own, so that even a crash costs the other jobs nothing."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, ClassVar, cast
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from w2c.cli.cores import THREAD_VARIABLES, threads_per_job, usable_cores
+from w2c.cli.failures import BAD_INPUT
+from w2c.cli.job import Job
+from w2c.runs.atomic import strict_json, write_atomic
+from w2c.runs.directory import FREE_ON_RESUME
+from w2c.runs.failure import FAILURE, Failure, read_failure, record_failure
+from w2c.runs.progress import say
+from w2c.runs.store import CONFIG, is_finished, load_run
+
+JOBS_FAILED = 1
+_STARTED_WITH = ".sweep-job.json"
+
+
+class SweepWatcher(Callback):
+    """Learns where the sweep goes: `hydra.main` returns nothing to its caller."""
+
+    directory: ClassVar[Path | None] = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepWatcher.directory = Path(config.hydra.sweep.dir)
+
+
+def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
+    """The job's objective. A job that fails, or has none, gives the worst there is, so that a sweeper goes on."""
+    hydra = HydraConfig.get()
+    folder = Path(job.run_dir)
+    label = f"Job {hydra.job.num} ({' '.join(job.overrides)})"
+    worst = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
+
+    (folder / FAILURE).unlink(missing_ok=True)
+    again = _is_repeated(job)
+    if again and is_finished(folder):
+        say(f"{label} has finished before.")
+    else:
+        say(label)
+        job = replace(job, values=job.values | {"checkpoint": job.run_dir}) if again else job
+        if code := _execute(job, import_paths, threads_per_job(cast(Any, hydra.launcher), usable_cores())):
+            if not (folder / FAILURE).exists():
+                killed = " It was killed, perhaps for want of memory." if code < 0 else ""
+                with suppress(OSError):
+                    record_failure(folder, Failure(job.overrides, f"The job ended with code {code}.{killed}", code))
+            say(f"{label} failed.")
+            return worst
+    # A job that went on with an unfinished checkpoint has finished there.
+    objective = load_run(folder if is_finished(folder) else job.values["checkpoint"]).metrics["objective"]
+    return worst if objective is None else float(objective)
+
+
+def _is_repeated(job: Job) -> bool:
+    """Whether the folder holds this very job, from an earlier go at the sweep. A new job leaves its mark."""
+    folder = Path(job.run_dir)
+    free = set(FREE_ON_RESUME) - {"checkpoint"}
+    mark = strict_json([job.command, {key: value for key, value in job.values.items() if key not in free}])
+    if (folder / CONFIG).is_file() and not job.values["overwrite"]:
+        return (folder / _STARTED_WITH).is_file() and (folder / _STARTED_WITH).read_text(encoding="utf-8") == mark
+    write_atomic(folder / _STARTED_WITH, mark)
+    return False
+
+
+def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
+    limits = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
+    request = json.dumps({"job": asdict(job), "import_paths": list(import_paths)})
+    command = [sys.executable, "-P", "-m", "w2c.cli.sweep_job"]
+    return subprocess.run(command, input=request.encode("ascii"), env=limits | os.environ, check=False).returncode
+
+
+def conclude_sweep(directory: Path) -> int:
+    """Write and print the sweep's report. The exit code is 0, or 2 if only bad input made jobs fail, or else 1."""
+    from w2c.cli.summary import print_report
+    from w2c.report.pipeline import report_runs
+
+    failures = [read_failure(path.parent) for path in directory.rglob(FAILURE)]
+    if failures or any(directory.rglob(CONFIG)):
+        print_report(report_runs(directory))
+    if not failures:
+        return 0
+    say(f"{len(failures)} of the jobs failed. To try them again, repeat the command with hydra.sweep.dir={directory}")
+    return BAD_INPUT if all(failure.exit_code == BAD_INPUT for failure in failures) else JOBS_FAILED
