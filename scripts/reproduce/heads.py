@@ -5,6 +5,8 @@ from functools import cache
 import huggingface_hub
 
 from scripts.reproduce.jobs import Job, Results, Setup
+from w2c.report.heads import maps_figure
+from w2c.report.plots import to_png
 from w2c.report.table import Cell, Table
 from w2c.runs.catalog import entry
 
@@ -52,15 +54,14 @@ def jobs(setup: Setup) -> list[Job]:
     if "task=text" in (sentences := text_arguments(setup, "sentences.txt")):
         found.append(synth(SENTENCES, "gpt2", *sentences))
     if setup.full:
-        loop = ["backend=llm", "backend.provider=local", "backend.max_tokens=300", f"heads=[{','.join(LLM_HEADS)}]"]
+        loop = ["backend=llm", "backend.provider=local", f"backend.model={entry('model', 'smollm2_135m')['path']}"]
+        loop += ["backend.prompt_tokens=1000", "backend.max_tokens=300", "backend.temperature=0.3"]
+        loop += [f"backend.cache_dir={setup.directory(LLM_LOOP) / 'replies'}", f"heads=[{','.join(LLM_HEADS)}]"]
         found.append(synth(LLM_LOOP, "gpt2", *sentences, *loop))
     return found
 
 
 def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
-    from w2c.report.heads import maps_figure
-    from w2c.report.plots import to_png
-
     outputs: dict[str, Table | bytes] = {"heads-iou": _iou(results)}
     if run := results.run(stories_job("gpt2")):
         outputs["heads-map"] = to_png(maps_figure(run))
@@ -121,5 +122,6 @@ def _llm(results: Results) -> Table:
         scores = [run and run.metrics["heads"].get(head, {}).get("iou") for run in (loop, search)]
         valid = sum(attempt["problem"] is None for attempt in attempts)
         rows.append([head, len(attempts), valid, *(round(score, 3) if score else None for score in scores)])
-    note = f"Written by {backend['model']}, on {loop.metrics['text']['name']}, in {loop.metrics['cpu_seconds']:.0f} CPU seconds."
+    text, seconds = loop.metrics["text"]["name"], loop.metrics["cpu_seconds"]
+    note = f"Written by {backend['model']}, on {text}, in {seconds:.0f} CPU seconds."
     return Table(title, columns, rows, [note])

@@ -47,7 +47,7 @@ def split_documents(
 ) -> Split:
     """Documents that the model reads as the same tokens count once, so that none is on both sides of the split."""
     distinct = {tuple(tokenizer.encode(text, task.max_tokens)): text for text in texts}
-    short = {text: ids for ids, text in distinct.items() if len(ids) - len(tokenizer.opening + tokenizer.closing) > 1}
+    short = {text: ids for ids, text in distinct.items() if len(ids) >= tokenizer.fewest}
     _check_enough(len(short), task)
     usable, plenty = list(short), len(short) >= 0.9 * (counts.fit + counts.choose + counts.test)
     tested = counts.test if plenty else min(counts.test, round(_TEST_SHARE * len(usable)))

@@ -15,7 +15,7 @@ from w2c.heads.scoring import score_programs
 from w2c.lm.journal import Journal
 from w2c.lm.names import Head, parse_heads
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, keep_model, write_programs
+from w2c.lm.record import DOCUMENTS, EXAMPLE, PROGRAMS, SCORES, keep_model, write_programs
 from w2c.lm.source import Pretrained
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
@@ -24,7 +24,6 @@ from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.tasks.text import TextTask
 
-EXAMPLE = "example.npz"
 _EXAMPLE_TOKENS = 32
 
 

@@ -21,11 +21,15 @@ Key = TypeVar("Key", bound=Hashable)
 class HeadPrograms(Generic[Key]):
     """Programs by key. One that fails in any way moves to `rejected`, with its reason, and is not run again."""
 
-    def __init__(self, sources: Mapping[Key, str], *, causal: bool, seconds: float = DEFAULT_SECONDS) -> None:
+    def __init__(
+        self, sources: Mapping[Key, str], *, causal: bool, seconds: float = DEFAULT_SECONDS, bubblewrap: bool = True
+    ) -> None:
         self.causal = causal
         self.rejected: dict[Key, str] = {}
         parsers = any("spacy" in source for source in sources.values())
-        self._box = Sandbox(IMPORTS, Limits(seconds, _MEMORY_MB_WITH_PARSERS if parsers else _MEMORY_MB))
+        self._box = Sandbox(
+            IMPORTS, Limits(seconds, _MEMORY_MB_WITH_PARSERS if parsers else _MEMORY_MB), bubblewrap=bubblewrap
+        )
         self._programs: dict[Key, Program] = {}
         for key, source in sources.items():
             try:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 PROGRAMS = "programs"
 DOCUMENTS = "documents.json"
 SCORES = "scores.npz"
+EXAMPLE = "example.npz"
 KEPT_MODEL = "model"
 _MAX_KEPT_PARAMETERS = 2_000_000
 _MAX_PROGRAM_BYTES = 1 << 20

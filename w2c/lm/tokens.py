@@ -26,6 +26,11 @@ class Tokenizer:
         if None in self.opening + self.closing:
             raise UserError("The model's tokenizer has no token to start a text with (BOS, or [CLS] and [SEP]).")
 
+    @property
+    def fewest(self) -> int:
+        """The length of the shortest document worth scoring: two tokens, and the special ones."""
+        return 2 + len(self.opening) + len(self.closing)
+
     def encode(self, text: str, max_tokens: int | None = None) -> list[int]:
         """The ids of the start of `text`. Special tokens count towards `max_tokens`."""
         ids = self.backend(text, add_special_tokens=False, verbose=False).input_ids

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -29,11 +29,10 @@ def measure_damage(bench: Bench, tokens: int) -> np.ndarray:
     with track("Replacing each head alone", len(bench.heads) * len(batches)) as progress:
         sums = np.zeros((len(bench.heads), 2))
         for index, batch in enumerate(batches):
-            prepare = cache(lambda batch=batch: _prepare(bench, batch))
+            swaps = _Swaps(bench, batch)
             for start in range(0, len(bench.heads), _HEADS_PER_STEP):
                 group = bench.heads[start : start + _HEADS_PER_STEP]
-                key = f"damage-{index}-{start}"
-                sums[start : start + len(group)] += bench.step(key, lambda g=group, p=prepare: _alone(*p(), g))
+                sums[start : start + len(group)] += bench.step(f"damage-{index}-{start}", swaps.each_alone, group)
                 progress.advance(len(group))
     return np.asarray(sums / sum(len(example.targets) for example in examples))
 
@@ -49,11 +48,12 @@ def order_heads(bench: Bench, by: str, damage: np.ndarray, seed: int) -> list[He
 
 
 def _by_damage(bench: Bench, alone: np.ndarray) -> list[int]:
-    """Greedily, a few heads a round, by the loss that each would add to those already replaced.
+    """Greedily, a few heads a round, by the mean of the loss and the KL that each would add to those already replaced.
 
-    To second order, that is its KL when replaced alone plus the slope of the loss as it starts to be replaced. One
-    backward pass gives every head's slope. The slope has a part that comes from the KL and changes from round to
-    round, and a noisy part that comes from the text and does not, so the latter is averaged over the rounds.
+    To second order, either is the head's KL when replaced alone, plus a slope as it starts to be replaced, and one
+    backward pass gives every head's slope. The loss's slope is the KL's, which changes from round to round, plus a
+    noisy part that comes from the text and does not, so that part is averaged over the rounds. Loss alone would
+    favour programs that happen to suit the text, however far they take the model from the original.
     """
     per_round = math.ceil(_ROUNDS_COVER * len(alone) / _ROUNDS)
     rounds = min(_ROUNDS, (len(alone) - 1) // per_round)
@@ -61,9 +61,9 @@ def _by_damage(bench: Bench, alone: np.ndarray) -> list[int]:
     cost, from_text = alone, np.zeros(len(alone))
     with track("Ordering the heads", rounds) as progress:
         for index, batch in zip(range(rounds), itertools.cycle(batches_of(bench.calibration)[::-1])):
-            loss_slope, kl_slope = np.array(bench.step(f"round-{index}", _slopes, bench, batch, set(order)))
+            loss_slope, kl_slope = np.array(bench.step(f"round-{index}", _Swaps(bench, batch).slopes, set(order)))
             from_text += loss_slope - kl_slope
-            cost = alone + kl_slope + from_text / (index + 1 + _PRIOR_ROUNDS)
+            cost = alone + kl_slope + from_text / (index + 1 + _PRIOR_ROUNDS) / 2
             order += _cheapest(cost, order)[:per_round]
             progress.advance()
     return order + _cheapest(cost, order)
@@ -73,20 +73,27 @@ def _cheapest(cost: np.ndarray, taken: list[int]) -> list[int]:
     return [slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in taken]
 
 
-def _prepare(bench: Bench, examples: Sequence[Example]) -> tuple[Trial, StandIns]:
-    trial = Trial(bench.model, examples)
-    return trial, program_stand_ins(bench.model, bench.programs, trial.batch, bench.heads)
+class _Swaps:
+    """Measurements on one batch. Nothing runs until one is asked for, since a resumed run may need none."""
 
+    def __init__(self, bench: Bench, examples: Sequence[Example]) -> None:
+        self._bench, self._examples = bench, examples
 
-def _alone(trial: Trial, stand_ins: StandIns, heads: Sequence[Head]) -> list[np.ndarray]:
-    original = trial.measure({})
-    return [(trial.measure({head: stand_ins[head]}) - original).sum(axis=1) for head in heads]
+    @cached_property
+    def _prepared(self) -> tuple[Trial, StandIns]:
+        trial = Trial(self._bench.model, self._examples)
+        return trial, program_stand_ins(self._bench.model, self._bench.programs, trial.batch, self._bench.heads)
 
+    def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:
+        trial, stand_ins = self._prepared
+        original = trial.measure({})
+        return [(trial.measure({head: stand_ins[head]}) - original).sum(axis=1) for head in heads]
 
-def _slopes(bench: Bench, examples: Sequence[Example], replaced: set[int]) -> list[list[float]]:
-    trial, stand_ins = _prepare(bench, examples)
-    with torch.enable_grad():
-        gates = torch.zeros(len(bench.heads), device=bench.model.device, requires_grad=True)
-        open_gates = {head: gates[slot] for slot, head in enumerate(bench.heads) if slot not in replaced}
-        objectives = trial.token_losses(stand_ins, open_gates)
-        return [torch.autograd.grad(value.mean(), gates, retain_graph=True)[0].tolist() for value in objectives]
+    def slopes(self, replaced: set[int]) -> list[list[float]]:
+        """Of the loss and of the KL, as each other head moves from its own attention towards its program's."""
+        trial, stand_ins = self._prepared
+        with torch.enable_grad():
+            gates = torch.zeros(len(stand_ins), device=self._bench.model.device, requires_grad=True)
+            open_gates = {head: gates[slot] for slot, head in enumerate(self._bench.heads) if slot not in replaced}
+            objectives = trial.token_losses(stand_ins, open_gates)
+            return [torch.autograd.grad(value.mean(), gates, retain_graph=True)[0].tolist() for value in objectives]

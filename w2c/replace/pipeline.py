@@ -132,7 +132,7 @@ def _ids(
     model: "LanguageModel", corpus: TextTask, texts: tuple[list[str], list[str]]
 ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
     """Test and calibration documents as ids, without those too short to score or the same as a test document."""
-    fewest = 2 + len(model.tokenizer.opening + model.tokenizer.closing)
+    fewest = model.tokenizer.fewest
     encoded = [[tuple(model.tokenizer.encode(text, corpus.max_tokens)) for text in part] for part in texts]
     test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest]
     calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]

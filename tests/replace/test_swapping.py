@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, sequences, tiny_model
+from w2c.lm.batches import padded
+from w2c.lm.names import Head
+from w2c.lm.programs import HeadPrograms
+from w2c.lm.record import read_programs
+from w2c.replace.losses import Trial, make_example
+from w2c.replace.questions import accuracy, encode_choices, log_likelihoods
+from w2c.replace.stand_ins import program_stand_ins, swapping
+from w2c.replace.swapped import swapped, swapped_model
+from w2c.runs.errors import UserError
+from w2c.tasks.questions import Question
+
+CLOSE = {"atol": 1e-4, "rtol": 1e-4}
+
+
+def programs_of(family):
+    return HeadPrograms(read_programs(heads_run(family).path / "programs"), causal=family != "bert")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_heads_own_attention_leaves_the_logits_unchanged_and_anothers_does_not(family):
+    model, (ids,) = tiny_model(family), sequences(family, [15])
+    (own,), batch = model.attention([ids], model.heads), padded([ids], causal=model.causal)
+    expected = plain_network(family)(torch.tensor([ids])).logits.log_softmax(-1)
+
+    def output(matrices):
+        stand_ins = dict(zip(model.heads, torch.tensor(matrices)[:, None], strict=True))
+        return model.log_probabilities(model.hidden(batch, swapping(stand_ins)))
+
+    torch.testing.assert_close(output(own), expected, **CLOSE)
+    assert (output(own[[1, 0, *range(2, 8)]]) - expected).abs().max() > 1e-2
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_batched_equals_single_and_skipping_lower_layers_changes_nothing(family):
+    model = tiny_model(family)
+    examples, heads = [make_example(model, ids, 0) for ids in sequences(family)], [Head(1, 0), Head(1, 3)]
+    with programs_of(family) as programs:
+        trial = Trial(model, examples)
+        together = trial.measure(program_stand_ins(model, programs, trial.batch, heads))
+        for example, (loss, kl) in zip(examples, together.T, strict=True):
+            batch = padded([example.ids], causal=model.causal)
+            edits = (None, swapping(program_stand_ins(model, programs, batch, heads)))
+            before, after = (model.log_probabilities(model.hidden(batch, e))[0, list(example.positions)] for e in edits)
+            assert loss == pytest.approx(-after[range(len(after)), list(example.targets)].sum().item(), rel=1e-4)
+            assert kl == pytest.approx(torch.kl_div(after, before, log_target=True).sum().item(), abs=1e-4)
+            assert kl > 1e-3
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_the_swapped_model_ignores_padding(family, side):
+    model, (long, short) = tiny_model(family), sequences(family, [12, 7])
+    kept = slice(5, None) if side == "left" else slice(7)
+    ids, mask = torch.tensor([long, [0] * 12]), torch.tensor([[1] * 12, [0] * 12])
+    ids[1, kept], mask[1, kept] = torch.tensor(short), 1
+    with programs_of(family) as programs, swapped(model, programs):
+        together = model.network(ids, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clip(0)).logits
+        alone = model.network(torch.tensor([short])).logits[0]
+    torch.testing.assert_close(together[1, kept], alone, **CLOSE)
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize("beams", [1, 3])
+def test_generation_is_the_same_with_and_without_the_cache(family, beams):
+    ids = torch.tensor(sequences(family, [6]))
+    options = {"max_new_tokens": 10, "do_sample": False, "num_beams": beams, "pad_token_id": 0}
+    with swapped_model(heads_run(family).path, device="cpu") as (network, _):
+        cached, uncached = (network.generate(ids, use_cache=cache, **options) for cache in (True, False))
+    assert cached.tolist() == uncached.tolist()
+    original = plain_network(family).generate(ids, **options).tolist()
+    assert network.generate(ids, **options).tolist() == original != cached.tolist()
+
+
+def test_hand_written_programs_are_swapped_in_and_cheats_are_refused(tmp_path):
+    (tmp_path / "L1H2.py").write_text(PREVIOUS_TOKEN)
+    (tmp_path / "L0H0.py").write_text(PREVIOUS_TOKEN.replace("return matrix", "return matrix + len(tokens)"))
+    model = str(model_folder("gpt2"))
+    with swapped_model(tmp_path, ["L1H2"], model=model, device="cpu") as (network, tokenizer):
+        attention = network(**tokenizer("The fox ran home", return_tensors="pt"), output_attentions=True).attentions
+    assert attention[1][0, 2].diagonal(-1).min() == 1
+    with pytest.raises(UserError, match="L0H0 looks at later tokens"), swapped_model(tmp_path, model=model):
+        pass
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_packed_choices_score_as_they_do_one_by_one(family):
+    model = tiny_model(family)
+    questions = [
+        Question("The fox ran to the", ["farm", "far end of the forest"], 0),
+        Question("so " * 80, ["a", "b"], 1),
+    ]
+    row = [choice for question in questions for choice in encode_choices(model, question)]
+
+    def one_by_one(network):
+        outputs = [network(torch.tensor([ids])).logits[0, -len(targets) :].log_softmax(-1) for ids, targets in row]
+        return [out[range(len(out)), list(choice.targets)].sum() for out, choice in zip(outputs, row, strict=True)]
+
+    with programs_of(family) as programs:
+        found = log_likelihoods(model, programs, row, [[], model.heads])
+        with swapped(model, programs):
+            np.testing.assert_allclose(found, [one_by_one(plain_network(family)), one_by_one(model.network)], rtol=1e-4)
+
+
+def test_acc_norm_divides_by_characters():
+    scores = accuracy([Question("q", ["éé", "abc"], 1), Question("q", ["a", "b"], 0)], [-2.0, -2.5, -1.0, -2.0])
+    assert scores == {"n": 2, "acc": 0.5, "acc_stderr": 0.5, "acc_norm": 1.0, "acc_norm_stderr": 0.0}

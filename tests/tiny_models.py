@@ -1,0 +1,129 @@
+"""Tiny random models of each family, with tokenizers trained on the bundled text. Nothing is downloaded."""
+
+import atexit
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from w2c.lm.loading import load_model, quiet
+from w2c.lm.source import Pretrained
+from w2c.tasks.text import BundledText
+
+FAMILIES = ("gpt2", "llama", "bert")
+VOCABULARY = 500
+POSITIONS = 64
+
+PREVIOUS_TOKEN = """\
+import numpy as np
+
+def attend(tokens):
+    matrix = np.eye(len(tokens), k=-1)
+    matrix[0, 0] = 1
+    return matrix
+"""
+
+
+@cache
+def scratch() -> Path:
+    folder = Path(tempfile.mkdtemp(prefix="w2c-tests-"))
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return folder
+
+
+def _tokenizer(family):
+    options = {"vocab_size": VOCABULARY, "show_progress": False}
+    if family == "bert":
+        special = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
+        backend = Tokenizer(models.WordPiece(unk_token="[UNK]"))
+        backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+        trainer = trainers.WordPieceTrainer(special_tokens=list(special.values()), **options)
+    elif family == "llama":
+        special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+        backend = Tokenizer(models.BPE(unk_token="<unk>"))
+        backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+        backend.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+        trainer = trainers.BpeTrainer(special_tokens=list(special.values()), **options)
+    else:
+        special = dict.fromkeys(("bos_token", "eos_token"), "<|endoftext|>")
+        backend = Tokenizer(models.BPE())
+        backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        trainer = trainers.BpeTrainer(special_tokens=["<|endoftext|>"], initial_alphabet=alphabet, **options)
+    backend.train_from_iterator(BundledText().sample(100, 0), trainer)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
+
+
+def _network(family):
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"max_position_embeddings": POSITIONS, "initializer_range": 0.3}
+    if family == "bert":
+        return transformers.BertForMaskedLM(transformers.BertConfig(intermediate_size=32, **sizes))
+    if family == "llama":
+        config = transformers.LlamaConfig(intermediate_size=32, num_key_value_heads=2, **sizes)
+        return transformers.LlamaForCausalLM(config)
+    return transformers.GPT2LMHeadModel(transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes))
+
+
+@cache
+def model_folder(family, seed=0) -> Path:
+    folder = scratch() / f"tiny-{family}-{seed}"
+    with quiet(), torch.random.fork_rng():
+        torch.manual_seed(seed)
+        _network(family).save_pretrained(folder)
+        _tokenizer(family).save_pretrained(folder)
+    return folder
+
+
+def source(family, seed=0):
+    return Pretrained(path=str(model_folder(family, seed)))
+
+
+@cache
+def tiny_model(family):
+    return load_model(source(family), "cpu")
+
+
+@cache
+def plain_network(family):
+    """The same weights in transformers' own eager implementation."""
+    loader = transformers.AutoModelForMaskedLM if family == "bert" else transformers.AutoModelForCausalLM
+    with quiet():
+        return loader.from_pretrained(model_folder(family), attn_implementation="eager").requires_grad_(False)
+
+
+def sequences(family, lengths=(20, 7, 13)):
+    texts = BundledText().sample(len(lengths), 1)
+    return [tiny_model(family).tokenizer.encode(text, length) for text, length in zip(texts, lengths, strict=True)]
+
+
+def synthesise(family, run_dir, **changes):
+    from w2c.heads.documents import DocumentCounts
+    from w2c.heads.pipeline import synth_heads
+
+    counts = DocumentCounts(fit=16, choose=4, test=6, long=2, long_tokens=40)
+    defaults = {"model": source(family), "task": BundledText(max_tokens=16), "documents": counts, "device": "cpu"}
+    return synth_heads(**defaults | changes, run_dir=run_dir)
+
+
+def evaluate(programs, run_dir, **changes):
+    from w2c.replace.documents import DocumentCounts
+    from w2c.replace.pipeline import replace_eval
+
+    counts = DocumentCounts(test=6, baselines=4, calibration=6, damage_tokens=32)
+    defaults = {"task": BundledText(max_tokens=16), "documents": counts, "device": "cpu"}
+    return replace_eval(programs=programs, **defaults | changes, run_dir=run_dir)
+
+
+@cache
+def heads_run(family):
+    return synthesise(family, scratch() / f"heads-{family}")
+
+
+@cache
+def replace_run(family):
+    return evaluate(heads_run(family).path, scratch() / f"replace-{family}")

@@ -1,0 +1,76 @@
+"""`backend=llm`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from w2c.heads.evidence import Evidence, Synthesis
+from w2c.heads.llm.author import Author, default_cache
+from w2c.heads.llm.loop import Loop
+from w2c.heads.llm.providers import PROVIDERS
+from w2c.heads.search.backend import RuleSearch
+from w2c.lm.journal import Journal
+from w2c.lm.programs import DEFAULT_SECONDS
+from w2c.runs.errors import UserError
+from w2c.runs.progress import track
+from w2c.runs.settings import settings
+
+
+@settings
+class LanguageModelLoop:
+    provider: Literal["openai", "anthropic", "local"] = "openai"
+    model: str
+    base_url: str | None = None
+    api_key_env: str | None = None
+    candidates: Annotated[int, Field(ge=1, le=100)] = 2
+    refinements: Annotated[int, Field(ge=0, le=100)] = 1
+    start_from_search: bool = False
+    temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
+    prompt_tokens: Annotated[int, Field(ge=300)] = 4000
+    max_tokens: Annotated[int, Field(ge=1)] = 2000
+    token_budget: Annotated[int, Field(ge=1)] = 3_000_000
+    retries: Annotated[int, Field(ge=0, le=20)] = 5
+    timeout: Annotated[float, Field(gt=0)] = 300.0
+    program_seconds: Annotated[float, Field(gt=0, le=3600)] = DEFAULT_SECONDS
+    cache_dir: Path | None = None
+
+    def __post_init__(self) -> None:
+        # These values are written to config.yaml, so the messages do not repeat them.
+        if self.api_key_env is not None and not self.api_key_env.isidentifier():
+            raise UserError("backend.api_key_env takes the name of an environment variable, not the key itself.")
+        address = urlsplit(self.base_url or "https://")
+        if address.scheme not in ("http", "https") or "@" in address.netloc or address.query:
+            raise UserError(
+                "backend.base_url must look like http://localhost:8000/v1, with no password or query. "
+                "A key goes in the environment variable that backend.api_key_env names."
+            )
+
+    def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
+        provider = PROVIDERS[self.provider](
+            self.model,
+            self.base_url,
+            self.api_key_env,
+            self.max_tokens,
+            self.temperature,
+            self.retries,
+            self.timeout,
+            str(evidence.model.device),
+        )
+        author = Author(provider, (self.cache_dir or default_cache()).expanduser(), self.token_budget)
+        starts = RuleSearch().synthesise(evidence, seed, journal).programs if self.start_from_search else {}
+        loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed)
+        with track(f"Asking {self.model}", len(evidence.heads)) as progress:
+            for slot, head in enumerate(evidence.heads):
+                loop.explain(slot, self.candidates, self.refinements, starts.get(head))
+                progress.advance(1, str(head))
+
+        best = {head: loop.best_program(slot) for slot, head in enumerate(evidence.heads)}
+        problems = {attempt["head"]: attempt["problem"] for attempt in loop.attempts}
+        figures = {"model": self.model, "tokens": author.tokens, "new_tokens": author.new_tokens}
+        return Synthesis(
+            {head: code for head, code in best.items() if code is not None},
+            {head: problems[str(head)] for head, code in best.items() if code is None},
+            {**figures, "library": len(loop.library), "attempts": loop.attempts},
+        )

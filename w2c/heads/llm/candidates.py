@@ -1,0 +1,61 @@
+"""From a reply to a validated program with its scores."""
+
+import ast
+import re
+import subprocess
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from ruff.__main__ import find_ruff_bin
+
+from w2c.heads.llm.providers import Reply
+from w2c.lm.programs import ENTRY_POINT, HeadPrograms, prefix_cuts
+from w2c.runs.source import format_source
+from w2c.sandbox import ProgramError
+
+_BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)```", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The tokens of the texts that every candidate is run on."""
+
+    texts: Sequence[Sequence[str]]
+    causal: bool
+    seconds: float
+
+    def run(self, code: str) -> list[np.ndarray]:
+        """The program's matrix for each text, from a process of its own. Raises ProgramError if it is rejected."""
+        with HeadPrograms({0: code}, causal=self.causal, seconds=self.seconds) as program:
+            results = [program.attend_checked(text, prefix_cuts(len(text), at)) for at, text in enumerate(self.texts)]
+        if program.rejected:
+            raise ProgramError(program.rejected[0])
+        return [result[0] for result in results]
+
+
+def code_of(reply: Reply) -> str:
+    """The last block of code that defines `attend`, tidied and without a docstring. Raises ProgramError if none."""
+    text = reply.text.replace("\r\n", "\n").encode("utf-8", "replace").decode("utf-8")
+    blocks = [block for block in _BLOCK.findall(text) if f"def {ENTRY_POINT}" in block]
+    if not blocks and reply.cut_off:
+        raise ProgramError("was cut off before its code ended")
+    if not blocks and f"def {ENTRY_POINT}" not in text:
+        raise ProgramError(f"held no code that defines {ENTRY_POINT}()")
+    code = textwrap.dedent(blocks[-1] if blocks else text)
+    try:
+        tree = ast.parse(code)
+        if ast.get_docstring(tree) is not None:
+            code = "\n".join(code.split("\n")[tree.body[0].end_lineno :])
+        return format_source(_without_unused_imports(code))
+    except SyntaxError as error:
+        raise ProgramError(f"has a syntax error on line {error.lineno}: {error.msg}") from None
+    except (ValueError, RuntimeError, MemoryError):
+        raise ProgramError("is not Python that can be parsed") from None
+
+
+def _without_unused_imports(code: str) -> str:
+    command = [str(find_ruff_bin()), "check", "--isolated", "--no-cache", "--fix-only", "--select=F401,I", "-q", "-"]
+    result = subprocess.run(command, input=code.encode("utf-8"), capture_output=True, check=False)
+    return code if result.returncode else result.stdout.decode("utf-8")

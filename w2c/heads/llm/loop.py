@@ -1,0 +1,84 @@
+"""For each head: candidates, validation, Jensen-Shannon scoring, refinement. Then the best of the whole library."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from w2c.heads.evidence import Evidence, Ids
+from w2c.heads.llm.author import Author, NoReplyError
+from w2c.heads.llm.candidates import Trials, code_of
+from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
+from w2c.lm.overlap import iou, jensen_shannon
+from w2c.runs.seeds import stream
+from w2c.sandbox import ProgramError
+
+_FITTING_TEXTS = 16
+_MAX_WEIGHTS_HELD = 2**26
+
+
+class _Scored(NamedTuple):
+    code: str
+    predicted: Sequence[np.ndarray]  # On the fitting texts.
+    distances: Sequence[float]
+
+
+@dataclass
+class Loop:
+    """`library` maps every valid program to its mean IoU with each head on the choosing texts."""
+
+    evidence: Evidence
+    author: Author
+    prompt_tokens: int
+    seconds: float
+    seed: int
+    library: dict[str, np.ndarray] = field(default_factory=dict)
+    attempts: list[dict[str, Any]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        short = [ids for ids in self.evidence.fitting if len(ids) <= self.evidence.max_tokens]
+        fitting, choosing = self._affordable(short[:_FITTING_TEXTS]), self._affordable(self.evidence.choosing)
+        self._fitting, self._choosing = list(self.evidence.attention(fitting)), list(self.evidence.attention(choosing))
+        texts = [self.evidence.tokens(ids) for ids in (*fitting, *choosing)]
+        self._trials = Trials(texts, self.evidence.model.causal, self.seconds)
+
+    def explain(self, slot: int, candidates: int, refinements: int, start: str | None) -> None:
+        """Add to the library what the author writes for the head in this slot, perhaps starting from a program."""
+        causal = self._trials.causal
+        cases = [
+            Case(text, attention[slot]) for text, attention in zip(self._trials.texts, self._fitting, strict=False)
+        ]
+        opening = first_prompt(cases, causal, self.prompt_tokens)
+        found = [] if start is None else [self._score(start, cases)]
+        for number in range(candidates + refinements):
+            if number < candidates:
+                stage, prompt = "candidate", opening
+            elif found:
+                best = min(found, key=lambda scored: float(np.mean(scored.distances)))
+                stage = "refinement"
+                prompt = refinement_prompt(best.code, cases, best.predicted, best.distances, causal, self.prompt_tokens)
+            else:
+                stage, prompt = "repair", repair_prompt(opening, self.attempts[-1]["problem"])
+            head = str(self.evidence.heads[slot])
+            attempt: dict[str, Any] = {"head": head, "stage": stage, "problem": None, "distance": None}
+            try:
+                reply = self.author.ask(prompt, int(stream(self.seed, f"{head} reply {number}").integers(2**31)))
+                found.append(self._score(code_of(reply), cases))
+                attempt["distance"] = float(np.mean(found[-1].distances))
+            except (NoReplyError, ProgramError) as error:
+                attempt["problem"] = str(error)
+            self.attempts.append(attempt)
+
+    def best_program(self, slot: int) -> str | None:
+        return max(self.library, key=lambda code: self.library[code][slot], default=None)
+
+    def _score(self, code: str, cases: Sequence[Case]) -> _Scored:
+        matrices = self._trials.run(code)
+        fitted, held_out = matrices[: len(cases)], matrices[len(cases) :]
+        self.library[code] = np.mean([iou(*pair) for pair in zip(held_out, self._choosing, strict=True)], axis=0)
+        return _Scored(code, fitted, [jensen_shannon(p, case.actual) for p, case in zip(fitted, cases, strict=True)])
+
+    def _affordable(self, texts: Sequence[Ids]) -> Sequence[Ids]:
+        held = np.cumsum([len(self.evidence.heads) * len(ids) ** 2 for ids in texts])
+        return texts[: max(1, int((held <= _MAX_WEIGHTS_HELD).sum()))]

@@ -1,0 +1,100 @@
+"""The page of a `synth-heads` run: maps of IoU and category, and a grid in which a click opens a head."""
+
+import base64
+from typing import Any
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.colors import ListedColormap, to_hex
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from w2c.heads.behaviour import CATEGORIES
+from w2c.lm.names import Head, parse_head
+from w2c.lm.record import EXAMPLE, PROGRAMS, read_programs
+from w2c.report.html import render_template
+from w2c.report.plots import inline, plotting
+from w2c.report.table import Cell, Table
+from w2c.runs.store import Run, damaged, read_arrays
+
+_CATEGORY_COLOURS = (
+    *("#d9dee5", "#9aa5b1", "#f0e442", "#0072b2", "#332288", "#cc79a7", "#d55e00"),
+    *("#882255", "#e69f00", "#117733", "#44aa99", "#a6d4f2", "#f5ecd7"),
+)
+_MEASURES = {
+    "iou": "programs",
+    "text_blind": "text-blind mean",
+    "first_token": "first token",
+    "uniform": "uniform",
+    "iou_without_first": "programs, without first column",
+    "text_blind_without_first": "text-blind, without first column",
+}
+
+
+def render(run: Run) -> Markup:
+    metrics, about = run.metrics, run.metrics["model"]
+    sources = read_programs(run.path / PROGRAMS)
+    layers = sorted({parse_head(name).layer for name in metrics["heads"]})
+    return render_template(
+        "heads.html",
+        metrics=metrics,
+        scores=_score_table(run),
+        maps=inline(maps_figure(run), "IoU and category of each head, by layer"),
+        grid={layer: [_cell(run, Head(layer, at)) for at in range(about["heads_per_layer"])] for layer in layers},
+        code={name: sources.get(parse_head(name), "# This file is missing.") for name in metrics["heads"]},
+        example=_example(run),
+        first=metrics.get("shown_program", "").removeprefix(f"{PROGRAMS}/").removesuffix(".py"),
+    )
+
+
+def maps_figure(run: Run) -> Figure:
+    about = run.metrics["model"]
+    iou, kinds = np.full((2, about["layers"], about["heads_per_layer"]), np.nan)
+    for name, figures in run.metrics["heads"].items():
+        iou[parse_head(name)] = figures["iou"]
+        if figures["category"] in CATEGORIES:
+            kinds[parse_head(name)] = CATEGORIES.index(figures["category"])
+    with plotting(10, 4) as figure:
+        left, right = figure.subplots(1, 2)
+        figure.colorbar(left.imshow(iou, vmin=0, vmax=1, aspect="auto", interpolation="none"), ax=left)
+        colours = ListedColormap(_CATEGORY_COLOURS)
+        right.imshow(kinds, cmap=colours, vmin=-0.5, vmax=len(CATEGORIES) - 0.5, aspect="auto", interpolation="none")
+        present = [index for index in range(len(CATEGORIES)) if (kinds == index).any()]
+        keys = [Patch(color=_CATEGORY_COLOURS[index], label=CATEGORIES[index]) for index in present]
+        right.legend(handles=keys, loc="upper left", bbox_to_anchor=(1, 1))
+        for axes, title in ((left, "IoU"), (right, "Category")):
+            axes.set(title=title, xlabel="head", ylabel="layer")
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    return figure
+
+
+def _score_table(run: Run) -> Table:
+    parts = [part for part in (run.metrics["test"], run.metrics["long_test"]) if part]
+    rows: list[list[Cell]] = [
+        [part["documents"], round(part["mean_tokens"]), *(round(part[key], 3) for key in _MEASURES)] for part in parts
+    ]
+    return Table("Mean IoU on held-out documents", ["documents", "mean tokens", *_MEASURES.values()], rows)
+
+
+def _cell(run: Run, head: Head) -> dict[str, Any] | None:
+    if (figures := run.metrics["heads"].get(str(head))) is None:
+        return None
+    colour = to_hex(matplotlib.colormaps["viridis"](float(figures["iou"])))
+    return {"name": str(head), "colour": colour, "ink": "#000" if figures["iou"] > 0.6 else "#fff", **figures}
+
+
+def _example(run: Run) -> dict[str, Any]:
+    """The tokens, and each head's two matrices as one byte a weight. A square root keeps small weights visible."""
+    arrays = read_arrays(run.path / EXAMPLE)
+    try:
+        both = np.stack([arrays["actual"], arrays["predicted"]], axis=1).astype(np.float32)
+        shades = np.round(255 * np.sqrt(both.clip(0, 1))).astype(np.uint8)
+        matrices = {
+            str(n): base64.b64encode(s.tobytes()).decode() for n, s in zip(arrays["heads"], shades, strict=True)
+        }
+        return {"tokens": arrays["tokens"].tolist(), "matrices": matrices}
+    except (KeyError, ValueError) as error:
+        raise damaged(run.path / EXAMPLE, error) from None

@@ -1,0 +1,107 @@
+"""The page of a `replace-eval` run: the replacement curve with its baselines, and damage head by head."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from w2c.report.html import render_template
+from w2c.report.plots import inline, plotting
+from w2c.report.table import Cell, Table
+from w2c.runs.store import Run
+
+_LABELS = {"text_blind": "text-blind", "first_token": "first token", "removed": "head removed"}
+
+
+def render(run: Run) -> Markup:
+    metrics = run.metrics
+    return render_template(
+        "replace.html",
+        metrics=metrics,
+        curve_plot=inline(curve_figure(run), "Added perplexity against the share of heads replaced"),
+        damage_plot=inline(_damage_figure(run), "Each head's KL against its IoU") if metrics["heads"] else None,
+        curve=curve_table(run),
+        questions=question_table(run) if metrics["questions"] else None,
+        heads=_head_table(run),
+    )
+
+
+def percent(point: Mapping[str, Any], *, error: bool = True) -> str:
+    """A point's added perplexity."""
+    added, spread = point["added_perplexity"], point["added_perplexity_stderr"]
+    if added is None:
+        return "overflow"
+    digits = 1 if added < 1 else 0
+    return f"{added:+,.{digits}%}" + (f" ± {100 * spread:,.{digits}f}" if error and spread is not None else "")
+
+
+def curve_figure(run: Run) -> Figure:
+    curve, documents = run.metrics["curve"], run.metrics["documents"]["baselines"]
+    shares = [100 * point["fraction"] for point in curve]
+    with plotting(6.4, 3.8) as figure:
+        axes = figure.subplots()
+        for name in curve[0]["baselines"]:
+            added = [point["baselines"][name]["added_perplexity"] for point in curve]
+            style: dict[str, Any] = {"linewidth": 2.5} if name == "programs" else {"linewidth": 1.2, "linestyle": "--"}
+            values = [float("nan") if value is None else 100 * value for value in added]
+            axes.plot(shares, values, marker="o", markersize=4, label=_LABELS.get(name, name), **style)
+        axes.set_yscale("symlog", linthresh=10, linscale=1)
+        axes.set(xlabel="heads replaced (%)", ylabel=f"added perplexity (%), {documents} documents")
+        axes.grid(axis="y", alpha=0.3)
+        axes.legend()
+    return figure
+
+
+def curve_table(run: Run) -> Table:
+    metrics, curve = run.metrics, run.metrics["curve"]
+    compared = list(curve[0]["baselines"]) if len(curve[0]["baselines"]) > 1 else []
+    rows: list[list[Cell]] = [
+        [f"{point['fraction']:.0%}", point["heads"], percent(point), round(point["kl"], 3)]
+        + [percent(point["baselines"][name], error=False) for name in compared]
+        for point in curve[1:]
+    ]
+    documents, loss = metrics["documents"], "Perplexity" if metrics["model"]["causal"] else "Masked-token perplexity"
+    note = (
+        f"{loss} of {metrics['model']['name']} is {curve[0]['perplexity']:.2f} on {documents['test']} documents of "
+        f"{metrics['text']['name']}, read to {metrics['text']['max_tokens']} tokens. ± is one standard error."
+    )
+    if compared:
+        note += f" The last {len(compared)} columns are on the first {documents['baselines']} of those documents."
+    columns = ["replaced", "heads", "added perplexity", "KL", *(_LABELS.get(name, name) for name in compared)]
+    return Table(f"Heads replaced in {metrics['ordered_by']} order", columns, rows, [note])
+
+
+def question_table(run: Run) -> Table:
+    sets = run.metrics["questions"]
+
+    def score(point: Mapping[str, Any], name: str) -> str:
+        error = point[f"{name}_stderr"]
+        return f"{100 * point[name]:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
+
+    measures = ("acc", "acc_norm")
+    rows: list[list[Cell]] = [
+        [name, points[0]["n"], *(score(point, measure) for measure in measures for point in points)]
+        for name, points in sets.items()
+    ]
+    columns = [f"{measure}, {point['fraction']:.0%}" for measure in measures for point in next(iter(sets.values()))]
+    note = "Per cent right, with one standard error, at each share of heads replaced."
+    return Table("Question sets", ["set", "questions", *columns], rows, [note])
+
+
+def _damage_figure(run: Run) -> Figure:
+    heads = run.metrics["heads"].values()
+    with plotting(5.2, 3.8) as figure:
+        axes = figure.subplots()
+        axes.scatter([head["iou"] for head in heads], [max(head["kl"], 1e-7) for head in heads], s=14, alpha=0.7)
+        axes.set(xlabel="IoU", ylabel="KL with this head alone replaced", yscale="log")
+    return figure
+
+
+def _head_table(run: Run) -> Table:
+    heads = run.metrics["heads"]
+    rows: list[list[Cell]] = [
+        [rank, name, *(heads[name][key] for key in ("iou", "kl", "added_loss"))]
+        for rank, name in enumerate(run.metrics["order"], 1)
+    ]
+    return Table("The order", ["rank", "head", "IoU", "KL alone", "added loss alone"], rows)
