@@ -136,7 +136,7 @@ def fit(
 def ablate(circuit: Circuit, edges: Collection[Edge], means: Mapping[Edge, Tensor]) -> Circuit:
     """The circuit with each of `edges` replaced by its mean, which `fit` then moves to the best constant."""
     reads: dict[Port, Read] = {}
-    for edge in edges:
+    for edge in sorted(edges):  # A set's order differs between processes, and would change the rounding.
         read = reads.get(edge.port) or circuit.reads.get(edge.port)
         if read is not None and edge.source in read.weights:
             reads[edge.port] = read.without(edge.source).plus(ONE, means[edge] @ read.weights[edge.source])

@@ -31,7 +31,7 @@ def prune_greedily(circuit: Circuit, search: Search, floor: float, options: Gree
         saved = {cut: circuit.lines - tidy(ablate(circuit, cut, means)).lines for cut in cuts}
         cuts.sort(key=lambda cut: (max(rises[cut], 0) + 1e-3) / (1 + saved[cut] / circuit.lines * 10))
 
-        smaller, taken = circuit, []
+        smaller, taken = circuit, list[Cut]()
         for cut in (cut for cut in cuts if rises[cut] < options.max_rise):
             if cut.isdisjoint(smaller.edges):
                 continue

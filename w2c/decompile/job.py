@@ -10,28 +10,27 @@ from typing import Any
 import numpy as np
 import torch
 
-from w2c.decompile import artifacts
+from w2c.decompile import artifacts, figures
 from w2c.decompile.backends import Pruner
 from w2c.decompile.export import export
 from w2c.decompile.extraction import STAGES, TRANSLATION, Extraction
-from w2c.decompile.measurement import Outcome, compare, first_difference, sandbox, shares
+from w2c.decompile.measurement import Outcome, compare, sandbox
 from w2c.decompile.network import WEIGHTS, load_network, save_network
 from w2c.decompile.source import Gpt2
 from w2c.decompile.state import Point, State, from_arrays, to_arrays
 from w2c.decompile.training import Trainer
-from w2c.decompile.verdict import MAX_LINES, Draft, choose, front, judge
+from w2c.decompile.verdict import Draft, choose, judge
 from w2c.drasp.printer import print_program
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.progress import say, track
 from w2c.runs.store import Run, read_arrays, read_json
-from w2c.tasks.tokens.base import Alphabet, Decision, Splits, TokenTask, length_bands
+from w2c.tasks.tokens.base import Alphabet, Decision, Splits, TokenTask
 from w2c.tasks.tokens.generated import GeneratedTask
 
 TRAINER_STATE, SEARCH_STATE = "trainer.npz", "search.npz"  # Kept only until the run finishes.
 TRAINING = "training.json"
 SECONDS_BETWEEN_SAVES = 10
-SHOWN_DIFFERENCES = 5
 
 
 @dataclass(frozen=True)
@@ -132,7 +131,7 @@ class Job:
             artifacts.write_lines(run, draft, self.alphabet, self.splits.validation)
         outcomes = []
         with sandbox() as box, track("Measuring on the test sequences", len(self.splits.test)) as bar:
-            program = draft and box.load(run.path / artifacts.PROGRAM)
+            program = box.load(run.path / artifacts.PROGRAM) if draft else None
             for outcome in compare(program, model, self.splits.test, self.rule):
                 outcomes.append(outcome)
                 bar.advance()
@@ -141,68 +140,32 @@ class Job:
     def _finish(
         self, run: RunDirectory, state: State, drafts: list[Draft], draft: Draft | None, outcomes: list[Outcome]
     ) -> Run:
-        overall = shares(outcomes, self.rule)
+        longest = getattr(self.task, "max_length", max(outcome.example.length for outcome in outcomes))
+        measured = figures.outcome_figures(outcomes, self.rule, self.alphabet, longest)
         if draft is not None:
-            summary = artifacts.describe_program(self.model_name, self.task.name, self.rule, overall)
+            summary = artifacts.describe_program(self.model_name, self.task.name, self.rule, measured)
             artifacts.write_program(run, draft, summary)
-            run.write_arrays(
-                artifacts.CHECKSUMS, {"test": np.array([one.checksum for one in outcomes], dtype=np.uint16)}
-            )
+            checksums = np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)
+            run.write_arrays(artifacts.CHECKSUMS, {"test": checksums})
         chosen_last = sorted(drafts, key=lambda one: one is draft)
         history = [*state.history, *(Point("naming", one.lines, one.match) for one in chosen_last)]
-        verdict = judge(draft, overall["match"], history, self.min_match)
-        longest = getattr(self.task, "max_length", max(outcome.example.length for outcome in outcomes))
-        bands = {
-            f"{low}-{high}": shares(band, self.rule)
-            for low, high in length_bands(longest)
-            if (band := [outcome for outcome in outcomes if low <= outcome.example.length <= high])
-        }
-        differing = [outcome for outcome in outcomes if draft is not None and not outcome.matches]
-        figures = {
+        verdict = judge(draft, measured["match"], history, self.min_match)
+        found = {
             "model": {"name": self.model_name, "trained": self.source.path is None},
             "decision": self.rule,
-            "alphabet": asdict(self.alphabet),
-            "program": draft and _program_figures(draft),
-            **overall,
-            "bands": bands,
-            "differences": [first_difference(one, self.alphabet.tokens) for one in differing[:SHOWN_DIFFERENCES]],
+            "program": figures.program_figures(draft),
             "failed_stage": verdict.failed_stage,
-            "linearity": {
-                "norm_variation": state.norm_variation,
-                "match": {point.stage: point.match for point in history if point.stage in TRANSLATION},
-                "finetune_steps": state.finetune_steps,
-            },
-            "front": [asdict(point) for point in front(history)],
-            "history": [asdict(point) for point in history],
+            **measured,
+            **figures.search_figures(state, history),
+            "alphabet": asdict(self.alphabet),
         }
-        headline = {"lines": draft and draft.lines, "opaque parameters": draft and draft.opaque_parameters}
-        headline |= {name.replace("_", " "): overall[name] for name in ("match", "program_accuracy", "model_accuracy")}
-        for band, found in bands.items():
-            headline |= {f"match, lengths {band}": found["match"]} if draft else {}
-            headline |= (
-                {f"model accuracy, lengths {band}": found["model_accuracy"]}
-                if found["model_accuracy"] is not None
-                else {}
-            )
-        # For sweepers, which minimise: the mismatch, and one for each full program's worth of lines.
-        objective = 2.0 if draft is None else 1 - overall["match"] + draft.lines / MAX_LINES
         return run.finish(
             verdict=verdict.word,
             explanation=verdict.explanation,
-            objective=objective,
-            headline=headline,
-            figures=figures,
+            objective=figures.objective(found),
+            headline=figures.headline(found),
+            figures=found,
         )
-
-
-def _program_figures(draft: Draft) -> dict[str, Any]:
-    return {
-        "lines": draft.lines,
-        "opaque_parameters": draft.opaque_parameters,
-        "position_free": draft.exported.program.position_free,
-        "validation_match": draft.match,
-        "heads": draft.exported.heads,
-    }
 
 
 @contextmanager

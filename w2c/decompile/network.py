@@ -18,9 +18,10 @@ WEIGHTS = "model.safetensors"
 
 def load_network(location: str | Path, device: torch.device) -> Any:
     with loading(str(location)):
-        model, report = GPT2LMHeadModel.from_pretrained(
+        loaded: Any = GPT2LMHeadModel.from_pretrained(
             location, use_safetensors=True, dtype=torch.float32, output_loading_info=True
         )
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise UserError(f"{location} lacks {len(missing)} of its weights, such as {missing[0]}.")
     if not all(weight.isfinite().all() for weight in model.parameters()):
@@ -41,4 +42,4 @@ def hidden_states(model: Any, ids: Tensor, positions: Tensor) -> Tensor:
     output = model.transformer(
         input_ids=ids, position_ids=positions, attention_mask=torch.ones_like(ids), use_cache=False
     )
-    return output.last_hidden_state  # type: ignore[no-any-return]
+    return output.last_hidden_state

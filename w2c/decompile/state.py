@@ -67,7 +67,8 @@ def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: to
     def node(stored: list | dict) -> Aggregate | Operator:
         if isinstance(stored, list):
             return Aggregate(stored[0], frozenset(stored[1:]))
-        mlp = Mlp(**stored | {name: tensor(stored[name]) for name in MLP_TENSORS})
+        up, up_bias, down, down_bias = (tensor(stored[name]) for name in MLP_TENSORS)
+        mlp = Mlp(up, up_bias, down, down_bias, stored["activation"], stored["epsilon"])
         return Operator(mlp, len(mlp.down_bias))
 
     def circuit(outline: dict) -> Circuit:

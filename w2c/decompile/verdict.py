@@ -100,7 +100,7 @@ def _failure(match: float | None, history: Sequence[Point], min_match: float) ->
             "Try shorter inputs (task.max_length), the other backend, or a lower min_match.",
             "pruning",
         )
-    stage = "pruning" if pruned[-1].match < min_match else "naming" if history[-1].match < min_match else "test"
+    stage = "test" if history[-1].match >= min_match else "naming" if pruned[-1].match >= min_match else "pruning"
     where = "held on the validation sequences but not on the test" if stage == "test" else f"was lost in {stage}"
     return Verdict(
         "failed",

@@ -43,8 +43,8 @@ def print_program(program: Program, tokens: Sequence[str], *, by_sign: bool = Fa
     printer, describer = _Printer(program, tokens), Describer(program.names, tokens)
     comments = {program.names[node]: describer.comment(node) for node in program.statements}
     thresholds = describer.thresholds(program.projections) if by_sign else []
-    for node in program.projections if thresholds else ():
-        comments[program.names[node]] = "A term of each output's score, which is read by its sign: see below."
+    for projection in program.projections if thresholds else ():
+        comments[program.names[projection]] = "A term of each output's score, which is read by its sign: see below."
     body = []
     for node in program.statements:
         body += [*_comment(comments[program.names[node]]), f"{program.names[node]} = {printer.statement(node)}", ""]

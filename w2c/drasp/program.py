@@ -36,7 +36,7 @@ class Program:
         self.vocabulary = vocabulary
         self.positions = positions
         self.statements = _in_order(self.projections)
-        given = {node: name for name, node in reversed((names or {}).items()) if isinstance(node, Statement)}
+        given = {node: name for name, node in reversed(dict(names or {}).items()) if isinstance(node, Statement)}
         self.names: dict[Node, str] = {token: "token", pos: "pos"}
         self.names |= {node: given.get(node, f"line{line}") for line, node in enumerate(self.statements, 1)}
         self.tensors: dict[Node, np.ndarray] = {}  # Each `op` as an array, once a run has needed it.

@@ -76,7 +76,7 @@ class _Verifier:
     def _rates(self, outcomes: Sequence[Outcome], where: str, *, same_inputs: bool = False) -> Iterator[Check]:
         """A figure of 100% on a sample promises nothing about other inputs, so it is exact only on the same ones."""
         metrics = self.run.metrics
-        results = {
+        results: dict[str, list[bool | None]] = {
             "match": [outcome.matches for outcome in outcomes],
             "program_accuracy": [outcome.is_right(outcome.program, self.rule) for outcome in outcomes],
             "model_accuracy": [outcome.is_right(outcome.model, self.rule) for outcome in outcomes],

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Any
 
 from numpy.random import Generator
 from pydantic import Field
@@ -146,7 +146,7 @@ class BuiltinTask(GeneratedTask):
         """Every input up to the greatest length at which there are at most `limit`; none if they cannot be listed."""
         examples: list[Example] = []
         for length in self._lengths(1, self.max_length):
-            more = list(islice(self._definition.every(length), limit + 1))
+            more: list[Any] = list(islice(self._definition.every(length), limit + 1))
             if len(examples) + len(more) > limit:
                 break
             examples += [self._laid_out(drawn, length) for drawn in more]
