@@ -9,10 +9,10 @@ rungs:
   - {offset_heads: 2, sub_mlps: 1, arity: 2, hidden: 16}
   - {offset_heads: 3, sub_mlps: 1, arity: 3, hidden: 16, feedback: true}
   - {offset_heads: 5, sub_mlps: 1, arity: 4, hidden: 24}
+  - {offset_heads: 1, content_heads: 2, sub_mlps: 1, arity: 3, hidden: 16}
   - {sum_heads: 2, sub_mlps: 1, arity: 3, hidden: 24, position: true}
   - {sum_heads: 2, registers: 1, sub_mlps: 1, arity: 3, hidden: 16, feedback: true, position: true}
   - {offset_heads: 5, sub_mlps: 1, arity: 5, hidden: 24, feedback: true}
-  - {offset_heads: 1, content_heads: 2, sub_mlps: 1, arity: 3, hidden: 16}
   - {count_heads: 5, sub_mlps: 1, arity: 5, hidden: 32}
   - {offset_heads: 2, sum_heads: 1, sub_mlps: 1, arity: 2, hidden: 96, feedback: true, position: true}
   - {layers: 2, offset_heads: 4, sum_heads: 1, sub_mlps: 2, arity: 3, hidden: 12, feedback: true, position: true}

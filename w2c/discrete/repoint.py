@@ -7,7 +7,6 @@ import numpy as np
 
 from w2c.discrete.menu import Menu, unusualness
 from w2c.discrete.modules import Module, SubMLP, units
-from w2c.discrete.network import upstream
 from w2c.discrete.refit import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
 
 LINEAR_ROWS, SCORED_ROWS = 2000, 600

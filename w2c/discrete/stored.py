@@ -4,8 +4,6 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from w2c.runs.store import damaged, read_arrays
 from w2c.tasks.numeric.data import Dataset, Sequences
 

@@ -47,7 +47,9 @@ def sweep_plots(groups: Mapping[Setting, Sequence[Run]]) -> list[Markup]:
 
 def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> None:
     axes = figure.subplots()
-    counts = [[sum(run.metrics["seeds"][key] for run in runs) for key in ("succeeded", "total")] for runs in groups.values()]
+    counts = [
+        [sum(run.metrics["seeds"][key] for run in runs) for key in ("succeeded", "total")] for runs in groups.values()
+    ]
     bars = axes.barh(range(len(counts)), [succeeded / total for succeeded, total in counts])
     axes.bar_label(bars, [f" {succeeded} of {total}" for succeeded, total in counts], fontsize=8)
     labels = [" ".join(f"{key}={value}" for key, value in setting if value is not None) for setting in groups]

@@ -62,7 +62,7 @@ class Problem:
             return 0
         values, place = np.unique(self.target, return_inverse=True)
         shares = np.bincount(place, self.weight**2)
-        top = values[shares >= 0.02 / len(values)].max()
+        top = values[shares >= 0.1 / len(values)].max()
         return int(top) + 1 if shares[(values >= 0) & (values <= top)].sum() > 0.98 else 0
 
     def where(self, rows: np.ndarray) -> "Problem":

@@ -29,6 +29,7 @@ from w2c.verify.shrinking import shrink, simpler_numbers
 FRESH_STEPS = 40_000  # At each length.
 MOST_EXHAUSTIVE = 20_000  # Sequences.
 BLOCK = 20  # Steps of a long series that count as one observation.
+MOST_GROWTH = 9  # Of a squared error.
 OWN_RULES = "w2c.tasks.numeric."
 
 
@@ -135,7 +136,11 @@ class _Subject:
         # Neighbouring steps err together, so the unit is a sequence, or a block of a long one.
         blocks = np.array_split(values, max(len(given), len(values) // (5 * BLOCK), min(len(values) // BLOCK, 10)))
         means = [block.mean() for block in blocks if len(block)]
-        return mean_check(label, stored, max(stated["steps"] * len(means) // len(values), 1), means, slack=slack)
+        check = mean_check(label, stored, max(stated["steps"] * len(means) // len(values), 1), means, slack=slack)
+        # A few large errors widen the test's own margin, which must not excuse them.
+        return (
+            check if all(self.network.whole) or values.mean() <= MOST_GROWTH * stored else replace(check, passed=False)
+        )
 
     def on_rule(self, source: _Source, run_seed: int, rng: np.random.Generator) -> Iterator[Check]:
         self.source = source

@@ -1,0 +1,102 @@
+import numpy as np
+import pytest
+import torch
+
+import w2c
+from w2c.discrete.anneal import Annealing
+from w2c.discrete.harden import harden
+from w2c.discrete.menu import head_of, make_menu
+from w2c.discrete.modules import Input, OffsetHead, Previous, Register
+from w2c.discrete.network import Stream, upstream
+from w2c.discrete.polish import polish
+from w2c.discrete.population import Sampler
+from w2c.discrete.refit import solve_head
+from w2c.discrete.schedules import Geometric
+from w2c.discrete.sizes import OneSize
+
+CPU = torch.device("cpu")
+SIZES = {
+    "offsets": {"offset_heads": 3, "sub_mlps": 2, "arity": 3, "feedback": True},
+    "state": {"sum_heads": 1, "count_heads": 1, "registers": 1, "sub_mlps": 1, "position": True, "feedback": True},
+    "content": {"content_heads": 2, "queries": True, "sub_mlps": 1},
+    "deep": {"layers": 2, "deep_heads": True, "offset_heads": 2, "sub_mlps": 1},
+}
+
+
+def menu_of(task, **model):
+    size = OneSize(**{"seeds": 3, "steps": 20} | model)
+    return make_menu(head_of(w2c.configure("task", task).load(0).train, 1000), size.sizes[0], size)
+
+
+def anneal(annealing, until=None):
+    while annealing.step < (until or annealing.steps):
+        annealing.advance()
+    return annealing
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_the_hardened_network_computes_the_soft_model_at_its_argmax(size):
+    menu = menu_of("dithering", **SIZES[size])
+    annealing = anneal(Annealing(menu, Geometric(), 0, CPU))
+    batch = annealing.batches.draw(torch.Generator().manual_seed(5))
+    soft = batch.sources.T.expand(3, -1, -1)
+    for layer in annealing.population.stack:
+        soft = layer(soft, annealing.population.zeros, batch, Sampler(None))
+    picked = torch.randint(
+        menu.scored.size, (len(batch.step) // batch.steps,), generator=torch.Generator().manual_seed(5)
+    )
+    rows = (picked[:, None] // batch.steps * batch.steps + torch.arange(batch.steps)).flatten()
+    for seed in range(3):
+        last = harden(annealing.population, annealing.batches, seed)[-1]
+        hard = Stream(menu.stream.inputs, menu.stream.outputs)[last].ravel()[rows]
+        np.testing.assert_allclose(hard, soft[seed, -1].detach(), rtol=1e-3, atol=1e-3)
+
+
+def test_stored_annealing_goes_on_as_if_never_stopped():
+    menu = menu_of("xor", offset_heads=2, sub_mlps=1)
+    state = anneal(Annealing(menu, Geometric(), 0, CPU), until=9).state()
+    resumed = Annealing(menu, Geometric(), 0, CPU)
+    resumed.restore(state)
+    straight = anneal(Annealing(menu, Geometric(), 0, CPU)).state()
+    assert all(np.array_equal(value, straight[name]) for name, value in anneal(resumed).state().items())
+
+
+def test_the_log_shows_loss_and_entropy_falling():
+    curves = anneal(Annealing(menu_of("prev3", offset_heads=2, steps=100), Geometric(), 0, CPU)).curves()
+    assert curves["entropy"][0].min() > 1.5
+    assert curves["entropy"][-1].max() == 0
+    assert np.median(curves["hard_loss"][-1]) < 1e-3 < np.median(curves["soft_loss"][0])
+
+
+@pytest.mark.parametrize(("name", "middle"), [("geometric", 1.0), ("linear", 5.05), ("cosine", 5.05)])
+def test_schedules(name, middle):
+    assert [w2c.configure("schedule", name).temperature(p) for p in (0, 0.5, 1)] == pytest.approx([10, middle, 0.1])
+
+
+def test_masks_hold_through_annealing_and_polishing():
+    menu = menu_of("max_seen", offset_heads=2, sub_mlps=1, feedback=True, forbid=("feedback->mlp", "input->output"))
+    annealing = anneal(Annealing(menu, Geometric(), 0, CPU))
+    for seed in range(3):
+        fit = solve_head(harden(annealing.population, annealing.batches, seed), menu)
+        columns = polish(fit, menu, np.random.default_rng(0)).network.columns
+        assert "input" not in [column.kind for column in columns]
+        assert all(s.kind != "feedback" for module in upstream(columns) if module.kind == "mlp" for s in module.sources)
+
+
+def test_polishing_moves_a_head_that_settled_on_the_wrong_lag():
+    menu, x = menu_of("prev3", offset_heads=1), Input(index=0)
+    fit = polish(solve_head([OffsetHead((x,), 2)], menu), menu, np.random.default_rng(0))
+    assert fit.network.columns == (OffsetHead((x,), 3),)
+
+
+def test_a_register_is_solved_for_hidden_state():
+    remainder = Register((Input(index=0), Previous(index=0)), 2, (1, -10), 0)
+    assert remainder in menu_of("div5", registers=1, feedback=True).options
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("size", SIZES)
+def test_a_gpu_starts_from_the_same_loss(size):
+    menu = menu_of("dithering", **SIZES[size])
+    first = [anneal(Annealing(menu, Geometric(), 0, d)).curves()["soft_loss"][0] for d in (CPU, torch.device("cuda"))]
+    np.testing.assert_allclose(*first, rtol=1e-2)

@@ -1,0 +1,32 @@
+import pytest
+
+from w2c.runs.errors import UserError
+from w2c.tasks.files import read_records, read_text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_encodings_and_line_ends(tmp_path, encoding):
+    (path := tmp_path / "a.txt").write_bytes("Prix (€)\r\nété\r".encode(encoding))
+    assert read_text(path) == "Prix (€)\nété\n"
+
+
+@pytest.mark.parametrize(("data", "cause"), [(b"", "empty"), (b" \n", "empty"), (bytes(range(256)), "binary")])
+def test_refusals(tmp_path, data, cause):
+    (path := tmp_path / "a.txt").write_bytes(data)
+    with pytest.raises(UserError, match=cause):
+        read_text(path)
+
+
+@pytest.mark.parametrize("text", ['\n{"a": 1}\n\n{"a": 2}\n', '[\n{"a": 1},\n\n{"a": 2}\n]'])
+def test_records_come_with_their_lines(tmp_path, text):
+    (path := tmp_path / "a.jsonl").write_text(text)
+    assert read_records(path) == [(2, {"a": 1}), (4, {"a": 2})]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"), [('{"a": 1}\n{"a": ', "line 2"), ('[{"a": 1}', "not closed"), ("3", "object")]
+)
+def test_bad_records_are_placed(tmp_path, text, cause):
+    (path := tmp_path / "a.jsonl").write_text(text)
+    with pytest.raises(UserError, match=cause):
+        read_records(path)
