@@ -36,7 +36,8 @@ def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
     def task(config: DictConfig) -> float | None:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             return run_sweep_job(Job.of(config), import_paths)
-        Job.of(config).execute()
+        with reporting_failures():  # Here, since Hydra would add a line of its own to the message.
+            Job.of(config).execute()
         return None
 
     main = hydra.main(config_path=str(catalog.CONF), config_name=command.config_name, version_base="1.3")(task)

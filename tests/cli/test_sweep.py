@@ -1,0 +1,104 @@
+import json
+import os
+
+import pytest
+import yaml
+
+from w2c.cli.cores import threads_per_job
+from w2c.runs.store import load_run
+
+FRAGILE_BACKEND = """
+import os, signal
+from dataclasses import dataclass
+from pathlib import Path
+from w2c.symreg.search import BuiltinSearch
+
+@dataclass(frozen=True)
+class Fragile:
+    fate: str
+
+    def __post_init__(self):
+        Path(f"threads-{self.fate}").write_text(os.environ.get("MKL_NUM_THREADS", ""))
+        if self.fate == "killed" and not Path("mended").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fate == "raises" and not Path("mended").exists():
+            raise RuntimeError("</script> went wrong")
+
+    def fit(self, *arguments):
+        return BuiltinSearch().fit(*arguments)
+"""
+
+
+@pytest.fixture
+def ray_on_loopback(tmp_path, monkeypatch):
+    """Ray asks cloud metadata servers where it runs, even with usage statistics off, unless it finds this file."""
+    (tmp_path / "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    options = {"include_dashboard": "false", "num_cpus": 2, "object_store_memory": 100_000_000}
+    return ["hydra.launcher.ray.init.address=local", *(f"+hydra.launcher.ray.init.{k}={v}" for k, v in options.items())]
+
+
+@pytest.mark.parametrize("launcher", ["joblib", "submitit_local", "ray"])
+def test_four_jobs_under_each_launcher(cli, tmp_path, small_run, launcher, request):
+    pytest.importorskip(f"hydra_plugins.hydra_{launcher.split('_')[0]}_launcher")
+    options = request.getfixturevalue("ray_on_loopback") if launcher == "ray" else []
+    sweep = ["-m", f"checkpoint={small_run}", "seed=0,1,2,3", f"hydra/launcher={launcher}", "hydra.sweep.dir=sweep"]
+    done = cli("train-discrete", *sweep, *options)
+    assert done.returncode == 0, done.stderr
+    runs = [load_run(tmp_path / "sweep" / str(job)) for job in range(4)]
+    assert [(run.metrics["seed"], run.verdict) for run in runs] == [(seed, "exact") for seed in range(4)]
+    assert "table,4,exact" in (tmp_path / "sweep/report.csv").read_text()
+
+
+def test_failed_jobs_cost_the_others_nothing_and_can_be_tried_again(cli, tmp_path, small_run, monkeypatch):
+    pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    (tmp_path / "mine/backend").mkdir(parents=True)
+    (tmp_path / "mine/fragile.py").write_text(FRAGILE_BACKEND)
+    (tmp_path / "mine/backend/fragile.yaml").write_text("_target_: fragile.Fragile\nfate: fine\n")
+    sweep = ["train-discrete", "-m", "--config-dir", "mine", f"checkpoint={small_run}", "backend=fragile"]
+    sweep += ["backend.fate=killed,raises,fine", "hydra/launcher=joblib", "hydra.sweep.dir=sweep"]
+
+    assert cli(*sweep).returncode == 1
+    report = (tmp_path / "sweep/report.md").read_text()
+    assert "ended with code -9" in report
+    assert "RuntimeError: &lt;/script&gt; went wrong" in report
+    assert (tmp_path / "threads-fine").read_text() == "1"
+    finished = os.stat(tmp_path / "sweep/2/metrics.json").st_mtime_ns
+
+    (tmp_path / "mended").touch()
+    assert cli(*sweep).returncode == 0
+    assert all(load_run(tmp_path / "sweep" / str(job)).verdict == "exact" for job in range(3))
+    assert os.stat(tmp_path / "sweep/2/metrics.json").st_mtime_ns == finished
+
+
+def test_optuna_goes_on_past_a_refused_trial(cli, tmp_path, small_run):
+    pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
+    search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_trials=2", "backend.max_terms=0,2"]
+    done = cli("train-discrete", "-m", f"checkpoint={small_run}", *search, "hydra.sweep.dir=sweep")
+    assert done.returncode == 2
+    assert "Traceback" not in done.stderr
+    best = yaml.safe_load((tmp_path / "sweep/optimization_results.yaml").read_text())
+    assert (int(best["best_params"]["backend.max_terms"]), best["best_value"]) == (2, pytest.approx(0, abs=1e-9))
+    (failure,) = (tmp_path / "sweep").glob("*/failure.json")
+    assert "max_terms" in json.loads(failure.read_text())["message"]
+
+
+@pytest.mark.parametrize(
+    ("launcher", "threads"),
+    [
+        ({}, None),
+        ({"n_jobs": -1}, 1),
+        ({"n_jobs": 4}, 4),
+        ({"n_jobs": 64}, 1),
+        ({"n_jobs": -15}, 8),
+        ({"cpus_per_task": None}, 1),
+        ({"cpus_per_task": 6}, 6),
+        ({"ray": {"remote": {}}}, 1),
+        ({"ray": {"remote": {"num_cpus": 3}}}, 3),
+    ],
+)
+def test_jobs_share_out_the_cores(launcher, threads):
+    assert threads_per_job(launcher, 16) == threads

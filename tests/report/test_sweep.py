@@ -1,0 +1,26 @@
+from pathlib import Path
+
+from w2c.report.sweep import group_by_setting, summary_table
+from w2c.report.table import Spread
+from w2c.runs.store import Run
+
+
+def run(task, seed, score, verdict="exact", **keys):
+    config = {"seed": seed, "task": {"name": task, "rule": f"rules.{task}", **keys}, "model": {"steps": 10}}
+    return Run(Path(), {"verdict": verdict, "seconds": 1.0, "headline": {"score": score}}, config)
+
+
+def test_seeds_share_a_row_and_only_the_swept_keys_get_a_column():
+    runs = [run("xor", 0, 1.0, length=5), run("xor", 1, 0.5, "inexact", length=5), run("xor", 0, 0.2, length=9)]
+    table = summary_table("train-discrete", group_by_setting([*runs, run("ema", 0, None)]))
+    assert table.columns == ["task", "task.length", "runs", "verdict", "score", "seconds"]
+    assert [row[:5] for row in table.rows] == [
+        ["xor", "5", 2, "exact (1 of 2); inexact (1 of 2)", Spread([1.0, 0.5])],
+        ["xor", "9", 1, "exact", 0.2],
+        ["ema", None, 1, "exact", None],
+    ]
+
+
+def test_a_figure_that_some_seeds_lack_says_so():
+    table = summary_table("train-discrete", group_by_setting([run("xor", 0, 1.0), run("xor", 1, None)]))
+    assert table.rows[0][table.columns.index("score")] == "1 (1 of 2)"
