@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN = $(VENV)/bin
 SCALE ?= quick
-TEST_EXTRAS = dev,operon,joblib
+TEST_EXTRAS = dev,operon,joblib,slurm,optuna
 
 .PHONY: setup demo test lint reproduce-tables
 
