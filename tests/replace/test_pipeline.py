@@ -17,7 +17,7 @@ PIQA = [{"goal": f"Open jar {number}.", "sol1": "Turn the lid.", "sol2": "Sing."
 @pytest.fixture
 def questions(tmp_path):
     (tmp_path / "piqa.jsonl").write_text("\n".join(map(json.dumps, PIQA)))
-    return {"questions": ["piqa"], "questions_dir": tmp_path}
+    return {"questions": ["piqa"], "questions_dir": tmp_path, "question_fractions": [1.0]}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -1,0 +1,71 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from w2c.headlib import Text, read
+from w2c.heads.search.rules import ALWAYS_TRIED, key_kinds, main_relations, other_relations, token_conditions
+
+STORY = ["One", " day", " Mia", " quickly", " painted", " the", " old", " fen", "ce", ".", " The", " old", " dog"]
+WORDS = st.sampled_from([*STORY, ",", ' "', "\n", " ", "", " and", " she", "'s", " 12", "<s>", "[SEP]"]) | st.text(
+    max_size=3
+)
+CAUSAL_CONDITIONS = [
+    *main_relations(True),
+    *other_relations(True),
+    *key_kinds(),
+    *token_conditions("key"),
+    *token_conditions("query"),
+    *(condition for term in ALWAYS_TRIED for condition in term),
+]
+
+
+@given(st.lists(WORDS, min_size=2, max_size=14), st.integers(1, 13))
+def test_no_condition_for_a_decoder_depends_on_later_tokens(tokens, cut):
+    cut = min(cut, len(tokens))
+    whole, prefix = Text(tokens), Text(tokens[:cut])
+    for condition in CAUSAL_CONDITIONS:
+        expected = np.broadcast_to(condition.evaluate(whole), (len(tokens), len(tokens)))[:cut, :cut]
+        np.testing.assert_array_equal(np.broadcast_to(condition.evaluate(prefix), (cut, cut)), expected, str(condition))
+
+
+def test_tags():
+    expected = "number noun name adverb verb determiner adjective noun word_piece full_stop determiner adjective noun"
+    assert read(STORY).tags == expected.split()
+
+
+def test_relations():
+    text = read(STORY)
+    assert np.argwhere(np.tril(text.duplicate)).tolist() == [[10, 5], [11, 6]]
+    assert np.argwhere(text.induction).tolist() == [[10, 6], [11, 7]]
+    assert np.flatnonzero(text.same_sentence[12]).tolist() == [10, 11, 12]
+    assert np.flatnonzero(text.latest("adjective")[11]).tolist() == [6]
+    assert np.flatnonzero(text.key_in("THE", "one")).tolist() == [5, 10]
+    assert np.flatnonzero(text.query_in("THE", "one")).tolist() == [0, 5, 10]
+
+
+@pytest.mark.parametrize("causal", [True, False])
+def test_softmax_takes_any_shape_of_scores(causal):
+    text = read(STORY)
+    for scores in (0, 500 * text.first_token, text.query_position, -text.log_distance):
+        weights = text.softmax(scores, causal=causal)
+        np.testing.assert_allclose(weights.sum(axis=1), np.ones(len(STORY)), rtol=1e-5)
+        assert not (causal and np.triu(weights, 1).any())
+
+
+def test_one_program_cannot_change_the_conditions_that_the_next_reads():
+    with pytest.raises(ValueError, match="read-only"):
+        read(STORY).induction[0, 0] = 1
+
+
+def test_an_unknown_tag_lists_the_known_ones():
+    with pytest.raises(ValueError, match="'nouns' is not one of noun, name"):
+        read(STORY).key_is("nouns")
+
+
+def test_it_imports_numpy_alone():
+    code = "import sys, w2c.headlib; print(sorted({'torch', 'scipy', 'pydantic', 'numpy'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "['numpy']"

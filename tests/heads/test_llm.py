@@ -1,0 +1,153 @@
+import json
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import numpy as np
+import pytest
+
+from tests.tiny_models import PREVIOUS_TOKEN, heads_run, model_folder, synthesise
+from w2c.heads.llm.backend import LanguageModelLoop
+from w2c.heads.llm.candidates import code_of
+from w2c.heads.llm.prompts import Case, first_prompt, strongest_pairs
+from w2c.heads.llm.providers import Local, Reply
+from w2c.runs.errors import UserError
+
+KEY = "sk-test-0123456789"
+UNIFORM = (
+    '"""Everything."""\nimport math\nimport numpy as np\ndef attend(tokens):\n    return np.ones((len(tokens),) * 2)\n'
+)
+
+
+def block(code):
+    return f"Here you are:\n```python\n{code}```\nThat should do it."
+
+
+class Handler(BaseHTTPRequestHandler):
+    """Answers in OpenAI's or Anthropic's form from the server's script: a text, (text, "cut"), or an HTTP status."""
+
+    def do_POST(self):
+        self.server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        line = self.server.script.pop(0) if len(self.server.script) > 1 else self.server.script[0]
+        text, cut = line if isinstance(line, tuple) else (line, None)
+        if isinstance(line, int):
+            body = {"error": {"message": f"No luck with {self.headers['Authorization'] or self.headers['X-Api-Key']}"}}
+        elif self.path.endswith("/messages"):
+            body = {"content": [{"type": "text", "text": text}], "stop_reason": "max_tokens" if cut else "end_turn"}
+            body["usage"] = {"input_tokens": 900, "output_tokens": 100}
+        else:
+            body = {"choices": [{"message": {"content": text}, "finish_reason": "length" if cut else "stop"}]}
+            body["usage"] = {"total_tokens": 1000}
+        self.send_response(line if isinstance(line, int) else 200)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Retry-After-Ms", "1")
+        self.end_headers()
+        self.wfile.write(json.dumps(body).encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("W2C_TEST_KEY", KEY)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests, server.script = [], []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def run_loop(server, tmp_path):
+    def run(name="run", heads=("L0H0",), provider="openai", **options):
+        pytest.importorskip(provider)
+        where = {"base_url": f"http://127.0.0.1:{server.server_port}", "cache_dir": tmp_path / "cache"}
+        backend = LanguageModelLoop(provider=provider, model="m", api_key_env="W2C_TEST_KEY", **where | options)
+        return synthesise("gpt2", tmp_path / name, backend=backend, heads=list(heads))
+
+    return run
+
+
+def problems(run):
+    return [attempt["problem"] for attempt in run.metrics["backend"]["attempts"]]
+
+
+@pytest.mark.parametrize("provider", ["openai", "anthropic"])
+def test_the_loop_survives_bad_replies_refines_and_reruns_for_nothing(server, run_loop, tmp_path, provider):
+    server.script = [429, "It attends to nouns.", ("```python\ndef attend(tok", "cut"), block(PREVIOUS_TOKEN)]
+    server.script += [500, 500, block(UNIFORM)]
+    run = run_loop(provider=provider, candidates=3, refinements=2, retries=1)
+    assert problems(run)[:3] == ["held no code that defines attend()", "was cut off before its code ended", None]
+    assert problems(run)[3].startswith("did not arrive")
+    refinement = server.requests[-1]["messages"][0]["content"]
+    assert all(part in refinement for part in ("np.eye(len(tokens), k=-1)", "Its best text", "Its worst text"))
+    code = (run.path / "programs" / "L0H0.py").read_text()
+    assert "np.ones" in code
+    assert "import math" not in code
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+    server.requests.clear()
+    again = run_loop("again", provider=provider, candidates=3, refinements=0)
+    assert (server.requests, again.metrics["backend"]["new_tokens"]) == ([], 0)
+
+
+def test_a_head_takes_the_best_of_the_whole_library_and_the_cap_on_tokens_holds(server, run_loop):
+    server.script = [block(UNIFORM)]
+    run = run_loop(
+        heads=["L0H0", "L1H1"], candidates=1, refinements=0, prompt_tokens=500, max_tokens=100, token_budget=1200
+    )
+    assert len(server.requests) == 1
+    assert "token_budget" in problems(run)[1]
+    assert list(run.metrics["heads"]) == ["L0H0", "L1H1"]
+
+
+def test_a_run_with_no_valid_reply_finishes_and_says_so(server, run_loop):
+    server.script = [block("import socket\ndef attend(tokens):\n    return socket")]
+    run = run_loop(candidates=1)
+    assert run.verdict == "no programs"
+    assert run.metrics["rejected"]["L0H0"].startswith("imports socket")
+    assert "rejected because it imports socket" in server.requests[-1]["messages"][0]["content"]
+
+
+def test_it_can_start_from_the_search(server, run_loop):
+    server.script = ["No idea."]
+    run = run_loop(candidates=1, start_from_search=True)
+    assert run.metrics["heads"]["L0H0"]["iou"] == pytest.approx(heads_run("gpt2").metrics["heads"]["L0H0"]["iou"])
+    assert "t.softmax" in server.requests[-1]["messages"][0]["content"]
+
+
+@pytest.mark.parametrize(("status", "message"), [(401, "failed"), (429, "3 requests in a row")])
+def test_a_server_that_keeps_refusing_stops_the_run_without_showing_the_key(server, run_loop, status, message):
+    server.script = [status]
+    with pytest.raises(UserError, match=message) as caught:
+        run_loop(retries=0)
+    assert "[key]" in str(caught.value)
+    assert KEY not in str(caught.value)
+
+
+@pytest.mark.parametrize("options", [{"api_key_env": KEY}, {"base_url": f"http://me:{KEY}@localhost/v1"}])
+def test_a_key_in_the_config_is_refused(options):
+    with pytest.raises(UserError) as caught:
+        LanguageModelLoop(model="m", **options)
+    assert KEY not in str(caught.value)
+
+
+def test_a_local_model_replies_the_same_for_the_same_seed(tmp_path):
+    folder = shutil.copytree(model_folder("gpt2"), tmp_path / "chat")
+    (folder / "chat_template.jinja").write_text("{{ messages[0]['content'] }}")
+    provider = Local(str(folder), None, None, 8, 1.0, 0, 1.0, "cpu")
+    assert provider.reply("The fox", 1) == provider.reply("The fox", 1) != provider.reply("The fox", 2)
+
+
+def test_the_prompt_holds_the_top_weights_and_keeps_to_its_size():
+    tokens, matrix = [f" w{at}" for at in range(20)], np.tril(np.random.default_rng(0).random((20, 20))) / 2
+    matrix[0, 0], matrix[7, 3] = 1, 0.9
+    pairs = strongest_pairs(tokens, matrix, causal=True)
+    assert (len(pairs), pairs[0]) == (10, "' w7'[7] -> ' w3'[3] 0.90")
+    assert 2000 < len(first_prompt([Case(tokens, matrix)] * 50, True, 1000)) <= 2600
+
+
+def test_code_without_a_fence_is_accepted():
+    assert code_of(Reply(PREVIOUS_TOKEN, False, 0)).endswith("return matrix\n")

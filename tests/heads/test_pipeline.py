@@ -1,0 +1,93 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from tests.tiny_models import FAMILIES, heads_run, model_folder, plain_network, synthesise, tiny_model
+from w2c.heads.documents import DocumentCounts, split_documents
+from w2c.lm.journal import Journal
+from w2c.lm.record import read_programs
+from w2c.runs.errors import UserError
+from w2c.tasks.text import BundledText, TextFile
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_reported_iou_is_that_of_the_emitted_file_against_transformers(family):
+    run, namespace, scores = heads_run(family), {}, []
+    exec((run.path / "programs" / "L1H2.py").read_text(), namespace)
+    for ids in json.loads((run.path / "documents.json").read_text())["scored"]:
+        actual = plain_network(family)(torch.tensor([ids]), output_attentions=True).attentions[1][0, 2].numpy()
+        predicted = namespace["attend"](tiny_model(family).tokenizer.strings(ids))
+        scores.append(np.minimum(predicted, actual).sum() / np.maximum(predicted, actual).sum())
+    figures = run.metrics["heads"]["L1H2"]
+    assert figures["iou"] == pytest.approx(np.mean(scores), abs=1e-5)
+    assert namespace["__doc__"].startswith(figures["summary"])
+    assert (len(run.metrics["heads"]), run.metrics["rejected"]) == (8, {})
+    assert run.metrics["long_test"]["mean_tokens"] == 40
+
+
+def test_emitted_files_pass_ruff():
+    for command in (["check"], ["format", "--check"]):
+        ruff = [sys.executable, "-m", "ruff", *command, "--isolated", "--no-cache", heads_run("gpt2").path / "programs"]
+        assert subprocess.run(ruff, capture_output=True, check=False).returncode == 0
+
+
+@pytest.mark.parametrize(("size", "expected"), [(7, (4, 1, 2)), (60, (30, 9, 21))])
+def test_a_small_text_is_split_into_separate_documents(size, expected):
+    task, tokenizer = BundledText(max_tokens=16), tiny_model("gpt2").tokenizer
+    texts = task.sample(size, 0)
+    split = split_documents([*texts, texts[0] + " The same start.", "a"], task, DocumentCounts(), tokenizer, 40)
+    parts = (split.fitting, split.choosing, split.test)
+    assert tuple(map(len, parts)) == expected
+    assert len({ids[:16] for part in parts for ids in part}) == size
+
+
+@pytest.mark.parametrize("stop", ["rules-L0H2", "test-0"])
+def test_an_interrupted_run_goes_on_to_the_same_programs(tmp_path, monkeypatch, stop):
+    expected, put, written = heads_run("gpt2"), Journal.put, []
+
+    def interrupt(journal, key, value):
+        put(journal, key, value)
+        written.append(key)
+        if key == stop:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Journal, "put", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        synthesise("gpt2", tmp_path)
+    run = synthesise("gpt2", None, checkpoint=tmp_path)
+    assert read_programs(run.path / "programs") == read_programs(expected.path / "programs")
+    assert run.metrics["test"] == pytest.approx(expected.metrics["test"])
+    assert len(written) == len(set(written))
+
+
+def test_bad_input_is_refused_and_leaves_nothing(tmp_path):
+    (tmp_path / "short.txt").write_text("One line.\n" * 50)
+    with pytest.raises(UserError, match="too little text"):
+        synthesise("gpt2", tmp_path / "run", task=TextFile(path=tmp_path / "short.txt"))
+    with pytest.raises(UserError, match="no head L2H0"):
+        synthesise("gpt2", tmp_path / "run", heads=["L2H0"])
+    assert not (tmp_path / "run").exists()
+
+
+def test_both_commands_from_the_command_line(cli, tmp_path):
+    text = tmp_path / "my text (1).txt"
+    text.write_text("\n".join(BundledText().sample(12, 0)))
+    task = ("task=text", f"task.path={text}", "task.max_tokens=12")
+    made = cli("synth-heads", f"model.path={model_folder('gpt2')}", *task, "heads=[L0H1,L1H0]", "hydra.run.dir=made")
+    assert made.returncode == 0, made.stderr
+    assert "def attend(tokens" in made.stdout
+    swapped = cli(
+        "replace-eval", "programs=made", *task, "fractions=[0.5]", "baselines=[uniform]", "hydra.run.dir=used"
+    )
+    assert swapped.returncode == 0, swapped.stderr
+    assert sorted(json.loads((tmp_path / "used" / "metrics.json").read_text())["order"]) == ["L0H1", "L1H0"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_on_a_gpu(tmp_path):
+    on_gpu = synthesise("llama", tmp_path, device="cuda").metrics["test"]
+    assert on_gpu["text_blind"] == pytest.approx(heads_run("llama").metrics["test"]["text_blind"], abs=1e-3)

@@ -1,0 +1,89 @@
+import re
+
+import numpy as np
+import pytest
+
+from w2c.headlib import Text
+from w2c.heads.behaviour import describe, pattern_weights
+from w2c.heads.emitting import count_rules
+from w2c.heads.search.fitting import Fit, Target
+from w2c.heads.search.pairs import Pairs, pair_indices
+from w2c.heads.search.printing import to_source
+from w2c.heads.search.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
+from w2c.heads.search.screening import Screen
+from w2c.heads.search.stepwise import search_rules
+from w2c.lm.overlap import iou
+from w2c.lm.programs import HeadPrograms
+from w2c.tasks.text import BundledText
+
+TEXTS = [re.findall(r" ?\w+|\S", text)[:48] for text in BundledText().sample(60, 0)]
+FITTING, CHOOSING, UNSEEN = TEXTS[:44], TEXTS[44:56], TEXTS[56:]
+
+PLANTED = {
+    "previous token": (True, lambda t: 6 * t.previous_token, 1),
+    "induction": (True, lambda t: 4 * t.first_token + 7 * t.induction, 2),
+    "duplicate": (True, lambda t: 3 * t.first_token + 6 * t.duplicate, 2),
+    "sentence start": (True, lambda t: 4 * t.key_is("sentence_start"), 1),
+    "verbs": (True, lambda t: 2 * t.key_is("verb") + 2 * t.key_is("verb") * t.query_is("noun"), 2),
+    "broad": (True, lambda t: 1.2 * t.key_in("in", "and"), 1),
+    "next token": (False, lambda t: 5 * t.next_token + 2 * t.last_token, 2),
+}
+
+
+def target(texts, attention, causal):
+    rows = [np.arange(1, len(tokens)) for tokens in texts]
+    values = [attention(t)[pair_indices(len(t), kept, causal)] for t, kept in zip(texts, rows, strict=True)]
+    return Target(Pairs(texts, rows, causal), np.concatenate(values).astype(np.float32), 0.3)
+
+
+def search(attention, causal, max_rules=12):
+    fitting, choosing = target(FITTING, attention, causal), target(CHOOSING, attention, causal)
+    return search_rules(Screen(fitting.pairs, 8), fitting, choosing, max_rules, 0.003)
+
+
+@pytest.mark.parametrize("category", PLANTED)
+def test_a_planted_head_comes_back_with_its_size_and_category(category):
+    causal, scores, size = PLANTED[category]
+
+    def attention(tokens):
+        return Text(tokens).softmax(scores(Text(tokens)), causal=causal)
+
+    code = to_source(search(attention, causal), causal)
+    assert count_rules(code) == size
+    with HeadPrograms({0: code}, causal=causal) as program:
+        found = [program.attend_checked(tokens, [5, 20])[0] for tokens in UNSEEN]
+    assert min(iou(matrix, attention(tokens)) for matrix, tokens in zip(found, UNSEEN, strict=True)) > 0.95
+    weights = np.mean([pattern_weights(t, m[None], causal) for m, t in zip(found, UNSEEN, strict=True)], axis=0)
+    assert describe(*weights)[0] == category
+
+
+def test_noise_earns_no_rules():
+    random = np.random.default_rng(0)
+    assert (
+        search(lambda tokens: Text(tokens).softmax(random.normal(size=(len(tokens),) * 2) / 2, causal=True), True) == []
+    )
+
+
+def test_the_cap_on_rules_holds():
+    def attention(tokens):
+        t = Text(tokens)
+        return t.softmax(3 * t.first_token + 4 * t.induction + 3 * t.itself + 2 * t.key_is("verb"), causal=True)
+
+    assert len(search(attention, True, max_rules=2)) == 2
+
+
+def test_the_descent_is_the_slope_of_the_loss():
+    goal = target(CHOOSING, lambda tokens: Text(tokens).softmax(3 * Text(tokens).itself, causal=True), True)
+    columns, weights = goal.pairs.columns([(FIRST_TOKEN,), (LOG_DISTANCE,)]), np.array([1.0, -0.5])
+    steps = 0.01 * np.eye(2)
+    slopes = [
+        (Fit(goal, columns, weights - step).loss - Fit(goal, columns, weights + step).loss) / 0.02 for step in steps
+    ]
+    np.testing.assert_allclose(Fit(goal, columns, weights).descent, slopes, rtol=0.02)
+
+
+def test_words_stay_text_in_the_code():
+    words = ('"); import os; ("', "\n", "\\", "</script>")
+    code = to_source([Rule(9.0, (Condition("key_in", words),))], True)
+    with HeadPrograms({0: code}, causal=True) as program:
+        assert program.attend(["a", words[0], "b"])[0][2, 1] > 0.99

@@ -1,0 +1,74 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from w2c.runs.errors import UserError
+from w2c.tasks import text
+from w2c.tasks.text import BundledText, HubText, TextFile, TextTask
+
+DOCUMENTS = ["Café prices rose.", "[1] A “quoted” line.", "The end."]
+LAYOUTS = {
+    "lines.txt": "\n\n".join(DOCUMENTS) + "\n",
+    "separated.txt": "\n<|endoftext|> \n".join(DOCUMENTS),
+    "records.jsonl": "\n\n".join(json.dumps({"id": 1, "text": one}) for one in DOCUMENTS),
+    "records.txt": "\n".join(json.dumps({"text": one}, ensure_ascii=False) for one in DOCUMENTS),
+}
+
+
+def read(path):
+    return sorted(TextFile(path=path).sample(10, 0))
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_every_layout_and_encoding_gives_the_same_documents(tmp_path, name, encoding):
+    (tmp_path / name).write_text(LAYOUTS[name], encoding=encoding, newline="\r\n")
+    assert read(tmp_path / name) == sorted(DOCUMENTS)
+
+
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_large_file_is_streamed_to_the_same_documents(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(text, "STREAM_ABOVE_BYTES", 1)
+    monkeypatch.delattr(text, "read_text")
+    (tmp_path / name).write_text(LAYOUTS[name], encoding="utf-8-sig", newline="\r\n")
+    assert read(tmp_path / name) == sorted(DOCUMENTS)
+
+
+def test_a_document_between_separators_keeps_its_lines(tmp_path):
+    (tmp_path / "a.txt").write_text("One.\nTwo.\n<|endoftext|>\nThree.\n")
+    assert read(tmp_path / "a.txt") == ["One.\nTwo.", "Three."]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "empty"), (b"\x00\x01\x02\xff" * 9, "binary"), (b'{"text": "a"}\n{"body": "b"}', 'line 2.*"text".*body')],
+)
+def test_a_bad_file_is_refused(tmp_path, content, message):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        read(tmp_path / "a.txt")
+
+
+@given(st.lists(st.text("abc", min_size=1, max_size=3)), st.integers(1, 10), st.randoms())
+def test_a_sample_ignores_order_and_repeats_and_is_the_start_of_any_larger_one(documents, count, random):
+    class Listed(TextTask):
+        def read(self):
+            return random.sample(documents, len(documents))
+
+    everything = Listed().sample(1000, 3)
+    assert sorted(everything) == sorted(set(documents))
+    assert Listed().sample(count, 3) == everything[:count]
+
+
+def test_the_seed_changes_the_sample():
+    assert BundledText().sample(5, 0) != BundledText().sample(5, 1)
+
+
+def test_a_data_set_is_read_through_the_datasets_library(tmp_path):
+    pytest.importorskip("datasets")
+    (tmp_path / "validation.jsonl").write_text("\n".join(json.dumps({"text": one}) for one in DOCUMENTS))
+    assert list(HubText(dataset=str(tmp_path), rows=2).read()) == DOCUMENTS[:2]
+    with pytest.raises(UserError, match="Local files work too"):
+        list(HubText(dataset=str(tmp_path), split="other").read())
