@@ -32,7 +32,7 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
             raise UserError(f"{path} is a {model_type} model. The supported architectures are {', '.join(FAMILIES)}.")
         causal = FAMILIES[model_type].causal
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, **where)
-        loader = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
+        loader: Any = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
         network, report = loader.from_pretrained(
             path,
             **where,

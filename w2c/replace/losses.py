@@ -12,6 +12,7 @@ import torch
 from w2c.lm.attention import Edit
 from w2c.lm.batches import chunks, padded
 from w2c.lm.model import LanguageModel
+from w2c.lm.names import Head
 from w2c.replace.stand_ins import StandIns, swapping
 from w2c.runs.seeds import stream
 
@@ -60,13 +61,11 @@ class Trial:
 
     def measure(self, stand_ins: StandIns) -> np.ndarray:
         """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats."""
-        sums = np.zeros((2, len(self.batch.spans)))
-        by_token = torch.stack(self.token_losses(stand_ins)).cpu().numpy()
-        np.add.at(sums, (slice(None), self._rows.cpu().numpy()), by_token)
-        return sums
+        rows = self._rows.cpu().numpy()
+        return np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self.token_losses(stand_ins)])
 
     def token_losses(
-        self, stand_ins: StandIns, gates: dict[Any, torch.Tensor] | None = None
+        self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Loss and KL of each scored token."""
         predicted = self._original

@@ -134,7 +134,8 @@ def _counterexample(
     def compare(inner: list[int]) -> tuple[list[str], np.ndarray, np.ndarray]:
         whole = [*opening, *inner, *closing]
         ((actual,),), tokens = model.attention([whole], [head]), model.tokenizer.strings(whole)
-        return tokens, actual, programs.attend(tokens, [head]).get(head, actual)
+        found = programs.attend(tokens, [head])
+        return tokens, actual, found[head] if found else actual
 
     def overlap(inner: list[int]) -> float:
         return float(iou(*compare(inner)[1:]))
