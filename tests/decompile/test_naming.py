@@ -14,6 +14,7 @@ from w2c.decompile.export import export
 from w2c.decompile.forward import Forward
 from w2c.decompile.name_operators import linearise_operator, name_operator, split_operator
 from w2c.decompile.naming import name_circuit
+from w2c.decompile.readout import tabulate_readout
 from w2c.decompile.search import Search
 from w2c.decompile.templates import Axis, Target
 from w2c.decompile.translate import translate
@@ -119,3 +120,12 @@ def test_every_learnt_statement_is_explained_by_examples():
     assert all(explanations.values())
     assert all("token is" in sentence for sentence in explanations["mlp"])
     assert any("favours" in sentence for sentence in explanations["mlp"])
+
+
+def test_a_threshold_does_not_rest_on_what_leaks_through_attention():
+    circuit = Circuit(ALPHABET, {}, {}, torch.device("cpu"))
+    leaky = Operator(lambda x: x[..., :1] + 1e-9, 1, basis="features")
+    circuit = circuit.with_variable("leaky", leaky, circuit.plain_read(["token"]))
+    circuit = circuit.with_reads({OUTPUT: Read({"leaky": torch.ones(1, 3), ONE: torch.ones(1, 3)}, 3)})
+    table = tabulate_readout(circuit, search_for(circuit).evidence.fit, tolerance=0)
+    assert list(table.reads[OUTPUT].weights) == [ONE]

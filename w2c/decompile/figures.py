@@ -54,9 +54,8 @@ def headline(figures: Mapping[str, Any]) -> dict[str, Any]:
     shown = {name: program.get(name) for name in ("lines", "opaque_parameters")}
     shown |= {name: figures[name] for name in ("match", "program_accuracy", "model_accuracy")}
     for name in ("match", "model_accuracy"):
-        shown |= {
-            f"{name}, {band}": found[name] for band, found in figures["bands"].items() if figures[name] is not None
-        }
+        if figures[name] is not None:
+            shown |= {f"{name}, lengths {band}": found[name] for band, found in figures["bands"].items()}
     return {name.replace("_", " "): value for name, value in shown.items()}
 
 

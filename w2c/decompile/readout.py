@@ -23,6 +23,7 @@ RIDGE = 1e-10
 NEWTON_STEPS = 30
 NEVER = -30.0  # The logit of a token that the model never predicts.
 TIE = 1e-6  # A logit this small beside its terms could fall on either side of 0.
+FAINT = 5e-4  # A threshold must not rest on so small a value, such as what leaks through sharp attention.
 SCALES = (*range(1, 13), 15, 20, 30, 50, 100, 300, 1000, 10_000)
 
 
@@ -72,19 +73,24 @@ def tabulate_readout(circuit: Circuit, batches: Sequence[Batch], tolerance: floa
 
 
 def _whole_threshold(inputs: np.ndarray, wanted: np.ndarray, owners: np.ndarray, tolerance: float) -> np.ndarray:
+    clear = np.where(abs(inputs) < FAINT, 0, inputs)
+
     def errors(weights: np.ndarray) -> float:
-        logits, margin = inputs @ weights, TIE * (abs(inputs) @ abs(weights))
-        return np.unique(owners[np.where(wanted, logits <= margin, logits > -margin)]).size / np.unique(owners).size
+        wrong = np.zeros_like(wanted)
+        for values in (inputs, clear):
+            logits, margin = values @ weights, TIE * (abs(values) @ abs(weights))
+            wrong |= np.where(wanted, logits <= margin, logits > -margin)
+        return np.unique(owners[wrong]).size / np.unique(owners).size
 
     def solved(kept: Sequence[int]) -> np.ndarray:
         weights = np.zeros(inputs.shape[1])
         if kept:
-            weights[kept] = _logistic(inputs[:, kept], wanted[:, None])[:, 0]
+            weights[kept] = _logistic(clear[:, kept], wanted[:, None])[:, 0]
         return weights
 
     if not wanted.any():
         return solved([])
-    kept = np.flatnonzero(abs(inputs).max(0) > TIE).tolist()
+    kept = np.flatnonzero(clear.any(0)).tolist()
     weights = solved(kept)
     allowed = errors(weights) + tolerance
 

@@ -50,6 +50,8 @@ def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str]) -> 
         return name if len(name) <= 18 else basis(variable) or "value"
 
     match node:
+        case Selector(q, k, np.ndarray()):
+            return f"{short(q)}_to_{short(k)}" if q else f"to_{short(k)}"
         case Selector():
             return f"at_{_target(node, tokens)}"
         case Aggregate((), v):
@@ -75,7 +77,7 @@ def _strength(selector: Selector) -> float:
 def _target(selector: Selector, tokens: Sequence[str]) -> str:
     """One word for where a selector looks."""
     if not isinstance(selector.op, Rule):
-        return "learnt"
+        return "fetched"
     by_position = basis(selector.k) == "pos"
     for term in _ranked(selector.op):
         up = term.coefficient > 0
@@ -108,6 +110,8 @@ class Describer:
         match node:
             case Aggregate((), v):
                 return f"The mean of {names[v]} so far" + (": each token's share." if basis(v) == "token" else ".")
+            case Aggregate(selectors, v) if len(selectors) > MAX_PHRASES:
+                return f"Fetch {names[v]} from where these {len(selectors)} selectors together look."
             case Aggregate(selectors, v):
                 return f"Fetch {names[v]} from where {' + '.join(names[one] for one in selectors)} looks."
             case ElementWise(inputs, LearntMlp()):
@@ -119,7 +123,7 @@ class Describer:
             case Projection(_, Rule() as rule):
                 return _sentence([self._vote(node, term) for term in _ranked(rule)])
             case Selector(_, _, np.ndarray()) | Projection(_, np.ndarray()):
-                return "A learnt tensor that no pattern fits; report.html plots it."
+                return "A learnt tensor; report.html plots it and gives examples."
         return ""
 
     def _preference(self, node: Selector, term: Term) -> str:
