@@ -1,6 +1,7 @@
 """Runs of one command as a table: a row for each setting, with the spread across its seeds."""
 
 import json
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -20,7 +21,7 @@ def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
     labels: list[dict[str, str | None]] = [{} for _ in runs]
     for key in keys:
         for column, values in _differences(key, [run.config.get(key) for run in runs]):
-            for label, value in zip(labels, values, strict=True):
+            for label, value in zip(labels, _without_common_folder(values), strict=True):
                 label[column] = value
     groups = defaultdict(list)
     for label, run in zip(labels, runs, strict=True):
@@ -38,6 +39,14 @@ def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str
         values = [entry.get(leaf) for entry in leaves]
         if len(set(zip(names, values, strict=True))) > len(set(names)):
             yield leaf, values
+
+
+def _without_common_folder(values: Sequence[str | None]) -> list[str | None]:
+    paths = [value for value in values if value is not None]
+    if not all(map(os.path.isabs, paths)):
+        return list(values)
+    shared = len(os.path.commonprefix(paths).rpartition(os.sep)[0])
+    return [f"…{value[shared:]}" if value and shared else value for value in values]
 
 
 def _name(node: Any) -> str | None:
