@@ -23,7 +23,9 @@ FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are ru
 FAITHFUL = 0.98  # The match from which the translation needs no mending.
 NEAR_MISS = 0.08  # A circuit this far below the bar goes on, since naming often sharpens it.
 STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03
-MAX_LINES_TO_NAME = 60
+MAX_LINES_TO_NAME = 40
+MAX_LINES_TO_RETRY = 12  # Up to here a fallback is named even if a partial program already holds.
+INTACT = 0.015  # A circuit that has lost no more match than this can be the fallback.
 
 
 @dataclass(frozen=True)
@@ -130,9 +132,8 @@ class Extraction:
         if state.stage != stage.name:
             circuit, match = stage.expand(state.circuit), state.history[-1].match
             floor = max(match - stage.slack, min(self.floor, match - 0.01))
-            fallback = circuit if stage is STAGES[-1] else None
             nothing_new = len(circuit.edges) <= len(state.circuit.edges) and stage is STAGES[1]
-            yield (state := _reached(replace(state, stage_floor=floor, fallback=fallback), stage.name, circuit, search))
+            yield (state := _reached(replace(state, stage_floor=floor), stage.name, circuit, search))
             if nothing_new:
                 return
         for circuit in self.pruner.prune(state.circuit, search, state.stage_floor):
@@ -145,19 +146,21 @@ class Extraction:
         evidence = self._search(state, "").evidence
         search = Search(evidence.decisions_only(), stream(self.seed, "naming"), matrices=True, readout=True)
         validate = Scorer(evidence.validation)
-        circuits = [state.circuit]
-        if state.fallback is not None and search.match(state.fallback) > search.match(state.circuit) + 0.015:
-            circuits.append(state.fallback)
-        for circuit in (circuit for circuit in circuits if circuit.lines <= MAX_LINES_TO_NAME):
+        smallest, fallback = state.circuit, state.fallback or state.circuit
+        for circuit in [smallest] if search.match(fallback) <= search.match(smallest) else [smallest, fallback]:
+            if circuit.lines > MAX_LINES_TO_NAME:
+                return
             named = name_circuit(circuit, search, self.floor)
             yield (candidate := Candidate(named, validate(named).match))
-            if candidate.match >= self.floor and not named.learnt_tensors and not named.learnt_operators:
-                return
             if candidate.match < self.floor:
                 yield Candidate(circuit, validate(circuit).match)
+            elif not (named.learnt_tensors or named.learnt_operators) or fallback.lines > MAX_LINES_TO_RETRY:
+                return
 
 
 def _reached(state: State, stage: str, circuit: Circuit, search: Search) -> State:
     # The search stops scoring a poor circuit early, and the record wants the real figure.
     match = search.match(circuit) if search.match(circuit) > 0.6 else Scorer(search.evidence.check)(circuit).match
-    return replace(state, stage=stage, circuit=circuit, history=(*state.history, Point(stage, circuit.lines, match)))
+    history = (*state.history, Point(stage, circuit.lines, match))
+    fallback = circuit if match >= max(point.match for point in history) - INTACT else state.fallback
+    return replace(state, stage=stage, circuit=circuit, history=history, fallback=fallback)

@@ -26,7 +26,9 @@ def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
     for _ in range(POLISH_ROUNDS):
         if circuit.learnt_operators and search.match(circuit) < floor + SLACK:
             circuit = search.refit(circuit, POLISH_STEPS)
-    floor = min(floor, search.match(circuit) - (0 if circuit.learnt_operators else 0.01))
+    # A program that will be partial anyway should not spend its margin on names.
+    match = search.match(circuit)
+    floor = min(floor + SLACK, match) if circuit.learnt_operators else min(floor, match - 0.01)
     if circuit.lines <= MAX_LINES_TO_NAME_TENSORS:
         circuit = _name_tensors(circuit, search, floor)
     return tidy(circuit)

@@ -25,7 +25,7 @@ class Point:
 
 @dataclass(frozen=True)
 class State:
-    """`circuit` is the latest. `fallback` is the one with which the last stage of pruning began."""
+    """`circuit` is the latest. `fallback` is the latest that had lost next to no match."""
 
     stage: str
     circuit: Circuit

@@ -43,12 +43,11 @@ class Draft:
 
 
 def choose(drafts: Sequence[Draft], floor: float, min_match: float) -> Draft | None:
-    """The most readable that clears `floor`; else the most readable that clears `min_match`; else the closest."""
+    """The most readable that clears `floor`; else the closest, though a symbolic one need only reach `min_match`."""
     short = [draft for draft in drafts if draft.lines <= MAX_LINES]
-    for bar in (floor, min_match):
-        if good := [draft for draft in short if draft.match >= bar]:
-            return min(good, key=lambda draft: (not draft.symbolic, draft.lines, draft.opaque_parameters))
-    return max(short, key=lambda draft: draft.match, default=None)
+    if good := [draft for draft in short if draft.match >= floor]:
+        return min(good, key=lambda draft: (not draft.symbolic, draft.lines, draft.opaque_parameters))
+    return max(short, key=lambda draft: (draft.symbolic and draft.match >= min_match, draft.match), default=None)
 
 
 def front(points: Sequence[Point]) -> list[Point]:
