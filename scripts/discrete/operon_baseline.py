@@ -42,7 +42,7 @@ def _fit(features: np.ndarray, target: np.ndarray, evaluations: int) -> Any:
 
 def _solves(regressors: list[Any], data: Sequences, whole: np.ndarray) -> bool:
     outputs = np.zeros(data.outputs.shape)
-    for step in range(outputs.shape[1]):
+    for step in range(data.outputs.shape[1]):
         window = slice(max(step - INPUT_LAGS, 0), step + 1)
         features = _features(data.inputs[:, window], outputs[:, window])[:, -1]
         predicted = np.column_stack([regressor.predict(np.asfortranarray(features)) for regressor in regressors])

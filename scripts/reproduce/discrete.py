@@ -114,7 +114,7 @@ def _summary(tasks: dict[str, Any], new: dict[str, Any], operon: dict[str, Any],
             minutes,
         ]
 
-    rows = [
+    rows: list[list[Cell]] = [
         row("MIPS suite: w2c", [tasks[task] for task in SUITE]),
         row("MIPS suite: pyoperon on lags", [operon[task] for task in SUITE]),
         ["MIPS suite: MIPS, as published", None, "32 of 62", None, None],
@@ -126,7 +126,8 @@ def _summary(tasks: dict[str, Any], new: dict[str, Any], operon: dict[str, Any],
     ]
     note = (
         "The published counts are those of Michaud et al. (arXiv 2402.05110), on their own data and by their own test; "
-        "they stand in the column of the weaker test here. MIPS reads recurrent networks, which are not shown earlier outputs."
+        "they stand in the column of the weaker test here. MIPS reads recurrent networks, which are not shown "
+        "earlier outputs."
     )
     return Table(
         "Tasks solved", ["", "at both lengths", "at the training length", "median lines", "CPU minutes"], rows, [note]
@@ -178,8 +179,8 @@ def _speed(speed: dict[str, Any]) -> Table:
         for name, run in commands.items()
     ]
     note = (
-        f"Annealing 16 seeds on xor takes {speed['population']:.2f} CPU s as one population and {speed['loop']:.2f} in a "
-        f"loop: {speed['loop'] / speed['population']:.1f} times faster."
+        f"Annealing 16 seeds on xor takes {speed['population']:.2f} CPU s as one population and "
+        f"{speed['loop']:.2f} in a loop: {speed['loop'] / speed['population']:.1f} times faster."
     )
     return Table("Speed", ["whole command", "verdict", "wall s", "CPU s", "peak MB"], rows, [note])
 

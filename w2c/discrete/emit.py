@@ -89,7 +89,8 @@ class _Writer:
         source, how = routed.source, routed.how
         if isinstance(how, FixedOffset):
             if source in self.program.outputs:
-                return f"{source}[-{how.offset}] if {source if how.offset == 1 else f'len({source}) >= {how.offset}'} else 0"
+                enough = source if how.offset == 1 else f"len({source}) >= {how.offset}"
+                return f"{source}[-{how.offset}] if {enough} else 0"
             return f"{self._history(source)}[t - {how.offset}] if t >= {how.offset} else 0"
         present = self.code(Var(source))
         if isinstance(how, Extremum | Total) and how.window is not None:

@@ -86,7 +86,7 @@ def _run(loaded: Loaded, calling: Calling, data: Sequences, spans: list[tuple[in
     outputs = np.full(data.outputs.shape, np.nan)
     results = loaded.map("run", arguments, keywords)
     for (index, first, end), columns, extra, result in zip(spans, arguments, keywords, results, strict=True):
-        values = as_array(result, len(columns[0]) - extra.get("start", 0), outputs.shape[-1])
+        values = as_array(result, len(columns[0]) - extra.get("start", 0), data.outputs.shape[-1])
         outputs[index, first:end] = values[first - end :]
     return outputs
 

@@ -21,6 +21,7 @@ from w2c.symreg.protocol import Formula, Regressor, measure
 
 SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by this much.
 MODULE_TOLERANCE = 1e-3  # Of a sub-MLP's spread.
+RARE_SLIPS = 0.15  # The error of a rounded output that is off by one at about 2% of the steps.
 Method = Literal["linear", "modules", "merged"]
 
 
@@ -62,7 +63,9 @@ class Extractor:
             elif by_module is not None:
                 options.append((_by_module(by_module, routed, target, slack), "modules"))
             # A linear head under rounding can be a threshold or a whole division, which reads better as that.
-            if free or (error == 0 and not is_whole(options[0][0].expr, _whole(routed))):
+            if free or (
+                network.whole[output] and error < RARE_SLIPS and not is_whole(options[0][0].expr, _whole(routed))
+            ):
                 label: Method = "merged" if len(free) > 1 else "modules"
                 options += [(formula, label) for formula in self._front(routed, target, 1.2 * error)]
             if not options:
@@ -100,7 +103,7 @@ class Extractor:
         return min(front, key=lambda formula: (max(formula.error, tolerance), formula.size))
 
     def _module_by_module(self, network: Network, scope: Scope, seen: Probe) -> dict[str, Expr] | None:
-        """A formula for each sub-MLP, over the routed columns. None as soon as one has none, as when two share a job."""
+        """A formula for each sub-MLP, over the routed columns. None if one has none, as when two share a job."""
         formulas: dict[str, Expr] = {}
         for mlp in free_mlps(network):
             formula = self._module_formula(mlp, scope, seen)

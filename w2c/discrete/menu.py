@@ -80,7 +80,7 @@ class Menu:
 
 def make_menu(data: Sequences, size: Size, training: Training) -> Menu | None:
     """None if too few rows have what this size reads: feedback needs the previous outputs to be known."""
-    stream, scored = Stream(data.inputs, data.outputs), data.scored.all(axis=-1)
+    stream, scored = Stream(data.inputs, data.outputs), np.asarray(data.scored.all(axis=-1))
     length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]
     whole = tuple(bool(np.all(np.nan_to_num(column) % 1 == 0)) for column in known.T)
     # One long series seldom starts from zeros, and can spare its first rows.
@@ -125,7 +125,7 @@ def make_menu(data: Sequences, size: Size, training: Training) -> Menu | None:
 
 def _sharp_heads(stream: Stream, inputs: Sequence[Module], reach: int) -> list[Module]:
     windows = [None, *(window for window in SHARP_WINDOWS if window <= reach)]
-    heads = {}
+    heads: dict[bytes, Module] = {}
     for head in (
         sharp_head(column, slope, window, padded)
         for padded in (False, True)

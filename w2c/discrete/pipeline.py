@@ -67,7 +67,7 @@ def train_discrete(
                     candidates = climb.go(judge)
             else:
                 candidates = _extract_again(finished, run, replace(data, train=probe), judge)
-        return write_up(run, source.name, data, candidates, judge)
+        return write_up(run, Path(getattr(source, "path", source.name)).name, data, candidates, judge)
 
 
 def _load(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:

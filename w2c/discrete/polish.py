@@ -31,7 +31,7 @@ def polish(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
 
 
 def _shortest_lags(fit: Fit, menu: Menu) -> Fit:
-    """A linear recurrence can be unrolled into many longer ones, all exact. The one with the nearest lags is the rule."""
+    """A linear recurrence can be unrolled into many longer ones, all exact. Prefer the nearest lags."""
     if fit.network.sub_mlps or not fit.settled or len(fit.network.columns) < 3:
         return fit
     offered = menu.readable("output")

@@ -33,7 +33,7 @@ def repoint_head(fit: Fit, menu: Menu, most_columns: int = 1000) -> Fit:
     for _ in range(MOST_SWAPS):
         columns = fit.network.columns
         values = menu.values(columns)[rows]
-        moves = []
+        moves: list[tuple[float, list[Module]]] = []
         for dropped in range(len(columns) + (len(columns) < most_columns)):
             kept = [index for index in range(len(columns)) if index != dropped]
             span = basis(with_ones(values[:, kept] - values[:, kept].mean(axis=0)))

@@ -11,6 +11,7 @@ from w2c.discrete.extract import Extraction, Extractor
 from w2c.discrete.scores import Score, labels, network_outputs, resolution, score
 from w2c.discrete.trained import Trained
 from w2c.discrete.variables import UnexplainedError
+from w2c.expr.tree import Call
 from w2c.sandbox import ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
@@ -41,6 +42,12 @@ class Candidate:
         return 0.0 if self.exact else max((part.error for part in self.scores), default=np.inf)
 
     @property
+    def rounds(self) -> bool:
+        """A rounded sum of fitted decimals can be right on every row seen, and still drift on longer sequences."""
+        results = self.extraction.program.results if self.extraction else ()
+        return any(isinstance(result, Call) and result.op == "round" for result in results)
+
+    @property
     def size(self) -> float:
         return np.inf if self.extraction is None else self.extraction.program.size
 
@@ -57,12 +64,12 @@ class Judge:
         self._scores: dict[tuple[str, int], tuple[Score, ...]] = {}
 
     def judge_all(self, members: Iterable[Trained]) -> list[Candidate]:
-        """Score the finished networks. Regression is slow, so those with sub-MLPs are extracted only if nearly right."""
+        """Score the finished networks. Regression is slow, so sub-MLPs are extracted only if nearly right."""
         candidates = [self._scored(member) for member in members if member.stage != "annealed"]
         return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
     def with_second_best(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Where nothing is exact, as on noisy data, the best of the networks that were passed over are extracted too."""
+        """If nothing is exact, as on noisy data, the best networks that were passed over are extracted too."""
         if any(map(self.is_final, candidates)):
             return list(candidates)
         to_beat = 0.95 * min((c.network_score.error for c in candidates if c.extraction), default=np.inf)
@@ -100,8 +107,8 @@ class Judge:
 
     def is_final(self, candidate: Candidate) -> bool:
         """Whether no larger network could do better: the program is exact, or as good as the table's rounding."""
-        rounded = candidate.network_score.error <= self.rounding <= FINE_ROUNDING
-        return candidate.exact or (rounded and candidate.error <= 10 * self.rounding)
+        rounded = 0 < self.rounding <= FINE_ROUNDING and candidate.network_score.error <= self.rounding
+        return (candidate.exact and not candidate.rounds) or (rounded and candidate.error <= 10 * self.rounding)
 
 
 def _nearly_right(candidate: Candidate) -> bool:
@@ -129,7 +136,7 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     exact = [c for c in programs if c.exact] or [c for c in programs if c.scores[0].exact and len(c.scores) > 1]
     least = min(candidate.error for candidate in exact or programs)
     good = [candidate for candidate in exact or programs if candidate.error <= AS_GOOD * least]
-    return min(good, key=lambda c: (c.member.warm_up > 0, c.size, c.error, c.network_score.error))
+    return min(good, key=lambda c: (c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, c.network_score.error))
 
 
 def front(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:

@@ -52,7 +52,7 @@ OPERATORS: dict[str, Operator] = {
     "mod": Operator(np.mod, "%", Binding.PRODUCT),
     "abs": Operator(np.abs, "abs", numpy="np.abs({0})"),
     "round": Operator(np.rint, "round", numpy="np.rint({0})"),
-    "sign": Operator(np.sign, "sign", numpy="np.sign({0})", helper=_SIGN),
+    "sign": Operator(np.sign, "sign", numpy="np.sign({0})", cost=2, helper=_SIGN),
     "max": Operator(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
     "min": Operator(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
     "argmax": Operator(

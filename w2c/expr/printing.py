@@ -27,7 +27,7 @@ def helpers(expr: Expr) -> list[str]:
 def _number(value: Number) -> Code:
     if isinstance(value, Fraction) and value.denominator > 1 and not _is_decimal(value):
         return f"{value.numerator} / {value.denominator}", Binding.PRODUCT
-    text = str(int(value)) if value == int(value) and abs(value) < 1e16 else repr(float(value))
+    text = str(int(value)) if value == int(value) and -1e16 < value < 1e16 else repr(float(value))
     return text, Binding.ATOM
 
 

@@ -40,7 +40,7 @@ Expr = Const | Var | Call | Lookup
 
 
 def const(value: Number | int) -> Const:
-    return Const(Fraction(int(value)) if value == int(value) and abs(value) < 2**53 else value)
+    return Const(Fraction(int(value)) if value == int(value) and -(2**53) < value < 2**53 else value)
 
 
 def call(op: str, *args: Expr) -> Call:

@@ -28,7 +28,7 @@ def render(run: Run) -> Markup:
     except (OSError, UnicodeError) as error:
         raise damaged(run.path / PROGRAM, error) from None
     with plotting(8, 2.8) as figure:
-        draw_annealing(figure, curves_of(run))
+        draw_annealing(figure, curves_of(run), metrics["network"]["seed"])
         curves = inline(figure, "Loss and entropy of every seed while its choices harden")
     places = _layout(network)
     with plotting(5.4, 1.0 + 0.6 * max(2 * abs(y) for _, y in places.values())) as figure:
@@ -65,7 +65,7 @@ def curves_of(run: Run) -> dict[str, np.ndarray]:
     }
 
 
-def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray]) -> None:
+def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray], chosen: int | None = None) -> None:
     """Thin lines are seeds, and thick ones their median."""
     loss, choices = figure.subplots(1, 2)
     lines = ((loss, "soft_loss", "soft"), (loss, "hard_loss", "hard (argmax)"), (choices, "entropy", None))
@@ -73,6 +73,10 @@ def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray]) -> None:
         values = np.maximum(np.nan_to_num(curves[name], nan=1.0), LEAST_LOSS)
         axes.plot(curves["step"], values, color=colour, alpha=0.15, linewidth=0.7)
         axes.plot(curves["step"], np.median(values, axis=1), color=colour, linewidth=2, label=label)
+    if chosen is not None:
+        loss.plot(
+            curves["step"], np.maximum(curves["hard_loss"][:, chosen], LEAST_LOSS), "k:", label="hard, chosen seed"
+        )
     loss.set(xlabel="step", ylabel="loss ÷ variance", yscale="log")
     loss.legend()
     choices.set(xlabel="step", ylabel="entropy of the choices (nats)")
@@ -84,7 +88,7 @@ def _layout(network: Network) -> dict[m.Module | None, tuple[float, float]]:
     for module in network.modules:
         depth[module] = max((depth[source] + 1 for source in module.sources), default=0)
     depth[None] = max(depth.values(), default=0) + 1
-    places = {}
+    places: dict[m.Module | None, tuple[float, float]] = {}
     for level in range(depth[None] + 1):
         column = [node for node, own in depth.items() if own == level]
         # Alternate columns are shifted, so that an arrow that skips one does not hide behind it.
@@ -111,10 +115,14 @@ def _draw_circuit(
         for source in network.columns if node is None else dict.fromkeys(node.sources):
             arrow = {"arrowstyle": "->", "color": "#777777", "patchB": boxes[node].get_bbox_patch()}
             axes.annotate(
-                "", places[node], places[source], arrowprops=arrow | {"connectionstyle": "arc3,rad=0.08"}, zorder=2
+                "",
+                places[node],
+                places[source],
+                arrowprops=arrow | {"connectionstyle": f"arc3,rad={0.22 * (places[node][0] - places[source][0] - 1)}"},
+                zorder=2,
             )
     heights = [y for _, y in places.values()]
-    axes.set(xlim=(-0.45, places[None][0] + 0.45), ylim=(min(heights) - 0.6, max(heights) + 0.6))
+    axes.set(xlim=(-0.45, places[None][0] + 0.45), ylim=(min(heights) - 0.9, max(heights) + 0.6))
     axes.axis("off")
 
 

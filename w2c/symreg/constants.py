@@ -42,6 +42,11 @@ def _smallest_fraction(low: Fraction, high: Fraction) -> Fraction:
     return whole + 1 / _smallest_fraction(1 / (high - whole), 1 / (low - whole))
 
 
+def triangular_factor(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """A few rows on which least squares for any of the terms gives the same as on all rows. The target is last."""
+    return np.asarray(np.linalg.qr(np.column_stack([design, target]), mode="r"))
+
+
 def snapped_weights(design: np.ndarray, target: np.ndarray, slack: float) -> list[Number]:
     """Least-squares weights for `design` [rows, terms], made simple one at a time while the others adjust.
 
@@ -49,8 +54,7 @@ def snapped_weights(design: np.ndarray, target: np.ndarray, slack: float) -> lis
     """
     rows, count = design.shape
     scale = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
-    # Everything below needs only the triangular factor of the terms and the target.
-    factor = np.linalg.qr(np.column_stack([design / scale, target]), mode="r")
+    factor = triangular_factor(design / scale, target)
     terms, goal = factor[:, :-1], factor[:, -1].copy()
     misfit = float(np.sum((terms @ np.linalg.lstsq(terms, goal)[0] - goal) ** 2))
     budget = SHARE_OF_MISFIT * misfit + rows * slack**2 + ROUND_OFF**2 * float(target @ target)

@@ -41,7 +41,7 @@ def _lookup(problem: Problem, args: tuple[Expr, ...], cells: np.ndarray, place: 
     rest = means(problem.target - problem.value(linear))
     slack = 0.499 if problem.whole_target else problem.tolerance
     results = [round(v) if problem.whole_target else simplest_between(v - slack, v + slack) for v in rest]
-    default = max(sorted(set(results), key=abs), key=results.count)
+    default = max(sorted(set(results), key=lambda result: result * result), key=results.count)
     entries = tuple(
         (tuple(int(part) for part in cell), const(result).value)
         for cell, result in zip(cells, results, strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from w2c.expr.algebra import ONE, terms_of, weighted_sum
 from w2c.expr.tree import Expr, Var, call, const, evaluate
-from w2c.symreg.constants import ROUND_OFF, snapped_weights
+from w2c.symreg.constants import ROUND_OFF, snapped_weights, triangular_factor
 from w2c.symreg.protocol import Formula
 
 MOST_ROWS = 1500
@@ -100,7 +100,7 @@ class Problem:
 
     def _needed(self, design: np.ndarray) -> list[int]:
         scaled = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
-        factor = np.linalg.qr(np.column_stack([scaled, self.target * self.weight]), mode="r")
+        factor = triangular_factor(scaled, self.target * self.weight)
 
         def misfit(kept: list[int]) -> float:
             fitted = factor[:, kept] @ np.linalg.lstsq(factor[:, kept], factor[:, -1], rcond=1e-11)[0]

@@ -41,7 +41,7 @@ class BuiltinSearch:
         yield next(sums), np.inf
         yield next(sums, []), 5
         yield (remainders := remainder_formulas(problem)), 14 if any(map(problem.solved_by, remainders)) else 9
-        yield next(sums, []), 9
+        yield next(sums, []), 7
         if self.max_depth:
             splits = best_splits(problem, 3)
             yield [formula for test in splits[:2] for formula in fitted_bend(problem, test)], 9

@@ -99,10 +99,8 @@ def _test(test: Expr) -> Term:
 
 def _hinge(form: Form, cut: float) -> Term:
     shifted = form.minus(cut)
-    spellings: list[Expr] = [call("abs", shifted), call("max", *sides(shifted)), call("min", *sides(shifted))]
-    for side in (form.expr, shifted):
-        bound = ZERO if side is shifted else const(exact(cut))
-        spellings += [call("max", side, bound), call("min", side, bound)]
+    pairs = ((shifted, ZERO), sides(shifted), (form.expr, const(exact(cut))))
+    spellings = [call("abs", shifted), *(call(op, *pair) for pair in pairs for op in ("max", "min"))]
     return Term(tuple(dict.fromkeys(spellings)), (form.expr, cut))
 
 
@@ -122,7 +120,8 @@ def _fixed_terms(problem: Problem) -> Iterator[tuple[Expr, ...]]:
     yield from ((call("mul", *factors),) for factors in combinations_with_replacement(names, 2))
     yield from ((call("sign", side),) for side in (*names, *differences))
     for top, bottom in permutations(names, 2):
-        yield call("div", weighted_sum([(1, top), (-1, bottom)]), bottom), call("div", top, bottom)
+        if np.mean(problem.value(bottom) == 0) < 0.25:  # Else a quotient is only an odd way to write a condition.
+            yield call("div", weighted_sum([(1, top), (-1, bottom)]), bottom), call("div", top, bottom)
     if len(names) > WIDEST:
         return
     yield from ((call("mul", *factors),) for factors in combinations_with_replacement(names, 3))

@@ -79,7 +79,7 @@ class _Source:
         if np.any(self.steps % 1):
             return None
         ranges = [range(int(column.min()), int(column.max()) + 1) for column in self.steps.T]
-        levels = np.prod([float(len(values)) for values in ranges])
+        levels = float(np.prod([float(len(values)) for values in ranges]))
         length = min(int(np.log(MOST_EXHAUSTIVE) / np.log(max(levels, 2))), longest)
         return self.labelled(np.array(list(product(product(*ranges), repeat=length)), float)) if length >= 2 else None
 
