@@ -118,7 +118,7 @@ def _by_module(
 ) -> Formula:
     """The sum of the sub-MLPs' formulas and the routed columns, with the linear head's weights fitted again."""
     parts = [*map(Var, routed), *formulas.values()]
-    return measure(refit(call("add", *parts), routed, target, slack), routed, target)
+    return measure(simplify(refit(call("add", *parts), routed, target, slack)), routed, target)
 
 
 def _columns(modules: Sequence[Module], scope: Scope, seen: Probe) -> dict[str, np.ndarray]:

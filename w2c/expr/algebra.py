@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from fractions import Fraction
 
 from w2c.expr.operators import OPERATORS, OPPOSITE
-from w2c.expr.tree import Call, Const, Expr, Lookup, Number, call, const, evaluate, is_truth
+from w2c.expr.tree import Call, Const, Expr, Lookup, Number, call, const, evaluate, is_truth, size
 
 ZERO, ONE = const(0), const(1)
 
@@ -86,7 +86,7 @@ def simplify(expr: Expr) -> Expr:
         return expr
     args = [simplify(arg) for arg in expr.args]
     if expr.op == "add":
-        return weighted_sum((1, arg) for arg in args)
+        return _absorbed(weighted_sum((1, arg) for arg in args))
     if expr.op == "mul":
         return _product(args)
     if expr.op == "div" and isinstance(args[1], Const):
@@ -101,6 +101,18 @@ def simplify(expr: Expr) -> Expr:
         if len(args) == 1 and not OPERATORS[expr.op].truth:
             return args[0]
     return Call(expr.op, tuple(args))
+
+
+def _absorbed(total: Expr) -> Expr:
+    """`max(a, b)` for `b + max(a - b, 0)`: the rest of a sum moves inside an extremum where that is shorter."""
+    options = [total]
+    for term, weight in terms_of(total).items():
+        if isinstance(term, Call) and term.op in ("max", "min"):
+            op = term.op if weight > 0 else {"max": "min", "min": "max"}[term.op]
+            options.append(
+                Call(op, tuple(weighted_sum([(1, total), (-weight, term), (weight, arg)]) for arg in term.args))
+            )
+    return min(options, key=size)
 
 
 def _product(args: list[Expr]) -> Expr:
