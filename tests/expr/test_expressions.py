@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from w2c.expr.algebra import conditional, negate, simplify, weighted_sum
+from w2c.expr.algebra import absorbed, conditional, negate, simplify, weighted_sum
 from w2c.expr.printing import helpers, to_numpy, to_python
 from w2c.expr.tree import Call, Const, Lookup, Var, call, const, evaluate
 
@@ -33,7 +33,7 @@ EXPRESSIONS = st.recursive(LEAVES, _calls, max_leaves=8)
 @given(EXPRESSIONS)
 def test_printers_and_simplification_keep_the_value(expr):
     expected = evaluate(expr, GRID)
-    for form in (expr, simplify(expr)):
+    for form in (expr, simplify(expr), absorbed(simplify(expr))):
         scope = {}
         exec("\n".join(helpers(form)), scope)
         plain = [eval(to_python(form), scope | {"a": a, "b": b}) for a, b in zip(*GRID.values(), strict=True)]

@@ -14,7 +14,7 @@ from w2c.discrete.program import Program
 from w2c.discrete.refit import free_mlps
 from w2c.discrete.trained import Trained
 from w2c.discrete.variables import Scope, UnexplainedError
-from w2c.expr.algebra import ONE, simplify
+from w2c.expr.algebra import ONE, absorbed, simplify
 from w2c.expr.tree import Expr, Var, call, is_whole, substitute
 from w2c.symreg.constants import fit_terms, refit
 from w2c.symreg.protocol import Formula, Regressor, measure
@@ -118,7 +118,7 @@ def _by_module(
 ) -> Formula:
     """The sum of the sub-MLPs' formulas and the routed columns, with the linear head's weights fitted again."""
     parts = [*map(Var, routed), *formulas.values()]
-    return measure(simplify(refit(call("add", *parts), routed, target, slack)), routed, target)
+    return measure(absorbed(refit(call("add", *parts), routed, target, slack)), routed, target)
 
 
 def _columns(modules: Sequence[Module], scope: Scope, seen: Probe) -> dict[str, np.ndarray]:

@@ -86,7 +86,7 @@ def simplify(expr: Expr) -> Expr:
         return expr
     args = [simplify(arg) for arg in expr.args]
     if expr.op == "add":
-        return _absorbed(weighted_sum((1, arg) for arg in args))
+        return weighted_sum((1, arg) for arg in args)
     if expr.op == "mul":
         return _product(args)
     if expr.op == "div" and isinstance(args[1], Const):
@@ -103,7 +103,7 @@ def simplify(expr: Expr) -> Expr:
     return Call(expr.op, tuple(args))
 
 
-def _absorbed(total: Expr) -> Expr:
+def absorbed(total: Expr) -> Expr:
     """`max(a, b)` for `b + max(a - b, 0)`: the rest of a sum moves inside an extremum where that is shorter."""
     options = [total]
     for term, weight in terms_of(total).items():
