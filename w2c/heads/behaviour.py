@@ -15,28 +15,31 @@ class Pattern(NamedTuple):
     keys: Callable[[Text], np.ndarray]
     # The share of the weight that is not resting, over what uniform attention gives, that earns the category.
     bar: float = 0.25
+    min_weight: float = 0.02
 
 
 _RESTING = (
     Pattern("first token", "the first token", lambda t: t.first_token),
     Pattern("separator", "the separator", lambda t: t.key_is("special") * (1 - t.first_token)),
 )
+# Few rows offer these, so they count at a low weight, and before any other pattern.
+_COPYING = (
+    Pattern("duplicate", "other copies of the token", lambda t: t.duplicate, 0.1, 0.005),
+    Pattern("induction", "what followed the same token earlier", lambda t: t.induction, 0.15, 0.005),
+)
 _SPECIFIC = (
     Pattern("self", "the token itself", lambda t: t.itself, 0.45),
     Pattern("previous token", "the previous token", lambda t: t.previous_token, 0.45),
     Pattern("next token", "the next token", lambda t: t.next_token, 0.45),
-    Pattern("duplicate", "other copies of the token", lambda t: t.duplicate, 0.1),
-    Pattern("induction", "what followed earlier copies of the token", lambda t: t.induction, 0.15),
     Pattern("sentence start", "the starts of sentences", lambda t: t.key_is("sentence_start")),
     Pattern("punctuation", "punctuation", lambda t: t.key_is("punctuation")),
     Pattern("verbs", "verbs", lambda t: t.key_is("verb", "auxiliary")),
     Pattern("nouns", "nouns and names", lambda t: t.key_is("noun", "name")),
 )
 _NEARBY = Pattern("nearby", "tokens up to four away", lambda t: t.within(4))
-_PATTERNS = (*_RESTING, *_SPECIFIC, _NEARBY)
+_PATTERNS = (*_RESTING, *_COPYING, *_SPECIFIC, _NEARBY)
 CATEGORIES = (*(pattern.category for pattern in _PATTERNS), "broad")
 
-_MIN_WEIGHT = 0.02
 _MIN_RESTING = 0.05
 _MOSTLY = 0.6
 
@@ -54,19 +57,17 @@ def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
     """The category and the summary for a program's line of `pattern_weights`, averaged over texts."""
     weight, chance = dict(zip(_PATTERNS, weights, strict=True)), dict(zip(_PATTERNS, by_chance, strict=True))
     active, active_by_chance = (max(1 - sum(line[rest] for rest in _RESTING), 1e-6) for line in (weight, chance))
-    strength = {
-        pattern: (weight[pattern] / active - chance[pattern] / active_by_chance) / pattern.bar
-        for pattern in (*_SPECIFIC, _NEARBY)
-        if weight[pattern] >= _MIN_WEIGHT
-    }
-    resting, specific = max(_RESTING, key=weight.__getitem__), max(_SPECIFIC, key=lambda one: strength.get(one, 0))
-    focus = next((pattern for pattern in (specific, _NEARBY) if strength.get(pattern, 0) >= 1), None)
-    if focus is not specific and 1 - active >= _MOSTLY:
-        category = resting.category
-    else:
-        category = "broad" if focus is None else focus.category
-    named = ([focus] if focus else []) + ([resting] if weight[resting] >= _MIN_RESTING else [])
+
+    def strength(pattern: Pattern) -> float:
+        excess = weight[pattern] / active - chance[pattern] / active_by_chance
+        return float(excess / pattern.bar) if weight[pattern] >= pattern.min_weight else 0
+
+    strongest = (max(group, key=strength) for group in (_COPYING, _SPECIFIC))
+    found = [pattern for pattern in strongest if strength(pattern) >= 1]
+    resting, nearby = max(_RESTING, key=weight.__getitem__), [_NEARBY] * (strength(_NEARBY) >= 1)
+    leading = found or ([resting] if 1 - active >= _MOSTLY else nearby)
+    named = (found or nearby) + [resting] * bool(weight[resting] >= _MIN_RESTING)
     places = " and ".join(f"{pattern.phrase} ({weight[pattern]:.0%})" for pattern in named)
-    if category == "broad":
-        return category, f"Spreads its attention widely{f', apart from {places}' if places else ''}."
-    return category, f"Attends to {places}."
+    if not leading:
+        return "broad", f"Spreads its attention widely{f', apart from {places}' if places else ''}."
+    return leading[0].category, f"Attends to {places}."

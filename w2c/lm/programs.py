@@ -7,11 +7,12 @@ import numpy as np
 
 from w2c.sandbox import Call, Limits, Program, ProgramError, Sandbox
 
-IMPORTS = ("numpy", "w2c.headlib", "spacy", "nltk")
+_PARSERS = ("spacy", "nltk")
+IMPORTS = ("numpy", "w2c.headlib", *_PARSERS)
 ENTRY_POINT = "attend"
 DEFAULT_SECONDS = 20.0
 _MEMORY_MB = 2048
-_MEMORY_MB_WITH_PARSERS = 8192  # spaCy maps far more address space than it uses.
+_ALLOWANCE_FOR_PARSERS = 4  # They take seconds to import, and map far more address space than they use.
 _PREFIXES_OF_FIRST_TEXT = 48
 _CAUSAL_TOLERANCE = 1e-4
 
@@ -26,10 +27,9 @@ class HeadPrograms(Generic[Key]):
     ) -> None:
         self.causal = causal
         self.rejected: dict[Key, str] = {}
-        parsers = any("spacy" in source for source in sources.values())
-        self._box = Sandbox(
-            IMPORTS, Limits(seconds, _MEMORY_MB_WITH_PARSERS if parsers else _MEMORY_MB), bubblewrap=bubblewrap
-        )
+        parsers = any(parser in source for source in sources.values() for parser in _PARSERS)
+        scale = _ALLOWANCE_FOR_PARSERS if parsers else 1
+        self._box = Sandbox(IMPORTS, Limits(scale * seconds, scale * _MEMORY_MB), bubblewrap=bubblewrap)
         self._programs: dict[Key, Program] = {}
         for key, source in sources.items():
             try:

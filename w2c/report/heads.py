@@ -20,7 +20,7 @@ from w2c.report.table import Cell, Table
 from w2c.runs.store import Run, damaged, read_arrays
 
 _CATEGORY_COLOURS = (
-    *("#d9dee5", "#9aa5b1", "#f0e442", "#0072b2", "#332288", "#cc79a7", "#d55e00"),
+    *("#d9dee5", "#9aa5b1", "#cc79a7", "#d55e00", "#f0e442", "#0072b2", "#332288"),
     *("#882255", "#e69f00", "#117733", "#44aa99", "#a6d4f2", "#f5ecd7"),
 )
 _MEASURES = {

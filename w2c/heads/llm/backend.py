@@ -1,5 +1,6 @@
 """`backend=llm`."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -38,8 +39,8 @@ class LanguageModelLoop:
 
     def __post_init__(self) -> None:
         # These values are written to config.yaml, so the messages do not repeat them.
-        if self.api_key_env is not None and not self.api_key_env.isidentifier():
-            raise UserError("backend.api_key_env takes the name of an environment variable, not the key itself.")
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
+            raise UserError("backend.api_key_env takes the name of an environment variable in capitals, not the key.")
         address = urlsplit(self.base_url or "https://")
         if address.scheme not in ("http", "https") or "@" in address.netloc or address.query:
             raise UserError(
@@ -58,6 +59,7 @@ class LanguageModelLoop:
             self.timeout,
             str(evidence.model.device),
         )
+        provider.prepare()
         author = Author(provider, (self.cache_dir or default_cache()).expanduser(), self.token_budget)
         starts = RuleSearch().synthesise(evidence, seed, journal).programs if self.start_from_search else {}
         loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed)

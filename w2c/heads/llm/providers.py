@@ -34,6 +34,10 @@ class Provider:
     timeout: float
     device: str
 
+    def prepare(self) -> object:
+        """Set up the client or the model, so that a missing key, library or model is reported before any work."""
+        raise NotImplementedError
+
     def reply(self, prompt: str, seed: int) -> Reply:
         raise NotImplementedError
 
@@ -44,6 +48,9 @@ class _Remote(Provider):
     library: str
     client_class: str
     default_key_env: str
+
+    def prepare(self) -> object:
+        return self.client
 
     @cached_property
     def client(self) -> Any:
@@ -99,10 +106,9 @@ class Anthropic(_Remote):
     library, client_class, default_key_env = "anthropic", "Anthropic", "ANTHROPIC_API_KEY"
 
     def reply(self, prompt: str, seed: int) -> Reply:
-        client = self.client
         with self.failures():
             messages = [{"role": "user", "content": prompt}]
-            answer = client.messages.create(model=self.model, messages=messages, max_tokens=self.max_tokens)
+            answer = self.client.messages.create(model=self.model, messages=messages, max_tokens=self.max_tokens)
             text = self.without_key("".join(block.text for block in answer.content if block.type == "text"))
             return Reply(
                 text, answer.stop_reason == "max_tokens", answer.usage.input_tokens + answer.usage.output_tokens
@@ -111,6 +117,9 @@ class Anthropic(_Remote):
 
 class Local(Provider):
     """A transformers model with a chat template."""
+
+    def prepare(self) -> object:
+        return self._loaded
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from w2c.heads.search.rules import Condition, Rule
 
+_LONGEST_RULE = 79  # What fits on an indented line of ruff's default width.
 _PROGRAM = """\
 import numpy as np
 
@@ -13,16 +14,23 @@ from w2c.headlib import read
 def attend(tokens: list[str]) -> np.ndarray:
     t = read(tokens)
     rules = [
-{rules}    ]
+{rules}    ]{keep_lines}
     return t.softmax(sum(rules), causal={causal})
 """
 
 
 def to_source(rules: Sequence[Rule], causal: bool) -> str:
     lines = [" * ".join([repr(rule.weight), *map(_condition, rule.term)]) for rule in rules]
-    return _PROGRAM.format(rules="".join(f"        {line},\n" for line in lines), causal=causal)
+    # One long line reads better than the formatter's one line for each factor.
+    keep_lines = "  # fmt: skip" if any(len(line) > _LONGEST_RULE for line in lines) else ""
+    return _PROGRAM.format(rules="".join(f"        {line},\n" for line in lines), keep_lines=keep_lines, causal=causal)
 
 
 def _condition(condition: Condition) -> str:
-    arguments = f"({', '.join(map(repr, condition.arguments))})" if condition.arguments else ""
+    arguments = f"({', '.join(map(_literal, condition.arguments))})" if condition.arguments else ""
     return f"t.{condition.name}{arguments}"
+
+
+def _literal(value: str | int) -> str:
+    """In double quotes where that needs no escape, as the formatter would write it."""
+    return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and '"' not in value else repr(value)
