@@ -90,7 +90,9 @@ def _start(job: Job, setup: Setup, fingerprint: str) -> subprocess.Popen[bytes]:
     else:
         command = ["w2c", job.command, *job.arguments, f"hydra.run.dir={folder}"]
         if (folder / CONFIG).is_file():
-            command = [word for word in command if not word.startswith("checkpoint=")] + [f"checkpoint={folder}"]
+            # A job that extracts from another run has nothing of its own to resume.
+            extracts = any(word.startswith("checkpoint=") for word in job.arguments)
+            command.append("overwrite=true" if extracts else f"checkpoint={folder}")
     threads = {} if job.alone else dict.fromkeys(THREAD_VARIABLES, "1")
     with _beside(job, setup, ".log").open("wb") as log:
         return subprocess.Popen(

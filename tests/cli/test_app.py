@@ -2,6 +2,7 @@
 
 import csv
 import errno
+import json
 import os
 import shutil
 import signal
@@ -97,3 +98,10 @@ def test_a_full_disk_is_named_and_the_run_can_go_on(small_run, tmp_path, monkeyp
     assert (stop.value.code, "The disk is full" in message, "checkpoint=" in message) == (2, True, True)
     assert not list((tmp_path / "run").glob("*.tmp"))
     assert w2c.train_discrete(task, model=model, checkpoint=tmp_path / "run").verdict == "exact"
+
+
+def test_a_stored_config_cannot_name_a_function_to_import(cli, tmp_path):
+    task = {"_target_": "w2c.tasks.numeric.generated.RuleTask", "name": "t", "rule": "theirs.rule", "inputs": {}}
+    (tmp_path / "config.yaml").write_text(json.dumps({"format_version": 1, "command": "train-discrete", "task": task}))
+    done = cli("train-discrete", "checkpoint=.")
+    assert (done.returncode, "theirs.rule as task.rule" in done.stderr) == (2, True)

@@ -24,3 +24,8 @@ def test_seeds_share_a_row_and_only_the_swept_keys_get_a_column():
 def test_a_figure_that_some_seeds_lack_says_so():
     table = summary_table("train-discrete", group_by_setting([run("xor", 0, 1.0), run("xor", 1, None)]))
     assert table.rows[0][table.columns.index("score")] == "1 (1 of 2)"
+
+
+def test_paths_lose_the_folder_that_they_share():
+    groups = group_by_setting([run("table", 0, 1.0, path=f"/data/prices/{name}") for name in ("a.csv", "old/a.csv")])
+    assert [dict(setting)["task.path"] for setting in groups] == ["…/a.csv", "…/old/a.csv"]

@@ -50,7 +50,10 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
         say(f"{label} has finished before.")
     else:
         say(label)
-        job = replace(job, values=job.values | {"checkpoint": job.run_dir}) if again else job
+        if again:
+            # A job that extracts from another run has nothing of its own to resume.
+            going_on = {"overwrite": True} if job.values["checkpoint"] else {"checkpoint": job.run_dir}
+            job = replace(job, values=job.values | going_on)
         if code := _execute(job, import_paths, threads_per_job(cast(Any, hydra.launcher), usable_cores())):
             if not (folder / FAILURE).exists():
                 killed = " It was killed, perhaps for want of memory." if code < 0 else ""
@@ -77,7 +80,9 @@ def _is_repeated(job: Job) -> bool:
 def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
     limits = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
     request = json.dumps({"job": asdict(job), "import_paths": list(import_paths)})
-    command = [sys.executable, "-P", "-m", "w2c.cli.sweep_job"]
+    # -P keeps a user's random.py from hiding a library; a checkout that is run in place needs its own folder.
+    in_place = Path(__file__).resolve().parents[2] == Path.cwd().resolve()
+    command = [sys.executable, *([] if in_place else ["-P"]), "-m", "w2c.cli.sweep_job"]
     return subprocess.run(command, input=request.encode("ascii"), env=limits | os.environ, check=False).returncode
 
 

@@ -1,7 +1,7 @@
 """Runs of one command as a table: a row for each setting, with the spread across its seeds."""
 
 import json
-import os
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -43,10 +43,10 @@ def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str
 
 def _without_common_folder(values: Sequence[str | None]) -> list[str | None]:
     paths = [value for value in values if value is not None]
-    if not all(map(os.path.isabs, paths)):
+    if not paths or not all(path.startswith("/") for path in paths):
         return list(values)
-    shared = len(os.path.commonprefix(paths).rpartition(os.sep)[0])
-    return [f"…{value[shared:]}" if value and shared else value for value in values]
+    folder = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+    return [value and f"…/{posixpath.relpath(value, folder)}" for value in values]
 
 
 def _name(node: Any) -> str | None:

@@ -1,0 +1,77 @@
+"""Run directories from the first release: they must still open, and damage to them must be named."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from w2c.report.pipeline import report_runs
+from w2c.runs.errors import UserError
+from w2c.runs.routes import ROUTES
+from w2c.verify.pipeline import verify_run
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
+
+
+@pytest.fixture(params=ROUTES.values())
+def moved(request, tmp_path):
+    return shutil.copytree(FIXTURES / request.param, tmp_path / "moved (1) é")
+
+
+def edit_metrics(run, change):
+    metrics = json.loads((run / "metrics.json").read_text(encoding="utf-8"))
+    (run / "metrics.json").write_text(json.dumps(change(metrics)), encoding="utf-8")
+
+
+def test_it_verifies_and_reports_without_being_changed(moved, tmp_path):
+    before = {path: path.read_bytes() for path in moved.rglob("*") if path.is_file()}
+    verification = verify_run(moved, device="cpu")
+    assert verification.holds
+    assert any(check.passed for check in verification.checks)
+    report = report_runs(moved, out=tmp_path / "out")
+    assert [path.suffix for path in report.files if path.stat().st_size] == [".html", ".csv", ".md", ".tex"]
+    assert {path: path.read_bytes() for path in moved.rglob("*") if path.is_file()} == before
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda metrics: metrics | {"format_version": 99}, "Upgrade w2c"),
+        (lambda metrics: metrics | {"command": "other"}, "not a command"),
+        (lambda metrics: {key: metrics[key] for key in ("format_version", "command", "verdict")}, "damaged"),
+        (lambda metrics: [], "damaged"),
+    ],
+)
+@pytest.mark.parametrize("read", [verify_run, report_runs])
+def test_other_metrics_are_refused(moved, read, change, message):
+    edit_metrics(moved, change)
+    with pytest.raises(UserError, match=message):
+        read(moved)
+
+
+def test_a_cut_file_gives_a_message_or_does_not_matter(moved, tmp_path):
+    refused = set()
+    for path in [path for path in moved.rglob("*") if path.is_file()]:
+        content = path.read_bytes()
+        path.write_bytes(content[:9])
+        try:
+            report_runs(moved, out=tmp_path / "out")
+            if not verify_run(moved, device="cpu").holds:
+                refused.add(path.name)
+        except UserError:
+            refused.add(path.name)
+        path.write_bytes(content)
+    assert {"metrics.json", "config.yaml", "model.safetensors"} <= refused
+
+
+def test_a_folder_of_runs_lists_the_broken_ones_beside_the_rest(tmp_path):
+    folder = shutil.copytree(FIXTURES, tmp_path / "runs")
+    (shutil.copytree(folder / "discrete", folder / "killed") / "metrics.json").unlink()
+    edit_metrics(shutil.copytree(folder / "discrete", folder / "newer"), lambda old: old | {"format_version": 2})
+    edit_metrics(folder / "discrete", lambda old: old | {"verdict": "=1+1</script>"})
+    *tables, failed = report_runs(folder).tables
+    assert {table.title for table in tables} == set(ROUTES)
+    assert [row[0] for row in failed.rows] == ["killed", "newer"]
+    assert "'=1+1</script>" in (folder / "report.csv").read_text(encoding="utf-8")
+    assert "=1+1&lt;/script&gt;" in (folder / "report.html").read_text(encoding="utf-8")
