@@ -3,4 +3,4 @@ _target_: w2c.tasks.tokens.sequences.SequencesTask
 path: ???
 decision: null  # argmax or multilabel; by default multilabel if the file's targets are lists.
 vocab: null  # A name for each token id.
-special: null  # Ids or names of markers such as <bos>; by default those in the model's config.
+special: null  # Ids or names of markers such as <bos>; by default the config's, and those that every sequence has once.

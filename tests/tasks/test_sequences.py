@@ -43,6 +43,7 @@ def test_files_as_people_save_them_read_alike(tmp_path, encoding):
         ({"input_ids": []}, "not empty"),
         ({"input_ids": [1, 5]}, "the id 5"),
         ({"input_ids": [1, "a"]}, "not a whole number"),
+        ({"input_ids": [1], "position_offset": None}, "position_offset has null"),
         ({"input_ids": [True]}, "not a whole number"),
         ({"input_ids": [1, 2], "position_offset": 7}, "do not fit the model's 8 positions"),
         ({"input_ids": [1, 2], "supervised": [1]}, "one entry for each"),
@@ -74,3 +75,10 @@ def test_special_tokens_come_by_name_by_id_or_from_the_model(tmp_path):
         SequencesTask(path=tmp_path, vocab=("x", "y")).alphabet(3, 8)
     with pytest.raises(UserError, match="'w'"):
         SequencesTask(path=tmp_path, special=("w",)).alphabet(3, 8)
+
+
+def test_a_token_that_every_sequence_has_once_becomes_a_marker(tmp_path):
+    path = write(tmp_path, RECORDS)
+    examples = read_sequences(path, ALPHABET)
+    assert SequencesTask(path=path).with_markers(ALPHABET, examples).special == (4,)
+    assert SequencesTask(path=path, special=()).with_markers(ALPHABET, examples).special == ()

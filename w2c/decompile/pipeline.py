@@ -47,6 +47,7 @@ def decompile_model(
     model_config = source.config(inputs) if stored is None else read_config(str(stored))
     alphabet = alphabet_of(model_config, inputs, source.path or "The model")
     splits = inputs.splits(alphabet, SplitSizes(fit_sequences, validation_sequences, test_sequences), seed)
+    alphabet = inputs.with_markers(alphabet, splits.fit)
     vocabulary = len(alphabet.tokens)
     splits = Splits(_thinned(splits.fit, vocabulary), _thinned(splits.validation, vocabulary), splits.test)
     config = {

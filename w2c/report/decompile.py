@@ -112,7 +112,9 @@ def _front(history: Sequence[Mapping[str, Any]], front: Sequence[Mapping[str, An
             axes.plot(*zip(*points, strict=True), "o", label=stage, alpha=0.8)
         if bar is not None:
             axes.axhline(bar, color="0.4", linestyle=":", label="min_match")
-        axes.set(xscale="log", xlabel="lines", ylabel="match on validation sequences")
+        sizes = [max(1, point["lines"]) for point in history]
+        axes.set_xscale("log" if max(sizes) > 20 * min(sizes) else "linear")
+        axes.set(xlabel="lines", ylabel="match on validation sequences")
         figure.legend(loc="outside right center", fontsize=8)
         return inline(figure, "Match against lines, for each circuit that the search passed through")
 

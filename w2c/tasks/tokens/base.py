@@ -78,6 +78,10 @@ class TokenTask(ABC):
     def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int) -> Splits:
         """At most `sizes` examples."""
 
+    def with_markers(self, alphabet: Alphabet, examples: Sequence[Example]) -> Alphabet:
+        """The alphabet with any further special tokens that these examples reveal."""
+        return alphabet
+
 
 def length_bands(longest: int) -> list[tuple[int, int]]:
     """Three bands of equal width that cover 1 to `longest`."""

@@ -1,7 +1,9 @@
 """`task=sequences`: the user's own token sequences, from a JSONL file."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from w2c.tasks.files import read_records
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, Target, TokenTask
 
 MIN_SEQUENCES = 12
+MAX_FOUND_MARKERS = 4
 MAX_BYTES = 256 << 20
 
 
@@ -53,6 +56,14 @@ class SequencesTask(TokenTask):
         validation = test + min(sizes.validation, len(examples) // 3)
         return Splits(examples[validation:][: sizes.fit], examples[test:validation], examples[:test])
 
+    def with_markers(self, alphabet: Alphabet, examples: Sequence[Example]) -> Alphabet:
+        """A token that stands exactly once in every sequence is a marker, such as a separator."""
+        counts = [Counter(example.input_ids) for example in examples]
+        once = {token for token in counts[0] if all(count[token] == 1 for count in counts)}
+        if self.special is not None or len(once) > MAX_FOUND_MARKERS:
+            return alphabet
+        return replace(alphabet, special=tuple(sorted({*alphabet.special, *once})))
+
 
 def _token_id(token: int | str, tokens: tuple[str, ...]) -> int:
     if isinstance(token, int) and 0 <= token < len(tokens):
@@ -78,7 +89,7 @@ def _example(record: dict[str, Any], alphabet: Alphabet) -> Example:
     if not isinstance(record["input_ids"], list) or not record["input_ids"]:
         raise ValueError("input_ids must be a list of token ids, and not empty")
     ids = tuple(_id(entry, "input_ids", alphabet) for entry in record["input_ids"])
-    offset = 0 if record.get("position_offset") is None else _whole(record["position_offset"], "position_offset")
+    offset = _whole(record.get("position_offset", 0), "position_offset")
     if offset + len(ids) > alphabet.positions:
         raise ValueError(f"{len(ids)} tokens at offset {offset} do not fit the model's {alphabet.positions} positions")
     entries = _per_token(record, "target", len(ids))
