@@ -26,8 +26,13 @@ def remainder_formulas(problem: Problem) -> list[Formula]:
         for factors in combinations_with_replacement(names, 2):
             found = _peaks(problem, names, [call("mul", *factors)], modulus)
             peaks += [peak for peak in found if peak[0] > 0.9]
+    peaks = sorted(peaks, key=lambda peak: -round(peak[0], 6))[:3]
+    # Where several peaks tie, each has a piece of the same further term. What they share is the linear part.
+    tied = [terms_of(inner).items() for strength, inner in peaks if strength >= 0.7 * peaks[0][0]]
+    if shared := [(weight, term) for term, weight in tied[0] if all((term, weight) in other for other in tied)]:
+        peaks.insert(0, (peaks[0][0], weighted_sum(shared)))
     formulas: list[Formula] = []
-    for strength, inner in sorted(peaks, key=lambda peak: -round(peak[0], 6))[:3]:
+    for inner, strength in {inner: strength for strength, inner in peaks}.items():
         if strength > 0.2 and not any(map(problem.solved_by, formulas)):
             formulas += _with_left_over(problem, inner, modulus)
     return formulas

@@ -86,7 +86,8 @@ def _offers(form: Form, sums: np.ndarray) -> Iterator[_Offer]:
         return
     yield offer(sums, sums[:, 1], 1, lambda i: _test(form.equals(form.levels[i])))
     if form.width <= 3 and len(levels) > 2:
-        moduli, rests = _CLASSES[:, _CLASSES[0] <= form.levels[-1] - form.levels[0]].tolist()
+        # A remainder that hardly wraps around is only an obscure way to write a comparison.
+        moduli, rests = _CLASSES[:, _CLASSES[0] <= max((form.levels[-1] - form.levels[0] + 1) / 2, 2)].tolist()
         classes = (form.levels.astype(int) % np.c_[moduli] == np.c_[rests]) @ sums
         saws = _SAWS[: len(moduli), : len(moduli)]
         yield offer(saws @ classes, saws**2 @ classes[:, 1], 2, lambda i: _remainder(form, moduli[i], rests[i]))
