@@ -51,7 +51,8 @@ def _save(figure: Figure, kind: str, metadata: dict[str, None]) -> bytes:
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() != "linear":
                 axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter("")
+                low, high = sorted(axis.get_view_interval())
+                axis.set_minor_formatter("{x:g}" if low > 0 and high < 10 * low else "")
     buffer = io.BytesIO()
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
