@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN = $(VENV)/bin
 SCALE ?= quick
-TEST_EXTRAS = dev,operon,joblib,slurm,optuna
+TEST_EXTRAS = dev,operon,joblib,slurm,optuna,llm,hub
 
 .PHONY: setup demo test lint reproduce-tables
 

@@ -16,8 +16,7 @@ from w2c.runs.directory import FREE_ON_RESUME
 from w2c.runs.errors import UserError
 from w2c.runs.settings import build
 from w2c.runs.store import Run, load_config
-
-_OWN_RULES = "w2c.tasks.numeric.rules."
+from w2c.tasks.numeric.generated import OWN_RULES
 
 
 @dataclass(frozen=True)
@@ -75,7 +74,7 @@ def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overr
     for key in ("rule", "sampler"):
         # These name functions to import, and the run may be a stranger's.
         function = inherited["task"].get(key) if isinstance(inherited.get("task"), dict) else None
-        if function and not str(function).startswith(_OWN_RULES) and f"task.{key}" not in given:
+        if function and not str(function).startswith(OWN_RULES) and f"task.{key}" not in given:
             raise UserError(f"This run used {function} as task.{key}, which is not part of w2c. Name that task again.")
     for key in given:
         top, *rest = key.split(".")

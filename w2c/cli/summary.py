@@ -35,6 +35,8 @@ def print_run(run: Run) -> None:
             console.print(Syntax(code, "python", theme="ansi_dark") if console.is_terminal else code, soft_wrap=True)
         console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), run.metrics["explanation"]))
         _print_pairs(console, {**run.metrics["headline"], "seconds": run.metrics["seconds"]})
+        for line in run.metrics.get("details", []):
+            console.print(line, soft_wrap=True)
         console.print(f"Run directory: {_short(run.path)}", soft_wrap=True)
 
 

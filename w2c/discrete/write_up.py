@@ -47,13 +47,12 @@ def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[C
         "tests": tests,
         "seeds": seeds,
         "front": listed,
+        "details": _details(listed, seeds["programs"]),
     }
     headline = _headline(tests, data.generated) | {"seeds": seeds["total"], "seeds that succeeded": seeds["succeeded"]}
     return run.finish(
         verdict=verdict,
-        explanation=explanation
-        + _example(tests, data)
-        + (" Other sizes of program are in front/." * (len(listed) > 1)),
+        explanation=explanation + _example(tests, data),
         objective=min(chosen.error, 1e9),
         headline=headline | {"distinct programs": len(seeds["programs"]), "lines": program and program["lines"]},
         figures=figures,
@@ -117,17 +116,25 @@ def _percent(share: float) -> str:
 
 def _headline(tests: Sequence[dict[str, Any]], generated: bool) -> dict[str, Any]:
     headline = {}
-    for part, length in zip(tests, ("training length", "long") if generated else ("held out",), strict=False):
+    for part, where in zip(tests, ("", ", long"), strict=False):
         for against in ("task", "network"):
-            headline[f"agreement with the {against}, {length}"] = part[against]["agreement"]
-        if not all(part[against]["exact"] for against in ("task", "network")):
-            headline[f"error against the network, {length}"] = part["network"]["error"]
-        if not part["task"]["exact"]:
-            headline[f"error running free, {length}"] = part["task"]["error"]
-            if "one_step_error" in part:
-                headline["error one step ahead"] = part["one_step_error"]
-                headline["error of repeating the last output"] = part["repeat_last_error"]
+            headline[f"agreement with the {against}{where}"] = part[against]["agreement"]
+            headline[f"error against the {against}{where}"] = part[against]["error"]
+        if not generated:
+            headline["error one step ahead"] = part.get("one_step_error")
+            headline["error of repeating the last output"] = part.get("repeat_last_error")
     return headline
+
+
+def _details(listed: Sequence[dict[str, Any]], programs: Sequence[dict[str, Any]]) -> list[str]:
+    """Lines for the terminal: the front if there is one, and else what the seeds found."""
+    if len(listed) > 1:
+        lines = [f"  {entry['file']}, error {entry['test_error']:.3g}: {entry['formula']}" for entry in listed]
+        return ["Programs by size and held-out error:", *lines]
+    lines = [
+        f"  {entry['seeds']} × {entry['formula']}{'' if entry['exact'] else '  (not exact)'}" for entry in programs
+    ]
+    return ["What the seeds found:", *lines] if len(lines) > 1 else []
 
 
 def _example(tests: Sequence[dict[str, Any]], data: Dataset) -> str:

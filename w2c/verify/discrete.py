@@ -20,7 +20,7 @@ from w2c.runs.settings import build
 from w2c.runs.store import Run
 from w2c.sandbox import Program, Sandbox
 from w2c.tasks.numeric.data import Sequences
-from w2c.tasks.numeric.generated import RuleTask
+from w2c.tasks.numeric.generated import OWN_RULES, RuleTask
 from w2c.verify.discrete_interventions import interventions
 from w2c.verify.result import Check, Verification
 from w2c.verify.sampling import mean_check, value_check
@@ -30,7 +30,6 @@ FRESH_STEPS = 40_000  # At each length.
 MOST_EXHAUSTIVE = 20_000  # Sequences.
 BLOCK = 20  # Steps of a long series that count as one observation.
 MOST_GROWTH = 9  # Of a squared error.
-OWN_RULES = "w2c.tasks.numeric."
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:

@@ -19,6 +19,7 @@ VALIDATION_COUNTS = (512, 128)  # at the training length, and at the long one
 TEST_COUNTS = (10_000, 1_000)
 MAX_LENGTH = 200
 MAX_LONG_LENGTH = 2_000
+OWN_RULES = "w2c.tasks.numeric.rules."  # The only functions that a stored run may have imported.
 _LARGEST_EXACT_INTEGER = 2**53
 
 
