@@ -75,10 +75,12 @@ class _Explainer:
         return list(dict.fromkeys(sentences))
 
     def _selection(self, node: Selector, place: _Place) -> str:
-        best = int(place.trace[self._program.names[node]][place.position, : place.position + 1].argmax())
+        scores = place.trace[self._program.names[node]][place.position, : place.position + 1]
+        high, low = (self._state(node.k, place._replace(position=int(at))) for at in (scores.argmax(), scores.argmin()))
         query = f"Where {self._state(node.q, place)}, it" if node.q else "It"
-        key = self._state(node.k, place._replace(position=best))
-        return f"{query} scores highest {place.position - best} positions back, where {key}."
+        if np.ptp(scores) < FAINT:
+            return f"{query} scores all keys alike."
+        return f"{query} prefers a key where {high} to one where {low}, by {np.ptp(scores):.1f}."
 
     def _effect(self, name: str, place: _Place, usual: np.ndarray) -> str:
         """A logit lens that follows every later path: the logits beside those with the usual value in this place."""
