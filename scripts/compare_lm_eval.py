@@ -11,6 +11,7 @@ import datasets
 import lm_eval
 import numpy as np
 from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
 
 from w2c.lm.loading import load_model
 from w2c.lm.model import LanguageModel
@@ -60,7 +61,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
     ours, theirs = load_model(Pretrained(path=MODEL), "cpu"), HFLM(MODEL, device="cpu", dtype="float32", batch_size=4)
-    tasks = lm_eval.tasks.TaskManager()
+    tasks = TaskManager()
     rows = [compare(name, options.questions, options.out, ours, theirs, tasks) for name in QUESTION_SETS]
     write_atomic(options.out / "result.json", json.dumps({"version": metadata.version("lm_eval"), "rows": rows}))
 

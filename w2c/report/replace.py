@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
@@ -37,19 +38,22 @@ def percent(point: Mapping[str, Any], *, error: bool = True) -> str:
 
 
 def curve_figure(run: Run) -> Figure:
-    curve, documents = run.metrics["curve"], run.metrics["documents"]["baselines"]
-    shares = [100 * point["fraction"] for point in curve]
-    with plotting(6.4, 3.8) as figure:
+    curve, documents = run.metrics["curve"], run.metrics["documents"]
+    lines = {f"programs, all {documents['test']} documents": curve}
+    for name in curve[0]["baselines"]:
+        if name != "programs" or documents["baselines"] < documents["test"]:
+            label = f"{_LABELS.get(name, name)}, first {documents['baselines']}"
+            lines[label] = [point["baselines"][name] for point in curve]
+    with plotting(7.4, 3.8) as figure:
         axes = figure.subplots()
-        for name in curve[0]["baselines"]:
-            added = [point["baselines"][name]["added_perplexity"] for point in curve]
-            style: dict[str, Any] = {"linewidth": 2.5} if name == "programs" else {"linewidth": 1.2, "linestyle": "--"}
-            values = [float("nan") if value is None else 100 * value for value in added]
-            axes.plot(shares, values, marker="o", markersize=4, label=_LABELS.get(name, name), **style)
+        for index, (label, points) in enumerate(lines.items()):
+            added = 100 * np.array([point["added_perplexity"] for point in points], dtype=float)
+            style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if index else {"linewidth": 2.5}
+            axes.plot([100 * point["fraction"] for point in curve], added, marker="o", ms=4, label=label, **style)
         axes.set_yscale("symlog", linthresh=10, linscale=1)
-        axes.set(xlabel="heads replaced (%)", ylabel=f"added perplexity (%), {documents} documents")
+        axes.set(xlabel="heads replaced (%)", ylabel="added perplexity (%)")
         axes.grid(axis="y", alpha=0.3)
-        axes.legend()
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
