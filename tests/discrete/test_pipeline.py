@@ -48,6 +48,7 @@ def test_the_program_follows_the_network_and_not_the_task(xor, tmp_path):
     run = w2c.train_discrete("parity_all", checkpoint=xor.path, run_dir=tmp_path)
     first = run.metrics["tests"][0]
     assert run.verdict == "failed"
+    assert "trained on xor" in (run.path / "program.py").read_text()
     assert first["network"]["exact"]
     assert first["counterexample"]["program"] != first["counterexample"]["expected"]
     assert len(first["counterexample"]["inputs"][0]) == first["counterexample"]["step"] + 1
@@ -85,6 +86,39 @@ def test_many_series_that_do_not_start_from_zeros(tmp_path):
     rungs = [{"offset_heads": 2, "feedback": True, "warm_up": warm_up} for warm_up in (False, True)]
     model = w2c.configure("model", "ladder", seeds=2, steps=40, rungs=rungs)
     run = w2c.train_discrete(table(tmp_path, "y", "id", **columns), model=model, run_dir=tmp_path / "run")
+    assert (run.verdict, run.metrics["program"]["formula"]) == ("exact", "y = 0.2 * x + 0.8 * y_prev")
+
+
+def test_a_finished_run_cannot_be_given_another_model(xor, tmp_path):
+    with pytest.raises(w2c.UserError, match="another model"):
+        w2c.train_discrete("xor", model=SMALL, checkpoint=xor.path, run_dir=tmp_path)
+
+
+def test_a_target_that_has_stopped_changing_does_not_make_a_constant_exact(tmp_path):
+    x, events = np.random.default_rng(0).integers(0, 2, (2, 400))
+    task = table(tmp_path, "y", x=x, y=events * (np.arange(400) < 200))
+    assert w2c.train_discrete(task, model=LINEAR, run_dir=tmp_path / "run").verdict == "failed"
+
+
+@pytest.mark.parametrize(
+    ("saved", "stage"),
+    [
+        (lambda values: values * 1e30, None),
+        (lambda values: np.round(values / 100, 4), "data"),
+        (lambda values: (values + 100).astype(np.float32), "data"),
+        (lambda values: [float(f"{value:.4g}") for value in values], "data"),
+    ],
+)
+def test_the_precision_of_a_table_is_not_taken_for_noise(tmp_path, saved, stage):
+    x = np.random.default_rng(0).normal(size=400)
+    run = w2c.train_discrete(table(tmp_path, "y", x=saved(x), y=saved(ema(x))), model=LINEAR, run_dir=tmp_path / "run")
+    assert (run.metrics["failed_stage"], run.metrics["program"]["formula"]) == (stage, "y = 0.2 * x + 0.8 * y_prev")
+
+
+def test_a_few_long_series_need_not_start_from_zeros(tmp_path):
+    xs = np.random.default_rng(0).normal(size=(3, 300))
+    task = table(tmp_path, "y", "id", id=np.repeat(range(3), 300), x=xs.ravel(), y=np.hstack([ema(x, 5) for x in xs]))
+    run = w2c.train_discrete(task, model=LINEAR, run_dir=tmp_path / "run")
     assert (run.verdict, run.metrics["program"]["formula"]) == ("exact", "y = 0.2 * x + 0.8 * y_prev")
 
 

@@ -13,6 +13,7 @@ from w2c.discrete.population import Sampler
 from w2c.discrete.refit import solve_head
 from w2c.discrete.schedules import Geometric
 from w2c.discrete.sizes import OneSize
+from w2c.tasks.numeric.data import Sequences
 
 CPU = torch.device("cpu")
 SIZES = {
@@ -50,6 +51,17 @@ def test_the_hardened_network_computes_the_soft_model_at_its_argmax(size):
         last = harden(annealing.population, annealing.batches, seed)[-1]
         hard = Stream(menu.stream.inputs, menu.stream.outputs)[last].ravel()[rows]
         np.testing.assert_allclose(hard, soft[seed, -1].detach(), rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("lengths", "first_known", "least"), [([12] * 5 + [1100] + [12] * 300, 0, 3660), ([10_000], 8300, 1700)]
+)
+def test_cutting_the_training_split_keeps_its_rows(lengths, first_known, least):
+    steps, lengths = np.arange(max(lengths)), np.array(lengths)
+    outputs = np.where((steps >= first_known) & (steps < lengths[:, None]), 1.0, np.nan)[..., None]
+    cut = head_of(Sequences(np.zeros(outputs.shape), outputs, lengths, 0 * lengths), 8192)
+    assert cut.scored.sum() >= least
+    assert cut.outputs.size <= 4 * 8192
 
 
 def test_stored_annealing_goes_on_as_if_never_stopped():

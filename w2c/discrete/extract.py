@@ -15,12 +15,13 @@ from w2c.discrete.refit import free_mlps
 from w2c.discrete.trained import Trained
 from w2c.discrete.variables import Scope, UnexplainedError
 from w2c.expr.algebra import ONE, absorbed, simplify
-from w2c.expr.tree import Expr, Var, call, is_whole, substitute
+from w2c.expr.tree import Const, Expr, Var, call, const, is_whole, substitute
 from w2c.symreg.constants import fit_terms, refit
 from w2c.symreg.protocol import Formula, Regressor, measure
 
 SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by this much.
 MODULE_TOLERANCE = 1e-3  # Of a sub-MLP's spread.
+STANDARD_ERRORS = 2.8  # How far a constant that was learnt from noisy data may be moved, to make it simple.
 RARE_SLIPS = 0.15  # The error of a rounded output that is off by one at about 2% of the steps.
 Method = Literal["linear", "modules", "merged"]
 
@@ -57,7 +58,7 @@ class Extractor:
             target, options = seen.outputs[:, output], list[tuple[Formula, Method]]()
             # The formula need not follow the network more closely than the network followed its data.
             floor = max(error, 1e-9 * float(np.sqrt(np.mean(target**2))), 1e-150)
-            slack = error * np.sqrt(2 / member.rows)
+            slack = STANDARD_ERRORS * error / np.sqrt(member.rows)
             if not free:
                 options.append((self._linear(network, output, routed, scope, seen, slack), "linear"))
             elif by_module is not None:
@@ -72,7 +73,7 @@ class Extractor:
                 raise UnexplainedError("the regression back end returned no formula")
             formula, method = min(options, key=lambda o: np.log(o[0].error ** 2 + floor**2) + SIZE_COST * o[0].size)
             rounds = network.whole[output] and not is_whole(formula.expr, _whole(routed))
-            results.append(call("round", formula.expr) if rounds else formula.expr)
+            results.append(_rounded(formula.expr) if rounds else formula.expr)
             methods.add(method)
         return Extraction(scope.program(results), "merged" if "merged" in methods else max(methods))
 
@@ -130,6 +131,10 @@ def _columns(modules: Sequence[Module], scope: Scope, seen: Probe) -> dict[str, 
         return root.kind != "input", unusualness(module), index, module.kind, getattr(module, "level", None) or 0
 
     return {scope.name(module): seen.values(module) for module in sorted(dict.fromkeys(modules), key=order)}
+
+
+def _rounded(expr: Expr) -> Expr:
+    return const(round(expr.value)) if isinstance(expr, Const) else call("round", expr)
 
 
 def _whole(columns: Mapping[str, np.ndarray]) -> set[str]:

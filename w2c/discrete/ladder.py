@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -38,6 +38,7 @@ def one_thread() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Climb:
+    task: str
     data: Dataset
     model: Training
     schedule: Schedule
@@ -69,7 +70,7 @@ class Climb:
         waiting = [member for member in members if member.rung == rung and member.stage == "annealed"]
         with track("Finishing the other seeds", len(waiting)) as progress:
             for member in waiting:
-                members[members.index(member)] = finished(member, menu, self.seed)
+                members[members.index(member)] = replace(finished(member, menu, self.seed), task=self.task)
                 progress.advance()
         self.run.write_bytes(POPULATION, to_safetensors(members))
         judged = {candidate.member for candidate in candidates}
@@ -81,7 +82,7 @@ class Climb:
         optional = len(self.model.sizes) > 1
         if optional and size.warm_up and (self.data.generated or len(self.data.train) == 1):
             return None
-        menu = make_menu(self.data.train, size, self.model)
+        menu = make_menu(self.data.train, size, self.model, from_zeros=self.data.generated)
         return None if optional and menu and any(size.heads.values()) and not menu.options else menu
 
     def _train(self, menu: Menu, rung: int) -> list[Trained]:
@@ -100,4 +101,4 @@ class Climb:
                     saved = time.monotonic()
             curves = read_arrays(self.run.path / CURVES) if (self.run.path / CURVES).exists() else {}
             self.run.write_arrays(CURVES, curves | {f"{rung}.{name}": v for name, v in annealing.curves().items()})
-            return list(networks_of(annealing, rung, self.seed))
+            return [replace(member, task=self.task) for member in networks_of(annealing, rung, self.seed)]

@@ -18,19 +18,31 @@ from w2c.discrete.sizes import Kind, Size, Training
 from w2c.tasks.numeric.data import Sequences
 
 MOST_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
+PADDING = 4  # Padded, they may take this many times the room.
+LONG_SERIES = 128
 MOST_LEVELS = 6  # Columns with more distinct values are not counted value by value.
 SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
 
 
-def head_of(sequences: Sequences, most_steps: int) -> Sequences:
-    """The first sequences, cut so that they hold at most about `most_steps` steps."""
-    length = min(int(sequences.lengths.max()), max(most_steps // min(len(sequences), 8), 1))
-    count = max(most_steps // length, 1)
+def head_of(data: Sequences, most_steps: int) -> Sequences:
+    """The first sequences, cut so that they hold at most about `most_steps` steps, and not much more padding."""
+    known, longest = data.scored.any(axis=-1), max(most_steps // min(len(data), 8), 1)
+    first_known = int(np.argmax(known.any(axis=0)))
+    begin = first_known - longest // 8 if first_known > longest // 2 else 0
+    lengths = np.maximum(data.lengths - begin, 0)
+
+    def shape(length: int) -> tuple[int, int]:
+        fitting = np.searchsorted(np.cumsum(np.minimum(lengths, length)), most_steps, side="right")
+        return max(min(int(fitting), PADDING * most_steps // length), 1), length
+
+    # One long sequence among short ones must not crowd them out, so shorter cuts compete.
+    cuts = np.unique(np.quantile(lengths, (0.5, 0.75, 0.9, 0.97, 1)).clip(1, longest).astype(int))[::-1]
+    steps = {(n, t): int(known[:n, begin : begin + t].sum()) for n, t in map(shape, cuts.tolist())}
+    count, length = next(cut for cut, kept in steps.items() if kept >= 0.9 * max(steps.values()))
+    window = (slice(count), slice(begin, begin + length))
+    scored_from = np.maximum(data.scored_from - begin, 0)
     return Sequences(
-        sequences.inputs[:count, :length],
-        sequences.outputs[:count, :length],
-        np.minimum(sequences.lengths[:count], length),
-        sequences.scored_from[:count],
+        data.inputs[window], data.outputs[window], np.minimum(lengths, length)[:count], scored_from[:count]
     )
 
 
@@ -78,13 +90,15 @@ class Menu:
         return all(kinds.count(kind) <= count * layers for kind, count in self.size.heads.items())
 
 
-def make_menu(data: Sequences, size: Size, training: Training) -> Menu | None:
+def make_menu(data: Sequences, size: Size, training: Training, *, from_zeros: bool = True) -> Menu | None:
     """None if too few rows have what this size reads: feedback needs the previous outputs to be known."""
     stream, scored = Stream(data.inputs, data.outputs), np.asarray(data.scored.all(axis=-1))
     length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]
-    whole = tuple(bool(np.all(np.nan_to_num(column) % 1 == 0)) for column in known.T)
-    # One long series seldom starts from zeros, and can spare its first rows.
-    from_middle = size.warm_up or len(data) == 1
+    whole = tuple(bool(np.all((column % 1 == 0) & (np.abs(column) < 2**53))) for column in np.nan_to_num(known).T)
+    # A table's long series seldom start from zeros, and can spare their first rows, unless heads must count from there.
+    only_lags = sum(size.heads.values()) == size.offset_heads and not size.position
+    spare = len(data) == 1 or (only_lags and np.median(data.lengths) >= LONG_SERIES)
+    from_middle = size.warm_up or (spare and not from_zeros)
     reach = max(min(training.reach, length // 3 if from_middle else length - 1), 1)
     skipped = reach if from_middle else 0
     scored[:, :skipped] = False

@@ -17,7 +17,7 @@ from w2c.runs.devices import DeviceName, pick_device
 from w2c.runs.directory import RunDirectory, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
-from w2c.runs.settings import Seed, checked, to_config
+from w2c.runs.settings import Seed, build, checked, to_config
 from w2c.runs.store import Run, load_config, read_arrays
 from w2c.sandbox import Limits, Sandbox
 from w2c.symreg.protocol import Regressor
@@ -30,8 +30,8 @@ MOST_INPUTS, MOST_OUTPUTS = 32, 8
 def train_discrete(
     task: str | NumericTask,
     *,
-    model: str | Training = "ladder",
-    schedule: str | Schedule = "geometric",
+    model: str | Training | None = None,
+    schedule: str | Schedule | None = None,
     backend: str | Regressor = "builtin",
     seed: Seed = 0,
     device: DeviceName = "auto",
@@ -43,16 +43,20 @@ def train_discrete(
 
     `task`, `model`, `schedule` and `backend` are names from `w2c list`, or objects from `w2c.configure`.
     With `checkpoint`, an unfinished run goes on, and a finished run's networks are extracted again into a new run.
+    `model` and `schedule` default to that run's, and else to "ladder" and "geometric".
     """
     source: NumericTask = resolve("task", task, NumericTask)
-    training: Training = resolve("model", model, Training)
-    temperatures: Schedule = resolve("schedule", schedule, Schedule)
+    training: Training = resolve("model", model or _default("model", "ladder", checkpoint), Training)
+    temperatures: Schedule = resolve("schedule", schedule or _default("schedule", "geometric", checkpoint), Schedule)
+    name = Path(getattr(source, "path", source.name)).name
     regressor: Regressor = resolve("backend", backend, Regressor)
     config = {"task": source, "model": training, "schedule": temperatures, "backend": regressor}
     config |= {"seed": seed, "device": device, "checkpoint": checkpoint}
 
     where = {"run_dir": run_dir, "checkpoint": checkpoint}
-    with open_run("train-discrete", config, **where, overwrite=overwrite, may_change=["backend"]) as run:
+    with open_run(
+        "train-discrete", config, **where, overwrite=overwrite, may_change=["backend"], fixed=["model", "schedule"]
+    ) as run:
         data = _load(source, seed, checkpoint)
         finished = None if run.resumed else checkpoint
         probe = data.train if finished is None else read_data(finished).train
@@ -61,13 +65,18 @@ def train_discrete(
             if finished is None:
                 from w2c.discrete.ladder import Climb, one_thread  # Only training needs torch.
 
-                climb = Climb(data, training, temperatures, seed, pick_device(device), run)
+                climb = Climb(name, data, training, temperatures, seed, pick_device(device), run)
                 run.write_arrays(DATA, data_arrays(data))
                 with one_thread():
                     candidates = climb.go(judge)
             else:
                 candidates = _extract_again(finished, run, replace(data, train=probe), judge)
-        return write_up(run, Path(getattr(source, "path", source.name)).name, data, candidates, judge)
+        return write_up(run, name, data, candidates, judge)
+
+
+def _default(group: str, name: str, checkpoint: Path | None) -> object:
+    stored = {} if checkpoint is None else load_config(checkpoint)
+    return build(stored[group], group, stored=True) if stored.get("command") == "train-discrete" else name
 
 
 def _load(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:

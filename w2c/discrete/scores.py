@@ -1,5 +1,6 @@
 """How well outputs match: the definition of "exact", in one place."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -20,8 +21,9 @@ class Score:
 
 
 def _scale(expected: np.ndarray) -> np.ndarray:
-    spread = np.nanstd(expected, axis=0)
-    return np.where(spread > 0, spread, np.maximum(np.nanmax(np.abs(expected), axis=0), 1.0))
+    """Each output's standard deviation; for one that never varies, its size."""
+    spread, size = expected.std(axis=0), np.abs(expected).max(axis=0)
+    return np.where(spread > 1e-13 * size, spread, np.where(size > 0, size, 1.0))
 
 
 def wrong_steps(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> np.ndarray:
@@ -62,10 +64,28 @@ def network_outputs(network: Network, data: Sequences, shown: np.ndarray) -> np.
     return np.where(np.isnan(shown), np.nan, outputs)
 
 
-def resolution(data: Sequences) -> float:
-    """The step to which real outputs were rounded when saved, as a share of their spread; 0 if they were not."""
+def varies(data: Sequences) -> bool:
     values = data.outputs[data.scored.all(axis=-1)]
-    for digits in range(13):
-        if np.array_equal(np.round(values, digits), values):
-            return float(np.max(10.0**-digits / _scale(values))) if digits else 0.0
-    return 0.0
+    return bool(np.all(np.any(values != values[:1], axis=0)))
+
+
+def resolution(data: Sequences) -> float:
+    """The step to which real outputs were rounded, as a share of their spread; 0 if they were not."""
+    values = data.outputs[data.scored.all(axis=-1)]
+    if not len(values):
+        return 0.0
+    return max(_rounding_step(column[:500]) / scale for column, scale in zip(values.T, _scale(values), strict=True))
+
+
+def _rounding_step(values: np.ndarray) -> float:
+    """From decimal places, significant digits or single precision, whichever is coarsest."""
+    largest = float(np.abs(values).max())
+    if largest < 2**53 and np.all(values % 1 == 0):
+        return 0.0
+    steps = [10.0**-places for places in range(1, 13) if np.array_equal(np.round(values, places), values)]
+    for digits in range(1, 13):
+        if all(float(f"{value:.{digits}g}") == value for value in values):
+            steps.append(10.0 ** (math.floor(math.log10(largest)) + 1 - digits))
+    if largest < 1e38 and all(value in (float(np.float32(value)), float(str(np.float32(value)))) for value in values):
+        steps.append(4 * float(np.finfo(np.float32).eps) * largest)
+    return max(steps, default=0.0)

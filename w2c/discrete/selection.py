@@ -8,7 +8,7 @@ import numpy as np
 from w2c.discrete.emit import to_source
 from w2c.discrete.execute import Calling, run_free
 from w2c.discrete.extract import Extraction, Extractor
-from w2c.discrete.scores import Score, labels, network_outputs, resolution, score
+from w2c.discrete.scores import Score, labels, network_outputs, resolution, score, varies
 from w2c.discrete.trained import Trained
 from w2c.discrete.variables import UnexplainedError
 from w2c.expr.tree import Call
@@ -22,7 +22,7 @@ FRONT_LENGTH = 5
 NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98
 SECOND_BEST = 4
 NOT_TRAINED = "the network did not train"
-FINE_ROUNDING = 0.01  # Outputs rounded more coarsely than this share of their spread count as noisy.
+FINE_ROUNDING = 0.1  # Outputs rounded more coarsely than this share of their spread count as noisy.
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +31,21 @@ class Candidate:
     network_score: Score  # One step ahead, at the training length.
     extraction: Extraction | None = None
     scores: tuple[Score, ...] = ()  # Of the program, running free, at each length.
+    # For a table whose validation rows prove little: an output that has stopped changing is matched by a constant.
+    on_training: Score | None = None
     problem: str = ""  # Why there is no program.
 
     @property
     def exact(self) -> bool:
-        return bool(self.scores) and all(part.exact for part in self.scores)
+        return bool(self.scores) and all(part.exact for part in self._evidence)
+
+    @property
+    def _evidence(self) -> tuple[Score, ...]:
+        return self.scores if self.on_training is None else (*self.scores, self.on_training)
 
     @property
     def error(self) -> float:
-        return 0.0 if self.exact else max((part.error for part in self.scores), default=np.inf)
+        return 0.0 if self.exact else max((part.error for part in self._evidence), default=np.inf)
 
     @property
     def rounds(self) -> bool:
@@ -58,10 +64,11 @@ class Judge:
     def __init__(self, data: Dataset, probe: Sequences, backend: Regressor, sandbox: Sandbox) -> None:
         self.from_middle = not data.generated
         self.rounding = resolution(data.train)
+        self._train = data.train
         self._parts = [_shortened(part) for part in data.validation]
         self._extractor = Extractor(backend, probe.inputs, probe.lengths, (data.input_names, data.output_names))
         self._sandbox = sandbox
-        self._scores: dict[tuple[str, int], tuple[Score, ...]] = {}
+        self._scores: dict[tuple[str, int], tuple[tuple[Score, ...], Score | None]] = {}
 
     def judge_all(self, members: Iterable[Trained]) -> list[Candidate]:
         """Score the finished networks. Regression is slow, so sub-MLPs are extracted only if nearly right."""
@@ -88,21 +95,26 @@ class Judge:
     def _extracted(self, candidate: Candidate) -> Candidate:
         try:
             extraction = self._extractor.extract(candidate.member)
-            return replace(
-                candidate, extraction=extraction, scores=self._validate(extraction, candidate.member), problem=""
-            )
+            scores, on_training = self._validate(extraction, candidate.member)
+            return replace(candidate, extraction=extraction, scores=scores, on_training=on_training, problem="")
         except UnexplainedError as error:
             return replace(candidate, problem=str(error))
         except ProgramError as error:
             return replace(candidate, problem=f"its program {error.reason}")
 
-    def _validate(self, extraction: Extraction, member: Trained) -> tuple[Score, ...]:
+    def _validate(self, extraction: Extraction, member: Trained) -> tuple[tuple[Score, ...], Score | None]:
         key = to_source(extraction.program, self.from_middle), member.warm_up
         if key not in self._scores:
             loaded = self._sandbox.load_source(key[0])
             calling = Calling.of(extraction.program, member.warm_up, self.from_middle)
-            outputs = ((run_free(loaded, calling, part), labels(part)) for part in self._parts)
-            self._scores[key] = tuple(score(given, expected, member.network.whole) for given, expected in outputs)
+
+            def on(part: Sequences) -> Score:
+                return score(run_free(loaded, calling, part), labels(part), member.network.whole)
+
+            scores = tuple(map(on, self._parts))
+            trained = replace(self._train, scored_from=np.maximum(self._train.scored_from, member.skipped))
+            doubtful = self.from_middle and (scores[0].exact or not varies(self._parts[0]))
+            self._scores[key] = scores, on(trained) if doubtful else None
         return self._scores[key]
 
     def is_final(self, candidate: Candidate) -> bool:

@@ -41,6 +41,7 @@ class Trained:
     rung: int = 0
     size: str = ""
     seed: int = 0  # Its place in the population.
+    task: str = ""  # The name of what it was trained on, for the docstring.
     stage: Literal["annealed", "finished", "pruned"] = "finished"
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from w2c.discrete.execute import Calling, as_lists, run_free, run_one_step
 from w2c.discrete.modules import delayed
 from w2c.discrete.network import Network
-from w2c.discrete.scores import labels, network_outputs, score, wrong_steps
+from w2c.discrete.scores import labels, network_outputs, score, varies, wrong_steps
 from w2c.discrete.selection import Candidate
 from w2c.sandbox import Limits, ProgramError, Sandbox
 from w2c.tasks.numeric.data import Dataset, Sequences
@@ -41,6 +41,7 @@ def execute_on_test(path: Path, calling: Calling, network: Network, data: Datase
                 "counterexample": counterexample(part, given, expected, network.whole),
                 "network_counterexample": counterexample(part, given, computed, network.whole),
                 "failure": failure,
+                "target_varies": varies(part),
             }
             if not data.generated and not failure:
                 # Without feedback there is no difference between one step ahead and running free.
@@ -104,8 +105,18 @@ def decide(
     """The verdict, the stage that fell short, and an explanation."""
     if not tests:
         return "failed", "extraction", f"Extraction fell short: {chosen.problem}. Try another seed, or model=ladder."
-    if all(part["task"]["exact"] for part in tests):
-        return "exact", None, f"The program is right at all {sum(p['task']['steps'] for p in tests):,} held-out steps."
+    steps = sum(part["task"]["steps"] for part in tests)
+    if (seen := chosen.on_training) and not seen.exact and not within_rounding and tests[0]["task"]["exact"]:
+        return (
+            "approximate" if seen.error < USEFUL_ERROR else "failed",
+            "training",
+            f"The program matches the held-out rows, but has an error of {seen.error:.2g} on the rows that it was "
+            "trained on. The held-out rows may show too little of the rule, or the earlier ones may have mistakes.",
+        )
+    if all(part["task"]["exact"] for part in tests) and not (seen and not seen.exact):
+        right = "is right at all" if all(chosen.member.network.whole) else "is within a millionth of the spread over"
+        flat = "" if tests[0]["target_varies"] else " The target never changes there, but the training rows match too."
+        return "exact", None, f"The program {right} {steps:,} held-out steps.{flat}"
     error = max(part["task"]["error"] for part in tests)
     if within_rounding:
         return (

@@ -18,10 +18,10 @@ from w2c.tasks.numeric.data import Dataset
 def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[Candidate], judge: Judge) -> Run:
     chosen = choose(candidates)
     run.write_bytes(MODEL, to_safetensors([chosen.member]))
-    program, tests = _emit(run, PROGRAM, task, data, chosen) if chosen.extraction else (None, [])
+    program, tests = _emit(run, PROGRAM, data, chosen) if chosen.extraction else (None, [])
     listed = []
     for place, candidate in enumerate(front(candidates, chosen) if program and not chosen.exact else [], 1):
-        own = (program, tests) if candidate is chosen else _emit(run, f"front/{place}.py", task, data, candidate)
+        own = (program, tests) if candidate is chosen else _emit(run, f"front/{place}.py", data, candidate)
         assert own[0] is not None
         summary = {key: own[0][key] for key in ("file", "formula", "size")}
         listed.append(
@@ -60,7 +60,7 @@ def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[C
 
 
 def _emit(
-    run: RunDirectory, name: str, task: str, data: Dataset, candidate: Candidate
+    run: RunDirectory, name: str, data: Dataset, candidate: Candidate
 ) -> tuple[dict[str, Any] | None, list[dict[str, Any]]]:
     """Write a program, execute that file, and then put the result into its docstring."""
     assert candidate.extraction is not None
@@ -68,8 +68,8 @@ def _emit(
     calling = Calling.of(program, member.warm_up, not data.generated)
     about = [
         f"{', '.join(data.output_names)} from {', '.join(data.input_names)}, step by step.",
-        f"Extracted by w2c from a Discrete Transformer ({member.size}) that was trained on {task}.",
-        *_usage(calling),
+        f"Extracted by w2c from a Discrete Transformer ({member.size}) that was trained on {member.task}.",
+        *_usage(calling, len(data.output_names)),
     ]
     path = run.write_text(name, to_module(program, not data.generated, about))
     tests = execute_on_test(path, calling, member.network, data)
@@ -88,15 +88,17 @@ def _emit(
     }, tests
 
 
-def _usage(calling: Calling) -> list[str]:
+def _usage(calling: Calling, outputs: int) -> list[str]:
     advice = []
     if calling.output_lag:
-        advice.append("`history` holds the outputs before the first step, oldest first.")
+        form = ", as one list for each" if outputs > 1 else ""
+        advice.append(f"`history` holds the outputs before the first step, oldest first{form}.")
     if calling.start:
         advice.append("With `start`, the first step is that one, and the inputs before it are only looked back at.")
-    if calling.warm_up:
-        steps = "step is" if calling.warm_up == 1 else f"{calling.warm_up} steps are"
-        advice.append(f"The data does not start from zeros, so from zeros the first {steps} not to be trusted.")
+    if calling.warm_up and calling.output_lag:
+        advice.append("The data does not start from zeros: without `history`, the error at the start is carried along.")
+    elif calling.warm_up:
+        advice.append(f"The data does not start from zeros, so outputs before step {calling.warm_up} mean nothing.")
     return [" ".join(advice)] if advice else []
 
 

@@ -50,6 +50,7 @@ def resolve(group: str, given: object, expected: type[T] | Any) -> T:
     """`given` itself, or the entry of that name, checked to be of the kind that this command takes."""
     value = configure(group, given) if isinstance(given, str) else given
     if not isinstance(value, expected):
-        name = given if isinstance(given, str) else getattr(value, "name", type(value).__name__)
-        raise UserError(f"{group}={name} is not a {group} for this command. `w2c list` shows which go with which.")
+        name = given if isinstance(given, str) else getattr(value, "name", None)
+        subject = f"{group}={name}" if name else "That"
+        raise UserError(f"{subject} is not a {group} for this command. `w2c list` shows which go with which.")
     return cast(T, value)

@@ -96,15 +96,17 @@ def open_run(
     checkpoint: Path | None = None,
     overwrite: bool = False,
     may_change: Collection[str] = (),
+    fixed: Collection[str] = (),
 ) -> Iterator[RunDirectory]:
     """Claim a directory for a job: `checkpoint` itself if that run is unfinished, and else `run_dir` or a new one.
 
-    A resumed run must have the config that it started with, but for the keys in `may_change`.
+    A resumed run must have the config that it started with, but for the keys in `may_change`. The keys in `fixed`
+    describe training, so they cannot change for a finished run either.
     """
     config = {"format_version": FORMAT_VERSION, "command": command, **to_config(config)}
     resumed = checkpoint is not None and not is_finished(checkpoint)
     if checkpoint is not None:
-        _check_source(checkpoint, config, resumed, {*FREE_ON_RESUME, *may_change})
+        _check_source(checkpoint, config, resumed, {*FREE_ON_RESUME, *may_change}, fixed)
     path = checkpoint if checkpoint is not None and resumed else run_dir or _new_path(command)
     if checkpoint is not None and not resumed and path.resolve() == checkpoint.resolve():
         raise UserError(f"The run in {checkpoint} is finished. Extracting from it again needs another run directory.")
@@ -123,14 +125,16 @@ def open_run(
             raise
 
 
-def _check_source(checkpoint: Path, config: Mapping[str, Any], resumed: bool, free: Collection[str]) -> None:
+def _check_source(
+    checkpoint: Path, config: Mapping[str, Any], resumed: bool, free: Collection[str], fixed: Collection[str]
+) -> None:
     stored = load_config(checkpoint)
     if stored["command"] != config["command"]:
         raise UserError(f"{checkpoint} is a run of {stored['command']}, not of {config['command']}.")
     changed = [key for key, value in stored.items() if key not in free and not _agrees(value, config.get(key))]
-    if resumed and changed:
+    if changed := [key for key in changed if resumed or key in fixed]:
         raise UserError(
-            f"The unfinished run in {checkpoint} was started with another {' and '.join(changed)}. "
+            f"The run in {checkpoint} was started with another {' and '.join(changed)}. "
             "Leave that out to go on with the stored value, or start a new run without checkpoint=."
         )
 
