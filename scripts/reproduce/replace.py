@@ -64,6 +64,7 @@ def _models(results: Results) -> Table:
     labels |= {f"replace/{name}/stories": label for name, label in MODELS.items() if name != "gpt2"}
     rows: list[list[Cell]] = []
     notes = ["The paper orders by IoU, and reports 16% at 25% of the heads, averaged over its models."]
+    notes.append("BERT's perplexity is over masked tokens.")
     for job, label in labels.items():
         if (run := results.run(job)) is None:
             notes.append(f"{job.removeprefix('replace/')}: {results.why_missing(job)}.")
