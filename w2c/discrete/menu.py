@@ -26,7 +26,8 @@ SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
 
 def head_of(data: Sequences, most_steps: int) -> Sequences:
     """The first sequences, cut so that they hold at most about `most_steps` steps, and not much more padding."""
-    known, longest = data.scored.any(axis=-1), max(most_steps // min(len(data), 8), 1)
+    known = np.asarray(data.scored.any(axis=-1))
+    longest = max(most_steps // min(len(data), 8), 1)
     first_known = int(np.argmax(known.any(axis=0)))
     begin = first_known - longest // 8 if first_known > longest // 2 else 0
     lengths = np.maximum(data.lengths - begin, 0)
