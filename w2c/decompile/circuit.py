@@ -174,16 +174,24 @@ class Circuit:
     @cached_property
     def lines(self) -> int:
         """How many statements the program has once every path and every product is written out."""
-        paths = {TOKEN: {TOKEN}, POS: {POS}}
+        known: dict[frozenset[str], int] = {}
 
-        def reached(port: Port) -> set[str]:
-            return {path for source in self.reads[port].sources for path in paths[source]}
+        def reached(port: Port) -> int:
+            return self._paths(frozenset(self.reads[port].sources), known)
 
-        for name, node in self.variables.items():
-            paths[name] = {name}
-            if isinstance(node, Aggregate):
-                paths[name] = {f"{node.head}({path})" for path in reached(self.port(name))}
-        statements = set().union(*paths.values()) - {TOKEN, POS}
-        queries = [port for port in self.reads if port.role == "query"]
-        selectors = sum(max(1, len(reached(query))) * len(reached(query.key)) for query in queries)
-        return len(statements) + selectors + len(reached(OUTPUT)) + (ONE in self.reads[OUTPUT].weights)
+        statements = self._paths(frozenset(self.variables), known)
+        selectors = sum(max(1, reached(port)) * reached(port.key) for port in self.reads if port.role == "query")
+        return statements + selectors + reached(OUTPUT) + (ONE in self.reads[OUTPUT].weights)
+
+    def _paths(self, variables: frozenset[str], known: dict[frozenset[str], int]) -> int:
+        """How many different paths end in these variables. A deep model has too many to list."""
+        if variables not in known:
+            moved: dict[str, set[str]] = {}
+            own = 0
+            for name in variables:
+                if isinstance(node := self.variables.get(name), Aggregate):
+                    moved.setdefault(node.head, set()).update(self.reads[self.port(name)].sources)
+                else:
+                    own += 1
+            known[variables] = own + sum(self._paths(frozenset(sources), known) for sources in moved.values())
+        return known[variables]
