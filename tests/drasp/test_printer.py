@@ -81,6 +81,33 @@ def test_a_table_read_by_sign_shows_its_threshold():
     assert "# a may follow if count(a) - count(b) < 3.5 count(<bos>)." in code
 
 
+def test_a_threshold_is_not_rounded():
+    thirds = Rule((entry(0, 0, -3), entry(1, 0, 3), entry(3, 0, 2)))
+    code = print_program(named([project(aggregate(v=token), op=thirds)]), TOKENS, by_sign=True).code
+    assert "count(a) - count(b) < 2/3 count(<bos>)." in code
+    bias = Rule((Term((Pattern("is", (0,), "k"),), 2), Term((Pattern("is", (1,), "k"),), -2)))
+    code = print_program(named([project(op=bias)]), TOKENS, by_sign=True).code
+    assert "# a may always follow.\n# b may never follow." in code
+
+
+@pytest.mark.parametrize(
+    ("q", "k", "patterns", "coefficient", "name"),
+    [
+        (None, token, [Pattern("is", (3,), "k")], -30, "at_non_bos"),
+        (None, token, [Pattern("below", (3,), "k")], -30, "at_other"),
+        (None, pos, [Pattern("index", (), "k")], 4, "at_recent"),
+        (token, token, [Pattern("offset", (0,))], 9, "at_matching"),
+        (token, token, [Pattern("offset", (1,))], 9, "at_plus1"),
+        (token, token, [Pattern("larger"), Pattern("nearness")], 9, "at_next_larger"),
+        (token, token, [Pattern("larger"), Pattern("distance")], 9, "at_larger"),
+        (aggregate(v=pos), pos, [Pattern("offset", (-1,))], 9, "at_minus1"),
+    ],
+)
+def test_a_selectors_name_says_where_it_looks(q, k, patterns, coefficient, name):
+    selector = select(q, k, op=Rule((Term(tuple(patterns), coefficient),)))
+    assert named([project(aggregate(selector, token), op=np.eye(5))]).names[selector] == name
+
+
 @pytest.mark.parametrize("name", ["</script>", "x\nimport os", '"""', "é", "", "A", "None", "{0}", "\\", "\x00"])
 def test_a_tokens_name_stays_text(name):
     tokens = (name, "a", *TOKENS[2:])

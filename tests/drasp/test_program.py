@@ -53,6 +53,30 @@ def test_a_patch_reaches_the_logits():
         counting().trace([0], patch={"histgram": 0})
 
 
+def test_a_line_that_no_projection_reads_can_be_looked_at():
+    histogram = aggregate(v=token)
+    surplus = element_wise_op(histogram, lambda h: h[0] - h[1])
+    stale = project(token, op=np.eye(3))
+    program = Program([project(histogram, op=np.eye(5))], 5, 9, names=locals())
+    assert len(program.statements) == 2
+    assert program.trace([0, 1])["surplus"].tolist() == [[1], [0]]
+    assert program.trace([0], patch={"histogram": np.eye(5)[[1]]})["surplus"].tolist() == [[-1]]
+    with pytest.raises(KeyError):
+        program.trace([0])["surplos"]
+
+
+def test_edits_that_would_go_wrong_silently_are_named():
+    with pytest.raises(ValueError, match=r"entry at row 0, column 5, and the shape is \(5, 5\)"):
+        Program([project(token, op=table({0: {5: 1}}))], 5, 9).run([0])
+    hard = select(q=token, k=aggregate(v=token), op=lambda q, k: np.where(k == q, 0, -np.inf))
+    with pytest.raises(ValueError, match="In hard: an infinite op"):
+        Program([project(aggregate(hard, token), op=np.eye(5))], 5, 9, names=locals()).run([0, 1])
+    with pytest.raises(ValueError, match=r"patch for histogram has the shape \(5,\), and needs \(2, 5\)"):
+        counting().trace([0, 1], patch={"histogram": np.ones(5)})
+    with pytest.raises(ValueError, match="position_offset must be a whole number"):
+        induction().run([0], 1.5)
+
+
 def test_rounding_keeps_so_many_bits():
     assert counting().run([0, 1, 1], bits=2)[-1].tolist() == [0.25, 0.75, 0, 0, 0]
 

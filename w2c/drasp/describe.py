@@ -3,11 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
 from w2c.drasp.learnt import LearntMlp
-from w2c.drasp.nodes import Aggregate, ElementWise, Input, Node, Projection, Selector, Statement, Variable
+from w2c.drasp.nodes import Aggregate, ElementWise, Input, Node, Projection, Selector, Statement, Variable, pos
 from w2c.drasp.operators import Operator
 from w2c.drasp.patterns import Pattern, Term
 from w2c.drasp.tensors import Rule
@@ -78,26 +79,38 @@ def _target(selector: Selector, tokens: Sequence[str]) -> str:
     """One word for where a selector looks."""
     if not isinstance(selector.op, Rule):
         return "fetched"
-    by_position = basis(selector.k) == "pos"
+    # A fetched position says nothing of how far back its key lies.
+    by_position = selector.k is pos and selector.q in (pos, None)
     for term in _ranked(selector.op):
         up = term.coefficient > 0
         match [(pattern.kind, *pattern.arguments) for pattern in term.patterns if pattern.axis != "q"]:
             case [("offset", int(shift))] if up and by_position:
                 return {0: "own", -1: "previous"}.get(shift, f"back{abs(shift)}")
-            case [("offset", _)] if up:
-                return "matching"
-            case [("larger" | "smaller" as side,), *nearer] if up or nearer:
-                return f"next_{side}" if nearer else str(side)
+            case [("offset", int(shift))] if up:
+                return f"{'plus' if shift > 0 else 'minus'}{abs(shift)}" if shift else "matching"
+            case [("larger" | "smaller" as side,), (measure,)] if up == (measure == "nearness"):
+                return f"next_{side}"
+            case [("larger" | "smaller" as side,), *_] if up:
+                return str(side)
             case [("periodic" | "residue", period, _)]:
                 return f"period{period}"
-            case [("distance" | "nearness" | "index" as kind,)] if by_position:
+            case [("distance" | "nearness" as kind,)] if by_position:
                 return "early" if up == (kind == "distance") else "recent"
+            case [("index",)] if selector.k is pos:
+                return "recent" if up else "early"
             case [*_, ("index",)]:
                 return "largest" if up else "smallest"
             case [("is", int(index))] if up and basis(selector.k) == "token":
-                word = identifier(tokens[index]).lower()
-                return word if word[:1].isalpha() else f"id{index}"
-    return "favoured"
+                return _word(index, tokens)
+    match selector.op.terms:
+        case [Term([Pattern("is", [index], "k")])] if basis(selector.k) == "token":
+            return f"non_{_word(index, tokens)}"
+    return "favoured" if any(term.coefficient > 0 for term in selector.op.terms) else "other"
+
+
+def _word(index: int, tokens: Sequence[str]) -> str:
+    word = identifier(tokens[index]).lower()
+    return word if word[:1].isalpha() else f"id{index}"
 
 
 class Describer:
@@ -138,6 +151,8 @@ class Describer:
         match [pattern.kind for pattern in term.patterns if pattern.axis != "q"]:
             case [side, "nearness" | "distance" as measure] if (measure == "nearness") == (term.coefficient > 0):
                 action, where = "look", f"at the next {side} {k}"
+            case ["index"] if node.k is pos:
+                action, where = "look", f"at {'later' if term.coefficient > 0 else 'earlier'} positions"
             case [*_, "index"]:
                 action, where = "look", f"at the {'largest' if term.coefficient > 0 else 'smallest'} {k}"
             case ["periodic"] if q == k == "pos" and term.patterns[0].arguments[1] == 0:
@@ -184,7 +199,7 @@ class Describer:
             for term in node.op.terms:
                 *row, column = (pattern.arguments[0] for pattern in term.patterns)
                 sums[column].append((term.coefficient, self._entry(node.v, row, counts=len(projections) == 1)))
-        return [f"{self._tokens[column]} may follow {_inequality(terms)}." for column, terms in sorted(sums.items())]
+        return [f"{self._tokens[column]} {_permission(terms)}." for column, terms in sorted(sums.items())]
 
     def _entry(self, variable: Variable | None, row: Sequence[int], counts: bool) -> str:
         if variable is None:
@@ -195,10 +210,20 @@ class Describer:
         return f"count({label})" if counts and is_histogram else f"{self._names[variable]}[{label}]"
 
 
+def _permission(terms: Sequence[tuple[float, str]]) -> str:
+    if any(label for _, label in terms):
+        return f"may follow if {_inequality(terms)}"
+    return "may always follow" if sum(weight for weight, _ in terms) > 0 else "may never follow"
+
+
+def _ratio(weight: float, unit: float) -> str:
+    """Exact, since a rounded threshold would be wrong for the counts that lie on it."""
+    exact, decimal = Fraction(str(weight)) / Fraction(str(unit)), f"{weight / unit:g}"
+    return decimal if Fraction(decimal) == exact or exact.denominator > 10_000 else str(exact)
+
+
 def _inequality(terms: Sequence[tuple[float, str]]) -> str:
     """`sum(weight * label) > 0`, with the terms that share a size on the left, as in `count(a) - count(b) < 2.5`."""
-    if all(weight > 0 and not label for weight, label in terms):
-        return "always"
     sizes = [abs(weight) for weight, _ in terms]
     unit = max(sizes, key=sizes.count)
     left = [term for term in terms if abs(term[0]) == unit]
@@ -206,13 +231,13 @@ def _inequality(terms: Sequence[tuple[float, str]]) -> str:
     sign = 1 if left[0][0] > 0 else -1
 
     def side(members: Sequence[tuple[float, str]]) -> str:
-        parts = [f"{sign * weight / unit:.3g} {label}".strip() for weight, label in members]
+        parts = [f"{_ratio(sign * weight, unit)} {label}".strip() for weight, label in members]
         return re.sub(r"(?<![\d.])1 (?=[a-z])", "", " + ".join(parts)).replace("+ -", "- ") or "0"
 
-    return f"if {side(left)} {'>' if sign > 0 else '<'} {side(right)}"
+    return f"{side(left)} {'>' if sign > 0 else '<'} {side(right)}"
 
 
 def _sentence(phrases: Sequence[str]) -> str:
-    more = f"; and {len(phrases) - MAX_PHRASES} smaller terms" if len(phrases) > MAX_PHRASES + 1 else ""
+    more = f"; and {len(phrases) - MAX_PHRASES} more terms" if len(phrases) > MAX_PHRASES + 1 else ""
     text = "; ".join(phrases[:MAX_PHRASES] if more else phrases) + more
     return text[:1].upper() + text[1:] + "."

@@ -12,6 +12,7 @@ FILE_NAME = "learnt.npz"
 
 ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
+    "silu": lambda x: 0.5 * x * (1 + np.tanh(x / 2)),
     "gelu": lambda x: 0.5 * x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
     "gelu_tanh": lambda x: 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
 }

@@ -39,6 +39,7 @@ class Program:
         given = {node: name for name, node in reversed(dict(names or {}).items()) if isinstance(node, Statement)}
         self.names: dict[Node, str] = {token: "token", pos: "pos"}
         self.names |= {node: given.get(node, f"line{line}") for line, node in enumerate(self.statements, 1)}
+        self._unused: dict[Node, str] = {node: name for node, name in given.items() if node not in self.names}
         self.tensors: dict[Node, np.ndarray] = {}  # Each `op` as an array, once a run has needed it.
 
     def run(self, input_ids: Sequence[int], position_offset: int = 0, *, bits: int | None = None) -> np.ndarray:
@@ -53,18 +54,25 @@ class Program:
         patch: Mapping[str, Any] | None = None,
         bits: int | None = None,
     ) -> dict[str, np.ndarray]:
-        """Every statement's values by name, and the `logits`. `patch` gives values to use in place of computed ones."""
+        """Every statement's values by name, and the `logits`. `patch` gives values to use in place of computed ones.
+
+        A named statement that no projection reads is computed when it is looked up.
+        """
         if unknown := set(patch or {}) - {self.names[node] for node in self.statements}:
             raise ValueError(f"The program has no statement named {unknown.pop()!r}.")
         evaluation = _Evaluation(self, input_ids, position_offset, patch or {}, bits)
-        return {self.names[node]: evaluation.value(node) for node in self.statements} | {LOGITS: evaluation.logits()}
+        values = {self.names[node]: evaluation.value(node) for node in self.statements} | {LOGITS: evaluation.logits()}
+        return _Trace(values, self._unused, evaluation) if self._unused else values
+
+    def name(self, node: Node) -> str:
+        return self.names.get(node) or self._unused.get(node, "a statement with no name")
 
     def tensor(self, node: Selector | Projection, shape: tuple[int, ...]) -> np.ndarray:
         if node not in self.tensors:
             try:
                 self.tensors[node] = dense(node.op, shape)
             except (ValueError, TypeError) as error:
-                raise ValueError(f"In {self.names[node]}: {error}.") from error
+                raise ValueError(f"In {self.name(node)}: {error}.") from error
         return self.tensors[node]
 
     @property
@@ -87,6 +95,17 @@ def _in_order(projections: Sequence[Projection]) -> tuple[Statement, ...]:
     return tuple(order)
 
 
+class _Trace(dict[str, np.ndarray]):
+    """Unused statements wait until they are asked for, since in a notebook they may belong to another program."""
+
+    def __init__(self, values: Mapping[str, np.ndarray], unused: Mapping[Node, str], run: "_Evaluation") -> None:
+        super().__init__(values)
+        self._unused, self._run = {name: node for node, name in unused.items()}, run
+
+    def __missing__(self, name: str) -> np.ndarray:
+        return self._run.value(self._unused[name])
+
+
 class _Evaluation:
     """One program on one sequence."""
 
@@ -96,8 +115,9 @@ class _Evaluation:
         ids = np.asarray(input_ids) if len(input_ids) else np.zeros(0, dtype=int)
         if ids.ndim != 1 or ids.dtype.kind not in "iu" or ((ids < 0) | (ids >= program.vocabulary)).any():
             raise ValueError(f"input_ids must be a list of whole numbers from 0 to {program.vocabulary - 1}.")
-        if offset < 0 or (not program.position_free and offset + len(ids) > program.positions):
-            raise ValueError(f"{len(ids)} tokens at offset {offset} do not fit the {program.positions} positions.")
+        if not isinstance(offset, int | np.integer) or offset < 0:
+            raise ValueError(f"position_offset must be a whole number of 0 or more, not {offset!r}.")
+        self._offset = offset
         self._program, self._patch, self._bits, self._length = program, patch, bits, len(ids)
         self._indices: dict[Node, np.ndarray] = {token: ids, pos: offset + np.arange(len(ids))}
         self._values: dict[Node, np.ndarray] = {}
@@ -109,8 +129,11 @@ class _Evaluation:
 
     def value(self, node: Node) -> np.ndarray:
         if node not in self._values:
-            name = self._program.names[node]
-            values = np.asarray(self._patch[name], dtype=float) if name in self._patch else self._compute(node)
+            name, values = self._program.name(node), self._compute(node)
+            if name in self._patch:
+                if (patch := np.asarray(self._patch[name], dtype=float)).shape != values.shape:
+                    raise ValueError(f"The patch for {name} has the shape {patch.shape}, and needs {values.shape}.")
+                values = patch
             if self._bits is not None and isinstance(node, Aggregate | ElementWise):
                 values = np.round(values * 2.0**self._bits) / 2.0**self._bits
             self._values[node] = values
@@ -122,6 +145,7 @@ class _Evaluation:
                 return 1.0 * (self._indices[node][:, None] == np.arange(self._width(node)))
             case Selector(q, k):
                 by_query = self._rows(node, q, self._width(k))
+                self._check_product(node, k, by_query)
                 return by_query[:, self._indices[k]] if isinstance(k, Input) else by_query @ self.value(k).T
             case Aggregate(selectors, v):
                 return self._attention(selectors) @ self.value(v)
@@ -138,12 +162,21 @@ class _Evaluation:
         if variable is None:
             return np.broadcast_to(self._program.tensor(node, (columns,)), (self._length, columns))
         tensor = self._program.tensor(node, (self._width(variable), columns))
+        self._check_product(node, variable, tensor)
         return tensor[self._indices[variable]] if isinstance(variable, Input) else self.value(variable) @ tensor
 
+    def _check_product(self, node: Node, variable: Variable, factor: np.ndarray) -> None:
+        """0 times infinity would make every later value NaN."""
+        if not isinstance(variable, Input) and np.isinf(factor).any():
+            names = self._program.name(node), self._program.name(variable)
+            raise ValueError("In {}: an infinite op cannot be multiplied by {}. Use a large number.".format(*names))
+
     def _width(self, variable: Variable) -> int:
-        if isinstance(variable, Input):
-            return self._program.vocabulary if variable is token else self._program.positions
-        return int(self.value(variable).shape[1])
+        if variable is not pos:
+            return self._program.vocabulary if variable is token else int(self.value(variable).shape[1])
+        if self._offset + self._length > (positions := self._program.positions):
+            raise ValueError(f"{self._length} tokens at offset {self._offset} do not fit the {positions} positions.")
+        return positions
 
     def _attention(self, selectors: tuple[Selector, ...]) -> np.ndarray:
         if selectors not in self._weights:

@@ -30,7 +30,10 @@ def table(entries: Mapping[int, Mapping[int, float]] | Mapping[int, float]) -> C
             if isinstance(entry, Mapping) != (len(indices) == 2):
                 raise ValueError("a table has rows of columns in a statement with two sides, and else only columns")
             for second, value in entry.items() if isinstance(entry, Mapping) else [(first, entry)]:
-                values += value * ((indices[0] == first) & (indices[-1] == second))
+                if not (place := (indices[0] == first) & (indices[-1] == second)).any():
+                    where = f"row {first!r}, column {second!r}" if len(indices) == 2 else f"column {second!r}"
+                    raise ValueError(f"its table has an entry at {where}, and the shape is {values.shape}")
+                values[place] = value
         return values
 
     return lookup
