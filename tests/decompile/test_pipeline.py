@@ -18,10 +18,11 @@ from w2c.verify.pipeline import verify_run
 SMALL = {"fit_sequences": 96, "validation_sequences": 96, "test_sequences": 60}
 
 
-def decompile(folder, model, backend="greedy", special=(BOS,), vocab=None, **options):
+def decompile(folder, model, backend="greedy", special=(BOS,), vocab=None, sequences=360, **options):
     if not (folder / "model").exists():
         model.save_pretrained(folder / "model")
-    task = configure("task", "sequences", path=write_repeats(folder / "data.jsonl"), special=special, vocab=vocab)
+    data = write_repeats(folder / "data.jsonl", sequences)
+    task = configure("task", "sequences", path=data, special=special, vocab=vocab)
     source = configure("model", "small_gpt2", path=str(folder / "model"))
     return decompile_model(task, source, backend, **{"run_dir": folder / "run"} | SMALL | options)
 
@@ -82,6 +83,19 @@ def test_a_killed_search_goes_on_without_the_original_model(tmp_path, monkeypatc
     assert not (run.path / job.SEARCH_STATE).exists()
 
 
+def test_a_killed_run_does_not_go_on_with_other_sequences(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(job.Extraction, "start", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        decompile(tmp_path, planted_induction())
+    held_out = (tmp_path / "run/test.jsonl").read_text()
+    with pytest.raises(UserError, match="sequences have changed"):
+        decompile(tmp_path, None, sequences=361, checkpoint=tmp_path / "run")
+    assert (tmp_path / "run/test.jsonl").read_text() == held_out
+
+
 def test_killed_training_ends_with_the_same_weights(tmp_path, monkeypatch):
     task = configure("task", "tomita4", max_length=9)
     model = configure("model", "small_gpt2", layers=1, width=8, max_steps=12, batch_size=6)
@@ -117,6 +131,7 @@ def test_token_names_stay_text_on_the_page(tmp_path):
         ({"model_type": "llama"}, "rotary positions"),
         ({"model_type": "new", "rope_theta": 1e4}, "rotary positions"),
         ({"model_type": "bert"}, "only one that can be decompiled is gpt2"),
+        ({"model_type": "gpt2", "architectures": ["GPT2ForSequenceClassification"]}, "needs a GPT2LMHeadModel"),
         ({"model_type": "gpt2"}, "too large to decompile: it has 12 layers"),
         ({"model_type": "gpt2", "n_layer": "two"}, "not a size"),
         ({"model_type": "gpt2", "n_layer": 1, "n_embd": 24, "vocab_size": 9}, "vocabulary of 9 tokens"),
@@ -145,4 +160,6 @@ def test_a_published_dyck_model_shows_its_depth_threshold(shared, tmp_path):
     model = configure("model", "small_gpt2", path=str(shared / "models/dyck2-1l1h16d"))
     run = decompile_model("dyck2", model, run_dir=tmp_path / "run", **SMALL)
     assert run.verdict == "symbolic"
-    assert "# a may follow if count(a) - count(b) < 1." in code(run)
+    assert "# a may follow if count(a) - count(b) < " in code(run)
+    after = runpy.run_path(str(run.path / "program.py"))["run"]([2, 0, 0, 1])
+    assert (after[:, 0] > 0).tolist() == [True, True, False, True]

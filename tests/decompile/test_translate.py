@@ -10,11 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.decompile.gpt2s import alphabet, gpt2, random_examples
-from w2c.decompile.batches import observe
+from w2c.decompile.batches import groups, observe
 from w2c.decompile.export import export
 from w2c.decompile.fitting import Tunable, ablate
 from w2c.decompile.forward import Forward, measure
 from w2c.decompile.rewrites import split_paths, split_products, tidy, write_out
+from w2c.decompile.source import ACTIVATIONS
 from w2c.decompile.state import State, from_arrays, to_arrays
 from w2c.decompile.translate import norm_scales, normalised_embeddings, translate
 from w2c.drasp.printer import print_program
@@ -24,7 +25,7 @@ CONFIGS = st.fixed_dictionaries(
         "seed": st.integers(0, 1000),
         "n_layer": st.integers(1, 2),
         "n_head": st.integers(1, 2),
-        "activation_function": st.sampled_from(["gelu_new", "gelu", "relu"]),
+        "activation_function": st.sampled_from(sorted(ACTIVATIONS)),
         "scale_attn_weights": st.booleans(),
         "scale_attn_by_inverse_layer_idx": st.booleans(),
         "tie_word_embeddings": st.booleans(),
@@ -83,6 +84,26 @@ def test_the_unpruned_program_equals_the_linearised_model(tmp_path_factory, conf
     for ids, offset in (example.key for example in examples):
         expected = linear(torch.tensor([ids]), position_ids=offset + torch.arange(len(ids))[None]).logits[0]
         np.testing.assert_allclose(run(ids, offset), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_each_activation_is_the_models_own(activation):
+    circuit, linear, examples = translated(activation_function=activation)
+    (batch,) = observe(linear, examples, "argmax")
+    program = export(circuit, [batch]).program
+    logits = np.concatenate([program.run(*one.key)[np.array(one.supervised)] for one in next(groups(examples))])
+    np.testing.assert_allclose(logits, batch.logits, atol=1e-4, rtol=0)
+    torch.testing.assert_close(Forward(circuit, batch).logits(), batch.logits, atol=1e-4, rtol=0)
+
+
+def test_lines_are_counted_without_writing_them_out():
+    circuit, linear, examples = translated(n_layer=2, n_head=2)
+    # Without their keys, two heads of different layers become one mean, whose paths they share.
+    keys = [edge for edge in circuit.edges if edge.port.role == "key" and edge.port.node.endswith("H0")]
+    batches = observe(linear, examples, "argmax")
+    for form in (circuit, tidy(ablate(circuit, keys, measure(circuit, batches).means))):
+        assert form.lines == len(export(form, batches).program.statements) + 1  # Export merges the bias.
+    assert translated(n_layer=8, n_head=4)[0].lines == 128_747_351_075
 
 
 def test_a_pass_that_reuses_another_gives_the_same_logits():

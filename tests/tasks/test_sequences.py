@@ -21,6 +21,13 @@ def test_only_input_ids_are_required(tmp_path):
     assert (example.key, example.supervised, example.target) == (((1, 2), 0), (True, True), None)
 
 
+def test_a_tokenizers_padding_and_positions_are_understood(tmp_path):
+    clean = {"input_ids": [1, 2], "position_offset": 6, "target": [2, 3]}
+    padded = {"input_ids": [1, 2, 9], "attention_mask": [1, 1, 0], "position_ids": [6, 7, 0], "target": [2, 3, 9]}
+    first, second = read_sequences(write(tmp_path, [clean, padded | {"id": 7, "text": "bc", "label": 1}]), ALPHABET)
+    assert first == second
+
+
 def test_targets_say_what_is_supervised_and_which_rule_applies(tmp_path):
     path = write(tmp_path, [{"input_ids": [1, 2, 3], "target": [-100, [0, 1], None]}])
     assert read_sequences(path, ALPHABET)[0].supervised == (False, True, False)
@@ -50,6 +57,12 @@ def test_files_as_people_save_them_read_alike(tmp_path, encoding):
         ({"input_ids": [1, 2], "supervised": [0, 0]}, "no position is supervised"),
         ({"input_ids": [1, 2], "supervised": [1, 2]}, "only 0 and 1"),
         ({"input_ids": [1, 2], "supervised": [1, 1], "target": [2, None]}, "has no target"),
+        ({"input_ids": [1, 2], "Targets": [2, None]}, "rename it to target"),
+        ({"input_ids": [1, 2], "offset": 3}, "rename it to position_offset"),
+        ({"input_ids": [1, 2], "labels": [-100, 2]}, "labels may be shifted"),
+        ({"input_ids": [0, 2], "attention_mask": [0, 1]}, "ones and then zeros"),
+        ({"input_ids": [1, 2], "position_ids": [3, 5]}, "count up by one from 3"),
+        ({"input_ids": [1, 2], "position_ids": [3, 4], "position_offset": 0}, "count up by one from 0"),
     ],
 )
 def test_a_bad_record_is_named_by_its_line(tmp_path, record, cause):

@@ -2,6 +2,7 @@ import json
 import re
 from collections import Counter
 from itertools import groupby, pairwise, product
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -150,3 +151,25 @@ def test_models_that_do_not_fit_are_refused():
 @pytest.mark.parametrize("longest", [1, 2, 3, 10, 150])
 def test_bands_cover_every_length_once(longest):
     assert [n for low, high in length_bands(longest) for n in range(low, high + 1)] == list(range(1, longest + 1))
+
+
+def manuals_task(old="", new=""):
+    manual = (Path(__file__).parents[2] / "docs/decompile.md").read_text(encoding="utf-8")
+    namespace = {}
+    exec(re.search(r"# mine/my_task.py\n(.*?)```", manual, re.DOTALL)[1].replace(old, new), namespace)
+    return namespace["LastLetter"](name="last_letter", max_length=30)
+
+
+def test_a_users_task_may_draw_lists_of_numpy_numbers():
+    task = manuals_task()
+    for example in task.splits(task.alphabet(7, 32), SplitSizes(9, 9, 9), seed=0).test:
+        record = json.loads(json.dumps(example.record()))
+        assert record["target"][-1] == record["input_ids"][-2]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"), [("3, 4", "3, 7", "the id 7"), ("(length + 1)", "length", "one entry for each")]
+)
+def test_a_users_faulty_example_is_refused_at_once(old, new, cause):
+    with pytest.raises(UserError, match=f"task=last_letter drew a faulty example.*{cause}"):
+        manuals_task(old, new).alphabet(7, 32)

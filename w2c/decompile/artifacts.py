@@ -13,6 +13,7 @@ from w2c.drasp.describe import basis
 from w2c.drasp.learnt import FILE_NAME, LearntMlp
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
 from w2c.runs.directory import RunDirectory
+from w2c.runs.errors import UserError
 from w2c.runs.source import docstring_text
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
@@ -44,8 +45,15 @@ def describe_program(model: str, task: str, rule: Decision, figures: Mapping[str
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 
 
-def write_examples(run: RunDirectory, examples: Sequence[Example]) -> None:
-    run.write_text(TEST, "".join(json.dumps(example.record(), separators=(",", ":")) + "\n" for example in examples))
+def hold_out(run: RunDirectory, examples: Sequence[Example]) -> None:
+    """Record the test sequences before the search. A resumed one may have been fitted on any others."""
+    text = "".join(json.dumps(example.record(), separators=(",", ":")) + "\n" for example in examples)
+    if run.resumed and (path := run.path / TEST).is_file() and path.read_text(encoding="utf-8") != text:
+        raise UserError(
+            f"The task's sequences have changed since the run in {run.path} began, so its test would not be fresh. "
+            f"Put them back, or start a new run with model.path={run.path}."
+        )
+    run.write_text(TEST, text)
 
 
 def write_lines(run: RunDirectory, draft: Draft, alphabet: Alphabet, examples: Sequence[Example]) -> None:

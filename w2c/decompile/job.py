@@ -58,6 +58,7 @@ class Job:
     def run(self, run: RunDirectory) -> Run:
         with _fast_and_contained():
             model = self._model(run)
+            artifacts.hold_out(run, self.splits.test)
             extraction = Extraction(
                 *(model, self.alphabet, self.rule, self.splits.fit, self.splits.validation),
                 *(self.pruner, self.min_match, self.finetune_steps, self.seed),
@@ -125,7 +126,6 @@ class Job:
         return drafts
 
     def _measure(self, model: Any, draft: Draft | None, run: RunDirectory) -> list[Outcome]:
-        artifacts.write_examples(run, self.splits.test)
         if draft is not None:
             artifacts.write_program(run, draft, artifacts.describe_program(self.model_name, self.task.name, self.rule))
             artifacts.write_lines(run, draft, self.alphabet, self.splits.validation)
@@ -149,7 +149,7 @@ class Job:
             run.write_arrays(artifacts.CHECKSUMS, {"test": checksums})
         chosen_last = sorted(drafts, key=lambda one: one is draft)
         history = [*state.history, *(Point("naming", one.lines, one.match) for one in chosen_last)]
-        verdict = judge(draft, measured["match"], history, self.min_match)
+        verdict = judge(draft, measured["match"], len(outcomes), history, self.min_match)
         found = {
             "model": {"name": self.model_name, "trained": self.source.path is None},
             "decision": self.rule,

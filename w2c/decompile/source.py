@@ -14,7 +14,13 @@ from w2c.tasks.tokens.generated import MARKERS, GeneratedTask
 
 CONFIG = "config.json"
 # Hugging Face's name for each supported activation, and D-RASP's.
-ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh", "gelu": "gelu", "relu": "relu"}
+ACTIVATIONS = {
+    **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
+    **dict.fromkeys(("silu", "swish"), "silu"),
+    "relu": "relu",
+}
+OTHER_HEADS = ("GPT2ForSequenceClassification", "GPT2ForTokenClassification", "GPT2ForQuestionAnswering")
 GPT2_DEFAULTS = {"n_layer": 12, "n_head": 12, "n_embd": 768, "vocab_size": 50257, "n_positions": 1024}
 LIMITS = {"layers": 8, "heads": 32, "residual dimensions": 512, "MLP neurons": 4096, "tokens": 1024, "positions": 1024}
 ROTARY_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gpt_neox", "gptj", "gemma", "phi")
@@ -99,6 +105,9 @@ def check_architecture(config: Mapping[str, Any], name: str) -> dict[str, int]:
         raise UserError(f"{name} has rotary positions. Decompiling needs a GPT-2, whose positions are learnt vectors.")
     if family != "gpt2":
         raise UserError(f"{name} has the architecture {family}. The only one that can be decompiled is gpt2.")
+    # These would load without complaint, with the embeddings as a head that was never trained.
+    if head := next((head for head in OTHER_HEADS if head in str(config.get("architectures"))), None):
+        raise UserError(f"{name} is a {head}. Decompiling needs a GPT2LMHeadModel, which predicts tokens.")
     if (activation := config.get("activation_function", "gelu_new")) not in ACTIVATIONS:
         raise UserError(f"{name} uses the activation {activation}. The supported ones are {', '.join(ACTIVATIONS)}.")
     given = {key: config.get(key, default) for key, default in GPT2_DEFAULTS.items()}

@@ -33,6 +33,8 @@ class Mlp:
         hidden = F.linear(F.layer_norm(stream, stream.shape[-1:], eps=self.epsilon), self.up.T, self.up_bias)
         if self.activation == "relu":
             hidden = hidden.relu()
+        elif self.activation == "silu":
+            hidden = F.silu(hidden)
         else:
             hidden = F.gelu(hidden, approximate="tanh" if self.activation == "gelu_tanh" else "none")
         return F.linear(hidden, self.down.T, self.down_bias)

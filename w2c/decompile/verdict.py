@@ -15,6 +15,7 @@ from w2c.runs.source import format_source
 MAX_LINES = 30
 MAX_SYMBOLIC_BYTES = 6000
 DOCSTRING_BYTES = 600  # The most that the docstring adds, which is written once the figures are known.
+SHORTER = "shorter inputs (task.max_length, unless they come from your own file)"
 
 
 @dataclass(frozen=True)
@@ -66,12 +67,12 @@ class Verdict:
     failed_stage: str | None = None
 
 
-def judge(draft: Draft | None, match: float | None, history: Sequence[Point], min_match: float) -> Verdict:
-    """`match` is that of the emitted file on the test sequences."""
+def judge(draft: Draft | None, match: float | None, tests: int, history: Sequence[Point], min_match: float) -> Verdict:
+    """`match` is that of the emitted file on the test sequences, which number `tests`."""
     if draft is None or match is None or match < min_match:
         return _failure(match, history, min_match)
     size = f"{draft.lines} line{'s' * (draft.lines != 1)}"
-    agrees = f"The program has {size} and agrees with the model on {match:.1%} of the test sequences"
+    agrees = f"The program has {size} and agrees with the model on {match:.1%} of the {tests:,} test sequences"
     if draft.symbolic:
         return Verdict("symbolic", f"{agrees}. Every tensor and operator is written out in it.")
     if not draft.opaque_parameters:
@@ -89,14 +90,14 @@ def _failure(match: float | None, history: Sequence[Point], min_match: float) ->
             "failed",
             f"The match was lost in translation: with linear LayerNorms the model agrees with itself on "
             f"{translated.match:.0%} of the sequences. That is usual for a model that errs on long inputs. "
-            "Try shorter inputs (task.max_length), more finetune_steps, or a lower min_match.",
+            f"Try {SHORTER}, more finetune_steps, or a lower min_match.",
             "translation",
         )
     if match is None:
         return Verdict(
             "failed",
             f"Pruning stopped at {history[-1].lines:,} lines, and a program may have {MAX_LINES}. "
-            "Try shorter inputs (task.max_length), the other backend, or a lower min_match.",
+            f"Try {SHORTER}, the other backend, or a lower min_match.",
             "pruning",
         )
     stage = "test" if history[-1].match >= min_match else "naming" if pruned[-1].match >= min_match else "pruning"
@@ -104,6 +105,6 @@ def _failure(match: float | None, history: Sequence[Point], min_match: float) ->
     return Verdict(
         "failed",
         f"The closest program agrees with the model on {match:.1%} of the test sequences, and min_match is "
-        f"{min_match:.0%}. The match {where}. Try another seed, the other backend, or a lower min_match.",
+        f"{100 * min_match:g}%. The match {where}. Try another seed, the other backend, or a lower min_match.",
         stage,
     )

@@ -1,5 +1,6 @@
 """Tasks that can draw any number of examples."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -15,6 +16,7 @@ from w2c.runs.settings import settings
 from w2c.tasks.tokens.algorithms import ALGORITHMS, Algorithm, Problem
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, Target, TokenTask, length_bands
 from w2c.tasks.tokens.languages import LANGUAGES, Language
+from w2c.tasks.tokens.records import read_example
 
 MARKERS = ("<bos>", "<sep>", "<eos>", "<pad>")
 DRAWS_PER_EXAMPLE = 20  # Some tasks have so few inputs that most draws repeat an excluded one.
@@ -86,7 +88,7 @@ class GeneratedTask(TokenTask):
         """Up to `count` examples, with sizes uniform among `lengths`."""
         examples: list[Example] = []
         for _ in range(count * DRAWS_PER_EXAMPLE):
-            example = self.example(rng, lengths[int(rng.integers(len(lengths)))])
+            example = self._checked(self.example(rng, lengths[int(rng.integers(len(lengths)))]), alphabet)
             room = self._usable(alphabet.positions) - len(example.input_ids)
             if room < 0:
                 raise UserError(
@@ -99,6 +101,14 @@ class GeneratedTask(TokenTask):
             if len(examples) == count:
                 break
         return examples
+
+    def _checked(self, example: Example, alphabet: Alphabet) -> Example:
+        """A user's example, with tuples and plain numbers in place of lists and numpy's."""
+        record = json.loads(json.dumps(vars(example), default=lambda value: value.tolist()))
+        try:
+            return read_example(record | {"position_offset": 0}, replace(alphabet, positions=len(example.input_ids)))
+        except ValueError as error:
+            raise UserError(f"task={self.name} drew a faulty example of length {example.length}: {error}.") from None
 
     def _usable(self, positions: int) -> int:
         return positions
@@ -169,6 +179,9 @@ class BuiltinTask(GeneratedTask):
             }
             ids, targets = [bos, *map(task.letters.index, word), eos], [*map(allowed.get, task.states(word)), None]
         return Example(tuple(ids), 0, tuple(target is not None for target in targets), length, tuple(targets))
+
+    def _checked(self, example: Example, alphabet: Alphabet) -> Example:
+        return example
 
     def _usable(self, positions: int) -> int:
         # The published models keep a last position for `<eos>`, and never trained it on a task that has none.

@@ -1,0 +1,97 @@
+"""One record of a sequences file as an example. A `ValueError` says what is wrong with it."""
+
+import json
+from difflib import get_close_matches
+from typing import Any
+
+from w2c.tasks.tokens.base import Alphabet, Example, Target
+
+OPTIONAL = ("position_offset", "supervised", "target", "length")
+SYNONYMS = {"offset": "position_offset", "loss_mask": "supervised", "target_ids": "target"}
+PER_TOKEN = ("input_ids", "position_ids", "supervised", "target")
+
+
+def read_example(record: dict[str, Any], alphabet: Alphabet) -> Example:
+    if "input_ids" not in record:
+        raise ValueError(f"the field input_ids is missing; there are {', '.join(record) or 'none'}")
+    if not isinstance(record["input_ids"], list) or not record["input_ids"]:
+        raise ValueError("input_ids must be a list of token ids, and not empty")
+    _check_names(record)
+    record = _unpadded(record)
+    ids = tuple(_id(entry, "input_ids", alphabet) for entry in record["input_ids"])
+    offset = _offset(record, len(ids))
+    if offset + len(ids) > alphabet.positions:
+        raise ValueError(f"{len(ids)} tokens at offset {offset} do not fit the model's {alphabet.positions} positions")
+    entries = _per_token(record, "target", len(ids))
+    target = None if entries is None else tuple(_target(entry, alphabet) for entry in entries)
+    flags = _per_token(record, "supervised", len(ids))
+    if flags is None:
+        flags = [True] * len(ids) if target is None else [entry is not None for entry in target]
+    if any(flag not in (0, 1) for flag in flags):
+        raise ValueError("supervised may hold only 0 and 1")
+    if not any(flags):
+        raise ValueError("no position is supervised")
+    if target is not None and any(flag and entry is None for flag, entry in zip(flags, target, strict=True)):
+        raise ValueError("a supervised position has no target")
+    length = len(ids) if record.get("length") is None else max(1, _whole(record["length"], "length"))
+    return Example(ids, offset, tuple(map(bool, flags)), length, target)
+
+
+def _check_names(record: dict[str, Any]) -> None:
+    """Other fields are ignored, unless one seems meant to stand for a missing one of ours."""
+    for name in (name for name in record if name not in (*OPTIONAL, *PER_TOKEN)):
+        meant = get_close_matches(name.lower(), [*OPTIONAL, *SYNONYMS], n=1, cutoff=0.85)
+        if meant and (field := SYNONYMS.get(meant[0], meant[0])) not in record:
+            raise ValueError(f"the field {name!r} would be ignored; rename it to {field}, or remove it")
+    if isinstance(record.get("labels"), list) and record.get("target") is None and record.get("supervised") is None:
+        raise ValueError(
+            "labels may be shifted by one token or not. Write them as target, with each at the token that predicts "
+            "it: for Hugging Face's labels that is labels[1:] + [null]"
+        )
+
+
+def _unpadded(record: dict[str, Any]) -> dict[str, Any]:
+    tokens = len(record["input_ids"])
+    if (mask := _per_token(record, "attention_mask", tokens)) is None:
+        return record
+    real = mask.count(1)
+    if not real or mask != [1] * real + [0] * (tokens - real):
+        raise ValueError("attention_mask must be ones and then zeros; remove any other padding from the sequence")
+    return record | {name: entries[:real] for name in PER_TOKEN if (entries := _per_token(record, name, tokens))}
+
+
+def _offset(record: dict[str, Any], tokens: int) -> int:
+    positions = _per_token(record, "position_ids", tokens)
+    first = _whole(positions[0], "position_ids") if positions else 0
+    offset = _whole(record.get("position_offset", first), "position_offset")
+    if positions and positions != list(range(offset, offset + tokens)):
+        raise ValueError(f"position_ids must count up by one from {offset}")
+    return offset
+
+
+def _per_token(record: dict[str, Any], field: str, tokens: int) -> list[Any] | None:
+    entries = record.get(field)
+    if entries is not None and (not isinstance(entries, list) or len(entries) != tokens):
+        raise ValueError(f"{field} must be a list with one entry for each of the {tokens} tokens")
+    return entries
+
+
+def _target(entry: Any, alphabet: Alphabet) -> Target:
+    if entry is None or entry == -100:  # The label with which Hugging Face marks a position that is not scored.
+        return None
+    if isinstance(entry, list):
+        return tuple(_id(item, "target", alphabet) for item in entry)
+    return _id(entry, "target", alphabet)
+
+
+def _id(entry: Any, field: str, alphabet: Alphabet) -> int:
+    if (index := _whole(entry, field)) >= len(alphabet.tokens):
+        raise ValueError(f"{field} has the id {index}, and the model's vocabulary ends at {len(alphabet.tokens) - 1}")
+    return index
+
+
+def _whole(entry: Any, field: str) -> int:
+    whole = type(entry) is int or (type(entry) is float and entry.is_integer())
+    if not whole or entry < 0:
+        raise ValueError(f"{field} has {json.dumps(entry):.40}, which is not a whole number of 0 or more")
+    return int(entry)
