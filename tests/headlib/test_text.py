@@ -59,6 +59,10 @@ def test_softmax_takes_any_shape_of_scores(causal):
 def test_one_program_cannot_change_the_conditions_that_the_next_reads():
     with pytest.raises(ValueError, match="read-only"):
         read(STORY).induction[0, 0] = 1
+    read(STORY).words.reverse()
+    read(STORY).tags.clear()
+    assert np.flatnonzero(read(STORY).query_in("dog")).tolist() == [12]
+    assert len(read(STORY).tags) == len(STORY)
 
 
 def test_an_unknown_tag_lists_the_known_ones():

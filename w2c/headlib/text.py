@@ -48,12 +48,12 @@ class Text:
     """A sequence of tokens, with every condition that a rule can name."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
-        self.words = [plain(token) for token in tokens]
-        self.tags = tag_tokens(tokens)
+        self._words = [plain(token) for token in tokens]
+        self._tags = tag_tokens(tokens)
         self._position = np.arange(len(tokens))
         first_seen: dict[str, int] = {}
-        self._word = np.array([first_seen.setdefault(word, at) for at, word in enumerate(self.words)])
-        self._tag = np.array([TAGS.index(tag) for tag in self.tags])
+        self._word = np.array([first_seen.setdefault(word, at) for at, word in enumerate(self._words)])
+        self._tag = np.array([TAGS.index(tag) for tag in self._tags])
         self._kinds = {tag: self._tag == index for index, tag in enumerate(TAGS)}
         self._sentence = _count_before(self._any(SENTENCE_ENDS))
         self._clause = _count_before(self._any((*SENTENCE_ENDS, "comma", "conjunction")))
@@ -65,8 +65,18 @@ class Text:
             "quoted": np.cumsum([sum(map(token.count, '"“”')) for token in tokens]) % 2 == 1,
             "sentence_start": self._sentence != _shifted(self._sentence, -1),
             "clause_start": self._clause != _shifted(self._clause, -1),
-            "first_sentence": self._sentence == int(self.tags[0] == "special"),
+            "first_sentence": self._sentence == int(self._tags[0] == "special"),
         }
+
+    @property
+    def words(self) -> list[str]:
+        """Each token in lower case, without spaces. A new list each time, since programs share this object."""
+        return list(self._words)
+
+    @property
+    def tags(self) -> list[str]:
+        """Each token's tag, in a new list."""
+        return list(self._tags)
 
     def softmax(self, scores: np.ndarray | float, *, causal: bool) -> np.ndarray:
         """Turn scores into rows that sum to 1. If `causal`, no weight falls on later tokens."""
@@ -99,7 +109,7 @@ class Text:
     def query_in(self, *words: str) -> np.ndarray:
         """The query is one of these words, whatever its letter case and spacing."""
         wanted = set(map(plain, words))
-        return _frozen(np.array([word in wanted for word in self.words])[:, None])
+        return _frozen(np.array([word in wanted for word in self._words])[:, None])
 
     def latest(self, *kinds: str) -> np.ndarray:
         """The key is the nearest token before the query that has one of these tags or traits."""
@@ -122,7 +132,7 @@ class Text:
     @cached_property
     def last_token(self) -> np.ndarray:
         """The key is the last token of the text. For encoders only."""
-        return _frozen(self._position[None, :] == len(self.words) - 1)
+        return _frozen(self._position[None, :] == len(self._words) - 1)
 
     @cached_property
     def itself(self) -> np.ndarray:
@@ -167,7 +177,7 @@ class Text:
     @cached_property
     def key_length(self) -> np.ndarray:
         """ln of the key's number of characters, a rough measure of how rare it is."""
-        return _frozen(np.log([[max(len(word), 1) for word in self.words]]) * self._ordinary)
+        return _frozen(np.log([[max(len(word), 1) for word in self._words]]) * self._ordinary)
 
     @cached_property
     def same_word(self) -> np.ndarray:
