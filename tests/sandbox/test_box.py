@@ -58,6 +58,7 @@ def test_a_program_reads_the_file_beside_it(box, tmp_path):
         ("def run():\n    return __import__('socket')", "imports socket"),
         ("def run():\n    return 1 / 0", "ZeroDivisionError on line 2"),
         ("def run():\n    raise SystemExit", "SystemExit"),
+        ("def run():\n    raise ValueError('a\\udc80b\\x1bc\\nd')", "line 2: a b c d$"),
         ("def run(:", "syntax error on line 1"),
         ("def other(): pass", "defines no function run"),
         ("def run():\n    return object()", "neither a JSON value"),

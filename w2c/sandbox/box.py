@@ -186,7 +186,7 @@ class _Worker:
         try:
             reply = wire.decode(lambda size: self._read(size, deadline), self._limits.memory_mb * 2**20)
             if "reason" in reply:
-                raise ProgramError(str(reply["reason"]))
+                raise ProgramError("".join(char if char.isprintable() else " " for char in str(reply["reason"])))
             self._loaded.add(call.program)
             return reply["value"]
         except (ValueError, TypeError, KeyError, RecursionError) as error:
