@@ -12,6 +12,8 @@ DOCUMENTS = ["Café prices rose.", "[1] A “quoted” line.", "The end."]
 LAYOUTS = {
     "lines.txt": "\n\n".join(DOCUMENTS) + "\n",
     "separated.txt": "\n<|endoftext|> \n".join(DOCUMENTS),
+    "closed.txt": "".join(f"{one}<|endoftext|>\n" for one in DOCUMENTS),
+    "joined.txt": "".join(f"<|endoftext|>{one}" for one in DOCUMENTS),
     "records.jsonl": "\n\n".join(json.dumps({"id": 1, "text": one}) for one in DOCUMENTS),
     "records.txt": "\n".join(json.dumps({"text": one}, ensure_ascii=False) for one in DOCUMENTS),
 }
@@ -72,3 +74,22 @@ def test_a_data_set_is_read_through_the_datasets_library(tmp_path):
     assert list(HubText(dataset=str(tmp_path), rows=2).read()) == DOCUMENTS[:2]
     with pytest.raises(UserError, match="Local files work too"):
         list(HubText(dataset=str(tmp_path), split="other").read())
+
+
+def test_a_mention_of_the_separator_is_text_and_indented_json_is_not(tmp_path):
+    (tmp_path / "a.txt").write_text("Write <|endoftext|> here.\nTwo.\n")
+    assert read(tmp_path / "a.txt") == ["Two.", "Write <|endoftext|> here."]
+    (tmp_path / "b.txt").write_text(json.dumps([{"text": one} for one in DOCUMENTS], indent=2))
+    assert read(tmp_path / "b.txt") == sorted(DOCUMENTS)
+
+
+def test_a_table_is_not_read_as_lines(tmp_path):
+    (tmp_path / "a.CSV").write_text('id,text\n1,"One, two."\n')
+    with pytest.raises(UserError, match="is a table"):
+        read(tmp_path / "a.CSV")
+
+
+def test_a_path_may_start_at_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "a.txt").write_text("One.")
+    assert read("~/a.txt") == ["One."]

@@ -116,7 +116,7 @@ def read_questions(name: str, folder: Path | None, count: int) -> list[Question]
     if folder is None:
         rows = enumerate(hub_rows(source.dataset, source.subset, "validation", count), 1)
         return [_parse(source, row, f"{source.dataset}, row {number}") for number, row in rows]
-    paths = [folder / f"{stem}{suffix}" for stem in (name, known) for suffix in (".jsonl", ".json")]
+    paths = [folder.expanduser() / f"{stem}{suffix}" for stem in (name, known) for suffix in (".jsonl", ".json")]
     path = next((path for path in paths if path.exists()), paths[0])
     return [_parse(source, row, f"{path}, line {number}") for number, row in read_records(path)[:count]]
 

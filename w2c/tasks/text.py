@@ -4,6 +4,7 @@ import hashlib
 import heapq
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,6 +22,8 @@ MAX_FILE_BYTES = 64 << 30
 STREAM_ABOVE_BYTES = 32 << 20
 _MAX_LINE_CHARACTERS = 16 << 20
 _LINES_THAT_SHOW_THE_LAYOUT = 2000
+_TABLES = (".csv", ".tsv", ".xlsx", ".parquet")
+_JSON_START = re.compile(r'\[?\s*\{\s*"')
 _BUNDLED = Path(__file__).with_name("bundled_text.txt")
 
 
@@ -65,7 +68,7 @@ class TextFile(TextTask):
         return self.path.name
 
     def read(self) -> Iterator[str]:
-        return read_documents(self.path)
+        return read_documents(self.path.expanduser())
 
 
 @settings
@@ -105,16 +108,21 @@ def fingerprint(document: str) -> str:
 
 def read_documents(path: Path) -> Iterator[str]:
     check_file(path, MAX_FILE_BYTES)
+    if path.suffix.lower() in _TABLES:
+        raise UserError(
+            f"{path} is a table. Save its column of text as JSONL with a text field, or as .txt with a document a line."
+        )
     streamed = path.stat().st_size > STREAM_ABOVE_BYTES
     lines = _stream_lines(path) if streamed else iter(read_text(path).split("\n"))
     opening = list(itertools.islice(lines, _LINES_THAT_SHOW_THE_LAYOUT if streamed else None))
     lines = itertools.chain(opening, lines)
-    first = next((line.strip() for line in opening if line.strip()), "")
-    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or first.startswith(('{"', '[{"')):
+    start = "".join(itertools.islice(filter(None, map(str.strip, opening)), 3))
+    if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
         for number, record in _stream_records(lines, path) if streamed else read_records(path):
             yield _text_field(record, f"{path}, line {number}")
-    elif any(line.strip() == SEPARATOR for line in opening):
-        for is_separator, group in itertools.groupby(lines, lambda line: line.strip() == SEPARATOR):
+    elif any(line.startswith(SEPARATOR) or line.endswith(SEPARATOR) for line in map(str.strip, opening)):
+        pieces = (piece for line in lines for piece in re.split(f"({re.escape(SEPARATOR)})", line))
+        for is_separator, group in itertools.groupby(pieces, SEPARATOR.__eq__):
             if not is_separator:
                 yield "\n".join(line.rstrip() for line in itertools.islice(group, MAX_DOCUMENT_CHARACTERS))
     else:
