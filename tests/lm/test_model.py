@@ -90,6 +90,10 @@ def _other_architecture(folder):
     (folder / "config.json").write_text(json.dumps({"model_type": "t5"}))
 
 
+def _causal_bert(folder):
+    (folder / "config.json").write_text(json.dumps({"model_type": "bert", "is_decoder": True}))
+
+
 def _more_layers(folder):
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"n_layer": 3}))
@@ -99,6 +103,7 @@ def _more_layers(folder):
     ("damage", "message"),
     [
         (_other_architecture, "supported architectures are gpt2, llama, bert"),
+        (_causal_bert, "as an encoder only"),
         (_more_layers, "lacks .* of its weights"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "safetensors"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"junk"), "Cannot load"),

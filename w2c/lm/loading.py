@@ -25,12 +25,14 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
     path = str(Path(source.path).expanduser()) if source.path.startswith("~") else source.path
     where: dict[str, Any] = {"revision": source.revision, "trust_remote_code": False}
     with loading(path):
-        model_type = transformers.PretrainedConfig.get_config_dict(path, revision=source.revision)[0].get("model_type")
-        if model_type is None:
+        config = transformers.PretrainedConfig.get_config_dict(path, revision=source.revision)[0]
+        if (model_type := config.get("model_type")) is None:
             raise UserError(f"{path} has no config.json that names a model_type.")
         if model_type not in FAMILIES:
             raise UserError(f"{path} is a {model_type} model. The supported architectures are {', '.join(FAMILIES)}.")
         causal = FAMILIES[model_type].causal
+        if config.get("is_decoder") and not causal:
+            raise UserError(f"{path} sets is_decoder. A {model_type} model is supported as an encoder only.")
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, **where)
         loader: Any = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
         network, report = loader.from_pretrained(
