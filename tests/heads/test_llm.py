@@ -127,6 +127,17 @@ def test_a_server_that_keeps_refusing_stops_the_run_without_showing_the_key(serv
     assert KEY not in str(caught.value)
 
 
+def test_an_unset_key_or_an_unusable_cache_stops_the_run_before_any_request(server, run_loop, tmp_path, monkeypatch):
+    server.script = [block(UNIFORM)]
+    (tmp_path / "file").touch()
+    with pytest.raises(NotADirectoryError):
+        run_loop(cache_dir=tmp_path / "file" / "cache")
+    monkeypatch.delenv("W2C_TEST_KEY")
+    with pytest.raises(UserError, match="environment variable W2C_TEST_KEY"):
+        run_loop("second")
+    assert server.requests == []
+
+
 @pytest.mark.parametrize("options", [{"api_key_env": KEY}, {"base_url": f"http://me:{KEY}@localhost/v1"}])
 def test_a_key_in_the_config_is_refused(options):
     with pytest.raises(UserError) as caught:
@@ -149,5 +160,6 @@ def test_the_prompt_holds_the_top_weights_and_keeps_to_its_size():
     assert 2000 < len(first_prompt([Case(tokens, matrix)] * 50, True, 1000)) <= 2600
 
 
-def test_code_without_a_fence_is_accepted():
-    assert code_of(Reply(PREVIOUS_TOKEN, False, 0)).endswith("return matrix\n")
+@pytest.mark.parametrize("before", ["", "```python\n", f"{block(UNIFORM)} No, rather:\n```python\n"])
+def test_code_without_a_closing_fence_is_accepted(before):
+    assert code_of(Reply(before + PREVIOUS_TOKEN, False, 0)).endswith("return matrix\n")

@@ -1,13 +1,16 @@
 import json
+import re
 import subprocess
 import sys
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 
-from tests.tiny_models import FAMILIES, heads_run, model_folder, plain_network, synthesise, tiny_model
+from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, synthesise, tiny_model
 from w2c.heads.documents import DocumentCounts, split_documents
+from w2c.heads.evidence import Synthesis
 from w2c.lm.journal import Journal
 from w2c.lm.record import read_programs
 from w2c.runs.errors import UserError
@@ -27,6 +30,24 @@ def test_the_reported_iou_is_that_of_the_emitted_file_against_transformers(famil
     assert namespace["__doc__"].startswith(figures["summary"])
     assert (len(run.metrics["heads"]), run.metrics["rejected"]) == (8, {})
     assert run.metrics["long_test"]["mean_tokens"] == 40
+
+
+@dataclass(frozen=True)
+class OwnBackend:
+    def synthesise(self, evidence, seed, journal):
+        good, broken, _ = evidence.heads
+        return Synthesis(
+            {good: f'"""Mine."""; from __future__ import annotations\n{PREVIOUS_TOKEN}', broken: "("}, {}, {}
+        )
+
+
+def test_a_back_end_of_ones_own_gives_files_that_run_and_a_reason_for_every_other_head(tmp_path):
+    run = synthesise("gpt2", tmp_path, backend=OwnBackend(), heads=["L0H0", "L0H1", "L1H0"])
+    (code,) = read_programs(run.path / "programs").values()
+    compile(code, "L0H0.py", "exec")
+    assert "Mine." not in code
+    assert list(run.metrics["rejected"]) == ["L0H1", "L1H0"]
+    assert re.search("2 of 3 heads.* L0H1 has a syntax error.* L1H0 got no program", run.metrics["explanation"])
 
 
 def test_emitted_files_pass_ruff():

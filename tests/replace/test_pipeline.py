@@ -4,12 +4,22 @@ import math
 import pytest
 import torch
 
-from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, evaluate, heads_run, plain_network, replace_run, source
+from tests.tiny_models import (
+    FAMILIES,
+    PREVIOUS_TOKEN,
+    evaluate,
+    heads_run,
+    plain_network,
+    replace_run,
+    source,
+    tiny_model,
+)
 from w2c.lm.journal import Journal
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.figures import head_counts
+from w2c.replace.library import open_library
 from w2c.runs.errors import UserError
-from w2c.tasks.text import BundledText, fingerprint
+from w2c.tasks.text import BundledText, TextFile, fingerprint
 
 PIQA = [{"goal": f"Open jar {number}.", "sol1": "Turn the lid.", "sol2": "Sing.", "label": 0} for number in range(3)]
 
@@ -61,6 +71,20 @@ def test_test_documents_are_new_to_the_programs_whatever_the_seed():
     assert not set(map(fingerprint, test)) & {*used, *map(fingerprint, calibration)}
 
 
+@pytest.mark.parametrize("folder", [".", "programs"])
+def test_a_document_that_starts_as_a_fitting_document_does_is_no_test(tmp_path, folder):
+    made, texts = heads_run("gpt2").path, BundledText().sample(100, 0)
+    used = json.loads((made / "documents.json").read_text())["used"]
+    seen = [text for text in texts if fingerprint(text) in used]
+    lines = [*(f"{text} And more." for text in seen), *texts[-20:]]
+    (tmp_path / "text.jsonl").write_text("\n".join(json.dumps({"text": line}) for line in lines))
+    task, counts = TextFile(path=tmp_path / "text.jsonl", max_tokens=16), DocumentCounts(damage_tokens=1)
+    run = evaluate(made / folder, tmp_path / "run", model=source("gpt2"), task=task, documents=counts, heads=["L0H0"])
+    tested = {tuple(example["ids"]) for example in json.loads((run.path / "documents.json").read_text())["test"]}
+    assert not tested & {tuple(tiny_model("gpt2").tokenizer.encode(text, 16)) for text in seen}
+    assert open_library(run.path, None).used == used
+
+
 def test_faulty_programs_are_rejected_even_late_and_the_run_goes_on(tmp_path, questions):
     faults = {
         "L0H0": "while True: pass",
@@ -73,6 +97,7 @@ def test_faulty_programs_are_rejected_even_late_and_the_run_goes_on(tmp_path, qu
     metrics = evaluate(tmp_path, tmp_path / "run", model=source("gpt2"), program_seconds=4, **questions).metrics
     assert metrics["order"] == ["L1H1"]
     assert [metrics["rejected"][head].split()[0] for head in faults] == ["ran", "looks", "raised"]
+    assert "Rejected: L0H0 ran for more than 4 s. L0H1 looks" in metrics["explanation"]
     assert metrics["questions"]["piqa"][0]["n"] == 3
 
 

@@ -8,7 +8,7 @@ from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import read_programs
 from w2c.replace.losses import Trial, make_example
-from w2c.replace.questions import accuracy, encode_choices, log_likelihoods
+from w2c.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
 from w2c.replace.stand_ins import program_stand_ins, swapping
 from w2c.replace.swapped import swapped, swapped_model
 from w2c.runs.errors import UserError
@@ -109,3 +109,16 @@ def test_packed_choices_score_as_they_do_one_by_one(family):
 def test_acc_norm_divides_by_characters():
     scores = accuracy([Question("q", ["éé", "abc"], 1), Question("q", ["a", "b"], 0)], [-2.0, -2.5, -1.0, -2.0])
     assert scores == {"n": 2, "acc": 0.5, "acc_stderr": 0.5, "acc_norm": 1.0, "acc_norm_stderr": 0.0}
+
+
+def test_choices_that_share_no_prefix_do_not_make_one_huge_row():
+    # A context that is cut to the model's positions starts at another token for each choice.
+    cut = [Choice(tuple(range(start, start + 1024)), (0,)) for start in range(4)]
+    shared = [Choice((*range(1000), last), (0,)) for last in range(4)]
+    assert list(rows_of([cut, shared])) == [*([choice] for choice in cut), shared]
+
+
+def test_a_question_that_is_too_long_for_memory_is_refused():
+    questions = [[Choice((1,) * length, (0,))] for length in (16, 17)]
+    with pytest.raises(UserError, match=r"Question 2 of sciq has 17 tokens.* limit is 16"):
+        check_lengths(tiny_model("gpt2"), "sciq", questions, 2**20)

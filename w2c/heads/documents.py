@@ -1,12 +1,12 @@
 """Separate documents for fitting, choosing and testing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from pydantic import Field
 
 from w2c.heads.evidence import Ids
-from w2c.lm.tokens import Tokenizer
+from w2c.lm.tokens import Tokenizer, ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
@@ -40,6 +40,7 @@ class Split:
     test: list[Ids]
     long_test: list[Ids]
     used: list[str]  # Fingerprints of the documents that helped to make the programs.
+    used_tokens: list[str] = field(repr=False)  # And of what the model read of them, which other documents may share.
 
 
 def split_documents(
@@ -69,6 +70,7 @@ def split_documents(
         test=[short[text] for text in test],
         long_test=[tuple(tokenizer.encode(text, reach)) for text in longest(test, counts.long) if reach],
         used=[fingerprint(text) for text in (*fitting, *choosing)],
+        used_tokens=[ids_fingerprint(short[text]) for text in (*fitting, *choosing)],
     )
 
 

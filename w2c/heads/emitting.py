@@ -10,14 +10,22 @@ from w2c.runs.source import docstring_text, format_source
 
 
 def with_docstring(code: str, head: Head, figures: Mapping[str, Any], model: str, corpus: str) -> str:
-    """`code` must have no docstring of its own. Formatting leaves its syntax tree, and so its figures, as they are."""
+    """A docstring that `code` has is replaced. Formatting leaves its syntax tree, and so its figures, as they are."""
     details = (
         f"Head {head} of {docstring_text(model)}. Category: {figures['category']}. "
         f"IoU {figures['iou']:.2f} on held-out documents of {docstring_text(corpus)}, "
         f"where the head's text-blind mean scores {figures['text_blind']:.2f}."
     )
     wrapped = textwrap.fill(details, 88, break_long_words=False, break_on_hyphens=False)
-    return format_source(f'"""{figures["summary"]}\n\n{wrapped}\n"""\n\n{code}')
+    return format_source(f'"""{figures["summary"]}\n\n{wrapped}\n"""\n\n{without_docstring(code)}')
+
+
+def without_docstring(code: str) -> str:
+    """Raises SyntaxError for code that does not parse."""
+    if ast.get_docstring(ast.parse(code)) is None:
+        return code
+    code = format_source(code)  # Now no statement shares a line with the docstring.
+    return "\n".join(code.split("\n")[ast.parse(code).body[0].end_lineno :])
 
 
 def count_rules(code: str) -> int | None:

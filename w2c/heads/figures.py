@@ -11,6 +11,7 @@ from w2c.heads.behaviour import describe
 from w2c.heads.emitting import count_rules
 from w2c.heads.scoring import Scores
 from w2c.lm.names import Head
+from w2c.lm.programs import first_reasons
 
 PROGRAM_MEASURES = ("iou", "iou_without_first")
 MEASURES = (*PROGRAM_MEASURES, "text_blind", "text_blind_without_first", "uniform", "first_token")
@@ -48,13 +49,14 @@ def size_figures(heads: Mapping[Head, Mapping[str, Any]]) -> dict[str, Any]:
     }
 
 
-def judge(test: Mapping[str, Any], working: int, asked: int) -> tuple[str, str]:
+def judge(test: Mapping[str, Any], working: int, rejected: Mapping[Head, str]) -> tuple[str, str]:
     """The verdict and its explanation."""
     if not working:
-        return "no programs", "No program passed validation; metrics.json gives the reasons. Try backend=search."
+        return "no programs", f"No program passed validation. {first_reasons(rejected)} Try backend=search."
     comparison = f"Mean IoU is {test['iou']:.3f}, against {test['text_blind']:.3f} for a mean matrix blind to the text."
-    if working < asked:
-        comparison += f" {asked - working} of {asked} heads have no working program, and count as 0."
+    if rejected:
+        comparison += f" {len(rejected)} of {working + len(rejected)} heads have no working program, and count as 0."
+        comparison += f" {first_reasons(rejected)}"
     if test["iou"] > test["text_blind"]:
         return "beats text-blind", comparison
     advice = "The programs explain little beyond position. Try more text, or backend=search with a lower min_gain."

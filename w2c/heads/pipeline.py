@@ -62,7 +62,7 @@ def synth_heads(
         journal.bind(network.fingerprint, split)
         synthesis = writer.synthesise(evidence, seed, journal)
         figures = _score_and_write(run, journal, evidence, split, synthesis, corpus.name)
-        verdict, explanation = judge(figures["test"], len(figures["heads"]), len(targets))
+        verdict, explanation = judge(figures["test"], len(figures["heads"]), figures["rejected"])
         finished = run.finish(
             verdict=verdict,
             explanation=explanation,
@@ -83,12 +83,13 @@ def _score_and_write(
         long = score_programs(programs, evidence, split.long_test, journal, long=True) if split.long_test else None
         example = _example(programs, evidence, split.test)
         code = {head: synthesis.programs[head] for head in programs.accepted}
+    reasons = synthesis.failures | programs.rejected
     by_head, working = head_figures(scores, heads, code), [head in code for head in heads]
     write_programs(run, {head: with_docstring(code[head], head, by_head[head], model.name, corpus) for head in code})
     names = list(map(str, heads))
     run.write_arrays(SCORES, {"heads": names, "iou": scores["iou"]})
     run.write_arrays(EXAMPLE, {"heads": names, **example})
-    run.write_json(DOCUMENTS, {"scored": split.test, "used": split.used})
+    run.write_json(DOCUMENTS, {"scored": split.test, "used": split.used, "used_tokens": split.used_tokens})
     # The program that gains most over the baseline is the one that explains most.
     shown = max(by_head, key=lambda head: by_head[head]["iou"] - by_head[head]["text_blind"], default=None)
     return {
@@ -98,7 +99,7 @@ def _score_and_write(
         "long_test": None if long is None else mean_figures(long, working, list(map(len, split.long_test))),
         **size_figures(by_head),
         "heads": by_head,
-        "rejected": synthesis.failures | programs.rejected,
+        "rejected": {head: reasons.get(head, "got no program from the back end") for head in heads if head not in code},
         "backend": synthesis.figures,
         **({"shown_program": f"{PROGRAMS}/{shown}.py"} if shown else {}),
     }

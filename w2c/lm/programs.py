@@ -15,6 +15,7 @@ _MEMORY_MB = 2048
 _ALLOWANCE_FOR_PARSERS = 4  # They take seconds to import, and map far more address space than they use.
 _PREFIXES_OF_FIRST_TEXT = 48
 _CAUSAL_TOLERANCE = 1e-4
+_REASONS_SHOWN = 3
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -82,6 +83,13 @@ def prefix_cuts(tokens: int, index: int) -> list[int]:
     if index == 0:
         return list(range(1, min(tokens, _PREFIXES_OF_FIRST_TEXT)))
     return [1 + int(index * 0.618 % 1 * (tokens - 1))]  # The golden ratio spreads the cuts evenly.
+
+
+def first_reasons(rejected: Mapping[Key, str]) -> str:
+    """A few sentences for a verdict, or nothing if no program was rejected."""
+    named = [f"{key} {reason.rstrip('. ')}." for key, reason in list(rejected.items())[:_REASONS_SHOWN]]
+    more = [f"metrics.json has all {len(rejected)} reasons."] * (len(rejected) > _REASONS_SHOWN)
+    return " ".join(["Rejected:", *named, *more]) if rejected else ""
 
 
 def _as_attention(result: Any, size: int, mask: np.ndarray | None) -> np.ndarray:

@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from w2c.runs.errors import UserError
+from w2c.tasks.text import fingerprint
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+
+
+def ids_fingerprint(ids: Sequence[int]) -> str:
+    return fingerprint(" ".join(map(str, ids)))
 
 
 class Tokenizer:

@@ -16,7 +16,7 @@ from w2c.replace.documents import DocumentCounts
 from w2c.replace.figures import correlations, curve_figures, head_counts
 from w2c.replace.losses import Example
 from w2c.replace.orders import measure_damage, order_heads
-from w2c.replace.questions import accuracy, encode_choices
+from w2c.replace.questions import accuracy, check_lengths, encode_choices
 from w2c.replace.stand_ins import ProgramLostError
 from w2c.tasks.questions import Question
 
@@ -58,6 +58,9 @@ def evaluate(
 def _evaluate(bench: Bench, plan: Plan) -> Evaluation:
     heads, tokens = bench.heads, np.array([len(example.targets) for example in bench.test])
     choices = {name: [encode_choices(bench.model, one) for one in asked] for name, asked in plan.questions.items()}
+    asked_at = head_counts(plan.question_fractions, len(heads))
+    for name, encoded in choices.items():
+        check_lengths(bench.model, name, encoded, max(asked_at))
     by_document, damage, order = np.zeros((len(bench.calibration), 0)), np.zeros((0, 2)), []
     if heads:
         bench.admit()
@@ -68,7 +71,7 @@ def _evaluate(bench: Bench, plan: Plan) -> Evaluation:
     sums = measure_curve(bench, [order[:count] for count in counts], baselines, plan.documents.baselines)
     curve = curve_figures(sums, counts, iou[[heads.index(head) for head in order]], tokens)
 
-    asked_at, answers = head_counts(plan.question_fractions, len(heads)), {}
+    answers = {}
     for name, questions in plan.questions.items():
         likelihoods = measure_choices(bench, name, choices[name], [order[:count] for count in asked_at])
         answers[name] = [

@@ -6,6 +6,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from w2c.lm.names import Head
+from w2c.lm.programs import first_reasons
+
 SMALL_LOSS = 0.05  # Added perplexity that the verdict calls small.
 
 
@@ -63,9 +66,9 @@ def _spearman(first: Any, second: Any) -> float | None:
     return float(stats.spearmanr(first, second).statistic)
 
 
-def judge(curve: Sequence[Mapping[str, Any]], rejected: int) -> tuple[str, str]:
+def judge(curve: Sequence[Mapping[str, Any]], rejected: Mapping[Head, str]) -> tuple[str, str]:
     """The verdict and its explanation."""
-    note = f" {rejected} rejected: metrics.json gives the reason for each program." if rejected else ""
+    note = f" {first_reasons(rejected)}" if rejected else ""
     if len(curve) == 1:
         return "nothing replaced", f"The model's own perplexity is {curve[0]['perplexity']:.2f}.{note}"
     cheap = [point for point in curve[1:] if point["added_perplexity"] <= SMALL_LOSS]

@@ -21,6 +21,7 @@ class Library:
     sources: dict[Head, str]
     run: Run | None
     used: list[str]  # Fingerprints of the documents that the programs were made from.
+    used_tokens: list[str]  # And of their token ids.
 
     def source(self, named: Pretrained) -> Pretrained:
         if self.run is None and named.path is None:
@@ -35,6 +36,7 @@ class Library:
 
 def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
     """The programs for `heads`, or all that there are."""
+    folder = folder.expanduser()
     if not folder.is_dir():
         raise UserError(f"programs={folder} is not a folder. Name a synth-heads run, or a folder with L4H11.py in it.")
     run = guarded(load_run(folder)) if (folder / CONFIG).is_file() else None
@@ -45,11 +47,16 @@ def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
         raise UserError(f"{folder} has no programs. Each is a file named for its head, such as L4H11.py.")
     if missing := [head for head in heads or () if head not in sources]:
         raise UserError(f"{folder} has no program for {missing[0]}: there is no file {missing[0]}.py.")
-    return Library({head: sources[head] for head in heads or sources}, run, _used(folder) if run else [])
+    # A run's own programs folder may be tried on any model, but its documents are no newer for that.
+    record = (folder.resolve().parent if run is None and folder.resolve().name == PROGRAMS else folder) / DOCUMENTS
+    known = run is not None or (record.is_file() and record.with_name(CONFIG).is_file())
+    used, used_tokens = _used(record) if known else ([], [])
+    return Library({head: sources[head] for head in heads or sources}, run, used, used_tokens)
 
 
-def _used(folder: Path) -> list[str]:
-    documents = read_json(folder / DOCUMENTS)
-    if not isinstance(documents, dict) or not isinstance(documents.get("used"), list):
-        raise damaged(folder / DOCUMENTS, "it does not list the documents that were used.")
-    return list(map(str, documents["used"]))
+def _used(record: Path) -> tuple[list[str], list[str]]:
+    documents = read_json(record)
+    lists = [documents.get("used"), documents.get("used_tokens", [])] if isinstance(documents, dict) else [None]
+    if not all(isinstance(entries, list) for entries in lists):
+        raise damaged(record, "it does not list the documents that were used.")
+    return list(map(str, documents["used"])), list(map(str, documents.get("used_tokens", [])))

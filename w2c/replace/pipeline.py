@@ -11,6 +11,7 @@ from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
 from w2c.lm.record import DOCUMENTS, SCORES, keep_model, write_programs
 from w2c.lm.source import Pretrained
+from w2c.lm.tokens import ids_fingerprint
 from w2c.replace.documents import DocumentCounts, check_enough
 from w2c.replace.library import open_library
 from w2c.runs.catalog import resolve
@@ -60,7 +61,7 @@ def replace_eval(
     corpus: TextTask = resolve("task", task, TextTask)
     library, counts = open_library(programs, parse_heads(heads)), documents or DocumentCounts()
     source = library.source(named)
-    if overwrite and run_dir is not None and programs.resolve().is_relative_to(run_dir.resolve()):
+    if overwrite and run_dir is not None and programs.expanduser().resolve().is_relative_to(run_dir.resolve()):
         raise UserError(f"{run_dir} holds the programs themselves. Choose another run directory.")
     names = [questions] if isinstance(questions, str) else questions or []
     if questions_dir is not None and not names:
@@ -81,9 +82,8 @@ def replace_eval(
         network = library.load_model(named, device)
         network.check_heads(list(library.sources), corpus.max_tokens)
         _check_outputs(network, asks_questions=bool(asked))
-        test, calibration = (
-            [make_example(network, ids, seed) for ids in part] for part in _ids(network, corpus, texts)
-        )
+        parts = _ids(network, corpus, texts, set(library.used_tokens))
+        test, calibration = ([make_example(network, ids, seed) for ids in part] for part in parts)
         plan = Plan(
             order=order,
             fractions=((1.0,) if heads else SWEEP) if fractions is None else fractions,
@@ -102,9 +102,10 @@ def replace_eval(
         write_programs(run, {head: library.sources[head] for head in running.accepted})
         run.write_arrays(SCORES, result.arrays)
         scored = [example.ids for example in calibration]
-        run.write_json(DOCUMENTS, {"scored": scored, "test": list(map(asdict, test)), "used": library.used})
+        used = {"used": library.used, "used_tokens": library.used_tokens}
+        run.write_json(DOCUMENTS, {"scored": scored, "test": list(map(asdict, test)), **used})
         curve = result.figures["curve"]
-        verdict, explanation = judge(curve, len(running.rejected))
+        verdict, explanation = judge(curve, running.rejected)
         nearest = min(curve[1:], key=lambda point: abs(point["fraction"] - _OBJECTIVE_FRACTION), default=None)
         finished = run.finish(
             verdict=verdict,
@@ -129,12 +130,12 @@ def _check_outputs(model: "LanguageModel", *, asks_questions: bool) -> None:
 
 
 def _ids(
-    model: "LanguageModel", corpus: TextTask, texts: tuple[list[str], list[str]]
+    model: "LanguageModel", corpus: TextTask, texts: tuple[list[str], list[str]], used: set[str]
 ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
-    """Test and calibration documents as ids, without those too short to score or the same as a test document."""
+    """Test and calibration documents as ids. Those that the model reads as the same tokens count as one document."""
     fewest = model.tokenizer.fewest
     encoded = [[tuple(model.tokenizer.encode(text, corpus.max_tokens)) for text in part] for part in texts]
-    test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest]
+    test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and ids_fingerprint(ids) not in used]
     calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]
     check_enough(len(test), len(calibration), corpus)
     return test, calibration

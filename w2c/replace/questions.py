@@ -37,14 +37,27 @@ def encode_choices(model: LanguageModel, question: Question) -> list[Choice]:
 
 
 def rows_of(questions: Sequence[Sequence[Choice]]) -> Iterator[list[Choice]]:
-    """The choices in order, grouped into rows without splitting a question."""
+    """The choices in order, grouped into rows. A question is split only if its choices have too little in common."""
     row: list[Choice] = []
-    for choices in questions:
-        if row and packed([choice.ids for choice in (*row, *choices)]).shape[1] > _TOKENS_PER_ROW:
-            yield row
-            row = []
-        row += choices
+    for question in questions:
+        apart = _width(question) > max(len(choice.ids) for choice in question) + _TOKENS_PER_ROW
+        for choices in [[choice] for choice in question] if apart else [question]:
+            if row and _width([*row, *choices]) > _TOKENS_PER_ROW:
+                yield row
+                row = []
+            row += choices
     yield row
+
+
+def check_lengths(model: LanguageModel, name: str, questions: Sequence[Sequence[Choice]], heads: int) -> None:
+    """Refuse a question for which the matrices of this many heads would not fit in memory."""
+    for number, choices in enumerate(questions, 1):
+        if (tokens := max(len(choice.ids) for choice in choices)) > (most := model.longest_text(max(heads, 1))):
+            raise UserError(f"Question {number} of {name} has {tokens} tokens. With {heads} heads the limit is {most}.")
+
+
+def _width(choices: Sequence[Choice]) -> int:
+    return packed([choice.ids for choice in choices]).shape[1]
 
 
 def log_likelihoods(

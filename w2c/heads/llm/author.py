@@ -25,6 +25,7 @@ class Author:
     """Cached replies count towards the cap too, so that a rerun stops at the same place and gives the same programs."""
 
     def __init__(self, provider: Provider, cache: Path, token_budget: int) -> None:
+        cache.mkdir(parents=True, exist_ok=True)  # If this fails, let it be before a reply is paid for.
         self._provider, self._cache, self._budget = provider, cache, token_budget
         self._failures = 0
         self.tokens = 0

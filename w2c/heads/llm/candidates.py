@@ -1,6 +1,5 @@
 """From a reply to a validated program with its scores."""
 
-import ast
 import re
 import subprocess
 import textwrap
@@ -10,12 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 from ruff.__main__ import find_ruff_bin
 
+from w2c.heads.emitting import without_docstring
 from w2c.heads.llm.providers import Reply
 from w2c.lm.programs import ENTRY_POINT, HeadPrograms, prefix_cuts
 from w2c.runs.source import format_source
 from w2c.sandbox import ProgramError
 
-_BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)```", re.DOTALL)
+_BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)(```|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -38,17 +38,15 @@ class Trials:
 def code_of(reply: Reply) -> str:
     """The last block of code that defines `attend`, tidied and without a docstring. Raises ProgramError if none."""
     text = reply.text.replace("\r\n", "\n").encode("utf-8", "replace").decode("utf-8")
-    blocks = [block for block in _BLOCK.findall(text) if f"def {ENTRY_POINT}" in block]
+    whole = [block for block, fence in _BLOCK.findall(text) if fence or not reply.cut_off]
+    blocks = [block for block in whole if f"def {ENTRY_POINT}" in block]
     if not blocks and reply.cut_off:
         raise ProgramError("was cut off before its code ended")
     if not blocks and f"def {ENTRY_POINT}" not in text:
         raise ProgramError(f"held no code that defines {ENTRY_POINT}()")
     code = textwrap.dedent(blocks[-1] if blocks else text)
     try:
-        tree = ast.parse(code)
-        if ast.get_docstring(tree) is not None:
-            code = "\n".join(code.split("\n")[tree.body[0].end_lineno :])
-        return format_source(_without_unused_imports(code))
+        return format_source(_without_unused_imports(without_docstring(code)))
     except SyntaxError as error:
         raise ProgramError(f"has a syntax error on line {error.lineno}: {error.msg}") from None
     except (ValueError, RuntimeError, MemoryError):

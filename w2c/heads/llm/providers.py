@@ -54,7 +54,7 @@ class _Remote(Provider):
 
     @cached_property
     def client(self) -> Any:
-        if not self._key and self.base_url is None:
+        if not self._key and (self.api_key_env or self.base_url is None):
             raise UserError(f"Put the API key in the environment variable {self.api_key_env or self.default_key_env}.")
         factory = getattr(require(self.library, "llm"), self.client_class)
         key = self._key or "none"  # A local server needs no key, but the clients insist on one.
