@@ -65,6 +65,28 @@ def test_a_cut_file_gives_a_message_or_does_not_matter(moved, tmp_path):
     assert {"metrics.json", "config.yaml", "model.safetensors"} <= refused
 
 
+@pytest.mark.parametrize(
+    ("name", "damage", "read"),
+    [
+        ("discrete/program.py", None, verify_run),
+        ("discrete/data.npz", lambda old: old[:70] + bytes(40 * [255]) + old[110:], verify_run),
+        ("decompile/config.yaml", lambda old: old[: old.index(b"task:")], verify_run),
+        ("decompile/lines.json", lambda old: b"{}", report_runs),
+    ],
+)
+def test_other_damage_is_named(tmp_path, name, damage, read):
+    path = shutil.copytree(FIXTURES, tmp_path / "runs") / name
+    path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
+    with pytest.raises(UserError, match=f"{path.name} is (damaged|missing)"):
+        read(path.parent)
+
+
+def test_a_run_that_lacks_a_figure_does_not_stop_the_report_of_a_folder(tmp_path):
+    run = shutil.copytree(FIXTURES / "discrete", tmp_path / "0")
+    edit_metrics(run, lambda old: old | {"seeds": {}})
+    assert "has no succeeded" in report_runs(tmp_path).files[0].read_text(encoding="utf-8")
+
+
 def test_a_folder_of_runs_lists_the_broken_ones_beside_the_rest(tmp_path):
     folder = shutil.copytree(FIXTURES, tmp_path / "runs")
     (shutil.copytree(folder / "discrete", folder / "killed") / "metrics.json").unlink()

@@ -1,3 +1,4 @@
+import json
 import shutil
 from pathlib import Path
 
@@ -41,6 +42,14 @@ def test_a_changed_offset_fails_with_a_short_counterexample(moved):
 def test_a_program_that_returns_nonsense_fails(moved):
     edit(moved, "return program.run(input_ids, position_offset)", "return [1]")
     assert "shape" in verify_run(moved).checks[0].detail
+
+
+def test_missing_tensors_are_damage_and_not_a_wrong_program(moved):
+    metrics = json.loads((moved / "metrics.json").read_text())
+    metrics["program"]["opaque_parameters"] = 10
+    (moved / "metrics.json").write_text(json.dumps(metrics))
+    with pytest.raises(UserError, match=r"learnt\.npz is missing"):
+        verify_run(moved)
 
 
 def test_a_new_file_is_used_and_checked(moved, tmp_path):

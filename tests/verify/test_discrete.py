@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import w2c
+from w2c.verify.discrete_edits import NAME
 
 
 def write_table(path, seed, noise=0.0):
@@ -47,6 +48,28 @@ def test_a_moved_run_with_a_new_comment_holds(runs, name, tmp_path):
 )
 def test_an_edit_that_changes_the_function_fails(runs, name, old, new, tmp_path):
     assert not w2c.verify_run(edited(runs, name, tmp_path, old, new)).holds
+
+
+def test_an_edit_that_the_held_out_rows_never_reach_fails_too(runs, tmp_path):
+    result = w2c.verify_run(edited(runs, "table", tmp_path, "else 0", "else 1"))
+    assert [check.name for check in result.checks if check.passed is False] == [NAME]
+    assert result.counterexample == {"input x": [0], "step": 0, "program": [-1], "before the edit": [0]}
+
+
+def test_a_rewrite_of_the_same_function_holds(runs, tmp_path):
+    assert w2c.verify_run(edited(runs, "table", tmp_path, "3 * x[t]", "x[t] * 0.3 / 0.1")).holds
+
+
+def test_a_tables_counterexample_shows_only_the_rows_that_are_read(runs):
+    assert len(w2c.verify_run(runs / "noisy").counterexample["input x"]) == 3
+
+
+def test_a_run_on_a_task_of_the_users_takes_a_new_file(runs, tmp_path):
+    config = shutil.copytree(runs / "table", tmp_path / "moved") / "config.yaml"
+    config.write_text(config.read_text().replace("w2c.tasks.table.task.TableTask", "my_data.Signals"))
+    result = w2c.verify_run(config.parent, data=write_table(tmp_path / "new.csv", 1))
+    assert result.holds
+    assert any("new.csv" in check.name and check.passed for check in result.checks)
 
 
 def test_the_counterexample_is_as_small_as_can_be(runs, tmp_path):

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.tiny_models import heads_run, replace_run
+from tests.tiny_models import heads_run, model_folder, replace_run
 from w2c.runs.errors import UserError
 from w2c.tasks.text import BundledText
 from w2c.verify.pipeline import verify_run
@@ -39,6 +39,23 @@ def test_a_slightly_changed_weight_fails_with_a_counterexample(moved):
     verification = verify_run(moved, device="cpu")
     assert head in failures(verification)
     assert verification.counterexample["head"] == head
+
+
+def test_a_change_too_small_for_the_iou_fails(moved):
+    edit(moved, lambda code: re.sub(r"\d+\.\d+(?=\s+\*)", lambda m: f"{float(m[0]) + 1e-4:.4f}", code, count=1))
+    (failed,) = (check for check in verify_run(moved, device="cpu").checks if check.passed is False)
+    assert "edited programs" in failed.name
+
+
+def test_a_model_that_has_moved_can_be_named(moved, tmp_path):
+    metrics = json.loads((moved / "metrics.json").read_text())
+    metrics["model"] |= {"kept": False, "path": str(tmp_path / "gone")}
+    (moved / "metrics.json").write_text(json.dumps(metrics))
+    with pytest.raises(UserError, match="--model"):
+        verify_run(moved, device="cpu")
+    assert verify_run(moved, model=(moved / "model").rename(tmp_path / "here"), device="cpu").holds
+    with pytest.raises(UserError, match="another model"):
+        verify_run(moved, model=model_folder("llama", seed=1), device="cpu")
 
 
 def test_a_program_that_looks_ahead_fails(moved):

@@ -1,12 +1,17 @@
 import numpy as np
 
-from w2c.verify.sampling import mean_check, rate_check, value_check
+from w2c.verify.sampling import count_check, mean_check, rate_check, value_check
 
 
 def test_an_exact_claim_allows_no_miss():
-    assert rate_check("match", 1.0, 1000, 5000, 5000, exact=True).passed
-    assert not rate_check("match", 1.0, 1000, 4999, 5000, exact=True).passed
+    assert count_check("match", 1.0, 5000, 5000).passed
+    assert not count_check("match", 1.0, 4999, 5000).passed
     assert rate_check("match", 1.0, 1000, 4999, 5000).passed
+
+
+def test_the_same_trials_leave_no_room_for_sampling_error():
+    assert count_check("match", 0.95, 949, 1000).passed
+    assert not count_check("match", 0.95, 940, 1000).passed
 
 
 def test_the_same_rate_passes_and_a_lower_one_fails():

@@ -10,7 +10,8 @@ FIGURES_DO_NOT_HOLD = 1
 
 def verify(
     run_dir: Annotated[Path, typer.Argument(help="A finished run of any command.", show_default=False)],
-    data: Annotated[Path | None, typer.Option(help="A new table or text, instead of the held-out part.")] = None,
+    data: Annotated[Path | None, typer.Option(help="A new table, text or sequence file to test on too.")] = None,
+    model: Annotated[str | None, typer.Option(help="Where the run's language model is now: a folder or id.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the fresh inputs.")] = 0,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
 ) -> None:
@@ -18,7 +19,7 @@ def verify(
     from w2c.cli.summary import print_verification
     from w2c.verify.pipeline import verify_run
 
-    verification = verify_run(run_dir, data=data, seed=seed, device=device)  # type: ignore[arg-type]
+    verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device)  # type: ignore[arg-type]
     print_verification(verification)
     if not verification.holds:
         raise typer.Exit(FIGURES_DO_NOT_HOLD)

@@ -10,8 +10,8 @@ from markupsafe import Markup
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Table
-from w2c.runs.routes import shown_program
-from w2c.runs.store import Run, read_arrays, read_json
+from w2c.runs.routes import guarded_arrays, guarded_json, shown_program
+from w2c.runs.store import Run
 
 MAX_LABELS = 40
 FIGURES = ("sequences", "match", "program_accuracy", "model_accuracy")
@@ -38,7 +38,7 @@ def render(run: Run) -> Markup:
 
 
 def _lines(run: Run, code: str) -> list[dict[str, Any]]:
-    stored, pictures = read_json(run.path / "lines.json"), read_arrays(run.path / "pictures.npz")
+    stored, pictures = guarded_json(run.path / "lines.json"), guarded_arrays(run.path / "pictures.npz")
     tokens = run.metrics["alphabet"]["tokens"]
     example = [tokens[index] for index in stored["input_ids"]]
     statements = _statements(code)
@@ -120,7 +120,7 @@ def _front(history: Sequence[Mapping[str, Any]], front: Sequence[Mapping[str, An
 
 
 def _training(run: Run) -> Markup:
-    rounds = read_json(run.path / "training.json")["rounds"]
+    rounds = guarded_json(run.path / "training.json")["rounds"]
     with plotting(5.6, 3.0) as figure:
         axes = figure.subplots()
         for key, label in (("short_accuracy", "training lengths"), ("accuracy", "all lengths")):

@@ -17,7 +17,7 @@ from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
 from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
-from w2c.runs.routes import ROUTES, shown_program
+from w2c.runs.routes import ROUTES, MissingEntryError, shown_program
 from w2c.runs.store import CONFIG, METRICS, Run, load_run
 
 _MAX_PLOTTED_SETTINGS = 80
@@ -100,7 +100,10 @@ def _label(setting: Setting) -> str:
 def _plots(command: str, settings: Groups) -> list[Markup]:
     """The plots that the command's route draws for a sweep, if any, and the objective."""
     route = import_module(f"w2c.report.{ROUTES[command]}")
-    own = route.sweep_plots(settings) if hasattr(route, "sweep_plots") else []
+    try:
+        own = route.sweep_plots(settings) if hasattr(route, "sweep_plots") else []
+    except MissingEntryError as error:
+        own = [Markup('<p class="bad">A plot is left out. {}</p>').format(error)]
     return [*own, _objective_plot(command, settings)]
 
 

@@ -17,9 +17,10 @@ import yaml
 from filelock import FileLock, Timeout
 
 from w2c.runs.atomic import strict_json, write_atomic
+from w2c.runs.emitted import EMITTED, program_sources
 from w2c.runs.errors import UserError
 from w2c.runs.settings import to_config
-from w2c.runs.store import CONFIG, FORMAT_VERSION, METRICS, Run, is_finished, load_config, load_run
+from w2c.runs.store import CONFIG, FORMAT_VERSION, METRICS, Run, is_finished, load_config, load_run, resume_command
 
 LOCK = ".lock"
 MANIFEST = ".files"  # What the run wrote, so that `overwrite` removes nothing of the user's.
@@ -83,6 +84,7 @@ class RunDirectory:
             "versions": _versions(),
             "headline": headline,
         }
+        self.write_json(EMITTED, program_sources(self.path))
         self.write_json(METRICS, common | dict(figures))
         return load_run(self.path)
 
@@ -121,7 +123,7 @@ def open_run(
             if isinstance(error, UserError) and _manifest(path) == [CONFIG] and not resumed:
                 _remove_run(path)
             elif (path / CONFIG).is_file() and not is_finished(path):
-                error.add_note(f"Finished work is kept. Go on with: w2c {command} checkpoint={path}")
+                error.add_note(f"Finished work is kept. Go on with: {resume_command(command, path)}")
             raise
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from w2c.runs.errors import UserError
-from w2c.runs.store import CONFIG, METRICS, Run, damaged
+from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, read_json
 
 ROUTES = {"train-discrete": "discrete", "decompile": "decompile", "synth-heads": "heads", "replace-eval": "replace"}
 
@@ -29,15 +29,24 @@ def route_of(run: Run) -> str:
 
 
 def guarded(run: Run) -> Run:
-    """The same run, in whose metrics a missing key is reported as damage to the file."""
+    """The same run, in whose metrics and config a missing key is reported as damage to the file."""
     if str(run.metrics["command"]) not in ROUTES:
         raise damaged(run.path / METRICS, f"{run.metrics['command']!r} is not a command of this w2c.")
     if run.config["command"] != run.metrics["command"]:
         raise damaged(run.path / METRICS, f"it is from another command than {CONFIG}.")
-    return replace(run, metrics=_guard(run.metrics, run.path / METRICS))
+    return replace(run, metrics=_guard(run.metrics, run.path / METRICS), config=_guard(run.config, run.path / CONFIG))
+
+
+def guarded_json(path: Path) -> Any:
+    return _guard(read_json(path), path)
+
+
+def guarded_arrays(path: Path) -> Any:
+    return _guard(read_arrays(path), path)
 
 
 def _guard(value: Any, source: Path) -> Any:
+    """`value`, in whose mappings a missing key is reported as damage to the file `source`."""
     if isinstance(value, list):
         return [_guard(item, source) for item in value]
     if not isinstance(value, dict):

@@ -1,7 +1,9 @@
 """Reading run directories."""
 
 import json
+import shlex
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,8 +41,13 @@ def load_run(path: Path | str) -> Run:
     path = Path(path)
     config = load_config(path)
     if not is_finished(path):
-        raise UserError(f"The run in {path} did not finish. Go on with: w2c {config['command']} checkpoint={path}")
+        raise UserError(f"The run in {path} did not finish. Go on with: {resume_command(config['command'], path)}")
     return Run(path, _versioned(path / METRICS, read_json(path / METRICS), ("command", "verdict")), config)
+
+
+def resume_command(command: str, path: Path) -> str:
+    """Quoted, so that it can be pasted into a shell."""
+    return f"w2c {command} checkpoint={shlex.quote(str(path))}"
 
 
 def load_config(path: Path) -> dict[str, Any]:
@@ -66,7 +73,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise damaged(path, error) from None
 
 

@@ -11,6 +11,7 @@ from w2c.decompile.intervention import Swap, swap_head
 from w2c.decompile.measurement import Outcome, compare, first_difference, sandbox
 from w2c.decompile.network import WEIGHTS, load_network
 from w2c.decompile.source import CONFIG
+from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
@@ -21,7 +22,7 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import BuiltinTask
 from w2c.tasks.tokens.sequences import read_sequences
 from w2c.verify.result import Check, Verification
-from w2c.verify.sampling import rate_check
+from w2c.verify.sampling import count_check, rate_check
 
 FRESH = 600
 LONGER = 100
@@ -35,6 +36,8 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
     for name in (CONFIG, WEIGHTS, TEST, *([PROGRAM] if metrics["program"] else [])):
         if not (run.path / name).is_file():
             raise damaged(run.path / name, "")
+    if metrics["program"] and metrics["program"]["opaque_parameters"]:
+        read_arrays(run.path / LEARNT)  # So that damage to it is named, and not blamed on the program.
     stored = metrics["alphabet"]
     alphabet = Alphabet(tuple(stored["tokens"]), tuple(stored["special"]), stored["positions"])
     test = read_sequences(run.path / TEST, alphabet)
@@ -83,8 +86,11 @@ class _Verifier:
         }
         for figure, flags in results.items():
             if metrics[figure] is not None and (known := [flag for flag in flags if flag is not None]):
-                name, exact = f"{figure.replace('_', ' ')} on {where}", same_inputs and metrics[figure] == 1
-                yield rate_check(name, metrics[figure], metrics["sequences"], sum(known), len(known), exact=exact)
+                name = f"{figure.replace('_', ' ')} on {where}"
+                if same_inputs:
+                    yield count_check(name, metrics[figure], sum(known), len(known))
+                else:
+                    yield rate_check(name, metrics[figure], metrics["sequences"], sum(known), len(known))
 
     def replay(self, test: Sequence[Example]) -> Iterator[Check]:
         outcomes = self._compare(test)

@@ -8,23 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.execute import Calling, as_lists, run_free
+from w2c.discrete.execute import Calling, run_free
 from w2c.discrete.network import Network
 from w2c.discrete.scores import labels, network_outputs, score, wrong_steps
 from w2c.discrete.stored import MODEL, PROGRAM, read_data
 from w2c.discrete.trained import from_safetensors
 from w2c.discrete.verdict import LIMITS, counterexample
+from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 from w2c.runs.settings import build
-from w2c.runs.store import Run
+from w2c.runs.store import Run, damaged
 from w2c.sandbox import Program, Sandbox
-from w2c.tasks.numeric.data import Sequences
+from w2c.tasks.numeric.data import Dataset, Sequences
 from w2c.tasks.numeric.generated import OWN_RULES, RuleTask
+from w2c.tasks.table.task import TableTask
+from w2c.verify.discrete_edits import compare_edit
 from w2c.verify.discrete_interventions import interventions
 from w2c.verify.result import Check, Verification
 from w2c.verify.sampling import mean_check, value_check
-from w2c.verify.shrinking import shrink, simpler_numbers
+from w2c.verify.shrinking import shrink, simpler_steps
 
 FRESH_STEPS = 40_000  # At each length.
 MOST_EXHAUSTIVE = 20_000  # Sequences.
@@ -36,6 +39,8 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
     network, stored = from_safetensors(run.path / MODEL)[0].network, read_data(run.path)
     if run.metrics["program"] is None:
         return Verification((Check("program", None, "the run found none, and claims nothing"),))
+    if not (run.path / PROGRAM).is_file():
+        raise damaged(run.path / PROGRAM, "it is not a file.")
     if data is not None and stored.generated:
         raise UserError(f"{run.path} was trained on a rule, not on a table, so it takes no data file.")
     rng = stream(seed, "verify a discrete run")
@@ -44,14 +49,28 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         subject = _Subject(program, Calling(**run.metrics["program"]["calling"]), network, run.metrics["tests"])
         if stored.generated:
             checks = list(subject.on_rule(_Source(run.config, stored.train), run.metrics["seed"], rng))
-        elif data is None:
-            checks = list(subject.same_again("held-out rows", stored.test[0], subject.claims[0]))
         else:
-            table = build(run.config["task"], "task", stored=True)
-            new = replace(table, path=data, inputs=stored.input_names, sheet=None).read_whole()
-            checks = list(subject.fresh(data.name, new, subject.claims[0]))
+            parts = zip(stored.test, subject.claims, strict=False)
+            checks = [check for part, claim in parts for check in subject.same_again("held-out rows", part, claim)]
+        if data is not None:
+            checks += subject.fresh(data.name, _table(run, stored, data), subject.claims[0])
+        example = subject.example(stored.input_names)
+        if source := before_edits(run.path).get(PROGRAM):
+            check, difference = compare_edit(program, source, stored, network.whole, rng)
+            checks.append(check)
+            # Only a rule can label a shrunk input. Without one, the measured program is the best reference.
+            example = (example or difference) if subject.has_rule else (difference or example)
         checks += interventions(program, network, run.metrics["program"], stored.train, rng)
-        return Verification(tuple(checks), subject.example(stored.input_names))
+        return Verification(tuple(checks), example)
+
+
+def _table(run: Run, stored: Dataset, path: Path) -> Sequences:
+    """A new file, read as the run read its own. After a task of the user's, it needs only the columns' names."""
+    reading = {}
+    if run.config["task"].get("_target_") == f"{TableTask.__module__}.{TableTask.__name__}":
+        first = build(run.config["task"], "task", stored=True)
+        reading = {key: getattr(first, key) for key in ("sequence", "decimal", "time_order")}
+    return TableTask(path=path, target=stored.output_names, inputs=stored.input_names, **reading).read_whole()
 
 
 class _Source:
@@ -91,10 +110,14 @@ class _Subject:
         self.source: _Source | None = None
         self._found: dict[str, dict[str, Any]] = {}
 
+    @property
+    def has_rule(self) -> bool:
+        return self.source is not None and self.source.task is not None
+
     def _compare(self, data: Sequences) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         given = run_free(self.program, self.calling, data)
         references = {"network": network_outputs(self.network, data, given)}
-        if self.source is None or self.source.task is not None:
+        if self.source is None or self.has_rule:
             references["task"] = labels(data)
         for against, expected in references.items():
             if against not in self._found and (found := counterexample(data, given, expected, self.network.whole)):
@@ -161,20 +184,15 @@ class _Subject:
         found = self._found[against]
         if self.source is not None and len(found["inputs"][0]) > found["step"]:
             found = self._smallest(self.source, list(zip(*found["inputs"], strict=True)), against) or found
+        elif self.calling.input_lag is not None:  # A table cannot label other inputs: show the rows that count.
+            found = found | {"inputs": [column[-self.calling.input_lag - 1 :] for column in found["inputs"]]}
         inputs = {f"input {name}": column for name, column in zip(names, found["inputs"], strict=True)}
         return inputs | {"step": found["step"], "program": found["program"], against: found["expected"]}
 
     def _smallest(self, source: _Source, steps: list[tuple[float, ...]], against: str) -> dict[str, Any] | None:
-        low, high = as_lists(np.stack([source.steps.min(axis=0), source.steps.max(axis=0)]).T)
-
         def differ(trial: list[tuple[float, ...]]) -> dict[str, Any] | None:
             data = source.labelled(np.array([trial], dtype=float))
             given, references = self._compare(data)
             return counterexample(data, given, references[against], self.network.whole)
 
-        def simpler(step: tuple[float, ...]) -> Iterator[tuple[float, ...]]:
-            for place, value in enumerate(step):
-                for number in simpler_numbers(value, low[place], high[place]):
-                    yield (*step[:place], number, *step[place + 1 :])
-
-        return differ(shrink(steps, lambda trial: differ(trial) is not None, simpler))
+        return differ(shrink(steps, lambda trial: differ(trial) is not None, simpler_steps(source.steps)))

@@ -10,10 +10,12 @@ from w2c.lm.names import Head, parse_head
 from w2c.lm.overlap import iou
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, model_of, read_programs
+from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.progress import track
 from w2c.runs.store import Run, damaged, read_arrays, read_json
 from w2c.tasks.text import TextFile, fingerprint
+from w2c.verify.head_edits import edit_checks
 from w2c.verify.result import Check, Verification
 from w2c.verify.sampling import mean_check, value_check
 from w2c.verify.shrinking import shrink
@@ -25,8 +27,8 @@ _LONGER = 3
 _DISAGREEMENT = 0.02
 
 
-def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
-    model, heads = model_of(run, device), list(map(parse_head, run.metrics["heads"]))
+def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
+    model, heads = open_model(run, device, model_path), list(map(parse_head, run.metrics["heads"]))
     if not heads:
         return Verification((Check("programs", None, "the run made none, so it claims nothing"),))
     stored, test = stored_ids(run, model), run.metrics["test"]
@@ -36,6 +38,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         share = len(heads) / (len(heads) + len(run.metrics["rejected"]))
         tolerance = TOLERANCES[run.metrics["model"]["dtype"]]
         checks = [check, value_check("mean IoU", test["iou"], share * float(scores.mean()), absolute=tolerance)]
+        checks += edit_checks(run, model, programs, stored)
         if data is not None:
             fresh = share * score(model, programs, heads, new_ids(run, model, data, seed)).mean(axis=1)
             checks.append(mean_check(f"mean IoU on {data.name}", test["iou"], test["documents"], fresh))
@@ -43,6 +46,16 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         mean = score(model, programs, heads, [longer]).mean()
         checks.append(Check("a longer text", None, f"IoU {mean:.3f} on held-out text joined to {len(longer)} tokens"))
         return Verification((soundness(programs), *checks), counterexample)
+
+
+def open_model(run: Run, device: str, path: str | None) -> LanguageModel:
+    """The run's model, from `path` if it has moved. Either way, its weights must be those of the run."""
+    about = run.metrics["model"]
+    if path is None and not about["kept"] and Path(about["path"]).is_absolute() and not Path(about["path"]).is_dir():
+        raise UserError(
+            f"The run's model, {about['name']}, is not at {about['path']} here. Say where it is with --model DIR_OR_ID."
+        )
+    return model_of(run, device, None if path is None else Pretrained(path=path))
 
 
 def open_programs(run: Run, model: LanguageModel, heads: Sequence[Head]) -> HeadPrograms[Head]:

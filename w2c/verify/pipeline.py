@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from w2c.runs.devices import DeviceName
+from w2c.runs.devices import DeviceName, pick_device
 from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded, route_of
 from w2c.runs.settings import Seed, checked
@@ -11,21 +11,34 @@ from w2c.runs.store import load_run
 from w2c.sandbox import ProgramError
 from w2c.verify.result import Check, Verification
 
+_LANGUAGE_MODEL_ROUTES = ("heads", "replace")
+
 
 @checked
 def verify_run(
-    run_dir: Path | str, *, data: Path | None = None, seed: Seed = 0, device: DeviceName = "auto"
+    run_dir: Path | str,
+    *,
+    data: Path | None = None,
+    model: Path | str | None = None,
+    seed: Seed = 0,
+    device: DeviceName = "auto",
 ) -> Verification:
     """Execute the run's programs as they now stand against its network, and see whether its figures hold.
 
-    `data` is a new table, text or sequence file to use instead of the held-out part. Nothing is written.
+    `data` is a new table, text or sequence file on which they must hold. `model` is where the run's language model is
+    now, if not where the run says. Nothing is written.
     """
     run = guarded(load_run(run_dir))
     if data is not None and not data.exists():
         raise UserError(f"{data} does not exist.")
+    if model is not None and route_of(run) not in _LANGUAGE_MODEL_ROUTES:
+        raise UserError(f"{run.path} holds its own network, so it takes no model.")
+    if device not in ("auto", "cpu"):
+        pick_device(device)  # Also for a route that then has nothing to put on it.
+    options = {} if model is None else {"model_path": str(model)}
     route = import_module(f"w2c.verify.{route_of(run)}")
     try:
-        verification: Verification = route.verify(run, data=data, seed=seed, device=device)
+        verification: Verification = route.verify(run, data=data, seed=seed, device=device, **options)
     except ProgramError as error:
         return Verification((Check("the program runs", False, str(error)),))
     return verification

@@ -9,25 +9,36 @@ import numpy as np
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES, model_of
+from w2c.lm.record import DOCUMENTS, SCORES
 from w2c.replace.losses import Example, Trial, batches_of, make_example
 from w2c.replace.stand_ins import ProgramLostError, program_stand_ins
 from w2c.runs.progress import track
 from w2c.runs.store import Run, damaged, read_arrays, read_json
-from w2c.verify.heads import TOLERANCES, checked_ids, compare_scores, new_ids, open_programs, soundness, stored_ids
+from w2c.verify.head_edits import edit_checks
+from w2c.verify.heads import (
+    TOLERANCES,
+    checked_ids,
+    compare_scores,
+    new_ids,
+    open_model,
+    open_programs,
+    soundness,
+    stored_ids,
+)
 from w2c.verify.result import Check, Verification
 from w2c.verify.sampling import mean_check, value_check
 
 _DOCUMENTS_MEASURED_AGAIN = 16
 
 
-def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
-    model, order = model_of(run, device), list(map(parse_head, run.metrics["order"]))
+def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
+    model, order = open_model(run, device, model_path), list(map(parse_head, run.metrics["order"]))
     if not order:
         return Verification((Check("programs", None, "all were rejected, so the run claims nothing about them"),))
     with open_programs(run, model, order) as programs:
-        _, overlap, counterexample = compare_scores(run, model, programs, order, stored_ids(run, model))
-        checks = [overlap]
+        documents = stored_ids(run, model)
+        _, overlap, counterexample = compare_scores(run, model, programs, order, documents)
+        checks = [overlap, *edit_checks(run, model, programs, documents)]
         with suppress(ProgramLostError):  # The first check reports it.
             checks += _curve_checks(run, model, programs, order, data, seed)
         if run.metrics["questions"]:
@@ -49,7 +60,8 @@ def _curve_checks(
     for point, losses in zip(curve[1:], stored[1:], strict=True):
         added = float(np.expm1((losses - stored[0]).sum() / tokens.sum()))
         name = f"added perplexity at {point['fraction']:.0%}, from the stored losses"
-        checks.append(value_check(name, point["added_perplexity"], added, absolute=1e-6))
+        stated = np.inf if point["added_perplexity"] is None else point["added_perplexity"]
+        checks.append(value_check(name, stated, added, absolute=1e-6))
     if data is not None:
         fresh = [make_example(model, ids, seed) for ids in new_ids(run, model, data, seed)]
         new = _losses(model, programs, fresh, replaced)

@@ -11,16 +11,22 @@ from w2c.verify.result import Check
 # A verification makes some ten checks, so about one sound run in a thousand fails by chance.
 FALSE_ALARM = 1e-4
 _ROUNDING = 1e-6
+_NEAR_TIES = 0.002
 
 
-def rate_check(name: str, stored: float, stored_count: int, hits: int, count: int, *, exact: bool = False) -> Check:
-    """Compare two shares of independent trials by Fisher's test. An `exact` claim allows no miss at all."""
+def rate_check(name: str, stored: float, stored_count: int, hits: int, count: int) -> Check:
+    """Compare two shares of independent trials by Fisher's test."""
     detail = f"{hits:,} of {count:,} ({hits / max(count, 1):.2%}); the run has {stored:.2%} of {stored_count:,}"
-    if exact:
-        return Check(name, hits == count, detail)
     stored_hits = round(stored * stored_count)
     test = stats.fisher_exact([[stored_hits, stored_count - stored_hits], [hits, count - hits]])
     return Check(name, bool(test.pvalue >= FALSE_ALARM), detail)
+
+
+def count_check(name: str, stored: float, hits: int, count: int) -> Check:
+    """Compare a share computed again on the very same trials. Rounding may tip a near tie, unless all were hits."""
+    detail = f"{hits:,} of {count:,} ({hits / max(count, 1):.2%}); the run has {stored:.2%}"
+    allowed = 0 if stored == 1 else math.ceil(_NEAR_TIES * count)
+    return Check(name, abs(hits - round(stored * count)) <= allowed, detail)
 
 
 def mean_check(name: str, stored: float, stored_count: int, values: ArrayLike, *, slack: float = 0.0) -> Check:

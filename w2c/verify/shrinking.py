@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TypeVar
 
+import numpy as np
+
 Step = TypeVar("Step")
 
 
@@ -39,6 +41,18 @@ def _candidates(steps: list[Step], simpler: Callable[[Step], Iterable[Step]]) ->
     for index, step in enumerate(steps):
         for replacement in simpler(step):
             yield [*steps[:index], replacement, *steps[index + 1 :]]
+
+
+def simpler_steps(seen: np.ndarray) -> Callable[[tuple[float, ...]], Iterator[tuple[float, ...]]]:
+    """A `simpler` for steps of several numbers, which stays within the range of `seen` [step, column]."""
+    lows, highs = seen.min(axis=0).tolist(), seen.max(axis=0).tolist()
+
+    def simpler(step: tuple[float, ...]) -> Iterator[tuple[float, ...]]:
+        for place, value in enumerate(step):
+            for number in simpler_numbers(value, lows[place], highs[place]):
+                yield (*step[:place], number, *step[place + 1 :])
+
+    return simpler
 
 
 def simpler_numbers(value: float, low: float, high: float) -> list[float]:
