@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import pytest
+from safetensors import SafetensorError
 
 import w2c
 from w2c.cli.failures import reporting_failures
@@ -74,7 +75,7 @@ def test_ctrl_c_then_resume_with_hostile_names(cli, tmp_path):
         next(line for line in process.stderr if line.startswith("Size 1"))
         process.send_signal(signal.SIGINT)
         rest = process.stderr.read()
-    assert (process.returncode, "Traceback" in rest, "checkpoint=" in rest) == (130, False, True), rest
+    assert (process.returncode, "Traceback" in rest, "checkpoint='" in rest) == (130, False, True), rest
 
     done = cli("train-discrete", "checkpoint=copy-#2 (x)")
     assert done.returncode == 0, done.stderr
@@ -98,6 +99,12 @@ def test_a_full_disk_is_named_and_the_run_can_go_on(small_run, tmp_path, monkeyp
     assert (stop.value.code, "The disk is full" in message, "checkpoint=" in message) == (2, True, True)
     assert not list((tmp_path / "run").glob("*.tmp"))
     assert w2c.train_discrete(task, model=model, checkpoint=tmp_path / "run").verdict == "exact"
+
+
+def test_a_full_disk_is_named_when_safetensors_meets_it(capsys):
+    with pytest.raises(SystemExit) as stop, reporting_failures():
+        raise SafetensorError("Error while serializing: I/O error: No space left on device (os error 28)")
+    assert (stop.value.code, capsys.readouterr().err) == (2, "Error: The disk is full.\n")
 
 
 def test_a_stored_config_cannot_name_a_function_to_import(cli, tmp_path):

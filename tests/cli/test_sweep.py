@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 
 import pytest
 import yaml
 
 from w2c.cli.cores import threads_per_job
+from w2c.cli.sweep import conclude_sweep
 from w2c.runs.store import load_run
 
 FRAGILE_BACKEND = """
@@ -20,6 +22,9 @@ class Fragile:
     def __post_init__(self):
         Path(f"threads-{self.fate}").write_text(os.environ.get("MKL_NUM_THREADS", ""))
         if self.fate == "killed" and not Path("mended").exists():
+            os.kill(os.getpid(), signal.SIGKILL)
+        if self.fate == "loses_its_launcher":
+            os.kill(os.getppid(), signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
         if self.fate == "raises" and not Path("mended").exists():
             raise RuntimeError("</script> went wrong")
@@ -52,14 +57,32 @@ def test_four_jobs_under_each_launcher(cli, tmp_path, small_run, launcher, reque
     assert "table,4,exact" in (tmp_path / "sweep/report.csv").read_text()
 
 
-def test_failed_jobs_cost_the_others_nothing_and_can_be_tried_again(cli, tmp_path, small_run, monkeypatch):
+@pytest.fixture
+def fragile_sweep(tmp_path, small_run):
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
-    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
     (tmp_path / "mine/backend").mkdir(parents=True)
     (tmp_path / "mine/fragile.py").write_text(FRAGILE_BACKEND)
     (tmp_path / "mine/backend/fragile.yaml").write_text("_target_: fragile.Fragile\nfate: fine\n")
     sweep = ["train-discrete", "-m", "--config-dir", "mine", f"checkpoint={small_run}", "backend=fragile"]
-    sweep += ["backend.fate=killed,raises,fine", "hydra/launcher=joblib", "hydra.sweep.dir=sweep"]
+    return [*sweep, "hydra/launcher=joblib", "hydra.sweep.dir=sweep"]
+
+
+def test_finished_jobs_are_reported_when_the_launcher_gives_up(cli, tmp_path, fragile_sweep):
+    assert cli(*fragile_sweep, "backend.fate=fine").returncode == 0
+    (tmp_path / "sweep/report.md").unlink()
+    done = cli(*fragile_sweep, "backend.fate=fine,loses_its_launcher", "hydra.launcher.n_jobs=2")
+    assert (done.returncode, "Traceback" in done.stderr, "hydra.sweep.dir=sweep" in done.stderr) == (1, False, True)
+    assert "exact" in (tmp_path / "sweep/report.md").read_text()
+
+
+def test_a_job_that_could_not_record_its_failure_still_counts(tmp_path, small_run):
+    (shutil.copytree(small_run, tmp_path / "0") / "metrics.json").unlink()
+    assert conclude_sweep(tmp_path, None) == 1
+
+
+def test_failed_jobs_cost_the_others_nothing_and_can_be_tried_again(cli, tmp_path, fragile_sweep, monkeypatch):
+    monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    sweep = [*fragile_sweep, "backend.fate=killed,raises,fine"]
 
     assert cli(*sweep).returncode == 1
     report = (tmp_path / "sweep/report.md").read_text()

@@ -26,6 +26,12 @@ def test_a_figure_that_some_seeds_lack_says_so():
     assert table.rows[0][table.columns.index("score")] == "1 (1 of 2)"
 
 
+def test_a_resumed_seed_shares_the_row_of_the_others():
+    whole, resumed = run("xor", 0, 1.0), run("xor", 1, 1.0)
+    resumed.config["checkpoint"], resumed.metrics["resumed"] = "/sweep/1", True
+    assert list(group_by_setting([whole, resumed])) == [(("task", "xor"),)]
+
+
 def test_paths_lose_the_folder_that_they_share():
     groups = group_by_setting([run("table", 0, 1.0, path=f"/data/prices/{name}") for name in ("a.csv", "old/a.csv")])
     assert [dict(setting)["task.path"] for setting in groups] == ["…/a.csv", "…/old/a.csv"]

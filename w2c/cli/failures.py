@@ -22,6 +22,8 @@ def describe(error: BaseException) -> tuple[str, int] | None:
     elif isinstance(error, OSError) and error.errno is not None:
         cause = "The disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
         message, code = f"Error: {cause}{f': {error.filename}' if error.filename else ''}.", BAD_INPUT
+    elif f"(os error {errno.ENOSPC})" in str(error):  # From safetensors or tokenizers, which raise no OSError.
+        message, code = "Error: The disk is full.", BAD_INPUT
     else:
         return None
     return "\n".join([message, *getattr(error, "__notes__", [])]), code

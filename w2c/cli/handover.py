@@ -15,12 +15,14 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from w2c.cli.commands import Command
-from w2c.cli.failures import reporting_failures
+from w2c.cli.failures import describe, reporting_failures
 from w2c.cli.job import Job
 from w2c.cli.quoting import quote_overrides
-from w2c.cli.sweep import SweepWatcher, conclude_sweep, run_sweep_job
+from w2c.cli.sweep import SweepWatcher, conclude_sweep, has_jobs, repeat_with, run_sweep_job
 from w2c.runs import catalog
 from w2c.runs.errors import UserError, did_you_mean
+
+_LONGEST_CAUSE = 600
 
 
 def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
@@ -42,16 +44,22 @@ def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
 
     main = hydra.main(config_path=str(catalog.CONF), config_name=command.config_name, version_base="1.3")(task)
     with reporting_failures():
+        stopped = None
         try:
             main()
         except (HydraException, OmegaConfBaseException) as error:
             raise UserError(_explain(error, command)) from None
         except KeyboardInterrupt as error:
             if SweepWatcher.directory:
-                error.add_note(f"To go on, repeat the command with hydra.sweep.dir={SweepWatcher.directory}")
+                error.add_note(f"To go on, {repeat_with(SweepWatcher.directory)}")
             raise
+        except Exception as error:
+            if describe(error) or not SweepWatcher.directory or not has_jobs(SweepWatcher.directory):
+                raise
+            # As when Slurm ends a job at its time limit. The other jobs still get their report.
+            stopped = f"{type(error).__name__}: {' '.join(str(error).split())[:_LONGEST_CAUSE]}"
         if SweepWatcher.directory:
-            raise SystemExit(conclude_sweep(SweepWatcher.directory))
+            raise SystemExit(conclude_sweep(SweepWatcher.directory, stopped))
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -86,15 +87,35 @@ def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
     return subprocess.run(command, input=request.encode("ascii"), env=limits | os.environ, check=False).returncode
 
 
-def conclude_sweep(directory: Path) -> int:
-    """Write and print the sweep's report. The exit code is 0, or 2 if only bad input made jobs fail, or else 1."""
+def has_jobs(directory: Path) -> bool:
+    return any(directory.rglob(_STARTED_WITH))
+
+
+def repeat_with(directory: Path) -> str:
+    return f"repeat the command with hydra.sweep.dir={shlex.quote(str(directory))}"
+
+
+def conclude_sweep(directory: Path, stopped: str | None) -> int:
+    """Write and print the sweep's report. The exit code is 0, or 2 if only bad input made jobs fail, or else 1.
+
+    `stopped` is why the launcher gave up, if it did.
+    """
     from w2c.cli.summary import print_report
     from w2c.report.pipeline import report_runs
 
-    failures = [read_failure(path.parent) for path in directory.rglob(FAILURE)]
-    if failures or any(directory.rglob(CONFIG)):
+    started = {path.parent for name in (CONFIG, FAILURE) for path in directory.rglob(name)}
+    if started:
         print_report(report_runs(directory))
-    if not failures:
+    # On a full disk, or killed along with its launcher, a job cannot record why it failed.
+    codes = [
+        read_failure(folder).exit_code if (folder / FAILURE).exists() else JOBS_FAILED
+        for folder in started
+        if (folder / FAILURE).exists() or not is_finished(folder)
+    ]
+    if stopped:
+        say(f"The launcher stopped. {stopped}\nTo go on, {repeat_with(directory)}")
+        return JOBS_FAILED
+    if not codes:
         return 0
-    say(f"{len(failures)} of the jobs failed. To try them again, repeat the command with hydra.sweep.dir={directory}")
-    return BAD_INPUT if all(failure.exit_code == BAD_INPUT for failure in failures) else JOBS_FAILED
+    say(f"{len(codes)} of the jobs failed. To try them again, {repeat_with(directory)}")
+    return BAD_INPUT if set(codes) == {BAD_INPUT} else JOBS_FAILED

@@ -20,13 +20,18 @@ def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
     keys = dict.fromkeys(key for run in runs for key in run.config if key not in _NOT_SETTINGS)
     labels: list[dict[str, str | None]] = [{} for _ in runs]
     for key in keys:
-        for column, values in _differences(key, [run.config.get(key) for run in runs]):
+        for column, values in _differences(key, [_setting(run, key) for run in runs]):
             for label, value in zip(labels, _without_common_folder(values), strict=True):
                 label[column] = value
     groups = defaultdict(list)
     for label, run in zip(labels, runs, strict=True):
         groups[tuple(label.items())].append(run)
     return dict(groups)
+
+
+def _setting(run: Run, key: str) -> Any:
+    """A resumed run names itself as its checkpoint, and is the same experiment as one that was never stopped."""
+    return None if key == "checkpoint" and run.metrics.get("resumed") else run.config.get(key)
 
 
 def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str | None]]]:
