@@ -44,6 +44,14 @@ def test_a_wide_table_comes_in_parts_that_each_name_the_row():
     lines = [line for line in on_terminal(table, 60).splitlines() if "±" in line]
     assert sum(line.count("0.2895 ± 0.24") for line in lines) == 12
     assert all("xor" in line for line in lines)
+    rows = [line for line in table.to_latex().splitlines() if r"\pm" in line]
+    assert [(row.startswith("xor &"), row.count("0.2895")) for row in rows] == [(True, 4)] * 3
+
+
+def test_long_text_wraps_in_latex():
+    latex = Table("t", ["a long heading", "cause"], [[1, 9 * "word "]]).to_latex()
+    assert r"{rp{15em}}" in latex
+    assert r"\shortstack[r]{a long \\ heading} & cause" in latex
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+cmd", "-2+3", "@SUM(A1)", " =1"])

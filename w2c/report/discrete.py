@@ -31,7 +31,7 @@ def render(run: Run) -> Markup:
         draw_annealing(figure, curves_of(run), metrics["network"]["seed"])
         curves = inline(figure, "Loss and entropy of every seed while its choices harden")
     places = _layout(network)
-    with plotting(5.4, 1.0 + 0.6 * max(2 * abs(y) for _, y in places.values())) as figure:
+    with plotting(1.05 * (places[None][0] + 1), 1.0 + 0.6 * max(2 * abs(y) for _, y in places.values())) as figure:
         _draw_circuit(figure, network, places, metrics)
         circuit = inline(figure, "The hardened network")
     return render_template(
@@ -114,13 +114,10 @@ def _draw_circuit(
     for node in places:
         for source in network.columns if node is None else dict.fromkeys(node.sources):
             arrow = {"arrowstyle": "->", "color": "#777777", "patchB": boxes[node].get_bbox_patch()}
-            axes.annotate(
-                "",
-                places[node],
-                places[source],
-                arrowprops=arrow | {"connectionstyle": f"arc3,rad={0.22 * (places[node][0] - places[source][0] - 1)}"},
-                zorder=2,
-            )
+            span = places[node][0] - places[source][0]
+            # An arrow bends round the columns that it skips, but never so far that it leaves the picture.
+            arrow["connectionstyle"] = f"arc3,rad={0.55 * min(span - 1, 1.8) / span}"
+            axes.annotate("", places[node], places[source], arrowprops=arrow, zorder=2)
     heights = [y for _, y in places.values()]
     axes.set(xlim=(-0.45, places[None][0] + 0.45), ylim=(min(heights) - 0.9, max(heights) + 0.6))
     axes.axis("off")

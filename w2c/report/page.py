@@ -1,5 +1,6 @@
 """`report.html` for one run: what all kinds share, around the part that its route draws."""
 
+import shlex
 from importlib import import_module
 from pathlib import Path
 
@@ -16,23 +17,30 @@ PAGE = "report.html"
 
 def write_run_page(run: Run) -> Path:
     path = run.path / PAGE
-    write_atomic(path, run_page(run))
+    try:
+        write_atomic(path, run_page(run))
+    except BaseException as error:
+        error.add_note(f"The run is finished. Make its page with: w2c report {shlex.quote(str(run.path))}")
+        raise
     return path
 
 
 def run_page(run: Run) -> str:
+    config = yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True)
     run = guarded(run)
     return render_template(
         "run.html",
         metrics=run.metrics,
         subject=_subject(run),
         body=Markup(import_module(f"w2c.report.{route_of(run)}").render(run)),
-        config=yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True),
+        config=config,
     )
 
 
 def _subject(run: Run) -> str:
-    """What the run was about, as far as its config names it."""
+    """What the run was about, as far as it names it."""
     choices = [run.config.get(group) for group in ("model", "task")]
+    if "text" in run.metrics:  # The head routes, whose config may leave the model to the programs.
+        choices = [{"name": run.metrics[key]["name"]} for key in ("model", "text")]
     names = [choice.get("path") or choice.get("name") for choice in choices if isinstance(choice, dict)]
     return ", ".join(Path(str(name)).name for name in names if name)

@@ -14,7 +14,8 @@ import rich.table
 from rich.console import Group
 from rich.text import Text
 
-_WRAPPED_CELL = 30  # On a terminal, longer text may take several lines.
+_WRAPPED_CELL = 30  # On a terminal or a page, longer text may take several lines.
+_PAGE_WIDTH = 75  # Characters.
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -96,14 +97,17 @@ class Table:
 
     def to_rich(self, width: int) -> Group:
         """For a terminal of this width: a table that is too wide comes in parts, each with the key columns."""
+        notes = [Text(cell_text(note), style="dim") for note in self.notes]
+        return Group(Text(cell_text(self.title), style="bold"), *map(self._rich_part, self._parts(width)), *notes)
+
+    def _parts(self, width: int) -> list[list[int]]:
         keys = list(range(self.keys))
         parts = [keys.copy()]
         for index in range(self.keys, len(self.columns)):
             if len(parts[-1]) > self.keys and sum(map(self._narrowest, [*parts[-1], index])) > width:
                 parts.append(keys.copy())
             parts[-1].append(index)
-        notes = [Text(cell_text(note), style="dim") for note in self.notes]
-        return Group(Text(cell_text(self.title), style="bold"), *map(self._rich_part, parts), *notes)
+        return parts
 
     def _narrowest(self, index: int) -> int:
         heading = max(map(len, self.columns[index].split()), default=0)
@@ -139,10 +143,23 @@ class Table:
         return "\n\n".join(["\n".join(lines), *map(markdown_text, self.notes)]) + "\n"
 
     def to_latex(self) -> str:
-        """A float that needs the booktabs package."""
-        head, *body = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (self.columns, *self.rows))
-        alignment = "".join("r" if numeric else "l" for numeric in self.numeric)
+        """Floats that need the booktabs package: one for each part that fits the width of a page."""
         caption = " ".join(map(_latex_cell, (self.title.rstrip(".") + ".", *self.notes)))
+        continued = f"{_latex_cell(self.title.rstrip('.'))}, continued."
+        parts = enumerate(self._parts(_PAGE_WIDTH))
+        return "\n".join(self._latex_part(part, continued if number else caption) for number, part in parts)
+
+    def _latex_part(self, indices: Sequence[int], caption: str) -> str:
+        numeric, alignment, headings = self.numeric, "", []
+        for index in indices:
+            side = "r" if numeric[index] else "l"
+            long = any(len(cell_text(row[index])) > _WRAPPED_CELL for row in self.rows)
+            alignment += rf"p{{{_WRAPPED_CELL / 2:g}em}}" if long else side
+            wrapped = textwrap.wrap(cell_text(self.columns[index]), max(self._narrowest(index) - 3, 1))
+            heading = r" \\ ".join(map(_latex_cell, wrapped))
+            headings.append(rf"\shortstack[{side}]{{{heading}}}" if len(wrapped) > 1 else heading)
+        rows = ([_latex_cell(row[index]) for index in indices] for row in self.rows)
+        head, *body = (" & ".join(cells) + r" \\" for cells in (headings, *rows))
         lines = [r"\begin{table}", r"\centering", rf"\caption{{{caption}}}", rf"\begin{{tabular}}{{{alignment}}}"]
         lines += [r"\toprule", head, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}"]
         return "\n".join(lines) + "\n"
