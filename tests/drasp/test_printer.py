@@ -108,6 +108,28 @@ def test_a_selectors_name_says_where_it_looks(q, k, patterns, coefficient, name)
     assert named([project(aggregate(selector, token), op=np.eye(5))]).names[selector] == name
 
 
+def comments(*selectors):
+    return print_program(named([project(aggregate(selectors, token), op=np.eye(5))]), TOKENS).comments
+
+
+def test_a_penalty_on_distance_finds_the_next_token_only_with_a_bonus_for_its_side():
+    bonus, penalty = Term((Pattern("larger"),), 40), Term((Pattern("larger"), Pattern("distance")), -0.5)
+    assert "at the next larger token" in comments(select(token, token, op=Rule((bonus, penalty))))["at_next_larger"]
+    assert "next" not in comments(select(token, token, op=Rule((penalty,))))["at_other"]
+
+
+def test_a_comment_keeps_the_condition_on_a_slope():
+    largest = select(k=token, op=Rule((Term((Pattern("below", (3,), "k"), Pattern("index", (), "k")), 2),)))
+    assert comments(largest)["at_largest"] == "Look at the largest token where token comes before <bos>."
+
+
+def test_an_aggregate_is_named_for_what_it_is_known_to_seek():
+    avoid = select(k=token, op=Rule((Term((Pattern("is", (3,), "k"),), -30),)))
+    third = select(pos, pos, op=Rule((Term((Pattern("periodic", (3, 0)),), 7),)))
+    assert "period3_token" in comments(avoid, third)
+    assert "fetched_token" in comments(third, select(k=token, op=np.ones(5)))
+
+
 @pytest.mark.parametrize("name", ["</script>", "x\nimport os", '"""', "é", "", "A", "None", "{0}", "\\", "\x00"])
 def test_a_tokens_name_stays_text(name):
     tokens = (name, "a", *TOKENS[2:])

@@ -58,7 +58,7 @@ def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str]) -> 
         case Aggregate((), v):
             return "histogram" if short(v) == "token" else f"mean_{short(v)}"
         case Aggregate(selectors, v):
-            return f"{_target(max(selectors, key=_strength), tokens)}_{short(v)}"
+            return f"{_joint_target(selectors, tokens)}_{short(v)}"
         case ElementWise(inputs, Operator() as op):
             return f"{op.label}_{short(inputs[0])}" if op.keeps_basis else op.label
         case Projection(v):
@@ -71,14 +71,37 @@ def _ranked(rule: Rule) -> list[Term]:
     return sorted(rule.terms, key=lambda t: (all(p.axis != "both" for p in t.patterns), -abs(t.coefficient)))
 
 
-def _strength(selector: Selector) -> float:
-    return max(abs(term.coefficient) for term in selector.op.terms) if isinstance(selector.op, Rule) else 0
+def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
+    """The word of the strongest selector that looks for something. Beside a learnt one, no word is known to hold."""
+    options = []
+    for selector in selectors:
+        if not isinstance(selector.op, Rule):
+            return "fetched"
+        word = _target(selector, tokens)
+        specific = word not in ("favoured", "other") and not word.startswith("non_")
+        options.append((specific, max(abs(term.coefficient) for term in selector.op.terms), word))
+    return max(options)[-1]
+
+
+def _next_side(term: Term, rule: Rule) -> str:
+    """`larger` or `smaller`, if the term picks the nearest key on that side. A penalty on distance needs a bonus for
+    the side too, or the other side would win."""
+    match [pattern.kind for pattern in term.patterns]:
+        case [side, "nearness"] if term.coefficient > 0:
+            return side
+        case [side, "distance"] if term.coefficient < 0:
+            bonus = sum(other.coefficient for other in rule.terms if other.patterns == term.patterns[:1])
+            return side if bonus > -term.coefficient else ""
+    return ""
 
 
 def _target(selector: Selector, tokens: Sequence[str]) -> str:
     """One word for where a selector looks."""
     if not isinstance(selector.op, Rule):
         return "fetched"
+    for term in selector.op.terms:
+        if (side := _next_side(term, selector.op)) in ("larger", "smaller"):
+            return f"next_{side}"
     # A fetched position says nothing of how far back its key lies.
     by_position = selector.k is pos and selector.q in (pos, None)
     for term in _ranked(selector.op):
@@ -88,10 +111,8 @@ def _target(selector: Selector, tokens: Sequence[str]) -> str:
                 return {0: "own", -1: "previous"}.get(shift, f"back{abs(shift)}")
             case [("offset", int(shift))] if up:
                 return f"{'plus' if shift > 0 else 'minus'}{abs(shift)}" if shift else "matching"
-            case [("larger" | "smaller" as side,), (measure,)] if up == (measure == "nearness"):
-                return f"next_{side}"
-            case [("larger" | "smaller" as side,), *_] if up:
-                return str(side)
+            case [("larger" | "smaller" as direction,), *_] if up:
+                return str(direction)
             case [("periodic" | "residue", period, _)]:
                 return f"period{period}"
             case [("distance" | "nearness" as kind,)] if by_position:
@@ -132,14 +153,14 @@ class Describer:
             case ElementWise(inputs, Operator() as op):
                 return op.meaning.format(*(names[one] for one in inputs))
             case Selector(_, _, Rule() as rule):
-                return _sentence([self._preference(node, term) for term in _ranked(rule)])
+                return _sentence([self._preference(node, term, rule) for term in _ranked(rule)])
             case Projection(_, Rule() as rule):
                 return _sentence([self._vote(node, term) for term in _ranked(rule)])
             case Selector(_, _, np.ndarray()) | Projection(_, np.ndarray()):
                 return "A learnt tensor; report.html plots it and gives examples."
         return ""
 
-    def _preference(self, node: Selector, term: Term) -> str:
+    def _preference(self, node: Selector, term: Term, rule: Rule) -> str:
         q, k = self._names[node.q] if node.q else "", self._names[node.k]
         keys = [self._condition(p, k, basis(node.k), q) for p in term.patterns if p.axis != "q"]
         when = [self._condition(p, q, basis(node.q), q) for p in term.patterns if p.axis == "q"]
@@ -149,12 +170,13 @@ class Describer:
             where = {0: "at the current position", 1: "at the previous position"}.get(back, f"{back} positions back")
         action = "look" if term.coefficient > 0 else "look less"
         match [pattern.kind for pattern in term.patterns if pattern.axis != "q"]:
-            case [side, "nearness" | "distance" as measure] if (measure == "nearness") == (term.coefficient > 0):
+            case ["larger" | "smaller" as side, _] if _next_side(term, rule):
                 action, where = "look", f"at the next {side} {k}"
             case ["index"] if node.k is pos:
                 action, where = "look", f"at {'later' if term.coefficient > 0 else 'earlier'} positions"
             case [*_, "index"]:
                 action, where = "look", f"at the {'largest' if term.coefficient > 0 else 'smallest'} {k}"
+                where += f" where {' and '.join(keys[:-1])}" if keys[:-1] else ""
             case ["periodic"] if q == k == "pos" and term.patterns[0].arguments[1] == 0:
                 where = f"a multiple of {term.patterns[0].arguments[0]} positions back"
         return f"if {' and '.join(when)}, {action} {where}" if when else f"{action} {where}"
