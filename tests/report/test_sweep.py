@@ -32,6 +32,11 @@ def test_a_resumed_seed_shares_the_row_of_the_others():
     assert list(group_by_setting([whole, resumed])) == [(("task", "xor"),)]
 
 
+def test_a_repeated_seed_is_not_passed_off_as_a_spread_across_seeds():
+    (note,) = summary_table("train-discrete", group_by_setting([run("xor", 0, 1.0), run("xor", 0, 1.0)])).notes
+    assert "same seed" in note
+
+
 def test_paths_lose_the_folder_that_they_share():
     groups = group_by_setting([run("table", 0, 1.0, path=f"/data/prices/{name}") for name in ("a.csv", "old/a.csv")])
     assert [dict(setting)["task.path"] for setting in groups] == ["…/a.csv", "…/old/a.csv"]

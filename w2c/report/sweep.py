@@ -85,7 +85,9 @@ def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Tabl
     ]
     columns = [*(key for key, _ in next(iter(groups))), "runs", "verdict", *labels]
     several = any(len(runs) > 1 for runs in groups.values())
-    notes = ["Mean ± standard deviation across seeds."] if several else []
+    repeated = any(len({str(run.config.get("seed")) for run in runs}) < len(runs) for runs in groups.values())
+    across = "runs, some of which have the same seed" if repeated else "seeds"
+    notes = [f"Mean ± standard deviation across {across}."] if several else []
     return Table(command, columns, rows, notes, keys=max(1, columns.index("runs")))
 
 
