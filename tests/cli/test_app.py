@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 
 import w2c
 from w2c.cli.failures import reporting_failures
+from w2c.runs.directory import open_run
 
 TINY = ["model=single", "model.seeds=1", "model.sub_mlps=0", "model.offset_heads=1"]
 
@@ -48,6 +49,16 @@ def test_bad_input_is_one_message_and_leaves_nothing(cli, tmp_path, arguments, m
     done = cli(*arguments)
     assert (done.returncode, message in done.stderr, len(done.stderr.splitlines())) == (2, True, 1), done.stderr
     assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+def test_a_stored_run_does_not_choose_where_keys_go(cli, tmp_path):
+    url = "http://localhost:1/v1"  # Never reached: the run's model is missing.
+    backend = w2c.configure("backend", "llm", model="any", base_url=url)
+    config = {"model": w2c.configure("model", "gpt2", path="./missing"), "backend": backend}
+    with open_run("synth-heads", config, run_dir=tmp_path / "theirs"):
+        pass
+    assert f"a key to '{url}'" in cli("synth-heads", "checkpoint=theirs").stderr
+    assert "./missing" in cli("synth-heads", "checkpoint=theirs", f"+backend.base_url={url}").stderr
 
 
 def test_verify_exits_with_0_then_1_after_an_edit(cli, tmp_path, small_run):

@@ -108,6 +108,7 @@ def _more_layers(folder):
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "safetensors"),
         (lambda folder: (folder / "model.safetensors").write_bytes(b"junk"), "Cannot load"),
         (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "Cannot load"),
         (lambda folder: (folder / "config.json").unlink(), "config.json"),
         (shutil.rmtree, "not a folder"),
     ],

@@ -20,6 +20,12 @@ def test_verify_refuses_a_device_that_is_not_there(route, monkeypatch):
         w2c.verify_run(FIXTURES / route, device="cuda")
 
 
+def test_extraction_alone_refuses_it_too(monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(w2c.UserError, match="cuda is not available"):
+        w2c.train_discrete("xor", checkpoint=FIXTURES / "discrete", device="cuda", run_dir=tmp_path)
+
+
 @pytest.mark.parametrize("route", ROUTES.values())
 @needs_gpu
 def test_runs_from_a_cpu_hold_on_a_gpu(route):

@@ -38,6 +38,23 @@ def test_a_finished_run_is_replaced_only_when_asked_and_users_files_stay(tmp_pat
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
+@pytest.mark.parametrize("stop", [UserError("no such head"), KeyboardInterrupt()])
+def test_an_overwritten_run_is_given_up_only_for_new_work(tmp_path, stop):
+    def files():
+        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    with open_run("train-discrete", CONFIG, run_dir=tmp_path) as run:
+        run.write_text("front/1.py", "old")
+        finish(run)
+    before, again = files(), {"run_dir": tmp_path, "overwrite": True}
+    with pytest.raises(type(stop)), open_run("train-discrete", CONFIG | {"seed": 4}, **again):
+        raise stop
+    assert files() == before
+    with open_run("train-discrete", CONFIG, **again) as run:
+        finish(run)
+    assert {path.name for path in tmp_path.iterdir()} == {".files", "config.yaml", "emitted.json", "metrics.json"}
+
+
 def test_two_jobs_never_share_a_directory(tmp_path):
     second = open_run("train-discrete", CONFIG, run_dir=tmp_path, overwrite=True)
     with open_run("train-discrete", CONFIG, run_dir=tmp_path), pytest.raises(UserError, match="Another job"):

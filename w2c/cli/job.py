@@ -71,11 +71,7 @@ def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overr
     if "experiment" in given:
         return {}
     inherited = {key: stored[key] for key in values if key in stored and key not in {*given, *FREE_ON_RESUME}}
-    for key in ("rule", "sampler"):
-        # These name functions to import, and the run may be a stranger's.
-        function = inherited["task"].get(key) if isinstance(inherited.get("task"), dict) else None
-        if function and not str(function).startswith(OWN_RULES) and f"task.{key}" not in given:
-            raise UserError(f"This run used {function} as task.{key}, which is not part of w2c. Name that task again.")
+    _check_trust(inherited, given)
     for key in given:
         top, *rest = key.split(".")
         if rest and isinstance(inherited.get(top), dict):
@@ -84,3 +80,17 @@ def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overr
                 target, source = target.setdefault(part, {}), source[part]
             target[rest[-1]] = source.get(rest[-1])
     return inherited
+
+
+def _check_trust(inherited: dict[str, Any], given: set[str]) -> None:
+    """The run may be a stranger's, so it does not choose what is imported, or where texts and keys are sent."""
+
+    def unconfirmed(group: str, key: str) -> Any:
+        settings = inherited.get(group)
+        return settings.get(key) if isinstance(settings, dict) and f"{group}.{key}" not in given else None
+
+    for key in ("rule", "sampler"):
+        if (function := unconfirmed("task", key)) and not str(function).startswith(OWN_RULES):
+            raise UserError(f"This run used {function} as task.{key}, which is not part of w2c. Name that task again.")
+    if url := unconfirmed("backend", "base_url"):
+        raise UserError(f"This run sends text and a key to {url!r}. To allow that, add +backend.base_url=THAT_URL.")

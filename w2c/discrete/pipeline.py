@@ -54,6 +54,8 @@ def train_discrete(
     config |= {"seed": seed, "device": device, "checkpoint": checkpoint}
 
     where = {"run_dir": run_dir, "checkpoint": checkpoint}
+    if device not in ("auto", "cpu"):
+        pick_device(device)  # Also for extraction alone, which puts nothing on it.
     with open_run(
         "train-discrete", config, **where, overwrite=overwrite, may_change=["backend"], fixed=["model", "schedule"]
     ) as run:

@@ -65,6 +65,8 @@ def loading(path: str) -> Iterator[None]:
     try:
         with quiet():
             yield
+    except (KeyError, TypeError) as error:
+        raise UserError(f"Cannot load the model {path}: one of its JSON files is damaged ({error!r:.200}).") from error
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(f"Cannot load the model {path}: {' '.join(str(error).split())[:400]}") from error
 

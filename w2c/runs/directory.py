@@ -24,6 +24,7 @@ from w2c.runs.store import CONFIG, FORMAT_VERSION, METRICS, Run, is_finished, lo
 
 LOCK = ".lock"
 MANIFEST = ".files"  # What the run wrote, so that `overwrite` removes nothing of the user's.
+REPLACED = ".replaced"  # Holds the run that is being overwritten, until the new one has work of its own to keep.
 RESERVED = (CONFIG, METRICS, "program.py", "programs", "model.safetensors", "report.html")
 FREE_ON_RESUME = ("device", "checkpoint", "overwrite", "run_dir")
 LIBRARIES = ("w2c", "torch", "transformers", "numpy", "scipy", "hydra-core")
@@ -42,6 +43,8 @@ class RunDirectory:
     def file(self, name: str) -> Path:
         """Where a file or folder of this run goes. Use it for whatever a library writes by itself."""
         top = Path(name).parts[0]
+        if top != CONFIG:
+            shutil.rmtree(self.path / REPLACED, ignore_errors=True)
         if top not in (written := _manifest(self.path)):
             write_atomic(self.path / MANIFEST, "\n".join([*written, top]) + "\n")
         return self.path / name
@@ -120,8 +123,9 @@ def open_run(
             run.write_text(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
             yield run
         except BaseException as error:
-            if isinstance(error, UserError) and _manifest(path) == [CONFIG] and not resumed:
-                _remove_run(path)
+            did_nothing = not resumed and set(_manifest(path)) <= {CONFIG}
+            if did_nothing and (isinstance(error, UserError) or (path / REPLACED).exists()):
+                _withdraw(path)
             elif (path / CONFIG).is_file() and not is_finished(path):
                 error.add_note(f"Finished work is kept. Go on with: {resume_command(command, path)}")
             raise
@@ -180,22 +184,27 @@ def _make_room(path: Path, overwrite: bool) -> None:
             holds = f"an unfinished run (go on with checkpoint={path})" if _manifest(path) else taken[0]
         raise UserError(f"{path} already holds {holds}. Choose another directory, or add overwrite=true.")
     if taken:
-        _remove_run(path)
+        shutil.rmtree(path / REPLACED, ignore_errors=True)
+        (path / REPLACED).mkdir()
+        for name in (METRICS, *_manifest(path), "report.html", MANIFEST):
+            with suppress(FileNotFoundError):
+                (path / name).rename(path / REPLACED / name)
 
 
-def _remove_run(path: Path) -> None:
-    for name in (METRICS, *_manifest(path), "report.html", MANIFEST):
-        entry = path / name
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink(missing_ok=True)
+def _withdraw(path: Path) -> None:
+    """Take back a job that has written only its config, and restore the run that it was to overwrite."""
+    for name in (CONFIG, MANIFEST):
+        (path / name).unlink(missing_ok=True)
+    if (path / REPLACED).exists():
+        for entry in sorted((path / REPLACED).iterdir(), key=lambda entry: entry.name == METRICS):
+            entry.rename(path / entry.name)
+        (path / REPLACED).rmdir()
 
 
 def _manifest(path: Path) -> list[str]:
     if not (path / MANIFEST).is_file():
         return []
-    present = {entry.name for entry in path.iterdir()}
+    present = {entry.name for entry in path.iterdir()} - {REPLACED, LOCK}
     return [name for name in (path / MANIFEST).read_text(encoding="utf-8").splitlines() if name in present]
 
 
