@@ -6,11 +6,12 @@ import w2c
 from w2c.discrete.anneal import Annealing
 from w2c.discrete.harden import harden
 from w2c.discrete.menu import head_of, make_menu
-from w2c.discrete.modules import Input, OffsetHead, Previous, Register
+from w2c.discrete.modules import Input, OffsetHead, Previous, Register, SubMLP
 from w2c.discrete.network import Stream, upstream
 from w2c.discrete.polish import polish
 from w2c.discrete.population import Sampler
 from w2c.discrete.refit import solve_head
+from w2c.discrete.repoint import repoint_mlp
 from w2c.discrete.schedules import Geometric
 from w2c.discrete.sizes import OneSize
 from w2c.tasks.numeric.data import Sequences
@@ -33,6 +34,15 @@ def anneal(annealing, until=None):
     while annealing.step < (until or annealing.steps):
         annealing.advance()
     return annealing
+
+
+def test_a_sub_mlp_that_cannot_make_room_for_a_better_input_stays_as_it_was():
+    menu, rng = menu_of("prev3", offset_heads=1, sub_mlps=2), np.random.default_rng(0)
+    mlps = [
+        SubMLP((source,), rng.normal(size=(2, 6)), rng.normal(size=5)) for source in (*menu.sources, menu.options[0])
+    ]
+    fit = solve_head(mlps, menu)
+    assert repoint_mlp(fit, mlps[0], menu, rng) is fit  # The only head serves the other one.
 
 
 @pytest.mark.parametrize("size", SIZES)

@@ -4,7 +4,7 @@ import numpy as np
 
 from w2c.discrete.menu import Menu, unusualness
 from w2c.discrete.refit import EXACT, Fit, free_mlps, refine, solve_head
-from w2c.discrete.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, without_input
+from w2c.discrete.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, with_one_input_less
 
 ROUNDS = 6
 LONGEST_PATH = 6
@@ -74,9 +74,7 @@ def prune(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
     fit = _prune_head(fit, menu)
     for place in reversed(range(len(fit.network.sub_mlps))):
         while place < len(fit.network.sub_mlps) and (mlp := fit.network.sub_mlps[place]) in free_mlps(fit.network):
-            inputs = range(len(mlp.sources)) if len(mlp.sources) > 1 else []
-            options = [with_mlp(fit, mlp, without_input(mlp, index, menu), menu) for index in inputs]
-            if not options:
+            if not (options := with_one_input_less(fit, mlp, menu)):
                 break
             smaller = refine(min(options, key=lambda option: option.loss), menu, rng, 15)
             if not (smaller.settled or smaller.loss < 1.2 * fit.loss):

@@ -56,7 +56,13 @@ def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, menu: Menu) -> Fit:
     return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, menu)
 
 
-def without_input(mlp: SubMLP, index: int, menu: Menu) -> SubMLP:
+def with_one_input_less(fit: Fit, mlp: SubMLP, menu: Menu) -> list[Fit]:
+    """The network without each input of `mlp` in turn. A sub-MLP keeps its last input."""
+    inputs = range(len(mlp.sources)) if len(mlp.sources) > 1 else []
+    return [with_mlp(fit, mlp, _without_input(mlp, index, menu), menu) for index in inputs]
+
+
+def _without_input(mlp: SubMLP, index: int, menu: Menu) -> SubMLP:
     """The other inputs stand in for the one that goes, as far as they can predict it."""
     values = with_ones(menu.values(mlp.sources))
     stand_in = np.linalg.lstsq(np.delete(values, index, axis=1), values[:, index])[0]
@@ -81,9 +87,9 @@ def repoint_mlp(fit: Fit, mlp: SubMLP, menu: Menu, rng: np.random.Generator) -> 
     trial = with_mlp(trial, grown := same_place(mlp, fit, trial), regrown(trial, grown, menu, rng), menu)
     trial = refine(trial, menu, rng, 20)
     while trial.loss < fit.loss and not _has_room(trial, grown := same_place(mlp, fit, trial), menu):
-        smaller = [with_mlp(trial, grown, without_input(grown, i, menu), menu) for i in range(len(grown.sources))]
+        smaller = with_one_input_less(trial, grown, menu)
         smaller = [option for option in smaller if len(option.network.sub_mlps) == len(fit.network.sub_mlps)]
-        if len(grown.sources) == 1 or not smaller:
+        if not smaller:
             return fit
         trial = refine(min(smaller, key=lambda option: option.loss), menu, rng, 20)
     return trial if trial.loss < 0.9 * fit.loss else fit
