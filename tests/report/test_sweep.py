@@ -2,6 +2,7 @@ from pathlib import Path
 
 from w2c.report.sweep import group_by_setting, summary_table
 from w2c.report.table import Spread
+from w2c.runs.catalog import entry
 from w2c.runs.store import Run
 
 
@@ -40,3 +41,10 @@ def test_a_repeated_seed_is_not_passed_off_as_a_spread_across_seeds():
 def test_paths_lose_the_folder_that_they_share():
     groups = group_by_setting([run("table", 0, 1.0, path=f"/data/prices/{name}") for name in ("a.csv", "old/a.csv")])
     assert [dict(setting)["task.path"] for setting in groups] == ["…/a.csv", "…/old/a.csv"]
+
+
+def test_entries_go_by_the_names_that_users_type():
+    runs = [run("xor", 0, 1.0), run("xor", 0, 1.0)]
+    for one, name in zip(runs, ("greedy", "gates"), strict=True):
+        one.config["backend"] = entry("backend", name)
+    assert [dict(setting)["backend"] for setting in group_by_setting(runs)] == ["greedy", "gates"]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from w2c.report.table import Cell, Spread, Table, cell_text
+from w2c.runs import catalog
 from w2c.runs.store import Run
 
 # Keys that do not make two runs different experiments.
@@ -36,7 +37,7 @@ def _setting(run: Run, key: str) -> Any:
 
 def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str | None]]]:
     """A config group shows as its entry's name, and a key in it only if runs of the same entry differ there."""
-    names = [_name(node) for node in nodes]
+    names = [_name(key, node) for node in nodes]
     if len(set(names)) > 1 or (key == "task" and any(names)):
         yield key, names
     leaves = [dict(_leaves(key, node)) if isinstance(node, Mapping) else {} for node in nodes]
@@ -54,10 +55,11 @@ def _without_common_folder(values: Sequence[str | None]) -> list[str | None]:
     return [value and f"…/{posixpath.relpath(value, folder)}" for value in values]
 
 
-def _name(node: Any) -> str | None:
+def _name(key: str, node: Any) -> str | None:
     if not isinstance(node, Mapping):
         return None if node is None else _text(node)
-    return str(node.get("name") or "") or str(node.get("_target_", "")).rpartition(".")[2] or None
+    target = str(node.get("_target_", ""))
+    return str(node.get("name") or "") or catalog.name_of(key, target) or target.rpartition(".")[2] or None
 
 
 def _leaves(key: str, node: Any) -> Iterator[tuple[str, str]]:

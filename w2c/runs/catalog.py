@@ -1,5 +1,6 @@
 """The config groups under `conf/`: what is in them, and their entries as objects."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -36,6 +37,13 @@ def entry(group: str, name: str) -> dict[str, Any]:
     own = yaml.safe_load(path.read_text(encoding="utf-8"))
     bases = [entry(group, base) for base in own.pop("defaults", []) if base != "_self_"]
     return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.merge(*bases, own)))
+
+
+@cache
+def name_of(group: str, target: str) -> str | None:
+    """What users call the entry that builds this class, if there is just one."""
+    found = [name for name in names(group) if entry(group, name).get("_target_") == target] if group in GROUPS else []
+    return found[0] if len(found) == 1 else None
 
 
 def configure(group: str, name: str, /, **values: Any) -> Any:
