@@ -129,3 +129,24 @@ def test_a_threshold_does_not_rest_on_what_leaks_through_attention():
     circuit = circuit.with_reads({OUTPUT: Read({"leaky": torch.ones(1, 3), ONE: torch.ones(1, 3)}, 3)})
     table = tabulate_readout(circuit, search_for(circuit).evidence.fit, tolerance=0)
     assert list(table.reads[OUTPUT].weights) == [ONE]
+
+
+def test_naming_does_not_count_a_tie_as_a_decision():
+    model = gpt2(vocab_size=3, n_positions=20)
+    loose = observe(model, random_examples(model, 4), "argmax")[0]
+    loose = replace(loose, logits=torch.tensor([1.0, 0, 0]).expand_as(loose.logits))
+    (strict,) = Evidence([loose], []).decisions_only().fit
+    tied, clear = (torch.tensor([5.0, second, 0]).expand_as(loose.logits) for second in (5.0, 4.99))
+    assert (loose.matches(tied), strict.matches(tied), strict.matches(clear)) == (4, 0, 4)
+
+
+def test_naming_sees_a_leak_that_single_precision_would_round_to_zero():
+    circuit = Circuit(ALPHABET, {}, {}, torch.device("cpu"))
+    query = Port("head", "query")
+    on_itself = {query: Read({"pos": 200 * torch.eye(20)}, 20), query.key: circuit.plain_read(["pos"])}
+    circuit = circuit.with_reads(on_itself).with_variable("own", Aggregate("head"), circuit.plain_read(["token"]))
+    circuit = circuit.with_reads({OUTPUT: Read({"own": torch.eye(3)}, 3)})
+    search = search_for(circuit)
+    program = export(circuit, search.evidence.probe).program
+    assert program.run([0, 1])[1, 0] > 0  # The emitted program would predict every earlier token too.
+    assert search.match(circuit) < 0.5

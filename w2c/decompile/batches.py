@@ -17,6 +17,7 @@ BATCH_SIZES = (4, 32)
 PROBE_BATCHES = 5
 CHECK_SHARE = 3
 SURE = 25.0
+CLEAR_GAP, CLEAR_SHARE = 1e-6, 2e-5  # A clear decision wins by this much, plus this share of its logit.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,9 @@ class Batch:
     scored: Tensor  # B × S, false on padding
     logits: Tensor  # N × V, the model's, where `scored`
     rule: Decision
+    # Round coefficients make exact ties and zeros, which single precision settles differently from an emitted program.
+    # A strict batch counts only clear decisions, and its attention weights never underflow to 0.
+    strict: bool = False
 
     def at_rows(self, values: Tensor) -> Tensor:
         return values[torch.arange(len(self.ids), device=self.ids.device)[:, None], self.rows]
@@ -54,10 +58,17 @@ class Batch:
         """On how many sequences `logits` decide as the model does, at every supervised position."""
         wrong = torch.zeros_like(self.scored)
         if self.rule == "argmax":
-            wrong[self.scored] = logits.argmax(-1) != self.logits.argmax(-1)
+            differs = logits.argmax(-1) != self.logits.argmax(-1)
         else:
-            wrong[self.scored] = ((logits > 0) != (self.logits > 0)).any(-1)
+            differs = ((logits > 0) != (self.logits > 0)).any(-1)
+        wrong[self.scored] = differs | self._unclear(logits) if self.strict else differs
         return int((~wrong.any(-1)).sum())
+
+    def _unclear(self, logits: Tensor) -> Tensor:
+        if self.rule == "multilabel":
+            return ((logits > 0) & (logits <= CLEAR_GAP)).any(-1)
+        top = logits.amax(-1, keepdim=True)
+        return (logits >= top - CLEAR_GAP - CLEAR_SHARE * top.abs()).sum(-1) > 1
 
 
 @dataclass(frozen=True)
@@ -71,7 +82,7 @@ class Evidence:
         """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
 
         def sure(batches: list[Batch]) -> list[Batch]:
-            return [replace(batch, logits=torch.where(batch.decisions, SURE, -SURE)) for batch in batches]
+            return [replace(one, logits=torch.where(one.decisions, SURE, -SURE), strict=True) for one in batches]
 
         return Evidence(sure(self.fit), sure(self.validation))
 

@@ -6,9 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from w2c.decompile.backends import Pruner
-from w2c.decompile.batches import Evidence, observe
+from w2c.decompile.batches import Evidence, groups, observe
 from w2c.decompile.circuit import Circuit
+from w2c.decompile.export import Exported, export
 from w2c.decompile.forward import Scorer
+from w2c.decompile.measurement import decide, model_predictions, supervised_logits
 from w2c.decompile.naming import name_circuit
 from w2c.decompile.rewrites import split_paths, split_products
 from w2c.decompile.search import Search
@@ -48,9 +50,9 @@ TRANSLATION = ("linear LayerNorm", "gains", "fine-tuning")
 
 @dataclass(frozen=True)
 class Candidate:
-    """A circuit that could be emitted, and its match on all validation sequences."""
+    """A program that could be emitted, and its match on all validation sequences."""
 
-    circuit: Circuit
+    exported: Exported
     match: float
 
 
@@ -145,17 +147,25 @@ class Extraction:
             return
         evidence = self._search(state, "").evidence
         search = Search(evidence.decisions_only(), stream(self.seed, "naming"), matrices=True, readout=True)
-        validate = Scorer(evidence.validation)
         smallest, fallback = state.circuit, state.fallback or state.circuit
         for circuit in [smallest] if search.match(fallback) <= search.match(smallest) else [smallest, fallback]:
             if circuit.lines > MAX_LINES_TO_NAME:
                 return
             named = name_circuit(circuit, search, self.floor)
-            yield (candidate := Candidate(named, validate(named).match))
+            yield (candidate := self._interpreted(named))
             if candidate.match < self.floor:
-                yield Candidate(circuit, validate(circuit).match)
+                yield self._interpreted(circuit)
             elif not (named.learnt_tensors or named.learnt_operators) or fallback.lines > MAX_LINES_TO_RETRY:
                 return
+
+    def _interpreted(self, circuit: Circuit) -> Candidate:
+        """Programs are chosen by what the interpreter of the emitted file computes, and not by the search's figure."""
+        exported, matches = export(circuit, self.evidence.probe), 0
+        for group, batch in zip(groups(self.validation), self.evidence.validation, strict=True):
+            for example, wanted in zip(group, model_predictions(batch), strict=True):
+                logits = supervised_logits(exported.program.run(*example.key), example, len(self.alphabet.tokens))
+                matches += decide(logits, self.rule) == wanted
+        return Candidate(exported, matches / len(self.validation))
 
 
 def _reached(state: State, stage: str, circuit: Circuit, search: Search) -> State:

@@ -11,6 +11,8 @@ from torch import Tensor
 from w2c.decompile.batches import Batch
 from w2c.decompile.circuit import GIVEN, ONE, OUTPUT, POS, TOKEN, Aggregate, Circuit, Edge, Port
 
+LEAK = 1e-15  # The least attention weight on a strict batch. Its square is still a normal float.
+
 
 class Forward:
     """One circuit on one batch, computed on demand.
@@ -80,8 +82,9 @@ class Forward:
 
     def _attention(self, head: str) -> Tensor:
         size, length = self.batch.ids.shape
-        scores = _causal_mask(self.circuit.alphabet.positions, self.circuit.device)[:length, :length]
-        scores = scores.expand(size, -1, -1) if head in self.circuit.attended else scores[self.batch.rows]
+        mask = _causal_mask(self.circuit.alphabet.positions, self.circuit.device)[:length, :length]
+        mask = mask if head in self.circuit.attended else mask[self.batch.rows]
+        scores = mask.expand(size, -1, -1)
         for port in self.circuit.queries(head):
             query, key = self.read(port), self.circuit.reads[port.key]
             if key.plain and key.sources[0] in (TOKEN, POS):
@@ -89,7 +92,9 @@ class Forward:
                 scores = scores + query.expand(size, -1, -1).gather(2, indices.expand(-1, query.shape[1], -1))
             else:
                 scores = scores + query @ self.read(port.key).transpose(1, 2)
-        return scores.softmax(-1)
+        # Only a decision by sign can tell a leak from 0.
+        leaks = self.batch.strict and self.batch.rule == "multilabel"
+        return scores.softmax(-1) + LEAK * (mask == 0) if leaks else scores.softmax(-1)
 
     def _indices(self, name: str, everywhere: bool) -> Tensor:
         indices = self.batch.ids if name == TOKEN else self.batch.positions

@@ -12,7 +12,6 @@ import torch
 
 from w2c.decompile import artifacts, figures
 from w2c.decompile.backends import Pruner
-from w2c.decompile.export import export
 from w2c.decompile.extraction import STAGES, TRANSLATION, Extraction
 from w2c.decompile.measurement import Outcome, compare, sandbox
 from w2c.decompile.network import WEIGHTS, load_network, save_network
@@ -120,7 +119,7 @@ class Job:
         if state.stage == STAGES[-1].name:
             say(f"Naming the operators and tensors of {state.circuit.lines} lines")
         for candidate in extraction.candidates(state):
-            exported = export(candidate.circuit, extraction.evidence.probe)
+            exported = candidate.exported
             listing = print_program(exported.program, self.alphabet.tokens, by_sign=self.rule == "multilabel")
             drafts.append(Draft(exported, listing, candidate.match))
         return drafts

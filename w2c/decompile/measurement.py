@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from w2c.decompile.batches import groups, observe
+from w2c.decompile.batches import Batch, groups, observe
 from w2c.sandbox import Limits, Program, ProgramError, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
 
@@ -64,15 +64,19 @@ def supervised_logits(result: object, example: Example, vocabulary: int) -> np.n
     return logits[np.array(example.supervised)]
 
 
+def model_predictions(batch: Batch) -> list[list[Prediction]]:
+    """For each sequence of the batch."""
+    return [decide(logits.numpy(), batch.rule) for logits in batch.logits.cpu().split(batch.scored.sum(1).tolist())]
+
+
 def compare(program: Program | None, model: Any, examples: Sequence[Example], rule: Decision) -> Iterator[Outcome]:
     """An outcome for each example, shortest first."""
     for group in groups(examples):
         (batch,) = observe(model, group, rule)
-        expected = batch.logits.cpu().split(batch.scored.sum(1).tolist())
         results = program.map("run", [example.key for example in group]) if program else [None] * len(group)
-        for example, logits, result in zip(group, expected, results, strict=True):
-            predicted = decide(supervised_logits(result, example, logits.shape[1]), rule) if program else None
-            yield Outcome(example, decide(logits.numpy(), rule), predicted)
+        for example, wanted, result in zip(group, model_predictions(batch), results, strict=True):
+            predicted = decide(supervised_logits(result, example, batch.logits.shape[1]), rule) if program else None
+            yield Outcome(example, wanted, predicted)
 
 
 def shares(outcomes: Sequence[Outcome], rule: Decision) -> dict[str, Any]:
