@@ -1,4 +1,4 @@
-"""Hand-built circuits stand in for the model, so that each test knows the name that should come back."""
+"""Planted circuits stand in for the model, so that each test knows the name that should come back."""
 
 from dataclasses import replace
 
