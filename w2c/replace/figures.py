@@ -82,7 +82,8 @@ def judge(curve: Sequence[Mapping[str, Any]], rejected: Mapping[Head, str]) -> t
 
 def headline(curve: Sequence[Mapping[str, Any]], questions: Mapping[str, Any]) -> dict[str, Any]:
     figures = {"perplexity": curve[0]["perplexity"]}
-    figures |= {f"added perplexity at {point['fraction']:.0%}": point["added_perplexity"] for point in curve[1:]}
+    for point in curve[1:]:
+        figures[f"added perplexity at {point['fraction']:.0%}, as a share"] = point["added_perplexity"]
     for name, points in questions.items():
         figures |= {f"{name} acc at {point['fraction']:.0%}": point["acc"] for point in points}
     return figures
