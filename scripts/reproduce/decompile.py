@@ -10,8 +10,8 @@ from w2c.report.table import Cell, Table
 from w2c.runs.store import Run
 
 BACKENDS = ("greedy", "gates")
-TRAINED = ("bin_majority", "unique_copy")
-TRAINED_QUICKLY = ("bin_majority", "dyck2")
+TRAINED_QUICKLY = ("bin_majority", "unique_copy")
+TRAINED = (*TRAINED_QUICKLY, "dyck2")
 QUICK = ("unique_copy-2l1h64d", "most_frequent-1l4h256d", "dyck2-1l1h16d", "aastar-1l2h16d", "tomita4-2l2h16d")
 LONG = "101-150"
 GENERALISES = 0.9
