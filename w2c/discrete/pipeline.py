@@ -13,7 +13,7 @@ from w2c.discrete.stored import CURVES, DATA, POPULATION, data_arrays, read_data
 from w2c.discrete.trained import from_safetensors
 from w2c.discrete.write_up import write_up
 from w2c.runs.catalog import resolve
-from w2c.runs.devices import DeviceName, pick_device
+from w2c.runs.devices import DeviceName, check_device, pick_device
 from w2c.runs.directory import RunDirectory, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
@@ -54,8 +54,7 @@ def train_discrete(
     config |= {"seed": seed, "device": device, "checkpoint": checkpoint}
 
     where = {"run_dir": run_dir, "checkpoint": checkpoint}
-    if device not in ("auto", "cpu"):
-        pick_device(device)  # Also for extraction alone, which puts nothing on it.
+    check_device(device)
     with open_run(
         "train-discrete", config, **where, overwrite=overwrite, may_change=["backend"], fixed=["model", "schedule"]
     ) as run:

@@ -21,3 +21,9 @@ def pick_device(name: str) -> "torch.device":
         usable = ", ".join(device for device, present in available.items() if present)
         raise UserError(f"device={name} is not available to PyTorch {torch.__version__} here. Available: {usable}.")
     return torch.device(name)
+
+
+def check_device(name: str) -> None:
+    """Refuse a device that is not there, even for work that puts nothing on it. `auto` and `cpu` import no PyTorch."""
+    if name not in ("auto", "cpu"):
+        pick_device(name)

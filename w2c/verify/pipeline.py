@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from w2c.runs.devices import DeviceName, pick_device
+from w2c.runs.devices import DeviceName, check_device
 from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded, route_of
 from w2c.runs.settings import Seed, checked
@@ -33,8 +33,7 @@ def verify_run(
         raise UserError(f"{data} does not exist.")
     if model is not None and route_of(run) not in _LANGUAGE_MODEL_ROUTES:
         raise UserError(f"{run.path} holds its own network, so it takes no model.")
-    if device not in ("auto", "cpu"):
-        pick_device(device)  # Also for a route that then has nothing to put on it.
+    check_device(device)
     options = {} if model is None else {"model_path": str(model)}
     route = import_module(f"w2c.verify.{route_of(run)}")
     try:
