@@ -1,8 +1,9 @@
-"""Tiny random models of each family, with tokenizers trained on the bundled text. Nothing is downloaded."""
+"""Tiny random models of each family, with tokenizers made from the bundled text. Nothing is downloaded."""
 
 import atexit
 import shutil
 import tempfile
+from collections import Counter
 from functools import cache
 from pathlib import Path
 
@@ -35,14 +36,24 @@ def scratch() -> Path:
     return folder
 
 
+def _word_piece_tokenizer(texts):
+    """Single characters and the commonest words. The library's trainer gives another vocabulary on every call."""
+    special = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
+    normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
+    words = Counter(word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text)))
+    letters = sorted(set("".join(words)))
+    common = [word for word, _ in words.most_common() if len(word) > 1]
+    pieces = [*special.values(), *letters, *(f"##{letter}" for letter in letters), *common][:VOCABULARY]
+    backend = Tokenizer(models.WordPiece({piece: index for index, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    backend.normalizer, backend.pre_tokenizer = normalizer, splitter
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
+
+
 def _tokenizer(family):
-    options = {"vocab_size": VOCABULARY, "show_progress": False}
+    texts, options = BundledText().sample(100, 0), {"vocab_size": VOCABULARY, "show_progress": False}
     if family == "bert":
-        special = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "unk", "cls", "sep", "mask")}
-        backend = Tokenizer(models.WordPiece(unk_token="[UNK]"))
-        backend.normalizer, backend.pre_tokenizer = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
-        trainer = trainers.WordPieceTrainer(special_tokens=list(special.values()), **options)
-    elif family == "llama":
+        return _word_piece_tokenizer(texts)
+    if family == "llama":
         special = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
         backend = Tokenizer(models.BPE(unk_token="<unk>"))
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
@@ -54,7 +65,7 @@ def _tokenizer(family):
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(special_tokens=["<|endoftext|>"], initial_alphabet=alphabet, **options)
-    backend.train_from_iterator(BundledText().sample(100, 0), trainer)
+    backend.train_from_iterator(texts, trainer)
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
 
 
@@ -69,13 +80,18 @@ def _network(family):
     return transformers.GPT2LMHeadModel(transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes))
 
 
-@cache
-def model_folder(family, seed=0) -> Path:
-    folder = scratch() / f"tiny-{family}-{seed}"
+def save_model(family, seed, folder):
     with quiet(), torch.random.fork_rng():
         torch.manual_seed(seed)
         _network(family).save_pretrained(folder)
         _tokenizer(family).save_pretrained(folder)
+
+
+def model_folder(family, seed=0) -> Path:
+    """Written once, since runs and loaded models go on reading it."""
+    folder = scratch() / f"tiny-{family}-{seed}"
+    if not folder.exists():
+        save_model(family, seed, folder)
     return folder
 
 

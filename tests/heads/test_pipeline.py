@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 import pytest
@@ -19,15 +20,19 @@ from w2c.tasks.text import BundledText, TextFile
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_reported_iou_is_that_of_the_emitted_file_against_transformers(family):
-    run, namespace, scores = heads_run(family), {}, []
-    exec((run.path / "programs" / "L1H2.py").read_text(), namespace)
-    for ids in json.loads((run.path / "documents.json").read_text())["scored"]:
-        actual = plain_network(family)(torch.tensor([ids]), output_attentions=True).attentions[1][0, 2].numpy()
-        predicted = namespace["attend"](tiny_model(family).tokenizer.strings(ids))
-        scores.append(np.minimum(predicted, actual).sum() / np.maximum(predicted, actual).sum())
-    figures = run.metrics["heads"]["L1H2"]
-    assert figures["iou"] == pytest.approx(np.mean(scores), abs=1e-5)
-    assert namespace["__doc__"].startswith(figures["summary"])
+    run = heads_run(family)
+    documents = json.loads((run.path / "documents.json").read_text())["scored"]
+    attentions = [plain_network(family)(torch.tensor([ids]), output_attentions=True).attentions for ids in documents]
+    for layer, head in product(range(2), range(4)):
+        name, namespace, scores = f"L{layer}H{head}", {}, []
+        exec((run.path / "programs" / f"{name}.py").read_text(), namespace)
+        for ids, attention in zip(documents, attentions, strict=True):
+            actual = attention[layer][0, head].numpy()
+            predicted = namespace["attend"](tiny_model(family).tokenizer.strings(ids))
+            scores.append(np.minimum(predicted, actual).sum() / np.maximum(predicted, actual).sum())
+        figures = run.metrics["heads"][name]
+        assert figures["iou"] == pytest.approx(np.mean(scores), abs=1e-5)
+        assert namespace["__doc__"].startswith(figures["summary"])
     assert (len(run.metrics["heads"]), run.metrics["rejected"]) == (8, {})
     assert run.metrics["long_test"]["mean_tokens"] == 40
 
