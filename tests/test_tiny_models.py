@@ -1,10 +1,7 @@
 import pytest
 
+from tests.folders import contents
 from tests.tiny_models import FAMILIES, model_folder, save_model
-
-
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
 
 
 @pytest.mark.parametrize("family", FAMILIES)

@@ -5,6 +5,7 @@ import pytest
 from hydra.utils import get_object
 
 import w2c
+from tests.folders import contents
 from w2c.runs import catalog
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
@@ -40,16 +41,13 @@ def test_a_finished_run_is_replaced_only_when_asked_and_users_files_stay(tmp_pat
 
 @pytest.mark.parametrize("stop", [UserError("no such head"), KeyboardInterrupt()])
 def test_an_overwritten_run_is_given_up_only_for_new_work(tmp_path, stop):
-    def files():
-        return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
-
     with open_run("train-discrete", CONFIG, run_dir=tmp_path) as run:
         run.write_text("front/1.py", "old")
         finish(run)
-    before, again = files(), {"run_dir": tmp_path, "overwrite": True}
+    before, again = contents(tmp_path), {"run_dir": tmp_path, "overwrite": True}
     with pytest.raises(type(stop)), open_run("train-discrete", CONFIG | {"seed": 4}, **again):
         raise stop
-    assert files() == before
+    assert contents(tmp_path) == before
     with open_run("train-discrete", CONFIG, **again) as run:
         finish(run)
     assert {path.name for path in tmp_path.iterdir()} == {".files", "config.yaml", "emitted.json", "metrics.json"}

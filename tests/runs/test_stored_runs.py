@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.folders import contents
 from w2c.report.pipeline import report_runs
 from w2c.runs.errors import UserError
 from w2c.runs.routes import ROUTES
@@ -25,13 +26,13 @@ def edit_metrics(run, change):
 
 
 def test_it_verifies_and_reports_without_being_changed(moved, tmp_path):
-    before = {path: path.read_bytes() for path in moved.rglob("*") if path.is_file()}
+    before = contents(moved)
     verification = verify_run(moved, device="cpu")
     assert verification.holds
     assert any(check.passed for check in verification.checks)
     report = report_runs(moved, out=tmp_path / "out")
     assert [path.suffix for path in report.files if path.stat().st_size] == [".html", ".csv", ".md", ".tex"]
-    assert {path: path.read_bytes() for path in moved.rglob("*") if path.is_file()} == before
+    assert contents(moved) == before
 
 
 @pytest.mark.parametrize(
