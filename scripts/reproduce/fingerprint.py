@@ -11,7 +11,7 @@ from scripts.reproduce.jobs import ROOT, Job, Setup
 _PACKAGES = {
     "discrete": ("discrete", "expr", "symreg", "tasks"),
     "decompile": ("decompile", "drasp", "tasks"),
-    "heads": ("heads", "headlib", "lm", "tasks"),
+    "heads": ("heads", "headlib", "lm", "rulefit", "tasks"),
     "replace": ("replace", "headlib", "lm", "tasks"),
 }
 _SHARED_PACKAGES = ("runs", "sandbox")

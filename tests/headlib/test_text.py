@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2c.headlib import Text, read
-from w2c.heads.search.rules import ALWAYS_TRIED, key_kinds, main_relations, other_relations, token_conditions
+from w2c.rulefit.rules import ALWAYS_TRIED, key_kinds, main_relations, other_relations, token_conditions
 
 STORY = ["One", " day", " Mia", " quickly", " painted", " the", " old", " fen", "ce", ".", " The", " old", " dog"]
 WORDS = st.sampled_from([*STORY, ",", ' "', "\n", " ", "", " and", " she", "'s", " 12", "<s>", "[SEP]"]) | st.text(

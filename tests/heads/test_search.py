@@ -6,14 +6,14 @@ import pytest
 from w2c.headlib import Text
 from w2c.heads.behaviour import describe, pattern_weights
 from w2c.heads.emitting import count_rules
-from w2c.heads.search.fitting import Fit, Target
-from w2c.heads.search.pairs import Pairs, pair_indices
 from w2c.heads.search.printing import to_source
-from w2c.heads.search.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
-from w2c.heads.search.screening import Screen
-from w2c.heads.search.stepwise import search_rules
 from w2c.lm.overlap import iou
 from w2c.lm.programs import HeadPrograms
+from w2c.rulefit.fitting import Fit, Target
+from w2c.rulefit.pairs import Pairs, pair_indices
+from w2c.rulefit.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
+from w2c.rulefit.screening import Screen
+from w2c.rulefit.stepwise import search_rules
 from w2c.tasks.text import BundledText
 
 TEXTS = [re.findall(r" ?\w+|\S", text)[:48] for text in BundledText().sample(60, 0)]

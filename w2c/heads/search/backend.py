@@ -9,12 +9,12 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.search.fitting import Target
-from w2c.heads.search.pairs import Pairs, pair_indices, row_lengths
 from w2c.heads.search.printing import to_source
-from w2c.heads.search.screening import Screen
-from w2c.heads.search.stepwise import search_rules
 from w2c.lm.journal import Journal
+from w2c.rulefit.fitting import Target
+from w2c.rulefit.pairs import Pairs, pair_indices, row_lengths
+from w2c.rulefit.screening import Screen
+from w2c.rulefit.stepwise import search_rules
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from w2c.heads.search.rules import Condition, Rule
+from w2c.rulefit.rules import Condition, Rule
 
 _LONGEST_RULE = 79  # What fits on an indented line of ruff's default width.
 _PROGRAM = """\

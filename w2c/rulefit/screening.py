@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from w2c.headlib.tagging import TAGS
-from w2c.heads.search.fitting import Fit, expected_gain
-from w2c.heads.search.pairs import Pairs
-from w2c.heads.search.rules import Condition, Term, key_kinds, main_relations, other_relations, token_conditions
+from w2c.rulefit.fitting import Fit, expected_gain
+from w2c.rulefit.pairs import Pairs
+from w2c.rulefit.rules import Condition, Term, key_kinds, main_relations, other_relations, token_conditions
 
 MAX_CONDITIONS = 3
 MAX_TAGS = 4

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from w2c.heads.search.pairs import Pairs
+from w2c.rulefit.pairs import Pairs
 
 RIDGE = 0.02  # Keeps the weight of a rule that never misses finite.
 _MAX_STEP = 3.0

@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from w2c.heads.search.fitting import Fit, Target, expected_gain, improve
-from w2c.heads.search.rules import ALWAYS_TRIED, Rule, Term
-from w2c.heads.search.screening import Screen
+from w2c.rulefit.fitting import Fit, Target, expected_gain, improve
+from w2c.rulefit.rules import ALWAYS_TRIED, Rule, Term
+from w2c.rulefit.screening import Screen
 
 _SHORTLIST = 14
 _SPARE_ROUNDS = 3

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from w2c.headlib import Text
-from w2c.heads.search.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations
+from w2c.rulefit.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations
 
 
 def row_lengths(tokens: int, causal: bool) -> np.ndarray:
