@@ -23,7 +23,7 @@ def test_metrics_are_strict_json(tmp_path):
     with open_run("train-discrete", CONFIG, run_dir=tmp_path) as run:
         finish(run, loss=float("nan"))
     metrics = json.loads((tmp_path / "metrics.json").read_text(), parse_constant=pytest.fail)
-    assert (metrics["loss"], metrics["seed"], metrics["format_version"]) == (None, 3, 1)
+    assert (metrics["loss"], metrics["seed"], metrics["format_version"]) == (None, 3, 2)
 
 
 def test_a_finished_run_is_replaced_only_when_asked_and_users_files_stay(tmp_path):

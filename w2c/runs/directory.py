@@ -111,7 +111,7 @@ def open_run(
     config = {"format_version": FORMAT_VERSION, "command": command, **to_config(config)}
     resumed = checkpoint is not None and not is_finished(checkpoint)
     if checkpoint is not None:
-        _check_source(checkpoint, config, resumed, {*FREE_ON_RESUME, *may_change}, fixed)
+        _check_source(checkpoint, config, resumed, {"format_version", *FREE_ON_RESUME, *may_change}, fixed)
     path = checkpoint if checkpoint is not None and resumed else run_dir or _new_path(command)
     if checkpoint is not None and not resumed and path.resolve() == checkpoint.resolve():
         raise UserError(f"The run in {checkpoint} is finished. Extracting from it again needs another run directory.")

@@ -1,10 +1,12 @@
 """Which route made a run, and reading its figures without trusting that they are all there."""
 
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from w2c.runs.errors import UserError
+from w2c.runs.record import Record
 from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, read_json
 
 ROUTES = {"train-discrete": "discrete", "decompile": "decompile", "synth-heads": "heads", "replace-eval": "replace"}
@@ -26,6 +28,12 @@ class _Entries(dict[str, Any]):
 def route_of(run: Run) -> str:
     """The name of the module, under `w2c.verify` and `w2c.report`, that knows this kind of run."""
     return ROUTES[run.metrics["command"]]
+
+
+def record_of(run: Run) -> Record:
+    """The run's figures, as the type that its route gives them."""
+    kind: type[Record] = import_module(f"w2c.{route_of(run)}.record").RECORD
+    return kind.of(run)
 
 
 def guarded(run: Run) -> Run:

@@ -13,7 +13,7 @@ import yaml
 
 from w2c.runs.errors import UserError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
 
@@ -42,7 +42,10 @@ def load_run(path: Path | str) -> Run:
     config = load_config(path)
     if not is_finished(path):
         raise UserError(f"The run in {path} did not finish. Go on with: {resume_command(config['command'], path)}")
-    return Run(path, _versioned(path / METRICS, read_json(path / METRICS), ("command", "verdict")), config)
+    metrics = _versioned(path / METRICS, read_json(path / METRICS), ("command", "verdict"))
+    if metrics["format_version"] != config["format_version"]:  # The format decides by which rule the run is judged.
+        raise damaged(path / METRICS, f"it has another format_version than {CONFIG}.")
+    return Run(path, metrics, config)
 
 
 def resume_command(command: str, path: Path) -> str:

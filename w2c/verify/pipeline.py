@@ -1,14 +1,17 @@
 """`w2c verify`: open a run of any kind, and hand it to the checks of its route."""
 
+from dataclasses import replace
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 from w2c.runs.devices import DeviceName, check_device
 from w2c.runs.errors import UserError
-from w2c.runs.routes import guarded, route_of
+from w2c.runs.routes import guarded, record_of, route_of
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import load_run
 from w2c.sandbox import ProgramError
+from w2c.verify.conclusions import conclusion_check, emptiness_checks
 from w2c.verify.result import Check, Verification
 
 _LANGUAGE_MODEL_ROUTES = ("heads", "replace")
@@ -35,9 +38,10 @@ def verify_run(
         raise UserError(f"{run.path} holds its own network, so it takes no model.")
     check_device(device)
     options = {} if model is None else {"model_path": str(model)}
+    concluded = [conclusion_check(run, record_of(run))] if find_spec(f"w2c.{route_of(run)}.record") else []
     route = import_module(f"w2c.verify.{route_of(run)}")
     try:
         verification: Verification = route.verify(run, data=data, seed=seed, device=device, **options)
     except ProgramError as error:
-        return Verification((Check("the program runs", False, str(error)),))
-    return verification
+        verification = Verification((Check("the program runs", False, str(error)),))
+    return replace(verification, checks=(*verification.checks, *concluded, *emptiness_checks(verification.checks)))

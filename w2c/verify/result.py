@@ -13,6 +13,11 @@ class Check:
     detail: str
 
 
+def not_measured(figures: str, reason: str) -> Check:
+    """The note that says which of a run's figures were taken on trust, and why."""
+    return Check(figures, None, f"not measured again: {reason}")
+
+
 @dataclass(frozen=True)
 class Verification:
     """`counterexample` maps labels to values: the smallest input found on which the two differ, and both outputs."""
