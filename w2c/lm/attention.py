@@ -12,13 +12,16 @@ IMPLEMENTATION = "w2c"
 
 # Takes a layer and its weights (batch, query heads, queries, keys), and returns the weights to use.
 Edit = Callable[[int, torch.Tensor], torch.Tensor]
+# Takes a layer and what its heads fetched (batch, query heads, queries, head size), and returns what to pass on.
+OutputEdit = Callable[[int, torch.Tensor], torch.Tensor]
 
 
 @dataclass
 class Tap:
-    """Where one model's attention modules look for the edit in force."""
+    """Where one model's attention modules look for the edits in force."""
 
     edit: Edit | None = None
+    edit_outputs: OutputEdit | None = None
 
 
 def _attend(
@@ -38,7 +41,10 @@ def _attend(
     weights = scores.softmax(dim=-1, dtype=torch.float32)
     if module.w2c_tap.edit is not None:
         weights = module.w2c_tap.edit(module.w2c_layer, weights)
-    return (weights.to(value.dtype) @ value).transpose(1, 2).contiguous(), weights
+    outputs = weights.to(value.dtype) @ value
+    if module.w2c_tap.edit_outputs is not None:
+        outputs = module.w2c_tap.edit_outputs(module.w2c_layer, outputs)
+    return outputs.transpose(1, 2).contiguous(), weights
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from w2c.lm.attention import Edit, Tap
+from w2c.lm.attention import Edit, OutputEdit, Tap
 from w2c.lm.batches import Batch, chunks, padded
 from w2c.lm.names import Head
 from w2c.lm.tokens import Tokenizer
@@ -81,17 +81,17 @@ class LanguageModel:
         if tokens > (most := self.longest_text(len(heads))):
             raise UserError(f"With {len(heads)} heads the limit is {most} tokens, not {tokens}. Use fewer of either.")
 
-    def hidden(self, batch: Batch, edit: Edit | None = None) -> torch.Tensor:
-        """The last hidden states (rows, columns, width), with `edit` applied to every layer's attention."""
+    def hidden(self, batch: Batch, edit: Edit | None = None, edit_outputs: OutputEdit | None = None) -> torch.Tensor:
+        """The last hidden states (rows, columns, width), with every layer's attention and head outputs edited."""
         ids, positions, visible = (torch.from_numpy(array).to(self.device) for array in batch.arrays())
         dtype = self.network.dtype
         mask = torch.zeros(visible.shape, dtype=dtype, device=self.device).masked_fill(~visible, torch.finfo(dtype).min)
-        self.tap.edit = edit
+        self.tap.edit, self.tap.edit_outputs = edit, edit_outputs
         try:
             inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": mask[:, None]}
             hidden: torch.Tensor = self.network.base_model(**inputs, use_cache=False).last_hidden_state
         finally:
-            self.tap.edit = None
+            self.tap.edit = self.tap.edit_outputs = None
         return hidden
 
     def log_probabilities(self, hidden: torch.Tensor) -> torch.Tensor:
