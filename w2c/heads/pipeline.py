@@ -68,7 +68,11 @@ def synth_heads(
             explanation=explanation,
             objective=figures["test"]["iou"],
             headline=_headline(figures),
-            figures={"model": keep_model(run, source, network), **figures, "peak_memory_mb": _peak_memory_mb()},
+            figures={
+                "model": keep_model(run, source, network).model_dump(),
+                **figures,
+                "peak_memory_mb": _peak_memory_mb(),
+            },
         )
         journal.discard()
         return finished

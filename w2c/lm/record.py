@@ -1,16 +1,17 @@
 """What a run directory keeps of its model, its programs and its documents, and how to get them back."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
 
 from w2c.lm.names import NAME, Head, parse_head
 from w2c.lm.source import Pretrained
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
-from w2c.runs.settings import build
-from w2c.runs.store import METRICS, Run, damaged
+from w2c.runs.record import Stored
+from w2c.runs.store import METRICS, Run, damaged, read_arrays, read_json
 from w2c.tasks.files import read_text
 
 if TYPE_CHECKING:
@@ -25,8 +26,89 @@ _MAX_KEPT_PARAMETERS = 2_000_000
 _MAX_PROGRAM_BYTES = 1 << 20
 
 
-def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") -> dict[str, Any]:
-    """The model's entry in metrics.json. A small model is copied into the run, and a large one is named."""
+class ModelEntry(Stored):
+    """The `model` key of metrics.json: which model a run measured, and where to find it again."""
+
+    name: str
+    path: str  # A folder or a Hub id.
+    kept: bool  # Whether the run holds a copy.
+    revision: str | None
+    bos: Literal["auto", "always", "never"]
+    dtype: Literal["float32", "bfloat16"]
+    fingerprint: str
+    tokenizer_fingerprint: str | None = None  # Format 1 has none.
+    adds_bos: bool
+    causal: bool
+    parameters: int
+    layers: int
+    heads_per_layer: int
+
+    @staticmethod
+    def of(run: Run) -> "ModelEntry":
+        """The entry of a finished run of any command that reads a language model."""
+        return _HasModel.parse(run.metrics, run.path / METRICS).model
+
+    def source(self, run: Run, named: Pretrained | None = None) -> Pretrained:
+        """The settings that load this model. Those of `named` that differ from the defaults take precedence."""
+        named = named or Pretrained()
+        path = str((run.path / KEPT_MODEL).resolve()) if self.kept else self.path
+        return Pretrained(
+            path=path if named.path is None else named.path,
+            revision=self.revision if named.path is None else named.revision,
+            bos=self.bos if named.bos == "auto" else named.bos,
+            dtype=self.dtype if named.dtype == "float32" else named.dtype,
+        )
+
+    def load(self, run: Run, device: str, named: Pretrained | None = None) -> "LanguageModel":
+        """Load the model from where `run` says, or from `named`. Other weights or another tokenizer are refused."""
+        from w2c.lm.loading import load_model
+
+        if self.tokenizer_fingerprint is None and run.metrics["format_version"] > 1:
+            raise damaged(run.path / METRICS, "it has no model.tokenizer_fingerprint.")
+        source = self.source(run, named)
+        model = load_model(source, device)
+        anyway = f" To try its programs all the same, name the folder {run.path / PROGRAMS}."
+        anyway *= (run.path / PROGRAMS).is_dir()
+        if model.fingerprint != self.fingerprint:
+            raise UserError(
+                f"The run in {run.path} was made for another model: {self.name}, whose weights are not "
+                f"those of {model.name}.{anyway}"
+            )
+        if not self._has_same_tokenizer(run, model):
+            raise UserError(
+                f"The run in {run.path} was made with another tokenizer than the one that is now in {source.path}. "
+                f"Restore that one, or make the run again.{anyway}"
+            )
+        return model
+
+    def reopen(self, run: Run, device: str, moved_to: str | None = None) -> "LanguageModel":
+        """As `load`, for `verify`. `moved_to` is its `--model`: where the model is now, if not where the run says."""
+        if moved_to is None and not self.kept and Path(self.path).is_absolute() and not Path(self.path).is_dir():
+            raise UserError(
+                f"The run's model, {self.name}, is not at {self.path} here. Say where it is with --model DIR_OR_ID."
+            )
+        return self.load(run, device, Pretrained(path=moved_to))
+
+    def _has_same_tokenizer(self, run: Run, model: "LanguageModel") -> bool:
+        if self.tokenizer_fingerprint is not None:
+            return model.tokenizer.fingerprint == self.tokenizer_fingerprint
+        if not (run.path / EXAMPLE).is_file():
+            return True
+        # Format 1 has no fingerprint, but `synth-heads` kept the start of its longest document as ids and as text.
+        try:
+            spelt = read_arrays(run.path / EXAMPLE)["tokens"].tolist()[:-1]  # The last may be a moved [SEP].
+            ids = max(read_json(run.path / DOCUMENTS)["scored"], key=len)[: len(spelt)]
+            return bool(np.array(model.tokenizer.strings(ids)).tolist() == spelt)
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise damaged(run.path / DOCUMENTS, f"it does not agree with {EXAMPLE} ({error}).") from None
+
+
+class _HasModel(Stored):
+    model: ModelEntry
+
+
+def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") -> ModelEntry:
+    """Describe `model`, which was loaded from `source`. A small one is copied into the run, and a large one named."""
     from w2c.lm.loading import quiet
 
     path, parameters = str(source.path), model.network.num_parameters()
@@ -35,51 +117,20 @@ def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") ->
         with quiet():
             model.network.save_pretrained(run.file(KEPT_MODEL))
             model.tokenizer.backend.save_pretrained(run.file(KEPT_MODEL))
-    return {
-        "name": model.name,
-        "path": KEPT_MODEL if kept else str(Path(path).resolve()) if Path(path).is_dir() else path,
-        "kept": kept,
-        "revision": source.revision,
-        "bos": source.bos,
-        "dtype": source.dtype,
-        "fingerprint": model.fingerprint,
-        "adds_bos": model.causal and bool(model.tokenizer.opening),
-        "causal": model.causal,
-        "parameters": parameters,
-        "layers": len(model.blocks),
-        "heads_per_layer": model.heads_per_layer,
-    }
-
-
-def model_of(run: Run, device: str, named: Pretrained | None = None) -> "LanguageModel":
-    """The model of a finished run, from where the run says or from `named`. Other weights are refused."""
-    from w2c.lm.loading import load_model
-
-    model = load_model(source_of(run, named), device)
-    if model.fingerprint != (stored := run.metrics["model"]).get("fingerprint"):
-        raise UserError(
-            f"The programs in {run.path} were made for another model: {stored.get('name')}, whose weights are not "
-            f"those of {model.name}. To try them on it all the same, name the folder {run.path / PROGRAMS}."
-        )
-    return model
-
-
-def source_of(run: Run, named: Pretrained | None = None) -> Pretrained:
-    try:
-        stored = run.metrics["model"]
-        path = str((run.path / KEPT_MODEL).resolve()) if stored["kept"] else stored["path"]
-        values = {key: stored[key] for key in ("revision", "bos", "dtype")}
-    except (KeyError, TypeError) as error:
-        raise damaged(run.path / METRICS, f"its model entry lacks {error}.") from None
-    source: Pretrained = build({"_target_": "w2c.lm.source.Pretrained", "path": path, **values}, "model")
-    if named is None:
-        return source
-    if named.path is not None:
-        source = replace(source, path=named.path, revision=named.revision)
-    return replace(
-        source,
-        bos=source.bos if named.bos == "auto" else named.bos,
-        dtype=source.dtype if named.dtype == "float32" else named.dtype,
+    return ModelEntry(
+        name=model.name,
+        path=KEPT_MODEL if kept else str(Path(path).resolve()) if Path(path).is_dir() else path,
+        kept=kept,
+        revision=source.revision,
+        bos=source.bos,
+        dtype=source.dtype,
+        fingerprint=model.fingerprint,
+        tokenizer_fingerprint=model.tokenizer.fingerprint,
+        adds_bos=model.causal and bool(model.tokenizer.opening),
+        causal=model.causal,
+        parameters=parameters,
+        layers=len(model.blocks),
+        heads_per_layer=model.heads_per_layer,
     )
 
 

@@ -1,13 +1,18 @@
 """The one place where text becomes token ids, and ids become the strings that programs read."""
 
+import hashlib
+import json
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from w2c.runs.errors import UserError
 from w2c.tasks.text import fingerprint
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
+# Its ids show how a tokenizer treats case, accents, digits, spaces and other scripts. Stored fingerprints depend on it.
+_PROBE = "The Café's 12345 doors,  re-opened:\n\tstraße ﬁve ДОМ 東京!"
 
 
 def ids_fingerprint(ids: Sequence[int]) -> str:
@@ -35,6 +40,14 @@ class Tokenizer:
     def fewest(self) -> int:
         """The length of the shortest document worth scoring: two tokens, and the special ones."""
         return 2 + len(self.opening) + len(self.closing)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the vocabulary, the merges and the ids of a fixed text. The files' layout does not change it."""
+        merges = json.loads(self.backend.backend_tokenizer.to_str())["model"].get("merges", [])
+        probe = self.backend(_PROBE, add_special_tokens=False, verbose=False).input_ids
+        content = [sorted(self.backend.get_vocab().items()), merges, probe]
+        return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
 
     def encode(self, text: str, max_tokens: int | None = None) -> list[int]:
         """The ids of the start of `text`. Special tokens count towards `max_tokens`."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from w2c.lm.names import Head
-from w2c.lm.record import DOCUMENTS, PROGRAMS, model_of, read_programs, source_of
+from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, read_programs
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded
@@ -26,12 +26,14 @@ class Library:
     def source(self, named: Pretrained) -> Pretrained:
         if self.run is None and named.path is None:
             raise UserError("A plain folder of programs does not say which model they are for. Add, say, model=gpt2.")
-        return named if self.run is None else source_of(self.run, named)
+        return named if self.run is None else ModelEntry.of(self.run).source(self.run, named)
 
     def load_model(self, named: Pretrained, device: str) -> "LanguageModel":
         from w2c.lm.loading import load_model
 
-        return load_model(self.source(named), device) if self.run is None else model_of(self.run, device, named)
+        if self.run is None:
+            return load_model(self.source(named), device)
+        return ModelEntry.of(self.run).load(self.run, device, named)
 
 
 def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:

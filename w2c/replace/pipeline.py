@@ -113,7 +113,7 @@ def replace_eval(
             objective=float("nan") if nearest is None else nearest["added_perplexity"],
             headline=headline(curve, result.figures["questions"]),
             figures={
-                "model": keep_model(run, source, network),
+                "model": keep_model(run, source, network).model_dump(),
                 "text": {"name": corpus.name, "max_tokens": corpus.max_tokens},
                 **result.figures,
             },

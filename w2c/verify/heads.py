@@ -9,8 +9,7 @@ from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.overlap import iou
 from w2c.lm.programs import HeadPrograms, prefix_cuts
-from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, model_of, read_programs
-from w2c.lm.source import Pretrained
+from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, ModelEntry, read_programs
 from w2c.runs.errors import UserError
 from w2c.runs.progress import track
 from w2c.runs.store import Run, damaged, read_arrays, read_json
@@ -28,7 +27,7 @@ _DISAGREEMENT = 0.02
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
-    model, heads = open_model(run, device, model_path), list(map(parse_head, run.metrics["heads"]))
+    model, heads = ModelEntry.of(run).reopen(run, device, model_path), list(map(parse_head, run.metrics["heads"]))
     if not heads:
         return Verification((Check("programs", None, "the run made none, so it claims nothing"),))
     stored, test = stored_ids(run, model), run.metrics["test"]
@@ -46,16 +45,6 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
         mean = score(model, programs, heads, [longer]).mean()
         checks.append(Check("a longer text", None, f"IoU {mean:.3f} on held-out text joined to {len(longer)} tokens"))
         return Verification((soundness(programs), *checks), counterexample)
-
-
-def open_model(run: Run, device: str, path: str | None) -> LanguageModel:
-    """The run's model, from `path` if it has moved. Either way, its weights must be those of the run."""
-    about = run.metrics["model"]
-    if path is None and not about["kept"] and Path(about["path"]).is_absolute() and not Path(about["path"]).is_dir():
-        raise UserError(
-            f"The run's model, {about['name']}, is not at {about['path']} here. Say where it is with --model DIR_OR_ID."
-        )
-    return model_of(run, device, None if path is None else Pretrained(path=path))
 
 
 def open_programs(run: Run, model: LanguageModel, heads: Sequence[Head]) -> HeadPrograms[Head]:

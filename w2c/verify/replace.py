@@ -9,7 +9,7 @@ import numpy as np
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES
+from w2c.lm.record import DOCUMENTS, SCORES, ModelEntry
 from w2c.replace.losses import Example, Trial, batches_of, make_example
 from w2c.replace.stand_ins import ProgramLostError, program_stand_ins
 from w2c.runs.progress import track
@@ -20,7 +20,6 @@ from w2c.verify.heads import (
     checked_ids,
     compare_scores,
     new_ids,
-    open_model,
     open_programs,
     soundness,
     stored_ids,
@@ -32,7 +31,7 @@ _DOCUMENTS_MEASURED_AGAIN = 16
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
-    model, order = open_model(run, device, model_path), list(map(parse_head, run.metrics["order"]))
+    model, order = ModelEntry.of(run).reopen(run, device, model_path), list(map(parse_head, run.metrics["order"]))
     if not order:
         return Verification((Check("programs", None, "all were rejected, so the run claims nothing about them"),))
     with open_programs(run, model, order) as programs:
