@@ -8,3 +8,4 @@ sequence: null  # A column that tells several series apart.
 sheet: null  # For a workbook in which several sheets have these columns.
 decimal: auto  # point or comma, for a file in which 1.234 could be either.
 time_order: auto  # oldest_first or newest_first: say which way the rows run, instead of having the dates checked.
+encoding: null  # Such as cp1251. UTF-8, UTF-16, UTF-32 and Windows-1252 need not be named.

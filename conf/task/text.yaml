@@ -3,3 +3,4 @@ _target_: w2c.tasks.text.TextFile
 path: ???
 max_tokens: 64  # Each document is read up to here.
 min_characters: 1  # Shorter documents are skipped.
+encoding: null  # Such as cp1251. UTF-8, UTF-16, UTF-32 and Windows-1252 need not be named.

@@ -2,6 +2,7 @@ import pytest
 
 from w2c.runs.errors import UserError
 from w2c.tasks.files import read_records, read_text
+from w2c.tasks.text import TextFile
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
@@ -30,3 +31,28 @@ def test_bad_records_are_placed(tmp_path, text, cause):
     (path := tmp_path / "a.jsonl").write_text(text)
     with pytest.raises(UserError, match=cause):
         read_records(path)
+
+
+RUSSIAN = "Сегодня хорошая погода, и мы идём гулять в парк.\n" * 4
+
+
+@pytest.mark.parametrize("data", [RUSSIAN.encode("cp1251"), RUSSIAN.encode()[:-3]], ids=["cp1251", "cut short"])
+def test_text_that_would_be_garbled_is_refused(tmp_path, data):
+    (path := tmp_path / "a.txt").write_bytes(data)
+    with pytest.raises(UserError, match=r"a\.txt .*task\.encoding="):
+        read_text(path)
+
+
+def test_a_named_encoding_is_used_and_checked(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes(RUSSIAN.encode("cp1251"))
+    assert TextFile(path=path, encoding="cp1251").sample(5, 0) == RUSSIAN.splitlines()[:1]
+    with pytest.raises(UserError, match="is not utf-8 text"):
+        read_text(path, encoding="utf-8")
+    for name in ("cyrillic-ish", "base64"):
+        with pytest.raises(ValueError, match="not the name of a text encoding"):
+            TextFile(path=path, encoding=name)
+
+
+def test_an_encoding_that_the_text_mentions_is_not_taken_for_its_own(tmp_path):
+    (path := tmp_path / "a.txt").write_text(text := "# coding: cp1252\nété naïve\n", encoding="utf-8")
+    assert read_text(path) == text

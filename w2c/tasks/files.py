@@ -1,22 +1,33 @@
 """Text and JSON records from files as people really save them."""
 
-import codecs
 import json
+import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from charset_normalizer import from_bytes
+from pydantic import AfterValidator
 
 from w2c.runs.errors import UserError
 
 MAX_BYTES = 1 << 30
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+# With every code page to choose from, detection garbles short Windows-1252 tables. Any other encoding must be named.
+_DETECTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
+_SAMPLE_CHARACTERS = 65_536
+_MAX_CONTROL_SHARE = 0.02  # Random bytes have five times as many, and text has next to none.
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("It is not the name of a text encoding, such as utf-8, cp1251 or shift_jis") from None
+    return name
+
+
+Encoding = Annotated[str, AfterValidator(_text_encoding)]
 
 
 def check_file(path: Path, max_bytes: int = MAX_BYTES) -> None:
@@ -30,42 +41,51 @@ def check_file(path: Path, max_bytes: int = MAX_BYTES) -> None:
         raise UserError(f"{path} has {size / 2**20:,.0f} MB, and the limit is {max_bytes / 2**20:,.0f} MB.")
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """The text of a UTF-8, UTF-16, UTF-32 or Windows-1252 file, with `\\n` at the line ends."""
+def read_text(
+    path: Path, max_bytes: int = MAX_BYTES, encoding: str | None = None, *, key: str | None = "task.encoding"
+) -> str:
+    """The text of a file, with `\\n` at the line ends.
+
+    Args:
+        path: The file.
+        max_bytes: A larger file is refused unread.
+        encoding: The file's encoding. Without it, UTF-8, UTF-16, UTF-32 and Windows-1252 are told apart.
+        key: The config key that sets `encoding`, for the message; None where there is no such key.
+    """
     check_file(path, max_bytes)
-    text = _decode(path.read_bytes(), path).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    sample = text[:65536]
-    controls = sum(char < " " and char not in "\t\n\f\x1b" for char in sample)
-    if "\0" in text or controls > len(sample) / 50:
+    data = path.read_bytes()
+    try:
+        # Not preemptive: a document that quotes "charset=cp1252" need not be in that encoding.
+        decoded = (
+            data.decode(encoding)
+            if encoding
+            else from_bytes(data, cp_isolation=_DETECTED, preemptive_behaviour=False).best()
+        )
+    except UnicodeError as error:
+        raise UserError(f"{path} is not {encoding} text: {error}.") from None
+    if decoded is None:
+        remedy = f", or name its encoding, as in {key}=cp1251" if key else ""
+        raise UserError(
+            f"{path} is a binary file, is cut short, or is text in another encoding than UTF-8, UTF-16, UTF-32 and "
+            f"Windows-1252. Save it as UTF-8{remedy}."
+        )
+    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").lstrip("\ufeff")
+    sample = text[:_SAMPLE_CHARACTERS]
+    if "\0" in text or len(_CONTROL.findall(sample)) > _MAX_CONTROL_SHARE * len(sample):
         raise UserError(f"{path} is a binary file, not text.")
     if not text.strip():
         raise UserError(f"{path} is empty.")
-    return text.lstrip("\ufeff")
+    return text
 
 
-def _decode(data: bytes, path: Path) -> str:
-    encodings = [encoding for mark, encoding in _MARKS if data.startswith(mark)][:1] or _unmarked_encodings(data)
-    for encoding in encodings:
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError as error:
-            position = error.start
-    raise UserError(f"{path} is a binary file, or text in an unknown encoding (byte {position}). Save it as UTF-8.")
+def read_records(
+    path: Path, max_bytes: int = MAX_BYTES, encoding: str | None = None, *, key: str | None = "task.encoding"
+) -> list[tuple[int, dict[str, Any]]]:
+    """The objects of a JSONL file or of a JSON array, each with the line on which it starts.
 
-
-def _unmarked_encodings(data: bytes) -> list[str]:
-    # Latin text in UTF-16 has a zero in every other byte.
-    even, odd = data[0:4096:2], data[1:4096:2]
-    if odd.count(0) > len(odd) / 2 and even.count(0) < len(even) / 20:
-        return ["utf-16-le"]
-    if even.count(0) > len(even) / 2 and odd.count(0) < len(odd) / 20:
-        return ["utf-16-be"]
-    return ["utf-8", "cp1252"]
-
-
-def read_records(path: Path, max_bytes: int = MAX_BYTES) -> list[tuple[int, dict[str, Any]]]:
-    """The objects of a JSONL file or of a JSON array, each with the line on which it starts."""
-    text = read_text(path, max_bytes)
+    The arguments are those of `read_text`.
+    """
+    text = read_text(path, max_bytes, encoding, key=key)
     decoder = json.JSONDecoder()
     position = _skip(text, 0, "")
     in_array = text[position] == "["

@@ -118,7 +118,7 @@ def read_questions(name: str, folder: Path | None, count: int) -> list[Question]
         return [_parse(source, row, f"{source.dataset}, row {number}") for number, row in rows]
     paths = [folder.expanduser() / f"{stem}{suffix}" for stem in (name, known) for suffix in (".jsonl", ".json")]
     path = next((path for path in paths if path.exists()), paths[0])
-    return [_parse(source, row, f"{path}, line {number}") for number, row in read_records(path)[:count]]
+    return [_parse(source, row, f"{path}, line {number}") for number, row in read_records(path, key=None)[:count]]
 
 
 def _parse(source: QuestionSet, row: Row, place: str) -> Question:

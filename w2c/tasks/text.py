@@ -13,7 +13,7 @@ from pydantic import Field
 
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
-from w2c.tasks.files import check_file, read_records, read_text
+from w2c.tasks.files import Encoding, check_file, read_records, read_text
 from w2c.tasks.hub import hub_rows
 
 SEPARATOR = "<|endoftext|>"
@@ -62,13 +62,14 @@ class TextFile(TextTask):
     """One document a line, documents between <|endoftext|> lines, or JSONL with a `text` field."""
 
     path: Path
+    encoding: Encoding | None = None
 
     @property
     def name(self) -> str:
         return self.path.name
 
     def read(self) -> Iterator[str]:
-        return read_documents(self.path.expanduser())
+        return read_documents(self.path.expanduser(), self.encoding)
 
 
 @settings
@@ -80,7 +81,7 @@ class BundledText(TextTask):
         return "the bundled text (model-written)"
 
     def read(self) -> Iterator[str]:
-        return read_documents(_BUNDLED)
+        return read_documents(_BUNDLED, "utf-8")
 
 
 @settings
@@ -106,19 +107,22 @@ def fingerprint(document: str) -> str:
     return hashlib.blake2b(document.encode(), digest_size=8).hexdigest()
 
 
-def read_documents(path: Path) -> Iterator[str]:
+def read_documents(path: Path, encoding: str | None = None) -> Iterator[str]:
+    """The documents of a file in any of the layouts of `TextFile`. A large file is streamed."""
     check_file(path, MAX_FILE_BYTES)
     if path.suffix.lower() in _TABLES:
         raise UserError(
             f"{path} is a table. Save its column of text as JSONL with a text field, or as .txt with a document a line."
         )
     streamed = path.stat().st_size > STREAM_ABOVE_BYTES
-    lines = _stream_lines(path) if streamed else iter(read_text(path).split("\n"))
+    lines = (
+        _stream_lines(path, encoding or "utf-8") if streamed else iter(read_text(path, encoding=encoding).split("\n"))
+    )
     opening = list(itertools.islice(lines, _LINES_THAT_SHOW_THE_LAYOUT if streamed else None))
     lines = itertools.chain(opening, lines)
     start = "".join(itertools.islice(filter(None, map(str.strip, opening)), 3))
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
-        for number, record in _stream_records(lines, path) if streamed else read_records(path):
+        for number, record in _stream_records(lines, path) if streamed else read_records(path, encoding=encoding):
             yield _text_field(record, f"{path}, line {number}")
     elif any(line.startswith(SEPARATOR) or line.endswith(SEPARATOR) for line in map(str.strip, opening)):
         pieces = (piece for line in lines for piece in re.split(f"({re.escape(SEPARATOR)})", line))
@@ -129,15 +133,18 @@ def read_documents(path: Path) -> Iterator[str]:
         yield from lines
 
 
-def _stream_lines(path: Path) -> Iterator[str]:
+def _stream_lines(path: Path, encoding: str) -> Iterator[str]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=encoding) as file:
             while line := file.readline(_MAX_LINE_CHARACTERS):
                 if "\0" in line:
                     raise UnicodeError
-                yield line.rstrip("\n")
+                yield line.rstrip("\n").removeprefix("\ufeff")
     except UnicodeError:
-        raise UserError(f"{path} is not UTF-8 text, as a file over {STREAM_ABOVE_BYTES >> 20} MB must be.") from None
+        raise UserError(
+            f"{path} is not {encoding.upper()} text. A file over {STREAM_ABOVE_BYTES >> 20} MB must be UTF-8, "
+            "or have its encoding named, as in task.encoding=cp1252."
+        ) from None
 
 
 def _stream_records(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any]]:

@@ -22,7 +22,7 @@ _DELIMITERS = ",;\t|"
 _SNIFFED_CHARACTERS = 1 << 20
 
 
-def read_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
+def read_cells(path: Path, wanted: Sequence[str], sheet: str | None, encoding: str | None) -> Cells:
     """`wanted` are names that the header should have; they tell it from titles, and its sheet from others."""
     check_file(path, MAX_BYTES)
     with path.open("rb") as file:
@@ -35,7 +35,7 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None) -> Cells:
         raise UserError(f"task.sheet is {sheet!r}, but {path} is not an xlsx workbook.")
     if start == b"PAR1":
         return _read_parquet(path)
-    text = read_text(path, MAX_BYTES)
+    text = read_text(path, MAX_BYTES, encoding)
     delimiter = max(_DELIMITERS, key=lambda option: _merit(text[:_SNIFFED_CHARACTERS], option, wanted, path))
     return lay_out(_delimited_rows(text, delimiter, path), wanted, str(path), delimiter)
 

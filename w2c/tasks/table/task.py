@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
+from w2c.tasks.files import Encoding
 from w2c.tasks.numeric.data import Dataset, Sequences
 from w2c.tasks.table.cells import Cells, Column, name_key
 from w2c.tasks.table.dates import check_direction, is_clock
@@ -30,6 +31,7 @@ class TableTask:
     sheet: str | None = None
     decimal: Literal["auto", "point", "comma"] = "auto"
     time_order: Literal["auto", "oldest_first", "newest_first"] = "auto"
+    encoding: Encoding | None = None
 
     def __post_init__(self) -> None:
         for key, given in (("target", self.target), ("inputs", self.inputs), ("sequence", self.sequence)):
@@ -49,7 +51,7 @@ class TableTask:
 
     def _read(self) -> tuple[Series, tuple[str, ...], tuple[str, ...]]:
         wanted = [*_names(self.target), *_names(self.inputs), *_names(self.sequence)]
-        table = read_cells(self.path.expanduser(), wanted, self.sheet)
+        table = read_cells(self.path.expanduser(), wanted, self.sheet, self.encoding)
         targets = [table.column(name, "task.target") for name in _names(self.target)]
         inputs = [table.column(name, "task.inputs") for name in _names(self.inputs)]
         labels = [table.column(name, "task.sequence") for name in _names(self.sequence)]

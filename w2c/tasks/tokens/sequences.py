@@ -8,7 +8,7 @@ from pathlib import Path
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
-from w2c.tasks.files import read_records
+from w2c.tasks.files import Encoding, read_records
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, TokenTask
 from w2c.tasks.tokens.records import read_example
 
@@ -24,13 +24,14 @@ class SequencesTask(TokenTask):
     vocab: tuple[str, ...] | None = None
     special: tuple[int | str, ...] | None = None
     name: str = "sequences"
+    encoding: Encoding | None = None
 
     @property
     def rule(self) -> Decision:
         """`decision`; without it, `multilabel` if the file's targets are lists."""
         if self.decision is not None:
             return self.decision
-        targets = (record.get("target") for _, record in read_records(self.path, MAX_BYTES))
+        targets = (record.get("target") for _, record in read_records(self.path, MAX_BYTES, self.encoding))
         listed = any(isinstance(entry, list) for target in targets if isinstance(target, list) for entry in target)
         return "multilabel" if listed else "argmax"
 
@@ -44,7 +45,9 @@ class SequencesTask(TokenTask):
         return Alphabet(tokens, tuple(sorted(special)), positions)
 
     def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int) -> Splits:
-        examples = list({example.key: example for example in read_sequences(self.path, alphabet)}.values())
+        examples = list(
+            {example.key: example for example in read_sequences(self.path, alphabet, self.encoding)}.values()
+        )
         if len(examples) < MIN_SEQUENCES:
             raise UserError(
                 f"{self.path} has {len(examples)} different sequences. "
@@ -72,9 +75,9 @@ def _token_id(token: int | str, tokens: tuple[str, ...]) -> int:
     return tokens.index(token)
 
 
-def read_sequences(path: Path, alphabet: Alphabet) -> list[Example]:
+def read_sequences(path: Path, alphabet: Alphabet, encoding: str | None = None) -> list[Example]:
     examples = []
-    for line, record in read_records(path, MAX_BYTES):
+    for line, record in read_records(path, MAX_BYTES, encoding):
         try:
             examples.append(read_example(record, alphabet))
         except ValueError as error:
