@@ -8,7 +8,7 @@ import numpy as np
 import w2c
 from scripts.discrete.harness import main, write_table
 from scripts.discrete.new_rules import RULES
-from w2c.discrete.scores import score
+from w2c.discrete.evaluate.scores import score
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError, Sandbox
 

@@ -8,8 +8,8 @@ import numpy as np
 
 import w2c
 from scripts.discrete.harness import main
-from w2c.discrete.modules import delayed
-from w2c.discrete.scores import score
+from w2c.discrete.evaluate.scores import score
+from w2c.discrete.network.modules import delayed
 from w2c.discrete.stored import read_data
 from w2c.runs.extras import require
 from w2c.tasks.numeric.data import Sequences

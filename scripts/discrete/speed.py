@@ -11,10 +11,10 @@ import torch
 
 import w2c
 from scripts.discrete.harness import ema, main, write_table
-from w2c.discrete.anneal import Annealing
 from w2c.discrete.ladder import one_thread
-from w2c.discrete.menu import MOST_STEPS, head_of, make_menu
 from w2c.discrete.schedules import Geometric
+from w2c.discrete.train.anneal import Annealing
+from w2c.discrete.train.space import MOST_STEPS, head_of, make_menu
 from w2c.runs.seeds import stream
 
 TABLE_ROWS = (2_000, 20_000, 200_000)

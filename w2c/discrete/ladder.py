@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from w2c.discrete.anneal import Annealing
-from w2c.discrete.menu import Menu, make_menu
-from w2c.discrete.rung import finished, networks_of
+from w2c.discrete.evaluate.selection import Candidate, Judge, choose
+from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
+from w2c.discrete.refit.seeds import finished, networks_of
 from w2c.discrete.schedules import Schedule
-from w2c.discrete.selection import Candidate, Judge, choose
 from w2c.discrete.sizes import Size, Training
 from w2c.discrete.stored import ANNEALING, CURVES, POPULATION
-from w2c.discrete.trained import Trained, from_safetensors, to_safetensors
+from w2c.discrete.train.anneal import Annealing
+from w2c.discrete.train.space import Menu, make_menu
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.progress import track

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from w2c.discrete.menu import MOST_STEPS, head_of
+from w2c.discrete.evaluate.selection import Candidate, Judge
+from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.schedules import Schedule
-from w2c.discrete.selection import Candidate, Judge
 from w2c.discrete.sizes import Training
 from w2c.discrete.stored import CURVES, DATA, POPULATION, data_arrays, read_data
-from w2c.discrete.trained import from_safetensors
+from w2c.discrete.train.space import MOST_STEPS, head_of
 from w2c.discrete.write_up import write_up
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName, check_device, pick_device

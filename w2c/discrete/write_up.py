@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from w2c.discrete.emit import count_lines, to_module
-from w2c.discrete.execute import Calling
-from w2c.discrete.selection import Candidate, Judge, choose, front
+from w2c.discrete.evaluate.execute import Calling
+from w2c.discrete.evaluate.selection import Candidate, Judge, choose, front
+from w2c.discrete.evaluate.verdict import decide, execute_on_test, seed_figures
+from w2c.discrete.extract.emit import count_lines, to_module
+from w2c.discrete.network.trained import to_safetensors
 from w2c.discrete.stored import MODEL, PROGRAM
-from w2c.discrete.trained import to_safetensors
-from w2c.discrete.verdict import decide, execute_on_test, seed_figures
 from w2c.runs.directory import RunDirectory
 from w2c.runs.store import Run
 from w2c.tasks.numeric.data import Dataset

@@ -7,10 +7,10 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from w2c.discrete import modules as m
-from w2c.discrete.network import Network
+from w2c.discrete.network import modules as m
+from w2c.discrete.network.graph import Network
+from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.stored import CURVES, MODEL, PROGRAM
-from w2c.discrete.trained import from_safetensors
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.execute import Calling, run_free
-from w2c.discrete.network import Network
-from w2c.discrete.scores import labels, network_outputs, score, wrong_steps
+from w2c.discrete.evaluate.execute import Calling, run_free
+from w2c.discrete.evaluate.scores import labels, network_outputs, score, wrong_steps
+from w2c.discrete.evaluate.verdict import LIMITS, counterexample
+from w2c.discrete.network.graph import Network
+from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.stored import MODEL, PROGRAM, read_data
-from w2c.discrete.trained import from_safetensors
-from w2c.discrete.verdict import LIMITS, counterexample
 from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from w2c.discrete.execute import as_array, as_lists
-from w2c.discrete.scores import REAL_TOLERANCE
+from w2c.discrete.evaluate.execute import as_array, as_lists
+from w2c.discrete.evaluate.scores import REAL_TOLERANCE
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset
 from w2c.verify.result import Check

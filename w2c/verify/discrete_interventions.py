@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.execute import as_array, as_lists
-from w2c.discrete.network import Network, Stream
-from w2c.discrete.scores import score
+from w2c.discrete.evaluate.execute import as_array, as_lists
+from w2c.discrete.evaluate.scores import score
+from w2c.discrete.network.graph import Network, Stream
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 from w2c.verify.result import Check

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.emit import takes_start
-from w2c.discrete.program import Program
+from w2c.discrete.extract.emit import takes_start
+from w2c.discrete.extract.program import Program
 from w2c.sandbox import Program as Loaded
 from w2c.sandbox import ProgramError
 from w2c.tasks.numeric.data import Sequences

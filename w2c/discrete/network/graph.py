@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from w2c.discrete.modules import Input, Module, Previous, Step, SubMLP, delayed
+from w2c.discrete.network.modules import Input, Module, Previous, Step, SubMLP, delayed
 
 
 class Stream:
@@ -104,3 +104,9 @@ class Network:
 def _feedback_lookback(modules: Iterable[Module]) -> float:
     fed = [module for module in modules if reads_feedback([module])]
     return max((module.memory + _feedback_lookback(module.sources) for module in fed), default=0)
+
+
+def free_mlps(network: Network) -> list[SubMLP]:
+    """The sub-MLPs that no head reads. Each row's error depends on their weights through that row alone."""
+    routed = set(upstream(source for module in network.modules if module.kind != "mlp" for source in module.sources))
+    return [mlp for mlp in network.sub_mlps if mlp not in routed]

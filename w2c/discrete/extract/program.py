@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from w2c.discrete.head_tests import Extremum, FixedOffset
+from w2c.discrete.extract.head_tests import Extremum, FixedOffset
 from w2c.expr.printing import to_python
 from w2c.expr.tree import Expr, size, variables
 

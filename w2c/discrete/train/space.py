@@ -11,10 +11,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from w2c.discrete.modules import CountHead, Input, Module, OffsetHead, Previous, Step, SumHead, sharp_head
-from w2c.discrete.network import Stream, upstream
-from w2c.discrete.registers import solve_registers
+from w2c.discrete.network.graph import Stream, upstream
+from w2c.discrete.network.modules import CountHead, Input, Module, OffsetHead, Previous, Step, SumHead, sharp_head
 from w2c.discrete.sizes import Kind, Size, Training
+from w2c.discrete.train.registers import solve_registers
 from w2c.tasks.numeric.data import Sequences
 
 MOST_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
@@ -158,9 +158,3 @@ def _counting_heads(column: Module, values: np.ndarray) -> list[Module]:
         return []
     counted = [int(level) for level in levels] if len(levels) <= MOST_LEVELS else []
     return [CountHead((column,), level) for level in (*counted, None)]
-
-
-def unusualness(module: Module) -> float:
-    """A mild prior for short lags and plain columns: it tilts the first logits, and breaks ties."""
-    memory = module.memory if np.isfinite(module.memory) else 1
-    return float(np.log1p(memory)) + sum(unusualness(source) for source in module.sources[:1])

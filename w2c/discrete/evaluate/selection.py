@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from w2c.discrete.emit import to_source
-from w2c.discrete.execute import Calling, run_free
-from w2c.discrete.extract import Extraction, Extractor
-from w2c.discrete.scores import Score, labels, network_outputs, resolution, score, varies
-from w2c.discrete.trained import Trained
-from w2c.discrete.variables import UnexplainedError
+from w2c.discrete.evaluate.execute import Calling, run_free
+from w2c.discrete.evaluate.scores import Score, labels, network_outputs, resolution, score, varies
+from w2c.discrete.extract.emit import to_source
+from w2c.discrete.extract.extractor import Extraction, Extractor
+from w2c.discrete.extract.variables import UnexplainedError
+from w2c.discrete.network.trained import Trained
 from w2c.expr.tree import Call
 from w2c.sandbox import ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from w2c.discrete.modules import Module, Register, accumulate
-from w2c.discrete.network import Stream
+from w2c.discrete.network.graph import Stream
+from w2c.discrete.network.modules import Module, Register, accumulate
 
 GAINS = (1, -1, 2, -2, 3, 4, 5, 10)
 GROWTH = 1e7  # Weights are solved on the steps before a gain has magnified the first one by this much.

@@ -5,10 +5,10 @@ import math
 import numpy as np
 import torch
 
-from w2c.discrete.batches import Batches
-from w2c.discrete.menu import Menu
-from w2c.discrete.population import Population, Sampler
 from w2c.discrete.schedules import Schedule
+from w2c.discrete.train.batches import Batches
+from w2c.discrete.train.population import Population, Sampler
+from w2c.discrete.train.space import Menu
 
 ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the rate decays.
 CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
-from w2c.discrete.menu import Menu
-from w2c.discrete.modules import Module, SubMLP, units
-from w2c.discrete.network import Network, upstream
+from w2c.discrete.network.graph import Network, free_mlps
+from w2c.discrete.network.modules import Module, SubMLP, units
+from w2c.discrete.train.space import Menu
 
 MOST_ROWS = 1200
 EXACT = 1e-20  # A loss below this is round-off.
@@ -60,12 +60,6 @@ def whitening(inputs: np.ndarray) -> np.ndarray:
 
 def with_ones(values: np.ndarray) -> np.ndarray:
     return np.column_stack([values, np.ones(len(values))])
-
-
-def free_mlps(network: Network) -> list[SubMLP]:
-    """The sub-MLPs that no head reads. Each row's error depends on their weights through that row alone."""
-    routed = set(upstream(source for module in network.modules if module.kind != "mlp" for source in module.sources))
-    return [mlp for mlp in network.sub_mlps if mlp not in routed]
 
 
 def distinct_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from w2c.discrete.batches import Batches
-from w2c.discrete.modules import ContentHead, Curve, Module, OffsetHead, SubMLP
-from w2c.discrete.population import KNOTS, ContentHeads, Layer, Population, SubMLPs
+from w2c.discrete.network.modules import ContentHead, Curve, Module, OffsetHead, SubMLP
+from w2c.discrete.train.batches import Batches
+from w2c.discrete.train.population import KNOTS, ContentHeads, Layer, Population, SubMLPs
 
 
 @dataclass(frozen=True)

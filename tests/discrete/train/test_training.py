@@ -3,17 +3,17 @@ import pytest
 import torch
 
 import w2c
-from w2c.discrete.anneal import Annealing
-from w2c.discrete.harden import harden
-from w2c.discrete.menu import head_of, make_menu
-from w2c.discrete.modules import Input, OffsetHead, Previous, Register, SubMLP
-from w2c.discrete.network import Stream, upstream
-from w2c.discrete.polish import polish
-from w2c.discrete.population import Sampler
-from w2c.discrete.refit import solve_head
-from w2c.discrete.repoint import repoint_mlp
+from w2c.discrete.network.graph import Stream, upstream
+from w2c.discrete.network.modules import Input, OffsetHead, Previous, Register, SubMLP
+from w2c.discrete.refit.polish import polish
+from w2c.discrete.refit.repoint import repoint_mlp
+from w2c.discrete.refit.weights import solve_head
 from w2c.discrete.schedules import Geometric
 from w2c.discrete.sizes import OneSize
+from w2c.discrete.train.anneal import Annealing
+from w2c.discrete.train.harden import harden
+from w2c.discrete.train.population import Sampler
+from w2c.discrete.train.space import head_of, make_menu
 from w2c.tasks.numeric.data import Sequences
 
 CPU = torch.device("cpu")

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
-from w2c.discrete import modules as m
-from w2c.discrete.head_tests import Extremum, FixedOffset, explain_head
-from w2c.discrete.names import Names
-from w2c.discrete.network import Network
-from w2c.discrete.probe import Probe
-from w2c.discrete.program import Computed, Program, Routed, State, Tally, Total, Variable
+from w2c.discrete.extract.head_tests import Extremum, FixedOffset, explain_head
+from w2c.discrete.extract.names import Names
+from w2c.discrete.extract.probe import Probe
+from w2c.discrete.extract.program import Computed, Program, Routed, State, Tally, Total, Variable
+from w2c.discrete.network import modules as m
+from w2c.discrete.network.graph import Network
 from w2c.expr.algebra import ONE, terms_of, weighted_sum
 from w2c.expr.tree import Expr, Var, variables
 

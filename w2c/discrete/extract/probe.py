@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from w2c.discrete.modules import Module
-from w2c.discrete.network import Stream, lookback
-from w2c.discrete.trained import Trained
+from w2c.discrete.network.graph import Stream, lookback
+from w2c.discrete.network.modules import Module
+from w2c.discrete.network.trained import Trained
 
 PIECE = 48  # Steps that are probed in each piece of a long series.
 

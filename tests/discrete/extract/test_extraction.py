@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from w2c.discrete import modules as m
-from w2c.discrete.emit import to_module, to_source
-from w2c.discrete.extract import Extractor
-from w2c.discrete.names import Names
-from w2c.discrete.network import Network
-from w2c.discrete.trained import Trained, from_safetensors, to_safetensors
-from w2c.discrete.variables import UnexplainedError
+from w2c.discrete.extract.emit import to_module, to_source
+from w2c.discrete.extract.extractor import Extractor
+from w2c.discrete.extract.names import Names
+from w2c.discrete.extract.variables import UnexplainedError
+from w2c.discrete.network import modules as m
+from w2c.discrete.network.graph import Network
+from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
 from w2c.symreg.search import BuiltinSearch
 
 X, Y = m.Input(index=0), m.Previous(index=0)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.menu import Menu, unusualness
-from w2c.discrete.modules import Module, SubMLP, units
-from w2c.discrete.refit import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
+from w2c.discrete.network.modules import Module, SubMLP, units, unusualness
+from w2c.discrete.refit.weights import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
+from w2c.discrete.train.space import Menu
 
 LINEAR_ROWS, SCORED_ROWS = 2000, 600
 RANDOM_UNITS = 12

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.anneal import Annealing
-from w2c.discrete.harden import harden
-from w2c.discrete.menu import Menu
-from w2c.discrete.network import Stream, lookback
-from w2c.discrete.polish import finish, polish, smaller_networks
-from w2c.discrete.refit import Fit, solve_head
-from w2c.discrete.trained import Trained
+from w2c.discrete.network.graph import Stream, lookback
+from w2c.discrete.network.trained import Trained
+from w2c.discrete.refit.polish import finish, polish, smaller_networks
+from w2c.discrete.refit.weights import Fit, solve_head
+from w2c.discrete.train.anneal import Annealing
+from w2c.discrete.train.harden import harden
+from w2c.discrete.train.space import Menu
 from w2c.runs.seeds import stream
 
 POLISHED = 3  # Seeds in each population.

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 
-from w2c.discrete.head_tests import Extremum, FixedOffset
-from w2c.discrete.program import Computed, Program, Routed, State, Total, Variable
+from w2c.discrete.extract.head_tests import Extremum, FixedOffset
+from w2c.discrete.extract.program import Computed, Program, Routed, State, Total, Variable
 from w2c.expr.printing import helpers, to_python
 from w2c.expr.tree import Expr, Var, substitute
 from w2c.runs.source import docstring_text, format_source

@@ -10,8 +10,8 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from w2c.discrete import modules as m
-from w2c.discrete.network import Network
+from w2c.discrete.network import modules as m
+from w2c.discrete.network.graph import Network
 from w2c.runs.store import damaged
 
 _TYPES: dict[str, type[m.Module]] = {

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from w2c.discrete.menu import Menu, unusualness
-from w2c.discrete.modules import Module, OffsetHead
-from w2c.discrete.population import DEEP_REACH, Batch, Layout
+from w2c.discrete.network.modules import Module, OffsetHead, unusualness
 from w2c.discrete.sizes import Kind
+from w2c.discrete.train.population import DEEP_REACH, Batch, Layout
+from w2c.discrete.train.space import Menu
 
 ROWS = 192
 DEEP_WINDOW = 24  # Consecutive steps, where later layers' heads need them.

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from w2c.discrete.modules import ContentHead, delayed
-from w2c.discrete.network import Stream
+from w2c.discrete.network.graph import Stream
+from w2c.discrete.network.modules import ContentHead, delayed
 
 LEAST_AGREEMENT = 0.98
 

@@ -239,3 +239,9 @@ def units(forms: np.ndarray) -> np.ndarray:
     active = np.maximum(forms[..., :-1], 0.0)
     active[..., -1] = forms[..., -2] * forms[..., -1]
     return active
+
+
+def unusualness(module: Module) -> float:
+    """A mild prior for short lags and plain columns: it tilts the first logits, and breaks ties."""
+    memory = module.memory if np.isfinite(module.memory) else 1
+    return float(np.log1p(memory)) + sum(unusualness(source) for source in module.sources[:1])

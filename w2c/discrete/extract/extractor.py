@@ -6,14 +6,12 @@ from typing import Literal
 
 import numpy as np
 
-from w2c.discrete.menu import unusualness
-from w2c.discrete.modules import Input, Module, Previous, SubMLP
-from w2c.discrete.network import Network, upstream
-from w2c.discrete.probe import Probe, probe
-from w2c.discrete.program import Program
-from w2c.discrete.refit import free_mlps
-from w2c.discrete.trained import Trained
-from w2c.discrete.variables import Scope, UnexplainedError
+from w2c.discrete.extract.probe import Probe, probe
+from w2c.discrete.extract.program import Program
+from w2c.discrete.extract.variables import Scope, UnexplainedError
+from w2c.discrete.network.graph import Network, free_mlps, upstream
+from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, unusualness
+from w2c.discrete.network.trained import Trained
 from w2c.expr.algebra import ONE, absorbed, simplify
 from w2c.expr.tree import Const, Expr, Var, call, const, is_whole, substitute
 from w2c.symreg.constants import fit_terms, refit

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.execute import Calling, as_lists, run_free, run_one_step
-from w2c.discrete.modules import delayed
-from w2c.discrete.network import Network
-from w2c.discrete.scores import labels, network_outputs, score, varies, wrong_steps
-from w2c.discrete.selection import Candidate
+from w2c.discrete.evaluate.execute import Calling, as_lists, run_free, run_one_step
+from w2c.discrete.evaluate.scores import labels, network_outputs, score, varies, wrong_steps
+from w2c.discrete.evaluate.selection import Candidate
+from w2c.discrete.network.graph import Network
+from w2c.discrete.network.modules import delayed
 from w2c.sandbox import Limits, ProgramError, Sandbox
 from w2c.tasks.numeric.data import Dataset, Sequences
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from w2c.discrete.network import Network, Stream
+from w2c.discrete.network.graph import Network, Stream
 from w2c.tasks.numeric.data import Sequences
 
 REAL_TOLERANCE = 1e-6  # Of the output's standard deviation.

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from w2c.discrete.menu import Menu, unusualness
-from w2c.discrete.refit import EXACT, Fit, free_mlps, refine, solve_head
-from w2c.discrete.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, with_one_input_less
+from w2c.discrete.network.graph import free_mlps
+from w2c.discrete.network.modules import unusualness
+from w2c.discrete.refit.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, with_one_input_less
+from w2c.discrete.refit.weights import EXACT, Fit, refine, solve_head
+from w2c.discrete.train.space import Menu
 
 ROUNDS = 6
 LONGEST_PATH = 6
