@@ -21,7 +21,7 @@ def data_arrays(data: Dataset) -> dict[str, Any]:
     arrays: dict[str, Any] = {"inputs": data.input_names, "outputs": data.output_names, "generated": data.generated}
     for split, parts in {"train": (data.train,), **held_out}.items():
         for index, part in enumerate(parts):
-            arrays |= {f"{split}.{index}.{field.name}": getattr(part, field.name) for field in fields(part)}
+            arrays |= {f"{split}.{index}.{field.name}": getattr(part, field.name) for field in fields(part)[:4]}
     return arrays
 
 
@@ -31,7 +31,7 @@ def read_data(run_dir: Path) -> Dataset:
     def parts(split: str) -> tuple[Sequences, ...]:
         prefixes = sorted({name.rpartition(".")[0] for name in arrays if name.startswith(f"{split}.")})
         return tuple(
-            Sequences(*(arrays[f"{prefix}.{field.name}"] for field in fields(Sequences))) for prefix in prefixes
+            Sequences(*(arrays[f"{prefix}.{field.name}"] for field in fields(Sequences)[:4])) for prefix in prefixes
         )
 
     try:

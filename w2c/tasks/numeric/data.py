@@ -15,6 +15,7 @@ class Sequences:
     outputs: NDArray[np.float64]  # [sequence, step, output], NaN where unknown
     lengths: NDArray[np.int64]  # [sequence]
     scored_from: NDArray[np.int64]  # [sequence]; the steps before it are context only
+    places: NDArray[np.int64] | None = None  # [sequence, step]: where the user finds each row in their file
 
     @classmethod
     def whole(cls, inputs: NDArray[np.float64], outputs: NDArray[np.float64]) -> "Sequences":
@@ -48,6 +49,9 @@ class Dataset:
     test: tuple[Sequences, ...]
     generated: bool
     notes: tuple[str, ...] = ()  # What the user should know about how their file was read.
+    # Every row of a table, in unbroken series, for the verdict. By default the three splits stand for it.
+    whole: tuple[Sequences, ...] = ()
+    row_unit: str = "row"  # What `Sequences.places` counts.
 
 
 @runtime_checkable

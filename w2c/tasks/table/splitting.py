@@ -1,6 +1,6 @@
 """Rows into sequences, and sequences into the three splits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,8 @@ class Series:
     inputs: NDArray[np.float64]  # [row, input]
     outputs: NDArray[np.float64]  # [row, output], NaN where unknown
     lengths: NDArray[np.int64]  # [sequence]
+    places: NDArray[np.int64] | None = None  # [row]: where the user finds it, counted in `unit`
+    unit: str = "row"
 
     @property
     def starts(self) -> NDArray[np.int64]:
@@ -45,6 +47,16 @@ class Series:
         outputs = np.full((*inside.shape, self.outputs.shape[1]), np.nan)
         inputs[inside], outputs[inside] = self.inputs[rows], self.outputs[rows]
         return Sequences(inputs, outputs, lengths, scored_from[kept])
+
+    def whole(self) -> tuple[Sequences, ...]:
+        """Every row with its place. Sequences of similar length share a part, so padding at most doubles it."""
+        octaves = np.log2(self.lengths).astype(int)
+        parts = []
+        for octave in np.unique(octaves):
+            part = self.padded(self.lengths * (octaves == octave))
+            rows = self.starts[octaves == octave, None] + np.arange(part.inputs.shape[1])
+            parts.append(part if self.places is None else replace(part, places=self.places.take(rows, mode="clip")))
+        return tuple(parts)
 
 
 def split(series: Series) -> tuple[Sequences, Sequences, Sequences]:

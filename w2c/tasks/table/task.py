@@ -42,7 +42,8 @@ class TableTask:
         """The last rows or sequences are held out whatever the seed, so that runs of a sweep can be compared."""
         series, input_names, notes = self._read()
         train, validation, test = split(series)
-        return Dataset(input_names, _names(self.target), train, (validation,), (test,), generated=False, notes=notes)
+        parts = (train, (validation,), (test,))
+        return Dataset(input_names, _names(self.target), *parts, False, notes, series.whole(), series.unit)
 
     def read_whole(self) -> Sequences:
         """Every row, with nothing held out: for trying a finished program on a new file."""
@@ -71,7 +72,9 @@ class TableTask:
         if self.time_order == "auto":
             check_direction(table, [other for other in table.columns if other not in targets], order, sequence)
 
-        series = Series(table.source, given[order], outputs[order], np.bincount(sequence))
+        series = Series(
+            table.source, given[order], outputs[order], np.bincount(sequence), table.positions[order], table.unit
+        )
         return series, _names(self.inputs) or tuple(column.name for column in inputs), tuple(notes)
 
     def _numbers(self, table: Cells, column: Column) -> NDArray[np.float64]:
