@@ -14,7 +14,7 @@ from scripts.discrete.harness import ema, main, write_table
 from w2c.discrete.ladder import one_thread
 from w2c.discrete.schedules import Geometric
 from w2c.discrete.train.anneal import Annealing
-from w2c.discrete.train.space import MOST_STEPS, head_of, make_menu
+from w2c.discrete.train.space import MOST_TRAINING_STEPS, first_steps, search_space
 from w2c.runs.seeds import stream
 
 TABLE_ROWS = (2_000, 20_000, 200_000)
@@ -38,11 +38,13 @@ def _command(folder: Path, *arguments: str) -> dict[str, Any]:
 
 def _annealing_seconds(seeds: int, populations: int) -> float:
     model = w2c.configure("model", "single", seeds=seeds)
-    menu = make_menu(head_of(w2c.configure("task", "xor").load(0).train, MOST_STEPS), model.sizes[0], model)
-    assert menu is not None
+    space = search_space(
+        first_steps(w2c.configure("task", "xor").load(0).train, MOST_TRAINING_STEPS), model.sizes[0], model
+    )
+    assert space is not None
     started = time.process_time()
     for seed in range(populations):
-        annealing = Annealing(menu, Geometric(), seed, torch.device("cpu"))
+        annealing = Annealing(space, Geometric(), seed, torch.device("cpu"))
         while annealing.step < annealing.steps:
             annealing.advance()
     return time.process_time() - started

@@ -15,7 +15,7 @@ from w2c.expr.tree import Var, evaluate
 from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
 from w2c.symreg import pysr as backend
-from w2c.symreg.notation import SPELLINGS, parse_formula
+from w2c.symreg.notation import FOREIGN_OPERATORS, parse_formula
 
 STAND_IN = """
 import json, os, signal, sys, time
@@ -115,7 +115,7 @@ def test_the_installed_source_knows_our_options_and_operators():
     assert set(configure("backend", "pysr").options(0.1)) <= {argument.arg for argument in parameters["__init__"]}
     assert "variable_names" in {argument.arg for argument in parameters["fit"]}
     exports = (folder / "export_sympy.py").read_text(encoding="utf-8")
-    assert all(f'"{spelling.julia}":' in exports for spelling in SPELLINGS.values() if spelling.julia.isalpha())
+    assert all(f'"{spelling.julia}":' in exports for spelling in FOREIGN_OPERATORS.values() if spelling.julia.isalpha())
 
 
 @pytest.mark.skipif(not os.environ.get("W2C_TEST_PYSR"), reason="needs Julia: set W2C_TEST_PYSR=1 where it runs")

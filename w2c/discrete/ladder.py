@@ -1,4 +1,4 @@
-"""The climb: train ever larger populations until one gives an exact program, storing the work as it goes."""
+"""Train ever larger populations until one gives an exact program, storing the work as it goes."""
 
 import time
 from collections.abc import Iterator
@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from w2c.discrete.evaluate.selection import Candidate, Judge, choose
+from w2c.discrete.evaluate.selection import Candidate, Validator, choose
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
 from w2c.discrete.refit.seeds import finished, networks_of
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.sizes import Size, Training
 from w2c.discrete.stored import ANNEALING, CURVES, POPULATION
 from w2c.discrete.train.anneal import Annealing
-from w2c.discrete.train.space import Menu, make_menu
+from w2c.discrete.train.space import SearchSpace, search_space
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.progress import track
@@ -37,7 +37,7 @@ def one_thread() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Climb:
+class LadderTrainer:
     task: str
     data: Dataset
     model: Training
@@ -46,52 +46,52 @@ class Climb:
     device: torch.device
     run: RunDirectory
 
-    def go(self, judge: Judge) -> list[Candidate]:
-        """Train the rungs that the run directory does not hold yet, and judge their networks."""
+    def train(self, validator: Validator) -> list[Candidate]:
+        """Train the rungs that the run directory does not hold yet, and validate their networks."""
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
         candidates: list[Candidate] = []
         for rung, size in enumerate(self.model.sizes):
-            if all(member.rung < rung for member in members) and (menu := self._menu(size)):
-                members += self._train(menu, rung)
+            if all(member.rung < rung for member in members) and (space := self._space(size)):
+                members += self._train(space, rung)
                 self.run.write_bytes(POPULATION, to_safetensors(members))
-            candidates += judge.judge_all(member for member in members if member.rung == rung)
-            if any(map(judge.is_final, candidates)):
+            candidates += validator.validate_all(member for member in members if member.rung == rung)
+            if any(map(validator.is_final, candidates)):
                 break
         (self.run.path / ANNEALING).unlink(missing_ok=True)
         if not candidates:
             raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
 
-        candidates = judge.with_second_best(candidates)
+        candidates = validator.with_runners_up(candidates)
 
         # Only the chosen size's other seeds are worth finishing: they say how often training succeeds.
         rung = choose(candidates).member.rung
-        menu = self._menu(self.model.sizes[rung])
-        assert menu is not None
+        space = self._space(self.model.sizes[rung])
+        assert space is not None
         waiting = [member for member in members if member.rung == rung and member.stage == "annealed"]
         with track("Finishing the other seeds", len(waiting)) as progress:
             for member in waiting:
-                members[members.index(member)] = replace(finished(member, menu, self.seed), task=self.task)
+                members[members.index(member)] = replace(finished(member, space, self.seed), task=self.task)
                 progress.advance()
         self.run.write_bytes(POPULATION, to_safetensors(members))
-        judged = {candidate.member for candidate in candidates}
-        rest = [member for member in members if member.rung == rung and member not in judged]
-        return candidates + judge.judge_all(rest)
+        validated = {candidate.member for candidate in candidates}
+        rest = [member for member in members if member.rung == rung and member not in validated]
+        return candidates + validator.validate_all(rest)
 
-    def _menu(self, size: Size) -> Menu | None:
+    def _space(self, size: Size) -> SearchSpace | None:
         """None for a rung of a ladder that has nothing to offer on this data."""
         optional = len(self.model.sizes) > 1
         if optional and size.warm_up and (self.data.generated or len(self.data.train) == 1):
             return None
-        menu = make_menu(self.data.train, size, self.model, from_zeros=self.data.generated)
-        return None if optional and menu and any(size.heads.values()) and not menu.options else menu
+        space = search_space(self.data.train, size, self.model, from_zeros=self.data.generated)
+        return None if optional and space and any(size.heads.values()) and not space.options else space
 
-    def _train(self, menu: Menu, rung: int) -> list[Trained]:
+    def _train(self, space: SearchSpace, rung: int) -> list[Trained]:
         seed = int(stream(self.seed, f"annealing rung {rung}").integers(2**62))
-        annealing = Annealing(menu, self.schedule, seed, self.device)
+        annealing = Annealing(space, self.schedule, seed, self.device)
         if (self.run.path / ANNEALING).exists() and (state := read_arrays(self.run.path / ANNEALING))["rung"] == rung:
             annealing.restore(state)
         saved = time.monotonic()
-        with track(f"Size {rung + 1} of {len(self.model.sizes)}: {menu.size}", annealing.steps) as progress:
+        with track(f"Size {rung + 1} of {len(self.model.sizes)}: {space.size}", annealing.steps) as progress:
             progress.advance(annealing.step)
             while annealing.step < annealing.steps:
                 annealing.advance()

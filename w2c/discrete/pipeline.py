@@ -5,12 +5,12 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from w2c.discrete.evaluate.selection import Candidate, Judge
+from w2c.discrete.evaluate.selection import Candidate, Validator
 from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.sizes import Training
 from w2c.discrete.stored import CURVES, DATA, POPULATION, data_arrays, read_data
-from w2c.discrete.train.space import MOST_STEPS, head_of
+from w2c.discrete.train.space import MOST_TRAINING_STEPS, first_steps
 from w2c.discrete.write_up import write_up
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName, check_device, pick_device
@@ -62,17 +62,17 @@ def train_discrete(
         finished = None if run.resumed else checkpoint
         probe = data.train if finished is None else read_data(finished).train
         with Sandbox(limits=Limits(seconds=20)) as sandbox, threadpool_limits(1):
-            judge = Judge(data, probe, regressor, sandbox)
+            validator = Validator(data, probe, regressor, sandbox)
             if finished is None:
-                from w2c.discrete.ladder import Climb, one_thread  # Only training needs torch.
+                from w2c.discrete.ladder import LadderTrainer, one_thread  # Only training needs torch.
 
-                climb = Climb(name, data, training, temperatures, seed, pick_device(device), run)
+                trainer = LadderTrainer(name, data, training, temperatures, seed, pick_device(device), run)
                 run.write_arrays(DATA, data_arrays(data))
                 with one_thread():
-                    candidates = climb.go(judge)
+                    candidates = trainer.train(validator)
             else:
-                candidates = _extract_again(finished, run, replace(data, train=probe), judge)
-        return write_up(run, name, data, candidates, judge)
+                candidates = _extract_again(finished, run, replace(data, train=probe), validator)
+        return write_up(run, name, data, candidates, validator)
 
 
 def _default(group: str, name: str, checkpoint: Path | None) -> object:
@@ -96,12 +96,12 @@ def _load(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:
         )
     if stored and shape != (len(stored.input_names), len(stored.output_names)):
         raise UserError(f"The networks in {checkpoint} have other numbers of inputs and outputs than {task.name}.")
-    return replace(data, train=head_of(data.train, MOST_STEPS))
+    return replace(data, train=first_steps(data.train, MOST_TRAINING_STEPS))
 
 
-def _extract_again(finished: Path, run: RunDirectory, data: Dataset, judge: Judge) -> list[Candidate]:
+def _extract_again(finished: Path, run: RunDirectory, data: Dataset, validator: Validator) -> list[Candidate]:
     members = from_safetensors(finished / POPULATION)
     run.write_arrays(DATA, data_arrays(data))
     run.write_arrays(CURVES, read_arrays(finished / CURVES))
     run.write_bytes(POPULATION, (finished / POPULATION).read_bytes())
-    return judge.with_second_best(judge.judge_all(members))
+    return validator.with_runners_up(validator.validate_all(members))

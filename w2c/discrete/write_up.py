@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from w2c.discrete.evaluate.execute import Calling
-from w2c.discrete.evaluate.selection import Candidate, Judge, choose, front
+from w2c.discrete.evaluate.execute import CallingConvention
+from w2c.discrete.evaluate.selection import Candidate, Validator, best_by_size, choose
 from w2c.discrete.evaluate.verdict import decide, execute_on_test, seed_figures
 from w2c.discrete.extract.emit import count_lines, to_module
 from w2c.discrete.network.trained import to_safetensors
@@ -15,12 +15,12 @@ from w2c.runs.store import Run
 from w2c.tasks.numeric.data import Dataset
 
 
-def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[Candidate], judge: Judge) -> Run:
+def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[Candidate], validator: Validator) -> Run:
     chosen = choose(candidates)
     run.write_bytes(MODEL, to_safetensors([chosen.member]))
     program, tests = _emit(run, PROGRAM, data, chosen) if chosen.extraction else (None, [])
     listed = []
-    for place, candidate in enumerate(front(candidates, chosen) if program and not chosen.exact else [], 1):
+    for place, candidate in enumerate(best_by_size(candidates, chosen) if program and not chosen.exact else [], 1):
         own = (program, tests) if candidate is chosen else _emit(run, f"front/{place}.py", data, candidate)
         assert own[0] is not None
         summary = {key: own[0][key] for key in ("file", "formula", "size")}
@@ -28,7 +28,7 @@ def write_up(run: RunDirectory, task: str, data: Dataset, candidates: Sequence[C
             summary | {"validation_error": candidate.error, "test_error": max(p["task"]["error"] for p in own[1])}
         )
 
-    verdict, stage, explanation = decide(tests, candidates, chosen, judge.is_final(chosen) and not chosen.exact)
+    verdict, stage, explanation = decide(tests, candidates, chosen, validator.is_final(chosen) and not chosen.exact)
     seeds, member = seed_figures(candidates, chosen), chosen.member
     figures = {
         "task": task,
@@ -65,7 +65,7 @@ def _emit(
     """Write a program, execute that file, and then put the result into its docstring."""
     assert candidate.extraction is not None
     program, member = candidate.extraction.program, candidate.member
-    calling = Calling.of(program, member.warm_up, not data.generated)
+    calling = CallingConvention.of(program, member.warm_up, not data.generated)
     about = [
         f"{', '.join(data.output_names)} from {', '.join(data.input_names)}, step by step.",
         f"Extracted by w2c from a Discrete Transformer ({member.size}) that was trained on {member.task}.",
@@ -88,7 +88,7 @@ def _emit(
     }, tests
 
 
-def _usage(calling: Calling, outputs: int) -> list[str]:
+def _usage(calling: CallingConvention, outputs: int) -> list[str]:
     advice = []
     if calling.output_lag:
         form = ", as one list for each" if outputs > 1 else ""

@@ -22,7 +22,7 @@ class Binding(IntEnum):
 
 
 @dataclass(frozen=True)
-class Operator:
+class OperatorDefinition:
     apply: Callable[..., Any]  # On float arrays.
     symbol: str  # The infix sign, or the function's name.
     binding: Binding = Binding.ATOM
@@ -43,34 +43,36 @@ def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 _SIGN = "def sign(value):\n    return int(value > 0) - int(value < 0)\n"
 _ARGMAX = 'def argmax(*values):\n    """The place of the largest value; the first on a tie."""\n    return values.index(max(values))\n'  # noqa: E501
 
-OPERATORS: dict[str, Operator] = {
-    "add": Operator(_fold(np.add), "+", Binding.SUM),
-    "mul": Operator(_fold(np.multiply), "*", Binding.PRODUCT),
+OPERATORS: dict[str, OperatorDefinition] = {
+    "add": OperatorDefinition(_fold(np.add), "+", Binding.SUM),
+    "mul": OperatorDefinition(_fold(np.multiply), "*", Binding.PRODUCT),
     # Division by zero gives 0, as the zeros before a sequence's start would otherwise stop the program.
-    "div": Operator(_divide, "/", Binding.PRODUCT, "np.where(({1}) == 0, 0, ({0}) / np.where(({1}) == 0, 1, {1}))"),
-    "floordiv": Operator(np.floor_divide, "//", Binding.PRODUCT),
-    "mod": Operator(np.mod, "%", Binding.PRODUCT),
-    "abs": Operator(np.abs, "abs", numpy="np.abs({0})"),
-    "round": Operator(np.rint, "round", numpy="np.rint({0})"),
-    "sign": Operator(np.sign, "sign", numpy="np.sign({0})", cost=2, helper=_SIGN),
-    "max": Operator(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
-    "min": Operator(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
-    "argmax": Operator(
+    "div": OperatorDefinition(
+        _divide, "/", Binding.PRODUCT, "np.where(({1}) == 0, 0, ({0}) / np.where(({1}) == 0, 1, {1}))"
+    ),
+    "floordiv": OperatorDefinition(np.floor_divide, "//", Binding.PRODUCT),
+    "mod": OperatorDefinition(np.mod, "%", Binding.PRODUCT),
+    "abs": OperatorDefinition(np.abs, "abs", numpy="np.abs({0})"),
+    "round": OperatorDefinition(np.rint, "round", numpy="np.rint({0})"),
+    "sign": OperatorDefinition(np.sign, "sign", numpy="np.sign({0})", cost=2, helper=_SIGN),
+    "max": OperatorDefinition(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
+    "min": OperatorDefinition(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
+    "argmax": OperatorDefinition(
         lambda *values: np.argmax(np.broadcast_arrays(*values), axis=0),
         "argmax",
         numpy="np.argmax(np.broadcast_arrays({all}), axis=0)",
         cost=3,
         helper=_ARGMAX,
     ),
-    "ge": Operator(np.greater_equal, ">=", Binding.COMPARISON, truth=True),
-    "gt": Operator(np.greater, ">", Binding.COMPARISON, truth=True),
-    "le": Operator(np.less_equal, "<=", Binding.COMPARISON, truth=True),
-    "lt": Operator(np.less, "<", Binding.COMPARISON, truth=True),
-    "eq": Operator(np.equal, "==", Binding.COMPARISON, truth=True),
-    "ne": Operator(np.not_equal, "!=", Binding.COMPARISON, truth=True),
-    "and": Operator(_fold(np.logical_and), "and", Binding.AND, truth=True),
-    "or": Operator(_fold(np.logical_or), "or", Binding.OR, truth=True),
-    "where": Operator(lambda test, yes, no: np.where(test != 0, yes, no), "if", Binding.CONDITIONAL),
+    "ge": OperatorDefinition(np.greater_equal, ">=", Binding.COMPARISON, truth=True),
+    "gt": OperatorDefinition(np.greater, ">", Binding.COMPARISON, truth=True),
+    "le": OperatorDefinition(np.less_equal, "<=", Binding.COMPARISON, truth=True),
+    "lt": OperatorDefinition(np.less, "<", Binding.COMPARISON, truth=True),
+    "eq": OperatorDefinition(np.equal, "==", Binding.COMPARISON, truth=True),
+    "ne": OperatorDefinition(np.not_equal, "!=", Binding.COMPARISON, truth=True),
+    "and": OperatorDefinition(_fold(np.logical_and), "and", Binding.AND, truth=True),
+    "or": OperatorDefinition(_fold(np.logical_or), "or", Binding.OR, truth=True),
+    "where": OperatorDefinition(lambda test, yes, no: np.where(test != 0, yes, no), "if", Binding.CONDITIONAL),
 }
 
 OPPOSITE = {"ge": "lt", "lt": "ge", "gt": "le", "le": "gt", "eq": "ne", "ne": "eq"}

@@ -7,15 +7,15 @@ import numpy as np
 
 from w2c.expr.algebra import conditional
 from w2c.expr.tree import Expr, call, const
-from w2c.symreg.forms import Form, linear_forms
-from w2c.symreg.problem import Problem
+from w2c.symreg.forms import LinearForm, linear_forms
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 
 MOST_FORMS = 40
 MOST_CUTS = 48
 
 
-def best_splits(problem: Problem, count: int) -> list[Expr]:
+def best_splits(problem: RegressionProblem, count: int) -> list[Expr]:
     """Conditions that make a side linear, or both sides more nearly so."""
     rows = np.column_stack([problem.values, problem.target])
     rows = rows - problem.weight**2 @ rows
@@ -36,7 +36,7 @@ def best_splits(problem: Problem, count: int) -> list[Expr]:
     return list(tests.values())[:count]
 
 
-def _candidates(form: Form, moments: np.ndarray) -> Iterator[tuple[np.ndarray, Callable[[int], Expr]]]:
+def _candidates(form: LinearForm, moments: np.ndarray) -> Iterator[tuple[np.ndarray, Callable[[int], Expr]]]:
     cuts = form.cuts()
     if form.width > 1 and len(cuts) > MOST_CUTS:
         cuts = cuts[(np.arange(len(cuts)) % (len(cuts) // MOST_CUTS + 1) == 0) | (np.abs(cuts) <= form.whole)]
@@ -60,12 +60,12 @@ def _cost(moments: np.ndarray) -> np.ndarray:
     return np.asarray(share * np.log(np.maximum(gram[:, -1, -1] - explained[:, 0, 0], 0) / share + 1e-3))
 
 
-def branched(problem: Problem, test: Expr, search: Callable[[Problem], Formula]) -> Formula:
+def branched(problem: RegressionProblem, test: Expr, search: Callable[[RegressionProblem], Formula]) -> Formula:
     holds = problem.value(test) != 0
     return problem.measure(conditional(test, search(problem.where(holds)).expr, search(problem.where(~holds)).expr))
 
 
-def fitted_bend(problem: Problem, test: Expr) -> list[Formula]:
+def fitted_bend(problem: RegressionProblem, test: Expr) -> list[Formula]:
     """Two linear pieces that meet anywhere, not only on a whole-numbered form: refit both, and move the border."""
     design = np.column_stack([problem.values, np.ones(len(problem.target))])
     holds = problem.value(test) != 0

@@ -9,14 +9,14 @@ import numpy as np
 
 from w2c.expr.algebra import ONE, sides, weighted_sum
 from w2c.expr.tree import Expr, Number, call, size
-from w2c.symreg.problem import Problem
+from w2c.symreg.problem import RegressionProblem
 
 MOST_FORMS = 160
 MOST_LEVELS = 600  # Of a form that is searched level by level. Others get a grid of round numbers.
 
 
 @dataclass(frozen=True, eq=False)
-class Form:
+class LinearForm:
     expr: Expr
     width: int  # How many columns it reads.
     values: np.ndarray
@@ -61,7 +61,7 @@ def exact(value: Number) -> Fraction:
     return Fraction(int(value)) if value == int(value) else Fraction(f"{float(value):.12g}")
 
 
-def linear_forms(problem: Problem, most: int = MOST_FORMS) -> list[Form]:
+def linear_forms(problem: RegressionProblem, most: int = MOST_FORMS) -> list[LinearForm]:
     forms = []
     for weights in list(dict.fromkeys(_weights(problem)))[:most]:
         values = problem.values @ np.array(weights, dtype=float)
@@ -70,11 +70,11 @@ def linear_forms(problem: Problem, most: int = MOST_FORMS) -> list[Form]:
         if levels[-1] - levels[0] > 1e-9 * np.abs(levels).max():
             expr = weighted_sum(zip(weights, problem.variables, strict=True))
             whole = bool(problem.whole[np.flatnonzero(weights)].all())
-            forms.append(Form(expr, int(np.count_nonzero(weights)), values, whole, levels, order, starts))
+            forms.append(LinearForm(expr, int(np.count_nonzero(weights)), values, whole, levels, order, starts))
     return forms
 
 
-def _weights(problem: Problem) -> list[tuple[int, ...]]:
+def _weights(problem: RegressionProblem) -> list[tuple[int, ...]]:
     count = len(problem.names)
 
     def spread(patterns: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
@@ -94,7 +94,7 @@ def _weights(problem: Problem) -> list[tuple[int, ...]]:
     return [*spread([*signed(1), *signed(2)]), *_fitted(problem), *spread(rarer)] if count else []
 
 
-def _fitted(problem: Problem) -> list[tuple[int, ...]]:
+def _fitted(problem: RegressionProblem) -> list[tuple[int, ...]]:
     """The direction in which the target rises, in whole numbers."""
     centred = (problem.values - problem.weight**2 @ problem.values) * problem.weight[:, None]
     slopes = np.linalg.lstsq(centred, problem.target * problem.weight)[0]

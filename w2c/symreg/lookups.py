@@ -10,14 +10,14 @@ from w2c.expr.algebra import weighted_sum
 from w2c.expr.tree import Expr, Lookup, const
 from w2c.symreg.constants import simplest_between
 from w2c.symreg.forms import linear_forms
-from w2c.symreg.problem import Problem
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 
 MOST_ENTRIES = 64
 LEAST_ROWS_A_CELL = 4  # With fewer, a table would only be a copy of the rows.
 
 
-def lookup_formulas(problem: Problem) -> Iterator[Formula]:
+def lookup_formulas(problem: RegressionProblem) -> Iterator[Formula]:
     """A table on a few columns or on one form, plus a linear part in the other columns. Only those that fit."""
     whole = [name for name, is_whole in zip(problem.variables, problem.whole, strict=True) if is_whole]
     keys: list[tuple[Expr, ...]] = [group for width in range(1, 6) for group in combinations(whole[:7], width)]
@@ -28,7 +28,9 @@ def lookup_formulas(problem: Problem) -> Iterator[Formula]:
             yield from _lookup(problem, args, cells, place.ravel())
 
 
-def _lookup(problem: Problem, args: tuple[Expr, ...], cells: np.ndarray, place: np.ndarray) -> Iterator[Formula]:
+def _lookup(
+    problem: RegressionProblem, args: tuple[Expr, ...], cells: np.ndarray, place: np.ndarray
+) -> Iterator[Formula]:
     def means(column: np.ndarray) -> np.ndarray:
         return np.asarray(np.bincount(place, column * problem.counts) / np.bincount(place, problem.counts))
 

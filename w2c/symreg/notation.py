@@ -11,7 +11,7 @@ from w2c.expr.tree import Expr, call, const
 
 
 @dataclass(frozen=True)
-class Spelling:
+class ForeignOperator:
     arity: int
     build: Callable[..., Expr]
     julia: str  # Only operators that PySR has built in, and can export to SymPy after its search.
@@ -25,17 +25,17 @@ def _calling(op: str) -> Callable[..., Expr]:
 OperonOperator = Literal["add", "sub", "mul", "div", "abs", "max", "min"]
 PySROperator = Literal[OperonOperator, "mod", "sign", "greater"]
 
-SPELLINGS = {
-    "add": Spelling(2, _calling("add"), "+", "add"),
-    "sub": Spelling(2, lambda left, right: weighted_sum([(1, left), (-1, right)]), "-", "sub"),
-    "mul": Spelling(2, _calling("mul"), "*", "mul"),
-    "div": Spelling(2, _calling("div"), "/", "div"),
-    "abs": Spelling(1, _calling("abs"), "abs", "abs"),
-    "max": Spelling(2, _calling("max"), "max", "fmax"),
-    "min": Spelling(2, _calling("min"), "min", "fmin"),
-    "mod": Spelling(2, _calling("mod"), "mod", None),
-    "sign": Spelling(1, _calling("sign"), "sign", None),
-    "greater": Spelling(2, _calling("gt"), "greater", None),
+FOREIGN_OPERATORS = {
+    "add": ForeignOperator(2, _calling("add"), "+", "add"),
+    "sub": ForeignOperator(2, lambda left, right: weighted_sum([(1, left), (-1, right)]), "-", "sub"),
+    "mul": ForeignOperator(2, _calling("mul"), "*", "mul"),
+    "div": ForeignOperator(2, _calling("div"), "/", "div"),
+    "abs": ForeignOperator(1, _calling("abs"), "abs", "abs"),
+    "max": ForeignOperator(2, _calling("max"), "max", "fmax"),
+    "min": ForeignOperator(2, _calling("min"), "min", "fmin"),
+    "mod": ForeignOperator(2, _calling("mod"), "mod", None),
+    "sign": ForeignOperator(1, _calling("sign"), "sign", None),
+    "greater": ForeignOperator(2, _calling("gt"), "greater", None),
 }
 _INFIX = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 
@@ -64,9 +64,11 @@ def _read(node: ast.expr, variables: Mapping[str, Expr]) -> Expr:
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return weighted_sum([(-1, _read(operand, variables))])
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _INFIX:
-            return SPELLINGS[_INFIX[type(op)]].build(_read(left, variables), _read(right, variables))
+            return FOREIGN_OPERATORS[_INFIX[type(op)]].build(_read(left, variables), _read(right, variables))
         case ast.Compare(left=left, ops=[ast.Gt()], comparators=[right]):
             return call("gt", _read(left, variables), _read(right, variables))
-        case ast.Call(func=ast.Name(id=name), args=args) if name in SPELLINGS and len(args) == SPELLINGS[name].arity:
-            return SPELLINGS[name].build(*(_read(arg, variables) for arg in args))
+        case ast.Call(func=ast.Name(id=name), args=args) if (
+            name in FOREIGN_OPERATORS and len(args) == FOREIGN_OPERATORS[name].arity
+        ):
+            return FOREIGN_OPERATORS[name].build(*(_read(arg, variables) for arg in args))
     raise ValueError(f"unknown part of a formula: {ast.unparse(node):.200}")

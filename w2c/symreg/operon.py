@@ -11,8 +11,8 @@ from w2c.expr.algebra import weighted_sum
 from w2c.expr.tree import Expr, Var
 from w2c.runs.extras import require
 from w2c.runs.settings import Seed, settings
-from w2c.symreg.notation import SPELLINGS, OperonOperator, parse_formula
-from w2c.symreg.problem import Problem
+from w2c.symreg.notation import FOREIGN_OPERATORS, OperonOperator, parse_formula
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.tidying import tidy_front
 
@@ -33,7 +33,7 @@ class OperonSearch:
         require("pyoperon", "operon")  # Before any training.
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
-        problem = Problem.of(columns, target, tolerance)
+        problem = RegressionProblem.of(columns, target, tolerance)
         found = tidy_front([], problem, columns, target)
         for restart in range(self.restarts if columns else 0):
             if any(problem.solved_by(problem.measure(formula.expr)) for formula in found):
@@ -42,11 +42,11 @@ class OperonSearch:
             found = tidy_front([*(formula.expr for formula in found), *evolved], problem, columns, target)
         return found
 
-    def _evolve(self, problem: Problem, seed: int) -> list[Expr]:
+    def _evolve(self, problem: RegressionProblem, seed: int) -> list[Expr]:
         # Operon computes in float32 and starts its weights near 1, so it gets numbers near 1.
         scales = np.abs(problem.values).max(axis=0).clip(1e-300)
         target_scale = float(np.abs(problem.target).max()) or 1.0
-        symbols = [str(SPELLINGS[operator].operon) for operator in self.operators]
+        symbols = [str(FOREIGN_OPERATORS[operator].operon) for operator in self.operators]
         regressor = require("pyoperon.sklearn", "operon").SymbolicRegressor(
             allowed_symbols=",".join([*symbols, "constant", "variable"]),
             objectives=["r2", "length"],

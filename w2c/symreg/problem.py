@@ -17,7 +17,7 @@ MOST_ROWS = 1500
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class RegressionProblem:
     names: tuple[str, ...]
     values: np.ndarray  # [row, column]; no row occurs twice.
     target: np.ndarray
@@ -25,7 +25,7 @@ class Problem:
     tolerance: float
 
     @classmethod
-    def of(cls, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> "Problem":
+    def of(cls, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> "RegressionProblem":
         values = np.array([*columns.values()], dtype=float).reshape(len(columns), len(target)).T
         rows, place, counts = np.unique(values, axis=0, return_inverse=True, return_counts=True)
         means = np.bincount(place.ravel(), target) / counts
@@ -56,7 +56,7 @@ class Problem:
         return bool(np.all(self.target % 1 == 0))
 
     @cached_property
-    def choices(self) -> int:
+    def class_count(self) -> int:
         """m if the target takes the values 0 to m - 1, a few strays aside; else 0."""
         if not self.whole_target:
             return 0
@@ -65,7 +65,7 @@ class Problem:
         top = values[shares >= 0.1 / len(values)].max()
         return int(top) + 1 if shares[(values >= 0) & (values <= top)].sum() > 0.98 else 0
 
-    def where(self, rows: np.ndarray) -> "Problem":
+    def where(self, rows: np.ndarray) -> "RegressionProblem":
         return replace(self, values=self.values[rows], target=self.target[rows], counts=self.counts[rows])
 
     def value(self, expr: Expr) -> np.ndarray:

@@ -21,8 +21,8 @@ from pydantic import Field
 from w2c.runs.errors import UserError
 from w2c.runs.extras import require
 from w2c.runs.settings import settings
-from w2c.symreg.notation import SPELLINGS, PySROperator, parse_formula
-from w2c.symreg.problem import Problem
+from w2c.symreg.notation import FOREIGN_OPERATORS, PySROperator, parse_formula
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.tidying import tidy_front
 
@@ -45,7 +45,7 @@ class PySRSearch:
             require("pysr", "pysr")
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
-        problem = Problem.of(columns, target, tolerance)
+        problem = RegressionProblem.of(columns, target, tolerance)
         linear = tidy_front([], problem, columns, target)
         if not columns or any(problem.solved_by(problem.measure(formula.expr)) for formula in linear):
             return linear
@@ -65,10 +65,10 @@ class PySRSearch:
 
     def options(self, tolerance: float) -> dict[str, Any]:
         """The arguments of `PySRRegressor`."""
-        spellings = [SPELLINGS[operator] for operator in self.operators]
+        chosen = [FOREIGN_OPERATORS[operator] for operator in self.operators]
         return {
-            "unary_operators": [spelling.julia for spelling in spellings if spelling.arity == 1],
-            "binary_operators": [spelling.julia for spelling in spellings if spelling.arity == 2],
+            "unary_operators": [operator.julia for operator in chosen if operator.arity == 1],
+            "binary_operators": [operator.julia for operator in chosen if operator.arity == 2],
             "niterations": self.iterations,
             "maxsize": self.max_size,
             "early_stop_condition": tolerance**2,

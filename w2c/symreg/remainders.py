@@ -8,7 +8,7 @@ import numpy as np
 
 from w2c.expr.algebra import ONE, terms_of, weighted_sum
 from w2c.expr.tree import Expr, call, const, is_whole
-from w2c.symreg.problem import Problem
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.sums import deepening_sums
 
@@ -16,10 +16,10 @@ LARGEST_MODULUS = 256
 MOST_CELLS = 70_000
 
 
-def remainder_formulas(problem: Problem) -> list[Formula]:
+def remainder_formulas(problem: RegressionProblem) -> list[Formula]:
     """A Fourier transform scores all weights modulo m at once. What the best leave over is fitted as a sum."""
     names = [name for name, whole in zip(problem.variables, problem.whole, strict=True) if whole]
-    if not names or not 2 <= (modulus := problem.choices) <= LARGEST_MODULUS:
+    if not names or not 2 <= (modulus := problem.class_count) <= LARGEST_MODULUS:
         return []
     peaks = _peaks(problem, names, [], modulus)
     if peaks[0][0] < 0.98 and len(names) <= 4:
@@ -38,7 +38,7 @@ def remainder_formulas(problem: Problem) -> list[Formula]:
     return formulas
 
 
-def _peaks(problem: Problem, names: list[Expr], extra: list[Expr], modulus: int) -> list[tuple[float, Expr]]:
+def _peaks(problem: RegressionProblem, names: list[Expr], extra: list[Expr], modulus: int) -> list[tuple[float, Expr]]:
     width = min(int(math.log(MOST_CELLS, modulus)) - len(extra), len(names))
     wave = problem.weight**2 * np.exp(2j * np.pi * problem.target / modulus)
     peaks = []
@@ -60,7 +60,7 @@ def _nearest(weight: int, modulus: int) -> int:
     return -1 if weight == modulus - 1 and modulus > 3 else weight
 
 
-def _with_left_over(problem: Problem, inner: Expr, modulus: int) -> list[Formula]:
+def _with_left_over(problem: RegressionProblem, inner: Expr, modulus: int) -> list[Formula]:
     left_over = (problem.target - problem.value(inner)) % modulus
     usual = int(np.argmax(np.bincount(left_over.astype(int), problem.counts)))
     plain = problem.measure(call("mod", weighted_sum([(1, inner), (usual, ONE)]), const(modulus)))

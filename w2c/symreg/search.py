@@ -11,7 +11,7 @@ from pydantic import Field
 from w2c.runs.settings import settings
 from w2c.symreg.branches import best_splits, branched, fitted_bend
 from w2c.symreg.lookups import lookup_formulas
-from w2c.symreg.problem import Problem
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula, front, measure
 from w2c.symreg.remainders import remainder_formulas
 from w2c.symreg.sums import deepening_sums
@@ -26,7 +26,7 @@ class BuiltinSearch:
     lookups: bool = True
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
-        problem = Problem.of(columns, target, tolerance)
+        problem = RegressionProblem.of(columns, target, tolerance)
         found: list[Formula] = []
         with np.errstate(all="ignore"):
             for formulas, good_enough in self._stages(problem):
@@ -35,7 +35,7 @@ class BuiltinSearch:
                     break
         return front(measure(formula.expr, columns, target) for formula in found)
 
-    def _stages(self, problem: Problem) -> Iterator[tuple[list[Formula], float]]:
+    def _stages(self, problem: RegressionProblem) -> Iterator[tuple[list[Formula], float]]:
         """Formulas, and the size up to which one that fits makes the later stages pointless."""
         sums = islice(deepening_sums(problem), self.max_terms + 1)
         yield next(sums), np.inf
@@ -54,7 +54,7 @@ class BuiltinSearch:
             yield formulas, 20
 
 
-def _branch(problem: Problem, depth: int) -> Formula:
+def _branch(problem: RegressionProblem, depth: int) -> Formula:
     """One side of a condition: a sum with at most one nonlinear term, or a further condition."""
     found: list[Formula] = []
     for formulas in islice(deepening_sums(problem, BRANCH_FORMS), 2):

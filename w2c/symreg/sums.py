@@ -8,16 +8,16 @@ import numpy as np
 
 from w2c.expr.tree import call, const
 from w2c.symreg.forms import MOST_FORMS, exact
-from w2c.symreg.problem import Problem
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
-from w2c.symreg.terms import Library, Term
+from w2c.symreg.terms import Term, TermLibrary
 
 BEAM = 3
-OFFERS = 6
+TERMS_TRIED = 6
 
 
 @dataclass(frozen=True, eq=False)
-class _State:
+class _PartialSum:
     terms: tuple[Term, ...]
     span: np.ndarray
     error: np.ndarray
@@ -27,45 +27,47 @@ class _State:
         return float(np.linalg.norm(self.error))
 
 
-def deepening_sums(problem: Problem, most_forms: int = MOST_FORMS) -> Iterator[list[Formula]]:
+def deepening_sums(problem: RegressionProblem, most_forms: int = MOST_FORMS) -> Iterator[list[Formula]]:
     """The best sums with no nonlinear term, then with one, then with two, and so on."""
     yield [problem.sum_of([])]
-    library, beam = Library(problem, most_forms), [_state(problem, ())]
+    library, beam = TermLibrary(problem, most_forms), [_partial_sum(problem, ())]
     while beam:
-        states = [grown for state in beam for grown in _extensions(library, state, OFFERS)]
+        states = [grown for state in beam for grown in _extensions(library, state, TERMS_TRIED)]
         states.sort(key=lambda state: max(state.misfit, problem.tolerance))
         if states and len(states[0].terms) > 1:
             states.insert(0, _exchanged(library, states[0]))
-        good = [state for state in states[:OFFERS] if state.misfit <= problem.tolerance]
+        good = [state for state in states[:TERMS_TRIED] if state.misfit <= problem.tolerance]
         yield [formula for state in good or states[:2] for formula in _spell(problem, state)]
         beam = list({round(np.log(s.misfit), 7): s for s in states if s.misfit > problem.tolerance}.values())[:BEAM]
 
 
-def _state(problem: Problem, terms: tuple[Term, ...]) -> _State:
+def _partial_sum(problem: RegressionProblem, terms: tuple[Term, ...]) -> _PartialSum:
     values = np.column_stack([problem.values, *(problem.value(term.spellings[0]) for term in terms)])
     design = np.column_stack([values - problem.weight**2 @ values, np.ones(len(values))]) * problem.weight[:, None]
     left, strength, _ = np.linalg.svd(design / np.maximum(np.linalg.norm(design, axis=0), 1e-12), full_matrices=False)
     span, target = left[:, strength > 1e-10], problem.target * problem.weight
-    return _State(terms, span, target - span @ (span.T @ target))
+    return _PartialSum(terms, span, target - span @ (span.T @ target))
 
 
-def _extensions(library: Library, state: _State, count: int) -> list[_State]:
-    return [_state(library.problem, (*state.terms, term)) for term in library.best(state.span, state.error, count)]
+def _extensions(library: TermLibrary, state: _PartialSum, count: int) -> list[_PartialSum]:
+    return [
+        _partial_sum(library.problem, (*state.terms, term)) for term in library.best(state.span, state.error, count)
+    ]
 
 
-def _exchanged(library: Library, state: _State) -> _State:
+def _exchanged(library: TermLibrary, state: _PartialSum) -> _PartialSum:
     """A term that was chosen early stood in for later ones too. Choose each again, given the others."""
     for _ in range(3 * len(state.terms)):
         if state.misfit <= library.problem.tolerance:
             break
-        again = _extensions(library, _state(library.problem, state.terms[1:]), 1)
+        again = _extensions(library, _partial_sum(library.problem, state.terms[1:]), 1)
         if not again or again[0].misfit > 0.999 * state.misfit:
             break
         state = again[0]
     return state
 
 
-def _spell(problem: Problem, state: _State) -> Iterator[Formula]:
+def _spell(problem: RegressionProblem, state: _PartialSum) -> Iterator[Formula]:
     """The sum, with the spelling of each term that makes it shortest."""
     chosen = [term.spellings[0] for term in state.terms]
     best = problem.sum_of(chosen)

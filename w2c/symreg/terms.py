@@ -10,8 +10,8 @@ from scipy.linalg import block_diag
 
 from w2c.expr.algebra import ZERO, negate, sides, weighted_sum
 from w2c.expr.tree import Expr, call, const, size
-from w2c.symreg.forms import Form, exact, linear_forms
-from w2c.symreg.problem import Problem
+from w2c.symreg.forms import LinearForm, exact, linear_forms
+from w2c.symreg.problem import RegressionProblem
 
 MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
 _CLASSES = np.array([(modulus, rest) for modulus in MODULI for rest in range(modulus)]).T
@@ -29,14 +29,14 @@ class Term:
 
 
 @dataclass(frozen=True)
-class _Offer:
+class _ScoredTerm:
     gain: float
     size: int
     make: Callable[[], Term]
 
 
-class Library:
-    def __init__(self, problem: Problem, most_forms: int) -> None:
+class TermLibrary:
+    def __init__(self, problem: RegressionProblem, most_forms: int) -> None:
         self.problem = problem
         self.forms = linear_forms(problem, most_forms)
         self.fixed = [Term(spellings) for spellings in _fixed_terms(problem)]
@@ -50,12 +50,12 @@ class Library:
         # A term's gain needs its products with the error, with itself and with the span, so these travel together.
         rows = np.column_stack([weight * error, weight**2, weight[:, None] * span])
         gains = _gains(self.values @ error, np.sum(self.values**2, axis=1), self.values @ span)
-        offers = [_Offer(gain, self.sizes[i], partial(self.fixed.__getitem__, i)) for i, gain in enumerate(gains)]
+        scored = [_ScoredTerm(gain, self.sizes[i], partial(self.fixed.__getitem__, i)) for i, gain in enumerate(gains)]
         for form in self.forms:
-            offers += _offers(form, form.by_level(rows))
+            scored += _scored_terms(form, form.by_level(rows))
         floor = self.problem.tolerance**2 + 1e-9 * (total := float(error @ error))
-        offers.sort(key=lambda offer: np.log(max(total - offer.gain, 0) + floor) + 0.01 * offer.size)
-        return [offer.make() for offer in offers[:count] if offer.gain > 1e-4 * total]
+        scored.sort(key=lambda term: np.log(max(total - term.gain, 0) + floor) + 0.01 * term.size)
+        return [term.make() for term in scored[:count] if term.gain > 1e-4 * total]
 
 
 def _gains(pull: np.ndarray, norm: np.ndarray, shadow: np.ndarray) -> np.ndarray:
@@ -67,54 +67,54 @@ def _from_above(sums: np.ndarray) -> np.ndarray:
     return np.cumsum(sums[::-1], axis=0)[::-1]
 
 
-def _offers(form: Form, sums: np.ndarray) -> Iterator[_Offer]:
+def _scored_terms(form: LinearForm, sums: np.ndarray) -> Iterator[_ScoredTerm]:
     """The best step, hinge, equality and remainders on one form. `sums` is [level, error + weight + span]."""
 
-    def offer(pull: np.ndarray, norm: np.ndarray, extra: int, make: Callable[[int], Term]) -> _Offer:
+    def best_of(pull: np.ndarray, norm: np.ndarray, extra: int, make: Callable[[int], Term]) -> _ScoredTerm:
         gains = _gains(pull[:, 0], norm, pull[:, 2:])
         best = int(np.argmax(gains >= gains.max() * (1 - 1e-9)))
-        return _Offer(float(gains[best]), 2 * form.width + extra, partial(make, best))
+        return _ScoredTerm(float(gains[best]), 2 * form.width + extra, partial(make, best))
 
     cuts = form.cuts()
     first = np.minimum(np.searchsorted(form.levels, cuts), len(sums) - 1)
     levels, shifted = form.levels - form.levels.mean(), cuts - form.levels.mean()
     above, moment = _from_above(sums)[first], _from_above(sums * levels[:, None])[first]
     squares = _from_above(sums[:, 1] * levels**2)[first] - 2 * shifted * moment[:, 1] + shifted**2 * above[:, 1]
-    yield offer(above, above[:, 1], 1, lambda i: _test(form.at_least(cuts[i])))
-    yield offer(moment - shifted[:, None] * above, squares, 1, lambda i: _hinge(form, cuts[i]))
+    yield best_of(above, above[:, 1], 1, lambda i: _test(form.at_least(cuts[i])))
+    yield best_of(moment - shifted[:, None] * above, squares, 1, lambda i: _hinge(form, cuts[i]))
     if not form.countable:
         return
-    yield offer(sums, sums[:, 1], 1, lambda i: _test(form.equals(form.levels[i])))
+    yield best_of(sums, sums[:, 1], 1, lambda i: _test(form.equals(form.levels[i])))
     if form.width <= 3 and len(levels) > 2:
         # A remainder that hardly wraps around is only an obscure way to write a comparison.
         moduli, rests = _CLASSES[:, _CLASSES[0] <= max((form.levels[-1] - form.levels[0] + 1) / 2, 2)].tolist()
         classes = (form.levels.astype(int) % np.c_[moduli] == np.c_[rests]) @ sums
         saws = _SAWS[: len(moduli), : len(moduli)]
-        yield offer(saws @ classes, saws**2 @ classes[:, 1], 2, lambda i: _remainder(form, moduli[i], rests[i]))
-        yield offer(classes, classes[:, 1], 3, lambda i: _class_test(form, moduli[i], rests[i]))
+        yield best_of(saws @ classes, saws**2 @ classes[:, 1], 2, lambda i: _remainder(form, moduli[i], rests[i]))
+        yield best_of(classes, classes[:, 1], 3, lambda i: _class_test(form, moduli[i], rests[i]))
 
 
 def _test(test: Expr) -> Term:
     return Term((test, negate(test)))
 
 
-def _hinge(form: Form, cut: float) -> Term:
+def _hinge(form: LinearForm, cut: float) -> Term:
     shifted = form.minus(cut)
     pairs = ((shifted, ZERO), sides(shifted), (form.expr, const(exact(cut))))
     spellings = [call("abs", shifted), *(call(op, *pair) for pair in pairs for op in ("max", "min"))]
     return Term(tuple(dict.fromkeys(spellings)), (form.expr, cut))
 
 
-def _remainder(form: Form, modulus: int, shift: int) -> Term:
+def _remainder(form: LinearForm, modulus: int, shift: int) -> Term:
     shifted, mirrored = form.minus(-shift), weighted_sum([(-1, form.minus(modulus - 1 - shift))])
     return Term(tuple(call(op, side, const(modulus)) for op in ("mod", "floordiv") for side in (shifted, mirrored)))
 
 
-def _class_test(form: Form, modulus: int, remainder: int) -> Term:
+def _class_test(form: LinearForm, modulus: int, remainder: int) -> Term:
     return _test(call("eq", call("mod", form.expr, const(modulus)), const(remainder)))
 
 
-def _fixed_terms(problem: Problem) -> Iterator[tuple[Expr, ...]]:
+def _fixed_terms(problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
     names = problem.variables
     pairs = list(combinations(names, 2))
     differences = [weighted_sum([(1, left), (-1, right)]) for left, right in pairs]
@@ -133,7 +133,7 @@ def _fixed_terms(problem: Problem) -> Iterator[tuple[Expr, ...]]:
     for width in range(3, len(names) + 1):
         yield from ((call(op, *group),) for group in combinations(names, width) for op in ("max", "min"))
     whole = [name for name, is_whole in zip(names, problem.whole, strict=True) if is_whole]
-    if 3 <= problem.choices <= 5:
-        yield from ((call("argmax", *group),) for group in permutations(whole, problem.choices))
+    if 3 <= problem.class_count <= 5:
+        yield from ((call("argmax", *group),) for group in permutations(whole, problem.class_count))
     for left, right in combinations_with_replacement(whole, 2) if len(whole) <= 3 else []:
         yield from ((call("mod", call("mul", left, right), const(modulus)),) for modulus in MODULI)

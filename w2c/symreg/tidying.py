@@ -12,7 +12,7 @@ import numpy as np
 from w2c.expr.algebra import ONE, ZERO, sides, simplify, terms_of, weighted_sum
 from w2c.expr.tree import Call, Const, Expr, Number, Var, call, const
 from w2c.symreg.constants import simplest_between
-from w2c.symreg.problem import Problem
+from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula, front, measure
 
 # How far a weight inside a term may move, as a share of what it is added to. The front keeps whichever is best.
@@ -21,7 +21,7 @@ _MOST_TERMS = 12
 
 
 def tidy_front(
-    evolved: Iterable[Expr], problem: Problem, columns: Mapping[str, np.ndarray], target: np.ndarray
+    evolved: Iterable[Expr], problem: RegressionProblem, columns: Mapping[str, np.ndarray], target: np.ndarray
 ) -> list[Formula]:
     """The front among the evolved formulas, their tidied forms and the plain linear fit."""
     exprs = [simplify(expr) for expr in evolved]
@@ -32,7 +32,7 @@ def tidy_front(
     return front(measure(formula.expr, columns, target) for formula in front(found))
 
 
-def _bases(expr: Expr, problem: Problem) -> Iterator[tuple[Expr, ...]]:
+def _bases(expr: Expr, problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
     for rounding in _ROUNDINGS:
         terms = [term for term in terms_of(_plain(expr, problem, rounding)) if not isinstance(term, Const | Var)]
         if len(terms) <= _MOST_TERMS and all(np.isfinite(problem.value(term)).all() for term in terms):
@@ -46,7 +46,7 @@ def _respell(term: Expr, bend: str) -> Expr:
     return term
 
 
-def _plain(expr: Expr, problem: Problem, rounding: float) -> Expr:
+def _plain(expr: Expr, problem: RegressionProblem, rounding: float) -> Expr:
     """`expr` as a flat sum, with products multiplied out and every bend written as an absolute value."""
     if not isinstance(expr, Call):
         return expr
@@ -96,7 +96,7 @@ def _product(*terms: Expr) -> Expr:
     return simplify(call("mul", *sorted(factors, key=repr)))
 
 
-def _normalised(expr: Expr, problem: Problem, rounding: float) -> tuple[Number, Expr]:
+def _normalised(expr: Expr, problem: RegressionProblem, rounding: float) -> tuple[Number, Expr]:
     """`scale` and `unit` with `expr ≈ scale * unit`, where the lightest term that matters has the weight 1."""
     weights = dict(sorted(terms_of(expr).items(), key=lambda item: repr(item[0])))
     sizes = {term: abs(float(weight)) * _size(term, problem) for term, weight in weights.items()}
@@ -110,7 +110,7 @@ def _normalised(expr: Expr, problem: Problem, rounding: float) -> tuple[Number, 
     return scale, _rounded({term: weight / scale for term, weight in weights.items()}, problem, rounding)
 
 
-def _rounded(weights: Mapping[Expr, Number], problem: Problem, rounding: float) -> Expr:
+def _rounded(weights: Mapping[Expr, Number], problem: RegressionProblem, rounding: float) -> Expr:
     sizes = {term: _size(term, problem) for term in weights}
     allowance = rounding * max(abs(float(weight)) * sizes[term] for term, weight in weights.items())
     if not 0 < allowance < np.inf:
@@ -121,5 +121,5 @@ def _rounded(weights: Mapping[Expr, Number], problem: Problem, rounding: float) 
     )
 
 
-def _size(term: Expr, problem: Problem) -> float:
+def _size(term: Expr, problem: RegressionProblem) -> float:
     return float(np.linalg.norm(problem.value(term) * problem.weight))

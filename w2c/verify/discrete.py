@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import Calling, run_free
+from w2c.discrete.evaluate.execute import CallingConvention, run_free
 from w2c.discrete.evaluate.scores import labels, network_outputs, score, wrong_steps
 from w2c.discrete.evaluate.verdict import LIMITS, counterexample
 from w2c.discrete.network.graph import Network
@@ -46,7 +46,9 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
     rng = stream(seed, "verify a discrete run")
     with Sandbox(limits=LIMITS) as sandbox:
         program = sandbox.load(run.path / PROGRAM)
-        subject = _Subject(program, Calling(**run.metrics["program"]["calling"]), network, run.metrics["tests"])
+        subject = _Subject(
+            program, CallingConvention(**run.metrics["program"]["calling"]), network, run.metrics["tests"]
+        )
         if stored.generated:
             checks = list(subject.on_rule(_Source(run.config, stored.train), run.metrics["seed"], rng))
         else:
@@ -105,7 +107,9 @@ class _Source:
 class _Subject:
     """The stored program and network, and the first disagreement that the checks come upon."""
 
-    def __init__(self, program: Program, calling: Calling, network: Network, claims: list[dict[str, Any]]) -> None:
+    def __init__(
+        self, program: Program, calling: CallingConvention, network: Network, claims: list[dict[str, Any]]
+    ) -> None:
         self.program, self.calling, self.network, self.claims = program, calling, network, claims
         self.source: _Source | None = None
         self._found: dict[str, dict[str, Any]] = {}

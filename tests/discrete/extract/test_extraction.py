@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from w2c.discrete.extract.emit import to_module, to_source
 from w2c.discrete.extract.extractor import Extractor
-from w2c.discrete.extract.names import Names
+from w2c.discrete.extract.names import NameAllocator
 from w2c.discrete.extract.variables import UnexplainedError
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
@@ -85,7 +85,7 @@ def test_history_and_start_go_on_from_the_middle():
 
 @given(st.lists(st.text(max_size=12) | st.sampled_from(["t", "max", "for", "x", "X", "2", "l"]), max_size=6))
 def test_any_columns_get_distinct_python_names(columns):
-    names = Names()
+    names = NameAllocator()
     made = [names.for_column(column, "x") for column in columns]
     compile(f"def run({', '.join([*made, 't', 'history', 'max'])}): pass", "program.py", "exec")
     assert len(set(made)) == len(columns)

@@ -13,7 +13,7 @@ from w2c.discrete.sizes import OneSize
 from w2c.discrete.train.anneal import Annealing
 from w2c.discrete.train.harden import harden
 from w2c.discrete.train.population import Sampler
-from w2c.discrete.train.space import head_of, make_menu
+from w2c.discrete.train.space import first_steps, search_space
 from w2c.tasks.numeric.data import Sequences
 
 CPU = torch.device("cpu")
@@ -25,9 +25,9 @@ SIZES = {
 }
 
 
-def menu_of(task, **model):
+def space_of(task, **model):
     size = OneSize(**{"seeds": 3, "steps": 20} | model)
-    return make_menu(head_of(w2c.configure("task", task).load(0).train, 1000), size.sizes[0], size)
+    return search_space(first_steps(w2c.configure("task", task).load(0).train, 1000), size.sizes[0], size)
 
 
 def anneal(annealing, until=None):
@@ -37,29 +37,29 @@ def anneal(annealing, until=None):
 
 
 def test_a_sub_mlp_that_cannot_make_room_for_a_better_input_stays_as_it_was():
-    menu, rng = menu_of("prev3", offset_heads=1, sub_mlps=2), np.random.default_rng(0)
+    space, rng = space_of("prev3", offset_heads=1, sub_mlps=2), np.random.default_rng(0)
     mlps = [
-        SubMLP((source,), rng.normal(size=(2, 6)), rng.normal(size=5)) for source in (*menu.sources, menu.options[0])
+        SubMLP((source,), rng.normal(size=(2, 6)), rng.normal(size=5)) for source in (*space.sources, space.options[0])
     ]
-    fit = solve_head(mlps, menu)
-    assert repoint_mlp(fit, mlps[0], menu, rng) is fit  # The only head serves the other one.
+    fit = solve_head(mlps, space)
+    assert repoint_mlp(fit, mlps[0], space, rng) is fit  # The only head serves the other one.
 
 
 @pytest.mark.parametrize("size", SIZES)
 def test_the_hardened_network_computes_the_soft_model_at_its_argmax(size):
-    menu = menu_of("dithering", **SIZES[size])
-    annealing = anneal(Annealing(menu, Geometric(), 0, CPU))
+    space = space_of("dithering", **SIZES[size])
+    annealing = anneal(Annealing(space, Geometric(), 0, CPU))
     batch = annealing.batches.draw(torch.Generator().manual_seed(5))
     soft = batch.sources.T.expand(3, -1, -1)
     for layer in annealing.population.stack:
         soft = layer(soft, annealing.population.zeros, batch, Sampler(None))
     picked = torch.randint(
-        menu.scored.size, (len(batch.step) // batch.steps,), generator=torch.Generator().manual_seed(5)
+        space.scored.size, (len(batch.step) // batch.steps,), generator=torch.Generator().manual_seed(5)
     )
     rows = (picked[:, None] // batch.steps * batch.steps + torch.arange(batch.steps)).flatten()
     for seed in range(3):
         last = harden(annealing.population, annealing.batches, seed)[-1]
-        hard = Stream(menu.stream.inputs, menu.stream.outputs)[last].ravel()[rows]
+        hard = Stream(space.stream.inputs, space.stream.outputs)[last].ravel()[rows]
         np.testing.assert_allclose(hard, soft[seed, -1].detach(), rtol=1e-3, atol=1e-3)
 
 
@@ -69,22 +69,22 @@ def test_the_hardened_network_computes_the_soft_model_at_its_argmax(size):
 def test_cutting_the_training_split_keeps_its_rows(lengths, first_known, least):
     steps, lengths = np.arange(max(lengths)), np.array(lengths)
     outputs = np.where((steps >= first_known) & (steps < lengths[:, None]), 1.0, np.nan)[..., None]
-    cut = head_of(Sequences(np.zeros(outputs.shape), outputs, lengths, 0 * lengths), 8192)
+    cut = first_steps(Sequences(np.zeros(outputs.shape), outputs, lengths, 0 * lengths), 8192)
     assert cut.scored.sum() >= least
     assert cut.outputs.size <= 4 * 8192
 
 
 def test_stored_annealing_goes_on_as_if_never_stopped():
-    menu = menu_of("xor", offset_heads=2, sub_mlps=1)
-    state = anneal(Annealing(menu, Geometric(), 0, CPU), until=9).state()
-    resumed = Annealing(menu, Geometric(), 0, CPU)
+    space = space_of("xor", offset_heads=2, sub_mlps=1)
+    state = anneal(Annealing(space, Geometric(), 0, CPU), until=9).state()
+    resumed = Annealing(space, Geometric(), 0, CPU)
     resumed.restore(state)
-    straight = anneal(Annealing(menu, Geometric(), 0, CPU)).state()
+    straight = anneal(Annealing(space, Geometric(), 0, CPU)).state()
     assert all(np.array_equal(value, straight[name]) for name, value in anneal(resumed).state().items())
 
 
 def test_the_log_shows_loss_and_entropy_falling():
-    curves = anneal(Annealing(menu_of("prev3", offset_heads=2, steps=100), Geometric(), 0, CPU)).curves()
+    curves = anneal(Annealing(space_of("prev3", offset_heads=2, steps=100), Geometric(), 0, CPU)).curves()
     assert curves["entropy"][0].min() > 1.5
     assert curves["entropy"][-1].max() == 0
     assert np.median(curves["hard_loss"][-1]) < 1e-3 < np.median(curves["soft_loss"][0])
@@ -96,29 +96,29 @@ def test_schedules(name, middle):
 
 
 def test_masks_hold_through_annealing_and_polishing():
-    menu = menu_of("max_seen", offset_heads=2, sub_mlps=1, feedback=True, forbid=("feedback->mlp", "input->output"))
-    annealing = anneal(Annealing(menu, Geometric(), 0, CPU))
+    space = space_of("max_seen", offset_heads=2, sub_mlps=1, feedback=True, forbid=("feedback->mlp", "input->output"))
+    annealing = anneal(Annealing(space, Geometric(), 0, CPU))
     for seed in range(3):
-        fit = solve_head(harden(annealing.population, annealing.batches, seed), menu)
-        columns = polish(fit, menu, np.random.default_rng(0)).network.columns
+        fit = solve_head(harden(annealing.population, annealing.batches, seed), space)
+        columns = polish(fit, space, np.random.default_rng(0)).network.columns
         assert "input" not in [column.kind for column in columns]
         assert all(s.kind != "feedback" for module in upstream(columns) if module.kind == "mlp" for s in module.sources)
 
 
 def test_polishing_moves_a_head_that_settled_on_the_wrong_lag():
-    menu, x = menu_of("prev3", offset_heads=1), Input(index=0)
-    fit = polish(solve_head([OffsetHead((x,), 2)], menu), menu, np.random.default_rng(0))
+    space, x = space_of("prev3", offset_heads=1), Input(index=0)
+    fit = polish(solve_head([OffsetHead((x,), 2)], space), space, np.random.default_rng(0))
     assert fit.network.columns == (OffsetHead((x,), 3),)
 
 
 def test_a_register_is_solved_for_hidden_state():
     remainder = Register((Input(index=0), Previous(index=0)), 2, (1, -10), 0)
-    assert remainder in menu_of("div5", registers=1, feedback=True).options
+    assert remainder in space_of("div5", registers=1, feedback=True).options
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("size", SIZES)
 def test_a_gpu_starts_from_the_same_loss(size):
-    menu = menu_of("dithering", **SIZES[size])
-    first = [anneal(Annealing(menu, Geometric(), 0, d)).curves()["soft_loss"][0] for d in (CPU, torch.device("cuda"))]
+    space = space_of("dithering", **SIZES[size])
+    first = [anneal(Annealing(space, Geometric(), 0, d)).curves()["soft_loss"][0] for d in (CPU, torch.device("cuda"))]
     np.testing.assert_allclose(*first, rtol=1e-2)

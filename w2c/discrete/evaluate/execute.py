@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from w2c.discrete.extract.emit import takes_start
-from w2c.discrete.extract.program import Program
-from w2c.sandbox import Program as Loaded
-from w2c.sandbox import ProgramError
+from w2c.discrete.extract.program import StepProgram
+from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
 MOST_SINGLE_STEPS = 2000
 
 
 @dataclass(frozen=True)
-class Calling:
+class CallingConvention:
     """What it takes to call a program on data that may not start from zeros."""
 
     input_lag: int | None  # None: it must see a sequence from the first step.
@@ -25,11 +24,11 @@ class Calling:
     start: bool  # It takes the `start` argument.
 
     @classmethod
-    def of(cls, program: Program, warm_up: int, from_middle: bool) -> "Calling":
+    def of(cls, program: StepProgram, warm_up: int, from_middle: bool) -> "CallingConvention":
         return cls(program.input_lag, program.output_lag, warm_up, takes_start(program, from_middle))
 
 
-def run_free(loaded: Loaded, calling: Calling, data: Sequences) -> np.ndarray:
+def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
     """The program's outputs, with its own fed back, in the shape of `data.outputs`.
 
     Steps that it was not asked for are NaN, and those on which it overflowed are infinite. Where it starts in the
@@ -39,17 +38,17 @@ def run_free(loaded: Loaded, calling: Calling, data: Sequences) -> np.ndarray:
     return _run(loaded, calling, data, [span for span in spans if span[1] < span[2]])
 
 
-def run_one_step(loaded: Loaded, calling: Calling, data: Sequences) -> np.ndarray:
+def run_one_step(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
     """The same, but told the true outputs before every step. For programs with an `input_lag`."""
     return _run(loaded, calling, data, list(_single_steps(calling, data)))
 
 
-def _knows_history(calling: Calling, data: Sequences, index: int, step: int) -> bool:
+def _knows_history(calling: CallingConvention, data: Sequences, index: int, step: int) -> bool:
     history = data.outputs[index, max(step - calling.output_lag, 0) : step]
     return step >= calling.warm_up and not np.isnan(history).any()
 
 
-def _first_step(calling: Calling, data: Sequences, index: int) -> int:
+def _first_step(calling: CallingConvention, data: Sequences, index: int) -> int:
     known = np.flatnonzero(~np.isnan(data.outputs[index, data.scored_from[index] :]).any(axis=-1))
     steps = (int(step) for step in known + data.scored_from[index])
     if calling.input_lag is None:
@@ -57,7 +56,7 @@ def _first_step(calling: Calling, data: Sequences, index: int) -> int:
     return next((step for step in steps if _knows_history(calling, data, index, step)), int(data.lengths[index]))
 
 
-def _single_steps(calling: Calling, data: Sequences) -> Iterator[tuple[int, int, int]]:
+def _single_steps(calling: CallingConvention, data: Sequences) -> Iterator[tuple[int, int, int]]:
     for index, step in np.argwhere(data.scored.all(axis=-1))[:MOST_SINGLE_STEPS].tolist():
         if _knows_history(calling, data, index, step):
             yield index, step, step + 1
@@ -71,7 +70,7 @@ def as_lists(columns: np.ndarray) -> list[list[Any]]:
     ]
 
 
-def _run(loaded: Loaded, calling: Calling, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:
+def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:
     """Each span is a sequence's index, and the steps from and up to which its outputs are wanted."""
     arguments, keywords = [], []
     for index, first, end in spans:

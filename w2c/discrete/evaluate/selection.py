@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import Calling, run_free
+from w2c.discrete.evaluate.execute import CallingConvention, run_free
 from w2c.discrete.evaluate.scores import Score, labels, network_outputs, resolution, score, varies
 from w2c.discrete.extract.emit import to_source
 from w2c.discrete.extract.extractor import Extraction, Extractor
@@ -16,11 +16,11 @@ from w2c.sandbox import ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-MOST_STEPS = 8192  # Of each validation part.
+MOST_VALIDATION_STEPS = 8192  # Of each validation part.
 AS_GOOD = 1.05  # A smaller program is preferred up to this factor in error.
 FRONT_LENGTH = 5
 NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98
-SECOND_BEST = 4
+RUNNERS_UP = 4
 NOT_TRAINED = "the network did not train"
 FINE_ROUNDING = 0.1  # Outputs rounded more coarsely than this share of their spread count as noisy.
 
@@ -58,7 +58,7 @@ class Candidate:
         return np.inf if self.extraction is None else self.extraction.program.size
 
 
-class Judge:
+class Validator:
     """Extracts networks' programs, and scores them."""
 
     def __init__(self, data: Dataset, probe: Sequences, backend: Regressor, sandbox: Sandbox) -> None:
@@ -70,12 +70,12 @@ class Judge:
         self._sandbox = sandbox
         self._scores: dict[tuple[str, int], tuple[tuple[Score, ...], Score | None]] = {}
 
-    def judge_all(self, members: Iterable[Trained]) -> list[Candidate]:
+    def validate_all(self, members: Iterable[Trained]) -> list[Candidate]:
         """Score the finished networks. Regression is slow, so sub-MLPs are extracted only if nearly right."""
         candidates = [self._scored(member) for member in members if member.stage != "annealed"]
         return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
-    def with_second_best(self, candidates: Sequence[Candidate]) -> list[Candidate]:
+    def with_runners_up(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """If nothing is exact, as on noisy data, the best networks that were passed over are extracted too."""
         if any(map(self.is_final, candidates)):
             return list(candidates)
@@ -84,7 +84,7 @@ class Judge:
         least = min((c.network_score.error for c in waiting), default=0)
         # Among networks that are about as good, the smaller sizes have less of the noise in them.
         waiting.sort(key=lambda c: (max(c.network_score.error, AS_GOOD * least), c.member.rung))
-        return [self._extracted(c) if c in waiting[:SECOND_BEST] else c for c in candidates]
+        return [self._extracted(c) if c in waiting[:RUNNERS_UP] else c for c in candidates]
 
     def _scored(self, member: Trained) -> Candidate:
         expected = labels(self._parts[0])
@@ -106,7 +106,7 @@ class Judge:
         key = to_source(extraction.program, self.from_middle), member.warm_up
         if key not in self._scores:
             loaded = self._sandbox.load_source(key[0])
-            calling = Calling.of(extraction.program, member.warm_up, self.from_middle)
+            calling = CallingConvention.of(extraction.program, member.warm_up, self.from_middle)
 
             def on(part: Sequences) -> Score:
                 return score(run_free(loaded, calling, part), labels(part), member.network.whole)
@@ -134,8 +134,8 @@ def _nearly_right(candidate: Candidate) -> bool:
 
 
 def _shortened(part: Sequences) -> Sequences:
-    count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), MOST_STEPS)), 1)
-    lengths = np.minimum(part.lengths, part.scored_from + MOST_STEPS)[:count]
+    count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), MOST_VALIDATION_STEPS)), 1)
+    lengths = np.minimum(part.lengths, part.scored_from + MOST_VALIDATION_STEPS)[:count]
     kept = (slice(count), slice(int(lengths.max())))
     return Sequences(part.inputs[kept], part.outputs[kept], lengths, part.scored_from[:count])
 
@@ -151,7 +151,7 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     return min(good, key=lambda c: (c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, c.network_score.error))
 
 
-def front(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
+def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
     """The programs that no smaller one matches in error, smallest first, with the chosen one among them."""
     kept: list[Candidate] = []
     for candidate in sorted(candidates, key=lambda c: (c.size, c is not chosen, c.error)):

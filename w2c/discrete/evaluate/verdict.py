@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import Calling, as_lists, run_free, run_one_step
+from w2c.discrete.evaluate.execute import CallingConvention, as_lists, run_free, run_one_step
 from w2c.discrete.evaluate.scores import labels, network_outputs, score, varies, wrong_steps
 from w2c.discrete.evaluate.selection import Candidate
 from w2c.discrete.network.graph import Network
@@ -21,7 +21,7 @@ LONGEST_EXAMPLE = 60
 LIMITS = Limits(seconds=120, memory_mb=4096)
 
 
-def execute_on_test(path: Path, calling: Calling, network: Network, data: Dataset) -> list[dict[str, Any]]:
+def execute_on_test(path: Path, calling: CallingConvention, network: Network, data: Dataset) -> list[dict[str, Any]]:
     """For each length: the file against the task and against the network."""
     with Sandbox(limits=LIMITS) as sandbox:
         loaded = sandbox.load(path)

@@ -4,24 +4,24 @@ import textwrap
 from collections.abc import Sequence
 
 from w2c.discrete.extract.head_tests import Extremum, FixedOffset
-from w2c.discrete.extract.program import Computed, Program, Routed, State, Total, Variable
+from w2c.discrete.extract.program import Computed, Routed, State, StepProgram, Variable, WindowSum
 from w2c.expr.printing import helpers, to_python
 from w2c.expr.tree import Expr, Var, substitute
 from w2c.runs.source import docstring_text, format_source
 
 
-def takes_start(program: Program, from_middle: bool) -> bool:
+def takes_start(program: StepProgram, from_middle: bool) -> bool:
     """To go on from the middle of a series, a program with feedback needs the inputs before that point too."""
     return from_middle and bool(program.output_lag) and bool(program.input_lag)
 
 
-def to_module(program: Program, from_middle: bool, paragraphs: Sequence[str]) -> str:
+def to_module(program: StepProgram, from_middle: bool, paragraphs: Sequence[str]) -> str:
     """The whole file, formatted, with `paragraphs` as its docstring."""
     wrapped = (textwrap.fill(docstring_text(text), 85, break_long_words=False) for text in paragraphs)
     return format_source('"""' + "\n\n".join(wrapped) + '\n"""\n\n' + to_source(program, from_middle))
 
 
-def to_source(program: Program, from_middle: bool) -> str:
+def to_source(program: StepProgram, from_middle: bool) -> str:
     """`run` and what it calls."""
     writer = _Writer(program)
     for variable in program.variables:
@@ -55,7 +55,7 @@ def count_lines(source: str) -> int:
 
 
 class _Writer:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: StepProgram) -> None:
         self.program = program
         self.before: list[str] = []
         self.loop: list[str] = []
@@ -93,17 +93,17 @@ class _Writer:
                 return f"{source}[-{how.offset}] if {enough} else 0"
             return f"{self._history(source)}[t - {how.offset}] if t >= {how.offset} else 0"
         present = self.code(Var(source))
-        if isinstance(how, Extremum | Total) and how.window is not None:
+        if isinstance(how, Extremum | WindowSum) and how.window is not None:
             window = f"{self._history(source)}[max(t - {how.window - 1}, 0) : t + 1]"
-            if isinstance(how, Total):
+            if isinstance(how, WindowSum):
                 return f"sum({window})"
             whole = f"{how.pick}({window})"
             return f"{whole} if t >= {how.window - 1} else {how.pick}(0, *{window})" if how.padded else whole
-        if isinstance(how, Extremum | Total) or how.level is not None:
+        if isinstance(how, Extremum | WindowSum) or how.level is not None:
             self.before.append(f"{name} = 0")
             if isinstance(how, Extremum):
                 return f"{how.pick}({name}, {present})" + ("" if how.padded else f" if t else {present}")
-            return f"{name} + " + (present if isinstance(how, Total) else f"int({present} == {how.level})")
+            return f"{name} + " + (present if isinstance(how, WindowSum) else f"int({present} == {how.level})")
         counts = f"_{source}_counts"
         self.before.append(f"{counts} = {{}}")
         self.loop.append(f"{counts}[{present}] = {counts}.get({present}, 0) + 1")

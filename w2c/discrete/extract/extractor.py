@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 
 from w2c.discrete.extract.probe import Probe, probe
-from w2c.discrete.extract.program import Program
-from w2c.discrete.extract.variables import Scope, UnexplainedError
+from w2c.discrete.extract.program import StepProgram
+from w2c.discrete.extract.variables import ProgramBuilder, UnexplainedError
 from w2c.discrete.network.graph import Network, free_mlps, upstream
-from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, unusualness
+from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, complexity
 from w2c.discrete.network.trained import Trained
 from w2c.expr.algebra import ONE, absorbed, simplify
 from w2c.expr.tree import Const, Expr, Var, call, const, is_whole, substitute
@@ -26,7 +26,7 @@ Method = Literal["linear", "modules", "merged"]
 
 @dataclass(frozen=True)
 class Extraction:
-    program: Program
+    program: StepProgram
     method: Method
 
 
@@ -43,13 +43,13 @@ class Extractor:
         network, seen = member.network, probe(member, self._inputs, self._lengths)
         if not seen.rows.any():
             raise UnexplainedError("the network diverges when it runs on its own outputs")
-        scope = Scope(network, seen, *self._names)
+        builder = ProgramBuilder(network, seen, *self._names)
         free = free_mlps(network)
         for mlp in (mlp for mlp in network.sub_mlps if mlp not in free):
-            scope.define(mlp, self._module_formula(mlp, scope, seen).expr)
+            builder.define(mlp, self._module_formula(mlp, builder, seen).expr)
         read = [*network.columns, *(source for mlp in free for source in mlp.sources)]
-        routed = _columns([module for module in read if module not in free], scope, seen)
-        by_module = self._module_by_module(network, scope, seen) if len(free) > 1 else None
+        routed = _columns([module for module in read if module not in free], builder, seen)
+        by_module = self._module_by_module(network, builder, seen) if len(free) > 1 else None
 
         results, methods = [], set[Method]()
         for output, error in enumerate(member.error):
@@ -58,7 +58,7 @@ class Extractor:
             floor = max(error, 1e-9 * float(np.sqrt(np.mean(target**2))), 1e-150)
             slack = STANDARD_ERRORS * error / np.sqrt(member.rows)
             if not free:
-                options.append((self._linear(network, output, routed, scope, seen, slack), "linear"))
+                options.append((self._linear(network, output, routed, builder, seen, slack), "linear"))
             elif by_module is not None:
                 options.append((_by_module(by_module, routed, target, slack), "modules"))
             # A linear head under rounding can be a threshold or a whole division, which reads better as that.
@@ -73,7 +73,7 @@ class Extractor:
             rounds = network.whole[output] and not is_whole(formula.expr, _whole(routed))
             results.append(_rounded(formula.expr) if rounds else formula.expr)
             methods.add(method)
-        return Extraction(scope.program(results), "merged" if "merged" in methods else max(methods))
+        return Extraction(builder.program(results), "merged" if "merged" in methods else max(methods))
 
     def _front(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
         """Seeds that compute the same from the same columns are regressed once."""
@@ -83,7 +83,13 @@ class Extractor:
         return self._fronts[key]
 
     def _linear(
-        self, network: Network, output: int, routed: Mapping[str, np.ndarray], scope: Scope, seen: Probe, slack: float
+        self,
+        network: Network,
+        output: int,
+        routed: Mapping[str, np.ndarray],
+        builder: ProgramBuilder,
+        seen: Probe,
+        slack: float,
     ) -> Formula:
         """The head's own weights, snapped."""
         total = np.full(len(seen.outputs), network.head[-1, output])
@@ -93,23 +99,23 @@ class Extractor:
         error = measure(call("round", expr) if network.whole[output] else expr, routed, seen.outputs[:, output]).error
         return Formula(expr, error)
 
-    def _module_formula(self, mlp: SubMLP, scope: Scope, seen: Probe) -> Formula:
+    def _module_formula(self, mlp: SubMLP, builder: ProgramBuilder, seen: Probe) -> Formula:
         target = seen.values(mlp)
         tolerance = MODULE_TOLERANCE * float(target.std())
-        front = self._front(_columns(mlp.sources, scope, seen), target, tolerance)
+        front = self._front(_columns(mlp.sources, builder, seen), target, tolerance)
         if not front:
             raise UnexplainedError("the regression back end returned no formula")
         return min(front, key=lambda formula: (max(formula.error, tolerance), formula.size))
 
-    def _module_by_module(self, network: Network, scope: Scope, seen: Probe) -> dict[str, Expr] | None:
+    def _module_by_module(self, network: Network, builder: ProgramBuilder, seen: Probe) -> dict[str, Expr] | None:
         """A formula for each sub-MLP, over the routed columns. None if one has none, as when two share a job."""
         formulas: dict[str, Expr] = {}
         for mlp in free_mlps(network):
-            formula = self._module_formula(mlp, scope, seen)
+            formula = self._module_formula(mlp, builder, seen)
             if formula.error > 10 * MODULE_TOLERANCE * seen.values(mlp).std():
                 return None
-            formulas[scope.define(mlp, formula.expr)] = simplify(substitute(formula.expr, formulas))
-        return {name: formulas[name] for name in (scope.name(c) for c in network.columns if c in free_mlps(network))}
+            formulas[builder.define(mlp, formula.expr)] = simplify(substitute(formula.expr, formulas))
+        return {name: formulas[name] for name in (builder.name(c) for c in network.columns if c in free_mlps(network))}
 
 
 def _by_module(
@@ -120,15 +126,15 @@ def _by_module(
     return measure(absorbed(refit(call("add", *parts), routed, target, slack)), routed, target)
 
 
-def _columns(modules: Sequence[Module], scope: Scope, seen: Probe) -> dict[str, np.ndarray]:
+def _columns(modules: Sequence[Module], builder: ProgramBuilder, seen: Probe) -> dict[str, np.ndarray]:
     """In reading order: the inputs, recent steps first, and then what comes from earlier outputs."""
 
     def order(module: Module) -> tuple[object, ...]:
         root = upstream([module])[0]
         index = root.index if isinstance(root, Input | Previous) else 0
-        return root.kind != "input", unusualness(module), index, module.kind, getattr(module, "level", None) or 0
+        return root.kind != "input", complexity(module), index, module.kind, getattr(module, "level", None) or 0
 
-    return {scope.name(module): seen.values(module) for module in sorted(dict.fromkeys(modules), key=order)}
+    return {builder.name(module): seen.values(module) for module in sorted(dict.fromkeys(modules), key=order)}
 
 
 def _rounded(expr: Expr) -> Expr:

@@ -12,7 +12,7 @@ _RESERVED |= {name for name in dir(builtins) if name not in ("open", "input", "i
 LONGEST = 24
 
 
-class Names:
+class NameAllocator:
     def __init__(self) -> None:
         self._taken = set(_RESERVED)
 

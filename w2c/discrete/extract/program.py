@@ -8,12 +8,12 @@ from w2c.expr.tree import Expr, size, variables
 
 
 @dataclass(frozen=True)
-class Total:
+class WindowSum:
     window: int | None  # None: all steps so far.
 
 
 @dataclass(frozen=True)
-class Tally:
+class Count:
     level: int | None  # None: the present value.
 
 
@@ -22,7 +22,7 @@ class Routed:
     """Something taken from the history of an input, an output or an earlier variable."""
 
     source: str
-    how: FixedOffset | Extremum | Total | Tally
+    how: FixedOffset | Extremum | WindowSum | Count
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Program:
+class StepProgram:
     """In formulas, an input's name stands for its present value, and `t` for the step."""
 
     inputs: tuple[str, ...]
@@ -88,7 +88,7 @@ class Program:
             if isinstance(definition, Routed) and definition.source not in self.outputs:
                 how = definition.how
                 window = (
-                    how.offset + 1 if isinstance(how, FixedOffset) else None if isinstance(how, Tally) else how.window
+                    how.offset + 1 if isinstance(how, FixedOffset) else None if isinstance(how, Count) else how.window
                 )
                 if window is None or definition.source not in self.inputs:
                     return None

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from w2c.discrete.extract.head_tests import Extremum, FixedOffset, explain_head
-from w2c.discrete.extract.names import Names
+from w2c.discrete.extract.names import NameAllocator
 from w2c.discrete.extract.probe import Probe
-from w2c.discrete.extract.program import Computed, Program, Routed, State, Tally, Total, Variable
+from w2c.discrete.extract.program import Computed, Count, Routed, State, StepProgram, Variable, WindowSum
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
 from w2c.expr.algebra import ONE, terms_of, weighted_sum
@@ -18,11 +18,11 @@ class UnexplainedError(Exception):
     """A part of the network that the program would need fits no hypothesis."""
 
 
-class Scope:
+class ProgramBuilder:
     """The variables of a program that is being extracted."""
 
     def __init__(self, network: Network, probe: Probe, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._network, self._probe, self._names = network, probe, Names()
+        self._network, self._probe, self._names = network, probe, NameAllocator()
         self.inputs = tuple(self._names.for_column(name, "x") for name in inputs)
         self.outputs = tuple(self._names.for_column(name, "y") for name in outputs)
         self._variables: dict[str, Variable] = {}
@@ -61,9 +61,9 @@ class Scope:
             case m.OffsetHead(sources=(source,), offset=offset):
                 return self._routed(self.name(source), FixedOffset(offset), module)
             case m.SumHead(sources=(source,), window=window):
-                return self._routed(self.name(source), Total(window), module)
+                return self._routed(self.name(source), WindowSum(window), module)
             case m.CountHead(sources=(source,), level=level):
-                return self._routed(self.name(source), Tally(level), module)
+                return self._routed(self.name(source), Count(level), module)
             case m.ContentHead():
                 how, agreement = explain_head(module, self._probe.stream, self._probe.rows)
                 if how is None:
@@ -82,7 +82,7 @@ class Scope:
                 return name
         raise UnexplainedError("a sub-MLP whose column is routed has no formula")
 
-    def _routed(self, source: str, how: FixedOffset | Extremum | Total | Tally, module: m.Module | None) -> str:
+    def _routed(self, source: str, how: FixedOffset | Extremum | WindowSum | Count, module: m.Module | None) -> str:
         match how:
             case FixedOffset(offset=0):
                 return source
@@ -90,13 +90,13 @@ class Scope:
                 suffix = f"prev{offset if offset > 1 else ''}"
             case Extremum(pick=pick, window=window):
                 suffix = f"{pick}{window or ''}"
-            case Total(window=window):
+            case WindowSum(window=window):
                 suffix = f"sum{window or ''}"
-            case Tally(level=level):
+            case Count(level=level):
                 suffix = "times_seen" if level is None else f"count{level}".replace("-", "_minus")
         return self._add(f"{source}_{suffix}", Routed(source, how), module)
 
-    def program(self, results: Iterable[Expr]) -> Program:
+    def program(self, results: Iterable[Expr]) -> StepProgram:
         """The program with these outputs, and only the variables that they need."""
         results = tuple(self._with_window_sums(result) for result in results)
         needed = set().union(*map(variables, results))
@@ -108,7 +108,7 @@ class Scope:
                     case State(update=formula) | Computed(formula=formula):
                         needed |= variables(formula)
         used = tuple(variable for variable in self._variables.values() if variable.name in needed)
-        return Program(self.inputs, self.outputs, used, results)
+        return StepProgram(self.inputs, self.outputs, used, results)
 
     def _with_window_sums(self, expr: Expr) -> Expr:
         terms = terms_of(expr)
@@ -120,6 +120,6 @@ class Scope:
             ):
                 window.append(lag)
             if len(window) >= LEAST_WINDOW:
-                total: Expr = Var(self._routed(source, Total(len(window)), None))
+                total: Expr = Var(self._routed(source, WindowSum(len(window)), None))
                 terms = {total: terms[window[0]]} | {term: w for term, w in terms.items() if term not in window}
         return weighted_sum((weight, term) for term, weight in terms.items())

@@ -241,7 +241,7 @@ def units(forms: np.ndarray) -> np.ndarray:
     return active
 
 
-def unusualness(module: Module) -> float:
+def complexity(module: Module) -> float:
     """A mild prior for short lags and plain columns: it tilts the first logits, and breaks ties."""
     memory = module.memory if np.isfinite(module.memory) else 1
-    return float(np.log1p(memory)) + sum(unusualness(source) for source in module.sources[:1])
+    return float(np.log1p(memory)) + sum(complexity(source) for source in module.sources[:1])

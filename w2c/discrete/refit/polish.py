@@ -3,44 +3,44 @@
 import numpy as np
 
 from w2c.discrete.network.graph import free_mlps
-from w2c.discrete.network.modules import unusualness
+from w2c.discrete.network.modules import complexity
 from w2c.discrete.refit.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, with_one_input_less
 from w2c.discrete.refit.weights import EXACT, Fit, refine, solve_head
-from w2c.discrete.train.space import Menu
+from w2c.discrete.train.space import SearchSpace
 
 ROUNDS = 6
 LONGEST_PATH = 6
 
 
-def finish(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
+def finish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     """What every seed gets: its choices stay as annealing left them."""
-    return prune(refine(fit, menu, rng, 30), menu, rng)
+    return prune(refine(fit, space, rng, 30), space, rng)
 
 
-def polish(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
+def polish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     """What the most promising seeds get: choices and units may change, for as long as the loss keeps falling."""
-    fit = repoint_head(_prune_head(refine(fit, menu, rng, 30), menu), menu)
+    fit = repoint_head(_prune_head(refine(fit, space, rng, 30), space), space)
     for _ in range(ROUNDS):
         before = fit.loss
         for place in range(len(fit.network.sub_mlps)):
             for improve in (_regrow, _repoint):
                 if not fit.settled and place < len(fit.network.sub_mlps):
-                    fit = improve(fit, place, menu, rng)
-        fit = repoint_head(fit, menu)
+                    fit = improve(fit, place, space, rng)
+        fit = repoint_head(fit, space)
         if fit.settled or fit.loss > 0.8 * before:
             break
-    return _shortest_lags(prune(refine(fit, menu, rng, 40), menu, rng), menu)
+    return _shortest_lags(prune(refine(fit, space, rng, 40), space, rng), space)
 
 
-def _shortest_lags(fit: Fit, menu: Menu) -> Fit:
+def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
     """A linear recurrence can be unrolled into many longer ones, all exact. Prefer the nearest lags."""
     if fit.network.sub_mlps or not fit.settled or len(fit.network.columns) < 3:
         return fit
-    offered = menu.readable("output")
-    for limit in sorted({unusualness(module) for module in offered})[:4]:
-        if (nearest := solve_head([module for module in offered if unusualness(module) <= limit], menu)).settled:
-            columns = (nearest := _prune_head(nearest, menu)).network.columns
-            return nearest if len(columns) < len(fit.network.columns) and menu.fits(columns) else fit
+    offered = space.readable("output")
+    for limit in sorted({complexity(module) for module in offered})[:4]:
+        if (nearest := solve_head([module for module in offered if complexity(module) <= limit], space)).settled:
+            columns = (nearest := _prune_head(nearest, space)).network.columns
+            return nearest if len(columns) < len(fit.network.columns) and space.fits(columns) else fit
     return fit
 
 
@@ -50,58 +50,58 @@ def _is_last(fit: Fit, place: int) -> bool:
     return not any(mlp in module.sources for module in fit.network.modules)
 
 
-def _regrow(fit: Fit, place: int, menu: Menu, rng: np.random.Generator) -> Fit:
+def _regrow(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator) -> Fit:
     if not _is_last(fit, place):
         return fit
     mlp = fit.network.sub_mlps[place]
-    trial = refine(with_mlp(fit, mlp, regrown(fit, mlp, menu, rng), menu), menu, rng, 20)
+    trial = refine(with_mlp(fit, mlp, regrown(fit, mlp, space, rng), space), space, rng, 20)
     return trial if trial.loss < fit.loss else fit
 
 
-def _repoint(fit: Fit, place: int, menu: Menu, rng: np.random.Generator) -> Fit:
+def _repoint(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator) -> Fit:
     if not _is_last(fit, place):
         return fit
-    trial = repoint_mlp(fit, fit.network.sub_mlps[place], menu, rng)
+    trial = repoint_mlp(fit, fit.network.sub_mlps[place], space, rng)
     # The sub-MLP comes first: the linear head gives up the heads that no longer fit.
-    while not menu.fits(trial.network.columns):
+    while not space.fits(trial.network.columns):
         options = [
-            option for option in _without_a_column(trial, menu) if option.network.sub_mlps == trial.network.sub_mlps
+            option for option in _without_a_column(trial, space) if option.network.sub_mlps == trial.network.sub_mlps
         ]
         trial = min(options, key=lambda option: option.loss)
     return trial if trial.loss < fit.loss else fit
 
 
-def prune(fit: Fit, menu: Menu, rng: np.random.Generator) -> Fit:
+def prune(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     """Drop the columns and the sub-MLPs' inputs that do not earn their place."""
-    fit = _prune_head(fit, menu)
+    fit = _prune_head(fit, space)
     for place in reversed(range(len(fit.network.sub_mlps))):
         while place < len(fit.network.sub_mlps) and (mlp := fit.network.sub_mlps[place]) in free_mlps(fit.network):
-            if not (options := with_one_input_less(fit, mlp, menu)):
+            if not (options := with_one_input_less(fit, mlp, space)):
                 break
-            smaller = refine(min(options, key=lambda option: option.loss), menu, rng, 15)
+            smaller = refine(min(options, key=lambda option: option.loss), space, rng, 15)
             if not (smaller.settled or smaller.loss < 1.2 * fit.loss):
                 break
             fit = smaller
-    return _prune_head(fit, menu)
+    return _prune_head(fit, space)
 
 
-def _without_a_column(fit: Fit, menu: Menu) -> list[Fit]:
+def _without_a_column(fit: Fit, space: SearchSpace) -> list[Fit]:
     """The most unusual column goes first, as ties between these are common."""
     columns = fit.network.columns
-    order = sorted(columns, key=lambda column: (column.kind != "mlp", -unusualness(column)))
-    return [solve_head([other for other in columns if other is not column], menu) for column in order]
+    order = sorted(columns, key=lambda column: (column.kind != "mlp", -complexity(column)))
+    return [solve_head([other for other in columns if other is not column], space) for column in order]
 
 
-def _prune_head(fit: Fit, menu: Menu) -> Fit:
+def _prune_head(fit: Fit, space: SearchSpace) -> Fit:
     while fit.network.columns:
-        smaller = min(_without_a_column(fit, menu), key=lambda option: max(option.loss, EXACT))
-        if not (smaller.settled or smaller.loss < fit.loss * significance(menu)):
+        smaller = min(_without_a_column(fit, space), key=lambda option: max(option.loss, EXACT))
+        if not (smaller.settled or smaller.loss < fit.loss * significance(space)):
             break
         fit = smaller
     return fit
 
 
-def smaller_networks(fit: Fit, menu: Menu) -> list[Fit]:
+def smaller_networks(fit: Fit, space: SearchSpace) -> list[Fit]:
     """Ever smaller versions of a linear network that is not exact. They make the front of size against error.
 
     With noise on the outputs, extra lags do lower the one-step error, by filtering the noise. Only running free shows
@@ -109,7 +109,7 @@ def smaller_networks(fit: Fit, menu: Menu) -> list[Fit]:
     """
     path = []
     while not fit.settled and not fit.network.sub_mlps and len(fit.network.columns) > 1:
-        fit = min(_without_a_column(fit, menu), key=lambda option: option.loss)
+        fit = min(_without_a_column(fit, space), key=lambda option: option.loss)
         if len(fit.network.columns) <= LONGEST_PATH:
-            path.append(fit := repoint_head(fit, menu, most_columns=0) if menu.training.polish else fit)
+            path.append(fit := repoint_head(fit, space, most_columns=0) if space.training.polish else fit)
     return path

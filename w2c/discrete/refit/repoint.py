@@ -5,34 +5,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.network.modules import Module, SubMLP, units, unusualness
+from w2c.discrete.network.modules import Module, SubMLP, complexity, units
 from w2c.discrete.refit.weights import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
-from w2c.discrete.train.space import Menu
+from w2c.discrete.train.space import SearchSpace
 
 LINEAR_ROWS, SCORED_ROWS = 2000, 600
 RANDOM_UNITS = 12
 MOST_SWAPS = 12
 
 
-def significance(menu: Menu) -> float:
+def significance(space: SearchSpace) -> float:
     """By what factor one more column must lower the loss, to be more than the luckiest of all on offer."""
-    rows = min(int(menu.scored.sum()), LINEAR_ROWS)
-    return 1 + (np.log(rows) + 2 * np.log(len(menu.sources) + len(menu.options))) / rows
+    rows = min(int(space.scored.sum()), LINEAR_ROWS)
+    return 1 + (np.log(rows) + 2 * np.log(len(space.sources) + len(space.options))) / rows
 
 
-def repoint_head(fit: Fit, menu: Menu, most_columns: int = 1000) -> Fit:
+def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
     """Add or swap the linear head's columns, one at a time, while that lowers the loss."""
-    candidates = menu.readable("output")
+    candidates = space.readable("output")
     if fit.settled or not candidates:
         return fit
-    rows = np.linspace(0, len(menu.target) - 1, min(len(menu.target), LINEAR_ROWS)).astype(int)
-    offered, target = menu.values(candidates)[rows], (menu.target / spreads(menu.target))[rows]
+    rows = np.linspace(0, len(space.target) - 1, min(len(space.target), LINEAR_ROWS)).astype(int)
+    offered, target = space.values(candidates)[rows], (space.target / spreads(space.target))[rows]
     offered -= offered.mean(axis=0)
     offered /= np.maximum(np.linalg.norm(offered, axis=0), 1e-300)
-    prior = 1 + 1e-3 * np.array([unusualness(candidate) for candidate in candidates])
+    prior = 1 + 1e-3 * np.array([complexity(candidate) for candidate in candidates])
     for _ in range(MOST_SWAPS):
         columns = fit.network.columns
-        values = menu.values(columns)[rows]
+        values = space.values(columns)[rows]
         moves: list[tuple[float, list[Module]]] = []
         for dropped in range(len(columns) + (len(columns) < most_columns)):
             kept = [index for index in range(len(columns)) if index != dropped]
@@ -40,31 +40,31 @@ def repoint_head(fit: Fit, menu: Menu, most_columns: int = 1000) -> Fit:
             error, rest = target - span @ (span.T @ target), offered - span @ (span.T @ offered)
             gain = np.sum((rest.T @ error) ** 2, axis=1) / (np.sum(rest**2, axis=0) + 1e-16)
             losses = (np.maximum(np.sum(error**2) - gain, 0) / target.size + 1e-14) * prior
-            losses *= significance(menu) if dropped == len(columns) else 1
+            losses *= significance(space) if dropped == len(columns) else 1
             trials = ((losses[best], [*(columns[i] for i in kept), candidates[best]]) for best in np.argsort(losses))
-            moves += [next((trial for trial in trials if menu.fits(trial[1])), (np.inf, []))]
-        better = solve_head(min(moves, key=lambda move: move[0])[1], menu)
+            moves += [next((trial for trial in trials if space.fits(trial[1])), (np.inf, []))]
+        better = solve_head(min(moves, key=lambda move: move[0])[1], space)
         grew = len(better.network.columns) > len(columns)
-        if better.loss * (significance(menu) if grew else 1.001) >= fit.loss:
+        if better.loss * (significance(space) if grew else 1.001) >= fit.loss:
             break
         if (fit := better).settled:
             break
     return fit
 
 
-def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, menu: Menu) -> Fit:
-    return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, menu)
+def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, space: SearchSpace) -> Fit:
+    return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, space)
 
 
-def with_one_input_less(fit: Fit, mlp: SubMLP, menu: Menu) -> list[Fit]:
+def with_one_input_less(fit: Fit, mlp: SubMLP, space: SearchSpace) -> list[Fit]:
     """The network without each input of `mlp` in turn. A sub-MLP keeps its last input."""
     inputs = range(len(mlp.sources)) if len(mlp.sources) > 1 else []
-    return [with_mlp(fit, mlp, _without_input(mlp, index, menu), menu) for index in inputs]
+    return [with_mlp(fit, mlp, _without_input(mlp, index, space), space) for index in inputs]
 
 
-def _without_input(mlp: SubMLP, index: int, menu: Menu) -> SubMLP:
+def _without_input(mlp: SubMLP, index: int, space: SearchSpace) -> SubMLP:
     """The other inputs stand in for the one that goes, as far as they can predict it."""
-    values = with_ones(menu.values(mlp.sources))
+    values = with_ones(space.values(mlp.sources))
     stand_in = np.linalg.lstsq(np.delete(values, index, axis=1), values[:, index])[0]
     weights = np.delete(mlp.weights, index, axis=0) + np.outer(stand_in, mlp.weights[index])
     return replace(mlp, sources=mlp.sources[:index] + mlp.sources[index + 1 :], weights=weights)
@@ -75,44 +75,46 @@ def same_place(mlp: SubMLP, before: Fit, after: Fit) -> SubMLP:
     return after.network.sub_mlps[before.network.sub_mlps.index(mlp)]
 
 
-def repoint_mlp(fit: Fit, mlp: SubMLP, menu: Menu, rng: np.random.Generator) -> Fit:
+def repoint_mlp(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> Fit:
     """Give `mlp` the input that best explains what is left, in place of its least useful one if it has no room."""
-    candidates = [module for module in menu.readable("mlp") if module not in mlp.sources]
+    candidates = [module for module in space.readable("mlp") if module not in mlp.sources]
     if not candidates:
         return fit
-    gains = _gains(fit, mlp, candidates, menu, rng)
-    added = candidates[int(np.argmax(gains / (1 + 0.05 * np.array([unusualness(module) for module in candidates]))))]
+    gains = _gains(fit, mlp, candidates, space, rng)
+    added = candidates[int(np.argmax(gains / (1 + 0.05 * np.array([complexity(module) for module in candidates]))))]
     wider = replace(mlp, sources=(*mlp.sources, added), weights=np.insert(mlp.weights, -1, 0.0, axis=0))
-    trial = with_mlp(fit, mlp, wider, menu)
-    trial = with_mlp(trial, grown := same_place(mlp, fit, trial), regrown(trial, grown, menu, rng), menu)
-    trial = refine(trial, menu, rng, 20)
-    while trial.loss < fit.loss and not _has_room(trial, grown := same_place(mlp, fit, trial), menu):
-        smaller = with_one_input_less(trial, grown, menu)
+    trial = with_mlp(fit, mlp, wider, space)
+    trial = with_mlp(trial, grown := same_place(mlp, fit, trial), regrown(trial, grown, space, rng), space)
+    trial = refine(trial, space, rng, 20)
+    while trial.loss < fit.loss and not _has_room(trial, grown := same_place(mlp, fit, trial), space):
+        smaller = with_one_input_less(trial, grown, space)
         smaller = [option for option in smaller if len(option.network.sub_mlps) == len(fit.network.sub_mlps)]
         if not smaller:
             return fit
-        trial = refine(min(smaller, key=lambda option: option.loss), menu, rng, 20)
+        trial = refine(min(smaller, key=lambda option: option.loss), space, rng, 20)
     return trial if trial.loss < 0.9 * fit.loss else fit
 
 
-def _has_room(fit: Fit, mlp: SubMLP, menu: Menu) -> bool:
-    return len(mlp.sources) <= menu.size.arity and menu.fits(fit.network.sub_mlps)
+def _has_room(fit: Fit, mlp: SubMLP, space: SearchSpace) -> bool:
+    return len(mlp.sources) <= space.size.arity and space.fits(fit.network.sub_mlps)
 
 
-def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, menu: Menu) -> tuple[np.ndarray, np.ndarray]:
+def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, space: SearchSpace) -> tuple[np.ndarray, np.ndarray]:
     """The span of the head's columns and `features` on some rows, and the part of the target that lies outside it."""
-    values = np.column_stack([menu.values(fit.network.columns)[rows], features])
-    span, target = basis(with_ones(values - values.mean(axis=0))), (menu.target / spreads(menu.target))[rows]
+    values = np.column_stack([space.values(fit.network.columns)[rows], features])
+    span, target = basis(with_ones(values - values.mean(axis=0))), (space.target / spreads(space.target))[rows]
     return span, target - span @ (span.T @ target)
 
 
-def _gains(fit: Fit, mlp: SubMLP, candidates: Sequence[Module], menu: Menu, rng: np.random.Generator) -> np.ndarray:
+def _gains(
+    fit: Fit, mlp: SubMLP, candidates: Sequence[Module], space: SearchSpace, rng: np.random.Generator
+) -> np.ndarray:
     """How much of the error each candidate explains, through a few fixed units that also read the present inputs."""
-    rows = rng.permutation(len(menu.target))[:SCORED_ROWS]
-    raw, offered = with_ones(menu.values(mlp.sources)[rows]), menu.values(candidates)[rows]
+    rows = rng.permutation(len(space.target))[:SCORED_ROWS]
+    raw, offered = with_ones(space.values(mlp.sources)[rows]), space.values(candidates)[rows]
     inputs, forms = raw @ whitening(raw[:, :-1]), raw @ mlp.weights
     directions = rng.normal(size=(inputs.shape[1], RANDOM_UNITS)) / np.sqrt(inputs.shape[1])
-    span, error = _left_over(fit, np.hstack([units(forms), inputs, np.maximum(inputs @ directions, 0)]), rows, menu)
+    span, error = _left_over(fit, np.hstack([units(forms), inputs, np.maximum(inputs @ directions, 0)]), rows, space)
     fresh = offered - inputs @ np.linalg.lstsq(inputs, offered)[0]
     fresh = (fresh / np.maximum(fresh.std(axis=0), 1e-6 * spreads(offered))).T[:, :, None]  # [candidate, row, 1]
     busiest = np.argsort(-np.abs(mlp.mix[:-1]) * np.abs(forms[:, :-2]).mean(axis=0))[:8]
@@ -131,27 +133,27 @@ def _gains(fit: Fit, mlp: SubMLP, candidates: Sequence[Module], menu: Menu, rng:
     return np.asarray(np.sum(pull * np.linalg.solve(gram, pull), axis=(1, 2)))
 
 
-def regrown(fit: Fit, mlp: SubMLP, menu: Menu, rng: np.random.Generator) -> SubMLP:
+def regrown(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> SubMLP:
     """`mlp` with its units chosen again, greedily, from its present ones and a pool of random ones.
 
     Gradients do not move a unit that is never active, nor carry a kink across a flat stretch.
     """
-    raw = with_ones(menu.values(mlp.sources))
+    raw = with_ones(space.values(mlp.sources))
     rows = rng.permutation(len(raw))[:LINEAR_ROWS]
     raw, hidden = raw[rows], len(mlp.mix) - 1
     pool = np.hstack([mlp.weights[:, :-2], _random_units(raw[:, :-1], 8 * hidden + 128, rng)])
     active, product = np.maximum(raw @ pool, 0), units(raw @ mlp.weights)[:, -1:]
     others = replace(fit, network=replace(fit.network, columns=tuple(c for c in fit.network.columns if c is not mlp)))
-    span, error = _left_over(others, product, rows, menu)
-    share = fit.network.head[fit.network.columns.index(mlp)] / spreads(menu.target)
+    span, error = _left_over(others, product, rows, space)
+    share = fit.network.head[fit.network.columns.index(mlp)] / spreads(space.target)
     error = error @ (share / (np.linalg.norm(share) or 1))
     rest = active - span @ (span.T @ active)
     gram, pull = rest.T @ rest, rest.T @ error
     chosen = _best_subset(gram, pull, hidden, floor=1e-9 * np.sum(active**2, axis=0) + EXACT)
     ridge = np.diag(1e-8 * gram.diagonal()[chosen] + EXACT)
     mix = np.linalg.solve(gram[np.ix_(chosen, chosen)] + ridge, pull[chosen])
-    design = with_ones(np.hstack([product, menu.values(others.network.columns)[rows]]))
-    goal = (menu.target / spreads(menu.target))[rows] @ (share / (np.linalg.norm(share) or 1))
+    design = with_ones(np.hstack([product, space.values(others.network.columns)[rows]]))
+    goal = (space.target / spreads(space.target))[rows] @ (share / (np.linalg.norm(share) or 1))
     product_mix = np.linalg.lstsq(design, goal - active[:, chosen] @ mix)[0][0]
     return replace(mlp, weights=np.hstack([pool[:, chosen], mlp.weights[:, -2:]]), mix=np.append(mix, product_mix))
 

@@ -8,7 +8,7 @@ from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from w2c.discrete.network.graph import Network, free_mlps
 from w2c.discrete.network.modules import Module, SubMLP, units
-from w2c.discrete.train.space import Menu
+from w2c.discrete.train.space import SearchSpace
 
 MOST_ROWS = 1200
 EXACT = 1e-20  # A loss below this is round-off.
@@ -27,17 +27,17 @@ def spreads(target: np.ndarray) -> np.ndarray:
     return np.where(spread > 0, spread, 1.0)
 
 
-def solve_head(columns: Sequence[Module], menu: Menu) -> Fit:
+def solve_head(columns: Sequence[Module], space: SearchSpace) -> Fit:
     """The network whose linear head is the best one for these columns."""
-    columns, target = tuple(dict.fromkeys(columns)), menu.target
-    values = np.nan_to_num(menu.values(columns), posinf=0.0, neginf=0.0)
+    columns, target = tuple(dict.fromkeys(columns)), space.target
+    values = np.nan_to_num(space.values(columns), posinf=0.0, neginf=0.0)
     mean, spread = values.mean(axis=0), spreads(values)
     weights = np.linalg.lstsq((values - mean) / spread, target - target.mean(axis=0), rcond=1e-11)[0] / spread[:, None]
     head = np.vstack([weights, target.mean(axis=0) - mean @ weights])
     squared = np.mean((values @ weights + head[-1] - target) ** 2, axis=0)
     relative = squared / spreads(target) ** 2
-    settled = np.all((relative < EXACT) | (np.array(menu.whole) & (squared < WHOLE_MARGIN**2)))
-    return Fit(Network(columns, head, menu.whole), float(relative.mean()), bool(settled))
+    settled = np.all((relative < EXACT) | (np.array(space.whole) & (squared < WHOLE_MARGIN**2)))
+    return Fit(Network(columns, head, space.whole), float(relative.mean()), bool(settled))
 
 
 def basis(values: np.ndarray) -> np.ndarray:
@@ -69,19 +69,19 @@ def distinct_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> tu
     return rows[kept], np.sqrt(counts[kept] / counts[kept].sum())
 
 
-class _Problem:
+class _Residuals:
     """The free sub-MLPs' weights as one vector, in whitened coordinates, with the linear columns projected out."""
 
-    def __init__(self, network: Network, menu: Menu, rng: np.random.Generator) -> None:
+    def __init__(self, network: Network, space: SearchSpace, rng: np.random.Generator) -> None:
         self.network, self.mlps = network, free_mlps(network)
         read = [*network.columns, *(source for mlp in self.mlps for source in mlp.sources)]
         fixed = [module for module in dict.fromkeys(read) if module not in self.mlps]
-        values, scale = menu.values(fixed), spreads(menu.target)
+        values, scale = space.values(fixed), spreads(space.target)
         rows, self.weight = distinct_rows(
-            np.column_stack([values / spreads(values), menu.target / scale]), MOST_ROWS, rng
+            np.column_stack([values / spreads(values), space.target / scale]), MOST_ROWS, rng
         )
         self.values = dict(zip(fixed, values[rows].T, strict=True))
-        self.target = menu.target[rows] / scale
+        self.target = space.target[rows] / scale
         linear = [self.values[column] for column in network.columns if column in self.values]
         self.linear = basis(np.column_stack([*linear, np.ones(len(rows))]) * self.weight[:, None])
         head = dict(zip(network.columns, network.head / scale, strict=False))
@@ -148,17 +148,17 @@ class _Problem:
         return self.network.rewired(lambda module: new.get(module, module)).columns
 
 
-def refine(fit: Fit, menu: Menu, rng: np.random.Generator, iterations: int) -> Fit:
+def refine(fit: Fit, space: SearchSpace, rng: np.random.Generator, iterations: int) -> Fit:
     """`fit` with its sub-MLPs fitted further, or `fit` itself if that is no better."""
     if fit.settled or not set(free_mlps(fit.network)) & set(fit.network.columns):
         return fit
-    problem = _Problem(fit.network, menu, rng)
+    problem = _Residuals(fit.network, space, rng)
     with np.errstate(all="ignore"):
-        refined = solve_head(problem.columns(_levenberg_marquardt(problem, iterations)), menu)
+        refined = solve_head(problem.columns(_levenberg_marquardt(problem, iterations)), space)
     return refined if refined.loss < fit.loss else fit
 
 
-def _levenberg_marquardt(problem: _Problem, iterations: int) -> np.ndarray:
+def _levenberg_marquardt(problem: _Residuals, iterations: int) -> np.ndarray:
     vector, damping = problem.start, 1e-2
     residual = problem.residual(vector)
     losses = [residual @ residual]

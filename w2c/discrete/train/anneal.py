@@ -8,31 +8,31 @@ import torch
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.train.batches import Batches
 from w2c.discrete.train.population import Population, Sampler
-from w2c.discrete.train.space import Menu
+from w2c.discrete.train.space import SearchSpace
 
 ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the rate decays.
 CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05
 BETAS = (0.9, 0.99)
 LOG_POINTS = 30
-CURVES = ("soft_loss", "hard_loss", "entropy")
+CURVE_NAMES = ("soft_loss", "hard_loss", "entropy")
 
 
 class Annealing:
     """The state of one population's training, which can be stored between steps and taken up again."""
 
-    def __init__(self, menu: Menu, schedule: Schedule, seed: int, device: torch.device) -> None:
-        self.schedule, self.steps, self.step = schedule, menu.training.steps, 0
-        self.batches = Batches(menu, device)
+    def __init__(self, space: SearchSpace, schedule: Schedule, seed: int, device: torch.device) -> None:
+        self.schedule, self.steps, self.step = schedule, space.training.steps, 0
+        self.batches = Batches(space, device)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.population = Population(menu.size, menu.training, self.batches.layout()).to(device)
+            self.population = Population(space.size, space.training, self.batches.layout()).to(device)
         self.generator = torch.Generator().manual_seed(seed + 1)
         named = dict(self.population.named_parameters())
         self.parameters = list(named.values())
         self.rates = [CHOICE_RATE if "choice" in name or ".content." in name else WEIGHT_RATE for name in named]
         self.moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in BETAS]
         self.logged_steps = np.unique(np.linspace(0, self.steps - 1, LOG_POINTS).astype(int)).tolist()
-        self.log = torch.zeros(len(CURVES), len(self.logged_steps), menu.training.seeds)
+        self.log = torch.zeros(len(CURVE_NAMES), len(self.logged_steps), space.training.seeds)
 
     def temperature(self, step: int) -> float | None:
         progress = step / (ANNEALED_SHARE * self.steps)
@@ -66,10 +66,10 @@ class Annealing:
         torch._foreach_addcdiv_(list(self.parameters), first, spread, rates)
 
     def curves(self) -> dict[str, np.ndarray]:
-        """Each of CURVES as [point, seed], with the points' steps and temperatures. 0 stands for the argmax."""
+        """Each of CURVE_NAMES as [point, seed], with the points' steps and temperatures. 0 stands for the argmax."""
         temperatures = [self.temperature(step) or 0.0 for step in self.logged_steps]
         axes = {"step": np.array(self.logged_steps), "temperature": np.array(temperatures)}
-        return axes | dict(zip(CURVES, self.log.numpy().copy(), strict=True))
+        return axes | dict(zip(CURVE_NAMES, self.log.numpy().copy(), strict=True))
 
     def _tensors(self) -> dict[str, torch.Tensor]:
         return {str(index): tensor for index, tensor in enumerate([self.log, *self.parameters, *sum(self.moments, [])])}  # noqa: RUF017

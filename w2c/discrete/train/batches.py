@@ -1,14 +1,14 @@
-"""The menu as standardised tensors, and random batches of its rows."""
+"""The search space as standardised tensors, and random batches of its rows."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from w2c.discrete.network.modules import Module, OffsetHead, unusualness
+from w2c.discrete.network.modules import Module, OffsetHead, complexity
 from w2c.discrete.sizes import Kind
-from w2c.discrete.train.population import DEEP_REACH, Batch, Layout
-from w2c.discrete.train.space import Menu
+from w2c.discrete.train.population import DEEP_REACH, StreamLayout, TrainingBatch
+from w2c.discrete.train.space import SearchSpace
 
 ROWS = 192
 DEEP_WINDOW = 24  # Consecutive steps, where later layers' heads need them.
@@ -16,24 +16,24 @@ PICKING_KINDS: tuple[Kind, ...] = ("offset", "sum", "count", "register")
 
 
 class Batches:
-    def __init__(self, menu: Menu, device: torch.device) -> None:
-        self.menu, self.device = menu, device
+    def __init__(self, space: SearchSpace, device: torch.device) -> None:
+        self.space, self.device = space, device
         self.options = {
-            kind: modules for kind in PICKING_KINDS if (modules := [m for m in menu.options if m.kind == kind])
+            kind: modules for kind in PICKING_KINDS if (modules := [m for m in space.options if m.kind == kind])
         }
-        self.length = menu.scored.shape[1]
-        self.steps = min(self.length, DEEP_WINDOW) if menu.size.deep_heads and menu.size.layers > 1 else 1
+        self.length = space.scored.shape[1]
+        self.steps = min(self.length, DEEP_WINDOW) if space.size.deep_heads and space.size.layers > 1 else 1
         self._scales: dict[Module, tuple[float, float]] = {}
-        self._rows = torch.from_numpy(np.flatnonzero(menu.scored))
-        self._scored = torch.from_numpy(menu.scored.ravel()).float().to(device)
-        self._sources = self._matrix(menu.sources)
+        self._rows = torch.from_numpy(np.flatnonzero(space.scored))
+        self._scored = torch.from_numpy(space.scored.ravel()).float().to(device)
+        self._sources = self._matrix(space.sources)
         self._options = {kind: self._matrix(modules) for kind, modules in self.options.items()}
         self._past = None
-        if menu.size.content_heads:
-            inputs = [source for source in menu.sources if source.kind == "input"]
-            lags = [OffsetHead((source,), offset) for source in inputs for offset in range(menu.reach + 1)]
+        if space.size.content_heads:
+            inputs = [source for source in space.sources if source.kind == "input"]
+            lags = [OffsetHead((source,), offset) for source in inputs for offset in range(space.reach + 1)]
             self._past = self._matrix(lags).unflatten(1, (len(inputs), -1))
-        target = (menu.stream.outputs - menu.target.mean(axis=0)) / np.maximum(menu.target.std(axis=0), 1e-30)
+        target = (space.stream.outputs - space.target.mean(axis=0)) / np.maximum(space.target.std(axis=0), 1e-30)
         self._target = self._tensor(target)
 
     def scale(self, module: Module) -> tuple[float, float]:
@@ -41,20 +41,20 @@ class Batches:
         if isinstance(module, OffsetHead):
             return self.scale(module.sources[0])
         if module not in self._scales:
-            values = self.menu.stream[module][self.menu.scored]
+            values = self.space.stream[module][self.space.scored]
             self._scales[module] = float(values.mean()), float(values.std()) or 1.0
         return self._scales[module]
 
-    def layout(self) -> Layout:
-        return Layout(
-            sources=tuple(source.kind for source in self.menu.sources),
-            zeros=tuple(-mean / spread for mean, spread in map(self.scale, self.menu.sources)),
-            priors={kind: -1.5 * torch.tensor([unusualness(m) for m in ms]) for kind, ms in self.options.items()},
-            reach=self.menu.reach,
-            outputs=len(self.menu.whole),
+    def layout(self) -> StreamLayout:
+        return StreamLayout(
+            sources=tuple(source.kind for source in self.space.sources),
+            zeros=tuple(-mean / spread for mean, spread in map(self.scale, self.space.sources)),
+            priors={kind: -1.5 * torch.tensor([complexity(m) for m in ms]) for kind, ms in self.options.items()},
+            reach=self.space.reach,
+            outputs=len(self.space.whole),
         )
 
-    def draw(self, generator: torch.Generator) -> Batch:
+    def draw(self, generator: torch.Generator) -> TrainingBatch:
         rows = self._rows[torch.randint(len(self._rows), (ROWS // self.steps,), generator=generator)]
         # Each window ends at a scored row, or starts with its sequence.
         start = rows - (rows % self.length).clamp_max(self.steps - 1)
@@ -65,7 +65,7 @@ class Batches:
             # In a window from the middle, the first steps cannot see what lies before them.
             seen = (inside >= DEEP_REACH) | (start % self.length == 0)[:, None]
             weight = weight * seen.flatten().to(self.device)
-        return Batch(
+        return TrainingBatch(
             sources=self._sources[rows],
             options={kind: matrix[rows] for kind, matrix in self._options.items()},
             past=None if self._past is None else self._past[rows],
@@ -76,7 +76,7 @@ class Batches:
         )
 
     def _matrix(self, modules: Sequence[Module]) -> torch.Tensor:
-        columns = [(self.menu.stream[module] - self.scale(module)[0]) / self.scale(module)[1] for module in modules]
+        columns = [(self.space.stream[module] - self.scale(module)[0]) / self.scale(module)[1] for module in modules]
         return self._tensor(np.stack(columns, axis=-1, dtype=np.float32))
 
     def _tensor(self, values: np.ndarray) -> torch.Tensor:

@@ -19,12 +19,12 @@ class _Column:
 
 def harden(population: Population, batches: Batches, seed: int) -> list[Module]:
     """The columns that the linear head may read."""
-    stream = [_Column(source, *batches.scale(source)) for source in batches.menu.sources]
+    stream = [_Column(source, *batches.scale(source)) for source in batches.space.sources]
     for layer in population.stack:
         stream += _heads(layer, stream, batches, seed)
         if layer.sub_mlps is not None:
             stream += _sub_mlps(layer.sub_mlps, stream, seed)
-    readable = (column.module for column in stream if batches.menu.training.allows(column.module.kind, "output"))
+    readable = (column.module for column in stream if batches.space.training.allows(column.module.kind, "output"))
     return list(dict.fromkeys(readable))
 
 

@@ -124,8 +124,8 @@ class SubMLPs(nn.Module):
 
 
 @dataclass(frozen=True)
-class Batch:
-    """Rows of the menu's matrix, which come as windows of `steps` consecutive steps."""
+class TrainingBatch:
+    """Rows of the search space's matrix, which come as windows of `steps` consecutive steps."""
 
     sources: Tensor  # [N, C]
     options: dict[Kind, Tensor]  # [N, options]
@@ -137,8 +137,8 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """What the menu tells the model."""
+class StreamLayout:
+    """What the search space tells the model."""
 
     sources: tuple[Kind, ...]
     zeros: tuple[float, ...]  # A raw zero in each source column.
@@ -150,7 +150,7 @@ class Layout:
 class Layer(nn.Module):
     """Heads route, and then sub-MLPs compute. Each appends a column to the stream."""
 
-    def __init__(self, kinds: list[Kind], first: bool, size: Size, training: Training, layout: Layout) -> None:
+    def __init__(self, kinds: list[Kind], first: bool, size: Size, training: Training, layout: StreamLayout) -> None:
         super().__init__()
         seeds, self.first = training.seeds, first
         self.width = 1 + (layout.reach if first else min(layout.reach, DEEP_REACH))
@@ -174,7 +174,7 @@ class Layer(nn.Module):
             self.sub_mlps = SubMLPs(seeds, size.sub_mlps * layout.outputs, size, allowed)
             kinds += ["mlp"] * self.sub_mlps.count
 
-    def forward(self, stream: Tensor, zeros: Tensor, batch: Batch, sampler: Sampler) -> Tensor:
+    def forward(self, stream: Tensor, zeros: Tensor, batch: TrainingBatch, sampler: Sampler) -> Tensor:
         columns = [stream]
         for heads in self.picking:
             if self.first:
@@ -188,7 +188,7 @@ class Layer(nn.Module):
         stream = torch.cat(columns, dim=1)
         return stream if self.sub_mlps is None else torch.cat([stream, self.sub_mlps(stream, sampler)], dim=1)
 
-    def _past(self, stream: Tensor, zeros: Tensor, batch: Batch, head: Kind) -> Tensor:
+    def _past(self, stream: Tensor, zeros: Tensor, batch: TrainingBatch, head: Kind) -> Tensor:
         """[P, N, C, W]: the routable columns at offsets 0, 1..."""
         routed = self.routed[head]
         if self.first and batch.past is not None:
@@ -205,7 +205,7 @@ class Population(nn.Module):
     zeros: Tensor
     read: Tensor
 
-    def __init__(self, size: Size, training: Training, layout: Layout) -> None:
+    def __init__(self, size: Size, training: Training, layout: StreamLayout) -> None:
         super().__init__()
         self.seeds = training.seeds
         kinds = list(layout.sources)
@@ -216,7 +216,7 @@ class Population(nn.Module):
         self.register_buffer("zeros", zeros, persistent=False)
         self.register_buffer("read", read[:, None], persistent=False)
 
-    def forward(self, batch: Batch, sampler: Sampler) -> Tensor:
+    def forward(self, batch: TrainingBatch, sampler: Sampler) -> Tensor:
         """Each seed's loss, under the linear head that is best for this batch."""
         stream = batch.sources.T.expand(self.seeds, -1, -1)
         for layer in self.stack:

@@ -17,14 +17,14 @@ from w2c.discrete.sizes import Kind, Size, Training
 from w2c.discrete.train.registers import solve_registers
 from w2c.tasks.numeric.data import Sequences
 
-MOST_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
+MOST_TRAINING_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
 PADDING = 4  # Padded, they may take this many times the room.
 LONG_SERIES = 128
 MOST_LEVELS = 6  # Columns with more distinct values are not counted value by value.
 SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
 
 
-def head_of(data: Sequences, most_steps: int) -> Sequences:
+def first_steps(data: Sequences, most_steps: int) -> Sequences:
     """The first sequences, cut so that they hold at most about `most_steps` steps, and not much more padding."""
     known = np.asarray(data.scored.any(axis=-1))
     longest = max(most_steps // min(len(data), 8), 1)
@@ -48,7 +48,7 @@ def head_of(data: Sequences, most_steps: int) -> Sequences:
 
 
 @dataclass(frozen=True, eq=False)
-class Menu:
+class SearchSpace:
     size: Size
     training: Training
     stream: Stream
@@ -91,7 +91,7 @@ class Menu:
         return all(kinds.count(kind) <= count * layers for kind, count in self.size.heads.items())
 
 
-def make_menu(data: Sequences, size: Size, training: Training, *, from_zeros: bool = True) -> Menu | None:
+def search_space(data: Sequences, size: Size, training: Training, *, from_zeros: bool = True) -> SearchSpace | None:
     """None if too few rows have what this size reads: feedback needs the previous outputs to be known."""
     stream, scored = Stream(data.inputs, data.outputs), np.asarray(data.scored.all(axis=-1))
     length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]
@@ -135,7 +135,7 @@ def make_menu(data: Sequences, size: Size, training: Training, *, from_zeros: bo
         and np.isfinite(stream[option][scored]).all()
     ]
     sources = (*inputs, *previous, *[Step()] * size.position)
-    return Menu(size, training, stream, scored, sources, tuple(options), reach, skipped, whole)
+    return SearchSpace(size, training, stream, scored, sources, tuple(options), reach, skipped, whole)
 
 
 def _sharp_heads(stream: Stream, inputs: Sequence[Module], reach: int) -> list[Module]:
