@@ -10,6 +10,8 @@ from w2c.lm.overlap import uniform
 
 
 class Pattern(NamedTuple):
+    """A place where attention may go: its category, its name in a summary, and the mask of its keys."""
+
     category: str
     phrase: str
     keys: Callable[[Text], np.ndarray]

@@ -28,6 +28,7 @@ class DocumentCounts:
     long_tokens: Annotated[int, Field(ge=8, le=1024)] = 256
 
     def draw(self, task: TextTask, seed: int) -> list[str]:
+        """As many documents of `task` as the three kinds need. Too small a text is refused."""
         texts = task.sample(max(self.fit + self.choose + self.test, MIN_DOCUMENTS), seed)
         _check_enough(len(texts), task)
         return texts
@@ -35,6 +36,8 @@ class DocumentCounts:
 
 @dataclass(frozen=True)
 class Split:
+    """The token ids of a run's documents, by role. `long_test` holds some test documents, read further."""
+
     fitting: list[Ids]
     choosing: list[Ids]
     test: list[Ids]

@@ -21,7 +21,7 @@ def with_docstring(code: str, head: Head, figures: Mapping[str, Any], model: str
 
 
 def without_docstring(code: str) -> str:
-    """Raises SyntaxError for code that does not parse."""
+    """`code` with its module docstring removed. Raises SyntaxError for code that does not parse."""
     if ast.get_docstring(ast.parse(code)) is None:
         return code
     code = format_source(code)  # Now no statement shares a line with the docstring.

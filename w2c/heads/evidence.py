@@ -31,6 +31,7 @@ class Evidence:
         self._blind: dict[bool, TextBlind] = {}
 
     def tokens(self, ids: Ids) -> list[str]:
+        """The strings that a program gets for these ids."""
         return self.model.tokenizer.strings(ids)
 
     def attention(self, sequences: Sequence[Ids]) -> Iterator[np.ndarray]:
@@ -65,4 +66,6 @@ class Synthesis:
 
 @runtime_checkable
 class HeadBackend(Protocol):
+    """Writes programs from the evidence. What it puts in the journal is there again when a run is resumed."""
+
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis: ...

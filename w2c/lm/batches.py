@@ -27,6 +27,8 @@ class Span:
 
 @dataclass(frozen=True)
 class Batch:
+    """The layout of one forward pass: where each sequence lies in a grid of rows and columns."""
+
     spans: Sequence[Span]
     causal: bool
     shape: tuple[int, int]  # Rows and columns.
@@ -43,6 +45,7 @@ class Batch:
 
 
 def padded(sequences: Sequence[Sequence[int]], *, causal: bool) -> Batch:
+    """One row for each sequence, filled up on the right."""
     spans = [Span(tuple(ids), row, np.arange(len(ids))) for row, ids in enumerate(sequences)]
     return Batch(spans, causal, (len(sequences), max(map(len, sequences))))
 

@@ -26,16 +26,20 @@ class Journal:
             raise UserError(f"The model, text or programs have changed since the run in {self._run.path} started.")
 
     def get(self, key: str) -> Any:
+        """The value kept under `key`, or None."""
         path = self._run.path / FOLDER / f"{key}.json"
         return read_json(path) if path.is_file() else None
 
     def put(self, key: str, value: object) -> None:
+        """Keep `value`, which must be fit for JSON, under `key`."""
         self._run.write_json(f"{FOLDER}/{key}.json", value)
 
     def step(self, key: str, compute: Callable[..., T], *arguments: Any) -> T:
+        """The value kept under `key`, computed from `arguments` first if there is none."""
         if self.get(key) is None:
             self.put(key, compute(*arguments))
         return cast(T, self.get(key))
 
     def discard(self) -> None:
+        """Remove all that was kept, once the run is finished."""
         shutil.rmtree(self._run.path / FOLDER, ignore_errors=True)

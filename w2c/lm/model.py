@@ -39,6 +39,8 @@ FAMILIES = {
 
 
 class LanguageModel:
+    """A transformers network and its tokenizer, with every head's attention open to reading and editing."""
+
     def __init__(self, name: str, network: Any, tokenizer: Tokenizer, *, predicts_tokens: bool) -> None:
         self.name = name
         self.network = network
@@ -95,6 +97,7 @@ class LanguageModel:
         return hidden
 
     def log_probabilities(self, hidden: torch.Tensor) -> torch.Tensor:
+        """Of every token of the vocabulary, from last hidden states (..., width)."""
         logits: torch.Tensor = self.network.get_submodule(self._family.output)(hidden)
         return logits.log_softmax(dim=-1, dtype=torch.float32)
 

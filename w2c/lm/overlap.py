@@ -19,11 +19,13 @@ def jensen_shannon(predicted: np.ndarray, actual: np.ndarray) -> float:
 
 
 def uniform(tokens: int, causal: bool) -> np.ndarray:
+    """Equal weight on every key that a query may see."""
     visible = np.tri(tokens, dtype=np.float32) if causal else np.ones((tokens, tokens), np.float32)
     return np.asarray(visible / visible.sum(axis=1, keepdims=True))
 
 
 def first_token(tokens: int) -> np.ndarray:
+    """All weight on the first key."""
     matrix = np.zeros((tokens, tokens), np.float32)
     matrix[:, 0] = 1
     return matrix
@@ -38,6 +40,7 @@ class TextBlind:
         self._counts = np.zeros((max_tokens, max_tokens), np.float32)
 
     def add(self, attention: np.ndarray) -> None:
+        """Count the attention (heads, n, n) on one more text."""
         rows, columns = self._places(attention.shape[-1])
         self._sums[:, rows, columns] += attention
         self._counts[rows, columns] += 1

@@ -46,6 +46,7 @@ class HeadPrograms(Generic[Key]):
 
     @property
     def accepted(self) -> list[Key]:
+        """The keys of the programs that have not failed so far."""
         return [key for key in self._programs if key not in self.rejected]
 
     def attend(self, tokens: Sequence[str], keys: Iterable[Key] | None = None) -> dict[Key, np.ndarray]:

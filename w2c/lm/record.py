@@ -146,5 +146,6 @@ def read_programs(folder: Path) -> dict[Head, str]:
 
 
 def write_programs(run: RunDirectory, sources: Mapping[Head, str]) -> None:
+    """Write each head's source code into the run's folder of programs."""
     for head, source in sources.items():
         run.write_text(f"{PROGRAMS}/{head}.py", source)

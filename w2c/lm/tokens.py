@@ -16,6 +16,7 @@ _PROBE = "The Café's 12345 doors,  re-opened:\n\tstraße ﬁve ДОМ 東京!"
 
 
 def ids_fingerprint(ids: Sequence[int]) -> str:
+    """A short hash by which a run remembers what the model read of a document."""
     return fingerprint(" ".join(map(str, ids)))
 
 

@@ -33,6 +33,7 @@ class DocumentCounts:
 
 
 def check_enough(test: int, calibration: int, task: TextTask) -> None:
+    """Refuse a text that gives too few test or calibration documents."""
     if min(test, calibration) < _MIN_OF_EACH:
         raise UserError(
             f"{task.name} has too little text to hold some out: it needs {_MIN_OF_EACH} documents that the programs "

@@ -10,7 +10,6 @@ from w2c.lm.journal import Journal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.programs import HeadPrograms
-from w2c.replace.bench import Bench
 from w2c.replace.curve import measure_choices, measure_curve
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.figures import correlations, curve_figures, head_counts
@@ -18,6 +17,7 @@ from w2c.replace.losses import Example
 from w2c.replace.orders import measure_damage, order_heads
 from w2c.replace.questions import accuracy, check_lengths, encode_choices
 from w2c.replace.stand_ins import ProgramLostError
+from w2c.replace.swap_setup import SwapSetup
 from w2c.tasks.questions import Question
 
 
@@ -50,30 +50,30 @@ def evaluate(
     programs.rejected |= {parse_head(name): reason for name, reason in (journal.get("rejected") or {}).items()}
     while True:
         try:
-            return _evaluate(Bench(model, programs, sorted(programs.accepted), calibration, test, journal), plan)
+            return _evaluate(SwapSetup(model, programs, sorted(programs.accepted), calibration, test, journal), plan)
         except ProgramLostError:
             journal.put("rejected", programs.rejected)
 
 
-def _evaluate(bench: Bench, plan: Plan) -> Evaluation:
-    heads, tokens = bench.heads, np.array([len(example.targets) for example in bench.test])
-    choices = {name: [encode_choices(bench.model, one) for one in asked] for name, asked in plan.questions.items()}
+def _evaluate(setup: SwapSetup, plan: Plan) -> Evaluation:
+    heads, tokens = setup.heads, np.array([len(example.targets) for example in setup.test])
+    choices = {name: [encode_choices(setup.model, one) for one in asked] for name, asked in plan.questions.items()}
     asked_at = head_counts(plan.question_fractions, len(heads))
     for name, encoded in choices.items():
-        check_lengths(bench.model, name, encoded, max(asked_at))
-    by_document, damage, order = np.zeros((len(bench.calibration), 0)), np.zeros((0, 2)), []
+        check_lengths(setup.model, name, encoded, max(asked_at))
+    by_document, damage, order = np.zeros((len(setup.calibration), 0)), np.zeros((0, 2)), []
     if heads:
-        bench.admit()
-        by_document, damage = bench.iou, measure_damage(bench, plan.documents.damage_tokens)
-        order = order_heads(bench, plan.order, damage, plan.seed)
+        setup.admit()
+        by_document, damage = setup.iou, measure_damage(setup, plan.documents.damage_tokens)
+        order = order_heads(setup, plan.order, damage, plan.seed)
     iou, counts = by_document.mean(axis=0), head_counts(plan.fractions, len(heads))
     baselines = plan.baselines if len(counts) > 1 else ()
-    sums = measure_curve(bench, [order[:count] for count in counts], baselines, plan.documents.baselines)
+    sums = measure_curve(setup, [order[:count] for count in counts], baselines, plan.documents.baselines)
     curve = curve_figures(sums, counts, iou[[heads.index(head) for head in order]], tokens)
 
     answers = {}
     for name, questions in plan.questions.items():
-        likelihoods = measure_choices(bench, name, choices[name], [order[:count] for count in asked_at])
+        likelihoods = measure_choices(setup, name, choices[name], [order[:count] for count in asked_at])
         answers[name] = [
             {"fraction": fraction, "heads": count, **accuracy(questions, values)}
             for (count, fraction), values in zip(asked_at.items(), likelihoods, strict=True)
@@ -83,7 +83,7 @@ def _evaluate(bench: Bench, plan: Plan) -> Evaluation:
             "test": len(tokens),
             "scored_tokens": tokens.sum(),
             "baselines": min(len(tokens), plan.documents.baselines) if baselines else len(tokens),
-            "calibration": len(bench.calibration),
+            "calibration": len(setup.calibration),
         },
         "ordered_by": plan.order,
         "order": list(map(str, order)),
@@ -94,7 +94,7 @@ def _evaluate(bench: Bench, plan: Plan) -> Evaluation:
             head: {"iou": score, "added_loss": loss, "kl": kl}
             for head, score, (loss, kl) in zip(heads, iou, damage, strict=True)
         },
-        "rejected": bench.programs.rejected,
+        "rejected": setup.programs.rejected,
     }
     arrays = {"heads": np.array(list(map(str, heads)), str), "iou": by_document, "loss": sums["programs"][:, 0]}
     return Evaluation(figures, arrays)

@@ -18,17 +18,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Library:
+    """The source code of each head's program, and the run that holds them, if one does."""
+
     sources: dict[Head, str]
     run: Run | None
     used: list[str]  # Fingerprints of the documents that the programs were made from.
     used_tokens: list[str]  # And of their token ids.
 
     def source(self, named: Pretrained) -> Pretrained:
+        """The model to load: the one that the user has `named`, or else that of the run."""
         if self.run is None and named.path is None:
             raise UserError("A plain folder of programs does not say which model they are for. Add, say, model=gpt2.")
         return named if self.run is None else ModelEntry.of(self.run).source(self.run, named)
 
     def load_model(self, named: Pretrained, device: str) -> "LanguageModel":
+        """Load that model. For a run's programs, other weights or another tokenizer are refused."""
         from w2c.lm.loading import load_model
 
         if self.run is None:

@@ -40,6 +40,7 @@ def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example
 
 
 def batches_of(examples: Sequence[Example]) -> list[Sequence[Example]]:
+    """The examples in order, in groups that each fit one forward pass."""
     return [examples[chunk] for chunk in chunks([example.ids for example in examples])]
 
 

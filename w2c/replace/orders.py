@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from w2c.lm.names import Head
-from w2c.replace.bench import Bench
 from w2c.replace.losses import Example, Trial, batches_of
 from w2c.replace.stand_ins import StandIns, program_stand_ins
+from w2c.replace.swap_setup import SwapSetup
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 
@@ -21,33 +21,34 @@ _ROUNDS_COVER = 0.75  # Of the heads. The rest do so much damage alone that corr
 _PRIOR_ROUNDS = 2
 
 
-def measure_damage(bench: Bench, tokens: int) -> np.ndarray:
+def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
     """For each head replaced alone, the added loss and the KL per token (heads, 2), on about `tokens` tokens."""
-    filled = np.cumsum([len(example.ids) for example in bench.calibration])
-    examples = bench.calibration[: int(np.searchsorted(filled, tokens)) + 1]
+    filled = np.cumsum([len(example.ids) for example in setup.calibration])
+    examples = setup.calibration[: int(np.searchsorted(filled, tokens)) + 1]
     batches = batches_of(examples)
-    with track("Replacing each head alone", len(bench.heads) * len(batches)) as progress:
-        sums = np.zeros((len(bench.heads), 2))
+    with track("Replacing each head alone", len(setup.heads) * len(batches)) as progress:
+        sums = np.zeros((len(setup.heads), 2))
         for index, batch in enumerate(batches):
-            swaps = _Swaps(bench, batch)
-            for start in range(0, len(bench.heads), _HEADS_PER_STEP):
-                group = bench.heads[start : start + _HEADS_PER_STEP]
-                sums[start : start + len(group)] += bench.step(f"damage-{index}-{start}", swaps.each_alone, group)
+            swaps = _BatchSwaps(setup, batch)
+            for start in range(0, len(setup.heads), _HEADS_PER_STEP):
+                group = setup.heads[start : start + _HEADS_PER_STEP]
+                sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", swaps.each_alone, group)
                 progress.advance(len(group))
     return np.asarray(sums / sum(len(example.targets) for example in examples))
 
 
-def order_heads(bench: Bench, by: str, damage: np.ndarray, seed: int) -> list[Head]:
+def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, seed: int) -> list[Head]:
+    """The heads in the order of replacement, `by` damage, iou or random. `damage` is from `measure_damage`."""
     if by == "damage":
-        slots = _by_damage(bench, damage[:, 1])
+        slots = _by_damage(setup, damage[:, 1])
     elif by == "iou":
-        slots = np.argsort(-bench.iou.mean(axis=0), kind="stable").tolist()
+        slots = np.argsort(-setup.iou.mean(axis=0), kind="stable").tolist()
     else:
-        slots = stream(seed, "order").permutation(len(bench.heads)).tolist()
-    return [bench.heads[slot] for slot in slots]
+        slots = stream(seed, "order").permutation(len(setup.heads)).tolist()
+    return [setup.heads[slot] for slot in slots]
 
 
-def _by_damage(bench: Bench, alone: np.ndarray) -> list[int]:
+def _by_damage(setup: SwapSetup, alone: np.ndarray) -> list[int]:
     """Greedily, a few heads a round, by the mean of the loss and the KL that each would add to those already replaced.
 
     To second order, either is the head's KL when replaced alone, plus a slope as it starts to be replaced, and one
@@ -60,8 +61,8 @@ def _by_damage(bench: Bench, alone: np.ndarray) -> list[int]:
     order: list[int] = []
     cost, from_text = alone, np.zeros(len(alone))
     with track("Ordering the heads", rounds) as progress:
-        for index, batch in zip(range(rounds), itertools.cycle(batches_of(bench.calibration)[::-1])):
-            loss_slope, kl_slope = np.array(bench.step(f"round-{index}", _Swaps(bench, batch).slopes, set(order)))
+        for index, batch in zip(range(rounds), itertools.cycle(batches_of(setup.calibration)[::-1])):
+            loss_slope, kl_slope = np.array(setup.step(f"round-{index}", _BatchSwaps(setup, batch).slopes, set(order)))
             from_text += loss_slope - kl_slope
             cost = alone + kl_slope + from_text / (index + 1 + _PRIOR_ROUNDS) / 2
             order += _cheapest(cost, order)[:per_round]
@@ -73,18 +74,19 @@ def _cheapest(cost: np.ndarray, taken: list[int]) -> list[int]:
     return [slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in taken]
 
 
-class _Swaps:
+class _BatchSwaps:
     """Measurements on one batch. Nothing runs until one is asked for, since a resumed run may need none."""
 
-    def __init__(self, bench: Bench, examples: Sequence[Example]) -> None:
-        self._bench, self._examples = bench, examples
+    def __init__(self, setup: SwapSetup, examples: Sequence[Example]) -> None:
+        self._setup, self._examples = setup, examples
 
     @cached_property
     def _prepared(self) -> tuple[Trial, StandIns]:
-        trial = Trial(self._bench.model, self._examples)
-        return trial, program_stand_ins(self._bench.model, self._bench.programs, trial.batch, self._bench.heads)
+        trial = Trial(self._setup.model, self._examples)
+        return trial, program_stand_ins(self._setup.model, self._setup.programs, trial.batch, self._setup.heads)
 
     def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:
+        """For each of `heads`, the loss and the KL that its program adds, summed over the batch."""
         trial, stand_ins = self._prepared
         original = trial.measure({})
         return [(trial.measure({head: stand_ins[head]}) - original).sum(axis=1) for head in heads]
@@ -93,7 +95,7 @@ class _Swaps:
         """Of the loss and of the KL, as each other head moves from its own attention towards its program's."""
         trial, stand_ins = self._prepared
         with torch.enable_grad():
-            gates = torch.zeros(len(stand_ins), device=self._bench.model.device, requires_grad=True)
-            open_gates = {head: gates[slot] for slot, head in enumerate(self._bench.heads) if slot not in replaced}
+            gates = torch.zeros(len(stand_ins), device=self._setup.model.device, requires_grad=True)
+            open_gates = {head: gates[slot] for slot, head in enumerate(self._setup.heads) if slot not in replaced}
             objectives = trial.token_losses(stand_ins, open_gates)
             return [torch.autograd.grad(value.mean(), gates, retain_graph=True)[0].tolist() for value in objectives]

@@ -29,7 +29,10 @@ class ProgramLostError(Exception):
 def program_stand_ins(
     model: LanguageModel, programs: HeadPrograms[Head], batch: Batch, heads: Sequence[Head], queries: int = 0
 ) -> StandIns:
-    """With `queries`, only that many of the last rows of each matrix, for a step with a key-value cache."""
+    """The programs' matrices for `heads` on `batch`. Raises ProgramLostError if one of them fails.
+
+    With `queries`, only that many of the last rows of each matrix, for a step with a key-value cache.
+    """
 
     def matrices(ids: Sequence[int]) -> list[np.ndarray]:
         found = programs.attend(model.tokenizer.strings(ids), heads)
@@ -43,7 +46,7 @@ def program_stand_ins(
 def baseline_stand_ins(
     model: LanguageModel, name: str, batch: Batch, heads: Sequence[Head], blind: Callable[[], TextBlind]
 ) -> StandIns:
-    """`blind()` must hold the means of `heads`, in that order."""
+    """The matrices of the baseline `name` on `batch`. `blind()` must hold the means of `heads`, in that order."""
     if name == "text_blind":
         means = _lay_out(model, batch, len(heads), lambda ids: blind().predict(len(ids)))
         return dict(zip(heads, means, strict=True))

@@ -54,7 +54,7 @@ def swapped_model(
 @contextmanager
 def swapped(model: LanguageModel, programs: HeadPrograms[Head]) -> Iterator[None]:
     """Within the block, every ordinary call of the network runs the programs on its `input_ids`."""
-    follower = _Follower(model, programs)
+    follower = _CacheFollower(model, programs)
     with model.network.base_model.register_forward_pre_hook(follower.before_forward, with_kwargs=True):
         model.network._reorder_cache = follower.reorder  # Beam search calls this, where a model has it.
         try:
@@ -64,7 +64,7 @@ def swapped(model: LanguageModel, programs: HeadPrograms[Head]) -> Iterator[None
             del model.network._reorder_cache
 
 
-class _Follower:
+class _CacheFollower:
     """Keeps the tokens that went into the key-value cache, since a program needs the whole text at every step."""
 
     def __init__(self, model: LanguageModel, programs: HeadPrograms[Head]) -> None:
@@ -72,6 +72,7 @@ class _Follower:
         self._history = np.zeros((0, 0), np.int64)
 
     def before_forward(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Run the programs on the whole text so far, and put their last rows in force for this call."""
         new = args[0] if args else kwargs.get("input_ids")
         mask = kwargs.get("attention_mask")
         if new is None or (mask is not None and mask.ndim != 2):
@@ -92,6 +93,7 @@ class _Follower:
         self._model.tap.edit = swapping(stand_ins)
 
     def reorder(self, cache: Cache, beams: torch.Tensor) -> Cache:
+        """Reorder the remembered tokens along with the cache, when beam search picks its `beams`."""
         self._history = self._history[beams.cpu().numpy()]
         cache.reorder_cache(beams)  # type: ignore[arg-type]
         return cache

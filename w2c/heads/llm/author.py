@@ -22,7 +22,10 @@ def default_cache() -> Path:
 
 
 class Author:
-    """Cached replies count towards the cap too, so that a rerun stops at the same place and gives the same programs."""
+    """Asks a provider, unless the cache has the reply, until the budget of tokens is spent.
+
+    Cached replies count towards the budget too, so that a rerun stops at the same place and gives the same programs.
+    """
 
     def __init__(self, provider: Provider, cache: Path, token_budget: int) -> None:
         cache.mkdir(parents=True, exist_ok=True)  # If this fails, let it be before a reply is paid for.
@@ -32,6 +35,7 @@ class Author:
         self.new_tokens = 0
 
     def ask(self, prompt: str, seed: int) -> Reply:
+        """The reply to `prompt`. Raises NoReplyError if the budget is spent or the server is busy."""
         provider = self._provider
         if self.tokens + len(prompt) / CHARACTERS_PER_TOKEN + provider.max_tokens > self._budget:
             raise NoReplyError(f"was not asked for: backend.token_budget ({self._budget}) is spent")

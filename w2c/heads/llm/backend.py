@@ -21,6 +21,8 @@ from w2c.runs.settings import settings
 
 @settings
 class LanguageModelLoop:
+    """The settings of the loop and of its provider. docs/synth-heads.md explains each."""
+
     provider: Literal["openai", "anthropic", "local"] = "openai"
     model: str
     base_url: str | None = None
@@ -49,6 +51,7 @@ class LanguageModelLoop:
             )
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
+        """Ask for programs for each head in turn, then give each head the best of all that were valid."""
         provider = PROVIDERS[self.provider](
             self.model,
             self.base_url,

@@ -19,8 +19,8 @@ _BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)(```|\Z)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Trials:
-    """The tokens of the texts that every candidate is run on."""
+class CandidateRunner:
+    """Runs each candidate on the same `texts`, given as tokens, with a limit of `seconds` for a call."""
 
     texts: Sequence[Sequence[str]]
     causal: bool

@@ -8,7 +8,7 @@ import numpy as np
 
 from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.llm.author import Author, NoReplyError
-from w2c.heads.llm.candidates import Trials, code_of
+from w2c.heads.llm.candidates import CandidateRunner, code_of
 from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
 from w2c.lm.overlap import iou, jensen_shannon
 from w2c.runs.seeds import stream
@@ -26,7 +26,10 @@ class _Scored(NamedTuple):
 
 @dataclass
 class Loop:
-    """`library` maps every valid program to its mean IoU with each head on the choosing texts."""
+    """The state of the loop over all heads.
+
+    `library` maps every valid program to its mean IoU with each head on the choosing texts.
+    """
 
     evidence: Evidence
     author: Author
@@ -41,13 +44,13 @@ class Loop:
         fitting, choosing = self._affordable(short[:_FITTING_TEXTS]), self._affordable(self.evidence.choosing)
         self._fitting, self._choosing = list(self.evidence.attention(fitting)), list(self.evidence.attention(choosing))
         texts = [self.evidence.tokens(ids) for ids in (*fitting, *choosing)]
-        self._trials = Trials(texts, self.evidence.model.causal, self.seconds)
+        self._runner = CandidateRunner(texts, self.evidence.model.causal, self.seconds)
 
     def explain(self, slot: int, candidates: int, refinements: int, start: str | None) -> None:
         """Add to the library what the author writes for the head in this slot, perhaps starting from a program."""
-        causal = self._trials.causal
+        causal = self._runner.causal
         cases = [
-            Case(text, attention[slot]) for text, attention in zip(self._trials.texts, self._fitting, strict=False)
+            Case(text, attention[slot]) for text, attention in zip(self._runner.texts, self._fitting, strict=False)
         ]
         opening = first_prompt(cases, causal, self.prompt_tokens)
         found = [] if start is None else [self._score(start, cases)]
@@ -71,10 +74,11 @@ class Loop:
             self.attempts.append(attempt)
 
     def best_program(self, slot: int) -> str | None:
+        """The program of the library that best fits the head in this slot, whichever head it was written for."""
         return max(self.library, key=lambda code: self.library[code][slot], default=None)
 
     def _score(self, code: str, cases: Sequence[Case]) -> _Scored:
-        matrices = self._trials.run(code)
+        matrices = self._runner.run(code)
         fitted, held_out = matrices[: len(cases)], matrices[len(cases) :]
         self.library[code] = np.mean([iou(*pair) for pair in zip(held_out, self._choosing, strict=True)], axis=0)
         return _Scored(code, fitted, [jensen_shannon(p, case.actual) for p, case in zip(fitted, cases, strict=True)])

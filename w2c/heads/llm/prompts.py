@@ -27,6 +27,8 @@ _ANSWER = "Find the general rule. Answer with the complete code, imports include
 
 
 class Case(NamedTuple):
+    """One text, and the head's attention on it."""
+
     tokens: Sequence[str]
     actual: np.ndarray
 
@@ -55,6 +57,7 @@ def refinement_prompt(
     causal: bool,
     size: int,
 ) -> str:
+    """Show `code` with its best and its worst text, in about `size` tokens, and ask for a better version."""
     parts = [_task(causal), f"This version has a mean Jensen-Shannon distance of {np.mean(distances):.3f}; 0 is best."]
     parts.append(f"```python\n{code}```")
     room = (size * CHARACTERS_PER_TOKEN - sum(map(len, parts))) / 6
@@ -68,10 +71,12 @@ def refinement_prompt(
 
 
 def repair_prompt(first: str, problem: str) -> str:
+    """The first prompt again, with the reason why the last answer was rejected."""
     return f"{first}\n\nAn earlier answer was rejected because it {problem}. Avoid that."
 
 
 def strongest_pairs(tokens: Sequence[str], matrix: np.ndarray, causal: bool) -> list[str]:
+    """A line for each of the largest weights of `matrix`, largest first."""
     queries, keys = np.nonzero(np.tri(len(tokens)) if causal else np.ones_like(matrix))
     weights = np.where(causal & (queries == 0), 0, matrix[queries, keys])  # A causal first row is always 1.
     top = np.argsort(-weights, kind="stable")[: math.ceil(TOP_SHARE * matrix.size)]

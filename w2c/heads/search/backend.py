@@ -25,6 +25,8 @@ _MAX_THREADS = 8
 
 @settings
 class RuleSearch:
+    """The settings of the search. docs/synth-heads.md explains each."""
+
     max_rules: Annotated[int, Field(ge=1, le=48)] = 12
     max_words: Annotated[int, Field(ge=0, le=64)] = 8
     min_gain: Annotated[float, Field(gt=0, le=1)] = 0.003
@@ -32,6 +34,7 @@ class RuleSearch:
     pairs: Annotated[int, Field(ge=1000, le=2_000_000)] = 140_000
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
+        """A program for every head of `evidence`. Each goes into the journal as soon as it is found."""
         if any(journal.get(f"rules-{head}") is None for head in evidence.heads):
             self._search(evidence, seed, journal)
         return Synthesis({head: journal.get(f"rules-{head}") for head in evidence.heads}, {}, {})

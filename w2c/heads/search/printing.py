@@ -20,6 +20,7 @@ def attend(tokens: list[str]) -> np.ndarray:
 
 
 def to_source(rules: Sequence[Rule], causal: bool) -> str:
+    """A module whose `attend` is the softmax of the sum of `rules`, one to a line."""
     lines = [" * ".join([repr(rule.weight), *map(_condition, rule.term)]) for rule in rules]
     # One long line reads better than the formatter's one line for each factor.
     keep_lines = "  # fmt: skip" if any(len(line) > _LONGEST_RULE for line in lines) else ""

@@ -20,8 +20,11 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Bench:
-    """`heads` are those whose programs have not been rejected so far."""
+class SwapSetup:
+    """The model, programs and documents that the measurements of one run share.
+
+    `heads` are those whose programs have not been rejected so far.
+    """
 
     model: LanguageModel
     programs: HeadPrograms[Head]
@@ -44,6 +47,7 @@ class Bench:
         return np.array(self.step("iou", lambda: self._survey[0]))
 
     def text_blind(self) -> TextBlind:
+        """Each head's mean attention by position, over the calibration documents."""
         return self._survey[1]
 
     def _admit(self) -> bool:
