@@ -9,7 +9,7 @@ import transformers
 from tests.tiny_models import FAMILIES, model_folder, plain_network, sequences, source, tiny_model
 from w2c.lm.batches import chunks, packed, padded
 from w2c.lm.kernels import use_fast_kernels
-from w2c.lm.loading import load_model
+from w2c.lm.loading import load_model, loading
 from w2c.lm.names import Head, parse_heads
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
@@ -94,9 +94,13 @@ def _causal_bert(folder):
     (folder / "config.json").write_text(json.dumps({"model_type": "bert", "is_decoder": True}))
 
 
-def _more_layers(folder):
+def configure(folder, **changes):
     config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"n_layer": 3}))
+    (folder / "config.json").write_text(json.dumps(config | changes))
+
+
+def _cut(name):
+    return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:100])
 
 
 @pytest.mark.parametrize(
@@ -104,11 +108,15 @@ def _more_layers(folder):
     [
         (_other_architecture, "supported architectures are gpt2, llama, bert"),
         (_causal_bert, "as an encoder only"),
-        (_more_layers, "lacks .* of its weights"),
+        (lambda folder: configure(folder, n_layer=3), "lacks .* of its weights"),
+        (lambda folder: configure(folder, n_layer="two"), "n_layer"),
+        (_cut("tokenizer.json"), "tokenizer.json is damaged or cut short .* again"),
+        (_cut("tokenizer_config.json"), "tokenizer_config.json is damaged"),
+        (_cut("config.json"), "config.json is damaged"),
         (lambda folder: (folder / "model.safetensors").rename(folder / "pytorch_model.bin"), "safetensors"),
-        (lambda folder: (folder / "model.safetensors").write_bytes(b"junk"), "Cannot load"),
+        (lambda folder: (folder / "model.safetensors").write_bytes(b"junk"), "model.safetensors is damaged"),
         (lambda folder: [path.unlink() for path in folder.glob("tokenizer*")], "tokenizer"),
-        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "Cannot load"),
+        (lambda folder: (folder / "tokenizer.json").write_text("{}"), "tokenizer.json is damaged"),
         (lambda folder: (folder / "config.json").unlink(), "config.json"),
         (shutil.rmtree, "not a folder"),
     ],
@@ -118,6 +126,31 @@ def test_a_bad_model_folder_is_refused(tmp_path, damage, message):
     damage(folder)
     with pytest.raises(UserError, match=message):
         load_model(Pretrained(path=str(folder)), "cpu")
+
+
+@pytest.mark.parametrize(
+    "changes", [{"output_attentions": True}, {"return_dict": False}, {"scale_attn_by_inverse_layer_idx": True}]
+)
+def test_what_a_config_sets_is_honoured_or_harmless(tmp_path, changes):
+    folder, (ids,) = shutil.copytree(model_folder("gpt2"), tmp_path / "model"), sequences("gpt2", [9])
+    configure(folder, **changes)
+    model = load_model(Pretrained(path=str(folder)), "cpu")
+    plain = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", return_dict=True)
+    expected = plain.requires_grad_(False)(torch.tensor([ids])).logits.log_softmax(-1)
+    torch.testing.assert_close(model.log_probabilities(model.hidden(padded([ids], causal=True))), expected)
+
+
+def test_a_repository_without_safetensors_is_refused_and_nobody_is_asked_to_convert_it(monkeypatch):
+    asked = []
+    monkeypatch.delenv("DISABLE_SAFETENSORS_CONVERSION", raising=False)
+    monkeypatch.setattr("transformers.modeling_utils.is_offline_mode", lambda: False)
+    monkeypatch.setattr("transformers.modeling_utils.cached_file", lambda *_, **__: None)
+    monkeypatch.setattr("transformers.modeling_utils.auto_conversion", lambda *names, **_: asked.append(names))
+    with pytest.raises(UserError, match="safetensors"), loading("someone/model"):
+        transformers.modeling_utils._get_resolved_checkpoint_files(
+            "someone/model", None, None, True, None, False, download_kwargs={"revision": "main"}
+        )
+    assert not asked
 
 
 def test_head_names():

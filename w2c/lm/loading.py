@@ -1,13 +1,17 @@
 """Loading a model from a folder or the Hub: safetensors only, and never remote code."""
 
+import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import tokenizers
 import torch
 import transformers
-from safetensors import SafetensorError
+from huggingface_hub import hf_hub_download
+from safetensors import safe_open
 
 from w2c.lm.attention import IMPLEMENTATION
 from w2c.lm.kernels import use_fast_kernels
@@ -17,8 +21,14 @@ from w2c.lm.tokens import Tokenizer
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
 
+# Arguments for every `from_pretrained` of a network. A saved config may ask for other outputs than w2c reads.
+PLAIN_OUTPUTS: dict[str, Any] = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
+_MODEL_FILES = ("config", "generation_config", "model", "tokenizer", "vocab", "special_tokens", "added_tokens")
+_LONGEST_CAUSE = 400  # Characters. Some of transformers' messages list every architecture.
+
 
 def load_model(source: Pretrained, device: str) -> LanguageModel:
+    """The model that `source` names, on `device`, ready to be read and edited. One that w2c cannot use is refused."""
     if source.path is None:
         raise UserError("Name the model, as in model=gpt2 or model.path=DIR_OR_HUB_ID.")
     target = pick_device(device)
@@ -38,6 +48,7 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
         network, report = loader.from_pretrained(
             path,
             **where,
+            **PLAIN_OUTPUTS,
             use_safetensors=True,
             dtype=getattr(torch, source.dtype),
             attn_implementation=IMPLEMENTATION,
@@ -59,20 +70,50 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
 
 @contextmanager
 def loading(path: str) -> Iterator[None]:
-    """Keep transformers quiet, and turn its failures to load `path` into one message."""
+    """A block that loads `path` with transformers: quietly, asking for no conversion, and failing with one message."""
     if Path(path).is_file() or (path.startswith((".", "/")) and not Path(path).is_dir()):
         raise UserError(f"The model {path} is not a folder or a Hub id.")
+    # Otherwise, for a Hub repository without safetensors, transformers has a service open a pull request on it.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
     try:
         with quiet():
             yield
-    except (KeyError, TypeError) as error:
-        raise UserError(f"Cannot load the model {path}: one of its JSON files is damaged ({error!r:.200}).") from error
-    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        raise UserError(f"Cannot load the model {path}: {' '.join(str(error).split())[:400]}") from error
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # The tokenizers library raises plain Exceptions, and config checks a subclass of it.
+        raise UserError(f"Cannot load the model {path}: {_cause(path, error)}") from error
+
+
+def _cause(path: str, error: Exception) -> str:
+    """Why loading failed. The libraries seldom name the file that they could not read, so look for it."""
+    folder = Path(path)
+    if not folder.is_dir():
+        with suppress(OSError, ValueError):
+            folder = Path(hf_hub_download(path, "config.json", local_files_only=True)).parent
+    for file in sorted([*folder.glob("*.json"), *folder.glob("*.safetensors")]):
+        if file.name.startswith(_MODEL_FILES) and (fault := _fault(file)):
+            return f"{file} is damaged or cut short ({fault}). Copy or download that file again."
+    message = repr(error) if isinstance(error, KeyError) else " ".join(str(error).split())
+    return message[:_LONGEST_CAUSE]
+
+
+def _fault(file: Path) -> str | None:
+    """What keeps this file of a model from being read, if anything."""
+    try:
+        if file.suffix == ".safetensors":
+            safe_open(file, "pt")
+        elif file.name == "tokenizer.json":
+            tokenizers.Tokenizer.from_file(str(file))
+        else:
+            json.loads(file.read_bytes())
+    except Exception as error:
+        return str(error)[:_LONGEST_CAUSE]
+    return None
 
 
 @contextmanager
 def quiet() -> Iterator[None]:
+    """A block in which transformers shows no warnings and no progress bars."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

@@ -127,13 +127,13 @@ class Local(Provider):
         import transformers
 
         from w2c.lm.kernels import use_fast_kernels
-        from w2c.lm.loading import loading
+        from w2c.lm.loading import PLAIN_OUTPUTS, loading
 
         dtype = torch.float32 if self.device == "cpu" else "auto"
         with loading(self.model):
             tokenizer = transformers.AutoTokenizer.from_pretrained(self.model, trust_remote_code=False)
             network: Any = transformers.AutoModelForCausalLM.from_pretrained(
-                self.model, use_safetensors=True, trust_remote_code=False, dtype=dtype
+                self.model, use_safetensors=True, trust_remote_code=False, dtype=dtype, **PLAIN_OUTPUTS
             )
         if tokenizer.chat_template is None:
             raise UserError(f"{self.model} has no chat template. backend.model must be an instruction-tuned model.")
