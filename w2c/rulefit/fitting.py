@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from w2c.rulefit.pairs import Pairs
+from w2c.rulefit.pairs import Rows
 
 RIDGE = 0.02  # Keeps the weight of a rule that never misses finite.
 _MAX_STEP = 3.0
@@ -21,7 +21,7 @@ _ABSOLUTE_ERROR_CURVATURE = 1.5  # Roughly, as a multiple of the Fisher informat
 class Target:
     """One head's attention on the pairs."""
 
-    pairs: Pairs
+    pairs: Rows
     attention: np.ndarray
     cross_entropy: float
 

@@ -18,8 +18,37 @@ def pair_indices(tokens: int, rows: np.ndarray, causal: bool) -> tuple[np.ndarra
     return rows[which], keys
 
 
-class Pairs:
-    """Tokens are numbered through all the documents. Pairs lie row after row, so a row is a slice."""
+class Rows:
+    """Rows of attention as one flat list of pairs, in which a row is a slice. A subclass gives terms their values."""
+
+    def __init__(self, lengths: np.ndarray) -> None:
+        self.lengths, self.starts = lengths, np.cumsum(lengths) - lengths
+        self.size, self.rows = int(lengths.sum()), len(lengths)
+
+    def column(self, term: Term) -> np.ndarray:
+        """The value of `term` on every pair. The caller must not change it."""
+        product = self.factor(term[0]) if term else np.ones(self.size, np.float32)
+        for condition in term[1:]:
+            product = product * self.factor(condition)
+        return product
+
+    def columns(self, terms: Sequence[Term]) -> np.ndarray:
+        return np.array([self.column(term) for term in terms], np.float32).reshape(len(terms), self.size)
+
+    def factor(self, condition: Condition) -> np.ndarray:
+        """The value of one condition on every pair."""
+        raise NotImplementedError
+
+    def row_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def spread(self, row_values: np.ndarray) -> np.ndarray:
+        """Each pair gets the value of its row."""
+        return np.repeat(row_values, self.lengths)
+
+
+class Pairs(Rows):
+    """Rows sampled from documents. Tokens are numbered through all the documents."""
 
     def __init__(self, documents: Sequence[Sequence[str]], rows: Sequence[np.ndarray], causal: bool) -> None:
         self.causal = causal
@@ -29,9 +58,8 @@ class Pairs:
         first_tokens = np.cumsum([0, *map(len, documents)])[:-1]
         self.key_of_pair = np.concatenate([keys + at for (_, keys), at in zip(indices, first_tokens, strict=True)])
         query_of_pair = np.concatenate([queries + at for (queries, _), at in zip(indices, first_tokens, strict=True)])
-        self.query_of_row, self.starts, self.lengths = np.unique(query_of_pair, return_index=True, return_counts=True)
-        self.size = len(query_of_pair)
-        self.rows = len(self.starts)
+        self.query_of_row, lengths = np.unique(query_of_pair, return_counts=True)
+        super().__init__(lengths)
         self._token_values: dict[Condition, np.ndarray] = {}
 
         always = [condition for term in ALWAYS_TRIED for condition in term if condition.side == "pair"]
@@ -42,16 +70,6 @@ class Pairs:
             values.append([np.broadcast_to(relation.evaluate(text), shape)[index] for relation in relations])
         self._relations = dict(zip(relations, np.concatenate(values, axis=1), strict=True))
 
-    def column(self, term: Term) -> np.ndarray:
-        """The value of `term` on every pair. The caller must not change it."""
-        product = self._factor(term[0]) if term else np.ones(self.size, np.float32)
-        for condition in term[1:]:
-            product = product * self._factor(condition)
-        return product
-
-    def columns(self, terms: Sequence[Term]) -> np.ndarray:
-        return np.array([self.column(term) for term in terms], np.float32).reshape(len(terms), self.size)
-
     def on_tokens(self, condition: Condition) -> np.ndarray:
         """The value, for every token, of a condition on the query or the key."""
         if len(condition.arguments) > 1:
@@ -61,14 +79,7 @@ class Pairs:
             self._token_values[condition] = np.concatenate([condition.evaluate(text).ravel() for text in self._texts])
         return self._token_values[condition]
 
-    def row_sums(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.starts, axis=-1)
-
-    def spread(self, row_values: np.ndarray) -> np.ndarray:
-        """Each pair gets the value of its row."""
-        return np.repeat(row_values, self.lengths)
-
-    def _factor(self, condition: Condition) -> np.ndarray:
+    def factor(self, condition: Condition) -> np.ndarray:
         if condition.side == "pair":
             return np.asarray(self._relations[condition])
         values = self.on_tokens(condition)

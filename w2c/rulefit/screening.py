@@ -12,7 +12,15 @@ from scipy import sparse
 from w2c.headlib.tagging import TAGS
 from w2c.rulefit.fitting import Fit, expected_gain
 from w2c.rulefit.pairs import Pairs
-from w2c.rulefit.rules import Condition, Term, key_kinds, main_relations, other_relations, token_conditions
+from w2c.rulefit.rules import (
+    ALWAYS_TRIED,
+    Condition,
+    Term,
+    key_kinds,
+    main_relations,
+    other_relations,
+    token_conditions,
+)
 
 MAX_CONDITIONS = 3
 MAX_TAGS = 4
@@ -39,7 +47,7 @@ class Screen:
         self._keys = _Narrowings(pairs, "key", np.arange(len(pairs.words)), max_words)
 
     def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
-        """The most promising terms to add to `terms`, whose current fit is `fit`."""
+        """The most promising terms to add to `terms`, whose current fit is `fit`, and those always tried."""
         candidates = sorted([*self._on_queries(fit, terms), *self._on_keys(fit, terms)], key=lambda c: -c[0])
         known = set(map(frozenset, terms))
         chosen: list[Term] = []
@@ -47,7 +55,7 @@ class Screen:
             if frozenset(term) not in known and len(chosen) < count:
                 known.add(frozenset(term))
                 chosen.append(term)
-        return chosen
+        return [*ALWAYS_TRIED, *chosen]
 
     def _on_queries(self, fit: Fit, terms: Sequence[Term]) -> Iterator[Candidate]:
         pull, mean = self._by_row.of(fit.pull), self._by_row.of(fit.predicted)

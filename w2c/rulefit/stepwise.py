@@ -3,18 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from w2c.rulefit.fitting import Fit, Target, expected_gain, improve
-from w2c.rulefit.rules import ALWAYS_TRIED, Rule, Term
-from w2c.rulefit.screening import Screen
+from w2c.rulefit.rules import Rule, Term
 
 _SHORTLIST = 14
 _SPARE_ROUNDS = 3
 _ADDED_PER_ROUND = 2
 _REMOVALS_TRIED = 3
 _CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simpler wins.
+
+
+class Shortlister(Protocol):
+    def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
+        """About `count` terms that are worth adding to `terms`, whose current fit is `fit`."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ class _Model:
         return sorted(rules, key=lambda rule: (len(rule.term), -abs(rule.weight)))
 
 
-def search_rules(screen: Screen, fitting: Target, choosing: Target, max_rules: int, min_gain: float) -> list[Rule]:
+def search_rules(screen: Shortlister, fitting: Target, choosing: Target, max_rules: int, min_gain: float) -> list[Rule]:
     """At most `max_rules` rules, each of which is worth about `min_gain` of IoU on the choosing documents."""
     price = min_gain * fitting.pairs.rows
     model = _Model([], Fit(fitting, fitting.pairs.columns([]), np.zeros(0)))
@@ -59,10 +64,10 @@ def _iou(rules: Sequence[Rule], target: Target) -> float:
     return (target.pairs.rows - missed) / (target.pairs.rows + missed)
 
 
-def _grow(screen: Screen, model: _Model) -> _Model:
+def _grow(screen: Shortlister, model: _Model) -> _Model:
     """Add the shortlisted terms that gain most once the weights of all the others may adjust."""
     fit, size = model.fit, len(model.terms)
-    terms = list(dict.fromkeys([*model.terms, *ALWAYS_TRIED, *screen.shortlist(fit, model.terms, _SHORTLIST)]))
+    terms = list(dict.fromkeys([*model.terms, *screen.shortlist(fit, model.terms, _SHORTLIST)]))
     columns = np.vstack([fit.columns, fit.target.pairs.columns(terms[size:])])
     curvature = fit.curvature(columns)
     descent = np.concatenate([fit.descent, columns[size:] @ fit.pull])
