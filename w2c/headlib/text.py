@@ -190,6 +190,12 @@ class Text:
         return _frozen((self._word[:, None] == self._word) & (self._offset != 0) & self._ordinary)
 
     @cached_property
+    def occurs_once(self) -> np.ndarray:
+        """The key's word has occurred just once, up to the query."""
+        copies = np.cumsum(self._word[:, None] == self._word, axis=0)
+        return _frozen((copies == 1) & (self._offset >= 0) & self._ordinary)
+
+    @cached_property
     def induction(self) -> np.ndarray:
         """The key follows an earlier copy of the query's word: in "A B ... A", from the second A to B."""
         return _frozen((self._word[:, None] == _shifted(self._word, -1)) & (self._offset >= 0))
