@@ -1,0 +1,36 @@
+"""What every source of prompts supplies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from w2c.runs.settings import settings
+
+Answer = str | int  # A token's text, or its id.
+Splitter = Callable[[str], list[str]]  # The model's tokens for a text.
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """A text up to a prediction, the right next tokens, and their rivals.
+
+    `counterfactual` is a text of as many tokens on which the answer differs. `place` names the prompt in messages.
+    """
+
+    place: str
+    text: str
+    answers: tuple[Answer, ...]
+    rivals: tuple[Answer, ...] = ()
+    counterfactual: str | None = None
+
+
+@settings
+class PromptTask:
+    """A source of prompts. A subclass supplies `name` and `read`."""
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    def read(self, seed: int, split: Splitter) -> list[Prompt]:
+        """The prompts. A generator draws them with `seed`, and asks `split` which words are single tokens."""
+        raise NotImplementedError
