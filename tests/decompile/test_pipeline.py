@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from tests.decompile.gpt2s import BOS, gpt2, planted_induction, write_repeats
-from w2c.decompile import job
+from w2c.decompile import stages
+from w2c.decompile.model.training import Trainer
 from w2c.decompile.pipeline import decompile_model
-from w2c.decompile.training import Trainer
 from w2c.report.page import run_page
 from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
@@ -71,23 +71,23 @@ def test_a_killed_search_goes_on_without_the_original_model(tmp_path, monkeypatc
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(job, "SECONDS_BETWEEN_SAVES", -1)
-        patch.setattr(job.Job, "_name", interrupt)
+        patch.setattr(stages, "SECONDS_BETWEEN_SAVES", -1)
+        patch.setattr(stages, "draft_programs", interrupt)
         decompile(tmp_path, planted_induction())
     for file in (tmp_path / "model").iterdir():
         file.unlink()
-    monkeypatch.setattr(job.Extraction, "start", interrupt)
+    monkeypatch.setattr(stages.StagedPruning, "start", interrupt)
     run = decompile(tmp_path, None, checkpoint=tmp_path / "run")
     assert run.metrics["resumed"]
     assert code(run) == code(planted)
-    assert not (run.path / job.SEARCH_STATE).exists()
+    assert not (run.path / stages.SEARCH_STATE).exists()
 
 
 def test_a_killed_run_does_not_go_on_with_other_sequences(tmp_path, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(job.Extraction, "start", interrupt)
+    monkeypatch.setattr(stages.StagedPruning, "start", interrupt)
     with pytest.raises(KeyboardInterrupt):
         decompile(tmp_path, planted_induction())
     held_out = (tmp_path / "run/test.jsonl").read_text()
@@ -100,7 +100,7 @@ def test_killed_training_ends_with_the_same_weights(tmp_path, monkeypatch):
     task = configure("task", "tomita4", max_length=9)
     model = configure("model", "small_gpt2", layers=1, width=8, max_steps=12, batch_size=6)
     options = {"finetune_steps": 0, "min_match": 0.01, **SMALL}
-    monkeypatch.setattr("w2c.decompile.training.ROUND_STEPS", 4)
+    monkeypatch.setattr("w2c.decompile.model.training.ROUND_STEPS", 4)
     whole = decompile_model(task, model, run_dir=tmp_path / "whole", **options)
     train_round = Trainer.train_round
 

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from w2c.drasp import Program, aggregate, element_wise_op, pos, project, select, sharpen, token
 from w2c.drasp.describe import name_statements
-from w2c.drasp.patterns import Pattern, Term
+from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.printer import print_program
-from w2c.drasp.tensors import Rule
+from w2c.drasp.tensors import PatternSum
 
 TOKENS = ("a", "b", "7", "<bos>", "<eos>")
 INDEX = st.integers(0, 4)
@@ -15,26 +15,26 @@ INDEX = st.integers(0, 4)
 
 def on(axis):
     return st.one_of(
-        st.builds(Pattern, st.sampled_from(["is", "not", "below"]), st.tuples(INDEX), st.just(axis)),
-        st.builds(Pattern, st.just("residue"), st.tuples(st.just(2), st.integers(0, 1)), st.just(axis)),
-        st.just(Pattern("index", (), axis)),
+        st.builds(IndexPattern, st.sampled_from(["is", "not", "below"]), st.tuples(INDEX), st.just(axis)),
+        st.builds(IndexPattern, st.just("residue"), st.tuples(st.just(2), st.integers(0, 1)), st.just(axis)),
+        st.just(IndexPattern("index", (), axis)),
     )
 
 
 RELATIONS = st.one_of(
-    st.builds(Pattern, st.just("offset"), st.tuples(st.integers(-10, 10))),
-    st.builds(Pattern, st.just("periodic"), st.tuples(st.just(3), st.integers(0, 2))),
-    st.builds(Pattern, st.sampled_from(["larger", "smaller", "distance", "nearness"])),
+    st.builds(IndexPattern, st.just("offset"), st.tuples(st.integers(-10, 10))),
+    st.builds(IndexPattern, st.just("periodic"), st.tuples(st.just(3), st.integers(0, 2))),
+    st.builds(IndexPattern, st.sampled_from(["larger", "smaller", "distance", "nearness"])),
 )
 
 
 def rules(*patterns):
     products = st.one_of(*(st.tuples(*factors) for factors in patterns))
-    terms = st.builds(Term, products, st.sampled_from([1.0, -1.0, 2.5, -11.0, 1e-05]))
-    return st.builds(Rule, st.lists(terms, min_size=1, max_size=6).map(tuple))
+    terms = st.builds(PatternTerm, products, st.sampled_from([1.0, -1.0, 2.5, -11.0, 1e-05]))
+    return st.builds(PatternSum, st.lists(terms, min_size=1, max_size=6).map(tuple))
 
 
-ENTRY = [st.builds(Pattern, st.just("is"), st.tuples(INDEX), st.just(axis)) for axis in "qk"]
+ENTRY = [st.builds(IndexPattern, st.just("is"), st.tuples(INDEX), st.just(axis)) for axis in "qk"]
 MATRICES = rules([RELATIONS], [RELATIONS, RELATIONS], [on("q"), on("k")], [on("k")], ENTRY)
 VECTORS = rules([on("k")], ENTRY[1:])
 
@@ -62,9 +62,9 @@ def test_the_printed_program_computes_the_same(by_position, by_token, by_key, re
 
 
 def test_names_and_comments_say_what_a_line_does():
-    back = select(pos, pos, op=Rule((Term((Pattern("offset", (-1,)),), 20),)))
+    back = select(pos, pos, op=PatternSum((PatternTerm((IndexPattern("offset", (-1,)),), 20),)))
     code = print_program(
-        named([project(aggregate(back, token), op=Rule((Term((Pattern("offset", (0,)),)),)))]), TOKENS
+        named([project(aggregate(back, token), op=PatternSum((PatternTerm((IndexPattern("offset", (0,)),)),)))]), TOKENS
     ).code
     assert "# Look at the previous position.\nat_previous = select(" in code
     assert "previous_token = aggregate(at_previous, token)" in code
@@ -72,20 +72,22 @@ def test_names_and_comments_say_what_a_line_does():
 
 
 def entry(row, column, value):
-    return Term((Pattern("is", (row,), "q"), Pattern("is", (column,), "k")), value)
+    return PatternTerm((IndexPattern("is", (row,), "q"), IndexPattern("is", (column,), "k")), value)
 
 
 def test_a_table_read_by_sign_shows_its_threshold():
-    depth = project(aggregate(v=token), op=Rule((entry(0, 0, -2), entry(1, 0, 2), entry(3, 0, 7))))
+    depth = project(aggregate(v=token), op=PatternSum((entry(0, 0, -2), entry(1, 0, 2), entry(3, 0, 7))))
     code = print_program(named([depth]), TOKENS, by_sign=True).code
     assert "# a may follow if count(a) - count(b) < 3.5 count(<bos>)." in code
 
 
 def test_a_threshold_is_not_rounded():
-    thirds = Rule((entry(0, 0, -3), entry(1, 0, 3), entry(3, 0, 2)))
+    thirds = PatternSum((entry(0, 0, -3), entry(1, 0, 3), entry(3, 0, 2)))
     code = print_program(named([project(aggregate(v=token), op=thirds)]), TOKENS, by_sign=True).code
     assert "count(a) - count(b) < 2/3 count(<bos>)." in code
-    bias = Rule((Term((Pattern("is", (0,), "k"),), 2), Term((Pattern("is", (1,), "k"),), -2)))
+    bias = PatternSum(
+        (PatternTerm((IndexPattern("is", (0,), "k"),), 2), PatternTerm((IndexPattern("is", (1,), "k"),), -2))
+    )
     code = print_program(named([project(op=bias)]), TOKENS, by_sign=True).code
     assert "# a may always follow.\n# b may never follow." in code
 
@@ -93,18 +95,18 @@ def test_a_threshold_is_not_rounded():
 @pytest.mark.parametrize(
     ("q", "k", "patterns", "coefficient", "name"),
     [
-        (None, token, [Pattern("is", (3,), "k")], -30, "at_non_bos"),
-        (None, token, [Pattern("below", (3,), "k")], -30, "at_other"),
-        (None, pos, [Pattern("index", (), "k")], 4, "at_recent"),
-        (token, token, [Pattern("offset", (0,))], 9, "at_matching"),
-        (token, token, [Pattern("offset", (1,))], 9, "at_plus1"),
-        (token, token, [Pattern("larger"), Pattern("nearness")], 9, "at_next_larger"),
-        (token, token, [Pattern("larger"), Pattern("distance")], 9, "at_larger"),
-        (aggregate(v=pos), pos, [Pattern("offset", (-1,))], 9, "at_minus1"),
+        (None, token, [IndexPattern("is", (3,), "k")], -30, "at_non_bos"),
+        (None, token, [IndexPattern("below", (3,), "k")], -30, "at_other"),
+        (None, pos, [IndexPattern("index", (), "k")], 4, "at_recent"),
+        (token, token, [IndexPattern("offset", (0,))], 9, "at_matching"),
+        (token, token, [IndexPattern("offset", (1,))], 9, "at_plus1"),
+        (token, token, [IndexPattern("larger"), IndexPattern("nearness")], 9, "at_next_larger"),
+        (token, token, [IndexPattern("larger"), IndexPattern("distance")], 9, "at_larger"),
+        (aggregate(v=pos), pos, [IndexPattern("offset", (-1,))], 9, "at_minus1"),
     ],
 )
 def test_a_selectors_name_says_where_it_looks(q, k, patterns, coefficient, name):
-    selector = select(q, k, op=Rule((Term(tuple(patterns), coefficient),)))
+    selector = select(q, k, op=PatternSum((PatternTerm(tuple(patterns), coefficient),)))
     assert named([project(aggregate(selector, token), op=np.eye(5))]).names[selector] == name
 
 
@@ -113,19 +115,26 @@ def comments(*selectors):
 
 
 def test_a_penalty_on_distance_finds_the_next_token_only_with_a_bonus_for_its_side():
-    bonus, penalty = Term((Pattern("larger"),), 40), Term((Pattern("larger"), Pattern("distance")), -0.5)
-    assert "at the next larger token" in comments(select(token, token, op=Rule((bonus, penalty))))["at_next_larger"]
-    assert "next" not in comments(select(token, token, op=Rule((penalty,))))["at_other"]
+    bonus, penalty = (
+        PatternTerm((IndexPattern("larger"),), 40),
+        PatternTerm((IndexPattern("larger"), IndexPattern("distance")), -0.5),
+    )
+    assert (
+        "at the next larger token" in comments(select(token, token, op=PatternSum((bonus, penalty))))["at_next_larger"]
+    )
+    assert "next" not in comments(select(token, token, op=PatternSum((penalty,))))["at_other"]
 
 
 def test_a_comment_keeps_the_condition_on_a_slope():
-    largest = select(k=token, op=Rule((Term((Pattern("below", (3,), "k"), Pattern("index", (), "k")), 2),)))
+    largest = select(
+        k=token, op=PatternSum((PatternTerm((IndexPattern("below", (3,), "k"), IndexPattern("index", (), "k")), 2),))
+    )
     assert comments(largest)["at_largest"] == "Look at the largest token where token comes before <bos>."
 
 
 def test_an_aggregate_is_named_for_what_it_is_known_to_seek():
-    avoid = select(k=token, op=Rule((Term((Pattern("is", (3,), "k"),), -30),)))
-    third = select(pos, pos, op=Rule((Term((Pattern("periodic", (3, 0)),), 7),)))
+    avoid = select(k=token, op=PatternSum((PatternTerm((IndexPattern("is", (3,), "k"),), -30),)))
+    third = select(pos, pos, op=PatternSum((PatternTerm((IndexPattern("periodic", (3, 0)),), 7),)))
     assert "period3_token" in comments(avoid, third)
     assert "fetched_token" in comments(third, select(k=token, op=np.ones(5)))
 
@@ -133,8 +142,10 @@ def test_an_aggregate_is_named_for_what_it_is_known_to_seek():
 @pytest.mark.parametrize("name", ["</script>", "x\nimport os", '"""', "é", "", "A", "None", "{0}", "\\", "\x00"])
 def test_a_tokens_name_stays_text(name):
     tokens = (name, "a", *TOKENS[2:])
-    at = select(k=token, op=Rule((Term((Pattern("is", (0,), "k"),), 9),)))
-    program = named([project(aggregate(at, token), op=Rule((entry(0, 1, 1), entry(1, 0, 2), entry(0, 0, 3))))], tokens)
+    at = select(k=token, op=PatternSum((PatternTerm((IndexPattern("is", (0,), "k"),), 9),)))
+    program = named(
+        [project(aggregate(at, token), op=PatternSum((entry(0, 1, 1), entry(1, 0, 2), entry(0, 0, 3))))], tokens
+    )
     namespace = executed(print_program(program, tokens, by_sign=True))
     assert "os" not in namespace
     np.testing.assert_allclose(namespace["run"]([1, 0, 2]), program.run([1, 0, 2]))

@@ -9,8 +9,8 @@ from pydantic import Field
 from w2c.runs.settings import settings
 
 if TYPE_CHECKING:
-    from w2c.decompile.circuit import Circuit
-    from w2c.decompile.search import Search
+    from w2c.decompile.circuit.graph import Circuit
+    from w2c.decompile.circuit.search import Search
 
 Steps = Annotated[int, Field(ge=1, le=100_000)]
 
@@ -25,18 +25,24 @@ class Pruner(ABC):
 
 @settings
 class Greedy(Pruner):
+    """Ablates what costs least, and refits. `conf/backend/greedy.yaml` explains the keys."""
+
     refit_steps: Steps = 30
     max_rise: Annotated[float, Field(gt=0)] = 0.05
     retries: Annotated[int, Field(ge=0)] = 4
 
     def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
-        from w2c.decompile.greedy import prune_greedily
+        from w2c.decompile.prune.greedy import prune_greedily
 
-        return prune_greedily(circuit, search, floor, self)
+        return prune_greedily(
+            circuit, search, floor, refit_steps=self.refit_steps, retries=self.retries, max_rise=self.max_rise
+        )
 
 
 @settings
 class Gates(Pruner):
+    """Trains a gate on each edge under a rising penalty. `conf/backend/gates.yaml` explains the keys."""
+
     round_steps: Steps = 40
     refit_steps: Steps = 30
     penalty: Annotated[float, Field(gt=0)] = 1e-4
@@ -44,6 +50,15 @@ class Gates(Pruner):
     rounds: Annotated[int, Field(ge=1)] = 8
 
     def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
-        from w2c.decompile.gates import prune_with_gates
+        from w2c.decompile.prune.gates import prune_with_gates
 
-        return prune_with_gates(circuit, search, floor, self)
+        return prune_with_gates(
+            circuit,
+            search,
+            floor,
+            round_steps=self.round_steps,
+            refit_steps=self.refit_steps,
+            penalty=self.penalty,
+            penalty_growth=self.penalty_growth,
+            rounds=self.rounds,
+        )

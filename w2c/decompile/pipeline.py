@@ -1,22 +1,21 @@
-"""`w2c decompile`: check everything that can be checked at once, and then hand over to the job."""
+"""`w2c decompile`: from a model to a measured program, stage by stage."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from w2c.decompile.backends import Pruner
-from w2c.decompile.source import Gpt2, alphabet_of, read_config
+from w2c.decompile.inputs import draw_inputs, find_model
+from w2c.decompile.prune.options import SearchOptions
+from w2c.decompile.source import Gpt2
 from w2c.lm.source import Pretrained
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.settings import Seed, checked
-from w2c.runs.store import Run, is_finished, load_config
-from w2c.tasks.tokens.base import Example, Splits, SplitSizes, TokenTask
-
-MAX_LOGITS = 50_000_000  # Of the model's, kept in memory for each of fitting and validation.
+from w2c.runs.store import Run
+from w2c.tasks.tokens.base import SplitSizes, TokenTask
 
 Sequences = Annotated[int, Field(ge=3, le=100_000)]
 
@@ -38,64 +37,46 @@ def decompile_model(
     overwrite: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
-    """Turn a GPT-2 into a D-RASP program, training one on the task first if `model` has no path."""
-    inputs: TokenTask = resolve("task", task, TokenTask)
+    """Turn a GPT-2 into a D-RASP program, training one on the task first if `model` has no path.
+
+    Args:
+        task: The sequences on which the program must agree with the model, or the name of a built-in task.
+        model: The model's settings, or the name of an entry under `model`.
+        backend: How to prune: `greedy`, `gates`, or a `Pruner`.
+        min_match: The share of sequences on which the program must predict as the model does.
+        finetune_steps: The most steps of fine-tuning that may make up for linear LayerNorms.
+        fit_sequences: How many sequences the program's numbers are fitted on.
+        validation_sequences: How many sequences choose among programs.
+        test_sequences: How many sequences measure the emitted file. They choose nothing.
+        seed: Seeds the sequences, the training and the search.
+        device: Where torch computes.
+        checkpoint: An unfinished run to go on with, or a finished one whose model is decompiled again.
+        overwrite: Whether a run in `run_dir` may be replaced.
+        run_dir: Where to write the run; by default a new folder under `outputs/`.
+    """
+    token_task: TokenTask = resolve("task", task, TokenTask)
     pruner: Pruner = resolve("backend", backend, Pruner)
-    chosen: Gpt2 | Pretrained = resolve("model", model, Gpt2 | Pretrained)
-    source = chosen if isinstance(chosen, Gpt2) else Gpt2(path=chosen.path)
-    stored = _stored_model(checkpoint, source)
-    model_config = source.config(inputs) if stored is None else read_config(str(stored))
-    alphabet = alphabet_of(model_config, inputs, source.path or "The model")
-    splits = inputs.splits(alphabet, SplitSizes(fit_sequences, validation_sequences, test_sequences), seed)
-    alphabet = inputs.with_markers(alphabet, splits.fit)
-    vocabulary = len(alphabet.tokens)
-    splits = Splits(_thinned(splits.fit, vocabulary), _thinned(splits.validation, vocabulary), splits.test)
+    origin = find_model(resolve("model", model, Gpt2 | Pretrained), token_task, checkpoint)
+    inputs = draw_inputs(token_task, origin, SplitSizes(fit_sequences, validation_sequences, test_sequences), seed)
     config = {
-        **{
-            "task": inputs,
-            "model": source,
-            "backend": pruner,
-            "min_match": min_match,
-            "finetune_steps": finetune_steps,
-        },
-        **{
-            "fit_sequences": fit_sequences,
-            "validation_sequences": validation_sequences,
-            "test_sequences": test_sequences,
-        },
-        **{"seed": seed, "device": device},
+        "task": token_task,
+        "model": origin.source,
+        "backend": pruner,
+        "min_match": min_match,
+        "finetune_steps": finetune_steps,
+        "fit_sequences": fit_sequences,
+        "validation_sequences": validation_sequences,
+        "test_sequences": test_sequences,
+        "seed": seed,
+        "device": device,
     }
-    rule = inputs.rule
     with open_run("decompile", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
-        from w2c.decompile.job import Job  # It imports torch, which bad input should not wait for.
+        from w2c.decompile import stages  # It imports torch, which bad input should not wait for.
 
-        job = Job(
-            inputs,
-            rule,
-            source,
-            stored,
-            model_config,
-            alphabet,
-            splits,
-            pruner,
-            min_match,
-            finetune_steps,
-            seed,
-            device,
-        )
-        return job.run(run)
-
-
-def _stored_model(checkpoint: Path | None, source: Gpt2) -> Path | None:
-    """`checkpoint`, if it holds the model: a run keeps its own copy, so the original need not exist any more."""
-    if checkpoint is None:
-        return None
-    stored = load_config(checkpoint)
-    other_model = is_finished(checkpoint) and source.path not in (None, stored.get("model", {}).get("path"))
-    usable = stored["command"] == "decompile" and (checkpoint / "model.safetensors").is_file()
-    return checkpoint if usable and not other_model else None
-
-
-def _thinned(examples: Sequence[Example], vocabulary: int) -> list[Example]:
-    logits = vocabulary * sum(sum(example.supervised) for example in examples)
-    return list(examples[:: 1 + logits // MAX_LOGITS])
+        with stages.torch_settings():
+            network = stages.load_or_train(run, origin, inputs, seed, device)
+            unlabelled = stages.hold_out(run, inputs)
+            options = SearchOptions(min_match, finetune_steps, seed)
+            found = stages.extract(run, network, unlabelled, pruner, options)
+            outcomes = stages.emit_and_measure(run, network, found.chosen, origin, inputs)
+        return stages.finish(run, found, outcomes, origin, inputs)

@@ -8,10 +8,10 @@ from fractions import Fraction
 import numpy as np
 
 from w2c.drasp.learnt import LearntMlp
-from w2c.drasp.nodes import Aggregate, ElementWise, Input, Node, Projection, Selector, Statement, Variable, pos
-from w2c.drasp.operators import Operator
-from w2c.drasp.patterns import Pattern, Term
-from w2c.drasp.tensors import Rule
+from w2c.drasp.nodes import Aggregate, ElementWise, Given, Node, Projection, Selector, Statement, Variable, pos
+from w2c.drasp.operators import VectorOperator
+from w2c.drasp.patterns import IndexPattern, PatternTerm
+from w2c.drasp.tensors import PatternSum
 
 MAX_PHRASES = 4
 RESERVED = ("token", "pos", "program", "run", "trace", "learnt", "logits", "table", "equal", "balance", "q", "k", "v")
@@ -20,11 +20,11 @@ RESERVED = ("token", "pos", "program", "run", "trace", "learnt", "logits", "tabl
 def basis(variable: Variable | None) -> str:
     """What a variable's coordinates stand for: `token`, `pos`, or nothing that has a name."""
     match variable:
-        case Input(name):
+        case Given(name):
             return name
         case Aggregate(_, v):
             return basis(v)
-        case ElementWise(inputs, Operator(keeps_basis=True)):
+        case ElementWise(inputs, VectorOperator(keeps_basis=True)):
             return basis(inputs[0])
     return ""
 
@@ -35,6 +35,7 @@ def identifier(text: str) -> str:
 
 
 def name_statements(statements: Sequence[Statement], tokens: Sequence[str]) -> dict[Node, str]:
+    """A different name for each statement, which says what it computes."""
     names: dict[Node, str] = {}
     for node in statements:
         stem = name = _name(node, names, tokens)
@@ -47,7 +48,7 @@ def name_statements(statements: Sequence[Statement], tokens: Sequence[str]) -> d
 
 def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str]) -> str:
     def short(variable: Variable) -> str:
-        name = variable.name if isinstance(variable, Input) else names[variable]
+        name = variable.name if isinstance(variable, Given) else names[variable]
         return name if len(name) <= 18 else basis(variable) or "value"
 
     match node:
@@ -59,14 +60,14 @@ def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str]) -> 
             return "histogram" if short(v) == "token" else f"mean_{short(v)}"
         case Aggregate(selectors, v):
             return f"{_joint_target(selectors, tokens)}_{short(v)}"
-        case ElementWise(inputs, Operator() as op):
+        case ElementWise(inputs, VectorOperator() as op):
             return f"{op.label}_{short(inputs[0])}" if op.keeps_basis else op.label
         case Projection(v):
             return "bias" if v is None else f"from_{short(v)}"
     return "feature"
 
 
-def _ranked(rule: Rule) -> list[Term]:
+def _ranked(rule: PatternSum) -> list[PatternTerm]:
     """Relations between query and key first, and then by size."""
     return sorted(rule.terms, key=lambda t: (all(p.axis != "both" for p in t.patterns), -abs(t.coefficient)))
 
@@ -75,7 +76,7 @@ def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
     """The word of the strongest selector that looks for something. Beside a learnt one, no word is known to hold."""
     options = []
     for selector in selectors:
-        if not isinstance(selector.op, Rule):
+        if not isinstance(selector.op, PatternSum):
             return "fetched"
         word = _target(selector, tokens)
         specific = word not in ("favoured", "other") and not word.startswith("non_")
@@ -83,7 +84,7 @@ def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
     return max(options)[-1]
 
 
-def _next_side(term: Term, rule: Rule) -> str:
+def _next_side(term: PatternTerm, rule: PatternSum) -> str:
     """`larger` or `smaller`, if the term picks the nearest key on that side. A penalty on distance needs a bonus for
     the side too, or the other side would win."""
     match [pattern.kind for pattern in term.patterns]:
@@ -97,7 +98,7 @@ def _next_side(term: Term, rule: Rule) -> str:
 
 def _target(selector: Selector, tokens: Sequence[str]) -> str:
     """One word for where a selector looks."""
-    if not isinstance(selector.op, Rule):
+    if not isinstance(selector.op, PatternSum):
         return "fetched"
     for term in selector.op.terms:
         if (side := _next_side(term, selector.op)) in ("larger", "smaller"):
@@ -124,7 +125,7 @@ def _target(selector: Selector, tokens: Sequence[str]) -> str:
             case [("is", int(index))] if up and basis(selector.k) == "token":
                 return _word(index, tokens)
     match selector.op.terms:
-        case [Term([Pattern("is", [index], "k")])] if basis(selector.k) == "token":
+        case [PatternTerm([IndexPattern("is", [index], "k")])] if basis(selector.k) == "token":
             return f"non_{_word(index, tokens)}"
     return "favoured" if any(term.coefficient > 0 for term in selector.op.terms) else "other"
 
@@ -135,11 +136,14 @@ def _word(index: int, tokens: Sequence[str]) -> str:
 
 
 class Describer:
+    """Writes the comments of a program, whose statements have these `names`."""
+
     def __init__(self, names: Mapping[Node, str], tokens: Sequence[str]) -> None:
         self._names = names
         self._tokens = [name if name.isprintable() and name.strip() == name != "" else ascii(name) for name in tokens]
 
     def comment(self, node: Statement) -> str:
+        """A sentence on what one statement does."""
         names = self._names
         match node:
             case Aggregate((), v):
@@ -150,17 +154,17 @@ class Describer:
                 return f"Fetch {names[v]} from where {' + '.join(names[one] for one in selectors)} looks."
             case ElementWise(inputs, LearntMlp()):
                 return f"A learnt MLP of {', '.join(names[one] for one in inputs)}; report.html gives examples."
-            case ElementWise(inputs, Operator() as op):
+            case ElementWise(inputs, VectorOperator() as op):
                 return op.meaning.format(*(names[one] for one in inputs))
-            case Selector(_, _, Rule() as rule):
+            case Selector(_, _, PatternSum() as rule):
                 return _sentence([self._preference(node, term, rule) for term in _ranked(rule)])
-            case Projection(_, Rule() as rule):
+            case Projection(_, PatternSum() as rule):
                 return _sentence([self._vote(node, term) for term in _ranked(rule)])
             case Selector(_, _, np.ndarray()) | Projection(_, np.ndarray()):
                 return "A learnt tensor; report.html plots it and gives examples."
         return ""
 
-    def _preference(self, node: Selector, term: Term, rule: Rule) -> str:
+    def _preference(self, node: Selector, term: PatternTerm, rule: PatternSum) -> str:
         q, k = self._names[node.q] if node.q else "", self._names[node.k]
         keys = [self._condition(p, k, basis(node.k), q) for p in term.patterns if p.axis != "q"]
         when = [self._condition(p, q, basis(node.q), q) for p in term.patterns if p.axis == "q"]
@@ -181,7 +185,7 @@ class Describer:
                 where = f"a multiple of {term.patterns[0].arguments[0]} positions back"
         return f"if {' and '.join(when)}, {action} {where}" if when else f"{action} {where}"
 
-    def _vote(self, node: Projection, term: Term) -> str:
+    def _vote(self, node: Projection, term: PatternTerm) -> str:
         v = self._names[node.v] if node.v else ""
         outputs = [p for p in term.patterns if p.axis != "q"]
         when = [self._condition(p, v, basis(node.v), v) for p in term.patterns if p.axis == "q"]
@@ -195,7 +199,7 @@ class Describer:
         phrase = f"{'predict' if term.coefficient > 0 else 'suppress'} {what}"
         return f"{phrase} if {' and '.join(when)}" if when else phrase
 
-    def _condition(self, pattern: Pattern, subject: str, axis: str, query: str) -> str:
+    def _condition(self, pattern: IndexPattern, subject: str, axis: str, query: str) -> str:
         a, b = (*pattern.arguments, 0, 0)[:2]
         label = self._tokens[a] if axis == "token" and 0 <= a < len(self._tokens) else str(a)
         return f"{subject} " + {
@@ -216,7 +220,9 @@ class Describer:
         """For logits that are read by sign, the inequality behind each. Empty unless every projection is a table."""
         sums: dict[int, list[tuple[float, str]]] = defaultdict(list)
         for node in projections:
-            if not isinstance(node.op, Rule) or not all(term.is_entry(node.v is not None) for term in node.op.terms):
+            if not isinstance(node.op, PatternSum) or not all(
+                term.is_entry(node.v is not None) for term in node.op.terms
+            ):
                 return []
             for term in node.op.terms:
                 *row, column = (pattern.arguments[0] for pattern in term.patterns)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from w2c.drasp.operators import Operator
+from w2c.drasp.operators import VectorOperator
 
 FILE_NAME = "learnt.npz"
 
@@ -18,7 +18,7 @@ ACTIVATIONS = {
 }
 
 
-class LearntMlp(Operator):
+class LearntMlp(VectorOperator):
     """An MLP of the network. Its `arrays` embed the inputs, normalise them, and apply two layers."""
 
     arrays: Mapping[str, np.ndarray]
@@ -44,8 +44,10 @@ class Learnt:
             self._arrays = dict(arrays)
 
     def tensor(self, name: str) -> np.ndarray:
+        """The `op` of the selector or projection of this name."""
         return self._arrays[name]
 
     def mlp(self, name: str, activation: str) -> LearntMlp:
+        """The `op` of the element-wise statement of this name."""
         own = {key.removeprefix(f"{name}."): array for key, array in self._arrays.items() if key.startswith(f"{name}.")}
         return LearntMlp(own, activation)

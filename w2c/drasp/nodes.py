@@ -10,12 +10,16 @@ TensorLike = np.ndarray | Sequence[Any] | Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Input:
+class Given:
+    """`token` or `pos`: a one-hot variable that every program starts from."""
+
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Selector:
+    """The result of `select`."""
+
     q: "Variable | None"
     k: "Variable"
     op: TensorLike
@@ -23,28 +27,34 @@ class Selector:
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
+    """The result of `aggregate`."""
+
     selectors: tuple[Selector, ...]
     v: "Variable"
 
 
 @dataclass(frozen=True, eq=False)
 class ElementWise:
+    """The result of `element_wise_op`."""
+
     inputs: "tuple[Variable, ...]"
     op: Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Projection:
+    """The result of `project`."""
+
     v: "Variable | None"
     op: TensorLike
 
 
-Variable = Input | Aggregate | ElementWise
+Variable = Given | Aggregate | ElementWise
 Statement = Selector | Aggregate | ElementWise | Projection
-Node = Input | Statement
+Node = Given | Statement
 
-token = Input("token")
-pos = Input("pos")
+token = Given("token")
+pos = Given("pos")
 
 
 def select(q: Variable | None = None, k: Variable | None = None, *, op: TensorLike) -> Selector:
@@ -78,6 +88,7 @@ def _variable(value: object, role: str) -> Variable:
 
 
 def operands(node: Node) -> list[Node]:
+    """The nodes that a statement reads."""
     match node:
         case Selector(q, k):
             return [k] if q is None else [q, k]

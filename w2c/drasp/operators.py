@@ -7,7 +7,7 @@ import numpy as np
 
 
 @dataclass(frozen=True, eq=False)
-class Operator:
+class VectorOperator:
     """An operator that works on the last axis of whole arrays, and knows how it is written.
 
     `label` names its result, and `meaning` describes it, with `{0}` and `{1}` for the inputs.
@@ -29,25 +29,27 @@ def _normalised(x: np.ndarray) -> np.ndarray:
     return x / np.where(total == 0, 1, total)
 
 
-def sharpen(power: float) -> Operator:
+def sharpen(power: float) -> VectorOperator:
     """Each entry to this power, scaled to sum to 1."""
     meaning = "Shift the weight of {0} towards its largest entries."
-    return Operator(lambda x: _normalised(abs(x) ** power), f"sharpen({power})", "sharp", meaning, keeps_basis=True)
+    return VectorOperator(
+        lambda x: _normalised(abs(x) ** power), f"sharpen({power})", "sharp", meaning, keeps_basis=True
+    )
 
 
-def exists(threshold: float = 1e-3) -> Operator:
+def exists(threshold: float = 1e-3) -> VectorOperator:
     """1 for each entry above the threshold."""
     meaning = "Mark what occurs in {0}."
-    return Operator(lambda x: 1.0 * (x > threshold), f"exists({threshold})", "any", meaning, keeps_basis=True)
+    return VectorOperator(lambda x: 1.0 * (x > threshold), f"exists({threshold})", "any", meaning, keeps_basis=True)
 
 
-def for_all(threshold: float = 0.95) -> Operator:
+def for_all(threshold: float = 0.95) -> VectorOperator:
     """1 for an entry that holds nearly all the weight."""
     meaning = "Mark an entry that makes up nearly all of {0}."
-    return Operator(lambda x: 1.0 * (x > threshold), f"for_all({threshold})", "all", meaning, keeps_basis=True)
+    return VectorOperator(lambda x: 1.0 * (x > threshold), f"for_all({threshold})", "all", meaning, keeps_basis=True)
 
 
-def balance(first: int, second: int, tolerance: float = 1e-3) -> Operator:
+def balance(first: int, second: int, tolerance: float = 1e-3) -> VectorOperator:
     """One-hot over three cases: entry `first` is below, level with, or above entry `second`."""
 
     def compare(x: np.ndarray) -> np.ndarray:
@@ -55,17 +57,17 @@ def balance(first: int, second: int, tolerance: float = 1e-3) -> Operator:
         return 1.0 * np.stack([gap < -tolerance, abs(gap) <= tolerance, gap > tolerance], -1)
 
     meaning = f"Is entry {first} of {{0}} below (0), level with (1) or above (2) entry {second}?"
-    return Operator(compare, f"balance({first}, {second}, {tolerance})", "balance", meaning)
+    return VectorOperator(compare, f"balance({first}, {second}, {tolerance})", "balance", meaning)
 
 
-def difference(period: int) -> Operator:
+def difference(period: int) -> VectorOperator:
     """The distribution of `(i - j) % period`, for `i` drawn from the first input and `j` from the second."""
 
     def subtract(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         x, y = (z @ np.eye(period)[np.arange(z.shape[-1]) % period] for z in (x, y))
         return np.stack([(x * np.roll(y, shift, -1)).sum(-1) for shift in range(period)], -1)
 
-    return Operator(subtract, f"difference({period})", "phase", f"{{0}} minus {{1}}, modulo {period}.")
+    return VectorOperator(subtract, f"difference({period})", "phase", f"{{0}} minus {{1}}, modulo {period}.")
 
 
 def _harden(x: np.ndarray) -> np.ndarray:
@@ -76,6 +78,6 @@ def _combine(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return np.reshape(x[..., :, None] * y[..., None, :], (*x.shape[:-1], -1))
 
 
-harden = Operator(_harden, "harden", "top", "Keep only the largest entry of {0}.", keeps_basis=True)
-equal = Operator(lambda x, y: (x * y).sum(-1, keepdims=True), "equal", "equal", "How far {0} and {1} agree.")
-combine = Operator(_combine, "combine", "pair", "Each pair of an entry of {0} and an entry of {1}.")
+harden = VectorOperator(_harden, "harden", "top", "Keep only the largest entry of {0}.", keeps_basis=True)
+equal = VectorOperator(lambda x, y: (x * y).sum(-1, keepdims=True), "equal", "equal", "How far {0} and {1} agree.")
+combine = VectorOperator(_combine, "combine", "pair", "Each pair of an entry of {0} and an entry of {1}.")

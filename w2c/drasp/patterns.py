@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 
-class Kind(NamedTuple):
+class PatternKind(NamedTuple):
     """How a pattern is computed from the indices `q` and `k`, or from one of them as `x`, and how it is written."""
 
     values: Callable[..., Any]
@@ -15,24 +15,26 @@ class Kind(NamedTuple):
 
 
 ON_ONE_AXIS = {
-    "is": Kind(lambda x, a: x == a, "({x} == {0})"),
-    "below": Kind(lambda x, a: x < a, "({x} < {0})"),
-    "not": Kind(lambda x, a: x != a, "({x} != {0})"),
-    "residue": Kind(lambda x, period, a: x % period == a, "({x} % {0} == {1})"),
-    "index": Kind(lambda x: x, "{x}"),
+    "is": PatternKind(lambda x, a: x == a, "({x} == {0})"),
+    "below": PatternKind(lambda x, a: x < a, "({x} < {0})"),
+    "not": PatternKind(lambda x, a: x != a, "({x} != {0})"),
+    "residue": PatternKind(lambda x, period, a: x % period == a, "({x} % {0} == {1})"),
+    "index": PatternKind(lambda x: x, "{x}"),
 }
 ON_BOTH_AXES = {
-    "offset": Kind(lambda q, k, a: k == q + a, "({k} == {q}{0:+})"),
-    "periodic": Kind(lambda q, k, period, a: (q - k) % period == a, "(({q} - {k}) % {0} == {1})"),
-    "larger": Kind(lambda q, k: k > q, "({k} > {q})"),
-    "smaller": Kind(lambda q, k: k < q, "({k} < {q})"),
-    "distance": Kind(lambda q, k: abs(k - q), "abs({k} - {q})"),
-    "nearness": Kind(lambda q, k: 1 / (1 + abs(k - q)), "1 / (1 + abs({k} - {q}))"),
+    "offset": PatternKind(lambda q, k, a: k == q + a, "({k} == {q}{0:+})"),
+    "periodic": PatternKind(lambda q, k, period, a: (q - k) % period == a, "(({q} - {k}) % {0} == {1})"),
+    "larger": PatternKind(lambda q, k: k > q, "({k} > {q})"),
+    "smaller": PatternKind(lambda q, k: k < q, "({k} < {q})"),
+    "distance": PatternKind(lambda q, k: abs(k - q), "abs({k} - {q})"),
+    "nearness": PatternKind(lambda q, k: 1 / (1 + abs(k - q)), "1 / (1 + abs({k} - {q}))"),
 }
 
 
 @dataclass(frozen=True)
-class Pattern:
+class IndexPattern:
+    """One function of the row index, the column index or both. `kind` is a key of `ON_ONE_AXIS` or `ON_BOTH_AXES`."""
+
     kind: str
     arguments: tuple[int, ...] = ()
     axis: Literal["q", "k", "both"] = "both"
@@ -44,10 +46,10 @@ class Pattern:
 
 
 @dataclass(frozen=True)
-class Term:
+class PatternTerm:
     """A coefficient times a product of patterns."""
 
-    patterns: tuple[Pattern, ...]
+    patterns: tuple[IndexPattern, ...]
     coefficient: float = 1.0
 
     def grid(self, rows: int, columns: int) -> np.ndarray:
@@ -57,7 +59,7 @@ class Term:
             grid *= pattern.values(np.arange(rows)[:, None], np.arange(columns))
         return grid
 
-    def scaled_to(self, coefficient: float) -> "Term":
+    def scaled_to(self, coefficient: float) -> "PatternTerm":
         return replace(self, coefficient=coefficient)
 
     @property

@@ -11,10 +11,10 @@ import numpy as np
 from w2c.drasp.describe import Describer, basis, identifier
 from w2c.drasp.learnt import LearntMlp
 from w2c.drasp.nodes import Aggregate, ElementWise, Projection, Selector, Statement, operands
-from w2c.drasp.operators import Operator
-from w2c.drasp.patterns import ON_BOTH_AXES, ON_ONE_AXIS, Pattern, Term
+from w2c.drasp.operators import VectorOperator
+from w2c.drasp.patterns import ON_BOTH_AXES, ON_ONE_AXIS, IndexPattern, PatternTerm
 from w2c.drasp.program import Program
-from w2c.drasp.tensors import Rule
+from w2c.drasp.tensors import PatternSum
 
 COMMENT_WIDTH = 86
 TABLE_FROM = 3  # Fewer entries read better as terms of a formula.
@@ -40,7 +40,7 @@ class Listing:
 
 def print_program(program: Program, tokens: Sequence[str], *, by_sign: bool = False) -> Listing:
     """`by_sign` says that each logit is read as yes or no, so that the comments can give its threshold."""
-    printer, describer = _Printer(program, tokens), Describer(program.names, tokens)
+    printer, describer = _StatementPrinter(program, tokens), Describer(program.names, tokens)
     comments = {program.names[node]: describer.comment(node) for node in program.statements}
     thresholds = describer.thresholds(program.projections) if by_sign else []
     for projection in program.projections if thresholds else ():
@@ -68,7 +68,7 @@ def _number(value: float) -> str:
     return str(int(value)) if value == int(value) else repr(float(value))
 
 
-class _Printer:
+class _StatementPrinter:
     """Writes statements, and notes the imports, helpers, token constants and arrays that they use."""
 
     def __init__(self, program: Program, tokens: Sequence[str]) -> None:
@@ -105,7 +105,7 @@ class _Printer:
             self.imports.add("Learnt")
             self.arrays |= {f"{name}.{part}": array for part, array in node.op.arrays.items()}
             return f'learnt.mlp("{name}", "{node.op.activation}")'
-        if not isinstance(node.op, Operator):
+        if not isinstance(node.op, VectorOperator):
             raise TypeError(f"The op of {name} is a plain function, whose text is not known.")
         if node.op.source.startswith("lambda"):
             self.helpers.update(node.op.helpers)
@@ -115,7 +115,7 @@ class _Printer:
 
     def _tensor(self, node: Selector | Projection, axes: dict[str, str]) -> str:
         """`axes` gives, for each parameter of the tensor's formula, what its indices stand for."""
-        if not isinstance(node.op, Rule):
+        if not isinstance(node.op, PatternSum):
             if callable(node.op):
                 raise TypeError(f"The op of {self._names[node]} is a plain function, whose text is not known.")
             self.imports.add("Learnt")
@@ -129,12 +129,12 @@ class _Printer:
         parts += [f"{self._table(entries, list(axes.values()))}({', '.join(axes)})"] if entries else []
         return f"lambda {', '.join(axes)}: {' + '.join(parts).replace('+ -', '- ') or 0}"
 
-    def _term(self, term: Term, axes: dict[str, str]) -> str:
+    def _term(self, term: PatternTerm, axes: dict[str, str]) -> str:
         factors = [self._pattern(pattern, axes) for pattern in term.patterns]
         # A lone comparison keeps its factor of 1, since a sum of truth values is not a number in numpy.
         return " * ".join([_number(term.coefficient), *factors]).replace("* 1 /", "/")
 
-    def _pattern(self, pattern: Pattern, axes: dict[str, str]) -> str:
+    def _pattern(self, pattern: IndexPattern, axes: dict[str, str]) -> str:
         q, k = next(iter(axes)), list(axes)[-1]
         if pattern.axis == "both":
             return ON_BOTH_AXES[pattern.kind].source.format(*pattern.arguments, q=q, k=k).replace("+0)", ")")
@@ -143,7 +143,7 @@ class _Printer:
         arguments = [self._index(argument, axes[x]) if indices else argument for argument in pattern.arguments]
         return ON_ONE_AXIS[pattern.kind].source.format(*arguments, x=x)
 
-    def _table(self, entries: Sequence[Term], bases: Sequence[str]) -> str:
+    def _table(self, entries: Sequence[PatternTerm], bases: Sequence[str]) -> str:
         self.imports.add("table")
         rows: dict[str, list[str]] = {}
         values: dict[tuple[int, ...], float] = defaultdict(float)

@@ -8,7 +8,7 @@ import numpy as np
 from w2c.drasp.nodes import (
     Aggregate,
     ElementWise,
-    Input,
+    Given,
     Node,
     Projection,
     Selector,
@@ -18,7 +18,7 @@ from w2c.drasp.nodes import (
     pos,
     token,
 )
-from w2c.drasp.operators import Operator
+from w2c.drasp.operators import VectorOperator
 from w2c.drasp.tensors import dense
 
 LOGITS = "logits"
@@ -85,7 +85,7 @@ def _in_order(projections: Sequence[Projection]) -> tuple[Statement, ...]:
     order: dict[Statement, None] = {}
 
     def visit(node: Node) -> None:
-        if not isinstance(node, Input) and node not in order:
+        if not isinstance(node, Given) and node not in order:
             for operand in operands(node):
                 visit(operand)
             order[node] = None
@@ -141,17 +141,17 @@ class _Evaluation:
 
     def _compute(self, node: Node) -> np.ndarray:
         match node:
-            case Input():
+            case Given():
                 return 1.0 * (self._indices[node][:, None] == np.arange(self._width(node)))
             case Selector(q, k):
                 by_query = self._rows(node, q, self._width(k))
                 self._check_product(node, k, by_query)
-                return by_query[:, self._indices[k]] if isinstance(k, Input) else by_query @ self.value(k).T
+                return by_query[:, self._indices[k]] if isinstance(k, Given) else by_query @ self.value(k).T
             case Aggregate(selectors, v):
                 return self._attention(selectors) @ self.value(v)
             case ElementWise(inputs, op):
                 values = [self.value(one) for one in inputs]
-                if isinstance(op, Operator):
+                if isinstance(op, VectorOperator):
                     return op(*values)
                 return np.array([np.atleast_1d(op(*vectors)) for vectors in zip(*values, strict=True)], dtype=float)
             case Projection(v):
@@ -163,11 +163,11 @@ class _Evaluation:
             return np.broadcast_to(self._program.tensor(node, (columns,)), (self._length, columns))
         tensor = self._program.tensor(node, (self._width(variable), columns))
         self._check_product(node, variable, tensor)
-        return tensor[self._indices[variable]] if isinstance(variable, Input) else self.value(variable) @ tensor
+        return tensor[self._indices[variable]] if isinstance(variable, Given) else self.value(variable) @ tensor
 
     def _check_product(self, node: Node, variable: Variable, factor: np.ndarray) -> None:
         """0 times infinity would make every later value NaN."""
-        if not isinstance(variable, Input) and np.isinf(factor).any():
+        if not isinstance(variable, Given) and np.isinf(factor).any():
             names = self._program.name(node), self._program.name(variable)
             raise ValueError("In {}: an infinite op cannot be multiplied by {}. Use a large number.".format(*names))
 

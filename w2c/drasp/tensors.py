@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.drasp.nodes import TensorLike
-from w2c.drasp.patterns import Term
+from w2c.drasp.patterns import PatternTerm
 
 
 @dataclass(frozen=True)
-class Rule:
+class PatternSum:
     """A sum of named terms, as the decompiler finds it. It prints as a `lambda` or a `table`."""
 
-    terms: tuple[Term, ...]
+    terms: tuple[PatternTerm, ...]
 
     def __call__(self, *indices: np.ndarray) -> np.ndarray:
         rows, columns = (1, *(index.size for index in indices))[-2:]

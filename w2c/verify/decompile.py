@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from w2c.decompile.artifacts import CHECKSUMS, PROGRAM, TEST
-from w2c.decompile.intervention import Swap, swap_head
-from w2c.decompile.measurement import Outcome, compare, first_difference, sandbox
-from w2c.decompile.network import WEIGHTS, load_network
-from w2c.decompile.source import CONFIG
+from w2c.decompile.model.architecture import CONFIG
+from w2c.decompile.model.network import WEIGHTS, load_network
+from w2c.decompile.output.artifacts import CHECKSUMS, PROGRAM, TEST
+from w2c.decompile.output.measurement import Outcome, compare, first_difference, sandbox
+from w2c.decompile.output.swaps import SwapCounts, swap_head
 from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
@@ -147,7 +147,7 @@ class _Verifier:
             except ProgramError as error:
                 yield Check(name, None, f"Not possible after an edit: the program {error.reason}")
             else:
-                yield Check(name, None, Swap.summary(swaps))
+                yield Check(name, None, SwapCounts.summary(swaps))
 
     def counterexample(self) -> dict[str, object] | None:
         """The shortest disagreement among valid inputs, cut off where it first shows."""

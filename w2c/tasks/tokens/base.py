@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 Decision = Literal["argmax", "multilabel"]
@@ -23,6 +23,10 @@ class Example:
     def key(self) -> tuple[tuple[int, ...], int]:
         """All that a network sees of it."""
         return self.input_ids, self.position_offset
+
+    def unlabelled(self) -> "Example":
+        """The example without its target, as extraction gets it."""
+        return replace(self, target=None)
 
     def record(self) -> dict[str, Any]:
         """The example as a line of a sequences file."""

@@ -1,0 +1,1 @@
+"""A model as a circuit: translation, the forward pass, exact rewrites, and fitting its numbers to the model."""

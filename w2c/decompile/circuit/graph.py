@@ -1,0 +1,219 @@
+"""The circuit: a D-RASP program in the making, whose tensors are still the network's numbers.
+
+Each *port* (a head's query, key or value, an operator's input, the logits) reads a sum of variables times matrices.
+An *edge* is one term of such a sum. Pruning removes edges, and naming replaces their matrices by patterns.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from w2c.drasp.patterns import PatternTerm
+from w2c.tasks.tokens.base import Alphabet
+
+TOKEN, POS = "token", "pos"
+ONE = "one"  # The constant variable, whose matrix is a port's bias.
+GIVEN = (TOKEN, POS, ONE)
+FEATURES = "features"  # The basis of a named operator's result, where that is neither tokens nor positions.
+UNIFORM = "mean"  # The head that has no selector.
+
+Form = tuple[PatternTerm, ...]
+
+
+class Port(NamedTuple):
+    """A head's score is a sum of query-key products, which `part` tells apart."""
+
+    node: str
+    role: Literal["query", "key", "value", "input", "output"]
+    part: str = ""
+
+    @property
+    def key(self) -> "Port":
+        return self._replace(role="key")
+
+
+OUTPUT = Port("logits", "output")
+
+
+class Edge(NamedTuple):
+    """One term of a port's sum: the variable `source` times a matrix."""
+
+    port: Port
+    source: str
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """`sum(variable @ matrix)`. A `plain` read sets its sources side by side; `forms` holds the named matrices."""
+
+    weights: Mapping[str, Tensor]
+    width: int
+    plain: bool = False
+    forms: Mapping[str, Form] = field(default_factory=dict)
+
+    @property
+    def sources(self) -> list[str]:
+        return [source for source in self.weights if source != ONE]
+
+    def plus(self, source: str, matrix: Tensor) -> "Read":
+        """The read with `matrix` added to that of `source`."""
+        total = self.weights[source] + matrix if source in self.weights else matrix
+        return self.with_matrix(source, total)
+
+    def with_matrix(self, source: str, matrix: Tensor, form: Form | None = None) -> "Read":
+        """The read with another matrix for `source`, which is named if `form` is given."""
+        forms = {name: known for name, known in self.forms.items() if name != source}
+        return Read({**self.weights, source: matrix}, self.width, False, forms | ({source: form} if form else {}))
+
+    def without(self, source: str) -> "Read":
+        """The read without the term of `source`."""
+        weights = {name: matrix for name, matrix in self.weights.items() if name != source}
+        return Read(weights, self.width, False, {name: form for name, form in self.forms.items() if name != source})
+
+
+@dataclass(frozen=True)
+class HeadOutput:
+    """A variable that a head moves between positions.
+
+    `origins` are the network's heads that it stands for: several, if they all turned out to be uniform.
+    """
+
+    head: str
+    origins: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, eq=False)
+class FunctionOutput:
+    """A variable that a function computes at each position.
+
+    `basis` says what its coordinates stand for; a network's MLP has none.
+    """
+
+    function: Callable[[Tensor], Tensor]
+    width: int
+    basis: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """Variables by name, in the order of their dependence, and what each port reads. It is never changed in place."""
+
+    alphabet: Alphabet
+    variables: Mapping[str, HeadOutput | FunctionOutput]
+    reads: Mapping[Port, Read]
+    device: torch.device
+
+    def port(self, variable: str) -> Port:
+        """The port from which a variable is computed."""
+        return Port(variable, "value" if isinstance(self.variables[variable], HeadOutput) else "input")
+
+    def width(self, variable: str) -> int:
+        """How many coordinates a variable has."""
+        if variable in GIVEN:
+            return {TOKEN: len(self.alphabet.tokens), POS: self.alphabet.positions, ONE: 1}[variable]
+        node = self.variables[variable]
+        return node.width if isinstance(node, FunctionOutput) else self.reads[self.port(variable)].width
+
+    def queries(self, head: str) -> list[Port]:
+        """The query port of each of a head's query-key products."""
+        return self._queries.get(head, [])
+
+    @cached_property
+    def _queries(self) -> dict[str, list[Port]]:
+        queries: dict[str, list[Port]] = {}
+        for port in self.reads:
+            if port.role == "query":
+                queries.setdefault(port.node, []).append(port)
+        return queries
+
+    def ports(self, variable: str) -> list[Port]:
+        """Every port on which a variable depends directly."""
+        node = self.variables[variable]
+        queries = self.queries(node.head) if isinstance(node, HeadOutput) else []
+        return [*queries, *(query.key for query in queries), self.port(variable)]
+
+    @property
+    def edges(self) -> list[Edge]:
+        return [Edge(port, source) for port, read in self.reads.items() for source in read.sources]
+
+    @cached_property
+    def attended(self) -> frozenset[str]:
+        """The variables and heads that are needed at every position, and not only at the supervised ones."""
+        needed = {
+            source for port, read in self.reads.items() if port.role in ("key", "value") for source in read.sources
+        }
+        before = -1
+        while len(needed) > before:
+            before = len(needed)
+            for name, node in self.variables.items():
+                # A head's pattern is computed once, for all its aggregates.
+                together = {name, node.head} if isinstance(node, HeadOutput) else {name}
+                if together & needed:
+                    needed |= together | {source for port in self.ports(name) for source in self.reads[port].sources}
+        return frozenset(needed)
+
+    def basis(self, variable: str) -> str | None:
+        """What a variable's coordinates stand for: a plain aggregate of `token` is still read by token."""
+        if variable in GIVEN:
+            return variable
+        node, read = self.variables[variable], self.reads[self.port(variable)]
+        if isinstance(node, FunctionOutput):
+            return node.basis
+        return self.basis(read.sources[0]) if read.plain else None
+
+    @property
+    def learnt_operators(self) -> list[str]:
+        """The variables that one of the network's MLPs still computes."""
+        return [
+            name for name, node in self.variables.items() if isinstance(node, FunctionOutput) and node.basis is None
+        ]
+
+    @property
+    def learnt_tensors(self) -> list[Edge]:
+        """The matrices of selectors and projections that have no name yet, in a circuit that is written out."""
+        reads = ((port, read) for port, read in self.reads.items() if port.role in ("query", "output"))
+        return [Edge(port, source) for port, read in reads for source in read.weights if source not in read.forms]
+
+    def plain_read(self, sources: Iterable[str]) -> Read:
+        """A read that sets these variables side by side, unchanged."""
+        widths = {source: self.width(source) for source in sources}
+        blocks = torch.eye(sum(widths.values()), device=self.device).split(list(widths.values()))
+        return Read(dict(zip(widths, blocks, strict=True)), sum(widths.values()), plain=True)
+
+    def with_reads(self, reads: Mapping[Port, Read]) -> "Circuit":
+        """The circuit in which these ports read otherwise."""
+        return replace(self, reads={**self.reads, **reads})
+
+    def with_variable(self, name: str, node: HeadOutput | FunctionOutput, read: Read) -> "Circuit":
+        """The circuit with a variable added or replaced, which is computed from `read`."""
+        port = Port(name, "value" if isinstance(node, HeadOutput) else "input")
+        return replace(self, variables={**self.variables, name: node}, reads={**self.reads, port: read})
+
+    @cached_property
+    def lines(self) -> int:
+        """How many statements the program has once every path and every product is written out."""
+        known: dict[frozenset[str], int] = {}
+
+        def reached(port: Port) -> int:
+            return self._paths(frozenset(self.reads[port].sources), known)
+
+        statements = self._paths(frozenset(self.variables), known)
+        selectors = sum(max(1, reached(port)) * reached(port.key) for port in self.reads if port.role == "query")
+        return statements + selectors + reached(OUTPUT) + (ONE in self.reads[OUTPUT].weights)
+
+    def _paths(self, variables: frozenset[str], known: dict[frozenset[str], int]) -> int:
+        """How many different paths end in these variables. A deep model has too many to list."""
+        if variables not in known:
+            moved: dict[str, set[str]] = {}
+            own = 0
+            for name in variables:
+                if isinstance(node := self.variables.get(name), HeadOutput):
+                    moved.setdefault(node.head, set()).update(self.reads[self.port(name)].sources)
+                else:
+                    own += 1
+            known[variables] = own + sum(self._paths(frozenset(sources), known) for sources in moved.values())
+        return known[variables]

@@ -1,0 +1,33 @@
+"""From logits to predictions, in the same way for a model and for a program."""
+
+import numpy as np
+
+from w2c.decompile.circuit.evidence import ObservedBatch
+from w2c.sandbox import ProgramError
+from w2c.tasks.tokens.base import Decision, Example
+
+Prediction = tuple[int, ...]  # One id, or under the multi-label rule any number.
+
+
+def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
+    """A tie for the largest logit goes to the lowest id, and a logit of exactly 0 is a no."""
+    if rule == "argmax":
+        return [(index,) for index in logits.argmax(-1).tolist()]
+    return [tuple(index for index, flag in enumerate(row) if flag) for row in (logits > 0).tolist()]
+
+
+def supervised_logits(result: object, example: Example, vocabulary: int) -> np.ndarray:
+    """The scored rows of what a program returned, which after a user's edit may be anything."""
+    wanted = (len(example.input_ids), vocabulary)
+    try:
+        logits = np.asarray(result, dtype=float)
+    except (TypeError, ValueError):
+        raise ProgramError("returns something that is not an array of numbers") from None
+    if logits.shape != wanted:
+        raise ProgramError(f"returns logits of the shape {logits.shape}, where {wanted} is needed")
+    return logits[np.array(example.supervised)]
+
+
+def model_predictions(batch: ObservedBatch) -> list[list[Prediction]]:
+    """For each sequence of the batch."""
+    return [decide(logits.numpy(), batch.rule) for logits in batch.logits.cpu().split(batch.scored.sum(1).tolist())]

@@ -1,0 +1,56 @@
+"""What every step of the search for a program works with."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from numpy.random import Generator
+
+from w2c.decompile.circuit.evidence import Observations
+from w2c.decompile.circuit.fitting import fit
+from w2c.decompile.circuit.forward import Fidelity, Scorer
+from w2c.decompile.circuit.graph import Circuit, Port
+from w2c.decompile.circuit.readout import is_solvable, solve_readout
+
+HOPELESS_MATCH = 0.5  # No step accepts a circuit below this, so scoring it further would be wasted.
+
+
+@dataclass(frozen=True)
+class Search:
+    """Scores and refits circuits on one set of observations.
+
+    With `matrices`, refits move whole matrices and not only gains. With `readout`, they solve for those of the logits.
+    """
+
+    evidence: Observations
+    rng: Generator
+    matrices: bool = False
+    readout: bool = False
+    _scores: WeakKeyDictionary[Circuit, Fidelity] = field(default_factory=WeakKeyDictionary, init=False)
+
+    def score(self, circuit: Circuit) -> Fidelity:
+        """On the check batches, which no fit has seen. A match below one half is only a rough figure."""
+        if circuit not in self._scores:
+            self._scores[circuit] = Scorer(self.evidence.check)(circuit, give_up_below=HOPELESS_MATCH)
+        return self._scores[circuit]
+
+    def match(self, circuit: Circuit) -> float:
+        """The share of the check sequences on which the circuit predicts as the model does."""
+        return self.score(circuit).match
+
+    def refit(self, circuit: Circuit, steps: int, ports: Collection[Port] | None = None) -> Circuit:
+        """The better of `circuit` and its refit."""
+        circuit = self.resolve(circuit)
+        if self.readout and self.match(circuit) == 1:
+            return circuit
+        fitted = fit(circuit, self.evidence, self.rng, steps, ports=ports, matrices=self.matrices)
+        return self._better(self.resolve(fitted), circuit)
+
+    def resolve(self, circuit: Circuit) -> Circuit:
+        """The better of `circuit` and the one with its best readout, where that can be solved for."""
+        if not self.readout or not is_solvable(circuit):
+            return circuit
+        return self._better(solve_readout(circuit, self.evidence.fit), circuit)
+
+    def _better(self, first: Circuit, second: Circuit) -> Circuit:
+        return min(first, second, key=lambda circuit: self.score(circuit).cost)

@@ -1,0 +1,40 @@
+"""Sequences in padded batches of similar length."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from w2c.tasks.tokens.base import Example
+
+# A batch holds about this many supervised positions, within these numbers of sequences.
+POSITIONS_PER_BATCH = 512
+BATCH_SIZES = (4, 32)
+
+
+def groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
+    """The examples in groups of similar length."""
+    group: list[Example] = []
+    for example in sorted(examples, key=lambda example: len(example.input_ids)):
+        group.append(example)
+        full = len(group) * sum(example.supervised) >= POSITIONS_PER_BATCH
+        if len(group) == BATCH_SIZES[1] or (full and len(group) >= BATCH_SIZES[0]):
+            yield group
+            group = []
+    if group:
+        yield group
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The rows filled up with zeros, and which entries are real."""
+    lengths = torch.tensor([len(row) for row in rows], device=device)
+    width = int(lengths.max())
+    values = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
+    return values, torch.arange(width, device=device) < lengths[:, None]
+
+
+def encode(examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
+    """Token ids, position ids, and which of them are real."""
+    ids, real = padded([example.input_ids for example in examples], device)
+    offsets = torch.tensor([example.position_offset for example in examples], device=device)
+    return ids, (offsets[:, None] + torch.arange(ids.shape[1], device=device)) * real, real

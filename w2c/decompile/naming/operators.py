@@ -1,0 +1,180 @@
+"""Replacing the network's MLPs: by nothing but a matrix, by an operator of the library, or by a formula."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, permutations
+
+import torch
+from torch import Tensor
+
+from w2c.decompile.circuit.evidence import ObservedBatch
+from w2c.decompile.circuit.forward import Forward, measure
+from w2c.decompile.circuit.graph import FEATURES, GIVEN, ONE, OUTPUT, POS, Circuit, Edge, FunctionOutput, Read
+from w2c.decompile.circuit.readout import is_solvable
+from w2c.decompile.circuit.rewrites import substitute, write_out
+from w2c.decompile.circuit.search import Search
+from w2c.decompile.naming.formulas import VARIES, find_formulas
+from w2c.decompile.naming.templates import PERIODS, SMALL
+from w2c.decompile.naming.tensors import WORTH_REFIT, sketch_readout
+from w2c.drasp import operators as library
+
+REFIT_STEPS = 40
+FINALISTS = 3  # The operators that get a refit, which costs far more than their regression.
+# A regression takes time as its rows times the square of its width, and needs more rows than columns.
+MAX_ROWS, MAX_INPUT_WIDTH, MAX_WIDTH_BESIDE = 3000, 1500, 512
+MAX_ERROR = 0.5  # A replacement that leaves more of the variance unexplained is not worth a refit.
+MAX_LINES = 40  # Nor is one that opens so many paths that no short program is left.
+RIDGE = 1e-5  # One-hot inputs are linearly dependent.
+COST_OF_FEATURE = 2e-4  # In unexplained variance: of two operators that fit alike, the narrower wins.
+
+
+@dataclass(frozen=True, eq=False)
+class LibraryFunction:
+    """An operator of the language, as a function of its inputs side by side."""
+
+    op: library.VectorOperator
+    widths: tuple[int, ...]
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        parts = (part.detach().cpu().double().numpy() for part in inputs.split(self.widths, -1))
+        result = torch.tensor(self.op(*parts), dtype=inputs.dtype, device=inputs.device)
+        # Sharpening and thresholds rise with their input, so its gradient can stand in for theirs.
+        return result + (inputs - inputs.detach()) if self.op.keeps_basis else result
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """An MLP's inputs and its output at some positions, and a matrix through which its readers see that output."""
+
+    inputs: dict[str, Tensor]
+    output: Tensor
+    readers: Tensor
+
+    def regress(self, features: dict[str, Tensor]) -> tuple[float, dict[str, Tensor]]:
+        """The share of what the readers see that the features leave unexplained, and each feature's matrix."""
+        x = torch.cat(list(features.values()), -1).cpu().double()
+        y, mean = self.output.cpu().double(), x.mean(0, keepdim=True)
+        gram = (x - mean).T @ (x - mean)
+        ridge = RIDGE * len(x) * torch.eye(len(gram))
+        matrix = torch.linalg.solve(gram + ridge, (x - mean).T @ y)
+        seen = (y - y.mean(0)) @ self.readers
+        error = (seen - (x - mean) @ (matrix @ self.readers)).square().sum() / seen.square().sum().clamp(min=1e-12)
+        error /= (1 - min(x.shape[1] / len(x), 0.9)) ** 2  # Generalised cross-validation: wide features overfit.
+        blocks = [*matrix.split([value.shape[1] for value in features.values()]), y.mean(0) - mean @ matrix]
+        return float(error), {name: block.to(self.output) for name, block in zip([*features, ONE], blocks, strict=True)}
+
+
+def _inputs(circuit: Circuit, name: str) -> list[str]:
+    """What an MLP is a function of, looking through the MLPs before it."""
+    sources = circuit.reads[circuit.port(name)].sources
+    nested = (_inputs(circuit, source) if source in circuit.learnt_operators else [source] for source in sources)
+    return list(dict.fromkeys(source for group in nested for source in group))
+
+
+@torch.no_grad()
+def _sample(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) -> _Sample:
+    port = circuit.port(name)
+    wanted = [*dict.fromkeys([*_inputs(circuit, name), *circuit.reads[port].sources]), name]
+    values: dict[str, list[Tensor]] = {source: [] for source in wanted}
+    rows = sum(int(Forward(circuit, batch).mask(port).sum()) for batch in batches)
+    for batch in batches[:: max(1, rows // (2 * MAX_ROWS))]:
+        forward = Forward(circuit, batch)
+        for source in wanted:
+            values[source].append(forward.value(source, forward.everywhere(port))[forward.mask(port)])
+    columns = {source: torch.cat(parts) for source, parts in values.items()}
+    output = columns.pop(name)
+    readers = [read.weights[name] for read in circuit.reads.values() if name in read.weights]
+    scaled = [matrix / (output @ matrix).std(0).norm().clamp(min=1e-9) for matrix in readers]
+    return _Sample(columns, output, torch.cat(scaled, -1).cpu().double())
+
+
+def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0) -> Circuit | None:
+    """The circuit after a refit, with free or else with sketched projections, if that brings back the match."""
+    circuit = write_out(circuit)
+    # A threshold can be right though its regression is poor, but only a solved readout will find that out.
+    if (error > MAX_ERROR and not is_solvable(circuit)) or circuit.lines > MAX_LINES:
+        return None
+    fitted = search.refit(circuit, REFIT_STEPS)
+    if search.match(fitted) < floor and (sketched := sketch_readout(circuit, search.evidence.fit[::3])) is not None:
+        fitted = max(fitted, search.refit(sketched, 3 * REFIT_STEPS, ports={OUTPUT}), key=search.match)
+    if WORTH_REFIT < search.match(fitted) < floor:
+        fitted = search.refit(fitted, 2 * REFIT_STEPS)
+    return fitted if search.match(fitted) >= floor else None
+
+
+def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
+    """The circuit with a linear map in place of this MLP, if that keeps the match."""
+    sample = _sample(circuit, name, search.evidence.fit)
+    direct = circuit.reads[circuit.port(name)].sources
+    for sources in dict.fromkeys([tuple(_inputs(circuit, name)), tuple(direct)]):
+        if sum(map(circuit.width, sources)) <= MAX_INPUT_WIDTH:
+            error, terms = sample.regress({source: sample.inputs[source] for source in sources})
+            if (found := _settled(substitute(circuit, name, terms), search, floor, error)) is not None:
+                return found
+    return None
+
+
+def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, formulas: bool) -> Circuit | None:
+    """The circuit with a library operator (or a formula) and a linear map in place of this MLP, if one fits."""
+    sample = _sample(circuit, name, search.evidence.fit)
+    inputs = {source: sample.inputs[source] for source in _inputs(circuit, name) if circuit.basis(source)}
+    if not inputs or sum(map(circuit.width, inputs)) > MAX_INPUT_WIDTH:
+        return None
+    options = (
+        find_formulas(inputs, sample.output.cpu().double() @ sample.readers) if formulas else _library(circuit, inputs)
+    )
+    ranked = []
+    for op, sources in options:
+        function = LibraryFunction(op, tuple(map(circuit.width, sources)))
+        feature = function(torch.cat([inputs[source] for source in sources], -1))
+        beside = {source: value for source, value in inputs.items() if source not in sources or not op.keeps_basis}
+        for others in ({}, beside) if 0 < sum(map(circuit.width, beside)) <= MAX_WIDTH_BESIDE else ({},):
+            error, terms = sample.regress({f"{name}:named": feature} | others)
+            cost = error + COST_OF_FEATURE * sum(min(len(matrix), 4 * SMALL) for matrix in terms.values())
+            ranked.append((cost, error, function, sources, terms))
+    for _, error, function, sources, terms in sorted(ranked, key=lambda entry: entry[0])[:FINALISTS]:
+        basis = circuit.basis(sources[0]) if function.op.keeps_basis else FEATURES
+        node = FunctionOutput(function, len(terms[f"{name}:named"]), basis)
+        trial = circuit.with_variable(f"{name}:named", node, circuit.plain_read(sources))
+        if (found := _settled(substitute(trial, name, terms), search, floor, error)) is not None:
+            return found
+    return None
+
+
+def _library(circuit: Circuit, inputs: dict[str, Tensor]) -> Iterator[tuple[library.VectorOperator, tuple[str, ...]]]:
+    for source, values in inputs.items():
+        if source in GIVEN or circuit.basis(source) == POS:
+            continue
+        unary = [library.harden, library.sharpen(2), library.sharpen(5), library.exists(), library.for_all()]
+        if values.shape[1] <= SMALL:
+            varying = (values.std(0) > VARIES).nonzero()[:, 0].tolist()
+            unary += [library.balance(*pair) for pair in combinations(varying, 2)]
+        yield from ((op, (source,)) for op in unary)
+    for pair in permutations(inputs, 2):
+        first, second = map(circuit.basis, pair)
+        if first == second == POS and pair[0] == POS:
+            yield from ((library.difference(period), pair) for period in PERIODS)
+        if pair[0] < pair[1] and first == second != FEATURES:
+            yield library.equal, pair
+        if pair[0] < pair[1] and circuit.width(pair[0]) * circuit.width(pair[1]) <= 4 * SMALL:
+            yield library.combine, pair
+
+
+def split_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
+    """The circuit with a sum of single-input copies in place of this MLP, if that keeps the match.
+
+    Each copy sees one input, and the means of the others. Copies on `token` or `pos` fold into matrices.
+    """
+    node, port = circuit.variables[name], circuit.port(name)
+    read = circuit.reads[port]
+    if len(read.sources) < 2 or not isinstance(node, FunctionOutput):
+        return None
+    means = measure(circuit, search.evidence.probe).means
+    usual = {source: means[Edge(port, source)] @ read.weights[source] for source in read.sources}
+    centre = sum(usual.values(), read.weights.get(ONE, torch.zeros(1, read.width, device=circuit.device)))
+    terms = {ONE: (1 - len(usual)) * node.function(centre)}
+    for source in read.sources:
+        alone = Read({source: read.weights[source], ONE: centre - usual[source]}, read.width)
+        circuit = circuit.with_variable(f"{name}[{source}]", replace(node), alone)
+        terms[f"{name}[{source}]"] = torch.eye(node.width, device=circuit.device)
+    return _settled(substitute(circuit, name, terms), search, floor)

@@ -1,0 +1,109 @@
+"""From a pruned circuit to one whose operators and tensors have names, as far as the match allows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from w2c.decompile.circuit.graph import ONE, OUTPUT, Circuit, Edge
+from w2c.decompile.circuit.readout import is_solvable, tabulate_readout
+from w2c.decompile.circuit.rewrites import tidy, write_out
+from w2c.decompile.circuit.search import Search
+from w2c.decompile.naming.operators import linearise_operator, name_operator, split_operator
+from w2c.decompile.naming.tensors import TOLERANCE, can_name, drop_terms, name_tensor, round_terms, scale_logits
+from w2c.decompile.prune.greedy import prune_greedily
+
+Replacement = Callable[[Circuit, str, Search, float], Circuit | None]
+
+SLACK = 0.02  # The match that pruning may give up after a replacement.
+POLISH_ROUNDS, POLISH_STEPS = 2, 300  # Refits of a circuit that keeps an MLP.
+MAX_LINES_TO_NAME_TENSORS = 16  # Each tensor costs several refits, and a longer program is hard to read anyway.
+REFIT_STEPS, LINEAR_RETRIES = 20, 3  # Of the pruning that follows a replacement, which starts from a fitted circuit.
+NOISE = 0.01  # The match that a circuit below the floor may still lose: about what a refit changes by chance.
+# The lines that replacing an MLP may add: few while others remain, and more if it was the last.
+EXTRA_LINES, EXTRA_LINES_FOR_LAST = 2, 6
+
+
+def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
+    """The circuit with as many MLPs and matrices named as the match allows.
+
+    Each step keeps the match at `floor`; or, for a near miss, about where it was.
+    """
+    circuit = write_out(circuit)
+    circuit = _name_operators(circuit, search, min(floor, search.match(circuit) - NOISE))
+    # An MLP that stays can at least be fitted well, which leaves room for naming the tensors around it.
+    for _ in range(POLISH_ROUNDS):
+        if circuit.learnt_operators and search.match(circuit) < floor + SLACK:
+            circuit = search.refit(circuit, POLISH_STEPS)
+    # A program that will be partial anyway should not spend its margin on names.
+    match = search.match(circuit)
+    floor = min(floor + SLACK, match) if circuit.learnt_operators else min(floor, match - NOISE)
+    if circuit.lines <= MAX_LINES_TO_NAME_TENSORS:
+        circuit = _name_tensors(circuit, search, floor)
+    return tidy(circuit)
+
+
+def _name_operators(circuit: Circuit, search: Search, floor: float) -> Circuit:
+    """Try each kind of replacement on each MLP, last first, and prune after each that holds."""
+    replacements: dict[str, Replacement] = {
+        "linear": linearise_operator,
+        "library": partial(name_operator, formulas=False),
+        "split": _split_and_name,
+        "formula": partial(name_operator, formulas=True),
+    }
+    tried: set[tuple[str, str, tuple[str, ...]]] = set()
+    while untried := [
+        attempt
+        for kind in replacements
+        for name in reversed(circuit.learnt_operators)
+        if (attempt := (kind, name, tuple(sorted(circuit.reads[circuit.port(name)].sources)))) not in tried
+    ]:
+        tried.add(untried[0])
+        kind, name, _ = untried[0]
+        if (replaced := replacements[kind](circuit, name, search, floor)) is not None:
+            # Retries could make a new operator work from a faint trace in its inputs, which the network does not use.
+            least, retries = max(floor, search.match(replaced) - SLACK), LINEAR_RETRIES if kind == "linear" else 0
+            *_, pruned = replaced, *prune_greedily(replaced, search, least, refit_steps=REFIT_STEPS, retries=retries)
+            # Opening an MLP multiplies the paths through it, which is no gain if other MLPs remain.
+            if pruned.lines <= circuit.lines + (EXTRA_LINES if pruned.learnt_operators else EXTRA_LINES_FOR_LAST):
+                circuit = write_out(pruned)
+    return circuit
+
+
+def _split_and_name(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
+    if (split := split_operator(circuit, name, search, floor)) is None:
+        return None
+    for part in [part for part in split.learnt_operators if part not in circuit.variables]:
+        if part in split.variables:
+            split = linearise_operator(split, part, search, floor) or split
+    return split if len(split.learnt_operators) <= len(circuit.learnt_operators) else None
+
+
+def _name_tensors(circuit: Circuit, search: Search, floor: float) -> Circuit:
+    """Selectors come first, while the learnt readout can still adapt to them."""
+    tabulate = search.evidence.fit[0].rule == "multilabel" and is_solvable(circuit)
+    # What resists gets a second try, once the others have been named.
+    for _ in range(2):
+        before = len(circuit.learnt_tensors)
+        for edge in sorted(circuit.learnt_tensors, key=lambda edge: (edge.port == OUTPUT, edge.source == ONE)):
+            waits = (
+                edge in circuit.learnt_tensors and can_name(circuit, edge) and not (tabulate and edge.port == OUTPUT)
+            )
+            if waits and (named := name_tensor(circuit, edge, search, floor)) is not None:
+                circuit = tidy(drop_terms(named, edge, search, floor))
+        if len(circuit.learnt_tensors) == before:
+            break
+    circuit = scale_logits(_each_form(drop_terms, circuit, search, floor), search, floor)
+    circuit = _each_form(drop_terms, _each_form(round_terms, circuit, search, floor), search, floor)
+    for tolerance, least in ((TOLERANCE, search.match(circuit) - SLACK), (0, floor)) if tabulate else ():
+        table = tabulate_readout(circuit, search.evidence.fit, tolerance)
+        if search.match(table) >= max(floor, least):
+            return table
+    return circuit
+
+
+def _each_form(
+    simplify: Callable[[Circuit, Edge, Search, float], Circuit], circuit: Circuit, search: Search, floor: float
+) -> Circuit:
+    for edge in [Edge(port, source) for port, read in circuit.reads.items() for source in read.forms]:
+        if edge.port in circuit.reads:
+            circuit = tidy(simplify(circuit, edge, search, floor))
+    return circuit

@@ -1,0 +1,90 @@
+"""The files that a run leaves for its readers, for `verify` and for `report`."""
+
+import json
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from w2c.decompile.output.drafts import ProgramDraft
+from w2c.decompile.output.examples import explain, is_learnt
+from w2c.drasp.describe import basis
+from w2c.drasp.learnt import FILE_NAME, LearntMlp
+from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
+from w2c.runs.directory import RunDirectory
+from w2c.runs.errors import UserError
+from w2c.runs.source import docstring_text
+from w2c.tasks.tokens.base import Alphabet, Decision, Example
+
+PROGRAM = "program.py"
+TEST = "test.jsonl"
+CHECKSUMS = "checksums.npz"
+LINES = "lines.json"
+PICTURES = "pictures.npz"
+
+SHOWN_TOKENS = 18
+EXPLAINED_EXAMPLES = 24
+MAX_NAME = 80
+RULES = {"argmax": "The prediction is the largest logit.", "multilabel": "The prediction is the set of logits above 0."}
+
+
+def write_program(run: RunDirectory, draft: ProgramDraft, summary: str) -> None:
+    """Write `program.py` and its learnt arrays. `summary` is the docstring's text, from `describe_program`."""
+    if draft.listing.arrays:
+        run.write_arrays(FILE_NAME, draft.listing.arrays)
+    run.write_text(PROGRAM, f'"""{summary}\n"""\n\n{draft.code}')
+
+
+def describe_program(model: str, task: str, rule: Decision, figures: Mapping[str, Any] | None = None) -> str:
+    """The text of the program's docstring, with its figures once they are measured."""
+    text = f"It was decompiled from the GPT-2 {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
+    if figures is not None:
+        text += f" It agrees with the model at every scored position of {figures['match']:.1%} of"
+        text += f" {figures['sequences']:,} sequences that played no part in making it."
+    title = f"The logits of a model on {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
+    return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
+
+
+def write_test(run: RunDirectory, examples: Sequence[Example]) -> None:
+    """Record the test sequences before the search. A resumed one may have been fitted on any others."""
+    text = "".join(json.dumps(example.record(), separators=(",", ":")) + "\n" for example in examples)
+    if run.resumed and (path := run.path / TEST).is_file() and path.read_text(encoding="utf-8") != text:
+        raise UserError(
+            f"The task's sequences have changed since the run in {run.path} began, so its test would not be fresh. "
+            f"Put them back, or start a new run with model.path={run.path}."
+        )
+    run.write_text(TEST, text)
+
+
+def write_lines(run: RunDirectory, draft: ProgramDraft, alphabet: Alphabet, examples: Sequence[Example]) -> None:
+    """Each statement with its tensor, its values on one example, and examples of what it does if it is learnt."""
+    program = draft.exported.program
+    shown = min(examples, key=lambda example: abs(len(example.input_ids) - SHOWN_TOKENS))
+    ids = shown.input_ids[: 2 * SHOWN_TOKENS]
+    values = program.trace(ids, shown.position_offset)
+    pictures = {f"values/{name}": value for name, value in values.items()}
+    pictures |= {f"tensor/{program.names[node]}": tensor for node, tensor in program.tensors.items()}
+    some = sorted(examples, key=lambda example: example.length)[: 2 * len(examples) // 3 + 1]
+    explanations = explain(program, some[:: max(1, len(some) // EXPLAINED_EXAMPLES)], alphabet.tokens)
+    lines = []
+    for node in program.statements:
+        name = program.names[node]
+        if isinstance(node, ElementWise) and isinstance(node.op, LearntMlp):
+            pictures[f"tensor/{name}"] = node.op.arrays["embed"]
+        lines.append({"name": name, "learnt": is_learnt(node), "examples": explanations.get(name, [])} | _axes(node))
+    run.write_json(LINES, {"input_ids": ids, "position_offset": shown.position_offset, "lines": lines})
+    run.write_arrays(PICTURES, {name: array.astype(np.float32) for name, array in pictures.items()})
+
+
+def _axes(node: Statement) -> dict[str, str]:
+    """The kind of statement, and what the rows and columns of its tensor, or of its values, stand for."""
+    if isinstance(node, Selector):
+        return {"kind": "select", "rows": basis(node.q), "columns": basis(node.k)}
+    if isinstance(node, Aggregate | ElementWise):
+        return {
+            "kind": "aggregate" if isinstance(node, Aggregate) else "element_wise_op",
+            "rows": "",
+            "columns": basis(node),
+        }
+    return {"kind": "project", "rows": basis(node.v), "columns": "token"}

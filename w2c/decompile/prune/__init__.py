@@ -1,0 +1,1 @@
+"""Making a circuit smaller while it still matches the model."""

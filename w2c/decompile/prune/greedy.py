@@ -1,0 +1,94 @@
+"""Greedy pruning: ablate what costs least, refit, and go on."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from w2c.decompile.circuit.fitting import ablate
+from w2c.decompile.circuit.forward import Scorer, measure
+from w2c.decompile.circuit.graph import Circuit, Edge
+from w2c.decompile.circuit.rewrites import tidy
+from w2c.decompile.circuit.search import Search
+
+Cut = frozenset[Edge]
+
+MAX_RISE = 0.05  # Of divergence plus mismatch, in one round: about what a short refit wins back.
+HARMLESS = 0.005  # A loss of match that needs no refit.
+HOPELESS = 1.5  # A cut that raises the cost this much is not worth a refit, unless that can solve the readout.
+NEAR_MISS = 0.25  # A match this far below the floor earns a longer refit.
+GIVE_UP = 0.6  # A cut whose match falls below this is ranked without scoring it to the end.
+FREE = 1e-3  # Added to each rise, so that cuts which cost nothing are ranked by the lines that they save.
+LINES_WEIGHT = 10  # A cut that saves a tenth of the lines may cost twice as much as one that saves none.
+VITAL = 0.5  # A cut that raised the cost this much is measured again only when nothing cheaper is left.
+
+
+def prune_greedily(
+    circuit: Circuit, search: Search, floor: float, *, refit_steps: int, retries: int, max_rise: float = MAX_RISE
+) -> Iterator[Circuit]:
+    """Ever smaller circuits whose match reaches `floor`.
+
+    A round takes the cheapest cuts until the cost has risen by `max_rise`, and refits for `refit_steps`. If that fails,
+    the best `retries` cuts are tried alone.
+    """
+    rises: dict[Cut, float] = {}
+    refused: set[Cut] = set()
+    while cuts := [cut for cut in _cuts(circuit) if cut not in refused]:
+        means = measure(circuit, search.evidence.probe).means
+        score = Scorer(search.evidence.probe, base=circuit)
+        start = score(circuit)
+        for cut in cuts:
+            if rises.get(cut, 0) < VITAL:
+                rises[cut] = score(ablate(circuit, cut, means), give_up_below=GIVE_UP).cost - start.cost
+        saved = {cut: circuit.lines - tidy(ablate(circuit, cut, means)).lines for cut in cuts}
+        cuts.sort(key=lambda cut: (max(rises[cut], 0) + FREE) / (1 + saved[cut] / circuit.lines * LINES_WEIGHT))
+
+        smaller, taken = circuit, list[Cut]()
+        for cut in (cut for cut in cuts if rises[cut] < max_rise):
+            if cut.isdisjoint(smaller.edges):
+                continue
+            trial = ablate(smaller, cut, means)
+            if score(trial, give_up_below=start.match - max_rise).cost - start.cost < max_rise:
+                smaller, taken = trial, [*taken, cut]
+
+        # If the whole round fails, half of it may hold. After that, single cuts get a refit each.
+        attempts = [taken, taken[: len(taken) // 2]] if len(taken) > 2 else [taken] if taken else []
+        for attempt in [
+            *attempts,
+            *([cut] for cut in cuts[:retries] if rises[cut] < HOPELESS or search.readout),
+        ]:
+            if refused.issuperset(attempt):
+                continue
+            trial = tidy(ablate(circuit, frozenset().union(*attempt), means))
+            # Match is worth trading for lines, and not for an edge less within a line.
+            least = floor if trial.lines < circuit.lines else max(floor, search.match(circuit) - 2 * HARMLESS)
+            trial = _mended(trial, search, search.match(circuit), least, refit_steps)
+            if search.match(trial) >= least:
+                circuit = trial
+                yield circuit
+                break
+            refused.update(attempt if len(attempt) == 1 else ())
+        else:
+            return
+
+
+def _mended(circuit: Circuit, search: Search, before: float, floor: float, steps: int) -> Circuit:
+    """The circuit, refitted unless its match is still about what it was `before`."""
+    if search.match(circuit) >= max(before - HARMLESS, 1 - 4 * HARMLESS, floor):
+        return circuit
+    circuit = search.refit(circuit, steps)
+    # A near miss is often a fit that has not finished.
+    return search.refit(circuit, 2 * steps) if floor - NEAR_MISS < search.match(circuit) < floor else circuit
+
+
+def _cuts(circuit: Circuit) -> list[Cut]:
+    """Groups of edges that go together (a variable's readers, a head's keys, a port's sources), and single edges."""
+    groups: dict[object, set[Edge]] = defaultdict(set)
+    for edge in circuit.edges:
+        port = edge.port
+        if port.role == "key":
+            groups["keys", port.node].add(edge)
+        if port.role != "value":
+            groups[port].add(edge)
+        groups[edge.source].add(edge)
+    singles = [frozenset({edge}) for edge in circuit.edges]
+    whole = [frozenset(group) for name, group in groups.items() if name not in ("token", "pos") or len(group) == 1]
+    return list(dict.fromkeys([*whole, *singles]))

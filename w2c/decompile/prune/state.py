@@ -1,0 +1,86 @@
+"""How far an extraction has come, in a form that a run directory can keep."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+import torch
+
+from w2c.decompile.circuit.graph import Circuit, FunctionOutput, HeadOutput, Port, Read
+from w2c.decompile.circuit.translate import Mlp
+from w2c.tasks.tokens.base import Alphabet
+
+MLP_TENSORS = ("up", "up_bias", "down", "down_bias")
+
+
+@dataclass(frozen=True)
+class SearchPoint:
+    """A circuit that the search passed through, and its match on the check batches."""
+
+    stage: str
+    lines: int
+    match: float
+
+
+@dataclass(frozen=True)
+class SearchState:
+    """`circuit` is the latest. `fallback` is the latest that had lost next to no match."""
+
+    stage: str
+    circuit: Circuit
+    history: tuple[SearchPoint, ...] = ()
+    stage_floor: float = 0.0
+    finetune_steps: int = 0
+    fallback: Circuit | None = None
+    norm_variation: Mapping[str, float] = field(default_factory=dict)
+
+
+def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
+    """The state as arrays for an `.npz` file. One of them holds the rest of its description, as JSON."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def keep(tensor: torch.Tensor) -> str:
+        arrays[str(len(arrays))] = tensor.detach().cpu().numpy()
+        return str(len(arrays) - 1)
+
+    def node(variable: HeadOutput | FunctionOutput) -> object:
+        if isinstance(variable, HeadOutput):
+            return [variable.head, *sorted(variable.origins)]
+        return {name: keep(value) if name in MLP_TENSORS else value for name, value in vars(variable.function).items()}
+
+    def outline(circuit: Circuit) -> object:
+        reads = [
+            [port, {source: keep(matrix) for source, matrix in read.weights.items()}, read.width, read.plain]
+            for port, read in circuit.reads.items()
+        ]
+        return {"variables": {name: node(variable) for name, variable in circuit.variables.items()}, "reads": reads}
+
+    circuits = {"circuit": outline(state.circuit), "fallback": state.fallback and outline(state.fallback)}
+    description = vars(state) | circuits | {"history": [asdict(point) for point in state.history]}
+    return arrays | {"description": np.array(json.dumps(description))}
+
+
+def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: torch.device) -> SearchState:
+    """The inverse of `to_arrays`."""
+
+    def tensor(key: str) -> torch.Tensor:
+        return torch.tensor(arrays[key], device=device)
+
+    def node(stored: list | dict) -> HeadOutput | FunctionOutput:
+        if isinstance(stored, list):
+            return HeadOutput(stored[0], frozenset(stored[1:]))
+        up, up_bias, down, down_bias = (tensor(stored[name]) for name in MLP_TENSORS)
+        mlp = Mlp(up, up_bias, down, down_bias, stored["activation"], stored["epsilon"])
+        return FunctionOutput(mlp, len(mlp.down_bias))
+
+    def circuit(outline: dict) -> Circuit:
+        reads = {
+            Port(*port): Read({source: tensor(key) for source, key in weights.items()}, width, plain)
+            for port, weights, width, plain in outline["reads"]
+        }
+        return Circuit(alphabet, {name: node(stored) for name, stored in outline["variables"].items()}, reads, device)
+
+    stored = json.loads(str(arrays["description"]))
+    circuits = {name: stored[name] and circuit(stored[name]) for name in ("circuit", "fallback")}
+    return SearchState(**stored | circuits | {"history": tuple(SearchPoint(**point) for point in stored["history"])})
