@@ -7,7 +7,7 @@ defaults:
   - optional experiment: null
 
 min_match: 0.9  # The share of sequences on which the program must agree with the model. Higher gives longer programs.
-finetune_steps: 800  # At most, and only if gains cannot make up for linear LayerNorms. 0 turns fine-tuning off.
+finetune_steps: 800  # At most, and only if gains cannot make up for linear LayerNorms. Naming refits matrices even at 0.
 fit_sequences: 1536
 validation_sequences: 450
 test_sequences: 1002

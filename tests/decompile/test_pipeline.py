@@ -163,3 +163,35 @@ def test_a_published_dyck_model_shows_its_depth_threshold(shared, tmp_path):
     assert "# a may follow if count(a) - count(b) < " in code(run)
     after = runpy.run_path(str(run.path / "program.py"))["run"]([2, 0, 0, 1])
     assert (after[:, 0] > 0).tolist() == [True, True, False, True]
+
+
+def test_a_constant_model_is_called_so_whatever_outputs_its_config_asks_for(tmp_path):
+    model = gpt2(vocab_size=14, n_positions=16, tie_word_embeddings=False)
+    model.transformer.ln_f.weight.zero_()
+    model.transformer.ln_f.bias.fill_(1)
+    model.lm_head.weight[3] += 1
+    model.save_pretrained(tmp_path / "model")
+    config = tmp_path / "model/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"output_attentions": True, "return_dict": False}))
+    run = decompile(tmp_path, None)
+    assert run.verdict == "constant"
+    assert run.metrics["explanation"].startswith("The model always predicts the same, 3, on all the 60 test sequences")
+    assert "It ignores its input." in " ".join(code(run).split())
+    assert verify_run(run.path).holds
+
+
+def test_a_config_value_of_the_wrong_type_is_refused(tmp_path):
+    gpt2(vocab_size=14, n_positions=16).save_pretrained(tmp_path / "model")
+    config = tmp_path / "model/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"layer_norm_epsilon": "small"}))
+    with pytest.raises(UserError, match="layer_norm_epsilon"):
+        decompile(tmp_path, None)
+
+
+def test_extraction_is_given_no_target(tmp_path, monkeypatch):
+    def inspect(run, model, inputs, *_):
+        raise LookupError({example.target for example in (*inputs.fit, *inputs.validation)})
+
+    monkeypatch.setattr(stages, "extract", inspect)
+    with pytest.raises(LookupError, match=r"^{None}"):
+        decompile(tmp_path, planted_induction())

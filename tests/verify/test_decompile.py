@@ -7,12 +7,12 @@ import pytest
 from w2c.runs.errors import UserError
 from w2c.verify.pipeline import verify_run
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/runs/decompile"
+FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
 
 
 @pytest.fixture
 def moved(tmp_path):
-    return Path(shutil.copytree(FIXTURE, tmp_path / "moved"))
+    return Path(shutil.copytree(FIXTURES / "decompile", tmp_path / "moved"))
 
 
 def edit(run, old, new):
@@ -48,6 +48,8 @@ def test_missing_tensors_are_damage_and_not_a_wrong_program(moved):
     metrics = json.loads((moved / "metrics.json").read_text())
     metrics["program"]["opaque_parameters"] = 10
     (moved / "metrics.json").write_text(json.dumps(metrics))
+    (moved / "emitted.json").unlink()
+    edit(moved, "BOS = 2", "from w2c.drasp import Learnt\nlearnt = Learnt(__file__)\nBOS = 2")
     with pytest.raises(UserError, match=r"learnt\.npz is missing"):
         verify_run(moved)
 

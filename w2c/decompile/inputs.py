@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from w2c.decompile.model.architecture import alphabet_of, read_config
+from w2c.decompile.record import WEIGHTS
 from w2c.decompile.source import Gpt2
 from w2c.lm.source import Pretrained
 from w2c.runs.store import is_finished, load_config
@@ -62,7 +63,7 @@ def _stored_model(checkpoint: Path | None, source: Gpt2) -> Path | None:
         return None
     stored = load_config(checkpoint)
     other_model = is_finished(checkpoint) and source.path not in (None, stored.get("model", {}).get("path"))
-    usable = stored["command"] == "decompile" and (checkpoint / "model.safetensors").is_file()
+    usable = stored["command"] == "decompile" and (checkpoint / WEIGHTS).is_file()
     return checkpoint if usable and not other_model else None
 
 

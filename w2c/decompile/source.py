@@ -34,6 +34,7 @@ class Gpt2:
 
     @property
     def location(self) -> str | None:
+        """`path`, with a leading `~` expanded."""
         return str(Path(self.path).expanduser()) if self.path and self.path.startswith("~") else self.path
 
     @property

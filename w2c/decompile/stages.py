@@ -3,31 +3,40 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import torch
 
 from w2c.decompile.backends import Pruner
+from w2c.decompile.figures import Linearity, ModelEntry
+from w2c.decompile.history import PRUNING, TRANSLATION, front
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
-from w2c.decompile.model.network import WEIGHTS, load_network, save_network
+from w2c.decompile.model.network import load_network, save_network
 from w2c.decompile.model.training import Trainer
-from w2c.decompile.output import artifacts, figures
+from w2c.decompile.output import artifacts, summary
 from w2c.decompile.output.drafts import FoundPrograms, ProgramDraft, choose, draft_programs
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
-from w2c.decompile.output.verdict import judge
 from w2c.decompile.prune.options import SearchOptions, UnlabelledInputs
-from w2c.decompile.prune.staged import STAGES, TRANSLATION, StagedPruning
+from w2c.decompile.prune.staged import STAGES, StagedPruning
 from w2c.decompile.prune.state import SearchState, from_arrays, to_arrays
+from w2c.decompile.record import (
+    CHECKSUMS,
+    PROGRAM,
+    SEARCH_STATE,
+    TRAINER_STATE,
+    TRAINING,
+    WEIGHTS,
+    DecompileRecord,
+    TrainingLog,
+)
+from w2c.decompile.verdict import failed_stage
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.progress import say, track
 from w2c.runs.store import Run, read_arrays, read_json
 from w2c.tasks.tokens.generated import GeneratedTask
 
-TRAINER_STATE, SEARCH_STATE = "trainer.npz", "search.npz"  # Kept only until the run finishes.
-TRAINING = "training.json"
 SECONDS_BETWEEN_SAVES = 10  # So that a killed run loses little, and saving takes no noticeable time.
 
 
@@ -56,8 +65,9 @@ def _train(run: RunDirectory, trainer: Trainer, max_steps: int) -> Any:
             start, done = trainer.step, trainer.train_round()
             run.write_arrays(TRAINER_STATE, trainer.state())
             bar.advance(done.step - start, f"right on {done.short_accuracy:.0%} of short, {done.accuracy:.0%} of all")
-    rounds = [asdict(one) for one in trainer.rounds]
-    run.write_json(TRAINING, {"steps": trainer.step, "kept": asdict(trainer.best_round), "rounds": rounds})
+    run.write_json(
+        TRAINING, TrainingLog(steps=trainer.step, kept=trainer.best_round, rounds=trainer.rounds).model_dump()
+    )
     return trainer.model()
 
 
@@ -85,7 +95,7 @@ def _translate_and_prune(run: RunDirectory, pruning: StagedPruning) -> SearchSta
         start = from_arrays(read_arrays(run.path / SEARCH_STATE), pruning.inputs.alphabet, pruning.model.device)
     else:
         start = pruning.start()
-    stages = [*TRANSLATION, *(stage.name for stage in STAGES)]
+    stages = [*TRANSLATION, *PRUNING]
     state, passed, saved = start, 0, time.monotonic()
     with track("Translating and pruning", len(stages)) as bar:
         for state in pruning.advance(start):
@@ -103,12 +113,12 @@ def emit_and_measure(
 ) -> list[Outcome]:
     """Write `program.py`, and run that file in another process against the model on the test sequences."""
     if draft is not None:
-        summary = artifacts.describe_program(origin.source.name, inputs.task.name, inputs.rule)
-        artifacts.write_program(run, draft, summary)
+        docstring = artifacts.describe_program(draft, origin.source.name, inputs.task.name, inputs.rule)
+        artifacts.write_program(run, draft, docstring)
         artifacts.write_lines(run, draft, inputs.alphabet, inputs.splits.validation)
     outcomes = []
     with sandbox() as box, track("Measuring on the test sequences", len(inputs.splits.test)) as bar:
-        program = box.load(run.path / artifacts.PROGRAM) if draft else None
+        program = box.load(run.path / PROGRAM) if draft else None
         for outcome in compare(program, model, inputs.splits.test, inputs.rule):
             outcomes.append(outcome)
             bar.advance()
@@ -119,31 +129,31 @@ def finish(
     run: RunDirectory, found: FoundPrograms, outcomes: list[Outcome], origin: ModelOrigin, inputs: TaskInputs
 ) -> Run:
     """Put the figures into the program's docstring and into `metrics.json`, which ends the run."""
-    draft = found.chosen
-    longest = getattr(inputs.task, "max_length", max(outcome.example.length for outcome in outcomes))
-    measured = figures.outcome_figures(outcomes, inputs.rule, inputs.alphabet, longest)
+    draft, history, tokens = found.chosen, found.history, inputs.alphabet.tokens
+    measured = summary.shares(outcomes, inputs.rule)
     if draft is not None:
-        summary = artifacts.describe_program(origin.source.name, inputs.task.name, inputs.rule, measured)
-        artifacts.write_program(run, draft, summary)
-        checksums = np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)
-        run.write_arrays(artifacts.CHECKSUMS, {"test": checksums})
-    verdict = judge(draft, measured["match"], len(outcomes), found.history, found.min_match)
-    stored = {
-        "model": {"name": origin.source.name, "trained": origin.source.path is None},
-        "decision": inputs.rule,
-        "program": figures.program_figures(draft),
-        "failed_stage": verdict.failed_stage,
-        **measured,
-        **figures.search_figures(found.state, found.history),
-        "alphabet": asdict(inputs.alphabet),
-    }
-    finished = run.finish(
-        verdict=verdict.word,
-        explanation=verdict.explanation,
-        objective=figures.objective(stored),
-        headline=figures.headline(stored),
-        figures=stored,
-    )
+        docstring = artifacts.describe_program(draft, origin.source.name, inputs.task.name, inputs.rule, measured)
+        artifacts.write_program(run, draft, docstring)
+        run.write_arrays(CHECKSUMS, {"test": np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)})
+    finished = DecompileRecord(
+        **dict(measured),
+        model=ModelEntry(name=origin.source.name, trained=origin.source.path is None),
+        decision=inputs.rule,
+        min_match=found.min_match,
+        program=None if draft is None else draft.figures(),
+        failed_stage=failed_stage(history, measured.match, found.min_match),
+        bands=summary.by_length(outcomes, inputs.rule, getattr(inputs.task, "max_length", None)),
+        differences=summary.first_differences(outcomes, tokens),
+        constant=summary.constant_baseline(outcomes, tokens),
+        linearity=Linearity(
+            norm_variation=dict(found.state.norm_variation),
+            match={point.stage: point.match for point in history if point.stage in TRANSLATION},
+            finetune_steps=found.state.finetune_steps,
+        ),
+        front=front(history),
+        history=history,
+        alphabet=inputs.alphabet,
+    ).write(run)
     for name in (TRAINER_STATE, SEARCH_STATE):
         (run.path / name).unlink(missing_ok=True)
     return finished

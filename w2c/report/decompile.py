@@ -1,59 +1,63 @@
 """The page of a decompiled model: each line beside its tensor and its values on an example."""
 
 import ast
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
+from w2c.decompile.history import SearchPoint
+from w2c.decompile.record import LINES, PICTURES, TRAINING, DecompileRecord, ShownLines, TrainingLog
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Table
-from w2c.runs.routes import guarded_arrays, guarded_json, shown_program
+from w2c.runs.routes import guarded_arrays, shown_program
 from w2c.runs.store import Run
 
 MAX_LABELS = 40
-FIGURES = ("sequences", "match", "program_accuracy", "model_accuracy")
 ROLES = {"select": ("query", "key"), "project": ("input", "output"), "element_wise_op": ("input", "residual stream")}
 
 
 def render(run: Run) -> Markup:
-    metrics, code = run.metrics, shown_program(run)
-    bands = [[band, *(figures[name] for name in FIGURES)] for band, figures in metrics["bands"].items()]
-    columns = ("input", "position_offset", "model", "program", "task")
-    differences = [[difference[name] for name in columns] for difference in metrics["differences"]]
-    linearity = metrics["linearity"]
+    """The part of the run's page that is particular to `decompile`."""
+    record, code = DecompileRecord.of(run), shown_program(run)
+    bands = [
+        [lengths, band.sequences, band.match, band.program_accuracy, band.model_accuracy]
+        for lengths, band in record.bands.items()
+    ]
+    differences = [[one.input, one.position_offset, one.model, one.program, one.task] for one in record.differences]
+    linearity = record.linearity
     return render_template(
         "decompile.html",
         code=code,
-        lines=_lines(run, code) if metrics["program"] else [],
-        bands=Table("By length", ["length", *(name.replace("_", " ") for name in FIGURES)], bands),
-        differences=Table("Differences", ["input so far", "offset", *columns[2:]], differences),
-        front=_front(metrics["history"], metrics["front"], run.config.get("min_match")),
-        norms=Table("LayerNorms", ["LayerNorm", "variation of its scale"], list(linearity["norm_variation"].items())),
-        translation=Table("Translation", ["after", "match"], list(linearity["match"].items())),
-        training=_training(run) if (run.path / "training.json").is_file() else None,
+        lines=_lines(run, code, record.alphabet.tokens) if record.program else [],
+        bands=Table("By length", ["length", "sequences", "match", "program accuracy", "model accuracy"], bands),
+        differences=Table("Differences", ["input so far", "offset", "model", "program", "task"], differences),
+        front=_front(record.history, record.front, record.min_match),
+        norms=Table("LayerNorms", ["LayerNorm", "variation of its scale"], list(linearity.norm_variation.items())),
+        translation=Table("Translation", ["after", "match"], list(linearity.match.items())),
+        training=_training(TrainingLog.read(run.path / TRAINING)) if (run.path / TRAINING).is_file() else None,
     )
 
 
-def _lines(run: Run, code: str) -> list[dict[str, Any]]:
-    stored, pictures = guarded_json(run.path / "lines.json"), guarded_arrays(run.path / "pictures.npz")
-    tokens = run.metrics["alphabet"]["tokens"]
-    example = [tokens[index] for index in stored["input_ids"]]
+def _lines(run: Run, code: str, tokens: Sequence[str]) -> list[dict[str, Any]]:
+    stored, pictures = ShownLines.read(run.path / LINES), guarded_arrays(run.path / PICTURES)
+    example = [tokens[index] for index in stored.input_ids]
     statements = _statements(code)
     lines = []
-    for line in stored["lines"]:
-        name, kind = line["name"], line["kind"]
-        rows, columns = (tokens if line[axis] == "token" else None for axis in ("rows", "columns"))
+    for line in stored.lines:
+        name, kind = line.name, line.kind
+        rows, columns = (tokens if axis == "token" else None for axis in (line.rows, line.columns))
         values, tensor = pictures[f"values/{name}"], pictures.get(f"tensor/{name}")
         if kind == "select":
             shown = _heatmap(np.where(np.tri(len(values)), values, np.nan), example, example, "query", "key", "scores")
         else:
-            shown = _values(values, example, columns, line["columns"] or "coordinate")
+            shown = _values(values, example, columns, line.columns or "coordinate")
         picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *ROLES[kind], "tensor")
         lines.append(
-            line | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown}
+            dict(line)
+            | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown}
         )
     return lines
 
@@ -101,30 +105,26 @@ def _heatmap(
         return inline(figure, f"{title}: {y} by {x}")
 
 
-def _front(history: Sequence[Mapping[str, Any]], front: Sequence[Mapping[str, Any]], bar: float | None) -> Markup:
+def _front(history: Sequence[SearchPoint], front: Sequence[SearchPoint], bar: float) -> Markup:
     with plotting(5.6, 3.4) as figure:
         axes = figure.subplots()
-        axes.step(
-            [max(1, p["lines"]) for p in front], [p["match"] for p in front], where="post", color="0.7", label="front"
-        )
-        for stage in dict.fromkeys(point["stage"] for point in history):
-            points = [(max(1, point["lines"]), point["match"]) for point in history if point["stage"] == stage]
+        axes.step([max(1, p.lines) for p in front], [p.match for p in front], where="post", color="0.7", label="front")
+        for stage in dict.fromkeys(point.stage for point in history):
+            points = [(max(1, point.lines), point.match) for point in history if point.stage == stage]
             axes.plot(*zip(*points, strict=True), "o", label=stage, alpha=0.8)
-        if bar is not None:
-            axes.axhline(bar, color="0.4", linestyle=":", label="min_match")
-        sizes = [max(1, point["lines"]) for point in history]
+        axes.axhline(bar, color="0.4", linestyle=":", label="min_match")
+        sizes = [max(1, point.lines) for point in history] or [1]
         axes.set_xscale("log" if max(sizes) > 20 * min(sizes) else "linear")
         axes.set(xlabel="lines", ylabel="match on validation sequences")
         figure.legend(loc="outside right center", fontsize=8)
         return inline(figure, "Match against lines, for each circuit that the search passed through")
 
 
-def _training(run: Run) -> Markup:
-    rounds = guarded_json(run.path / "training.json")["rounds"]
+def _training(log: TrainingLog) -> Markup:
     with plotting(5.6, 3.0) as figure:
         axes = figure.subplots()
         for key, label in (("short_accuracy", "training lengths"), ("accuracy", "all lengths")):
-            axes.plot([one["step"] for one in rounds], [one[key] for one in rounds], ".-", label=label)
+            axes.plot([one.step for one in log.rounds], [getattr(one, key) for one in log.rounds], ".-", label=label)
         axes.set(xlabel="step", ylabel="validation accuracy", ylim=(-0.02, 1.02))
         axes.legend()
         return inline(figure, "Validation accuracy during training")

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from w2c.decompile.record import MODEL_CONFIG
 from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import Alphabet, TokenTask
 
-CONFIG = "config.json"
 # Hugging Face's name for each supported activation, and D-RASP's.
 ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
@@ -24,11 +24,11 @@ ROTARY_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gpt_neox", "gptj", "ge
 
 def read_config(location: str) -> dict[str, Any]:
     """The `config.json` of a model folder or a Hub id."""
-    path = Path(location) / CONFIG if Path(location).is_dir() else _download_config(location)
+    path = Path(location) / MODEL_CONFIG if Path(location).is_dir() else _download_config(location)
     try:
         config = json.loads(path.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
-        raise UserError(f"The model folder {location} has no {CONFIG}.") from None
+        raise UserError(f"The model folder {location} has no {MODEL_CONFIG}.") from None
     except (OSError, ValueError) as error:
         raise UserError(f"{path} cannot be read: {error}") from None
     if not isinstance(config, dict):
@@ -45,7 +45,7 @@ def _download_config(name: str) -> Path:
     import huggingface_hub
 
     try:
-        return Path(huggingface_hub.hf_hub_download(name, CONFIG))
+        return Path(huggingface_hub.hf_hub_download(name, MODEL_CONFIG))
     except Exception as error:  # The Hub's client has no common base class for network, access and name errors.
         cause = " ".join(str(error).split())[:300]
         raise UserError(f"The model {name} is not a folder, and cannot be fetched from the Hub: {cause}") from error

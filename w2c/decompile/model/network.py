@@ -8,19 +8,17 @@ import torch
 from torch import Tensor
 from transformers import GPT2LMHeadModel
 
-from w2c.decompile.model.architecture import CONFIG
-from w2c.lm.loading import loading
+from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
+from w2c.lm.loading import PLAIN_OUTPUTS, loading
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
-
-WEIGHTS = "model.safetensors"
 
 
 def load_network(location: str | Path, device: torch.device) -> Any:
     """The model at a folder or Hub id, in single precision and frozen. Refuses missing or infinite weights."""
     with loading(str(location)):
         loaded: Any = GPT2LMHeadModel.from_pretrained(
-            location, use_safetensors=True, dtype=torch.float32, output_loading_info=True
+            location, **PLAIN_OUTPUTS, use_safetensors=True, dtype=torch.float32, output_loading_info=True
         )
     model, report = loaded
     if missing := sorted(report["missing_keys"]):
@@ -34,7 +32,7 @@ def save_network(model: Any, run: RunDirectory) -> None:
     """After this the run directory is itself a Hugging Face model folder."""
     config = model.config.to_json_string()
     weights = {name: weight.detach().cpu().contiguous() for name, weight in model.named_parameters()}
-    run.write_text(CONFIG, config)
+    run.write_text(MODEL_CONFIG, config)
     run.write_bytes(WEIGHTS, safetensors.torch.save(weights, metadata={"format": "pt", "config": config}))
 
 

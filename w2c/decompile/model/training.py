@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from transformers import GPT2Config, GPT2LMHeadModel
 
 from w2c.decompile.model.batching import encode, padded
 from w2c.decompile.model.network import hidden_states
+from w2c.decompile.record import TrainingRound
 from w2c.decompile.source import Gpt2
 from w2c.runs.seeds import stream
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
@@ -26,16 +26,6 @@ VALIDATION_SIZE = 192
 GOOD_ENOUGH = 0.98  # The accuracy on all lengths at which training stops.
 LEARNT = 0.97  # The accuracy on training lengths from which patience counts.
 PATIENCE = 6  # Rounds without a better validation accuracy.
-
-
-@dataclass(frozen=True)
-class TrainingRound:
-    """The mean loss of a round, and the validation accuracy after it on training lengths and on all."""
-
-    step: int
-    loss: float
-    short_accuracy: float
-    accuracy: float
 
 
 class Trainer:
@@ -107,7 +97,10 @@ class Trainer:
             losses.append(loss.item())
             for mean, weight in zip(self._average.parameters(), self._model.parameters(), strict=True):
                 mean.lerp_(weight.detach(), max(AVERAGING, 5 / (step + 5)))
-        self.rounds.append(TrainingRound(steps.stop, float(np.mean(losses)), *self._validate()))
+        short, every = self._validate()
+        self.rounds.append(
+            TrainingRound(step=steps.stop, loss=float(np.mean(losses)), short_accuracy=short, accuracy=every)
+        )
         if self.best_round is self.rounds[-1]:
             self._best = {name: weight.clone() for name, weight in self._average.named_parameters()}
         return self.rounds[-1]
@@ -145,7 +138,10 @@ class Trainer:
     @torch.no_grad()
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
         """Go on from what `state` returned."""
-        self.rounds = [TrainingRound(int(step), *figures) for step, *figures in arrays["rounds"].tolist()]
+        self.rounds = [
+            TrainingRound(step=int(step), loss=loss, short_accuracy=short, accuracy=every)
+            for step, loss, short, every in arrays["rounds"].tolist()
+        ]
         for name, weight in self._model.named_parameters():
             weight.copy_(torch.tensor(arrays[f"now/{name}"]))
             self._average.get_parameter(name).copy_(torch.tensor(arrays[f"average/{name}"]))

@@ -2,13 +2,15 @@
 
 import json
 import textwrap
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
+from w2c.decompile.figures import Agreement
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
+from w2c.decompile.record import LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
 from w2c.drasp.describe import basis
 from w2c.drasp.learnt import FILE_NAME, LearntMlp
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
@@ -16,12 +18,6 @@ from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.source import docstring_text
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
-
-PROGRAM = "program.py"
-TEST = "test.jsonl"
-CHECKSUMS = "checksums.npz"
-LINES = "lines.json"
-PICTURES = "pictures.npz"
 
 SHOWN_TOKENS = 18
 EXPLAINED_EXAMPLES = 24
@@ -36,12 +32,16 @@ def write_program(run: RunDirectory, draft: ProgramDraft, summary: str) -> None:
     run.write_text(PROGRAM, f'"""{summary}\n"""\n\n{draft.code}')
 
 
-def describe_program(model: str, task: str, rule: Decision, figures: Mapping[str, Any] | None = None) -> str:
+def describe_program(
+    draft: ProgramDraft, model: str, task: str, rule: Decision, measured: Agreement | None = None
+) -> str:
     """The text of the program's docstring, with its figures once they are measured."""
     text = f"It was decompiled from the GPT-2 {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
-    if figures is not None:
-        text += f" It agrees with the model at every scored position of {figures['match']:.1%} of"
-        text += f" {figures['sequences']:,} sequences that played no part in making it."
+    if not (figures := draft.figures()).reads_token:
+        text += " It ignores its input." if figures.position_free else " It ignores its input's tokens."
+    if measured is not None:
+        text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
+        text += f" {measured.sequences:,} sequences that played no part in making it."
     title = f"The logits of a model on {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 
@@ -72,19 +72,19 @@ def write_lines(run: RunDirectory, draft: ProgramDraft, alphabet: Alphabet, exam
         name = program.names[node]
         if isinstance(node, ElementWise) and isinstance(node.op, LearntMlp):
             pictures[f"tensor/{name}"] = node.op.arrays["embed"]
-        lines.append({"name": name, "learnt": is_learnt(node), "examples": explanations.get(name, [])} | _axes(node))
-    run.write_json(LINES, {"input_ids": ids, "position_offset": shown.position_offset, "lines": lines})
+        lines.append(_shown(node, name, explanations.get(name, [])))
+    run.write_json(
+        LINES, ShownLines(input_ids=list(ids), position_offset=shown.position_offset, lines=lines).model_dump()
+    )
     run.write_arrays(PICTURES, {name: array.astype(np.float32) for name, array in pictures.items()})
 
 
-def _axes(node: Statement) -> dict[str, str]:
-    """The kind of statement, and what the rows and columns of its tensor, or of its values, stand for."""
+def _shown(node: Statement, name: str, examples: list[str]) -> ShownLine:
+    line = partial(ShownLine, name=name, learnt=is_learnt(node), examples=examples)
     if isinstance(node, Selector):
-        return {"kind": "select", "rows": basis(node.q), "columns": basis(node.k)}
+        return line(kind="select", rows=basis(node.q), columns=basis(node.k))
     if isinstance(node, Aggregate | ElementWise):
-        return {
-            "kind": "aggregate" if isinstance(node, Aggregate) else "element_wise_op",
-            "rows": "",
-            "columns": basis(node),
-        }
-    return {"kind": "project", "rows": basis(node.v), "columns": "token"}
+        return line(
+            kind="aggregate" if isinstance(node, Aggregate) else "element_wise_op", rows="", columns=basis(node)
+        )
+    return line(kind="project", rows=basis(node.v), columns="token")

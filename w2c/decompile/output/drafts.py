@@ -9,18 +9,19 @@ import numpy as np
 from w2c.decompile.circuit.graph import Circuit
 from w2c.decompile.circuit.predictions import decide, model_predictions, supervised_logits
 from w2c.decompile.circuit.search import Search
+from w2c.decompile.figures import ProgramFigures
+from w2c.decompile.history import NAMING, SearchPoint
 from w2c.decompile.model.batching import groups
 from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
 from w2c.decompile.prune.staged import STAGES, StagedPruning
-from w2c.decompile.prune.state import SearchPoint, SearchState
+from w2c.decompile.prune.state import SearchState
+from w2c.decompile.verdict import MAX_LINES, is_symbolic
+from w2c.drasp.nodes import operands, token
 from w2c.drasp.printer import Listing, print_program
 from w2c.runs.seeds import stream
 from w2c.runs.source import format_source
 
-MAX_LINES = 30
-MAX_SYMBOLIC_BYTES = 6000
-DOCSTRING_BYTES = 600  # The most that the docstring adds, which is written once the figures are known.
 MAX_LINES_TO_NAME = 40  # Naming seldom removes more than a quarter of the lines, so a longer circuit stays too long.
 MAX_LINES_TO_RETRY = 12  # Up to here a fallback is named even if a partial program already holds.
 
@@ -47,7 +48,20 @@ class ProgramDraft:
 
     @property
     def symbolic(self) -> bool:
-        return not self.listing.arrays and len(self.code.encode()) + DOCSTRING_BYTES <= MAX_SYMBOLIC_BYTES
+        return is_symbolic(self.opaque_parameters, len(self.code.encode()))
+
+    def figures(self) -> ProgramFigures:
+        """What `metrics.json` says about the program."""
+        program = self.exported.program
+        return ProgramFigures(
+            lines=self.lines,
+            opaque_parameters=self.opaque_parameters,
+            code_bytes=len(self.code.encode()),
+            position_free=program.position_free,
+            reads_token=any(token in operands(node) for node in program.statements),
+            validation_match=self.match,
+            heads=self.exported.heads,
+        )
 
 
 def choose(drafts: Sequence[ProgramDraft], floor: float, min_match: float) -> ProgramDraft | None:
@@ -71,7 +85,7 @@ class FoundPrograms:
     def history(self) -> list[SearchPoint]:
         """Every circuit and program on the way, with the chosen one last."""
         chosen_last = sorted(self.drafts, key=lambda draft: draft is self.chosen)
-        return [*self.state.history, *(SearchPoint("naming", draft.lines, draft.match) for draft in chosen_last)]
+        return [*self.state.history, *(SearchPoint(NAMING, draft.lines, draft.match) for draft in chosen_last)]
 
 
 def draft_programs(pruning: StagedPruning, state: SearchState) -> Iterator[ProgramDraft]:

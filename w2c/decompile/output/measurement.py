@@ -1,17 +1,17 @@
 """The emitted file, run in another process, against the untouched model."""
 
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from w2c.decompile.circuit.evidence import observe
+from w2c.decompile.circuit.evidence import ObservedBatch, observe
 from w2c.decompile.circuit.predictions import Prediction, decide, model_predictions, supervised_logits
 from w2c.decompile.model.batching import groups
 from w2c.sandbox import Limits, Program, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
+
+NEAR_TIE = 1e-3  # Between logits: well above what single precision loses in a small model.
 
 
 def sandbox() -> Sandbox:
@@ -26,6 +26,7 @@ class Outcome:
     example: Example
     model: list[Prediction]
     program: list[Prediction] | None
+    near_tie: bool  # Whether another machine's rounding could change one of the model's predictions.
 
     @property
     def matches(self) -> bool:
@@ -51,41 +52,16 @@ def compare(program: Program | None, model: Any, examples: Sequence[Example], ru
     for group in groups(examples):
         (batch,) = observe(model, group, rule)
         results = program.map("run", [example.key for example in group]) if program else [None] * len(group)
-        for example, wanted, result in zip(group, model_predictions(batch), results, strict=True):
+        rows = zip(group, model_predictions(batch), results, _near_ties(batch), strict=True)
+        for example, wanted, result, near_tie in rows:
             predicted = decide(supervised_logits(result, example, batch.logits.shape[1]), rule) if program else None
-            yield Outcome(example, wanted, predicted)
+            yield Outcome(example, wanted, predicted, near_tie)
 
 
-def shares(outcomes: Sequence[Outcome], rule: Decision) -> dict[str, Any]:
-    """Match and both accuracies, each as a share of whole sequences."""
-
-    def share(verdict: Callable[[Outcome], bool | None]) -> float | None:
-        known = [result for outcome in outcomes if (result := verdict(outcome)) is not None]
-        return sum(known) / len(known) if known else None
-
-    return {
-        "sequences": len(outcomes),
-        "match": share(lambda outcome: None if outcome.program is None else outcome.matches),
-        "program_accuracy": share(lambda outcome: outcome.is_right(outcome.program, rule)),
-        "model_accuracy": share(lambda outcome: outcome.is_right(outcome.model, rule)),
-    }
-
-
-def first_difference(outcome: Outcome, tokens: Sequence[str]) -> dict[str, Any]:
-    """The input up to the first position at which the two differ, and what each predicts there."""
-    example, predicted = outcome.example, outcome.program or []
-    index = next(index for index, (ours, its) in enumerate(zip(predicted, outcome.model, strict=True)) if ours != its)
-    position = int(np.flatnonzero(example.supervised)[index])
-
-    def text(ids: Sequence[int] | int) -> str:
-        return " ".join(tokens[one] for one in ([ids] if isinstance(ids, int) else ids)) or "nothing"
-
-    target = None if example.target is None else example.target[position]
-    return {
-        "input": text(example.input_ids[: position + 1]),
-        "input_ids": list(example.input_ids[: position + 1]),
-        "position_offset": example.position_offset,
-        "model": text(outcome.model[index]),
-        "program": text(predicted[index]),
-        "task": None if target is None else text(target),
-    }
+def _near_ties(batch: ObservedBatch) -> list[bool]:
+    logits = batch.logits
+    if batch.rule == "argmax":
+        close = (logits > logits.amax(-1, keepdim=True) - NEAR_TIE).sum(-1) > 1
+    else:
+        close = (logits.abs() < NEAR_TIE).any(-1)
+    return [bool(flags.any()) for flags in close.split(batch.scored.sum(1).tolist())]

@@ -11,8 +11,9 @@ from w2c.decompile.circuit.graph import Circuit
 from w2c.decompile.circuit.rewrites import split_paths, split_products
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.circuit.translate import norm_scales, normalised_embeddings, translate
+from w2c.decompile.history import PRUNING, TRANSLATION, SearchPoint
 from w2c.decompile.prune.options import SearchOptions, UnlabelledInputs
-from w2c.decompile.prune.state import SearchPoint, SearchState
+from w2c.decompile.prune.state import SearchState
 from w2c.runs.seeds import stream
 
 Prune = Callable[[Circuit, Search, float], Iterator[Circuit]]  # A back end's `prune`.
@@ -40,11 +41,10 @@ class Stage:
 
 
 STAGES = (
-    Stage("components", lambda circuit: circuit, 0.03, float("inf")),
-    Stage("paths", split_paths, 0.03, 400),
-    Stage("products", lambda circuit: split_products(split_paths(circuit)), 1.0, 120),
+    Stage(PRUNING[0], lambda circuit: circuit, 0.03, float("inf")),
+    Stage(PRUNING[1], split_paths, 0.03, 400),
+    Stage(PRUNING[2], lambda circuit: split_products(split_paths(circuit)), 1.0, 120),
 )
-TRANSLATION = ("linear LayerNorm", "gains", "fine-tuning")
 
 
 @dataclass(frozen=True)

@@ -9,18 +9,10 @@ import torch
 
 from w2c.decompile.circuit.graph import Circuit, FunctionOutput, HeadOutput, Port, Read
 from w2c.decompile.circuit.translate import Mlp
+from w2c.decompile.history import SearchPoint
 from w2c.tasks.tokens.base import Alphabet
 
 MLP_TENSORS = ("up", "up_bias", "down", "down_bias")
-
-
-@dataclass(frozen=True)
-class SearchPoint:
-    """A circuit that the search passed through, and its match on the check batches."""
-
-    stage: str
-    lines: int
-    match: float
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,93 @@
+"""A `decompile` run directory: the names of its files, and the types of what they hold."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from w2c.decompile.figures import Figures
+from w2c.decompile.verdict import conclude
+from w2c.runs.emitted import before_edits, program_sources
+from w2c.runs.record import Conclusion, Record, Stored
+from w2c.runs.store import METRICS, Run
+
+PROGRAM = "program.py"
+MODEL_CONFIG, WEIGHTS = "config.json", "model.safetensors"
+TEST, CHECKSUMS = "test.jsonl", "checksums.npz"
+LINES, PICTURES, TRAINING = "lines.json", "pictures.npz", "training.json"
+TRAINER_STATE, SEARCH_STATE = "trainer.npz", "search.npz"  # Kept only until the run finishes.
+
+
+class DecompileRecord(Figures, Record):
+    """`metrics.json`."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.format_version > 1:
+            added = {"constant": self.constant} | (
+                {"program.reads_token": self.program.reads_token} if self.program else {}
+            )
+            if missing := [key for key, value in added.items() if value is None]:
+                raise ValueError(f"it has no {missing[0]}")
+        return self
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        """Format 1 kept two things that its verdict rests on elsewhere: in the config, and in the program's text."""
+        metrics = dict(run.metrics)
+        if metrics["format_version"] == 1:
+            metrics["min_match"] = run.config["min_match"]
+            if isinstance(metrics.get("program"), dict):
+                metrics["program"] = metrics["program"] | {"code_bytes": code_bytes(emitted_source(run))}
+        return cls.parse(metrics, run.path / METRICS)
+
+    def conclusion(self) -> Conclusion:
+        return conclude(self, self.format_version)
+
+
+RECORD = DecompileRecord
+
+
+def emitted_source(run: Run) -> str:
+    """The text of the run's program before any edit; empty if it has none."""
+    return (program_sources(run.path) | before_edits(run.path)).get(PROGRAM, "")
+
+
+def code_bytes(source: str) -> int:
+    """The size of an emitted program without its docstring."""
+    return len(source.partition('\n"""\n\n')[2].encode())
+
+
+class ShownLine(Stored):
+    """One statement on the page. `rows` and `columns` say what the axes of its tensor, or of its values, stand for."""
+
+    name: str
+    kind: Literal["select", "aggregate", "element_wise_op", "project"]
+    rows: str
+    columns: str
+    learnt: bool
+    examples: list[str]
+
+
+class ShownLines(Stored):
+    """`lines.json`: the statements, and the input on which `pictures.npz` has their values."""
+
+    input_ids: list[int]
+    position_offset: int
+    lines: list[ShownLine]
+
+
+class TrainingRound(Stored):
+    """The mean loss of a round, and the validation accuracy after it on training lengths and on all."""
+
+    step: int
+    loss: float | None
+    short_accuracy: float
+    accuracy: float
+
+
+class TrainingLog(Stored):
+    """`training.json`. `kept` is the round whose weights were kept."""
+
+    steps: int
+    kept: TrainingRound
+    rounds: list[TrainingRound]

@@ -1,0 +1,126 @@
+"""What a run's figures amount to: its verdict, explanation, headline and objective."""
+
+import math
+from collections.abc import Sequence
+
+from w2c.decompile.figures import ConstantBaseline, Figures
+from w2c.decompile.history import NAMING, PRUNING, TRANSLATION, SearchPoint
+from w2c.runs.record import Conclusion
+
+MAX_LINES = 30
+MAX_SYMBOLIC_BYTES = 6000
+DOCSTRING_BYTES = 600  # The most that the docstring adds, which is written once the figures are known.
+NO_PROGRAM = 2.0  # The objective's worst value.
+LEAD_ERRORS = 2  # The standard errors by which a program must lead the baseline, on the same sequences.
+SHORTER = "shorter inputs (task.max_length, unless they come from your own file)"
+
+
+def is_symbolic(opaque_parameters: int, code_bytes: int) -> bool:
+    """Whether a program is all in its text, and that text is short enough to read."""
+    return not opaque_parameters and code_bytes + DOCSTRING_BYTES <= MAX_SYMBOLIC_BYTES
+
+
+def conclude(figures: Figures, format_version: int) -> Conclusion:
+    """The conclusion by the rule of this format. Format 1 knew no baseline."""
+    verdict, explanation = _judge(figures)
+    headline = _headline(figures)
+    if format_version > 1 and figures.constant is not None:
+        verdict, explanation = _beside_baseline(figures, figures.constant, verdict, explanation)
+        headline["match of a constant"] = figures.constant.match
+    program, match = figures.program, figures.match
+    objective = NO_PROGRAM if program is None or match is None else 1 - match + program.lines / MAX_LINES
+    return Conclusion(verdict, explanation, objective, headline)
+
+
+def failed_stage(history: Sequence[SearchPoint], match: float | None, min_match: float) -> str | None:
+    """Where the match was lost, or None if the emitted program has it."""
+    if match is not None and match >= min_match:
+        return None
+    if _last(history, TRANSLATION).match < min_match:
+        return "translation"
+    if match is not None and history[-1].match >= min_match:
+        return "test"
+    return NAMING if match is not None and _last(history, PRUNING).match >= min_match else "pruning"
+
+
+def _last(history: Sequence[SearchPoint], stages: Sequence[str]) -> SearchPoint:
+    """The last point of these stages. A search that never reached them matched nothing there."""
+    return next((point for point in reversed(history) if point.stage in stages), SearchPoint(stages[0], 0, 0.0))
+
+
+def _judge(figures: Figures) -> tuple[str, str]:
+    program = figures.program
+    if program is None or figures.match is None or figures.match < figures.min_match:
+        return "failed", _failure(figures)
+    agrees = (
+        f"The program has {program.lines} line{'s' * (program.lines != 1)} and agrees with the model on "
+        f"{figures.match:.1%} of the {figures.sequences:,} test sequences"
+    )
+    if is_symbolic(program.opaque_parameters, program.code_bytes):
+        return "symbolic", f"{agrees}. Every tensor and operator is written out in it."
+    if not program.opaque_parameters:
+        return "partial", f"{agrees}, but its tables are too long to read."
+    return "partial", f"{agrees}, but {program.opaque_parameters:,} learnt numbers remain. report.html explains them."
+
+
+def _failure(figures: Figures) -> str:
+    stage = failed_stage(figures.history, figures.match, figures.min_match)
+    if stage == "translation":
+        return (
+            f"The match was lost in translation: with linear LayerNorms the model agrees with itself on "
+            f"{_last(figures.history, TRANSLATION).match:.0%} of the sequences. That is usual for a model that errs on "
+            f"long inputs. Try {SHORTER}, more finetune_steps, or a lower min_match."
+        )
+    if figures.match is None:
+        return (
+            f"Pruning stopped at {figures.history[-1].lines:,} lines, and a program may have {MAX_LINES}. "
+            f"Try {SHORTER}, the other backend, or a lower min_match."
+        )
+    where = "held on the validation sequences but not on the test" if stage == "test" else f"was lost in {stage}"
+    return (
+        f"The closest program agrees with the model on {figures.match:.1%} of the test sequences, and min_match is "
+        f"{100 * figures.min_match:g}%. The match {where}. Try another seed, the other backend, or a lower min_match."
+    )
+
+
+def _beside_baseline(figures: Figures, constant: ConstantBaseline, verdict: str, explanation: str) -> tuple[str, str]:
+    """The verdict and its explanation, with what a program that ignores its input would have achieved."""
+    ignores_input = verdict != "failed" and not constant.program_varies
+    if ignores_input or not constant.model_varies:
+        finding = (
+            f"The model always predicts the same, {constant.prediction}, on "
+            + (f"{constant.match:.1%} of" if constant.model_varies else "all")
+            + f" the {figures.sequences:,} test sequences"
+            + (", and the program ignores its input." if ignores_input else ".")
+        )
+        accuracy = figures.model_accuracy
+        if ignores_input and accuracy is not None and accuracy >= figures.min_match:
+            return verdict, f"{explanation} {finding} The task asks for no more."
+        right = "" if accuracy is None else f" That is right on {accuracy:.1%} of them."
+        return "constant", f"{finding}{right} There is no algorithm to read: check the model's training and its inputs."
+    if verdict == "failed" or figures.program is None:
+        return verdict, explanation
+    if not figures.program.reads_token:
+        explanation += " It ignores its input's tokens, and reads positions alone."
+    if constant.wins - constant.losses <= LEAD_ERRORS * math.sqrt(constant.wins + constant.losses):
+        explanation += (
+            f" Always predicting {constant.prediction} matches on {constant.match:.1%}, "
+            "so these sequences do not show that the program does better."
+        )
+    return verdict, explanation
+
+
+def _headline(figures: Figures) -> dict[str, float | None]:
+    program = figures.program
+    shown = {
+        "lines": None if program is None else program.lines,
+        "opaque parameters": None if program is None else program.opaque_parameters,
+        "match": figures.match,
+        "program accuracy": figures.program_accuracy,
+        "model accuracy": figures.model_accuracy,
+    }
+    if figures.match is not None:
+        shown |= {f"match, lengths {lengths}": band.match for lengths, band in figures.bands.items()}
+    if figures.model_accuracy is not None:
+        shown |= {f"model accuracy, lengths {lengths}": band.model_accuracy for lengths, band in figures.bands.items()}
+    return shown
