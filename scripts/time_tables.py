@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from w2c.runs.errors import UserError
 from w2c.tasks.table.task import TableTask
 
 
@@ -25,7 +26,10 @@ def main() -> None:
         for rows in parser.parse_args().rows:
             write_table(path := Path(folder) / "table.csv", rows)
             started = time.process_time()
-            TableTask(path=path, target="y").load(0)
+            try:
+                TableTask(path=path, target="y").load(0)
+            except UserError as error:
+                print(error)
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts kB.
             print(f"{rows:>10,} rows: {time.process_time() - started:6.2f} CPU seconds, {peak:,.0f} MB at the peak")
 

@@ -5,16 +5,13 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from w2c.runs.errors import UserError, did_you_mean
 
-MAX_ROWS = 5_000_000
-MAX_CELLS = 50_000_000
-MAX_COLUMNS = 2_000
-
+MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 2_000, 50_000_000
 TEXT = np.dtypes.StringDType()
 # What people and programs write for "no value".
 MISSING = frozenset({"", "-", "–", "—", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})
@@ -23,8 +20,8 @@ _LISTED_COLUMNS = 40
 
 
 def name_key(name: str) -> str:
-    """The form in which names are compared: without regard to case, spacing or how accents are stored."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """The form in which names are compared: without regard to case, spacing, stored accents or a comment mark."""
+    return re.sub(r"^[#%] ?(?=\w)", "", " ".join(unicodedata.normalize("NFKC", name).casefold().split()))
 
 
 def check_size(source: str | Path, rows: int, columns: int) -> None:
@@ -34,39 +31,60 @@ def check_size(source: str | Path, rows: int, columns: int) -> None:
             raise UserError(f"{source} has more than {limit:,} {unit}, which is the limit.")
 
 
+class Rows(NamedTuple):
+    """The rows of a file, before any is taken for a header."""
+
+    cells: np.ndarray  # [row, field] of text
+    stored: np.ndarray  # [row, field]: held as a true number, so written with a decimal point whatever the locale
+    positions: np.ndarray  # [row]: the line of a text file, or the row of a sheet, from 1
+    sizes: np.ndarray  # [row]: how many fields the file gives it
+
+    def take(self, which: slice | np.ndarray) -> "Rows":
+        return Rows(*(part[which] for part in self))
+
+    def filled(self) -> "Rows":
+        """Without the space around cells, and without empty rows."""
+        cells = np.strings.strip(self.cells)
+        return self._replace(cells=cells).take(np.asarray((cells != "").any(axis=1)))
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
-    """`stored` marks cells that the file holds as true numbers: their text has a decimal point whatever the locale."""
-
     name: str
     cells: np.ndarray  # [row] of text, stripped
-    stored: NDArray[np.bool_]
+    stored: np.ndarray  # [row], as in `Rows`
 
-    def sample(self) -> list[str]:
-        """Cells from all over the column that hold a value, to tell what kind of column it is."""
-        filled = self.cells[self.cells != ""]
-        picks = np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_SIZE)).astype(int)
-        return [cell for cell in filled[picks].tolist() if cell.lower() not in MISSING]
+
+def sample(cells: np.ndarray) -> list[str]:
+    """Cells from all over a column that hold a value, to tell what kind of column it is."""
+    filled = np.flatnonzero(cells != "")
+    picks = filled[np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_SIZE)).astype(int)]
+    return [cell for cell in cells[picks].tolist() if cell.lower() not in MISSING]
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
+    """The data rows of a table, by column. `notes` say what was skipped or assumed on the way."""
+
     source: str  # The file, and the sheet, as messages name them.
     columns: Sequence[Column]
-    positions: NDArray[np.int64]  # [row]: where the user finds it, counted in `unit`
-    unit: str  # "line" or "row"
+    positions: np.ndarray  # [row]: where the user finds it, counted in `unit`
     delimiter: str | None = None
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.positions)
 
+    @property
+    def unit(self) -> str:
+        return "line" if self.delimiter else "row"
+
     def place(self, row: int, column: Column) -> str:
         return f"{self.source}, {self.unit} {self.positions[row]}, column {column.name!r}"
 
     def column(self, name: str, key: str) -> Column:
-        """The column of exactly this name, or else the one that differs from it in case and spacing only."""
-        found = [column for column in self.columns if column.name == name.strip()]
+        """The column of exactly this name or number, or else the one that differs from it in spelling only."""
+        found = [column for column in self.columns if column.name in (name, f"column {name}")]
         found = found or [column for column in self.columns if name_key(column.name) == name_key(name)]
         if len(found) > 1:
             raise UserError(f"{self.source} has {len(found)} columns named {name!r}. Rename all but one.")
@@ -76,7 +94,7 @@ class Cells:
         listed = ", ".join(f"{name!r:.60}" for name in names[:_LISTED_COLUMNS])
         more = f" and {len(names) - _LISTED_COLUMNS} more" if len(names) > _LISTED_COLUMNS else ""
         if all(re.fullmatch(r"[\d\W]+", name) for name in names):
-            more += ". The table needs a header row that names them"
+            more += f". The table needs a header row that names them, or give all by number, as in {key}=2"
         raise UserError(
             f"{self.source} has no column {name!r} ({key}). Its columns are {listed}{more}.{did_you_mean(name, names)}"
         )

@@ -1,135 +1,130 @@
-"""From the rows of a file to the table in them: past titles and units, and short of totals and footnotes."""
+"""From the rows of a file to the table in them: without units, comments, totals and footnotes."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, islice
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.table.cells import MISSING, TEXT, Cells, Column, check_size, name_key
+from w2c.tasks.table.cells import MISSING, Cells, Column, Rows, check_size, name_key, sample
 from w2c.tasks.table.dates import looks_like_date
-from w2c.tasks.table.numbers import looks_like_number
+from w2c.tasks.table.header import find_header, is_value
+from w2c.tasks.table.numbers import is_numeric, rough_numbers
 
-HEADER_SEARCH_ROWS = 100
-_FOOTER_SEARCH_ROWS = 20
-_CHUNK_ROWS = 4096
+_FOOTER_ROWS = 20
+_NOTED_ROWS = 10
+_COMMENT = re.compile(r"(?!#(N/A|[A-Z/0]+[!?]|#+)$)(#|%|//)\s*(?P<rest>.*)", re.DOTALL)  # No spreadsheet error.
+_SUBTOTAL = r"(grand|sub|sous)[ -]?totals?|zwischensumme|小计"
 _SUMMARY = re.compile(
-    r"((grand|sub) ?)?(totals?|sum|average|avg|mean|median|count|totale|totaal|summe|suma|somme|gesamt|итого|合计):?"
+    rf"((?P<sure>{_SUBTOTAL})|(?P<group>.+ )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|итого|合计)"
+    r"|average|avg|mean|median|count):?"
 )
 
 
-class StoredNumber(str):
-    """The text of a spreadsheet cell that holds a true number."""
-
-
-class Row(NamedTuple):
-    position: int
-    cells: list[str]
-
-
-def filled(rows: Iterable[Row]) -> Iterator[Row]:
-    return (row for row in rows if "".join(row.cells).strip())
-
-
-def names_all(row: Row, names: Sequence[str]) -> bool:
-    return set(map(name_key, names)) <= set(map(name_key, row.cells))
-
-
-def find_header(rows: Sequence[Row], wanted: Sequence[str]) -> int:
-    """The row that has most of the wanted names; among equals the one with most words, and one that numbers follow."""
-    keys = set(map(name_key, wanted))
-
-    def merit(index: int) -> tuple[int, int, bool]:
-        cells = [cell.strip() for cell in rows[index].cells]
-        words = sum(cell.lower() not in MISSING and not _is_value(cell) for cell in cells)
-        followed = any(_has_value(row) for row in rows[index + 1 : index + 2])
-        return len(keys.intersection(map(name_key, cells))), words, followed
-
-    return max(range(len(rows)), key=merit)
-
-
-def lay_out(rows: Iterable[Row], wanted: Sequence[str], source: str, delimiter: str | None) -> Cells:
+def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | None) -> Cells:
     """The table whose header has the `wanted` names. `delimiter` is None for a spreadsheet."""
-    unit = "line" if delimiter else "row"
-    rows = filled(rows)
-    top = list(islice(rows, HEADER_SEARCH_ROWS))
-    if not top:
+    unit, rows = "line" if delimiter else "row", rows.filled()
+    names, start = find_header(rows, wanted, delimiter)
+    if not names:
         raise UserError(f"{source} is empty.")
-    check_size(source, 0, max(len(row.cells) for row in top) if delimiter else 0)
-    header, *below = top[find_header(top, wanted) :]
-    names = [cell.strip() for cell in header.cells]
-    while not names[-1]:
-        names.pop()
-    check_size(source, 0, len(names))
-
-    notes: list[str] = []
-    if len(below) > 1 and not _has_value(below[0]) and _has_value(below[1]):
-        notes.append(f"Skipped {unit} {below.pop(0).position}, below the header: it has no numbers.")
-    body = _without_footer(chain(below, rows), unit, notes)
-    if delimiter and names_all(header, wanted):
-        body = _aligned(body, len(names), source, delimiter)
-
-    text = [np.empty((0, len(names)), dtype=TEXT)]
-    stored = [np.empty((0, len(names)), dtype=bool)]
-    positions: list[int] = []
-    blanks = [""] * len(names)
-    while chunk := list(islice(body, _CHUNK_ROWS)):
-        positions += [row.position for row in chunk]
-        check_size(source, len(positions), len(names))
-        grid = [row.cells if len(row.cells) == len(names) else (row.cells + blanks)[: len(names)] for row in chunk]
-        text.append(np.strings.strip(np.array(grid, dtype=TEXT)))
-        if delimiter:
-            stored.append(np.zeros(text[-1].shape, dtype=bool))
-        else:
-            stored.append(np.array([[isinstance(cell, StoredNumber) for cell in cells] for cells in grid]))
-    columns = [Column(*parts) for parts in zip(names, np.concatenate(text).T, np.concatenate(stored).T, strict=True)]
-    return Cells(source, columns, np.array(positions, dtype=np.int64), unit, delimiter, tuple(notes))
+    check_size(source, len(rows.cells) - start, len(names))
+    notes = []
+    if any(name.isdecimal() for name in wanted) and start < len(rows.cells):
+        notes.append(f"The data starts at {unit} {rows.positions[start]}, and its first column is named {names[0]!r}.")
+    rows = rows.take(slice(start, None))
+    footer = ("below the data", _footer)  # Remarks may stand below the totals, or above them.
+    for kind, find in (("a comment", _comments), ("below the header", _units), footer, ("a total", _totals), footer):
+        if len(rows.cells) > 1 and len(skipped := find(rows.cells)):
+            for row in skipped[:_NOTED_ROWS]:
+                notes.append(f"Skipped {unit} {rows.positions[row]}, {kind}: {' '.join(rows.cells[row]).strip()!r:.60}")
+            notes += [f"Skipped {len(skipped) - _NOTED_ROWS:,} more such {unit}s."] * (len(skipped) > _NOTED_ROWS)
+            rows = rows.take(np.delete(np.arange(len(rows.cells)), skipped))
+    names[0] = re.sub(r"^#\s*(?=\w+$)", "", names[0])  # numpy writes its header as a comment.
+    columns = [Column(*parts) for parts in zip(names, rows.cells.T, rows.stored.T, strict=False)]
+    table = Cells(source, columns, rows.positions, delimiter, tuple(notes))
+    if delimiter and len(table) and (names[0] == "column 1" or set(map(name_key, wanted)) <= set(map(name_key, names))):
+        _check_fields(rows, wanted, table)
+    return table
 
 
-def _is_value(cell: str) -> bool:
-    return looks_like_number(cell) or looks_like_date(cell)
+def _holds_values(cells: np.ndarray) -> bool:
+    return 2 * sum(map(is_value, picked := sample(cells))) > len(picked)
 
 
-def _has_value(row: Row) -> bool:
-    return any(_is_value(cell.strip()) for cell in row.cells)
+def _comments(cells: np.ndarray) -> list[int]:
+    """Rows that start with a comment mark, unless that is part of a label, such as #1 or #fff."""
+    marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in "#%/"], axis=0)
+    if marked.all() or not marked.any():
+        return []
+    others = cells[~marked, 0]
+    labels = None if _holds_values(others) else set(others.tolist())
+    matches = {row: match for row in np.flatnonzero(marked).tolist() if (match := _COMMENT.fullmatch(cells[row, 0]))}
+    remarks = {row for row in matches if cells[row, 0].startswith("# ") or not any(map(is_value, cells[row, 1:]))}
+    return [row for row, match in matches.items() if labels is None or match["rest"] in labels or row in remarks]
 
 
-def _without_footer(rows: Iterator[Row], unit: str, notes: list[str]) -> Iterator[Row]:
-    tail: list[Row] = []
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
-        tail += chunk
-        yield from tail[:-_FOOTER_SEARCH_ROWS]
-        tail = tail[-_FOOTER_SEARCH_ROWS:]
-    end = len(tail)
-    while end > 1 and _is_footer(tail[end - 1], tail[: end - 1]):
-        end -= 1
-    notes += [
-        f"Skipped {unit} {row.position}, below the data: {' '.join(row.cells).strip()!r:.60}" for row in tail[end:]
-    ]
-    yield from tail[:end]
+def _units(cells: np.ndarray) -> list[int]:
+    """The first row, if it has no value where the second has one. Instruments put settings in its other cells."""
+    above = [first for first, second in cells[:2].T.tolist() if is_value(second)]
+    worded = any(cell.lower() not in MISSING for cell in above) or not any(map(is_value, cells[0]))
+    return [0] if above and worded and not any(map(is_value, above)) else []
 
 
-def _is_footer(row: Row, above: Sequence[Row]) -> bool:
-    """A remark without numbers, or a row labelled as a total when the rows above have no such label."""
-    if not _has_value(row) or row.cells[0].startswith("# "):
-        return True
-    labels = {key for key in map(name_key, row.cells) if _SUMMARY.fullmatch(key)}
-    return bool(labels) and all(labels.isdisjoint(map(name_key, other.cells)) for other in above)
+def _totals(cells: np.ndarray) -> list[int]:
+    """Rows labelled as a summary, unless the label may be that of a series or a category, such as "sum"."""
+    totals: set[int] = set()
+    for column in cells.T:
+        words = set(column[np.strings.rstrip(column, "0123456789") == column].tolist())
+        for label, match in ((word, match) for word in words if (match := _SUMMARY.fullmatch(name_key(word)))):
+            rows = np.flatnonzero(column == label)
+            last = len(rows) == 1 and rows[0] >= len(cells) - _FOOTER_ROWS and not match["group"]
+            last = last and all(_SUMMARY.fullmatch(name_key(cell)) or not cell for cell in column[rows[0] :])
+            if match["sure"] or last or _holds_values(column) or _add_up(cells, rows, column):
+                totals.update(rows.tolist())
+    return sorted(totals)
 
 
-def _aligned(rows: Iterator[Row], width: int, source: str, delimiter: str) -> Iterator[Row]:
-    """Refuse rows whose fields may have slipped into other columns. Only warm-up rows, at the top, may end early."""
-    seen_whole = False
-    for row in rows:
-        size = len(row.cells)
-        if (size < width and seen_whole) or (size > width and "".join(row.cells[width:]).strip()):
-            remedy = (
-                f"A value that contains {delimiter!r} needs quotes around it, and every column needs a name."
-                if size > width
-                else f"An empty cell needs its {delimiter!r} too."
-            )
-            raise UserError(f"{source}, line {row.position}: {size} fields, where the header has {width}. {remedy}")
-        seen_whole = seen_whole or size >= width
-        yield row
+def _add_up(cells: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether, in some column, most of these undated rows hold the sum of the rows since the summary before."""
+    if any(map(looks_like_date, cells[rows[0]])) or rows[0] == 0:
+        return False
+    ends = pd.Series(labels.tolist()).map(lambda label: bool(_SUMMARY.fullmatch(name_key(label)))).to_numpy(dtype=bool)
+    numbers = pd.DataFrame({index: rough_numbers(column) for index, column in enumerate(cells.T) if is_numeric(column)})
+    own, sums = (
+        part.reindex(rows) for part in (numbers, numbers.groupby((np.cumsum(ends) - ends)[: len(numbers)]).cumsum())
+    )
+    return bool(((np.isclose(2 * own, sums) & (own != 0)).mean() > 0.5).any())
+
+
+def _footer(cells: np.ndarray) -> list[int]:
+    """The remarks without numbers at the end."""
+    last = range(max(len(cells) - _FOOTER_ROWS, 1), len(cells))
+    return list(range(max((row + 1 for row in last if any(map(is_value, cells[row]))), default=last.start), len(cells)))
+
+
+def _check_fields(rows: Rows, wanted: Sequence[str], table: Cells) -> None:
+    """Refuse a row whose fields may have slipped into other columns.
+
+    A row may end early during the warm-up at the top, or if all that it leaves off is columns of remarks.
+    """
+    width, sizes = len(table.columns), rows.sizes
+    named = [table.column(name, "") for name in wanted]
+    last = max(index for index, column in enumerate(table.columns) if column in named or is_numeric(column.cells))
+    whole = min(max(last + 1, int(np.bincount(sizes).argmax())), width)
+    short = np.flatnonzero((sizes < whole) & np.maximum.accumulate(sizes >= whole)).tolist()
+    short = [row for row in short if not is_value(rows.cells[row, last])]
+    if table.delimiter == " ":  # An empty cell leaves no trace between spaces.
+        short = np.flatnonzero(sizes < width).tolist()
+    if wrong := short[:1] + np.flatnonzero((rows.cells[:, width:] != "").any(axis=1))[:1].tolist():
+        size, mark = sizes[min(wrong)], repr(table.delimiter)
+        long = f"A value that contains {mark} needs quotes around it, and every column needs a name."
+        empty = "Write nan in an empty cell." if table.delimiter == " " else f"An empty cell needs its {mark} too."
+        count = f"{size} fields{' or more' if size == rows.cells.shape[1] else ''}, where the header has {width}"
+        raise UserError(
+            f"{table.source}, line {rows.positions[min(wrong)]}: {count}. {long if size > width else empty}"
+        )
+    for row, field in np.argwhere(np.strings.find(rows.cells, "\n") >= 0).tolist():
+        inner = [line.split(table.delimiter) for line in rows.cells[row, field].split("\n")[1:]]
+        if any(len(fields) >= max(width, 2) and any(part[-1:].isdigit() for part in fields) for fields in inner):
+            raise UserError(f"{table.source}, line {rows.positions[row]}: a quotation mark is not closed.")

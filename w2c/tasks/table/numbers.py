@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.table.cells import MISSING, Cells, Column
+from w2c.tasks.table.cells import MISSING, Cells, Column, sample
 
 Mark = Literal["point", "comma"]
 MARKS: tuple[Mark, ...] = ("point", "comma")
@@ -19,7 +19,6 @@ _TRUTH = {"true": 1.0, "false": 0.0}
 _PLAIN = str.maketrans("−–－＋．，％\u00a0\u202f\u2009’０１２３４５６７８９", "---+.,%   '0123456789")
 # A sign, brackets for a negative amount, and a currency or percent sign, around the digits.
 _DRESSED = re.compile(r"(\()?([-+])? ?([$€£¥₹])? ?([-+])?([\d.,][\d.,' ]*?(?:[eE][-+]?\d+)?) ?([$€£¥₹%])?(-)?(\))?")
-_THOUSANDS_OR_DECIMALS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 def _digits_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -53,112 +52,93 @@ def parse_number(text: str, mark: Mark) -> Number | None:
     return Number(-value if signs in ("-", "(") else value, prefix + suffix)
 
 
+def _marks(text: str) -> list[Mark]:
+    return [mark for mark in MARKS if parse_number(text, mark)]
+
+
 def looks_like_number(text: str) -> bool:
     return any(parse_number(text, mark) for mark in MARKS)
 
 
-def is_numeric(column: Column) -> bool:
-    """Whether most of the column's values are numbers, so that a word among them is a mistake."""
-    sample = column.sample()
-    return 2 * sum(map(looks_like_number, sample)) >= max(len(sample), 1)
+def is_numeric(cells: np.ndarray) -> bool:
+    """Whether most of a column's values are numbers, so that a word among them is a mistake."""
+    return 2 * sum(map(looks_like_number, picked := sample(cells))) >= max(len(picked), 1)
 
 
-def read_numbers(table: Cells, column: Column, mark: Mark | None) -> NDArray[np.float64]:
+def rough_numbers(cells: np.ndarray) -> np.ndarray:
+    """A column's numbers by the decimal mark that fits most of them, and NaN for all else: for tests, not for data."""
+    picked = sample(cells)
+    return _read(cells, max(MARKS, key=lambda mark: sum(bool(parse_number(cell, mark)) for cell in picked)))[0]
+
+
+def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's value and unit. The unit is None for what is not a number, and empty for zero and for a gap."""
+    with suppress(ValueError), np.errstate(over="ignore"):  # The quick way, where Python's own `float` means the same.
+        if not any((np.strings.find(cells, sign) >= 0).any() for sign in ("_." if mark == "comma" else "_")):
+            return np.where(cells == "", "nan", cells).astype(np.float64), np.full(len(cells), "", dtype=object)
+    codes, distinct = pd.factorize(cells.astype(object))
+    numbers = [
+        (np.nan, "") if cell.lower() in MISSING else parse_number(cell, mark) or (np.nan, None) for cell in distinct
+    ]
+    values, units = np.array(numbers, dtype=object)[codes].T
+    return values.astype(np.float64), np.where(values == 0, "", units)
+
+
+def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
     """The column's values, NaN where a cell is empty. With no `mark`, the cells themselves must settle it."""
-    values = _read_plain(table, column, mark)
-    if values is None:
-        values = _read_written(table, column, mark)
+
+    def refusal(row: int, cause: str, other: int | None = None) -> UserError:
+        compared = "" if other is None else f"{column.cells[other]!r}, in {table.unit} {table.positions[other]}"
+        return UserError(f"{table.place(row, column)}: {column.cells[row]!r:.60} {cause.format(compared)}.")
+
+    written = np.where(column.stored, "", column.cells)
+    marks = [mark] if mark else _marks_of(written) or MARKS
+    (values, units), *others = sorted(
+        (_read(written, mark) for mark in marks), key=lambda reading: -_first_word(reading[1])
+    )
+    if (row := _first_word(units)) < len(units):
+        if not looks_like_number(written[row]):
+            raise refusal(row, "is not a number")
+        if mark:
+            raise refusal(row, f"is not a number with task.decimal={mark}")
+        other = next(
+            index for index, cell in enumerate(written) if _marks(cell) not in ([], [*MARKS], _marks(written[row]))
+        )
+        raise refusal(row, "has another decimal mark than {}. Use one mark in the whole column", other)
+    counted = np.flatnonzero(np.abs(values) > 0)
+    for row in counted[units[counted] != units[counted[:1]]][:1]:
+        raise refusal(row, "is not in the unit of {}. Write the whole column in one unit", counted[0])
+    for as_comma in (other for other, its_units in others if _first_word(its_units) == len(units)):
+        for row in np.flatnonzero((values != as_comma) & ~np.isnan(values))[:1]:
+            if not (settled := _mark_of_file(table, written[row])):
+                remedy = f"task.decimal=point if it means {values[row]:.15g}, or comma if it means {as_comma[row]:.15g}"
+                raise refusal(row, f"is ambiguous, and nothing else in the file settles it. Add {remedy}")
+            values = values if settled == "point" else as_comma
+    values[column.stored] = column.cells[column.stored].astype(np.float64)
     for row in np.flatnonzero(np.abs(values) >= _LARGEST_EXACT_INTEGER).tolist():
-        cell = column.cells[row]
         if abs(values[row]) > MAX_MAGNITUDE:
-            raise UserError(f"{table.place(row, column)}: {cell!r:.40} is beyond the limit of ±{MAX_MAGNITUDE:g}.")
-        if cell.lstrip("-").isdecimal() and int(cell) != int(values[row]):
-            raise UserError(f"{table.place(row, column)}: {cell} has more digits than a 64-bit float keeps.")
+            raise refusal(row, f"is beyond the limit of ±{MAX_MAGNITUDE:g}")
+        if column.cells[row].lstrip("-").isdecimal() and int(column.cells[row]) != int(values[row]):
+            raise refusal(row, "has more digits than a 64-bit float keeps")
     return values + 0.0  # No negative zero.
 
 
-def _read_plain(table: Cells, column: Column, mark: Mark | None) -> NDArray[np.float64] | None:
-    """The quick way, for a column that Python's own `float` reads and that can mean nothing else."""
-    written = column.cells[~column.stored]
-    if (np.strings.find(written, "_") >= 0).any():
-        return None
-    pointed = written[np.strings.find(written, ".") >= 0]
-    if len(pointed) and mark == "comma":
-        return None
-    if len(pointed) and mark is None and all(map(_THOUSANDS_OR_DECIMALS.fullmatch, pointed)):
-        return None
-    cells = column.cells.copy()
-    cells[cells == ""] = "nan"
-    with suppress(ValueError), np.errstate(over="ignore"):
-        return cells.astype(np.float64)
-    return None
+def _first_word(units: np.ndarray) -> int:
+    """The first row that is not a number, or the number of rows."""
+    return int(np.argmax(np.append(pd.isna(units), True)))
 
 
-def _read_written(table: Cells, column: Column, mark: Mark | None) -> NDArray[np.float64]:
-    readings = {option: _read_with(column, option) for option in ([mark] if mark else MARKS)}
-    complete = {option: reading for option, reading in readings.items() if not isinstance(reading, int)}
-    if not complete:
-        raise _unreadable(table, column, {option: row for option, row in readings.items() if isinstance(row, int)})
-    values, units = next(iter(complete.values()))
-    if len(units) > 1:
-        (_, first), (_, second) = list(units.items())[:2]
-        raise UserError(
-            f"{table.place(second, column)}: {column.cells[second]!r} is not in the unit of {column.cells[first]!r}, "
-            f"in {table.unit} {table.positions[first]}. Write the whole column in one unit."
-        )
-    if len(complete) == 1:
-        return values
-    differing = np.flatnonzero((values != complete["comma"][0]) & ~np.isnan(values))
-    if not len(differing):
-        return values
-    row = differing[0]
-    if settled := _mark_of_file(table, column.cells[row]):
-        return complete[settled][0]
-    raise UserError(
-        f"{table.place(row, column)}: {column.cells[row]!r} is ambiguous, and nothing else in the file settles it. "
-        f"Add task.decimal=point if it means {values[row]:.15g}, "
-        f"or task.decimal=comma if it means {complete['comma'][0][row]:.15g}."
-    )
-
-
-def _read_with(column: Column, mark: Mark) -> tuple[NDArray[np.float64], dict[str, int]] | int:
-    """The values and the first row in each unit; or the first row that is not a number with this mark."""
-    values = np.full(len(column.cells), np.nan)
-    units: dict[str, int] = {}
-    for row, (cell, stored) in enumerate(zip(column.cells, column.stored.tolist(), strict=True)):
-        if stored:
-            values[row] = float(cell)
-        elif cell.lower() not in MISSING:
-            if (number := parse_number(cell, mark)) is None:
-                return row
-            values[row] = number.value
-            if number.value:
-                units.setdefault(number.unit, row)
-    return values, units
+def _marks_of(cells: np.ndarray) -> list[Mark]:
+    """The decimal marks that a sample of the cells proves to be in use."""
+    proofs = [fitting[0] for fitting in map(_marks, sample(cells)) if len(fitting) == 1]
+    return [mark for mark in MARKS if mark in proofs]
 
 
 def _mark_of_file(table: Cells, doubtful: str) -> Mark | None:
     """The mark that the other numbers in the file use, if they agree on one."""
-    marks = set()
-    for column in filter(is_numeric, table.columns):
-        for cell in Column(column.name, column.cells[~column.stored], column.stored[~column.stored]).sample():
-            if len(fitting := [mark for mark in MARKS if parse_number(cell, mark)]) == 1:
-                marks.add(fitting[0])
-    if not marks and table.delimiter == "," and "," not in doubtful:
-        return "point"  # Where commas part the fields, a bare 1.234 has a decimal point.
+    marks = {
+        mark for other in table.columns if is_numeric(other.cells) for mark in _marks_of(other.cells[~other.stored])
+    }
+    if not marks and table.delimiter in (",", " ") and "," not in doubtful:
+        return "point"  # Where commas or spaces part the fields, a bare 1.234 has a decimal point.
     return marks.pop() if len(marks) == 1 else None
-
-
-def _unreadable(table: Cells, column: Column, stuck_at: dict[Mark, int]) -> UserError:
-    row = max(stuck_at.values())
-    cell = column.cells[row]
-    if not looks_like_number(cell):
-        return UserError(f"{table.place(row, column)}: {cell!r:.60} is not a number.")
-    if len(stuck_at) == 1:
-        (mark,) = stuck_at
-        return UserError(f"{table.place(row, column)}: {cell!r} is not a number with task.decimal={mark}.")
-    other = min(stuck_at.values())
-    return UserError(
-        f"{table.place(row, column)}: {cell!r} has another decimal mark than {column.cells[other]!r}, "
-        f"in {table.unit} {table.positions[other]}. Use one mark in the whole column."
-    )

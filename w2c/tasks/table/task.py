@@ -1,5 +1,8 @@
 """A numeric task made of the user's own table."""
 
+import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -10,7 +13,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.files import Encoding
 from w2c.tasks.numeric.data import Dataset, Sequences
-from w2c.tasks.table.cells import Cells, Column, name_key
+from w2c.tasks.table.cells import TEXT, Cells, Column, name_key
 from w2c.tasks.table.dates import check_direction, is_clock
 from w2c.tasks.table.formats import read_cells
 from w2c.tasks.table.numbers import is_numeric, read_numbers
@@ -32,6 +35,7 @@ class TableTask:
     decimal: Literal["auto", "point", "comma"] = "auto"
     time_order: Literal["auto", "oldest_first", "newest_first"] = "auto"
     encoding: Encoding | None = None
+    exact_labels: bool = False
 
     def __post_init__(self) -> None:
         for key, given in (("target", self.target), ("inputs", self.inputs), ("sequence", self.sequence)):
@@ -40,17 +44,17 @@ class TableTask:
 
     def load(self, seed: int) -> Dataset:
         """The last rows or sequences are held out whatever the seed, so that runs of a sweep can be compared."""
-        series, input_names, notes = self._read()
+        series, input_names, output_names, notes = self._read()
         train, validation, test = split(series)
         parts = (train, (validation,), (test,))
-        return Dataset(input_names, _names(self.target), *parts, False, notes, series.whole(), series.unit)
+        return Dataset(input_names, output_names, *parts, False, notes, series.whole(), series.unit)
 
     def read_whole(self) -> Sequences:
         """Every row, with nothing held out: for trying a finished program on a new file."""
         series = self._read()[0]
         return series.padded(series.lengths)
 
-    def _read(self) -> tuple[Series, tuple[str, ...], tuple[str, ...]]:
+    def _read(self) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
         wanted = [*_names(self.target), *_names(self.inputs), *_names(self.sequence)]
         table = read_cells(self.path.expanduser(), wanted, self.sheet, self.encoding)
         targets = [table.column(name, "task.target") for name in _names(self.target)]
@@ -62,8 +66,10 @@ class TableTask:
         if not len(table):
             raise UserError(f"{table.source} has a header, and no rows below it.")
 
-        order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
         notes = list(table.notes)
+        if labels and not self.exact_labels:
+            labels = [one_spelling(labels[0], notes)]
+        order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
         if self.inputs is None:
             inputs = _default_inputs(table, named, order, sequence, notes)
         given = np.stack([self._input_values(table, column) for column in inputs], axis=1)
@@ -75,7 +81,7 @@ class TableTask:
         series = Series(
             table.source, given[order], outputs[order], np.bincount(sequence), table.positions[order], table.unit
         )
-        return series, _names(self.inputs) or tuple(column.name for column in inputs), tuple(notes)
+        return series, _titles(self.inputs, inputs), _titles(self.target, targets), tuple(notes)
 
     def _numbers(self, table: Cells, column: Column) -> NDArray[np.float64]:
         return read_numbers(table, column, None if self.decimal == "auto" else self.decimal)
@@ -106,6 +112,27 @@ def _names(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
     return tuple(name.strip() for name in ((given,) if isinstance(given, str) else given or ()))
 
 
+def _titles(given: str | tuple[str, ...] | None, columns: list[Column]) -> tuple[str, ...]:
+    """What the program calls these columns: the names as the user typed them, or else as the table has them."""
+    typed = _names(given) or [column.name for column in columns]
+    return tuple(column.name if name.isdecimal() else name for name, column in zip(typed, columns, strict=True))
+
+
+def one_spelling(column: Column, notes: list[str]) -> Column:
+    """A column of labels in which PARIS, Paris and "Paris." are one label, as are 1 and 1.0. A note names both."""
+    spellings = Counter(column.cells.tolist())
+    usual: dict[str, str] = {}
+    keys = {label: re.sub(r"(?<=\d)[.,]0+$|(?<=\w)\.$", "", name_key(label)) for label in spellings}
+    spelt = {label: usual.setdefault(keys[label], label) for label, _ in spellings.most_common()}
+    if merged := [f"{label!a} as {same!a}" for label, same in spelt.items() if label != same]:
+        notes.append(f"In {column.name!r}, read {_listed(merged)}. task.exact_labels=true keeps them apart.")
+    return replace(column, cells=np.array([spelt[label] for label in column.cells.tolist()], dtype=TEXT))
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_NAMED_IN_NOTES]) + (", …" if len(items) > _NAMED_IN_NOTES else "")
+
+
 def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The rows, sequence by sequence in order of first appearance; and the sequence of each, in that same order."""
     rows = np.arange(len(table))[:: -1 if reverse else 1]
@@ -129,9 +156,9 @@ def _default_inputs(
 ) -> list[Column]:
     """Every other column of numbers that has a name and does not tell the time."""
     others = [column for column in table.columns if column not in named and name_key(column.name)]
-    inputs = [column for column in others if is_numeric(column) and not is_clock(column, order, sequence)]
+    inputs = [column for column in others if is_numeric(column.cells) and not is_clock(column, order, sequence)]
     left_out = [repr(column.name) for column in others if column not in inputs]
-    listed = ", ".join(left_out[:_NAMED_IN_NOTES]) + (", …" if len(left_out) > _NAMED_IN_NOTES else "")
+    listed = _listed(left_out)
     if not inputs:
         rest = f" Dates and text are left out: {listed}." if left_out else ""
         raise UserError(f"{table.source} has no column of numbers to take as an input, besides the target.{rest}")

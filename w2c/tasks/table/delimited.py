@@ -1,0 +1,59 @@
+"""Delimited text. pandas splits it; this finds the delimiter, and each row's line and number of fields."""
+
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from w2c.runs.errors import UserError
+from w2c.tasks.table.cells import MAX_COLUMNS, TEXT, Rows, check_size, name_key
+from w2c.tasks.table.header import find_header
+
+_DELIMITERS = ",;\t| "  # The space stands for any run of spaces and tabs.
+_SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 20, 1000
+_END = "\x1e"  # A field added to each line: pandas pads short rows, and would not say where they ended.
+_LAST = _END + '"'  # A line added to the file. It closes a quotation that was left open, whose row is then the last.
+
+
+def read_delimited(text: str, wanted: Sequence[str], path: Path) -> tuple[Rows, str]:
+    """All rows of the text of `path`, and the delimiter that best splits it into columns with the `wanted` names."""
+    lines = text.count("\n") - text.endswith("\n")
+    check_size(path, lines, 0)
+    top = text[:_SAMPLE_CHARACTERS].lstrip("\n").split("\n")[:_SAMPLE_LINES]
+    trials = {option: _trial(top, option, wanted) for option in _DELIMITERS}
+    delimiter = max(trials, key=trials.__getitem__)
+    check_size(path, lines, width := trials[delimiter][-1])
+    rows = _split(text, delimiter, width + 3)  # Room to see what spills over the header's end.
+    if rows.cells[-1, 0] != _LAST:
+        raise UserError(f"{path}, line {rows.positions[-1]}: a quotation mark is not closed.")
+    return rows.take(slice(-1)), delimiter
+
+
+def _trial(lines: list[str], delimiter: str, wanted: Sequence[str]) -> tuple[bool, int, bool, float, int]:
+    """How well a delimiter splits the top of the file, by the weightiest sign first. The last is the header's width."""
+    width = min(max(len(line.split(delimiter.strip(" ") or None)) for line in lines), MAX_COLUMNS + 1)
+    rows = _split("\n".join(lines), delimiter, width + 1).take(slice(-1)).filled()
+    names, start = find_header(rows, wanted, delimiter)
+    sizes = rows.sizes[max(start - 1, 0) :]
+    found = len(set(map(name_key, wanted)) & set(map(name_key, names)))
+    splits = len(names) > 1 and (delimiter != " " or 2 * np.sum(sizes > 1) > len(sizes))
+    return bool(splits), found, delimiter != " ", np.sum(sizes == len(names)) / max(len(sizes), 1), len(names)
+
+
+def _split(text: str, delimiter: str, width: int) -> Rows:
+    """The first `width` fields of each row, and a last row that is `_LAST` unless a quotation was left open."""
+    if delimiter == " ":
+        text = re.sub(r"(?m)^[ \t]*([#%])[ \t]+", r"\1", text)  # A comment mark is no field.
+    end = f"{delimiter}{_END}\n"
+    marked = io.BytesIO((delimiter.join(map(str, range(width))) + f"\n{text}\n{_LAST}").replace("\n", end).encode())
+    options: dict = {"usecols": range(width), "index_col": False, "skipinitialspace": True, "chunksize": 1 << 16}
+    chunks = pd.read_csv(marked, sep=delimiter.strip(" ") or r"\s+", dtype=object, na_filter=False, **options)
+    cells = np.concatenate([chunk.to_numpy().astype(TEXT) for chunk in chunks])
+    sizes = np.where((cells == _END).any(axis=1), (cells == _END).argmax(axis=1), width)
+    breaks = np.strings.count(cells, "\n")
+    cells[cells == _END], cells[breaks > 0] = "", np.strings.replace(cells[breaks > 0], end, "\n")
+    heights = 1 + breaks.sum(axis=1)
+    return Rows(cells, np.zeros(cells.shape, dtype=bool), np.cumsum(heights) - heights + 1, sizes)
