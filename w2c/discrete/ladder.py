@@ -9,10 +9,10 @@ import torch
 
 from w2c.discrete.evaluate.selection import Candidate, Validator, choose
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
+from w2c.discrete.record import ANNEALING, CURVES, POPULATION
 from w2c.discrete.refit.seeds import finished, networks_of
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.sizes import Size, Training
-from w2c.discrete.stored import ANNEALING, CURVES, POPULATION
 from w2c.discrete.train.anneal import Annealing
 from w2c.discrete.train.space import SearchSpace, search_space
 from w2c.runs.directory import RunDirectory
@@ -46,6 +46,7 @@ class LadderTrainer:
     device: torch.device
     run: RunDirectory
 
+    @one_thread()
     def train(self, validator: Validator) -> list[Candidate]:
         """Train the rungs that the run directory does not hold yet, and validate their networks."""
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []

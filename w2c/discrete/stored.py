@@ -1,41 +1,60 @@
-"""The files of a `train-discrete` run, other than its programs and metrics."""
+"""`data.npz`: the rows that a run keeps, so that it can go on and be verified without the user's file."""
 
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from w2c.discrete.record import DATA
 from w2c.runs.store import damaged, read_arrays
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-MODEL = "model.safetensors"  # The network that program.py comes from.
-POPULATION = "population.safetensors"  # The hardened networks of every size that was tried.
-CURVES = "curves.npz"  # Under "<rung>.<curve>".
-ANNEALING = "annealing.npz"  # The population that is being annealed; gone once the run has finished.
-DATA = "data.npz"
-PROGRAM = "program.py"
 
+def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
+    """The training rows that were used, and the rest of a table. A rule's other parts can be drawn again.
 
-def data_arrays(data: Dataset) -> dict[str, Any]:
-    """The training rows that were used, and a table's held-out parts. A rule's can be drawn again."""
-    held_out = {} if data.generated else {"validation": data.validation, "test": data.test}
+    `probe` holds the rows that the networks were trained on. They are kept too if the run tests them on another task.
+    """
+    splits: dict[str, tuple[Sequences, ...]] = {
+        "train": (data.train,),
+        "probe": () if probe is data.train else (probe,),
+    }
+    if not data.generated:
+        splits |= {"validation": data.validation, "test": data.test, "whole": data.whole}
     arrays: dict[str, Any] = {"inputs": data.input_names, "outputs": data.output_names, "generated": data.generated}
-    for split, parts in {"train": (data.train,), **held_out}.items():
+    for split, parts in splits.items():
         for index, part in enumerate(parts):
-            arrays |= {f"{split}.{index}.{field.name}": getattr(part, field.name) for field in fields(part)[:4]}
-    return arrays
+            arrays |= {f"{split}.{index}.{name}": value for name, value in vars(part).items() if value is not None}
+    return arrays | {"row_unit": data.row_unit}
 
 
 def read_data(run_dir: Path) -> Dataset:
+    """The stored data. A run of format 1 has no `whole`."""
     arrays = read_arrays(run_dir / DATA)
-
-    def parts(split: str) -> tuple[Sequences, ...]:
-        prefixes = sorted({name.rpartition(".")[0] for name in arrays if name.startswith(f"{split}.")})
-        return tuple(
-            Sequences(*(arrays[f"{prefix}.{field.name}"] for field in fields(Sequences)[:4])) for prefix in prefixes
-        )
-
     try:
-        names = (tuple(arrays["inputs"].tolist()), tuple(arrays["outputs"].tolist()))
-        return Dataset(*names, parts("train")[0], parts("validation"), parts("test"), bool(arrays["generated"]))
-    except (KeyError, IndexError) as error:
-        raise damaged(run_dir / DATA, f"it has no {error}") from None
+        return Dataset(
+            input_names=tuple(arrays["inputs"].tolist()),
+            output_names=tuple(arrays["outputs"].tolist()),
+            train=_parts(arrays, "train")[0],
+            validation=_parts(arrays, "validation"),
+            test=_parts(arrays, "test"),
+            generated=bool(arrays["generated"]),
+            whole=_parts(arrays, "whole"),
+            row_unit=str(arrays.get("row_unit", "row")),
+        )
+    except (KeyError, IndexError, TypeError) as error:
+        raise damaged(run_dir / DATA, f"it lacks an array ({error}).") from None
+
+
+def read_probe(run_dir: Path) -> Sequences:
+    """The rows that the run's networks were trained on."""
+    kept_apart = _parts(read_arrays(run_dir / DATA), "probe")
+    return kept_apart[0] if kept_apart else read_data(run_dir).train
+
+
+def _parts(arrays: dict[str, Any], split: str) -> tuple[Sequences, ...]:
+    prefixes = sorted({name.rpartition(".")[0] for name in arrays if name.startswith(f"{split}.")})
+    names = [field.name for field in fields(Sequences)]
+    return tuple(
+        Sequences(**{name: arrays[f"{prefix}.{name}"] for name in names if f"{prefix}.{name}" in arrays})
+        for prefix in prefixes
+    )

@@ -1,7 +1,6 @@
 """The page of a `train-discrete` run: the circuit beside the code, the annealing curves, and every seed."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from markupsafe import Markup
@@ -10,32 +9,32 @@ from matplotlib.figure import Figure
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
 from w2c.discrete.network.trained import from_safetensors
-from w2c.discrete.stored import CURVES, MODEL, PROGRAM
+from w2c.discrete.record import CURVES, MODEL, PROGRAM, DiscreteRecord
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting
-from w2c.report.table import Code, Table
+from w2c.report.table import Cell, Code, Table
 from w2c.runs.store import Run, damaged, read_arrays
 
 LEAST_LOSS = 1e-7  # Where the logarithmic axis ends.
 
 
 def render(run: Run) -> Markup:
-    metrics = run.metrics
+    record = DiscreteRecord.of(run)
     network = from_safetensors(run.path / MODEL)[0].network
     try:
-        code = (run.path / PROGRAM).read_text(encoding="utf-8") if metrics["program"] else None
+        code = (run.path / PROGRAM).read_text(encoding="utf-8") if record.program else None
     except (OSError, UnicodeError) as error:
         raise damaged(run.path / PROGRAM, error) from None
     with plotting(8, 2.8) as figure:
-        draw_annealing(figure, curves_of(run), metrics["network"]["seed"])
+        draw_annealing(figure, curves_of(run), record.network.seed)
         curves = inline(figure, "Loss and entropy of every seed while its choices harden")
     places = _layout(network)
     with plotting(1.05 * (places[None][0] + 1), 1.0 + 0.6 * max(2 * abs(y) for _, y in places.values())) as figure:
-        _draw_circuit(figure, network, places, metrics)
+        _draw_circuit(figure, network, places, record)
         circuit = inline(figure, "The hardened network")
     return render_template(
-        "discrete.html", code=code, circuit=circuit, curves=curves, metrics=metrics, tables=_tables(metrics)
+        "discrete.html", code=code, circuit=circuit, curves=curves, record=record, tables=_tables(record)
     )
 
 
@@ -47,10 +46,9 @@ def sweep_plots(groups: Mapping[Setting, Sequence[Run]]) -> list[Markup]:
 
 def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> None:
     axes = figure.subplots()
-    counts = [
-        [sum(run.metrics["seeds"][key] for run in runs) for key in ("succeeded", "total")] for runs in groups.values()
-    ]
-    bars = axes.barh(range(len(counts)), [succeeded / total for succeeded, total in counts])
+    populations = [[DiscreteRecord.of(run).seeds for run in runs] for runs in groups.values()]
+    counts = [(sum(s.succeeded for s in seeds), sum(s.total for s in seeds)) for seeds in populations]
+    bars = axes.barh(range(len(counts)), [succeeded / max(total, 1) for succeeded, total in counts])
     axes.bar_label(bars, [f" {succeeded} of {total}" for succeeded, total in counts], fontsize=8)
     labels = [" ".join(f"{key}={value}" for key, value in setting if value is not None) for setting in groups]
     axes.set_yticks(range(len(labels)), [_short(label.replace("discrete.schedules.", ""), 70) for label in labels])
@@ -59,7 +57,7 @@ def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> Non
 
 def curves_of(run: Run) -> dict[str, np.ndarray]:
     """The log of the population that the program comes from."""
-    prefix = f"{run.metrics['network']['rung']}."
+    prefix = f"{DiscreteRecord.of(run).network.rung}."
     return {
         name.removeprefix(prefix): v for name, v in read_arrays(run.path / CURVES).items() if name.startswith(prefix)
     }
@@ -98,16 +96,16 @@ def _layout(network: Network) -> dict[m.Module | None, tuple[float, float]]:
 
 
 def _draw_circuit(
-    figure: Figure, network: Network, places: Mapping[m.Module | None, tuple[float, float]], metrics: Mapping[str, Any]
+    figure: Figure, network: Network, places: Mapping[m.Module | None, tuple[float, float]], record: DiscreteRecord
 ) -> None:
     axes = figure.subplots()
-    named = {place: name for name, place in (metrics["program"] or {"variables": {}})["variables"].items()}
+    named = {place: name for name, place in record.program.variables.items()} if record.program else {}
     boxes = {}
     for node, place in places.items():
-        text, colour = f"linear head\n{_short(', '.join(metrics['outputs']))}", "#eeeeee"
+        text, colour = f"linear head\n{_short(', '.join(record.outputs))}", "#eeeeee"
         if node is not None:
             name = named.get(network.modules.index(node))
-            text = _describe(node, metrics) + (f"\n{_short(name)}" if name else "")
+            text = _describe(node, record) + (f"\n{_short(name)}" if name else "")
             colour = "#ffe3c2" if node.kind == "mlp" else "#d5e9f7" if node.sources else "#eeeeee"
         style = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#888888"}
         boxes[node] = axes.text(*place, text, ha="center", va="center", fontsize=8, bbox=style, zorder=3)
@@ -128,10 +126,10 @@ def _short(text: str, most: int = 18) -> str:
     return printable if len(printable) <= most else f"{printable[: most - 1]}…"
 
 
-def _describe(module: m.Module, metrics: Mapping[str, Any]) -> str:
+def _describe(module: m.Module, record: DiscreteRecord) -> str:
     match module:
         case m.Input(index=index):
-            return _short(metrics["inputs"][index])
+            return _short(record.inputs[index])
         case m.Previous():
             return "previous output"
         case m.OffsetHead(offset=offset):
@@ -141,21 +139,23 @@ def _describe(module: m.Module, metrics: Mapping[str, Any]) -> str:
     return {"step": "position", "register": "register"}.get(module.kind, f"{module.kind} head")
 
 
-def _tables(metrics: Mapping[str, Any]) -> list[Table]:
-    tests = [
-        [
-            part["length"],
-            part["sequences"],
-            *(part[side][key] for side in ("task", "network") for key in ("agreement", "error")),
-        ]
-        for part in metrics["tests"]
+def _tables(record: DiscreteRecord) -> list[Table]:
+    tests: list[list[Cell]] = [
+        [part.length, part.sequences, part.task.agreement, part.task.error, part.network.agreement, part.network.error]
+        for part in record.tests
     ]
-    front = [[entry["file"], entry["size"], entry["test_error"], Code(entry["formula"])] for entry in metrics["front"]]
-    programs = [[entry["seeds"], entry["exact"], Code(entry["formula"])] for entry in metrics["seeds"]["programs"]]
-    seeds = [[entry["seed"], entry["network_error"], entry["outcome"]] for entry in metrics["seeds"]["each"]]
+    leads: list[list[Cell]] = [
+        [lead.baseline, lead.lead, lead.margin] for part in record.tests[:1] for lead in part.leads
+    ]
+    front: list[list[Cell]] = [
+        [entry.file, entry.size, entry.test_error, Code(entry.formula)] for entry in record.front
+    ]
+    programs: list[list[Cell]] = [[entry.seeds, entry.exact, Code(entry.formula)] for entry in record.seeds.programs]
+    seeds: list[list[Cell]] = [[entry.seed, entry.network_error, entry.outcome] for entry in record.seeds.each]
     against = ["agreement with the task", "error", "agreement with the network", "error against it"]
     tables = [
         Table("The emitted file on the test split", ["length", "sequences", *against], tests),
+        Table("Its lead over the baselines, from -1 to 1", ["baseline", "lead", "sampling error"], leads),
         Table("Programs by size and held-out error", ["file", "size", "error", "formula"], front),
         Table("What the seeds found", ["seeds", "exact on validation", "formula"], programs),
         Table("Every seed, on the validation split", ["seed", "network's error", "outcome"], seeds),

@@ -1,6 +1,6 @@
 """`verify` for a `train-discrete` run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import CallingConvention, run_free
+from w2c.discrete.evaluate.execute import run_free
+from w2c.discrete.evaluate.measure import LIMITS, counterexample
 from w2c.discrete.evaluate.scores import labels, network_outputs, score, wrong_steps
-from w2c.discrete.evaluate.verdict import LIMITS, counterexample
+from w2c.discrete.figures import CallingConvention, Counterexample, HeldOutFigures, Score
+from w2c.discrete.loading import for_training
 from w2c.discrete.network.graph import Network
 from w2c.discrete.network.trained import from_safetensors
-from w2c.discrete.stored import MODEL, PROGRAM, read_data
+from w2c.discrete.record import MODEL, PROGRAM, DiscreteRecord
+from w2c.discrete.stored import read_data
 from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
@@ -24,9 +27,10 @@ from w2c.tasks.numeric.data import Dataset, Sequences
 from w2c.tasks.numeric.generated import OWN_RULES, RuleTask
 from w2c.tasks.table.task import TableTask
 from w2c.verify.discrete_edits import compare_edit
+from w2c.verify.discrete_figures import Remeasuring
 from w2c.verify.discrete_interventions import interventions
 from w2c.verify.result import Check, Verification
-from w2c.verify.sampling import mean_check, value_check
+from w2c.verify.sampling import mean_check
 from w2c.verify.shrinking import shrink, simpler_steps
 
 FRESH_STEPS = 40_000  # At each length.
@@ -36,33 +40,37 @@ MOST_GROWTH = 9  # Of a squared error.
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
-    network, stored = from_safetensors(run.path / MODEL)[0].network, read_data(run.path)
-    if run.metrics["program"] is None:
-        return Verification((Check("program", None, "the run found none, and claims nothing"),))
-    if not (run.path / PROGRAM).is_file():
+    """Measure the run's figures again, and try its program on fresh inputs, or on the table `data`."""
+    record, member, stored = DiscreteRecord.of(run), from_safetensors(run.path / MODEL)[0], read_data(run.path)
+    if record.program is not None and not (run.path / PROGRAM).is_file():
         raise damaged(run.path / PROGRAM, "it is not a file.")
     if data is not None and stored.generated:
         raise UserError(f"{run.path} was trained on a rule, not on a table, so it takes no data file.")
     rng = stream(seed, "verify a discrete run")
+    source = _FreshSequences(run.config, stored.train) if stored.generated else None
+    own_data = for_training(source.task.load(run.config["seed"])) if source and source.task else stored
     with Sandbox(limits=LIMITS) as sandbox:
-        program = sandbox.load(run.path / PROGRAM)
-        subject = _Subject(
-            program, CallingConvention(**run.metrics["program"]["calling"]), network, run.metrics["tests"]
-        )
-        if stored.generated:
-            checks = list(subject.on_rule(_Source(run.config, stored.train), run.metrics["seed"], rng))
-        else:
-            parts = zip(stored.test, subject.claims, strict=False)
-            checks = [check for part, claim in parts for check in subject.same_again("held-out rows", part, claim)]
+        program = sandbox.load(run.path / PROGRAM) if (run.path / PROGRAM).is_file() else None
+        checks = list(Remeasuring(run, record, member, own_data, sandbox).checks(program))
+        if program is None or record.program is None:
+            return Verification(tuple(checks))
+        if not record.tests:
+            return Verification((*checks, Check("tests", False, "the run has a program, but no figures for it")))
+        trial = _Trial(program, record.program.calling, member.network, source)
+        for part in own_data.test:
+            trial.compare(part)
+        if source:
+            checks += trial.on_rule(source, record.tests, rng)
         if data is not None:
-            checks += subject.fresh(data.name, _table(run, stored, data), subject.claims[0])
-        example = subject.example(stored.input_names)
-        if source := before_edits(run.path).get(PROGRAM):
-            check, difference = compare_edit(program, source, stored, network.whole, rng)
+            every_row = record.table is not None and not record.table.wrong
+            checks += trial.fresh(data.name, _table(run, stored, data), record.tests[0], every_row=every_row)
+        example = trial.example(stored.input_names)
+        if emitted := before_edits(run.path).get(PROGRAM):
+            check, difference = compare_edit(program, emitted, stored, member.network.whole, rng)
             checks.append(check)
             # Only a rule can label a shrunk input. Without one, the measured program is the best reference.
-            example = (example or difference) if subject.has_rule else (difference or example)
-        checks += interventions(program, network, run.metrics["program"], stored.train, rng)
+            example = (example or difference) if trial.has_rule else (difference or example)
+        checks += interventions(program, member.network, record.program, stored.train, rng)
         return Verification(tuple(checks), example)
 
 
@@ -75,7 +83,7 @@ def _table(run: Run, stored: Dataset, path: Path) -> Sequences:
     return TableTask(path=path, target=stored.output_names, inputs=stored.input_names, **reading).read_whole()
 
 
-class _Source:
+class _FreshSequences:
     """Fresh sequences. A run directory cannot make w2c import a user's rule: then inputs are resampled, unlabelled."""
 
     def __init__(self, config: dict[str, Any], train: Sequences) -> None:
@@ -104,21 +112,20 @@ class _Source:
         return self.labelled(np.array(list(product(product(*ranges), repeat=length)), float)) if length >= 2 else None
 
 
-class _Subject:
+class _Trial:
     """The stored program and network, and the first disagreement that the checks come upon."""
 
     def __init__(
-        self, program: Program, calling: CallingConvention, network: Network, claims: list[dict[str, Any]]
+        self, program: Program, calling: CallingConvention, network: Network, source: _FreshSequences | None
     ) -> None:
-        self.program, self.calling, self.network, self.claims = program, calling, network, claims
-        self.source: _Source | None = None
-        self._found: dict[str, dict[str, Any]] = {}
+        self.program, self.calling, self.network, self.source = program, calling, network, source
+        self._found: dict[str, Counterexample] = {}
 
     @property
     def has_rule(self) -> bool:
         return self.source is not None and self.source.task is not None
 
-    def _compare(self, data: Sequences) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    def compare(self, data: Sequences) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         given = run_free(self.program, self.calling, data)
         references = {"network": network_outputs(self.network, data, given)}
         if self.source is None or self.has_rule:
@@ -128,75 +135,73 @@ class _Subject:
                 self._found[against] = found
         return given, references
 
-    def same_again(self, name: str, data: Sequences, claim: dict[str, Any]) -> Iterator[Check]:
-        """On the very data of the run's figures, they must come out the same."""
-        given, references = self._compare(data)
-        for against, expected in references.items():
-            error = score(given, expected, self.network.whole).error
-            stored = np.inf if claim[against]["error"] is None else claim[against]["error"]
-            yield value_check(f"error against the {against}, {name}", stored, error, absolute=1e-10)
+    def fresh(
+        self, name: str, data: Sequences, claim: HeldOutFigures | None, *, drawn: bool = True, every_row: bool = False
+    ) -> Iterator[Check]:
+        """A claim of exactness against the task allows no miss. Other figures must hold within sampling error.
 
-    def fresh(self, name: str, data: Sequences, claim: dict[str, Any] | None, *, drawn: bool = True) -> Iterator[Check]:
-        """A claim of exactness against the task allows no miss. Other figures must hold within sampling error."""
-        given, references = self._compare(data)
+        `drawn` is false for data that is no random sample. With `every_row`, each real output must be within tolerance.
+        """
+        given, references = self.compare(data)
         for against, expected in references.items():
             result, label = score(given, expected, self.network.whole), f"against the {against}, {name}"
             detail = f"{result.agreement:.4%} of {result.steps:,} steps agree; error {result.error:.3g}"
-            stated = claim and claim[against]
-            if stated and stated["exact"] and (against == "task" or not all(self.network.whole)):
-                yield Check(label, result.exact, detail)
-            elif not stated or not drawn or stated["error"] is None or not np.isfinite(result.error):
+            stated = None if claim is None else claim.task if against == "task" else claim.network
+            if stated and stated.exact and (against == "task" or not all(self.network.whole)):
+                yield Check(label, result.agreement == 1 if every_row and against == "task" else result.exact, detail)
+            elif not stated or not drawn or not np.isfinite([stated.error, result.error]).all():
                 yield Check(label, None, detail)
             else:
                 yield self._within_sampling_error(label, given, expected, stated)
 
-    def _within_sampling_error(self, label: str, given: np.ndarray, expected: np.ndarray, stated: Any) -> Check:
+    def _within_sampling_error(self, label: str, given: np.ndarray, expected: np.ndarray, stated: Score) -> Check:
         judged = ~np.isnan(given + expected).any(axis=-1)
         if all(self.network.whole):
-            label, stored, slack = f"agreement {label}", stated["agreement"], 1e-3
+            label, stored, slack = f"agreement {label}", stated.agreement, 1e-3
             values = 1.0 - wrong_steps(given, expected, self.network.whole)[judged]
         else:
-            label, stored = f"squared error {label}", stated["error"] ** 2
+            label, stored = f"squared error {label}", stated.error**2
             scaled = (given[judged] - expected[judged]) ** 2 / np.maximum(expected[judged].var(axis=0), 1e-300)
             values, slack = scaled[:, np.argmax(scaled.mean(axis=0))], 0.2 * stored
         # Neighbouring steps err together, so the unit is a sequence, or a block of a long one.
         blocks = np.array_split(values, max(len(given), len(values) // (5 * BLOCK), min(len(values) // BLOCK, 10)))
         means = [block.mean() for block in blocks if len(block)]
-        check = mean_check(label, stored, max(stated["steps"] * len(means) // len(values), 1), means, slack=slack)
+        check = mean_check(label, stored, max(stated.steps * len(means) // len(values), 1), means, slack=slack)
         # A few large errors widen the test's own margin, which must not excuse them.
         return (
             check if all(self.network.whole) or values.mean() <= MOST_GROWTH * stored else replace(check, passed=False)
         )
 
-    def on_rule(self, source: _Source, run_seed: int, rng: np.random.Generator) -> Iterator[Check]:
-        self.source = source
-        for part, claim in zip(source.task.load(run_seed).test if source.task else (), self.claims, strict=False):
-            yield from self.same_again(f"the run's own draw at length {claim['length']}", part, claim)
-        for claim in self.claims:
-            yield from self.fresh(f"fresh, length {claim['length']}", source.draw(rng, claim["length"]), claim)
-        if len(self.claims) > 1:
-            longer = 2 * self.claims[-1]["length"]
+    def on_rule(
+        self, source: _FreshSequences, claims: Sequence[HeldOutFigures], rng: np.random.Generator
+    ) -> Iterator[Check]:
+        """Fresh sequences at the run's lengths and at twice the longer, and all short ones where there are few."""
+        for claim in claims:
+            yield from self.fresh(f"fresh, length {claim.length}", source.draw(rng, claim.length), claim)
+        if len(claims) > 1:
+            longer = 2 * claims[-1].length
             yield from self.fresh(f"fresh, length {longer}", source.draw(rng, longer), None)
-        if every := source.every_sequence(self.claims[0]["length"]):
+        if every := source.every_sequence(claims[0].length):
             name = f"all {len(every):,} sequences of length {every.inputs.shape[1]}"
-            yield from self.fresh(name, every, self.claims[0], drawn=False)
+            yield from self.fresh(name, every, claims[0], drawn=False)
 
     def example(self, names: tuple[str, ...]) -> dict[str, object] | None:
+        """The first disagreement that was seen, made as small as can be, by label."""
         against = next((against for against in ("task", "network") if against in self._found), None)
         if against is None:
             return None
-        found = self._found[against]
-        if self.source is not None and len(found["inputs"][0]) > found["step"]:
-            found = self._smallest(self.source, list(zip(*found["inputs"], strict=True)), against) or found
+        found, shown = self._found[against], slice(None)
+        if self.source is not None and len(found.inputs[0]) > found.step:
+            found = self._smallest(self.source, list(zip(*found.inputs, strict=True)), against) or found
         elif self.calling.input_lag is not None:  # A table cannot label other inputs: show the rows that count.
-            found = found | {"inputs": [column[-self.calling.input_lag - 1 :] for column in found["inputs"]]}
-        inputs = {f"input {name}": column for name, column in zip(names, found["inputs"], strict=True)}
-        return inputs | {"step": found["step"], "program": found["program"], against: found["expected"]}
+            shown = slice(-self.calling.input_lag - 1, None)
+        inputs = {f"input {name}": column[shown] for name, column in zip(names, found.inputs, strict=True)}
+        return {**inputs, "step": found.step, "program": found.program, against: found.expected}
 
-    def _smallest(self, source: _Source, steps: list[tuple[float, ...]], against: str) -> dict[str, Any] | None:
-        def differ(trial: list[tuple[float, ...]]) -> dict[str, Any] | None:
+    def _smallest(self, source: _FreshSequences, steps: list[tuple[float, ...]], against: str) -> Counterexample | None:
+        def differ(trial: list[tuple[float, ...]]) -> Counterexample | None:
             data = source.labelled(np.array([trial], dtype=float))
-            given, references = self._compare(data)
+            given, references = self.compare(data)
             return counterexample(data, given, references[against], self.network.whole)
 
         return differ(shrink(steps, lambda trial: differ(trial) is not None, simpler_steps(source.steps)))

@@ -2,12 +2,12 @@
 
 import ast
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from w2c.discrete.evaluate.execute import as_array, as_lists
 from w2c.discrete.evaluate.scores import score
+from w2c.discrete.figures import ProgramFigures
 from w2c.discrete.network.graph import Network, Stream
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
@@ -18,14 +18,18 @@ PATCH = "_patched_values"
 
 
 def interventions(
-    program: Program, network: Network, described: dict[str, Any], train: Sequences, rng: np.random.Generator
+    program: Program, network: Network, described: ProgramFigures, train: Sequences, rng: np.random.Generator
 ) -> Iterator[Check]:
     """Findings only: values are moved to steps where the network never saw them, so the run claims nothing here."""
     steps = min(int(train.lengths[:SEQUENCES].min()), STEPS)
     inputs, outputs = train.inputs[:SEQUENCES, :steps], train.outputs[:SEQUENCES, :steps]
-    for name, place in described["variables"].items():
-        label, module = f"intervention on {name}", network.modules[place]
-        usual = Stream(inputs, outputs)[module][:, described["calling"]["warm_up"] :]
+    for name, place in described.variables.items():
+        label = f"intervention on {name}"
+        if not 0 <= place < len(network.modules):
+            yield Check(label, False, f"the network has no module {place}")
+            continue
+        module = network.modules[place]
+        usual = Stream(inputs, outputs)[module][:, described.calling.warm_up :]
         source = _patched_source(program.source, name)
         if source is None or not np.isfinite(usual).any():
             yield Check(label, None, "not run: the loop in `run` does not set this variable, or it has no values")
@@ -41,7 +45,7 @@ def interventions(
         stream = Stream(inputs, given)
         stream.columns[module] = patch
         computed = network.forward(stream)
-        computed[:, : described["calling"]["warm_up"]] = np.nan
+        computed[:, : described.calling.warm_up] = np.nan
         result = score(given, computed, network.whole)
         detail = (
             f"the outputs change alike at {result.agreement:.1%} of {result.steps:,} steps; error {result.error:.2g}"

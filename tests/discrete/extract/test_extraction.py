@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from w2c.discrete.extract.emit import to_module, to_source
 from w2c.discrete.extract.extractor import Extractor
 from w2c.discrete.extract.names import NameAllocator
+from w2c.discrete.extract.reading import has_formula
 from w2c.discrete.extract.variables import UnexplainedError
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
@@ -65,6 +66,8 @@ def test_planted_weights_give_their_program_back(formula, tmp_path):
     (member,) = from_safetensors(tmp_path / "model.safetensors")
     program = extract(member).program
     assert program.formula == formula
+    assert has_formula(to_source(program, False), formula)
+    assert not has_formula(to_source(program, False), f"{formula} + 1")
     exec(to_source(program, False), scope := {})
     outputs = [scope["run"](sequence[:, 0].tolist()) for sequence in FRESH]
     np.testing.assert_allclose(outputs, member.network.run_free(FRESH, -np.inf, np.inf)[..., 0], atol=1e-9)

@@ -3,46 +3,22 @@ import pytest
 import torch
 
 import w2c
-from w2c.discrete.network.graph import Stream, upstream
-from w2c.discrete.network.modules import Input, OffsetHead, Previous, Register, SubMLP
-from w2c.discrete.refit.polish import polish
-from w2c.discrete.refit.repoint import repoint_mlp
-from w2c.discrete.refit.weights import solve_head
+from tests.discrete.spaces import CPU, anneal, space_of
+from w2c.discrete.network.graph import Stream
+from w2c.discrete.network.modules import Input, Previous, Register
 from w2c.discrete.schedules import Geometric
-from w2c.discrete.sizes import OneSize
 from w2c.discrete.train.anneal import Annealing
 from w2c.discrete.train.harden import harden
 from w2c.discrete.train.population import Sampler
-from w2c.discrete.train.space import first_steps, search_space
+from w2c.discrete.train.space import first_steps
 from w2c.tasks.numeric.data import Sequences
 
-CPU = torch.device("cpu")
 SIZES = {
     "offsets": {"offset_heads": 3, "sub_mlps": 2, "arity": 3, "feedback": True},
     "state": {"sum_heads": 1, "count_heads": 1, "registers": 1, "sub_mlps": 1, "position": True, "feedback": True},
     "content": {"content_heads": 2, "queries": True, "sub_mlps": 1},
     "deep": {"layers": 2, "deep_heads": True, "offset_heads": 2, "sub_mlps": 1},
 }
-
-
-def space_of(task, **model):
-    size = OneSize(**{"seeds": 3, "steps": 20} | model)
-    return search_space(first_steps(w2c.configure("task", task).load(0).train, 1000), size.sizes[0], size)
-
-
-def anneal(annealing, until=None):
-    while annealing.step < (until or annealing.steps):
-        annealing.advance()
-    return annealing
-
-
-def test_a_sub_mlp_that_cannot_make_room_for_a_better_input_stays_as_it_was():
-    space, rng = space_of("prev3", offset_heads=1, sub_mlps=2), np.random.default_rng(0)
-    mlps = [
-        SubMLP((source,), rng.normal(size=(2, 6)), rng.normal(size=5)) for source in (*space.sources, space.options[0])
-    ]
-    fit = solve_head(mlps, space)
-    assert repoint_mlp(fit, mlps[0], space, rng) is fit  # The only head serves the other one.
 
 
 @pytest.mark.parametrize("size", SIZES)
@@ -93,22 +69,6 @@ def test_the_log_shows_loss_and_entropy_falling():
 @pytest.mark.parametrize(("name", "middle"), [("geometric", 1.0), ("linear", 5.05), ("cosine", 5.05)])
 def test_schedules(name, middle):
     assert [w2c.configure("schedule", name).temperature(p) for p in (0, 0.5, 1)] == pytest.approx([10, middle, 0.1])
-
-
-def test_masks_hold_through_annealing_and_polishing():
-    space = space_of("max_seen", offset_heads=2, sub_mlps=1, feedback=True, forbid=("feedback->mlp", "input->output"))
-    annealing = anneal(Annealing(space, Geometric(), 0, CPU))
-    for seed in range(3):
-        fit = solve_head(harden(annealing.population, annealing.batches, seed), space)
-        columns = polish(fit, space, np.random.default_rng(0)).network.columns
-        assert "input" not in [column.kind for column in columns]
-        assert all(s.kind != "feedback" for module in upstream(columns) if module.kind == "mlp" for s in module.sources)
-
-
-def test_polishing_moves_a_head_that_settled_on_the_wrong_lag():
-    space, x = space_of("prev3", offset_heads=1), Input(index=0)
-    fit = polish(solve_head([OffsetHead((x,), 2)], space), space, np.random.default_rng(0))
-    assert fit.network.columns == (OffsetHead((x,), 3),)
 
 
 def test_a_register_is_solved_for_hidden_state():

@@ -1,31 +1,27 @@
 """Running a program's source, in the sandbox, on sequences."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from w2c.discrete.extract.emit import takes_start
 from w2c.discrete.extract.program import StepProgram
+from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
 MOST_SINGLE_STEPS = 2000
 
 
-@dataclass(frozen=True)
-class CallingConvention:
-    """What it takes to call a program on data that may not start from zeros."""
-
-    input_lag: int | None  # None: it must see a sequence from the first step.
-    output_lag: int
-    warm_up: int
-    start: bool  # It takes the `start` argument.
-
-    @classmethod
-    def of(cls, program: StepProgram, warm_up: int, from_middle: bool) -> "CallingConvention":
-        return cls(program.input_lag, program.output_lag, warm_up, takes_start(program, from_middle))
+def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> CallingConvention:
+    """How to call `program`. Of its network's `warm_up`, it is spared only the steps that its own lags cannot reach."""
+    return CallingConvention(
+        input_lag=program.input_lag,
+        output_lag=program.output_lag,
+        warm_up=min(warm_up, program.longest_lag),
+        start=takes_start(program, from_middle),
+    )
 
 
 def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:

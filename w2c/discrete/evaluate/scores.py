@@ -2,25 +2,17 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from w2c.discrete.figures import Score
 from w2c.discrete.network.graph import Network, Stream
 from w2c.tasks.numeric.data import Sequences
 
 REAL_TOLERANCE = 1e-6  # Of the output's standard deviation.
 
 
-@dataclass(frozen=True)
-class Score:
-    steps: int
-    agreement: float  # The share of steps with every output right: equal, or for reals within the tolerance.
-    error: float  # Root mean square, as a share of the standard deviation, for the worst output.
-    exact: bool
-
-
-def _scale(expected: np.ndarray) -> np.ndarray:
+def output_scale(expected: np.ndarray) -> np.ndarray:
     """Each output's standard deviation; for one that never varies, its size."""
     spread, size = expected.std(axis=0), np.abs(expected).max(axis=0)
     return np.where(spread > 1e-13 * size, spread, np.where(size > 0, size, 1.0))
@@ -32,7 +24,7 @@ def wrong_steps(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) 
     wrong = np.zeros(judged.shape, dtype=bool)
     if judged.any():
         with np.errstate(all="ignore"):
-            limit = np.where(whole, 0.0, REAL_TOLERANCE * _scale(expected[judged]))
+            limit = np.where(whole, 0.0, REAL_TOLERANCE * output_scale(expected[judged]))
             wrong[judged] = ~np.all(np.abs(given[judged] - expected[judged]) <= limit, axis=-1)
     return wrong
 
@@ -41,13 +33,13 @@ def score(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> Sco
     """Both are [sequence, step, output]."""
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     if not judged.any():
-        return Score(0, 0.0, np.inf, False)
+        return Score(steps=0, agreement=0.0, error=np.inf, exact=False)
     with np.errstate(all="ignore"):
-        errors = np.sqrt(np.mean((given[judged] - expected[judged]) ** 2, axis=0)) / _scale(expected[judged])
+        errors = np.sqrt(np.mean((given[judged] - expected[judged]) ** 2, axis=0)) / output_scale(expected[judged])
     errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
     agreement = 1 - wrong_steps(given, expected, whole).sum() / judged.sum()
     exact = np.all(np.where(whole, errors == 0, errors < REAL_TOLERANCE))
-    return Score(int(judged.sum()), float(agreement), float(errors.max()), bool(exact))
+    return Score(steps=judged.sum(), agreement=agreement, error=errors.max(), exact=bool(exact))
 
 
 def labels(data: Sequences) -> np.ndarray:
@@ -74,7 +66,9 @@ def resolution(data: Sequences) -> float:
     values = data.outputs[data.scored.all(axis=-1)]
     if not len(values):
         return 0.0
-    return max(_rounding_step(column[:500]) / scale for column, scale in zip(values.T, _scale(values), strict=True))
+    return max(
+        _rounding_step(column[:500]) / scale for column, scale in zip(values.T, output_scale(values), strict=True)
+    )
 
 
 def _rounding_step(values: np.ndarray) -> float:

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import CallingConvention, run_free
-from w2c.discrete.evaluate.scores import Score, labels, network_outputs, resolution, score, varies
+from w2c.discrete.evaluate.execute import calling_of, run_free
+from w2c.discrete.evaluate.scores import labels, network_outputs, resolution, score, varies
 from w2c.discrete.extract.emit import to_source
 from w2c.discrete.extract.extractor import Extraction, Extractor
 from w2c.discrete.extract.variables import UnexplainedError
+from w2c.discrete.figures import CallingConvention, Score
 from w2c.discrete.network.trained import Trained
+from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.expr.tree import Call
-from w2c.sandbox import ProgramError, Sandbox
+from w2c.sandbox import Program, ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
 
@@ -40,6 +42,11 @@ class Candidate:
         return bool(self.scores) and all(part.exact for part in self._evidence)
 
     @property
+    def nearly_exact(self) -> bool:
+        """Exact at the training length: it fails only on longer sequences, or on a few of a table's training rows."""
+        return self.scores[0].exact and (self.on_training is None or self.on_training.agreement >= NEARLY_AGREES)
+
+    @property
     def _evidence(self) -> tuple[Score, ...]:
         return self.scores if self.on_training is None else (*self.scores, self.on_training)
 
@@ -58,21 +65,61 @@ class Candidate:
         return np.inf if self.extraction is None else self.extraction.program.size
 
 
+class ValidationSplit:
+    """Scores networks and programs on the validation split of some data."""
+
+    def __init__(self, data: Dataset) -> None:
+        self.from_middle = not data.generated
+        self._rounding = resolution(data.train)
+        self._train = data.train
+        self._parts = [_shortened(part) for part in data.validation]
+        self._scored: dict[tuple[str, CallingConvention, int], Candidate] = {}
+
+    def with_network_score(self, member: Trained) -> Candidate:
+        """A candidate that has no program yet."""
+        expected = labels(self._parts[0])
+        expected[:, : member.warm_up] = np.nan
+        computed = network_outputs(member.network, self._parts[0], expected)
+        return Candidate(member, score(computed, expected, member.network.whole), problem=NOT_TRAINED)
+
+    def with_program_scores(self, candidate: Candidate, loaded: Program, calling: CallingConvention) -> Candidate:
+        """`candidate` with the scores of a program. Raises ProgramError if that fails."""
+
+        def on(part: Sequences) -> Score:
+            return score(run_free(loaded, calling, part), labels(part), candidate.member.network.whole)
+
+        scores = tuple(map(on, self._parts))
+        trained = replace(self._train, scored_from=np.maximum(self._train.scored_from, candidate.member.skipped))
+        doubtful = self.from_middle and (scores[0].exact or not varies(self._parts[0]))
+        return replace(candidate, scores=scores, on_training=on(trained) if doubtful else None)
+
+    def with_source_scores(
+        self, candidate: Candidate, source: str, calling: CallingConvention, sandbox: Sandbox
+    ) -> Candidate:
+        """The same for a program's source. Many seeds give one source, which is run once."""
+        key = source, calling, candidate.member.skipped
+        if key not in self._scored:
+            self._scored[key] = self.with_program_scores(candidate, sandbox.load_source(source), calling)
+        return replace(candidate, scores=self._scored[key].scores, on_training=self._scored[key].on_training)
+
+    def within_rounding(self, candidate: Candidate) -> bool:
+        """Whether the outputs were rounded finely, and the candidate is as good as that allows."""
+        rounded = 0 < self._rounding <= FINE_ROUNDING and candidate.network_score.error <= self._rounding
+        return rounded and candidate.error <= ROUNDING_GROWTH * self._rounding
+
+
 class Validator:
     """Extracts networks' programs, and scores them."""
 
     def __init__(self, data: Dataset, probe: Sequences, backend: Regressor, sandbox: Sandbox) -> None:
-        self.from_middle = not data.generated
-        self.rounding = resolution(data.train)
-        self._train = data.train
-        self._parts = [_shortened(part) for part in data.validation]
+        """Extraction is shown the inputs of `probe`, the rows that the networks were trained on."""
+        self.split = ValidationSplit(data)
         self._extractor = Extractor(backend, probe.inputs, probe.lengths, (data.input_names, data.output_names))
         self._sandbox = sandbox
-        self._scores: dict[tuple[str, int], tuple[tuple[Score, ...], Score | None]] = {}
 
     def validate_all(self, members: Iterable[Trained]) -> list[Candidate]:
         """Score the finished networks. Regression is slow, so sub-MLPs are extracted only if nearly right."""
-        candidates = [self._scored(member) for member in members if member.stage != "annealed"]
+        candidates = [self.split.with_network_score(member) for member in members if member.stage != "annealed"]
         return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
     def with_runners_up(self, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -86,41 +133,21 @@ class Validator:
         waiting.sort(key=lambda c: (max(c.network_score.error, AS_GOOD * least), c.member.rung))
         return [self._extracted(c) if c in waiting[:RUNNERS_UP] else c for c in candidates]
 
-    def _scored(self, member: Trained) -> Candidate:
-        expected = labels(self._parts[0])
-        expected[:, : member.warm_up] = np.nan
-        computed = network_outputs(member.network, self._parts[0], expected)
-        return Candidate(member, score(computed, expected, member.network.whole), problem=NOT_TRAINED)
-
     def _extracted(self, candidate: Candidate) -> Candidate:
         try:
             extraction = self._extractor.extract(candidate.member)
-            scores, on_training = self._validate(extraction, candidate.member)
-            return replace(candidate, extraction=extraction, scores=scores, on_training=on_training, problem="")
+            program, from_middle = extraction.program, self.split.from_middle
+            calling = calling_of(program, candidate.member.warm_up, from_middle)
+            scored = self.split.with_source_scores(candidate, to_source(program, from_middle), calling, self._sandbox)
+            return replace(scored, extraction=extraction, problem="")
         except UnexplainedError as error:
             return replace(candidate, problem=str(error))
         except ProgramError as error:
             return replace(candidate, problem=f"its program {error.reason}")
 
-    def _validate(self, extraction: Extraction, member: Trained) -> tuple[tuple[Score, ...], Score | None]:
-        key = to_source(extraction.program, self.from_middle), member.warm_up
-        if key not in self._scores:
-            loaded = self._sandbox.load_source(key[0])
-            calling = CallingConvention.of(extraction.program, member.warm_up, self.from_middle)
-
-            def on(part: Sequences) -> Score:
-                return score(run_free(loaded, calling, part), labels(part), member.network.whole)
-
-            scores = tuple(map(on, self._parts))
-            trained = replace(self._train, scored_from=np.maximum(self._train.scored_from, member.skipped))
-            doubtful = self.from_middle and (scores[0].exact or not varies(self._parts[0]))
-            self._scores[key] = scores, on(trained) if doubtful else None
-        return self._scores[key]
-
     def is_final(self, candidate: Candidate) -> bool:
         """Whether no larger network could do better: the program is exact, or as good as the table's rounding."""
-        rounded = 0 < self.rounding <= FINE_ROUNDING and candidate.network_score.error <= self.rounding
-        return (candidate.exact and not candidate.rounds) or (rounded and candidate.error <= 10 * self.rounding)
+        return (candidate.exact and not candidate.rounds) or self.split.within_rounding(candidate)
 
 
 def _nearly_right(candidate: Candidate) -> bool:
@@ -145,7 +172,7 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
     programs = [candidate for candidate in candidates if candidate.extraction is not None]
     if not programs:
         return min(candidates, key=lambda candidate: candidate.network_score.error)
-    exact = [c for c in programs if c.exact] or [c for c in programs if c.scores[0].exact and len(c.scores) > 1]
+    exact = [c for c in programs if c.exact] or [c for c in programs if c.nearly_exact]
     least = min(candidate.error for candidate in exact or programs)
     good = [candidate for candidate in exact or programs if candidate.error <= AS_GOOD * least]
     return min(good, key=lambda c: (c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, c.network_score.error))

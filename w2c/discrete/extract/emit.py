@@ -49,11 +49,6 @@ def to_source(program: StepProgram, from_middle: bool) -> str:
     return "\n\n".join([*sorted(writer.helpers), signature + "".join(f"    {line}\n" for line in body)])
 
 
-def count_lines(source: str) -> int:
-    """The lines in the body of `run`."""
-    return sum(bool(line.strip()) for line in source.rpartition("\ndef run(")[2].partition("):\n")[2].splitlines())
-
-
 class _Writer:
     def __init__(self, program: StepProgram) -> None:
         self.program = program

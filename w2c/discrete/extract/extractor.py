@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
 from w2c.discrete.extract.probe import Probe, probe
 from w2c.discrete.extract.program import StepProgram
 from w2c.discrete.extract.variables import ProgramBuilder, UnexplainedError
+from w2c.discrete.figures import Method
 from w2c.discrete.network.graph import Network, free_mlps, upstream
 from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, complexity
 from w2c.discrete.network.trained import Trained
@@ -21,7 +21,6 @@ SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by t
 MODULE_TOLERANCE = 1e-3  # Of a sub-MLP's spread.
 STANDARD_ERRORS = 2.8  # How far a constant that was learnt from noisy data may be moved, to make it simple.
 RARE_SLIPS = 0.15  # The error of a rounded output that is off by one at about 2% of the steps.
-Method = Literal["linear", "modules", "merged"]
 
 
 @dataclass(frozen=True)

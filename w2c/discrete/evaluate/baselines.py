@@ -1,0 +1,52 @@
+"""Whether a program does better than answers that need no program, by more than sampling error."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from w2c.discrete.evaluate.scores import REAL_TOLERANCE, labels, output_scale
+from w2c.discrete.figures import Baseline, Lead
+from w2c.discrete.network.modules import delayed
+from w2c.tasks.numeric.data import Sequences
+
+BLOCKS = 20  # Neighbouring steps err together, so the observations are this many stretches of steps.
+FALSE_LEAD = 0.01  # The chance that a program which is only as good as a baseline is said to beat it.
+LARGEST_LOSS = 1e100  # Stands for an output that has overflowed.
+
+
+def last_outputs(data: Sequences) -> np.ndarray:
+    """The baseline that repeats the last output: [sequence, step, output], NaN where there is none."""
+    return delayed(data.outputs, 1, np.nan)
+
+
+def leads(data: Sequences, free: np.ndarray, one_step: np.ndarray | None) -> list[Lead]:
+    """The program's lead over each baseline, from its outputs running free and, if it has them, one step ahead.
+
+    Repeating the last output is told the truth at every step, so against that the program may be told it too.
+    The constants are those of the held-out rows themselves, which no constant from training could better.
+    """
+    expected = labels(data)
+    known = expected[~np.isnan(expected).any(axis=-1)]
+    if not len(known):
+        return []
+    constants: dict[Baseline, np.ndarray] = {"the mean": known.mean(axis=0), "the median": np.median(known, axis=0)}
+    scale = output_scale(known)
+
+    def loss(outputs: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return np.minimum(np.mean(((outputs - expected) / scale) ** 2, axis=-1), LARGEST_LOSS).ravel()
+
+    found = [_lead(name, loss(value), loss(free)) for name, value in constants.items()]
+    modes = [free] if one_step is None else [free, one_step]
+    repeating = [_lead("repeating the last output", loss(last_outputs(data)), loss(mode)) for mode in modes]
+    return [*found, max(repeating, key=lambda lead: lead.lead - lead.margin)]
+
+
+def _lead(baseline: Baseline, theirs: np.ndarray, ours: np.ndarray) -> Lead:
+    """A one-sided t-test on (theirs - ours) / (theirs + ours) in each block, which one wild step cannot sway."""
+    both = np.column_stack([theirs, ours])[~np.isnan(theirs + ours)]
+    if len(both) < 2:
+        return Lead(baseline=baseline, lead=0.0, margin=np.inf)
+    means = np.array([block.mean(axis=0) for block in np.array_split(both, min(BLOCKS, len(both)))])
+    gaps = (means[:, 0] - means[:, 1]) / (means.sum(axis=1) + REAL_TOLERANCE**2)
+    margin = stdtrit(len(gaps) - 1, 1 - FALSE_LEAD) * gaps.std(ddof=1) / np.sqrt(len(gaps))
+    return Lead(baseline=baseline, lead=float(gaps.mean()), margin=float(margin))

@@ -1,0 +1,120 @@
+"""The figures of a run: the emitted file on the test split, and what each seed came to."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from w2c.discrete.evaluate.baselines import last_outputs, leads
+from w2c.discrete.evaluate.execute import as_lists, run_free, run_one_step
+from w2c.discrete.evaluate.scores import labels, network_outputs, score, varies, wrong_steps
+from w2c.discrete.evaluate.selection import Candidate
+from w2c.discrete.figures import (
+    CallingConvention,
+    Counterexample,
+    FoundProgram,
+    HeldOutFigures,
+    NetworkFigures,
+    Outcome,
+    PopulationFigures,
+    SeedFigures,
+    SelectionFigures,
+)
+from w2c.discrete.network.graph import Network
+from w2c.sandbox import Limits, Program, ProgramError
+from w2c.tasks.numeric.data import Sequences
+
+LONGEST_EXAMPLE = 60  # Steps: more than any lag, and few enough to read.
+LIMITS = Limits(seconds=120, memory_mb=4096)  # Enough for one call on the longest table that is read.
+WORST_OBJECTIVE = 1e9  # Sweepers need a finite number.
+
+
+def measure_held_out(
+    loaded: Program, calling: CallingConvention, network: Network, part: Sequences, generated: bool
+) -> HeldOutFigures:
+    """Run the program on one part of the test split, and compare it with the labels, the network and the baselines."""
+    expected, failure = labels(part), None
+    try:
+        given = run_free(loaded, calling, part)
+    except ProgramError as error:
+        given, failure = expected + np.inf, f"The program {error.reason}"
+    computed = network_outputs(network, part, given)
+    one_step = repeat_last_error = None
+    if not generated and not failure:
+        repeat_last_error = score(last_outputs(part), expected, network.whole).error
+        if not calling.output_lag:
+            one_step = given  # Without feedback there is no difference between one step ahead and running free.
+        elif calling.input_lag is not None:
+            one_step = run_one_step(loaded, calling, part)
+    return HeldOutFigures(
+        length=(part.lengths - part.scored_from).max(),
+        sequences=len(part),
+        task=score(given, expected, network.whole),
+        network=score(given, computed, network.whole),
+        counterexample=counterexample(part, given, expected, network.whole),
+        network_counterexample=counterexample(part, given, computed, network.whole),
+        failure=failure,
+        target_varies=varies(part),
+        one_step_error=None if one_step is None else score(one_step, expected, network.whole).error,
+        repeat_last_error=repeat_last_error,
+        leads=leads(part, given, one_step),
+    )
+
+
+def counterexample(
+    data: Sequences, given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]
+) -> Counterexample | None:
+    """The earliest wrong step, with the inputs that lead up to it. None if the outputs are exact."""
+    wrong = np.argwhere(wrong_steps(given, expected, whole).T)
+    if not len(wrong) or score(given, expected, whole).exact:
+        return None
+    step, sequence = wrong[0].tolist()
+    return Counterexample(
+        step=step,
+        inputs=as_lists(data.inputs[sequence, max(step + 1 - LONGEST_EXAMPLE, 0) : step + 1]),
+        program=given[sequence, step].tolist(),
+        expected=expected[sequence, step].tolist(),
+    )
+
+
+def network_figures(chosen: Candidate) -> NetworkFigures:
+    """Which network was chosen, and how it does on the validation split."""
+    member = chosen.member
+    return NetworkFigures(size=member.size, rung=member.rung, seed=member.seed, validation=chosen.network_score)
+
+
+def selection_figures(candidates: Sequence[Candidate], chosen: Candidate, within_rounding: bool) -> SelectionFigures:
+    """What the validation split showed of the chosen program, and of the networks that competed with it."""
+    seen = chosen.on_training
+    return SelectionFigures(
+        error=min(chosen.error, WORST_OBJECTIVE),
+        exact=chosen.exact,
+        training_error=None if seen is None or seen.exact else seen.error,
+        within_rounding=within_rounding and not chosen.exact,
+        a_network_is_exact=any(candidate.network_score.exact for candidate in candidates),
+        problem=chosen.problem,
+    )
+
+
+def seeds_beside(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
+    """Every seed of the chosen size, in order."""
+    seeds = [c for c in candidates if c.member.rung == chosen.member.rung and c.member.stage == "finished"]
+    return sorted(seeds, key=lambda candidate: candidate.member.seed)
+
+
+def seed_figures(seed: Candidate, formula: str | None) -> SeedFigures:
+    """What became of a seed, from which `formula` was extracted."""
+    outcome: Outcome = "exact" if seed.exact else "did not extract" if seed.network_score.exact else "did not train"
+    return SeedFigures(seed=seed.member.seed, network_error=seed.network_score.error, outcome=outcome, formula=formula)
+
+
+def population_figures(each: Sequence[SeedFigures]) -> PopulationFigures:
+    """Count the seeds that succeeded, and the distinct programs that they found."""
+    exact = {seed.formula: seed.outcome == "exact" for seed in each}
+    counts = Counter(seed.formula for seed in each if seed.formula)
+    return PopulationFigures(
+        succeeded=sum(seed.outcome == "exact" for seed in each),
+        total=len(each),
+        each=list(each),
+        programs=[FoundProgram(formula=text, seeds=count, exact=exact[text]) for text, count in counts.most_common()],
+    )

@@ -1,0 +1,55 @@
+"""Facts about a program that are read off its source, so that they describe the file and not what it was made from."""
+
+import ast
+import re
+
+_FORMULA_VARIABLE = re.compile(r"(f|state)(_\d+)?")  # The names of sub-MLPs and registers; the others are heads.
+
+
+def count_lines(source: str) -> int:
+    """The lines in the body of `run`."""
+    return sum(bool(line.strip()) for line in source.rpartition("\ndef run(")[2].partition("):\n")[2].splitlines())
+
+
+def reads_input(source: str) -> bool:
+    """Whether the loop in `run` reads any input's values."""
+    inputs, loop = _inputs_and_loop(source)
+    return any(isinstance(node, ast.Name) and node.id in inputs for line in loop for node in ast.walk(line))
+
+
+def has_formula(source: str, formula: str) -> bool:
+    """Whether `formula` is what the loop in `run` computes, apart from spacing and brackets."""
+    inputs, loop = _inputs_and_loop(source)
+    lines = []
+    for line in (_PresentValues(inputs).visit(line) for line in loop):
+        match line:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value) if _FORMULA_VARIABLE.fullmatch(name):
+                lines.append(f"{name} = {ast.unparse(value)}")
+            case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[value])):
+                lines += [] if name.startswith("_") else [f"{name} = {ast.unparse(value)}"]
+    try:
+        return ast.unparse(ast.parse(formula)).splitlines() == lines
+    except (SyntaxError, ValueError):
+        return False
+
+
+def _inputs_and_loop(source: str) -> tuple[set[str], list[ast.stmt]]:
+    """The arguments of `run` that have no default, and the body of its loop. Both are empty if it has none."""
+    try:
+        run = next(node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef) and node.name == "run")
+    except (SyntaxError, ValueError, StopIteration):
+        return set(), []
+    names = [argument.arg for argument in run.args.args]
+    loop = [line for node in run.body if isinstance(node, ast.For) for line in node.body]
+    return set(names[: len(names) - len(run.args.defaults)]), loop
+
+
+class _PresentValues(ast.NodeTransformer):
+    """Writes `x` for `x[t]`, as formulas do."""
+
+    def __init__(self, inputs: set[str]) -> None:
+        self.inputs = inputs
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        present = ast.unparse(node.value) in self.inputs and ast.unparse(node.slice) == "t"
+        return node.value if present else self.generic_visit(node)

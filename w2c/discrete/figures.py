@@ -1,0 +1,177 @@
+"""The measured figures of a `train-discrete` run, as `metrics.json` holds them.
+
+An error is a root mean square, as a share of the output's standard deviation. With several outputs it is the worst.
+"""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from w2c.runs.record import Record, Stored
+
+# JSON has no infinity, so what has overflowed is stored as null.
+Unbounded = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
+Baseline = Literal["the mean", "the median", "repeating the last output"]
+Method = Literal["linear", "modules", "merged"]
+Outcome = Literal["exact", "did not extract", "did not train"]
+
+
+class Score(Stored):
+    """How well two sets of outputs match."""
+
+    steps: int
+    agreement: float  # The share of steps with every output right: equal, or for reals within the tolerance.
+    error: Unbounded
+    exact: bool
+
+
+class CallingConvention(Stored):
+    """What it takes to call a program on data that may not start from zeros."""
+
+    input_lag: NonNegativeInt | None  # None: it must see a sequence from the first step.
+    output_lag: NonNegativeInt
+    warm_up: NonNegativeInt  # Steps at a sequence's start on which it is not scored.
+    start: bool  # It takes the `start` argument.
+
+
+class ProgramFigures(Stored):
+    """The emitted file. `variables` gives the place of each variable's module in the network."""
+
+    file: str
+    formula: str
+    lines: int
+    size: int
+    method: Method
+    calling: CallingConvention
+    variables: dict[str, int]
+    reads_input: bool | None = None
+
+
+class NetworkFigures(Stored):
+    """The network that the program comes from, and its score one step ahead on the validation split."""
+
+    size: str
+    rung: int
+    seed: int
+    validation: Score
+
+
+class Counterexample(Stored):
+    """The earliest wrong step, with one list for each input of the values that lead up to it."""
+
+    step: int
+    inputs: list[list[int | float]]
+    program: list[Unbounded]
+    expected: list[Unbounded]
+
+
+class Lead(Stored):
+    """How far the program is ahead of a baseline, from -1 to 1, and how much of that sampling error could explain."""
+
+    baseline: Baseline
+    lead: float
+    margin: Unbounded
+
+
+class HeldOutFigures(Stored):
+    """The emitted file, running free on the test sequences of one length, against the task and the network."""
+
+    length: int
+    sequences: int
+    task: Score
+    network: Score
+    counterexample: Counterexample | None
+    network_counterexample: Counterexample | None
+    failure: str | None
+    target_varies: bool
+    one_step_error: float | None = None  # These two are for tables.
+    repeat_last_error: float | None = None
+    leads: list[Lead] = Field(default_factory=list)
+
+
+class WrongRow(Stored):
+    """A row of the user's table, with what the program gives there. An empty target is None."""
+
+    place: int
+    error: Unbounded
+    program: list[Unbounded]
+    expected: list[float | None]
+
+
+class TableFigures(Stored):
+    """The emitted file, running free over every row of a table. Places are counted in `unit`, as in the file."""
+
+    unit: str
+    rows: int  # That have a target.
+    scored: int  # The others come before the program's lags reach known values.
+    wrong: int
+    first_wrong: list[int]
+    last_wrong: int | None
+    worst: WrongRow | None
+    rounding: float  # The step to which real targets were rounded, as a share of their spread; or 0.
+
+
+class SelectionFigures(Stored):
+    """What was known of the chosen program before it saw the test split."""
+
+    error: float  # On the validation split, and on the training rows where those were consulted.
+    exact: bool
+    training_error: Unbounded | None  # None if it is exact on the training rows, or they were not consulted.
+    within_rounding: bool  # It is not exact, but as good as the rounding of the data allows.
+    a_network_is_exact: bool
+    problem: str  # Why there is no program.
+
+
+class SeedFigures(Stored):
+    """What became of one seed of the chosen size, on the validation split."""
+
+    seed: int
+    network_error: Unbounded
+    outcome: Outcome
+    formula: str | None
+
+
+class FoundProgram(Stored):
+    """A formula, and how many seeds found it."""
+
+    formula: str
+    seeds: int
+    exact: bool
+
+
+class PopulationFigures(Stored):
+    """Every seed of the chosen size."""
+
+    succeeded: int
+    total: int
+    each: list[SeedFigures]
+    programs: list[FoundProgram]
+
+
+class FrontEntry(Stored):
+    """A program on the front of size against error."""
+
+    file: str
+    formula: str
+    size: int
+    validation_error: Unbounded
+    test_error: Unbounded
+    calling: CallingConvention | None = None
+
+
+class Figures(Record):
+    """All that a run measured. `table` is None for data that a rule made."""
+
+    task: str
+    inputs: list[str]
+    outputs: list[str]
+    generated: bool
+    whole_numbers: bool  # Every output is one.
+    program: ProgramFigures | None
+    network: NetworkFigures
+    selection: SelectionFigures
+    tests: list[HeldOutFigures]
+    table: TableFigures | None
+    seeds: PopulationFigures
+    front: list[FrontEntry]

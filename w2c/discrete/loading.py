@@ -1,0 +1,70 @@
+"""The data of a run: from its task, or from the run directory that it goes on from."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from w2c.discrete.record import DATA
+from w2c.discrete.stored import read_data
+from w2c.discrete.train.space import MOST_TRAINING_STEPS, first_steps
+from w2c.runs.errors import UserError
+from w2c.runs.progress import say
+from w2c.runs.settings import to_config
+from w2c.runs.store import load_config
+from w2c.tasks.numeric.data import Dataset, NumericTask
+
+MOST_INPUTS, MOST_OUTPUTS = 32, 8  # The search space grows with inputs × lags, and the sub-MLPs with outputs.
+
+
+def load_data(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:
+    """The task's data, ready for training.
+
+    A stored run of the same table has its own copy of the data, so the table may have moved or changed since.
+    """
+    stored = read_data(checkpoint) if checkpoint is not None and (checkpoint / DATA).exists() else None
+    if checkpoint and stored and not stored.generated and _same_task(checkpoint, task):
+        return stored if stored.whole else _with_whole_table(stored, task, seed)
+    data = task.load(seed)
+    for note in data.notes:
+        say(note)
+    shape = len(data.input_names), len(data.output_names)
+    if shape[0] > MOST_INPUTS or shape[1] > MOST_OUTPUTS:
+        raise UserError(
+            f"{task.name} has {shape[0]} inputs and {shape[1]} outputs, and the limits are {MOST_INPUTS} and "
+            f"{MOST_OUTPUTS}. Choose some with task.inputs=[...]."
+        )
+    if stored and shape != (len(stored.input_names), len(stored.output_names)):
+        raise UserError(f"The networks in {checkpoint} have other numbers of inputs and outputs than {task.name}.")
+    return for_training(data)
+
+
+def for_training(data: Dataset) -> Dataset:
+    """`data` with its training split cut to what training reads. A table keeps all its rows in `whole`."""
+    whole = () if data.generated else data.whole or (data.train, *data.validation, *data.test)
+    return replace(data, train=first_steps(data.train, MOST_TRAINING_STEPS), whole=whole)
+
+
+def _same_task(checkpoint: Path, task: NumericTask) -> bool:
+    """Keys that a later release has added do not count, as long as they have their defaults."""
+    stored, given = load_config(checkpoint)["task"], to_config(task)
+    added = given.keys() - stored.keys()
+    return bool(given == stored | {key: to_config(getattr(type(task), key, None)) for key in added})
+
+
+def _with_whole_table(stored: Dataset, task: NumericTask, seed: int) -> Dataset:
+    """Format 1 kept only part of a long table. The rest comes from the file, if that is still the same."""
+    try:
+        data = for_training(task.load(seed))
+    except UserError:
+        data = stored
+    pairs = zip((data.train, data.test[0]), (stored.train, stored.test[0]), strict=True)
+    if data.whole and all(
+        np.array_equal(new.inputs, old.inputs) and np.array_equal(new.outputs, old.outputs, equal_nan=True)
+        for new, old in pairs
+    ):
+        return replace(stored, whole=data.whole, row_unit=data.row_unit)
+    say("The table has moved or changed, so the verdict covers the rows that the run directory holds.")
+    test = stored.test[0]
+    by_time = (replace(test, scored_from=np.zeros_like(test.scored_from)),)  # Its context is all the earlier rows.
+    return replace(stored, whole=by_time if test.scored_from.any() else (stored.train, *stored.validation, test))

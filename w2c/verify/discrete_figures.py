@@ -1,0 +1,188 @@
+"""A `train-discrete` run's figures, measured again on the run's own data by the code that first measured them."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from w2c.discrete.evaluate import measure
+from w2c.discrete.evaluate.every_row import measure_table
+from w2c.discrete.evaluate.execute import run_free
+from w2c.discrete.evaluate.scores import labels, score
+from w2c.discrete.evaluate.selection import Candidate, ValidationSplit
+from w2c.discrete.extract.reading import count_lines, has_formula, reads_input
+from w2c.discrete.figures import FrontEntry, ProgramFigures
+from w2c.discrete.network.trained import Trained, from_safetensors
+from w2c.discrete.record import POPULATION, PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedPrograms
+from w2c.runs.emitted import before_edits
+from w2c.runs.store import Run, damaged
+from w2c.sandbox import Program, Sandbox
+from w2c.tasks.numeric.data import Dataset
+from w2c.verify.result import Check, not_measured
+
+RELATIVE, ABSOLUTE = 1e-6, 1e-9  # What the arithmetic of another machine may change in a figure.
+
+
+def same_figures(name: str, stored: Any, measured: Any) -> Check:
+    """Compare figures, or lists and mappings of them, and name the first that differs."""
+    difference = next(_differences(_plain(stored), _plain(measured), ""), None)
+    return Check(name, difference is None, difference or "measured again, and the same")
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump() if isinstance(value, BaseModel) else value
+
+
+def _differences(stored: Any, measured: Any, path: str) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(measured, dict):
+        for key in stored:
+            yield from _differences(_plain(stored[key]), _plain(measured[key]), f"{path}.{key}")
+    elif isinstance(stored, list) and isinstance(measured, list) and len(stored) == len(measured):
+        for index, pair in enumerate(zip(stored, measured, strict=True)):
+            yield from _differences(_plain(pair[0]), _plain(pair[1]), f"{path}.{index}")
+    elif not _close(stored, measured):
+        yield f"{path.lstrip('.') or 'it'} is {measured!r:.80}; the run has {stored!r:.80}"
+
+
+def _close(stored: Any, measured: Any) -> bool:
+    if isinstance(stored, float) and isinstance(measured, float):
+        return math.isclose(stored, measured, rel_tol=RELATIVE, abs_tol=ABSOLUTE)
+    return bool(stored == measured or (stored is None and measured == math.inf))
+
+
+@dataclass(frozen=True)
+class Remeasuring:
+    """A run, its record and its chosen network, with the data that it was measured on.
+
+    `data` has no validation or test split if they came from a user's rule, which is never imported.
+    """
+
+    run: Run
+    record: DiscreteRecord
+    member: Trained
+    data: Dataset
+    sandbox: Sandbox
+
+    def checks(self, program: Program | None) -> Iterator[Check]:
+        """Every figure that the run directory allows, and a note for those that it does not."""
+        record, data = self.record, self.data
+        stored: dict[str, Any] = {
+            "inputs": record.inputs,
+            "outputs": record.outputs,
+            "has a program": record.program is not None,
+        }
+        found: dict[str, Any] = {"inputs": [*data.input_names], "outputs": [*data.output_names]}
+        found["has a program"] = program is not None
+        if record.format_version > 1:
+            stored |= {"generated": record.generated, "whole_numbers": record.whole_numbers}
+            found |= {"generated": data.generated, "whole_numbers": all(self.member.network.whole)}
+        elif data.whole:
+            yield Check("format", False, "the run claims format 1, but its data is of a later one")
+        yield same_figures("columns and files", stored, found)
+        yield same_figures("counts of seeds", record.seeds, measure.population_figures(record.seeds.each))
+        if program and record.program:
+            yield from self._source_checks(program, record.program)
+        if not data.test:
+            yield not_measured("figures against the task, and baselines", "the run's rule is not part of w2c")
+            return
+        if program and record.program:
+            yield from self._test_checks(program, record.program)
+        yield from self._validation_checks(program)
+
+    def _source_checks(self, program: Program, described: ProgramFigures) -> Iterator[Check]:
+        """The figures describe the program as it was emitted. Edits to it are judged apart."""
+        source = before_edits(self.run.path).get(PROGRAM, program.source)
+        yield _formula_check("formula", source, described.formula)
+        stored = {"file": described.file, "lines": described.lines, "reads_input": described.reads_input}
+        reads = reads_input(source) if self.record.format_version > 1 else None
+        found = {"file": PROGRAM, "lines": count_lines(source), "reads_input": reads}
+        yield same_figures("the program's lines and inputs", stored, found)
+        warm_up, most = described.calling.warm_up, self.member.warm_up
+        yield Check("steps left unscored at the start", warm_up <= most, f"{warm_up}; the network needs {most}")
+        yield not_measured(
+            "sizes and method of the formulas, validation errors of the front", "that takes an extraction"
+        )
+
+    def _test_checks(self, program: Program, described: ProgramFigures) -> Iterator[Check]:
+        record, data, network = self.record, self.data, self.member.network
+        yield same_figures("number of test parts", len(record.tests), len(data.test))
+        for claim, part in zip(record.tests, data.test, strict=False):
+            measured = measure.measure_held_out(program, described.calling, network, part, data.generated)
+            stored = claim.model_dump(exclude={"leads"} if record.format_version == 1 else None)
+            where = f"the run's own draw at length {measured.length}" if data.generated else "held-out rows"
+            yield same_figures(f"errors and baselines, {where}", stored, measured)
+        if record.format_version > 1:
+            table = measure_table(program, described.calling, data, network.whole) if data.whole else None
+            if table or record.table or not data.generated:
+                yield same_figures("every row of the table", record.table, table or "missing")
+        elif not data.generated:
+            yield not_measured("every row of the table", "format 1 claims only the held-out and the training rows")
+        for entry in record.front:
+            yield from self._front_checks(entry, program, described)
+
+    def _front_checks(self, entry: FrontEntry, program: Program, described: ProgramFigures) -> Iterator[Check]:
+        if entry.file == PROGRAM:
+            stored = {"formula": entry.formula, "test_error": entry.test_error}
+            error = max((part.task.error for part in self.record.tests), default=math.inf)
+            yield same_figures(f"{PROGRAM} on the front", stored, {"formula": described.formula, "test_error": error})
+            return
+        path = (self.run.path / entry.file).resolve()
+        if not path.is_file() or not path.is_relative_to(self.run.path.resolve()):
+            raise damaged(self.run.path / entry.file, "it is not a file of this run.")
+        rival = self.sandbox.load(path)
+        yield _formula_check(f"formula of {entry.file}", rival.source, entry.formula)
+        if entry.calling is None and self.record.format_version == 1:
+            yield not_measured(f"error of {entry.file}", "format 1 does not say how to call it")
+        elif entry.calling is None:
+            yield Check(f"error of {entry.file}", False, "the run does not say how to call it")
+        elif math.isfinite(entry.test_error):
+            whole = self.member.network.whole
+            scores = [score(run_free(rival, entry.calling, part), labels(part), whole) for part in self.data.test]
+            yield same_figures(f"error of {entry.file}", entry.test_error, max(part.error for part in scores))
+
+    def _validation_checks(self, program: Program | None) -> Iterator[Check]:
+        record, split = self.record, ValidationSplit(self.data)
+        chosen = split.with_network_score(self.member)
+        yield same_figures("the network, on the validation split", record.network, measure.network_figures(chosen))
+        if program and record.program:
+            chosen = split.with_program_scores(chosen, program, record.program.calling)
+        members = from_safetensors(self.run.path / POPULATION)
+        candidates = [split.with_network_score(member) for member in members if member.stage != "annealed"]
+        measured = measure.selection_figures(candidates, chosen, split.within_rounding(chosen))
+        if record.format_version > 1:
+            yield same_figures("the choice of the program", record.selection.model_dump(exclude={"problem"}), measured)
+        elif self.run.config.get("checkpoint") and not self.data.generated:
+            yield not_measured("objective", "the training rows that format 1 kept may be those of another table")
+        else:
+            told = {key: value for key, value in record.selection if value is True or key == "error"}
+            if record.tests and record.tests[0].task.exact and not record.selection.within_rounding:
+                told["training_error"] = record.selection.training_error
+            printed = measured.training_error and float(f"{measured.training_error:.2g}")
+            yield same_figures("the choice of the program", told, measured.model_dump() | {"training_error": printed})
+        yield from self._seed_checks(measure.seeds_beside(candidates, chosen), split)
+
+    def _seed_checks(self, seeds: Sequence[Candidate], split: ValidationSplit) -> Iterator[Check]:
+        claims = self.record.seeds.each
+        if self.record.format_version == 1:
+            stored = [claim.model_dump(include={"seed", "network_error"}) for claim in claims]
+            yield same_figures("each seed's network", stored, [measure.seed_figures(seed, None) for seed in seeds])
+            yield not_measured("each seed's program", "format 1 does not keep them")
+            return
+        programs = SeedPrograms.read(self.run.path / SEED_PROGRAMS).by_seed
+        formulas = {claim.seed: claim.formula or "" for claim in claims}
+        each = []
+        for seed in seeds:
+            formula = None
+            if kept := programs.get(seed.member.seed):
+                seed = split.with_source_scores(seed, kept.source, kept.calling, self.sandbox)
+                claimed = formulas.get(seed.member.seed, "")
+                formula = claimed if has_formula(kept.source, claimed) else "another formula"
+            each.append(measure.seed_figures(seed, formula))
+        yield same_figures("each seed's network and program", claims, each)
+
+
+def _formula_check(name: str, source: str, formula: str) -> Check:
+    same = has_formula(source, formula)
+    return Check(name, same, f"the file {'computes' if same else 'does not compute'} {formula:.200}")
