@@ -85,7 +85,7 @@ def test_other_damage_is_named(tmp_path, name, damage, read):
 def test_a_run_that_lacks_a_figure_does_not_stop_the_report_of_a_folder(tmp_path):
     run = shutil.copytree(FIXTURES / "discrete", tmp_path / "0")
     edit_metrics(run, lambda old: old | {"seeds": {}})
-    assert "has no succeeded" in report_runs(tmp_path).files[0].read_text(encoding="utf-8")
+    assert "has no seeds.succeeded" in report_runs(tmp_path).files[0].read_text(encoding="utf-8")
 
 
 def test_a_folder_of_runs_lists_the_broken_ones_beside_the_rest(tmp_path):

@@ -17,7 +17,7 @@ from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
 from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
-from w2c.runs.routes import ROUTES, MissingEntryError, shown_program
+from w2c.runs.routes import ROUTES, shown_program
 from w2c.runs.store import CONFIG, METRICS, Run, load_run
 
 _MAX_PLOTTED_SETTINGS = 80
@@ -102,7 +102,7 @@ def _plots(command: str, settings: Groups) -> list[Markup]:
     route = import_module(f"w2c.report.{ROUTES[command]}")
     try:
         own = route.sweep_plots(settings) if hasattr(route, "sweep_plots") else []
-    except MissingEntryError as error:
+    except UserError as error:
         own = [Markup('<p class="bad">A plot is left out. {}</p>').format(error)]
     return [*own, _objective_plot(command, settings)]
 

@@ -53,6 +53,6 @@ def compare_edit(
 
 
 def _stored_inputs(data: Dataset) -> Iterator[np.ndarray]:
-    for part in (data.train, *data.test):
+    for part in data.whole or (data.train, *data.test):
         for inputs, length in zip(part.inputs, part.lengths, strict=True):
             yield inputs[:length]

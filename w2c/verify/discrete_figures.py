@@ -114,7 +114,9 @@ class Remeasuring:
             where = f"the run's own draw at length {measured.length}" if data.generated else "held-out rows"
             yield same_figures(f"errors and baselines, {where}", stored, measured)
         if record.format_version > 1:
-            table = measure_table(program, described.calling, data, network.whole) if data.whole else None
+            emitted = before_edits(self.run.path).get(PROGRAM)
+            unedited = program if emitted is None else self.sandbox.load_source(emitted)
+            table = measure_table(unedited, described.calling, data, network.whole) if data.whole else None
             if table or record.table or not data.generated:
                 yield same_figures("every row of the table", record.table, table or "missing")
         elif not data.generated:
