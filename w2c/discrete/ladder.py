@@ -38,6 +38,8 @@ def one_thread() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class LadderTrainer:
+    """Trains the model's sizes on `data`, smallest first, and keeps the work in `run`. `task` names the data."""
+
     task: str
     data: Dataset
     model: Training
@@ -48,7 +50,9 @@ class LadderTrainer:
 
     @one_thread()
     def train(self, validator: Validator) -> list[Candidate]:
-        """Train the rungs that the run directory does not hold yet, and validate their networks."""
+        """Train the sizes that the run directory does not hold yet, until `validator` finds a final program. Gives
+        every network that was finished, with its scores.
+        """
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
         candidates: list[Candidate] = []
         for rung, size in enumerate(self.model.sizes):

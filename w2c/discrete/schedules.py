@@ -12,8 +12,10 @@ Temperature = Annotated[float, Field(ge=1e-3, le=1e3)]
 
 @runtime_checkable
 class Schedule(Protocol):
+    """What training needs of an annealing schedule."""
+
     def temperature(self, progress: float) -> float:
-        """`progress` runs from 0 to 1 over the annealed part of training."""
+        """The temperature at `progress`, which runs from 0 to 1 over the annealed part of training."""
         ...
 
 
@@ -25,24 +27,32 @@ class _Falling:
 
 @settings
 class Geometric(_Falling):
+    """Falls from `start` to `end` by a constant factor at each step."""
+
     def temperature(self, progress: float) -> float:
         return float(self.start * (self.end / self.start) ** progress)
 
 
 @settings
 class Linear(_Falling):
+    """Falls from `start` to `end` by a constant amount at each step."""
+
     def temperature(self, progress: float) -> float:
         return self.start + (self.end - self.start) * progress
 
 
 @settings
 class Cosine(_Falling):
+    """Falls from `start` to `end` along half a cosine wave."""
+
     def temperature(self, progress: float) -> float:
         return self.end + (self.start - self.end) * (1 + math.cos(math.pi * progress)) / 2
 
 
 @settings
 class Constant:
+    """Stays at `value`."""
+
     value: Temperature = 1.0
 
     def temperature(self, progress: float) -> float:

@@ -32,6 +32,7 @@ class Size:
 
     @property
     def heads(self) -> dict[Kind, int]:
+        """How many heads there are of each kind."""
         return {
             "offset": self.offset_heads,
             "content": self.content_heads,
@@ -53,7 +54,7 @@ class Size:
 
 @settings
 class Training:
-    """What holds for every size."""
+    """How networks are trained, whatever their size."""
 
     seeds: Annotated[int, Field(ge=1, le=256)] = 16
     steps: Annotated[int, Field(ge=10, le=100_000)] = 300
@@ -71,9 +72,11 @@ class Training:
 
     @property
     def sizes(self) -> tuple[Size, ...]:
+        """The sizes to try, in order."""
         raise NotImplementedError
 
     def allows(self, source: Kind, reader: Kind) -> bool:
+        """Whether a module of the kind `reader` may read a column of the kind `source`."""
         return f"{source}->{reader}" not in self.forbid
 
 

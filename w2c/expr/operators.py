@@ -23,6 +23,8 @@ class Binding(IntEnum):
 
 @dataclass(frozen=True)
 class OperatorDefinition:
+    """What an operator computes, how it is written, and what it adds to a formula's size."""
+
     apply: Callable[..., Any]  # On float arrays.
     symbol: str  # The infix sign, or the function's name.
     binding: Binding = Binding.ATOM

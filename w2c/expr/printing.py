@@ -10,16 +10,17 @@ Code = tuple[str, Binding]
 
 
 def to_python(expr: Expr) -> str:
-    """Needs the definitions of `helpers(expr)`, and no import."""
+    """`expr` as Python on plain numbers. It needs the definitions of `helpers(expr)`."""
     return _Printer(arrays=False).number(expr)[0]
 
 
 def to_numpy(expr: Expr) -> str:
-    """Works element by element, and needs `import numpy as np`."""
+    """`expr` as Python on arrays, element by element. It needs `import numpy as np`."""
     return _Printer(arrays=True).number(expr)[0]
 
 
 def helpers(expr: Expr) -> list[str]:
+    """The source of the functions that `to_python(expr)` calls and Python lacks."""
     used = (OPERATORS[node.op].helper for node in walk(expr) if isinstance(node, Call))
     return sorted({helper for helper in used if helper})
 

@@ -13,16 +13,22 @@ Number = Fraction | float  # A fraction is a constant that was recognised; a flo
 
 @dataclass(frozen=True)
 class Const:
+    """A number."""
+
     value: Number
 
 
 @dataclass(frozen=True)
 class Var:
+    """The value of a named column or variable."""
+
     name: str
 
 
 @dataclass(frozen=True)
 class Call:
+    """An operator, applied to expressions."""
+
     op: str  # A key of OPERATORS.
     args: tuple["Expr", ...]
 
@@ -40,10 +46,12 @@ Expr = Const | Var | Call | Lookup
 
 
 def const(value: Number | int) -> Const:
+    """`value` as an expression. A whole number is held exactly."""
     return Const(Fraction(int(value)) if value == int(value) and -(2**53) < value < 2**53 else value)
 
 
 def call(op: str, *args: Expr) -> Call:
+    """The operator named `op` in OPERATORS, applied to `args`."""
     return Call(op, args)
 
 
@@ -69,6 +77,7 @@ def _value(expr: Expr, columns: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
+    """`expr` and every expression inside it."""
     yield expr
     if isinstance(expr, Call | Lookup):
         for arg in expr.args:
@@ -76,10 +85,12 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def variables(expr: Expr) -> set[str]:
+    """The names that `expr` reads."""
     return {node.name for node in walk(expr) if isinstance(node, Var)}
 
 
 def substitute(expr: Expr, replacements: Mapping[str, Expr]) -> Expr:
+    """`expr` with the named variables replaced."""
     if isinstance(expr, Const):
         return expr
     if isinstance(expr, Var):
@@ -103,6 +114,7 @@ def size(expr: Expr) -> int:
 
 
 def is_truth(expr: Expr) -> bool:
+    """Whether `expr` is a comparison or a logical operation, which gives 0 or 1."""
     return isinstance(expr, Call) and OPERATORS[expr.op].truth
 
 

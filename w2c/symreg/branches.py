@@ -11,8 +11,8 @@ from w2c.symreg.forms import LinearForm, linear_forms
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 
-MOST_FORMS = 40
-MOST_CUTS = 48
+MOST_FORMS = 40  # The simplest forms, on which a condition may be made.
+MOST_CUTS = 48  # Thresholds on a form of several columns; each needs a least-squares fit.
 
 
 def best_splits(problem: RegressionProblem, count: int) -> list[Expr]:
@@ -61,6 +61,7 @@ def _cost(moments: np.ndarray) -> np.ndarray:
 
 
 def branched(problem: RegressionProblem, test: Expr, search: Callable[[RegressionProblem], Formula]) -> Formula:
+    """A condition on `test`, with the formula that `search` finds for each side."""
     holds = problem.value(test) != 0
     return problem.measure(conditional(test, search(problem.where(holds)).expr, search(problem.where(~holds)).expr))
 

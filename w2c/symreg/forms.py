@@ -17,6 +17,8 @@ MOST_LEVELS = 600  # Of a form that is searched level by level. Others get a gri
 
 @dataclass(frozen=True, eq=False)
 class LinearForm:
+    """A weighted sum of columns, with its rows sorted by value so that every threshold can be scored at once."""
+
     expr: Expr
     width: int  # How many columns it reads.
     values: np.ndarray
@@ -31,6 +33,7 @@ class LinearForm:
 
     @property
     def countable(self) -> bool:
+        """Whether its values are whole numbers, and few enough to try one by one."""
         return self.whole and len(self.levels) <= MOST_LEVELS
 
     def cuts(self) -> np.ndarray:
@@ -41,6 +44,7 @@ class LinearForm:
         return np.arange(math.floor(self.levels[0] / step) + 1, math.ceil(self.levels[-1] / step)) * step
 
     def minus(self, cut: Number) -> Expr:
+        """The form, less `cut`."""
         return weighted_sum([(1, self.expr), (-exact(cut), ONE)])
 
     def at_least(self, cut: float) -> Expr:
@@ -53,6 +57,7 @@ class LinearForm:
         return min(tests, key=size)
 
     def equals(self, level: float) -> Expr:
+        """The test whether the form has the value `level`."""
         return call("eq", *sides(self.minus(level)))
 
 
@@ -62,6 +67,7 @@ def exact(value: Number) -> Fraction:
 
 
 def linear_forms(problem: RegressionProblem, most: int = MOST_FORMS) -> list[LinearForm]:
+    """Up to `most` forms that vary over the problem's rows, simplest first."""
     forms = []
     for weights in list(dict.fromkeys(_weights(problem)))[:most]:
         values = problem.values @ np.array(weights, dtype=float)

@@ -13,7 +13,7 @@ from w2c.symreg.forms import linear_forms
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 
-MOST_ENTRIES = 64
+MOST_ENTRIES = 64  # A longer table is no longer a program that anyone reads.
 LEAST_ROWS_A_CELL = 4  # With fewer, a table would only be a copy of the rows.
 
 

@@ -12,6 +12,8 @@ from w2c.expr.tree import Expr, call, const
 
 @dataclass(frozen=True)
 class ForeignOperator:
+    """An operator of an outside back end: how to build it as an expression, and what each back end calls it."""
+
     arity: int
     build: Callable[..., Expr]
     julia: str  # Only operators that PySR has built in, and can export to SymPy after its search.

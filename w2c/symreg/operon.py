@@ -22,6 +22,8 @@ _PRINTED_DECIMALS = 12
 
 @settings
 class OperonSearch:
+    """A `Regressor` that evolves formulas with pyoperon, starting afresh until one fits, and tidies them."""
+
     operators: Annotated[tuple[OperonOperator, ...], Field(min_length=1)] = ("add", "sub", "mul", "abs", "max", "min")
     population: Annotated[int, Field(ge=10, le=100_000)] = 300
     generations: Annotated[int, Field(ge=1)] = 30

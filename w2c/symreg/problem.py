@@ -13,11 +13,15 @@ from w2c.expr.tree import Expr, Var, call, const, evaluate
 from w2c.symreg.constants import ROUND_OFF, snapped_weights, triangular_factor
 from w2c.symreg.protocol import Formula
 
-MOST_ROWS = 1500
+MOST_ROWS = 1500  # Ample for a formula's few constants; the search's time grows with them.
+DROPPING_COST = 1.05  # Terms are dropped while the squared error grows by less than this factor.
+IN_CLASSES = 0.98  # A network may slip at a few rows, and still compute a remainder.
 
 
 @dataclass(frozen=True, eq=False)
 class RegressionProblem:
+    """Distinct rows of named columns, a target for each, and the error at which a formula counts as right."""
+
     names: tuple[str, ...]
     values: np.ndarray  # [row, column]; no row occurs twice.
     target: np.ndarray
@@ -26,6 +30,7 @@ class RegressionProblem:
 
     @classmethod
     def of(cls, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> "RegressionProblem":
+        """The problem on at most MOST_ROWS distinct rows. Equal rows are merged, and their targets averaged."""
         values = np.array([*columns.values()], dtype=float).reshape(len(columns), len(target)).T
         rows, place, counts = np.unique(values, axis=0, return_inverse=True, return_counts=True)
         means = np.bincount(place.ravel(), target) / counts
@@ -40,10 +45,12 @@ class RegressionProblem:
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
+        """The values, by name."""
         return dict(zip(self.names, self.values.T, strict=True))
 
     @cached_property
     def variables(self) -> list[Expr]:
+        """The columns, as expressions."""
         return [Var(name) for name in self.names]
 
     @cached_property
@@ -53,6 +60,7 @@ class RegressionProblem:
 
     @cached_property
     def whole_target(self) -> bool:
+        """Whether the target holds whole numbers only."""
         return bool(np.all(self.target % 1 == 0))
 
     @cached_property
@@ -63,18 +71,22 @@ class RegressionProblem:
         values, place = np.unique(self.target, return_inverse=True)
         shares = np.bincount(place, self.weight**2)
         top = values[shares >= 0.1 / len(values)].max()
-        return int(top) + 1 if shares[(values >= 0) & (values <= top)].sum() > 0.98 else 0
+        return int(top) + 1 if shares[(values >= 0) & (values <= top)].sum() > IN_CLASSES else 0
 
     def where(self, rows: np.ndarray) -> "RegressionProblem":
+        """The same problem on some of its rows."""
         return replace(self, values=self.values[rows], target=self.target[rows], counts=self.counts[rows])
 
     def value(self, expr: Expr) -> np.ndarray:
+        """The value of `expr` in each row."""
         return np.broadcast_to(evaluate(expr, self.columns), self.target.shape)
 
     def measure(self, expr: Expr) -> Formula:
+        """`expr` with its error on these rows."""
         return Formula(expr, float(np.linalg.norm((self.value(expr) - self.target) * self.weight)))
 
     def solved_by(self, formula: Formula) -> bool:
+        """Whether the formula is within the tolerance."""
         return formula.error <= self.tolerance
 
     def sum_of(self, terms: Sequence[Expr]) -> Formula:
@@ -107,7 +119,7 @@ class RegressionProblem:
             return max(float(np.sum((fitted - factor[:, -1]) ** 2)), 1e-4 * self.tolerance**2)
 
         kept = list(range(design.shape[1]))
-        allowed = 1.05 * misfit(kept) + 0.01 * self.tolerance**2
+        allowed = DROPPING_COST * misfit(kept) + 0.01 * self.tolerance**2
         while kept:
             smaller = min(([index for index in kept if index != out] for out in reversed(kept)), key=misfit)
             if misfit(smaller) > allowed:

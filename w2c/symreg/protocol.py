@@ -8,19 +8,26 @@ import numpy as np
 
 from w2c.expr.tree import Expr, evaluate, size
 
+FRONT_STEP = 0.999  # A larger formula must leave less than this share of the error, or it gains only round-off.
+
 
 @dataclass(frozen=True)
 class Formula:
+    """An expression, and how well it fits."""
+
     expr: Expr
     error: float  # Root mean square, on the rows that it was fitted to.
 
     @property
     def size(self) -> int:
+        """How much there is to read in the expression."""
         return size(self.expr)
 
 
 @runtime_checkable
 class Regressor(Protocol):
+    """What extraction needs of a back end."""
+
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
         """A front of formulas over the columns' names, smallest first.
 
@@ -30,6 +37,7 @@ class Regressor(Protocol):
 
 
 def measure(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray) -> Formula:
+    """`expr` with its root mean square error against `target`, which is infinite if it is undefined in any row."""
     with np.errstate(all="ignore"):
         error = float(np.sqrt(np.mean((evaluate(expr, columns) - target) ** 2)))
     return Formula(expr, error if np.isfinite(error) else np.inf)
@@ -39,6 +47,6 @@ def front(formulas: Iterable[Formula]) -> list[Formula]:
     """Those that no smaller formula matches in error, smallest first."""
     kept: list[Formula] = []
     for formula in sorted(formulas, key=lambda formula: (formula.size, formula.error)):
-        if formula.error < (0.999 * kept[-1].error if kept else np.inf):
+        if formula.error < (FRONT_STEP * kept[-1].error if kept else np.inf):
             kept.append(formula)
     return kept

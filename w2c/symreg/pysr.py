@@ -34,6 +34,8 @@ _ADVICE = "`python -c 'import pysr'` installs Julia and must work first. backend
 
 @settings
 class PySRSearch:
+    """A `Regressor` that asks PySR for formulas, unless a linear one fits, and tidies them."""
+
     operators: Annotated[tuple[PySROperator, ...], Field(min_length=1)] = _OPERATORS
     iterations: Annotated[int, Field(ge=1)] = 40
     max_size: Annotated[int, Field(ge=7, le=100)] = 20

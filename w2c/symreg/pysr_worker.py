@@ -9,6 +9,7 @@ from pathlib import Path
 
 
 def main() -> None:
+    """Answer one request for each line on standard input."""
     import numpy as np
     from pysr import PySRRegressor
 

@@ -12,8 +12,12 @@ from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.sums import deepening_sums
 
-LARGEST_MODULUS = 256
-MOST_CELLS = 70_000
+LARGEST_MODULUS = 256  # A byte. Two columns of it just fit the grid.
+MOST_CELLS = 70_000  # Of the grid that is transformed, which bounds the time.
+PURE_PEAK = 0.98  # The strength of a peak runs to 1. Short of this, products are tried as well.
+PRODUCT_PEAK = 0.9  # There are many products, so one must explain nearly all.
+TIED_PEAK = 0.7  # Peaks with this share of the best strength count as tied with it.
+FAINT_PEAK = 0.2  # Chance gives as much.
 
 
 def remainder_formulas(problem: RegressionProblem) -> list[Formula]:
@@ -22,18 +26,18 @@ def remainder_formulas(problem: RegressionProblem) -> list[Formula]:
     if not names or not 2 <= (modulus := problem.class_count) <= LARGEST_MODULUS:
         return []
     peaks = _peaks(problem, names, [], modulus)
-    if peaks[0][0] < 0.98 and len(names) <= 4:
+    if peaks[0][0] < PURE_PEAK and len(names) <= 4:
         for factors in combinations_with_replacement(names, 2):
             found = _peaks(problem, names, [call("mul", *factors)], modulus)
-            peaks += [peak for peak in found if peak[0] > 0.9]
+            peaks += [peak for peak in found if peak[0] > PRODUCT_PEAK]
     peaks = sorted(peaks, key=lambda peak: -round(peak[0], 6))[:3]
     # Where several peaks tie, each has a piece of the same further term. What they share is the linear part.
-    tied = [terms_of(inner).items() for strength, inner in peaks if strength >= 0.7 * peaks[0][0]]
+    tied = [terms_of(inner).items() for strength, inner in peaks if strength >= TIED_PEAK * peaks[0][0]]
     if shared := [(weight, term) for term, weight in tied[0] if all((term, weight) in other for other in tied)]:
         peaks.insert(0, (peaks[0][0], weighted_sum(shared)))
     formulas: list[Formula] = []
     for inner, strength in {inner: strength for strength, inner in peaks}.items():
-        if strength > 0.2 and not any(map(problem.solved_by, formulas)):
+        if strength > FAINT_PEAK and not any(map(problem.solved_by, formulas)):
             formulas += _with_left_over(problem, inner, modulus)
     return formulas
 

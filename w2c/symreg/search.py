@@ -16,11 +16,15 @@ from w2c.symreg.protocol import Formula, front, measure
 from w2c.symreg.remainders import remainder_formulas
 from w2c.symreg.sums import deepening_sums
 
-BRANCH_FORMS = 40
+BRANCH_FORMS = 40  # Fewer than for a whole formula, as each split searches twice.
+# The sizes of `abs(a - b)`, of a sum around it, of a condition, of a remainder of a sum, and of a full line.
+TINY, SMALL, CONDITION, REMAINDER, LINE = 5, 7, 9, 14, 20
 
 
 @settings
 class BuiltinSearch:
+    """A `Regressor` that tries sums of terms, remainders, conditions and lookup tables."""
+
     max_terms: Annotated[int, Field(ge=1, le=8)] = 4  # Nonlinear terms in a sum.
     max_depth: Annotated[int, Field(ge=0, le=3)] = 2  # Nested conditions.
     lookups: bool = True
@@ -39,19 +43,22 @@ class BuiltinSearch:
         """Formulas, and the size up to which one that fits makes the later stages pointless."""
         sums = islice(deepening_sums(problem), self.max_terms + 1)
         yield next(sums), np.inf
-        yield next(sums, []), 5
-        yield (remainders := remainder_formulas(problem)), 14 if any(map(problem.solved_by, remainders)) else 9
-        yield next(sums, []), 7
+        yield next(sums, []), TINY
+        yield (
+            (remainders := remainder_formulas(problem)),
+            REMAINDER if any(map(problem.solved_by, remainders)) else CONDITION,
+        )
+        yield next(sums, []), SMALL
         if self.max_depth:
             splits = best_splits(problem, 3)
-            yield [formula for test in splits[:2] for formula in fitted_bend(problem, test)], 9
+            yield [formula for test in splits[:2] for formula in fitted_bend(problem, test)], CONDITION
             for test in splits:
-                yield [branched(problem, test, partial(_branch, depth=0))], 9
-        yield list(lookup_formulas(problem)) if self.lookups else [], 20
+                yield [branched(problem, test, partial(_branch, depth=0))], CONDITION
+        yield list(lookup_formulas(problem)) if self.lookups else [], LINE
         for depth in range(1, self.max_depth):
-            yield [branched(problem, test, partial(_branch, depth=depth)) for test in splits[:2]], 20
+            yield [branched(problem, test, partial(_branch, depth=depth)) for test in splits[:2]], LINE
         for formulas in sums:
-            yield formulas, 20
+            yield formulas, LINE
 
 
 def _branch(problem: RegressionProblem, depth: int) -> Formula:

@@ -12,8 +12,8 @@ from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.terms import Term, TermLibrary
 
-BEAM = 3
-TERMS_TRIED = 6
+BEAM = 3  # Partial sums that are taken one term deeper.
+TERMS_TRIED = 6  # For each of those, the most promising terms that are really fitted.
 
 
 @dataclass(frozen=True, eq=False)

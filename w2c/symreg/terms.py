@@ -36,6 +36,10 @@ class _ScoredTerm:
 
 
 class TermLibrary:
+    """The nonlinear terms that a sum may use on one problem: fixed ones, and those with a threshold on a linear
+    form.
+    """
+
     def __init__(self, problem: RegressionProblem, most_forms: int) -> None:
         self.problem = problem
         self.forms = linear_forms(problem, most_forms)

@@ -11,7 +11,7 @@ from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
-MOST_SINGLE_STEPS = 2000
+MOST_SINGLE_STEPS = 2000  # Each is a call of its own, and this many give the error to a few percent.
 
 
 def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> CallingConvention:

@@ -19,7 +19,9 @@ def output_scale(expected: np.ndarray) -> np.ndarray:
 
 
 def wrong_steps(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> np.ndarray:
-    """[sequence, step]. A step with NaN on either side is not judged."""
+    """[sequence, step]: where an output is off. Those marked in `whole` must be equal, and the others within the
+    tolerance. A step with NaN on either side is not judged.
+    """
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     wrong = np.zeros(judged.shape, dtype=bool)
     if judged.any():
@@ -30,7 +32,7 @@ def wrong_steps(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) 
 
 
 def score(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> Score:
-    """Both are [sequence, step, output]."""
+    """Compare `given` with `expected`, both [sequence, step, output]. `whole` marks the outputs that must be equal."""
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     if not judged.any():
         return Score(steps=0, agreement=0.0, error=np.inf, exact=False)
@@ -43,6 +45,7 @@ def score(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> Sco
 
 
 def labels(data: Sequences) -> np.ndarray:
+    """The known outputs on the scored steps, and NaN elsewhere: [sequence, step, output]."""
     return np.where(data.scored, data.outputs, np.nan)
 
 
@@ -57,6 +60,7 @@ def network_outputs(network: Network, data: Sequences, shown: np.ndarray) -> np.
 
 
 def varies(data: Sequences) -> bool:
+    """Whether every output takes more than one value on the scored steps."""
     values = data.outputs[data.scored.all(axis=-1)]
     return bool(np.all(np.any(values != values[:1], axis=0)))
 

@@ -20,15 +20,20 @@ from w2c.tasks.numeric.data import Dataset, Sequences
 
 MOST_VALIDATION_STEPS = 8192  # Of each validation part.
 AS_GOOD = 1.05  # A smaller program is preferred up to this factor in error.
-FRONT_LENGTH = 5
-NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98
-RUNNERS_UP = 4
+FRONT_LENGTH = 5  # Each is written and tested, so only the neighbours of the chosen program are kept.
+NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98  # A network this good has the rule, and a formula may mend the rest.
+RUNNERS_UP = 4  # Networks that are extracted although they are not nearly right.
 NOT_TRAINED = "the network did not train"
 FINE_ROUNDING = 0.1  # Outputs rounded more coarsely than this share of their spread count as noisy.
+CLEARLY_BETTER = 0.95  # Only a network with less than this share of the best error is worth a regression.
+FRONT_STEP = 0.99  # A larger program joins the front with less than this share of the last error.
+OVERFITTED = 0.5  # A network with a larger validation error has only learnt its training rows by heart.
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    """A trained network, the program extracted from it if there is one, and their scores on the validation split."""
+
     member: Trained
     network_score: Score  # One step ahead, at the training length.
     extraction: Extraction | None = None
@@ -39,6 +44,7 @@ class Candidate:
 
     @property
     def exact(self) -> bool:
+        """Whether the program is exact on all that it was tried on."""
         return bool(self.scores) and all(part.exact for part in self._evidence)
 
     @property
@@ -52,6 +58,7 @@ class Candidate:
 
     @property
     def error(self) -> float:
+        """The program's worst error on all that it was tried on; infinite if there is no program."""
         return 0.0 if self.exact else max((part.error for part in self._evidence), default=np.inf)
 
     @property
@@ -62,6 +69,7 @@ class Candidate:
 
     @property
     def size(self) -> float:
+        """The program's size; infinite if there is none."""
         return np.inf if self.extraction is None else self.extraction.program.size
 
 
@@ -126,7 +134,7 @@ class Validator:
         """If nothing is exact, as on noisy data, the best networks that were passed over are extracted too."""
         if any(map(self.is_final, candidates)):
             return list(candidates)
-        to_beat = 0.95 * min((c.network_score.error for c in candidates if c.extraction), default=np.inf)
+        to_beat = CLEARLY_BETTER * min((c.network_score.error for c in candidates if c.extraction), default=np.inf)
         waiting = [c for c in candidates if c.problem == NOT_TRAINED and c.network_score.error <= to_beat]
         least = min((c.network_score.error for c in waiting), default=0)
         # Among networks that are about as good, the smaller sizes have less of the noise in them.
@@ -157,10 +165,13 @@ def _nearly_right(candidate: Candidate) -> bool:
         error <= NEARLY_ERROR * (high - low) / 4
         for error, low, high in zip(member.error, member.low, member.high, strict=True)
     )
-    return candidate.network_score.agreement >= NEARLY_AGREES or (trained and candidate.network_score.error < 0.5)
+    return candidate.network_score.agreement >= NEARLY_AGREES or (
+        trained and candidate.network_score.error < OVERFITTED
+    )
 
 
 def _shortened(part: Sequences) -> Sequences:
+    """The first sequences of `part`, or the start of its only one: about MOST_VALIDATION_STEPS scored steps."""
     count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), MOST_VALIDATION_STEPS)), 1)
     lengths = np.minimum(part.lengths, part.scored_from + MOST_VALIDATION_STEPS)[:count]
     kept = (slice(count), slice(int(lengths.max())))
@@ -182,7 +193,7 @@ def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Can
     """The programs that no smaller one matches in error, smallest first, with the chosen one among them."""
     kept: list[Candidate] = []
     for candidate in sorted(candidates, key=lambda c: (c.size, c is not chosen, c.error)):
-        if candidate is chosen or candidate.error < 0.99 * (kept[-1].error if kept else np.inf):
+        if candidate is chosen or candidate.error < FRONT_STEP * (kept[-1].error if kept else np.inf):
             kept.append(candidate)
     place = kept.index(chosen)
     return kept[max(min(place - 2, len(kept) - FRONT_LENGTH), 0) :][:FRONT_LENGTH]

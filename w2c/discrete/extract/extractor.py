@@ -21,15 +21,21 @@ SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by t
 MODULE_TOLERANCE = 1e-3  # Of a sub-MLP's spread.
 STANDARD_ERRORS = 2.8  # How far a constant that was learnt from noisy data may be moved, to make it simple.
 RARE_SLIPS = 0.15  # The error of a rounded output that is off by one at about 2% of the steps.
+ERROR_ALLOWANCE = 1.2  # The search may stop at this many times the network's own error.
+NO_FORMULA = 10 * MODULE_TOLERANCE  # A sub-MLP whose best formula is off by more has none of its own.
 
 
 @dataclass(frozen=True)
 class Extraction:
+    """A program, and the way in which its formulas were found."""
+
     program: StepProgram
     method: Method
 
 
 class Extractor:
+    """Turns networks into programs, by watching them run on some inputs."""
+
     def __init__(
         self, backend: Regressor, inputs: np.ndarray, lengths: np.ndarray, names: tuple[Sequence[str], Sequence[str]]
     ) -> None:
@@ -38,7 +44,9 @@ class Extractor:
         self._fronts: dict[tuple[object, ...], list[Formula]] = {}
 
     def extract(self, member: Trained) -> Extraction:
-        """Raises UnexplainedError if a head fits no hypothesis."""
+        """The program that computes what `member`'s network does. Raises UnexplainedError if a head fits no
+        hypothesis.
+        """
         network, seen = member.network, probe(member, self._inputs, self._lengths)
         if not seen.rows.any():
             raise UnexplainedError("the network diverges when it runs on its own outputs")
@@ -65,7 +73,7 @@ class Extractor:
                 network.whole[output] and error < RARE_SLIPS and not is_whole(options[0][0].expr, _whole(routed))
             ):
                 label: Method = "merged" if len(free) > 1 else "modules"
-                options += [(formula, label) for formula in self._front(routed, target, 1.2 * error)]
+                options += [(formula, label) for formula in self._front(routed, target, ERROR_ALLOWANCE * error)]
             if not options:
                 raise UnexplainedError("the regression back end returned no formula")
             formula, method = min(options, key=lambda o: np.log(o[0].error ** 2 + floor**2) + SIZE_COST * o[0].size)
@@ -111,7 +119,7 @@ class Extractor:
         formulas: dict[str, Expr] = {}
         for mlp in free_mlps(network):
             formula = self._module_formula(mlp, builder, seen)
-            if formula.error > 10 * MODULE_TOLERANCE * seen.values(mlp).std():
+            if formula.error > NO_FORMULA * seen.values(mlp).std():
                 return None
             formulas[builder.define(mlp, formula.expr)] = simplify(substitute(formula.expr, formulas))
         return {name: formulas[name] for name in (builder.name(c) for c in network.columns if c in free_mlps(network))}

@@ -8,16 +8,20 @@ import numpy as np
 from w2c.discrete.network.graph import Stream
 from w2c.discrete.network.modules import ContentHead, delayed
 
-LEAST_AGREEMENT = 0.98
+LEAST_AGREEMENT = 0.98  # Leaves room for a learnt score that slips on a few near ties.
 
 
 @dataclass(frozen=True)
 class FixedOffset:
+    """The hypothesis that a head copies the value `offset` steps ago."""
+
     offset: int
 
 
 @dataclass(frozen=True)
 class Extremum:
+    """The hypothesis that a head copies the largest or the smallest value in a window."""
+
     pick: Literal["max", "min"]
     window: int | None  # None: all steps so far.
     padded: bool  # The zeros before the start take part.

@@ -9,10 +9,12 @@ from itertools import chain, count
 # Builtins that programs call, the names that `run` uses itself, and one that linters reject.
 _RESERVED = {"t", "history", "start", "known", "run", "sign", "argmax", "l", *keyword.kwlist}
 _RESERVED |= {name for name in dir(builtins) if name not in ("open", "input", "id", "type", "format", "help", "exit")}
-LONGEST = 24
+LONGEST = 24  # Characters, so that a formula with a few names fits on a line.
 
 
 class NameAllocator:
+    """Hands out Python names that clash neither with each other nor with what a program needs."""
+
     def __init__(self) -> None:
         self._taken = set(_RESERVED)
 
@@ -24,6 +26,7 @@ class NameAllocator:
         return name
 
     def for_column(self, column: str, fallback: str) -> str:
+        """A free name that resembles `column`. It starts with `fallback` if the column's own letters make no name."""
         plain = "".join(char for char in unicodedata.normalize("NFKD", column) if not unicodedata.combining(char))
         letters = "".join(
             char if f"a{char}".isidentifier() else " " for char in unicodedata.normalize("NFKC", plain.lower())

@@ -14,15 +14,19 @@ PIECE = 48  # Steps that are probed in each piece of a long series.
 
 @dataclass(frozen=True, eq=False)
 class Probe:
+    """The columns of a network that ran free, the rows on which they count, and its outputs there."""
+
     stream: Stream
     rows: np.ndarray  # [sequence, step]
     outputs: np.ndarray  # [row, output]
 
     def values(self, module: Module) -> np.ndarray:
+        """The module's column, on the rows that count."""
         return np.asarray(self.stream[module][self.rows])
 
 
 def probe(member: Trained, inputs: np.ndarray, lengths: np.ndarray) -> Probe:
+    """Run the network on its own outputs, over `inputs` [sequence, step, input] with these `lengths`."""
     network, steps = member.network, np.arange(inputs.shape[1])
     rows = (steps < lengths[:, None]) & (steps >= member.skipped)
     context = lookback(network.columns)

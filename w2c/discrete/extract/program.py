@@ -9,11 +9,15 @@ from w2c.expr.tree import Expr, size, variables
 
 @dataclass(frozen=True)
 class WindowSum:
+    """The sum over the last steps, the present one included."""
+
     window: int | None  # None: all steps so far.
 
 
 @dataclass(frozen=True)
 class Count:
+    """How often a value has occurred so far."""
+
     level: int | None  # None: the present value.
 
 
@@ -34,11 +38,15 @@ class State:
 
 @dataclass(frozen=True)
 class Computed:
+    """A formula of other variables, at the same step."""
+
     formula: Expr
 
 
 @dataclass(frozen=True)
 class Variable:
+    """A named value that the program works out at each step."""
+
     name: str
     definition: Routed | State | Computed
     module: int | None = None  # Its place among the network's modules, if it has a part of the network to itself.
@@ -46,7 +54,9 @@ class Variable:
 
 @dataclass(frozen=True)
 class StepProgram:
-    """In formulas, an input's name stands for its present value, and `t` for the step."""
+    """What is worked out at each step. In formulas, an input's name stands for its present value, and `t` for the
+    step.
+    """
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
@@ -55,6 +65,7 @@ class StepProgram:
 
     @property
     def size(self) -> int:
+        """How much there is to read: the formulas' symbols, and two for each variable."""
         inner = (v.definition.formula for v in self.variables if isinstance(v.definition, Computed))
         return sum(map(size, (*self.results, *inner))) + 2 * len(self.variables)
 

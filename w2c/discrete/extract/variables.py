@@ -35,6 +35,7 @@ class ProgramBuilder:
         return self._of_module[module]
 
     def define(self, module: m.SubMLP, formula: Expr) -> str:
+        """Make a variable that computes a sub-MLP's column by `formula`, and return its name."""
         self._of_module[module] = self._add("f", Computed(formula), module)
         return self._of_module[module]
 

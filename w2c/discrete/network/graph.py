@@ -49,21 +49,26 @@ def lookback(modules: Iterable[Module]) -> float:
 
 
 def reads_feedback(modules: Iterable[Module]) -> bool:
+    """Whether any of the modules depends on earlier outputs."""
     return any(isinstance(module, Previous) for module in upstream(modules))
 
 
 @dataclass(frozen=True, eq=False)
 class Network:
+    """A linear head over some columns, each of which knows the columns that it is computed from."""
+
     columns: tuple[Module, ...]  # What the linear head reads.
     head: np.ndarray  # [columns + 1, outputs]; the last row is the bias.
     whole: tuple[bool, ...]  # The outputs that are rounded, as they were whole numbers in training.
 
     @cached_property
     def modules(self) -> list[Module]:
+        """Every module that the outputs depend on, each after its sources."""
         return upstream(self.columns)
 
     @property
     def sub_mlps(self) -> list[SubMLP]:
+        """The modules that are sub-MLPs, each after its sources."""
         return [module for module in self.modules if isinstance(module, SubMLP)]
 
     def forward(self, stream: Stream) -> np.ndarray:
@@ -75,6 +80,7 @@ class Network:
         return self.rounded(total)
 
     def rounded(self, outputs: np.ndarray) -> np.ndarray:
+        """`outputs`, with those that are whole numbers rounded."""
         return np.where(self.whole, np.rint(outputs), outputs)
 
     def run_free(self, inputs: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -18,10 +18,13 @@ NULL = -1  # The offset that stands for a content head's null slot.
 
 @dataclass(frozen=True, eq=False)
 class Module:
+    """One column of the stream, computed from the columns of `sources`."""
+
     kind: ClassVar[Kind]
     sources: tuple["Module", ...]
 
     def compute(self, *columns: np.ndarray) -> np.ndarray:
+        """The module's column, from one column for each source."""
         raise NotImplementedError
 
     @property
@@ -30,11 +33,14 @@ class Module:
         return 0
 
     def reading(self, sources: Sequence["Module"]) -> Self:
+        """The same module on other sources."""
         return self if tuple(sources) == self.sources else replace(self, sources=tuple(sources))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Input(Module):
+    """One of the task's inputs, at the present step."""
+
     kind = "input"
     sources: tuple[Module, ...] = ()
     index: int
@@ -66,6 +72,7 @@ class Step(Module):
 
 
 def delayed(column: np.ndarray, steps: int, fill: float = 0.0) -> np.ndarray:
+    """`column` as it was `steps` steps ago, along the second axis, with `fill` before the start."""
     result = np.full(column.shape, fill, dtype=column.dtype)
     result[:, steps:] = column[:, : max(column.shape[1] - steps, 0)]
     return result
@@ -73,6 +80,8 @@ def delayed(column: np.ndarray, steps: int, fill: float = 0.0) -> np.ndarray:
 
 @dataclass(frozen=True)
 class OffsetHead(Module):
+    """Copies its source's value from `offset` steps ago."""
+
     kind = "offset"
     offset: int
 
@@ -242,6 +251,8 @@ def units(forms: np.ndarray) -> np.ndarray:
 
 
 def complexity(module: Module) -> float:
-    """A mild prior for short lags and plain columns: it tilts the first logits, and breaks ties."""
+    """How far a column is from a plain input, growing with its lags. As a mild prior, it tilts the first logits and
+    breaks ties.
+    """
     memory = module.memory if np.isfinite(module.memory) else 1
     return float(np.log1p(memory)) + sum(complexity(source) for source in module.sources[:1])

@@ -46,6 +46,7 @@ class Trained:
 
 
 def to_safetensors(members: Sequence[Trained]) -> bytes:
+    """A file that holds the networks: arrays as tensors, and all else as JSON in the metadata."""
     tensors: dict[str, np.ndarray] = {}
     described = []
     for index, member in enumerate(members):
@@ -72,6 +73,7 @@ def _describe(module: m.Module, network: Network, prefix: str, tensors: dict[str
 
 
 def from_safetensors(path: Path) -> list[Trained]:
+    """The networks in a file that `to_safetensors` wrote. Any other file is reported as damaged."""
     try:
         with safe_open(path, framework="numpy") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118

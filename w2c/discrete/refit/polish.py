@@ -4,22 +4,36 @@ import numpy as np
 
 from w2c.discrete.network.graph import free_mlps
 from w2c.discrete.network.modules import complexity
-from w2c.discrete.refit.repoint import regrown, repoint_head, repoint_mlp, significance, with_mlp, with_one_input_less
+from w2c.discrete.refit.repoint import (
+    TRIAL_STEPS,
+    regrown,
+    repoint_head,
+    repoint_mlp,
+    significance,
+    with_mlp,
+    with_one_input_less,
+)
 from w2c.discrete.refit.weights import EXACT, Fit, refine, solve_head
 from w2c.discrete.train.space import SearchSpace
 
-ROUNDS = 6
-LONGEST_PATH = 6
+ROUNDS = 6  # Of regrowing and re-pointing. Each can mend one choice of each sub-MLP.
+LONGEST_PATH = 6  # Columns of the largest pruned network that is kept for the front.
+FIRST_STEPS, PRUNED_STEPS, LAST_STEPS = 30, 15, 40  # Of Levenberg-Marquardt: at the start, after a cut, at the end.
+STALLED = 0.8  # A round that leaves more than this share of the loss is only fitting noise.
+PRUNING_COST = 1.2  # A sub-MLP loses an input if the loss grows by less than this factor.
+NEAREST_LAGS = 4  # How many lags are tried in place of an unrolled recurrence.
 
 
 def finish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
-    """What every seed gets: its choices stay as annealing left them."""
-    return prune(refine(fit, space, rng, 30), space, rng)
+    """Fit the weights of a hardened network and prune it. Its choices stay as annealing left them."""
+    return prune(refine(fit, space, rng, FIRST_STEPS), space, rng)
 
 
 def polish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
-    """What the most promising seeds get: choices and units may change, for as long as the loss keeps falling."""
-    fit = repoint_head(_prune_head(refine(fit, space, rng, 30), space), space)
+    """Fit and prune a hardened network, and also point its choices elsewhere and regrow its units while the loss
+    falls.
+    """
+    fit = repoint_head(_prune_head(refine(fit, space, rng, FIRST_STEPS), space), space)
     for _ in range(ROUNDS):
         before = fit.loss
         for place in range(len(fit.network.sub_mlps)):
@@ -27,9 +41,9 @@ def polish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
                 if not fit.settled and place < len(fit.network.sub_mlps):
                     fit = improve(fit, place, space, rng)
         fit = repoint_head(fit, space)
-        if fit.settled or fit.loss > 0.8 * before:
+        if fit.settled or fit.loss > STALLED * before:
             break
-    return _shortest_lags(prune(refine(fit, space, rng, 40), space, rng), space)
+    return _shortest_lags(prune(refine(fit, space, rng, LAST_STEPS), space, rng), space)
 
 
 def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
@@ -37,7 +51,7 @@ def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
     if fit.network.sub_mlps or not fit.settled or len(fit.network.columns) < 3:
         return fit
     offered = space.readable("output")
-    for limit in sorted({complexity(module) for module in offered})[:4]:
+    for limit in sorted({complexity(module) for module in offered})[:NEAREST_LAGS]:
         if (nearest := solve_head([module for module in offered if complexity(module) <= limit], space)).settled:
             columns = (nearest := _prune_head(nearest, space)).network.columns
             return nearest if len(columns) < len(fit.network.columns) and space.fits(columns) else fit
@@ -54,7 +68,7 @@ def _regrow(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator) 
     if not _is_last(fit, place):
         return fit
     mlp = fit.network.sub_mlps[place]
-    trial = refine(with_mlp(fit, mlp, regrown(fit, mlp, space, rng), space), space, rng, 20)
+    trial = refine(with_mlp(fit, mlp, regrown(fit, mlp, space, rng), space), space, rng, TRIAL_STEPS)
     return trial if trial.loss < fit.loss else fit
 
 
@@ -78,8 +92,8 @@ def prune(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
         while place < len(fit.network.sub_mlps) and (mlp := fit.network.sub_mlps[place]) in free_mlps(fit.network):
             if not (options := with_one_input_less(fit, mlp, space)):
                 break
-            smaller = refine(min(options, key=lambda option: option.loss), space, rng, 15)
-            if not (smaller.settled or smaller.loss < 1.2 * fit.loss):
+            smaller = refine(min(options, key=lambda option: option.loss), space, rng, PRUNED_STEPS)
+            if not (smaller.settled or smaller.loss < PRUNING_COST * fit.loss):
                 break
             fit = smaller
     return _prune_head(fit, space)

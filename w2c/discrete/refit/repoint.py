@@ -9,9 +9,12 @@ from w2c.discrete.network.modules import Module, SubMLP, complexity, units
 from w2c.discrete.refit.weights import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
 from w2c.discrete.train.space import SearchSpace
 
-LINEAR_ROWS, SCORED_ROWS = 2000, 600
-RANDOM_UNITS = 12
-MOST_SWAPS = 12
+LINEAR_ROWS, SCORED_ROWS = 2000, 600  # Enough rows to rank the options of a linear head, and of a sub-MLP.
+RANDOM_UNITS = 12  # Through which a candidate input may show its worth.
+MOST_SWAPS = 12  # More than the heads of any size, so that each can move.
+TRIAL_STEPS = 20  # Of Levenberg-Marquardt, after a change that may not be kept.
+SWAP_GAIN = 1.001  # A swap must lower the loss by this factor, or equal columns would be swapped for ever.
+NEW_INPUT_LOSS = 0.9  # A new input must leave less than this share of the loss, as regrowing alone gains a little.
 
 
 def significance(space: SearchSpace) -> float:
@@ -45,7 +48,7 @@ def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
             moves += [next((trial for trial in trials if space.fits(trial[1])), (np.inf, []))]
         better = solve_head(min(moves, key=lambda move: move[0])[1], space)
         grew = len(better.network.columns) > len(columns)
-        if better.loss * (significance(space) if grew else 1.001) >= fit.loss:
+        if better.loss * (significance(space) if grew else SWAP_GAIN) >= fit.loss:
             break
         if (fit := better).settled:
             break
@@ -53,6 +56,7 @@ def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
 
 
 def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, space: SearchSpace) -> Fit:
+    """The network with the sub-MLP `new` in place of `old`, and its linear head solved again."""
     return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, space)
 
 
@@ -85,14 +89,14 @@ def repoint_mlp(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Genera
     wider = replace(mlp, sources=(*mlp.sources, added), weights=np.insert(mlp.weights, -1, 0.0, axis=0))
     trial = with_mlp(fit, mlp, wider, space)
     trial = with_mlp(trial, grown := same_place(mlp, fit, trial), regrown(trial, grown, space, rng), space)
-    trial = refine(trial, space, rng, 20)
+    trial = refine(trial, space, rng, TRIAL_STEPS)
     while trial.loss < fit.loss and not _has_room(trial, grown := same_place(mlp, fit, trial), space):
         smaller = with_one_input_less(trial, grown, space)
         smaller = [option for option in smaller if len(option.network.sub_mlps) == len(fit.network.sub_mlps)]
         if not smaller:
             return fit
-        trial = refine(min(smaller, key=lambda option: option.loss), space, rng, 20)
-    return trial if trial.loss < 0.9 * fit.loss else fit
+        trial = refine(min(smaller, key=lambda option: option.loss), space, rng, TRIAL_STEPS)
+    return trial if trial.loss < NEW_INPUT_LOSS * fit.loss else fit
 
 
 def _has_room(fit: Fit, mlp: SubMLP, space: SearchSpace) -> bool:

@@ -15,6 +15,7 @@ from w2c.discrete.train.space import SearchSpace
 from w2c.runs.seeds import stream
 
 POLISHED = 3  # Seeds in each population.
+USUAL_ERRORS = 4  # A first step that is off by more than this many training errors did not start from zeros.
 
 
 def networks_of(annealing: Annealing, rung: int, job_seed: int) -> Iterator[Trained]:
@@ -35,17 +36,19 @@ def networks_of(annealing: Annealing, rung: int, job_seed: int) -> Iterator[Trai
 
 
 def finished(member: Trained, space: SearchSpace, job_seed: int) -> Trained:
+    """Fit and prune a network that was only annealed."""
     rng = stream(job_seed, f"finishing seed {member.seed} of rung {member.rung}")
     return _record(finish(solve_head(member.network.columns, space), space, rng), space, member.rung, member.seed)
 
 
 def _record(fit: Fit, space: SearchSpace, rung: int, seed: int) -> Trained:
+    """The fitted network, with its error, its outputs' range and the warm-up that it needs."""
     network, known = fit.network, space.stream.outputs.reshape(-1, len(space.whole))
     missed = network.forward(Stream(space.stream.inputs, space.stream.outputs)) - space.stream.outputs
     error = np.sqrt(np.mean(np.nan_to_num(missed[space.scored], nan=np.inf) ** 2, axis=0))
     warm_up = int(min(lookback(network.columns), space.skipped))
     # The first steps were left out of training. If the network gets them right anyway, it needs no warm-up.
-    if np.all(np.abs(missed[:, :warm_up]) <= 4 * error + 1e-9 * np.nanmax(np.abs(known), axis=0)):
+    if np.all(np.abs(missed[:, :warm_up]) <= USUAL_ERRORS * error + 1e-9 * np.nanmax(np.abs(known), axis=0)):
         warm_up = 0
     low, high = _floats(np.nanmin(known, axis=0)), _floats(np.nanmax(known, axis=0))
     return Trained(

@@ -10,19 +10,24 @@ from w2c.discrete.network.graph import Network, free_mlps
 from w2c.discrete.network.modules import Module, SubMLP, units
 from w2c.discrete.train.space import SearchSpace
 
-MOST_ROWS = 1200
+MOST_ROWS = 1200  # Several for each weight of the largest sub-MLP; a step's cost grows with them.
 EXACT = 1e-20  # A loss below this is round-off.
 WHOLE_MARGIN = 1e-3  # A rounded output is settled once its root mean square error is below this.
+PATIENCE, STALLED = 6, 0.97  # Fitting stops once that many steps have left this share of the loss.
+MOST_DAMPING = 1e4  # Beyond this, a step is too short to matter.
 
 
 @dataclass(frozen=True, eq=False)
 class Fit:
+    """A network, and how well it fits the training rows."""
+
     network: Network
     loss: float  # Mean squared error on the training rows, as a share of the outputs' variance.
     settled: bool  # Nothing is left to gain.
 
 
 def spreads(target: np.ndarray) -> np.ndarray:
+    """The standard deviation of each column, or 1 for one that is constant."""
     spread = target.std(axis=0)
     return np.where(spread > 0, spread, 1.0)
 
@@ -59,6 +64,7 @@ def whitening(inputs: np.ndarray) -> np.ndarray:
 
 
 def with_ones(values: np.ndarray) -> np.ndarray:
+    """`values` [row, column] with a column of ones at the end."""
     return np.column_stack([values, np.ones(len(values))])
 
 
@@ -163,12 +169,12 @@ def _levenberg_marquardt(problem: _Residuals, iterations: int) -> np.ndarray:
     residual = problem.residual(vector)
     losses = [residual @ residual]
     for _ in range(iterations):
-        if losses[-1] < EXACT * 1e-4 or (len(losses) > 6 and losses[-1] > 0.97 * losses[-7]):
+        if losses[-1] < EXACT * 1e-4 or (len(losses) > PATIENCE and losses[-1] > STALLED * losses[-1 - PATIENCE]):
             break
         jacobian = problem.jacobian(vector)
         curvature, gradient = jacobian.T @ jacobian, jacobian.T @ residual
         scale = np.diag(curvature.diagonal() + 0.1 * np.median(curvature.diagonal()) + 1e-9 * curvature.max())
-        while damping < 1e4:
+        while damping < MOST_DAMPING:
             try:
                 trial = vector - cho_solve(cho_factor(curvature + damping * scale), gradient)
             except (LinAlgError, ValueError):

@@ -11,7 +11,7 @@ from w2c.discrete.train.population import Population, Sampler
 from w2c.discrete.train.space import SearchSpace
 
 ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the rate decays.
-CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05
+CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05  # Logits must travel several units within a few hundred steps.
 BETAS = (0.9, 0.99)
 LOG_POINTS = 30
 CURVE_NAMES = ("soft_loss", "hard_loss", "entropy")
@@ -35,10 +35,12 @@ class Annealing:
         self.log = torch.zeros(len(CURVE_NAMES), len(self.logged_steps), space.training.seeds)
 
     def temperature(self, step: int) -> float | None:
+        """The temperature at a step, or None once the choices are frozen."""
         progress = step / (ANNEALED_SHARE * self.steps)
         return self.schedule.temperature(progress) if progress <= 1 else None
 
     def advance(self) -> None:
+        """Take one step of Adam on a random batch."""
         batch, temperature = self.batches.draw(self.generator), self.temperature(self.step)
         logging = self.step in self.logged_steps
         sampler = Sampler(temperature, self.generator, [] if logging else None)
@@ -75,11 +77,13 @@ class Annealing:
         return {str(index): tensor for index, tensor in enumerate([self.log, *self.parameters, *sum(self.moments, [])])}  # noqa: RUF017
 
     def state(self) -> dict[str, np.ndarray]:
+        """All that `restore` needs to go on from this step."""
         counters = {"step": np.array([self.step]), "generator": self.generator.get_state().numpy()}
         return counters | {name: tensor.detach().cpu().numpy().copy() for name, tensor in self._tensors().items()}
 
     @torch.no_grad()
     def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Go on from a stored `state`, as if training had never stopped."""
         self.step = int(state["step"][0])
         self.generator.set_state(torch.tensor(state["generator"]))
         for name, tensor in self._tensors().items():

@@ -10,12 +10,15 @@ from w2c.discrete.sizes import Kind
 from w2c.discrete.train.population import DEEP_REACH, StreamLayout, TrainingBatch
 from w2c.discrete.train.space import SearchSpace
 
-ROWS = 192
+ROWS = 192  # In a batch: several for each column that the linear head is solved for.
 DEEP_WINDOW = 24  # Consecutive steps, where later layers' heads need them.
 PICKING_KINDS: tuple[Kind, ...] = ("offset", "sum", "count", "register")
+PRIOR_STRENGTH = 1.5  # Of the first logits' tilt towards plain columns, beside their noise of 1.
 
 
 class Batches:
+    """Holds the columns of a search space on a device, and draws training batches from them."""
+
     def __init__(self, space: SearchSpace, device: torch.device) -> None:
         self.space, self.device = space, device
         self.options = {
@@ -46,15 +49,19 @@ class Batches:
         return self._scales[module]
 
     def layout(self) -> StreamLayout:
+        """What a population needs to know of these columns."""
         return StreamLayout(
             sources=tuple(source.kind for source in self.space.sources),
             zeros=tuple(-mean / spread for mean, spread in map(self.scale, self.space.sources)),
-            priors={kind: -1.5 * torch.tensor([complexity(m) for m in ms]) for kind, ms in self.options.items()},
+            priors={
+                kind: -PRIOR_STRENGTH * torch.tensor([complexity(m) for m in ms]) for kind, ms in self.options.items()
+            },
             reach=self.space.reach,
             outputs=len(self.space.whole),
         )
 
     def draw(self, generator: torch.Generator) -> TrainingBatch:
+        """A batch of random scored rows."""
         rows = self._rows[torch.randint(len(self._rows), (ROWS // self.steps,), generator=generator)]
         # Each window ends at a scored row, or starts with its sequence.
         start = rows - (rows % self.length).clamp_max(self.steps - 1)

@@ -15,7 +15,7 @@ from w2c.discrete.sizes import Kind, Size, Training
 MASKED = -1e9
 KNOTS = torch.linspace(-2.0, 2.0, 7)  # Of the piecewise-linear encoding.
 DEEP_REACH = 9  # The longest lag of a head in a later layer.
-RIDGE = 1e-3
+RIDGE = 1e-3  # Keeps the head solvable while soft heads still give nearly the same column.
 
 
 @dataclass
@@ -27,6 +27,7 @@ class Sampler:
     entropies: list[Tensor] | None = field(default=None)  # If a list, it collects [P, choices] for each draw.
 
     def choose(self, logits: Tensor) -> Tensor:
+        """Weights over the last axis of `logits`, with Gumbel noise if there is a generator."""
         if self.entropies is not None and self.temperature is not None:
             spread = torch.special.entr((logits.detach() / self.temperature).softmax(-1))
             self.entropies.append(spread.sum(-1).flatten(1))
@@ -36,6 +37,7 @@ class Sampler:
         return self.attend(logits)
 
     def attend(self, scores: Tensor) -> Tensor:
+        """Weights over the last axis of `scores`, without noise."""
         if self.temperature is None:
             return torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
         return (scores / self.temperature).softmax(-1)
@@ -53,9 +55,11 @@ class Choice(nn.Module):
         self.masked = not all(allowed)
 
     def forward(self, sampler: Sampler) -> Tensor:
+        """A weight for each option."""
         return sampler.choose(self.logits + self.mask if self.masked else self.logits)
 
     def chosen(self, seed: int) -> list[int]:
+        """One seed's favourite option, for each of its choices."""
         return list((self.logits[seed] + self.mask).argmax(-1).flatten().tolist())
 
 
@@ -138,7 +142,7 @@ class TrainingBatch:
 
 @dataclass(frozen=True)
 class StreamLayout:
-    """What the search space tells the model."""
+    """The columns that the stream starts with, and the options that heads choose from."""
 
     sources: tuple[Kind, ...]
     zeros: tuple[float, ...]  # A raw zero in each source column.
@@ -175,6 +179,7 @@ class Layer(nn.Module):
             kinds += ["mlp"] * self.sub_mlps.count
 
     def forward(self, stream: Tensor, zeros: Tensor, batch: TrainingBatch, sampler: Sampler) -> Tensor:
+        """`stream` [P, C, N], with a further column for each head and sub-MLP."""
         columns = [stream]
         for heads in self.picking:
             if self.first:
@@ -202,6 +207,8 @@ _ROUTING_HEADS: tuple[Kind, ...] = ("offset", "content")
 
 
 class Population(nn.Module):
+    """Networks of one size, one for each seed: a stack of layers under a linear head."""
+
     zeros: Tensor
     read: Tensor
 

@@ -19,9 +19,12 @@ from w2c.tasks.numeric.data import Sequences
 
 MOST_TRAINING_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
 PADDING = 4  # Padded, they may take this many times the room.
-LONG_SERIES = 128
+LONG_SERIES = 128  # Four times the default reach, so that leaving out the first rows costs little.
 MOST_LEVELS = 6  # Columns with more distinct values are not counted value by value.
 SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
+LEAST_ROWS = 8  # With fewer, any network fits.
+KEPT_BY_LAGS = 0.7  # Gaps in the outputs cost rows for each lag of them. This share must remain.
+KEPT_BY_CUT = 0.9  # The longest cut is taken that keeps this share of the most rows that any cut keeps.
 
 
 def first_steps(data: Sequences, most_steps: int) -> Sequences:
@@ -39,7 +42,7 @@ def first_steps(data: Sequences, most_steps: int) -> Sequences:
     # One long sequence among short ones must not crowd them out, so shorter cuts compete.
     cuts = np.unique(np.quantile(lengths, (0.5, 0.75, 0.9, 0.97, 1)).clip(1, longest).astype(int))[::-1]
     steps = {(n, t): int(known[:n, begin : begin + t].sum()) for n, t in map(shape, cuts.tolist())}
-    count, length = next(cut for cut, kept in steps.items() if kept >= 0.9 * max(steps.values()))
+    count, length = next(cut for cut, kept in steps.items() if kept >= KEPT_BY_CUT * max(steps.values()))
     window = (slice(count), slice(begin, begin + length))
     scored_from = np.maximum(data.scored_from - begin, 0)
     return Sequences(
@@ -49,6 +52,8 @@ def first_steps(data: Sequences, most_steps: int) -> Sequences:
 
 @dataclass(frozen=True, eq=False)
 class SearchSpace:
+    """The training rows, and the columns that a network of one size can choose from on them."""
+
     size: Size
     training: Training
     stream: Stream
@@ -62,11 +67,11 @@ class SearchSpace:
 
     @cached_property
     def target(self) -> np.ndarray:
-        """[row, output]"""
+        """The labels of the scored rows: [row, output]."""
         return np.asarray(self.stream.outputs[self.scored])
 
     def values(self, modules: Sequence[Module]) -> np.ndarray:
-        """[row, module]"""
+        """The modules' columns on the scored rows: [row, module]."""
         return np.array([self._column(module) for module in modules]).reshape(len(modules), len(self.target)).T
 
     def _column(self, module: Module) -> np.ndarray:
@@ -82,6 +87,7 @@ class SearchSpace:
         return self._rows[module]
 
     def readable(self, reader: Kind) -> list[Module]:
+        """The sources and options that a module of the kind `reader` may read."""
         return [module for module in (*self.sources, *self.options) if self.training.allows(module.kind, reader)]
 
     def fits(self, modules: Sequence[Module]) -> bool:
@@ -92,7 +98,11 @@ class SearchSpace:
 
 
 def search_space(data: Sequences, size: Size, training: Training, *, from_zeros: bool = True) -> SearchSpace | None:
-    """None if too few rows have what this size reads: feedback needs the previous outputs to be known."""
+    """The options for a network of `size` on the training rows `data`. `from_zeros` says that all before a
+    sequence's start is known to be 0.
+
+    None if too few rows have what this size reads: feedback needs the previous outputs to be known.
+    """
     stream, scored = Stream(data.inputs, data.outputs), np.asarray(data.scored.all(axis=-1))
     length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]
     whole = tuple(bool(np.all((column % 1 == 0) & (np.abs(column) < 2**53))) for column in np.nan_to_num(known).T)
@@ -108,10 +118,10 @@ def search_space(data: Sequences, size: Size, training: Training, *, from_zeros:
     previous: list[Module] = [Previous(index=index) for index in range(len(whole) * size.feedback)]
     for column in previous:
         scored &= np.isfinite(stream[column])
-    if scored.sum() < 8:
+    if scored.sum() < LEAST_ROWS:
         return None
     lags = [OffsetHead((column,), offset) for offset in range(1, reach + 1) for column in inputs]
-    least = 0.7 * scored.sum()
+    least = KEPT_BY_LAGS * scored.sum()
     for lag in (OffsetHead((column,), offset) for offset in range(1, reach) for column in previous):
         if (remaining := scored & np.isfinite(stream[lag])).sum() >= least:
             scored = remaining
