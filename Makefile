@@ -10,8 +10,9 @@ setup: $(VENV)/.installed
 demo: setup
 	$(BIN)/w2c train-discrete task=xor
 
+# A whole file goes to one process, so that the runs which its tests share are made once. ARGS=-n0 uses a single process.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
