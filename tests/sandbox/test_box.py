@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from w2c.runs.errors import UserError
 from w2c.sandbox import Call, Limits, ProgramError, Sandbox
 
 ECHO = "def run(value):\n    print('noise')\n    return value\n"
@@ -106,3 +107,9 @@ def test_the_environment_and_the_network_are_out_of_reach(monkeypatch):
         assert "W2C_TEST_KEY" not in program.call("names")
         with pytest.raises(ProgramError, match="not allowed"):
             program.call("connect", server.getsockname()[1])
+
+
+def test_windows_is_refused_in_one_message(monkeypatch):
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(UserError, match="needs Linux or macOS"):
+        Sandbox()

@@ -21,11 +21,13 @@ from w2c.cli.quoting import quote_overrides
 from w2c.cli.sweep import SweepWatcher, conclude_sweep, has_jobs, repeat_with, run_sweep_job
 from w2c.runs import catalog
 from w2c.runs.errors import UserError, did_you_mean
+from w2c.sandbox.launch import check_platform
 
 _LONGEST_CAUSE = 600
 
 
 def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
+    check_platform()  # Before any training, since every command ends by running programs.
     import_paths = _users_folders(arguments)
     sys.path.extend(import_paths)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise, instead of printing and exiting with 1.

@@ -76,6 +76,7 @@ class Sandbox:
     """
 
     def __init__(self, imports: Sequence[str] = (), limits: Limits | None = None, *, bubblewrap: bool = True) -> None:
+        launch.check_platform()
         self.imports = tuple(imports)
         self.limits = limits or Limits()
         self.isolated = bubblewrap and launch.bubblewrap_works()

@@ -9,6 +9,8 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from w2c.runs.errors import UserError
+
 _PACKAGE = Path(__file__).resolve().parents[1]
 _SYSTEM_PATHS = ("/usr", "/lib", "/lib64", "/bin", "/etc/ld.so.cache", "/etc/alternatives", "/nix/store")
 _PYTHON = (sys.executable, "-S", "-s", "-B")
@@ -16,6 +18,12 @@ _BOOTSTRAP = (
     "import json, sys; sys.path[:], arguments = json.loads(sys.argv[1]); "
     "from w2c.sandbox.worker import serve; serve(*arguments)"
 )
+
+
+def check_platform() -> None:
+    """Refuse Windows, which lacks the resource limits, process groups and pipes that the sandbox is made of."""
+    if sys.platform == "win32":
+        raise UserError("w2c runs programs in a sandbox that needs Linux or macOS. On Windows, run it under WSL 2.")
 
 
 def worker_command(arguments: list[object], scratch: Path, readable: Iterable[Path], *, isolate: bool) -> list[str]:
