@@ -1,13 +1,15 @@
 """Finishing the Python files that w2c emits."""
 
 import subprocess
+import sys
 
-from ruff.__main__ import find_ruff_bin
+# -P keeps a ruff.py in the working directory from being run instead.
+RUFF = (sys.executable, "-P", "-m", "ruff")
 
 
 def format_source(code: str, line_length: int = 88) -> str:
     """`code` as `ruff format` lays it out."""
-    command = [str(find_ruff_bin()), "format", "--isolated", "--no-cache", f"--line-length={line_length}", "-"]
+    command = [*RUFF, "format", "--isolated", "--no-cache", f"--line-length={line_length}", "-"]
     result = subprocess.run(command, input=code.encode("utf-8"), capture_output=True, check=False)
     if result.returncode:
         raise RuntimeError(f"Emitted code does not parse: {result.stderr.decode('utf-8', 'replace')}\n{code}")

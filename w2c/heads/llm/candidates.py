@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from ruff.__main__ import find_ruff_bin
 
 from w2c.heads.emitting import without_docstring
 from w2c.heads.llm.providers import Reply
 from w2c.lm.programs import ENTRY_POINT, HeadPrograms, prefix_cuts
-from w2c.runs.source import format_source
+from w2c.runs.source import RUFF, format_source
 from w2c.sandbox import ProgramError
 
 _BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)(```|\Z)", re.DOTALL)
@@ -54,6 +53,6 @@ def code_of(reply: Reply) -> str:
 
 
 def _without_unused_imports(code: str) -> str:
-    command = [str(find_ruff_bin()), "check", "--isolated", "--no-cache", "--fix-only", "--select=F401,I", "-q", "-"]
+    command = [*RUFF, "check", "--isolated", "--no-cache", "--fix-only", "--select=F401,I", "-q", "-"]
     result = subprocess.run(command, input=code.encode("utf-8"), capture_output=True, check=False)
     return code if result.returncode else result.stdout.decode("utf-8")
