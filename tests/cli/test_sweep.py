@@ -1,11 +1,14 @@
 import json
 import os
 import shutil
+import sys
 
 import pytest
 import yaml
 
+from w2c.cli.commands import COMMANDS
 from w2c.cli.cores import threads_per_job
+from w2c.cli.handover import run_with_hydra
 from w2c.cli.sweep import conclude_sweep
 from w2c.runs.store import load_run
 
@@ -97,9 +100,25 @@ def test_failed_jobs_cost_the_others_nothing_and_can_be_tried_again(cli, tmp_pat
     assert os.stat(tmp_path / "sweep/2/metrics.json").st_mtime_ns == finished
 
 
+@pytest.mark.parametrize(
+    "typed",
+    ["backend.api_key_env=sk-s3cret", "backend.api_key_env=MY_KEY,'sk-s3cret'", "backend.base_url=http://me:s3cret@a/"],
+)
+def test_a_key_typed_into_a_sweep_reaches_no_file(tmp_path, monkeypatch, capsys, typed):
+    monkeypatch.chdir(tmp_path)
+    for name in ("argv", "path"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
+    with pytest.raises(SystemExit, match="2"):
+        run_with_hydra(COMMANDS["synth-heads"], ["-m", "backend=llm", "backend.model=m", "seed=0,1", typed])
+    assert "backend.api_key_env" in (said := "".join(capsys.readouterr())) and "s3cret" not in said
+    assert not list(tmp_path.iterdir())
+
+
 def test_optuna_goes_on_past_a_refused_trial(cli, tmp_path, small_run):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     search = ["hydra/sweeper=optuna", "hydra/sweeper/sampler=grid", "hydra.sweeper.n_trials=2", "backend.max_terms=0,2"]
+    search += ["hydra.sweeper.storage=sqlite:///study.db", "hydra.sweeper.study_name=terms"]
     done = cli("train-discrete", "-m", f"checkpoint={small_run}", *search, "hydra.sweep.dir=sweep")
     assert done.returncode == 2
     assert "Traceback" not in done.stderr

@@ -1,12 +1,15 @@
 """Run directories from the first release: they must still open, and damage to them must be named."""
 
+import errno
 import json
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
 from tests.folders import contents
+from w2c.cli.failures import describe
 from w2c.report.pipeline import report_runs
 from w2c.runs.errors import UserError
 from w2c.runs.routes import ROUTES
@@ -80,6 +83,30 @@ def test_other_damage_is_named(tmp_path, name, damage, read):
     path.write_bytes(damage(path.read_bytes())) if damage else path.unlink()
     with pytest.raises(UserError, match=f"{path.name} is (damaged|missing)"):
         read(path.parent)
+
+
+@pytest.mark.parametrize("alone", [True, False])
+def test_a_conclusion_that_does_not_follow_is_shown_with_a_warning(tmp_path, alone):
+    run = shutil.copytree(FIXTURES / "decompile", tmp_path / "0")
+    assert "warning" not in report_runs(run if alone else tmp_path).tables[0].columns
+    edit_metrics(run, lambda old: old | {"verdict": "splendid"})
+    page, *tables = (path.read_text(encoding="utf-8") for path in report_runs(run if alone else tmp_path).files)
+    assert "splendid" in page and "does not follow from the run" in page
+    assert all("splendid" in table and "not borne out by the figures" in table for table in tables)
+
+
+def test_a_report_on_a_read_only_run_names_the_file_and_the_remedy(tmp_path, monkeypatch):
+    def refuse(path, *_, **__):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    opened, run = Path.open, shutil.copytree(FIXTURES / "decompile", tmp_path / "0")
+    with monkeypatch.context() as disk, pytest.raises(OSError) as caught:
+        disk.setattr(
+            Path, "open", lambda path, mode="r", *a, **k: (refuse if "w" in mode else opened)(path, mode, *a, **k)
+        )
+        disk.setattr(Path, "unlink", refuse)
+        report_runs(run)
+    assert re.search(r"0/report\.html\.\n.*--out", describe(caught.value)[0])
 
 
 def test_a_run_that_lacks_a_figure_does_not_stop_the_report_of_a_folder(tmp_path):

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from w2c.report.table import cell_text
+from w2c.runs.record import Summary
 from w2c.runs.routes import shown_program
 from w2c.runs.store import Run
 
@@ -28,14 +29,14 @@ def _console() -> Console:
 
 
 def print_run(run: Run) -> None:
-    console = _console()
+    console, summary = _console(), Summary.of(run)
     with console:  # One write, so that the jobs of a sweep do not interleave.
         if code := shown_program(run):
             console.print()
             console.print(Syntax(code, "python", theme="ansi_dark") if console.is_terminal else code, soft_wrap=True)
-        console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), run.metrics["explanation"]))
-        _print_pairs(console, {**run.metrics["headline"], "seconds": run.metrics["seconds"]})
-        for line in run.metrics.get("details", []):
+        console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), summary.explanation))
+        _print_pairs(console, {**summary.headline, "seconds": summary.seconds})
+        for line in summary.details:
             console.print(line, soft_wrap=True)
         console.print(f"Run directory: {_short(run.path)}", soft_wrap=True)
 

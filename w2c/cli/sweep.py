@@ -13,16 +13,19 @@ from pathlib import Path
 from typing import Any, ClassVar, cast
 
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from w2c.cli.cores import THREAD_VARIABLES, threads_per_job, usable_cores
-from w2c.cli.failures import BAD_INPUT
+from w2c.cli.failures import BAD_INPUT, reporting_failures
 from w2c.cli.job import Job
+from w2c.runs import catalog
 from w2c.runs.atomic import strict_json, write_atomic
 from w2c.runs.directory import FREE_ON_RESUME
 from w2c.runs.failure import FAILURE, Failure, read_failure, record_failure
 from w2c.runs.progress import say
+from w2c.runs.record import Summary
 from w2c.runs.store import CONFIG, is_finished, load_run
 
 JOBS_FAILED = 1
@@ -35,7 +38,23 @@ class SweepWatcher(Callback):
     directory: ClassVar[Path | None] = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with reporting_failures():  # It exits: Hydra would make a mere warning of an exception.
+            _refuse_secrets(config)
         SweepWatcher.directory = Path(config.hydra.sweep.dir)
+
+
+def _refuse_secrets(config: DictConfig) -> None:
+    """Have the back end refuse a key that stands in its settings, before Hydra writes them to the sweep's folder."""
+    if not str(OmegaConf.select(config, "backend._target_")).startswith("w2c."):
+        return
+    overrides = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
+    for key in ("api_key_env", "base_url"):
+        values = [OmegaConf.select(config, f"backend.{key}")]
+        for override in overrides:
+            if override.key_or_group == f"backend.{key}" and override.is_choice_sweep():
+                values += [getattr(value, "text", value) for value in override.sweep_iterator()]
+        for value in filter(None, values):
+            catalog.configure("backend", "llm", model="any", **{key: value})
 
 
 def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
@@ -63,8 +82,8 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
             say(f"{label} failed.")
             return worst
     # A job that went on with an unfinished checkpoint has finished there.
-    objective = load_run(folder if is_finished(folder) else job.values["checkpoint"]).metrics["objective"]
-    return worst if objective is None else float(objective)
+    objective = Summary.of(load_run(folder if is_finished(folder) else job.values["checkpoint"])).objective
+    return worst if objective is None else objective
 
 
 def _is_repeated(job: Job) -> bool:

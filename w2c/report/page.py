@@ -8,7 +8,9 @@ import yaml
 from markupsafe import Markup
 
 from w2c.report.html import render_template
+from w2c.report.warning import warning_about
 from w2c.runs.atomic import write_atomic
+from w2c.runs.record import Summary
 from w2c.runs.routes import guarded, route_of
 from w2c.runs.store import Run
 
@@ -30,7 +32,9 @@ def run_page(run: Run) -> str:
     run = guarded(run)
     return render_template(
         "run.html",
-        metrics=run.metrics,
+        command=run.command,
+        summary=Summary.of(run),
+        warning=warning_about(run),
         subject=_subject(run),
         body=Markup(import_module(f"w2c.report.{route_of(run)}").render(run)),
         config=config,

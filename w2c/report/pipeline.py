@@ -15,9 +15,11 @@ from w2c.report.page import PAGE, run_page
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
+from w2c.report.warning import warning_about, with_warnings
 from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
-from w2c.runs.routes import ROUTES, shown_program
+from w2c.runs.record import Summary
+from w2c.runs.routes import ROUTES, guarded, shown_program
 from w2c.runs.store import CONFIG, METRICS, Run, load_run
 
 _MAX_PLOTTED_SETTINGS = 80
@@ -40,23 +42,33 @@ def report_runs(directory: Path | str, *, out: Path | str | None = None) -> Repo
     if not directory.is_dir():
         raise UserError(f"{directory} is not a folder." if directory.exists() else f"{directory} does not exist.")
     single = (directory / CONFIG).is_file() or (directory / METRICS).is_file()
-    runs, failed = ([load_run(directory)], []) if single else collect(directory)
+    runs, failed = ([guarded(load_run(directory))], []) if single else collect(directory)
     if not runs and not failed:
         raise UserError(f"There are no runs in {directory} or below it.")
 
-    commands = dict.fromkeys(str(run.metrics["command"]) for run in runs)
-    groups = {name: group_by_setting([run for run in runs if run.metrics["command"] == name]) for name in commands}
-    tables = [summary_table(command, settings) for command, settings in groups.items()]
+    commands = dict.fromkeys(run.command for run in runs)
+    groups = {name: group_by_setting([run for run in runs if run.command == name]) for name in commands}
+    warnings = {run.path: warning_about(run) for run in runs}
+    tables = [
+        with_warnings(summary_table(command, settings), settings.values(), warnings, directory)
+        for command, settings in groups.items()
+    ]
     tables += [_failure_table(failed, directory)] if failed else []
 
     contents = {
-        PAGE: run_page(runs[0]) if single else _sweep_page(directory, out, groups, tables, len(failed)),
+        PAGE: run_page(load_run(directory))
+        if single
+        else _sweep_page(directory, out, groups, tables, len(failed), warnings),
         "report.csv": _as_one(tables).to_csv(),
         "report.md": "\n".join(f"## {markdown_text(table.title)}\n\n{table.to_markdown()}" for table in tables),
         "report.tex": "\n".join(table.to_latex() for table in tables),
     }
-    for name, text in contents.items():
-        write_atomic(out / name, text)
+    try:
+        for name, text in contents.items():
+            write_atomic(out / name, text)
+    except OSError as error:
+        error.add_note("To write the report into another folder, add --out FOLDER.")
+        raise
     return Report(tuple(tables), tuple(out / name for name in contents))
 
 
@@ -74,13 +86,21 @@ def _as_one(tables: Sequence[Table]) -> Table:
     return Table("", ["table", *columns], [[title, *map(record.get, columns)] for title, record in records])
 
 
-def _sweep_page(directory: Path, out: Path, groups: Mapping[str, Groups], tables: Sequence[Table], failed: int) -> str:
+def _sweep_page(
+    directory: Path,
+    out: Path,
+    groups: Mapping[str, Groups],
+    tables: Sequence[Table],
+    failed: int,
+    warnings: Mapping[Path, str],
+) -> str:
     entries = [
         {
             "folder": run.path.relative_to(directory).as_posix(),
-            "label": f"{_label(setting)} seed={run.metrics.get('seed')}",
+            "label": f"{_label(setting)} seed={Summary.of(run).seed}",
             "verdict": run.verdict,
-            "explanation": run.metrics.get("explanation", ""),
+            "explanation": Summary.of(run).explanation,
+            "warning": warnings[run.path],
             "link": quote(os.fsencode(Path(os.path.relpath(run.path / PAGE, out)).as_posix())),
             "program": shown_program(run),
         }
@@ -111,7 +131,7 @@ def _objective_plot(command: str, settings: Groups) -> Markup:
     with plotting(9, 0.9 + 0.26 * len(settings)) as figure:
         axes = figure.subplots()
         for row, runs in enumerate(settings.values()):
-            values = [value for run in runs if isinstance(value := run.metrics.get("objective"), int | float)]
+            values = [value for run in runs if (value := Summary.of(run).objective) is not None]
             axes.plot(values, [row] * len(values), "o", color=COLOURS[0], alpha=0.55)
         labels = [_label(setting) for setting in settings]
         axes.set_yticks(

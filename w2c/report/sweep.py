@@ -8,6 +8,7 @@ from typing import Any
 
 from w2c.report.table import Cell, Spread, Table, cell_text
 from w2c.runs import catalog
+from w2c.runs.record import Summary
 from w2c.runs.store import Run
 
 # Keys that do not make two runs different experiments.
@@ -32,7 +33,7 @@ def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
 
 def _setting(run: Run, key: str) -> Any:
     """A resumed run names itself as its checkpoint, and is the same experiment as one that was never stopped."""
-    return None if key == "checkpoint" and run.metrics.get("resumed") else run.config.get(key)
+    return None if key == "checkpoint" and Summary.of(run).resumed else run.config.get(key)
 
 
 def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str | None]]]:
@@ -75,13 +76,14 @@ def _text(value: Any) -> str:
 
 
 def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Table:
-    labels = list(dict.fromkeys(label for runs in groups.values() for run in runs for label in _figures(run)))
+    figures = {setting: [_figures(run) for run in runs] for setting, runs in groups.items()}
+    labels = list(dict.fromkeys(label for group in figures.values() for entry in group for label in entry))
     rows = [
         [
             *(value for _, value in setting),
             len(runs),
             _across([run.verdict for run in runs]),
-            *(_across([_figures(run).get(label) for run in runs]) for label in labels),
+            *(_across([entry.get(label) for entry in figures[setting]]) for label in labels),
         ]
         for setting, runs in groups.items()
     ]
@@ -94,8 +96,8 @@ def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Tabl
 
 
 def _figures(run: Run) -> dict[str, Any]:
-    headline = run.metrics.get("headline")
-    return {**(headline if isinstance(headline, dict) else {}), "seconds": run.metrics.get("seconds")}
+    summary = Summary.of(run)
+    return {**summary.headline, "seconds": summary.seconds}
 
 
 def _across(values: Sequence[Any]) -> Cell:

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,7 +23,8 @@ def write_atomic(path: Path, data: bytes | str) -> None:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # On a read-only disk even this fails, and would hide the error above.
+            draft.unlink()
 
 
 def strict_json(value: Any) -> str:

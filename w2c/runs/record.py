@@ -17,7 +17,7 @@ from w2c.runs.store import FORMAT_VERSION, METRICS, Run, damaged, read_json
 class Stored(pydantic.BaseModel):
     """A JSON object in a run directory. An undefined or infinite figure is stored as null, and reads as None."""
 
-    model_config = pydantic.ConfigDict(frozen=True)
+    model_config = pydantic.ConfigDict(frozen=True, protected_namespaces=())  # Figures may be named model_*.
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -44,6 +44,25 @@ class Conclusion:
     objective: float  # For sweepers.
     headline: Mapping[str, Any]  # The few figures that the terminal, the page and the tables show, by label.
     details: Sequence[str] = ()  # Further lines for the terminal.
+
+
+class Summary(Stored):
+    """The keys of `metrics.json` that every kind of run has, as they are stored, whether or not they are due."""
+
+    verdict: str
+    explanation: str = ""
+    objective: float | None = None
+    headline: dict[str, Any] = pydantic.Field(default_factory=dict)
+    details: tuple[str, ...] = ()
+    shown_program: str | None = None  # The program to show, of a run that has many.
+    seed: int | None = None
+    seconds: float | None = None
+    resumed: bool = False
+    versions: dict[str, str] = pydantic.Field(default_factory=dict)
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        return cls.parse(run.metrics, run.path / METRICS)
 
 
 class Record(Stored):
@@ -76,3 +95,15 @@ class Record(Stored):
         due = json.loads(strict_json(vars(self.conclusion())))
         stored = {"details": [], **run.metrics}
         return {key: (stored.get(key), value) for key, value in due.items() if stored.get(key) != value}
+
+
+def in_words(contradictions: Mapping[str, tuple[Any, Any]]) -> str:
+    """What `Record.contradictions` found, as part of a sentence; empty if it found nothing."""
+    return "; ".join(_difference(key, *pair) for key, pair in contradictions.items())
+
+
+def _difference(key: str, stored: object, due: object) -> str:
+    if isinstance(stored, dict) and isinstance(due, dict):
+        label = next(label for label in {**due, **stored} if stored.get(label, ...) != due.get(label, ...))
+        return _difference(f"{key} {label!r}", stored.get(label), due.get(label))
+    return f"the run has the {key} {stored!r}, but its figures give {due!r}"

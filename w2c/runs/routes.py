@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from w2c.runs.errors import UserError
-from w2c.runs.record import Record
+from w2c.runs.record import Record, Summary
 from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, read_json
 
 ROUTES = {"train-discrete": "discrete", "decompile": "decompile", "synth-heads": "heads", "replace-eval": "replace"}
@@ -27,7 +27,7 @@ class _Entries(dict[str, Any]):
 
 def route_of(run: Run) -> str:
     """The name of the module, under `w2c.verify` and `w2c.report`, that knows this kind of run."""
-    return ROUTES[run.metrics["command"]]
+    return ROUTES[run.command]
 
 
 def record_of(run: Run) -> Record:
@@ -38,10 +38,11 @@ def record_of(run: Run) -> Record:
 
 def guarded(run: Run) -> Run:
     """The same run, in whose metrics and config a missing key is reported as damage to the file."""
-    if str(run.metrics["command"]) not in ROUTES:
-        raise damaged(run.path / METRICS, f"{run.metrics['command']!r} is not a command of this w2c.")
-    if run.config["command"] != run.metrics["command"]:
+    if run.command not in ROUTES:
+        raise damaged(run.path / METRICS, f"{run.command!r} is not a command of this w2c.")
+    if run.config["command"] != run.command:
         raise damaged(run.path / METRICS, f"it is from another command than {CONFIG}.")
+    Summary.of(run)
     return replace(run, metrics=_guard(run.metrics, run.path / METRICS), config=_guard(run.config, run.path / CONFIG))
 
 
@@ -66,7 +67,7 @@ def _guard(value: Any, source: Path) -> Any:
 
 def shown_program(run: Run) -> str:
     """The text of the run's program, or of the one that it names among many; empty if it has none."""
-    path = (run.path / str(run.metrics.get("shown_program") or "program.py")).resolve()
+    path = (run.path / (Summary.of(run).shown_program or "program.py")).resolve()
     if not path.is_file() or not path.is_relative_to(run.path.resolve()):
         return ""
     return path.read_text(encoding="utf-8", errors="replace")

@@ -27,6 +27,10 @@ class Run:
     config: dict[str, Any]
 
     @property
+    def command(self) -> str:
+        return str(self.metrics["command"])
+
+    @property
     def verdict(self) -> str:
         return str(self.metrics["verdict"])
 
