@@ -6,6 +6,7 @@ from typing import Any
 
 from scripts.reproduce.heads import MODELS, stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
+from w2c.replace.record import ReplaceRecord
 from w2c.report.plots import to_png
 from w2c.report.replace import curve_figure, curve_table, percent, question_table
 from w2c.report.table import Cell, Table
@@ -69,11 +70,11 @@ def _models(results: Results) -> Table:
         if (run := results.run(job)) is None:
             notes.append(f"{job.removeprefix('replace/')}: {results.why_missing(job)}.")
             continue
-        metrics, points = run.metrics, {point["fraction"]: point for point in run.metrics["curve"]}
+        metrics, points = run.metrics, {point.fraction: point for point in ReplaceRecord.of(run).curve}
         row: list[Cell] = [label, metrics["ordered_by"], metrics["text"]["max_tokens"], metrics["documents"]["test"]]
-        row += [round(points[0]["perplexity"], 2), *(percent(points[fraction]) for fraction in (0.25, 0.5))]
+        row += [round(points[0].perplexity, 2), *(percent(points[fraction]) for fraction in (0.25, 0.5))]
         correlation = metrics["rank_correlation"]["head_by_head_kl"]
-        rows.append([*row, round(points[0.5]["kl"], 3), correlation and round(correlation, 2)])
+        rows.append([*row, round(points[0.5].kl, 3), correlation and round(correlation, 2)])
     columns = ["model", "order", "tokens", "test documents", "perplexity", "added at 25%", "added at 50%", "KL at 50%"]
     return Table(
         "Added perplexity across models and orders", [*columns, "IoU against KL, by head"], rows, [" ".join(notes)]

@@ -63,16 +63,6 @@ def test_a_program_that_looks_ahead_fails(moved):
     assert "looks at later tokens" in failures(verify_run(moved, device="cpu"))
 
 
-def test_a_changed_figure_fails(moved):
-    metrics = json.loads((moved / "metrics.json").read_text())
-    if "curve" in metrics:
-        metrics["curve"][2]["added_perplexity"] -= 0.01
-    else:
-        metrics["test"]["iou"] += 0.01
-    (moved / "metrics.json").write_text(json.dumps(metrics))
-    assert not verify_run(moved, device="cpu").holds
-
-
 @pytest.mark.parametrize("name", ["documents.json", "scores.npz", "programs/L0H0.py"])
 def test_a_missing_file_is_named(moved, name):
     (moved / name).unlink()

@@ -2,22 +2,22 @@
 
 import ast
 import textwrap
-from collections.abc import Mapping
-from typing import Any
 
+from w2c.heads.record import HeadFigures
 from w2c.lm.names import Head
 from w2c.runs.source import docstring_text, format_source
 
 
-def with_docstring(code: str, head: Head, figures: Mapping[str, Any], model: str, corpus: str) -> str:
+def with_docstring(code: str, head: Head, figures: HeadFigures, model: str, corpus: str) -> str:
     """A docstring that `code` has is replaced. Formatting leaves its syntax tree, and so its figures, as they are."""
     details = (
-        f"Head {head} of {docstring_text(model)}. Category: {figures['category']}. "
-        f"IoU {figures['iou']:.2f} on held-out documents of {docstring_text(corpus)}, "
-        f"where the head's text-blind mean scores {figures['text_blind']:.2f}."
+        f"Head {head} of {docstring_text(model)}. Category: {figures.category}. "
+        f"IoU {figures.iou:.2f} on held-out documents of {docstring_text(corpus)}, "
+        f"where the head's text-blind mean scores {figures.text_blind:.2f}."
     )
+    details += " It ignores the tokens." * bool(figures.ignores_tokens)
     wrapped = textwrap.fill(details, 88, break_long_words=False, break_on_hyphens=False)
-    return format_source(f'"""{figures["summary"]}\n\n{wrapped}\n"""\n\n{without_docstring(code)}')
+    return format_source(f'"""{figures.summary}\n\n{wrapped}\n"""\n\n{without_docstring(code)}')
 
 
 def without_docstring(code: str) -> str:

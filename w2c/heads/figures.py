@@ -1,63 +1,64 @@
-"""Scores turned into the figures and the verdict of a `synth-heads` run."""
+"""Scores by document turned into the figures of a `synth-heads` run."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import median
-from typing import Any
 
 import numpy as np
 
 from w2c.heads.behaviour import describe
 from w2c.heads.emitting import count_rules
-from w2c.heads.scoring import Scores
+from w2c.heads.evidence import Ids
+from w2c.heads.record import BASELINES, HeadFigures, MeanFigures, Overlaps, ProgramFigures
+from w2c.heads.scoring import HeldOutScores, Scores
+from w2c.lm.margins import Margin
 from w2c.lm.names import Head
-from w2c.lm.programs import first_reasons
 
-PROGRAM_MEASURES = ("iou", "iou_without_first")
-MEASURES = (*PROGRAM_MEASURES, "text_blind", "text_blind_without_first", "uniform", "first_token")
+_PROGRAM_MEASURES = ("iou", "iou_without_first")
 
 
-def head_figures(scores: Scores, heads: Sequence[Head], code: Mapping[Head, str]) -> dict[Head, dict[str, Any]]:
-    """For each head that has working code: its mean scores, category, summary and size."""
-    patterns = scores["patterns"].mean(axis=0)
-    figures = {}
-    for slot, head in enumerate(heads):
-        if head in code:
-            category, summary = describe(patterns[slot], patterns[-1])
-            means = {name: float(scores[name][:, slot].mean()) for name in MEASURES}
-            figures[head] = {**means, "category": category, "summary": summary, "rules": count_rules(code[head])}
-    return figures
+def program_figures(scores: HeldOutScores, heads: Sequence[Head], code: Mapping[Head, str]) -> ProgramFigures:
+    """The figures of a run on `heads`, in the order of the scores. `code` has the programs that work."""
+    working = np.array([head in code for head in heads])
+    by_head = {str(head): _head_figures(scores, heads, head, code[head]) for head in heads if head in code}
+    rules = [figures.rules for figures in by_head.values() if figures.rules is not None]
+    return ProgramFigures(
+        test=_mean_figures(scores.test, working, scores.documents),
+        long_test=_mean_figures(scores.long, working, scores.long_documents) if scores.long else None,
+        median_rules=median(rules) if rules else None,
+        max_rules=max(rules, default=None),
+        categories=dict(Counter(figures.category for figures in by_head.values()).most_common()),
+        heads=by_head,
+    )
 
 
-def mean_figures(scores: Scores, working: Sequence[bool], lengths: Sequence[int]) -> dict[str, Any]:
-    """Means over heads and documents. A head without a working program counts with an IoU of 0."""
+def _head_figures(scores: HeldOutScores, heads: Sequence[Head], head: Head, code: str) -> HeadFigures:
+    slot, patterns = heads.index(head), scores.test["patterns"].mean(axis=0)
+    category, summary = describe(patterns[slot], patterns[-1])
+    return HeadFigures(
+        **{name: float(scores.test[name][:, slot].mean()) for name in Overlaps.model_fields},
+        category=category,
+        summary=summary,
+        rules=count_rules(code),
+        ignores_tokens=head in scores.ignoring_tokens,
+    )
+
+
+def _mean_figures(scores: Scores, working: np.ndarray, documents: Sequence[Ids]) -> MeanFigures:
     by_document = {
-        name: (scores[name] * (np.array(working) if name in PROGRAM_MEASURES else 1)).mean(axis=1, dtype=np.float64)
-        for name in MEASURES
+        name: (scores[name] * (working if name in _PROGRAM_MEASURES else 1)).mean(axis=1, dtype=np.float64)
+        for name in Overlaps.model_fields
     }
-    error = by_document["iou"].std(ddof=1) / np.sqrt(len(lengths)) if len(lengths) > 1 else None
-    means = {name: float(values.mean()) for name, values in by_document.items()}
-    return {**means, "iou_standard_error": error, "documents": len(lengths), "mean_tokens": float(np.mean(lengths))}
-
-
-def size_figures(heads: Mapping[Head, Mapping[str, Any]]) -> dict[str, Any]:
-    rules = [figures["rules"] for figures in heads.values() if figures["rules"] is not None]
-    return {
-        "median_rules": median(rules) if rules else None,
-        "max_rules": max(rules, default=None),
-        "categories": dict(Counter(figures["category"] for figures in heads.values()).most_common()),
-    }
-
-
-def judge(test: Mapping[str, Any], working: int, rejected: Mapping[Head, str]) -> tuple[str, str]:
-    """The verdict and its explanation."""
-    if not working:
-        return "no programs", f"No program passed validation. {first_reasons(rejected)} Try backend=search."
-    comparison = f"Mean IoU is {test['iou']:.3f}, against {test['text_blind']:.3f} for a mean matrix blind to the text."
-    if rejected:
-        comparison += f" {len(rejected)} of {working + len(rejected)} heads have no working program, and count as 0."
-        comparison += f" {first_reasons(rejected)}"
-    if test["iou"] > test["text_blind"]:
-        return "beats text-blind", comparison
-    advice = "The programs explain little beyond position. Try more text, or backend=search with a lower min_gain."
-    return "no better than text-blind", f"{comparison} {advice}"
+    # The test documents themselves pick each head's baseline, which can only count against the programs.
+    baselines = np.array([scores[name] for name in BASELINES])  # (baselines, documents, heads)
+    best = baselines[baselines.mean(axis=1).argmax(axis=0), :, np.arange(len(working))].mean(axis=0, dtype=np.float64)
+    lead = Margin.of(by_document["iou"] - best)
+    return MeanFigures(
+        **{name: float(values.mean()) for name, values in by_document.items()},
+        iou_standard_error=Margin.of(by_document["iou"]).standard_error,
+        documents=len(documents),
+        mean_tokens=float(np.mean([len(ids) for ids in documents])),
+        best_baseline=float(best.mean()),
+        margin=lead.mean,
+        margin_standard_error=lead.standard_error,
+    )

@@ -1,6 +1,7 @@
 """The figures of a run, from executing its programs on the test documents."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,16 +14,33 @@ from w2c.lm.overlap import first_token, iou, uniform
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.runs.progress import track
 
+# Each measure for each document and head (documents, heads), and `patterns` for `describe`.
 Scores = dict[str, np.ndarray]
 
 
-def score_programs(
+@dataclass(frozen=True)
+class HeldOutScores:
+    """The scores on the test `documents` and on the long ones, of which there may be none."""
+
+    documents: Sequence[Ids]
+    test: Scores
+    long_documents: Sequence[Ids]
+    long: Scores
+    ignoring_tokens: Sequence[Head]
+
+
+def score_held_out(
+    programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], long_test: Sequence[Ids], journal: Journal
+) -> HeldOutScores:
+    """Execute the programs on documents that played no part in making them. One that fails scores 0 from then on."""
+    scores = _score_programs(programs, evidence, test, journal, long=False)
+    long = _score_programs(programs, evidence, long_test, journal, long=True) if long_test else {}
+    return HeldOutScores(test, scores, long_test, long, programs.ignoring_tokens(list(map(evidence.tokens, test))))
+
+
+def _score_programs(
     programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], journal: Journal, *, long: bool
 ) -> Scores:
-    """Each measure for each document and head (documents, heads), and `patterns` for `describe`.
-
-    A head without a working program scores 0.
-    """
     stage, parts = "long" if long else "test", []
     with track(f"Scoring on the {stage} documents", len(test)) as progress:
         for chunk in chunks(test):

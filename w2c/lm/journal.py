@@ -1,10 +1,12 @@
 """Results of the steps of a run, kept as they finish, so that a resumed run skips them."""
 
 import hashlib
+import json
 import shutil
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from w2c.runs.atomic import strict_json
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.store import read_json
@@ -43,3 +45,16 @@ class Journal:
     def discard(self) -> None:
         """Remove all that was kept, once the run is finished."""
         shutil.rmtree(self._run.path / FOLDER, ignore_errors=True)
+
+
+class MemoryJournal(Journal):
+    """A journal for measurements that belong to no run directory, such as those of `verify`. It writes nothing."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, Any] = {}
+
+    def get(self, key: str) -> Any:
+        return self._values.get(key)
+
+    def put(self, key: str, value: object) -> None:
+        self._values[key] = json.loads(strict_json(value))

@@ -1,5 +1,6 @@
 """Head programs in the sandbox: running them, checking what they return, and testing that they are causal."""
 
+import itertools
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,7 +16,7 @@ _MEMORY_MB = 2048
 _ALLOWANCE_FOR_PARSERS = 4  # They take seconds to import, and map far more address space than they use.
 _PREFIXES_OF_FIRST_TEXT = 48
 _CAUSAL_TOLERANCE = 1e-4
-_REASONS_SHOWN = 3
+WEIGHT_ROUNDING = 1e-6  # In single precision.
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -78,19 +79,25 @@ class HeadPrograms(Generic[Key]):
                     )
         return matrices
 
+    def ignoring_tokens(self, texts: Sequence[Sequence[str]]) -> list[Key]:
+        """The programs that give each text the matrix that they give as many tokens of the following texts."""
+        ignoring, rejected = self.accepted, dict(self.rejected)
+        for index, tokens in enumerate(texts):
+            if not ignoring:
+                break
+            following = itertools.chain.from_iterable([*texts[index + 1 :], *texts])
+            others = list(itertools.islice(following, len(tokens)))
+            own, other = self.attend(tokens, ignoring), self.attend(others, ignoring)
+            ignoring = [key for key in own if key in other and np.abs(own[key] - other[key]).max() <= WEIGHT_ROUNDING]
+        self.rejected = rejected  # Joined texts are no fair test: failing on one only shows that the tokens matter.
+        return ignoring
+
 
 def prefix_cuts(tokens: int, index: int) -> list[int]:
     """Where to cut the text with this index for the causality test: the first at every token, the others once."""
     if index == 0:
         return list(range(1, min(tokens, _PREFIXES_OF_FIRST_TEXT)))
     return [1 + int(index * 0.618 % 1 * (tokens - 1))]  # The golden ratio spreads the cuts evenly.
-
-
-def first_reasons(rejected: Mapping[Key, str]) -> str:
-    """A few sentences for a verdict, or nothing if no program was rejected."""
-    named = [f"{key} {reason.rstrip('. ')}." for key, reason in list(rejected.items())[:_REASONS_SHOWN]]
-    more = [f"metrics.json has all {len(rejected)} reasons."] * (len(rejected) > _REASONS_SHOWN)
-    return " ".join(["Rejected:", *named, *more]) if rejected else ""
 
 
 def _as_attention(result: Any, size: int, mask: np.ndarray | None) -> np.ndarray:

@@ -1,10 +1,11 @@
 """What a run directory keeps of its model, its programs and its documents, and how to get them back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
+from pydantic import Field, PositiveInt
 
 from w2c.lm.names import NAME, Head, parse_head
 from w2c.lm.source import Pretrained
@@ -24,6 +25,23 @@ EXAMPLE = "example.npz"
 KEPT_MODEL = "model"
 _MAX_KEPT_PARAMETERS = 2_000_000
 _MAX_PROGRAM_BYTES = 1 << 20
+
+HeadName = Annotated[str, Field(pattern=r"^L(0|[1-9][0-9]{0,3})H(0|[1-9][0-9]{0,3})$")]
+TokenIds = Annotated[tuple[Annotated[int, Field(ge=0, strict=True)], ...], Field(min_length=1)]
+
+
+class TextEntry(Stored):
+    """The `text` key of metrics.json: where the documents came from, and how far each was read."""
+
+    name: str
+    max_tokens: PositiveInt
+
+
+class UsedDocuments(Stored):
+    """The part of documents.json that keeps what the programs were made from out of later tests."""
+
+    used: list[str]  # Fingerprints of the documents.
+    used_tokens: list[str] = Field(default_factory=list)  # And of their token ids.
 
 
 class ModelEntry(Stored):
@@ -47,6 +65,12 @@ class ModelEntry(Stored):
     def of(run: Run) -> "ModelEntry":
         """The entry of a finished run of any command that reads a language model."""
         return _HasModel.parse(run.metrics, run.path / METRICS).model
+
+    def check_has(self, names: Iterable[str]) -> None:
+        """For a record's validator: raise ValueError if the model has no head of one of these names."""
+        for head in map(parse_head, names):
+            if head.layer >= self.layers or head.number >= self.heads_per_layer:
+                raise ValueError(f"its model has no head {head}")
 
     def source(self, run: Run, named: Pretrained | None = None) -> Pretrained:
         """The settings that load this model. Those of `named` that differ from the defaults take precedence."""
@@ -141,7 +165,7 @@ def read_programs(folder: Path) -> dict[Head, str]:
         if NAME.fullmatch(path.stem):
             if (head := parse_head(path.stem)) in sources:
                 raise UserError(f"{folder} has two programs for {head}.")
-            sources[head] = read_text(path, _MAX_PROGRAM_BYTES)
+            sources[head] = read_text(path, _MAX_PROGRAM_BYTES, key=None)
     return dict(sorted(sources.items()))
 
 

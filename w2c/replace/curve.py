@@ -15,13 +15,20 @@ _ROWS_PER_STEP = 4
 
 
 def measure_curve(
-    setup: SwapSetup, replaced: Sequence[Sequence[Head]], baselines: Sequence[str], baseline_documents: int
+    setup: SwapSetup,
+    replaced: Sequence[Sequence[Head]],
+    baselines: Sequence[str],
+    shared: int,
+    examples: Sequence[Example],
 ) -> dict[str, np.ndarray]:
-    """For "programs" and each baseline, the summed loss and KL of each document: (sets of heads, 2, documents)."""
-    first, rest = setup.test[:baseline_documents], setup.test[baseline_documents:]
+    """For "programs" and each baseline, the summed loss and KL of each document: (sets of heads, 2, documents).
+
+    The baselines are measured on the first `shared` of the `examples` only.
+    """
+    first, rest = examples[:shared], examples[shared:]
     work = [(batch, baselines) for batch in batches_of(first)] + [(batch, ()) for batch in batches_of(rest)]
     parts: dict[str, list[np.ndarray]] = {}
-    with track("Measuring the replacement curve", len(setup.test)) as progress:
+    with track("Measuring the replacement curve", len(examples)) as progress:
         for index, (batch, names) in enumerate(work):
             for name, sums in setup.step(f"curve-{index}", _measure, setup, batch, replaced, names).items():
                 parts.setdefault(name, []).append(np.array(sums))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from w2c.lm.tokens import Tokenizer, ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
@@ -28,11 +29,11 @@ class DocumentCounts:
         test = unseen[: min(self.test, len(texts) - min(self.calibration, (len(texts) + 1) // 2))]
         # Unseen documents go first here too, since the programs fit their own a little too well.
         calibration = [*unseen[len(test) :], *(text for text in texts if fingerprint(text) in seen)][: self.calibration]
-        check_enough(len(test), len(calibration), task)
+        _check_enough(len(test), len(calibration), task)
         return test, calibration
 
 
-def check_enough(test: int, calibration: int, task: TextTask) -> None:
+def _check_enough(test: int, calibration: int, task: TextTask) -> None:
     """Refuse a text that gives too few test or calibration documents."""
     if min(test, calibration) < _MIN_OF_EACH:
         raise UserError(
@@ -40,3 +41,15 @@ def check_enough(test: int, calibration: int, task: TextTask) -> None:
             f"were not made from and {_MIN_OF_EACH} more, each of two tokens or more. "
             "A document is a line, or the text between <|endoftext|> lines."
         )
+
+
+def encode_documents(
+    tokenizer: Tokenizer, task: TextTask, texts: tuple[list[str], list[str]], used_tokens: Collection[str]
+) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
+    """Test and calibration documents as ids. Those that the model reads as the same tokens count as one document."""
+    fewest, used = tokenizer.fewest, set(used_tokens)
+    encoded = [[tuple(tokenizer.encode(text, task.max_tokens)) for text in part] for part in texts]
+    test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and ids_fingerprint(ids) not in used]
+    calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]
+    _check_enough(len(test), len(calibration), task)
+    return test, calibration

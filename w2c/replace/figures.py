@@ -1,15 +1,55 @@
-"""Measurements turned into the figures and the verdict of a `replace-eval` run."""
+"""Measurements by document turned into the figures of a `replace-eval` run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from w2c.lm.margins import Margin
 from w2c.lm.names import Head
-from w2c.lm.programs import first_reasons
+from w2c.replace.questions import accuracy
+from w2c.replace.record import (
+    BaselineFigures,
+    CurvePoint,
+    DocumentTotals,
+    HeadDamage,
+    LossFigures,
+    QuestionScores,
+    RankCorrelations,
+    SwapFigures,
+)
+from w2c.tasks.questions import Question
 
-SMALL_LOSS = 0.05  # Added perplexity that the verdict calls small.
+_FEWEST_TO_CORRELATE = 3  # Two values always give 1 or -1.
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What the model gave, before anything is averaged. Arrays with an axis of heads follow `heads`."""
+
+    heads: Sequence[Head]
+    order: Sequence[Head]
+    iou: np.ndarray  # (calibration documents, heads)
+    ignoring_tokens: Collection[Head]
+    damage: np.ndarray  # Added loss and KL of each head alone (heads, 2).
+    tokens: np.ndarray  # How many are scored in each test document.
+    counts: Mapping[int, float]  # The points of the curve, from `head_counts`.
+    sums: Mapping[str, np.ndarray]  # From `measure_curve`.
+    question_counts: Mapping[int, float]
+    likelihoods: Mapping[str, np.ndarray]  # For each question set: (question_counts, choices).
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The content of scores.npz."""
+        return {
+            "heads": np.array(list(map(str, self.heads)), str),
+            "iou": self.iou,
+            "loss": self.sums["programs"][:, 0],
+            "kl": self.sums["programs"][:, 1],
+            "damage": self.damage,
+            **{f"likelihoods_{name}": values for name, values in self.likelihoods.items()},
+        }
 
 
 def head_counts(fractions: Sequence[float], heads: int) -> dict[int, float]:
@@ -18,72 +58,77 @@ def head_counts(fractions: Sequence[float], heads: int) -> dict[int, float]:
     return dict(sorted({round(fraction * heads): fraction for fraction in farthest_first}.items()))
 
 
-def loss_figures(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) -> dict[str, float | None]:
-    """From one point's loss and KL by document (2, documents). `original` and `tokens` may cover more documents."""
-    documents = sums.shape[1]
-    added, tokens = sums[0] - original[:documents], tokens[:documents]
-    loss, change = sums[0].sum() / tokens.sum(), added.sum() / tokens.sum()
-    # Tokens of one document are not independent, so the error is that of a ratio of sums over documents.
-    spread = np.std(added - change * tokens, ddof=1) * np.sqrt(documents) / tokens.sum() if documents > 1 else None
-    return {
-        "loss": loss,
-        "perplexity": np.exp(loss),
-        "added_perplexity": np.expm1(change),
-        "added_perplexity_stderr": None if spread is None else np.exp(change) * spread,
-        "kl": max(sums[1].sum() / tokens.sum(), 0.0),
-    }
+def swap_figures(measured: Measurements, questions: Mapping[str, Sequence[Question]]) -> SwapFigures:
+    """The figures of a run. `questions` are those whose likelihoods were measured."""
+    iou, damage, curve = measured.iou.mean(axis=0), measured.damage, _curve(measured)
+    return SwapFigures(
+        documents=DocumentTotals(
+            test=len(measured.tokens),
+            scored_tokens=int(measured.tokens.sum()),
+            baselines=_shared_documents(measured),
+            calibration=len(measured.iou),
+        ),
+        order=list(map(str, measured.order)),
+        curve=curve,
+        rank_correlation=RankCorrelations(
+            head_by_head_kl=_spearman(iou, damage[:, 1]),
+            head_by_head_loss=_spearman(iou, damage[:, 0]),
+            along_curve=_spearman([at.mean_iou for at in curve[1:]], [at.added_perplexity for at in curve[1:]]),
+        ),
+        questions={
+            name: [
+                QuestionScores.model_validate({"fraction": fraction, "heads": count, **accuracy(questions[name], row)})
+                for (count, fraction), row in zip(measured.question_counts.items(), likelihoods, strict=True)
+            ]
+            for name, likelihoods in measured.likelihoods.items()
+        },
+        heads={
+            str(head): HeadDamage(iou=score, added_loss=loss, kl=kl, ignores_tokens=head in measured.ignoring_tokens)
+            for head, score, (loss, kl) in zip(measured.heads, iou, damage, strict=True)
+        },
+    )
 
 
-def curve_figures(
-    sums: Mapping[str, np.ndarray], counts: Mapping[int, float], ordered_iou: np.ndarray, tokens: np.ndarray
-) -> list[dict[str, Any]]:
+def _curve(measured: Measurements) -> list[CurvePoint]:
     """A point for each count. Under `baselines` the programs appear again, on the documents of the baselines."""
-    original, shared = sums["programs"][0, 0], min(values.shape[-1] for values in sums.values())
+    programs, tokens, shared = measured.sums["programs"], measured.tokens, _shared_documents(measured)
+    ordered_iou = measured.iou.mean(axis=0)[[measured.heads.index(head) for head in measured.order]]
+
+    def baseline(name: str, index: int) -> BaselineFigures:
+        sums = measured.sums[name][index, :, :shared]
+        margin = None if name == "programs" else Margin.of(sums[1] - programs[index, 1, :shared], tokens[:shared])
+        return BaselineFigures(**dict(_loss_figures(sums, programs[0, 0, :shared], tokens[:shared])), kl_margin=margin)
+
     return [
-        {
-            "fraction": fraction,
-            "heads": count,
-            "mean_iou": ordered_iou[:count].mean() if count else None,
-            **loss_figures(sums["programs"][index], original, tokens),
-            "baselines": {name: loss_figures(sums[name][index, :, :shared], original, tokens) for name in sums},
-        }
-        for index, (count, fraction) in enumerate(counts.items())
+        CurvePoint(
+            **dict(_loss_figures(programs[index], programs[0, 0], tokens)),
+            fraction=fraction,
+            heads=count,
+            mean_iou=ordered_iou[:count].mean() if count else None,
+            baselines={name: baseline(name, index) for name in measured.sums},  # type: ignore[misc]
+        )
+        for index, (count, fraction) in enumerate(measured.counts.items())
     ]
 
 
-def correlations(iou: np.ndarray, damage: np.ndarray, curve: Sequence[Mapping[str, Any]]) -> dict[str, float | None]:
-    """Spearman's rank correlation of IoU with damage."""
-    return {
-        "head_by_head_kl": _spearman(iou, damage[:, 1]),
-        "head_by_head_loss": _spearman(iou, damage[:, 0]),
-        "along_curve": _spearman(*([point[key] for point in curve[1:]] for key in ("mean_iou", "added_perplexity"))),
-    }
+def _shared_documents(measured: Measurements) -> int:
+    return min(sums.shape[-1] for sums in measured.sums.values())
+
+
+def _loss_figures(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) -> LossFigures:
+    """From one point's summed loss and KL (2, documents), and the original model's loss on the same documents."""
+    loss, added = sums[0].sum() / tokens.sum(), sums[0] - original
+    change, error = added.sum() / tokens.sum(), Margin.of(added, tokens).standard_error
+    return LossFigures(
+        loss=loss,
+        perplexity=np.exp(loss),
+        added_perplexity=np.expm1(change),
+        added_perplexity_stderr=None if error is None else np.exp(change) * error,
+        kl=max(sums[1].sum() / tokens.sum(), 0.0),
+    )
 
 
 def _spearman(first: Any, second: Any) -> float | None:
-    if len(first) < 3 or np.ptp(first) == 0 or np.ptp(second) == 0:
+    if len(first) < _FEWEST_TO_CORRELATE or np.ptp(first) == 0 or np.ptp(second) == 0:
         return None
     return float(stats.spearmanr(first, second).statistic)
-
-
-def judge(curve: Sequence[Mapping[str, Any]], rejected: Mapping[Head, str]) -> tuple[str, str]:
-    """The verdict and its explanation."""
-    note = f" {first_reasons(rejected)}" if rejected else ""
-    if len(curve) == 1:
-        return "nothing replaced", f"The model's own perplexity is {curve[0]['perplexity']:.2f}.{note}"
-    cheap = [point for point in curve[1:] if point["added_perplexity"] <= SMALL_LOSS]
-    point = cheap[-1] if cheap else curve[1]
-    heads = "1 head" if point["heads"] == 1 else f"{point['heads']} heads"
-    cost = f"Replacing {heads} changes perplexity by {point['added_perplexity']:+.1%}."
-    if cheap:
-        return "replaceable", f"{cost}{note}"
-    return "costly", f"{cost} Try smaller fractions, order=damage, or programs fitted on this kind of text.{note}"
-
-
-def headline(curve: Sequence[Mapping[str, Any]], questions: Mapping[str, Any]) -> dict[str, Any]:
-    figures = {"perplexity": curve[0]["perplexity"]}
-    for point in curve[1:]:
-        figures[f"added perplexity at {point['fraction']:.0%}, as a share"] = point["added_perplexity"]
-    for name, points in questions.items():
-        figures |= {f"{name} acc at {point['fraction']:.0%}": point["acc"] for point in points}
-    return figures

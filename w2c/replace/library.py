@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from w2c.lm.names import Head
-from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, read_programs
+from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_programs
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded
-from w2c.runs.store import CONFIG, Run, damaged, load_run, read_json
+from w2c.runs.store import CONFIG, Run, load_run
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
@@ -56,13 +56,5 @@ def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
     # A run's own programs folder may be tried on any model, but its documents are no newer for that.
     record = (folder.resolve().parent if run is None and folder.resolve().name == PROGRAMS else folder) / DOCUMENTS
     known = run is not None or (record.is_file() and record.with_name(CONFIG).is_file())
-    used, used_tokens = _used(record) if known else ([], [])
-    return Library({head: sources[head] for head in heads or sources}, run, used, used_tokens)
-
-
-def _used(record: Path) -> tuple[list[str], list[str]]:
-    documents = read_json(record)
-    lists = [documents.get("used"), documents.get("used_tokens", [])] if isinstance(documents, dict) else [None]
-    if not all(isinstance(entries, list) for entries in lists):
-        raise damaged(record, "it does not list the documents that were used.")
-    return list(map(str, documents["used"])), list(map(str, documents.get("used_tokens", [])))
+    made_from = UsedDocuments.read(record) if known else UsedDocuments(used=[])
+    return Library({head: sources[head] for head in heads or sources}, run, made_from.used, made_from.used_tokens)

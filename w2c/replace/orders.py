@@ -39,6 +39,8 @@ def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
 
 def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, seed: int) -> list[Head]:
     """The heads in the order of replacement, `by` damage, iou or random. `damage` is from `measure_damage`."""
+    if not setup.heads:
+        return []
     if by == "damage":
         slots = _by_damage(setup, damage[:, 1])
     elif by == "iou":

@@ -1,19 +1,21 @@
 """`replace-eval`: programs -> damage head by head -> an order -> the replacement curve -> question scores."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
 from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES, keep_model, write_programs
+from w2c.lm.record import DOCUMENTS, SCORES, TextEntry, keep_model, write_programs
 from w2c.lm.source import Pretrained
-from w2c.lm.tokens import ids_fingerprint
-from w2c.replace.documents import DocumentCounts, check_enough
+from w2c.replace.documents import DocumentCounts, encode_documents
 from w2c.replace.library import open_library
+from w2c.replace.record import BASELINES, Baseline, ReplaceDocuments, ReplaceRecord, ScoredText
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
@@ -27,11 +29,9 @@ if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Baseline = Literal["text_blind", "uniform", "first_token", "removed"]
 
 SWEEP = (0.1, 0.25, 0.5, 0.75, 1.0)
 QUESTION_SWEEP = (0.25, 0.4)
-_OBJECTIVE_FRACTION = 0.25
 
 
 @checked
@@ -43,7 +43,7 @@ def replace_eval(
     heads: list[str] | str | None = None,
     order: Literal["damage", "iou", "random"] = "damage",
     fractions: list[Fraction] | None = None,
-    baselines: tuple[Baseline, ...] = get_args(Baseline),
+    baselines: tuple[Baseline, ...] = BASELINES,
     documents: DocumentCounts | None = None,
     questions: list[str] | str | None = None,
     questions_dir: Path | None = None,
@@ -56,7 +56,28 @@ def replace_eval(
     overwrite: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
-    """Swap programs in for attention heads, and measure what the model loses on text and on question sets."""
+    """Swap programs in for attention heads, and measure what the model loses on text and on question sets.
+
+    Args:
+        programs: A run of `synth_heads`, or a folder of files such as L4H11.py.
+        model: A name from `w2c list`, or settings from `w2c.configure("model", ...)`. By default, the run's.
+        task: The text, in the same two forms.
+        heads: Names such as "L4H11". By default, all that have a program.
+        order: Which heads are replaced first: those that do least damage, that have the best IoU, or any.
+        fractions: The shares of those heads at which the loss is measured.
+        baselines: What stands in for the same heads, for comparison.
+        documents: How many documents to test on and to calibrate on.
+        questions: Names of multiple-choice sets to score too.
+        questions_dir: A folder with NAME.jsonl for each of them. By default, they come from the Hub.
+        question_count: How many questions of each set to ask.
+        question_fractions: The shares of the heads at which they are asked.
+        program_seconds: The time limit for one call of a program.
+        seed: Draws the documents, an encoder's masks and the random order.
+        device: Where the model runs.
+        checkpoint: An unfinished run to go on with.
+        overwrite: Whether a run in `run_dir` may be replaced.
+        run_dir: Where to write. By default, a new folder under `outputs/`.
+    """
     named: Pretrained = resolve("model", model, Pretrained)
     corpus: TextTask = resolve("task", task, TextTask)
     library, counts = open_library(programs, parse_heads(heads)), documents or DocumentCounts()
@@ -75,51 +96,58 @@ def replace_eval(
     config |= {"seed": seed, "device": device}
     with open_run("replace-eval", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
-        from w2c.replace.evaluation import Plan, evaluate
-        from w2c.replace.figures import headline, judge
+        from w2c.replace.figures import swap_figures
         from w2c.replace.losses import make_example
+        from w2c.replace.stages import SwapPlan, measure_swaps
+        from w2c.replace.swap_setup import SwapSetup
 
-        network = library.load_model(named, device)
+        network, journal = library.load_model(named, device), Journal(run)
         network.check_heads(list(library.sources), corpus.max_tokens)
         _check_outputs(network, asks_questions=bool(asked))
-        parts = _ids(network, corpus, texts, set(library.used_tokens))
+        parts = encode_documents(network.tokenizer, corpus, texts, library.used_tokens)
         test, calibration = ([make_example(network, ids, seed) for ids in part] for part in parts)
-        plan = Plan(
+        journal.bind(network.fingerprint, library.sources, test, calibration, asked)
+
+        plan = SwapPlan(
             order=order,
-            fractions=((1.0,) if heads else SWEEP) if fractions is None else fractions,
+            fractions=_shares(fractions, SWEEP, heads_named=bool(heads)),
             baselines=list(dict.fromkeys(baselines)),
             documents=counts,
             questions=asked,
-            question_fractions=((1.0,) if heads else QUESTION_SWEEP)
-            if question_fractions is None
-            else question_fractions,
+            question_fractions=_shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads)),
             seed=seed,
         )
-        journal = Journal(run)
-        journal.bind(network.fingerprint, library.sources, test, calibration, asked)
         with HeadPrograms(library.sources, causal=network.causal, seconds=program_seconds) as running:
-            result = evaluate(network, running, calibration, test, plan, journal)
+            setup = SwapSetup(network, running, list(library.sources), calibration, test, journal)
+            measured = setup.retrying(partial(measure_swaps, plan=plan))
+
         write_programs(run, {head: library.sources[head] for head in running.accepted})
-        run.write_arrays(SCORES, result.arrays)
-        scored = [example.ids for example in calibration]
-        used = {"used": library.used, "used_tokens": library.used_tokens}
-        run.write_json(DOCUMENTS, {"scored": scored, "test": list(map(asdict, test)), **used})
-        curve = result.figures["curve"]
-        verdict, explanation = judge(curve, running.rejected)
-        nearest = min(curve[1:], key=lambda point: abs(point["fraction"] - _OBJECTIVE_FRACTION), default=None)
-        finished = run.finish(
-            verdict=verdict,
-            explanation=explanation,
-            objective=float("nan") if nearest is None else nearest["added_perplexity"],
-            headline=headline(curve, result.figures["questions"]),
-            figures={
-                "model": keep_model(run, source, network).model_dump(),
-                "text": {"name": corpus.name, "max_tokens": corpus.max_tokens},
-                **result.figures,
-            },
+        run.write_arrays(SCORES, measured.arrays())
+        kept = ReplaceDocuments(
+            used=library.used,
+            used_tokens=library.used_tokens,
+            scored=[example.ids for example in calibration],
+            test=[ScoredText(**asdict(example)) for example in test],
+            calibration=[ScoredText(**asdict(example)) for example in calibration],
+            questions=asked,
         )
+        run.write_text(DOCUMENTS, kept.model_dump_json())
+        finished = ReplaceRecord(
+            **dict(swap_figures(measured, asked)),
+            model=keep_model(run, source, network),
+            text=TextEntry(name=corpus.name, max_tokens=corpus.max_tokens),
+            ordered_by=order,
+            rejected={str(head): reason for head, reason in running.rejected.items()},
+        ).write(run)
         journal.discard()
         return finished
+
+
+def _shares(given: list[float] | None, sweep: Sequence[float], *, heads_named: bool) -> Sequence[float]:
+    """The shares of the heads to replace. By default, heads that the user has named are replaced all at once."""
+    if given is not None:
+        return given
+    return (1.0,) if heads_named else sweep
 
 
 def _check_outputs(model: "LanguageModel", *, asks_questions: bool) -> None:
@@ -127,15 +155,3 @@ def _check_outputs(model: "LanguageModel", *, asks_questions: bool) -> None:
         raise UserError(f"{model.name} was saved without the layers that predict tokens, so it has no loss to measure.")
     if asks_questions and not model.causal:
         raise UserError(f"The question sets are scored by next-token likelihood, and {model.name} is an encoder.")
-
-
-def _ids(
-    model: "LanguageModel", corpus: TextTask, texts: tuple[list[str], list[str]], used: set[str]
-) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
-    """Test and calibration documents as ids. Those that the model reads as the same tokens count as one document."""
-    fewest = model.tokenizer.fewest
-    encoded = [[tuple(model.tokenizer.encode(text, corpus.max_tokens)) for text in part] for part in texts]
-    test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and ids_fingerprint(ids) not in used]
-    calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]
-    check_enough(len(test), len(calibration), corpus)
-    return test, calibration

@@ -1,6 +1,6 @@
 """Multiple-choice scores, by the log-likelihood of each choice. The choices of a question share its tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +34,16 @@ def encode_choices(model: LanguageModel, question: Question) -> list[Choice]:
             raise UserError(f"The choice {choice!r:.60} has {len(targets)} tokens, which {model.name} cannot score.")
         choices.append(Choice(tuple((context + targets)[-model.max_positions - 1 : -1]), tuple(targets)))
     return choices
+
+
+def encode_questions(
+    model: LanguageModel, sets: Mapping[str, Sequence[Question]], heads: int
+) -> dict[str, list[list[Choice]]]:
+    """The choices of each question of each set. One that is too long with this many heads replaced is refused."""
+    encoded = {name: [encode_choices(model, question) for question in asked] for name, asked in sets.items()}
+    for name, questions in encoded.items():
+        check_lengths(model, name, questions, heads)
+    return encoded
 
 
 def rows_of(questions: Sequence[Sequence[Choice]]) -> Iterator[list[Choice]]:

@@ -1,7 +1,7 @@
 """What every measurement of one `replace-eval` run works with."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from w2c.lm.journal import Journal
 from w2c.lm.model import LanguageModel
-from w2c.lm.names import Head
+from w2c.lm.names import Head, parse_head
 from w2c.lm.overlap import TextBlind, iou
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.replace.losses import Example
@@ -33,18 +33,40 @@ class SwapSetup:
     test: Sequence[Example]
     journal: Journal
 
+    def retrying(self, measure: Callable[["SwapSetup"], T]) -> T:
+        """The result of `measure`. If a program fails, it starts again without it: all figures share their heads."""
+        earlier = self.journal.get("rejected") or {}
+        self.programs.rejected |= {parse_head(name): reason for name, reason in earlier.items()}
+        while True:
+            try:
+                return measure(replace(self, heads=sorted(self.programs.accepted)))
+            except ProgramLostError:
+                self.journal.put("rejected", self.programs.rejected)
+
     def step(self, key: str, compute: Callable[..., T], *arguments: Any) -> T:
         """A step of the journal. Results hold for one set of heads, which can only shrink."""
         return self.journal.step(f"{len(self.heads)}-{key}", compute, *arguments)
 
     def admit(self) -> None:
         """Try the programs on the test documents and on prefixes of them, before the long measurements start."""
-        self.step("admitted", self._admit)
+        if self.heads:
+            self.step("admitted", self._admit)
 
     @cached_property
     def iou(self) -> np.ndarray:
         """The programs' IoU on the calibration documents (documents, heads)."""
+        if not self.heads:
+            return np.zeros((len(self.calibration), 0))
         return np.array(self.step("iou", lambda: self._survey[0]))
+
+    @property
+    def scored_tokens(self) -> np.ndarray:
+        """How many tokens are scored in each test document."""
+        return np.array([len(example.targets) for example in self.test])
+
+    def ignoring_tokens(self) -> list[Head]:
+        """The heads whose programs, on the test documents, depend on the length of the text alone."""
+        return self.programs.ignoring_tokens([self.model.tokenizer.strings(example.ids) for example in self.test])
 
     def text_blind(self) -> TextBlind:
         """Each head's mean attention by position, over the calibration documents."""

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from w2c.heads.behaviour import CATEGORIES
+from w2c.heads.record import HeadsRecord
 from w2c.lm.names import Head, parse_head
 from w2c.lm.record import EXAMPLE, PROGRAMS, read_programs
 from w2c.report.html import render_template
@@ -34,28 +35,31 @@ _MEASURES = {
 
 
 def render(run: Run) -> Markup:
-    metrics, about = run.metrics, run.metrics["model"]
-    sources = read_programs(run.path / PROGRAMS)
-    layers = sorted({parse_head(name).layer for name in metrics["heads"]})
+    """The part of the page that is particular to this command."""
+    record, sources = HeadsRecord.of(run), read_programs(run.path / PROGRAMS)
+    layers = sorted({parse_head(name).layer for name in record.heads})
     return render_template(
         "heads.html",
-        metrics=metrics,
-        scores=_score_table(run),
+        record=record,
+        scores=_score_table(record),
         maps=inline(maps_figure(run), "IoU and category of each head, by layer"),
-        grid={layer: [_cell(run, Head(layer, at)) for at in range(about["heads_per_layer"])] for layer in layers},
-        code={name: sources.get(parse_head(name), "# This file is missing.") for name in metrics["heads"]},
+        grid={
+            layer: [_cell(record, Head(layer, at)) for at in range(record.model.heads_per_layer)] for layer in layers
+        },
+        code={name: sources.get(parse_head(name), "# This file is missing.") for name in record.heads},
         example=_example(run),
-        first=metrics.get("shown_program", "").removeprefix(f"{PROGRAMS}/").removesuffix(".py"),
+        first=(record.shown_program or "").removeprefix(f"{PROGRAMS}/").removesuffix(".py"),
     )
 
 
 def maps_figure(run: Run) -> Figure:
-    about = run.metrics["model"]
-    iou, kinds = np.full((2, about["layers"], about["heads_per_layer"]), np.nan)
-    for name, figures in run.metrics["heads"].items():
-        iou[parse_head(name)] = figures["iou"]
-        if figures["category"] in CATEGORIES:
-            kinds[parse_head(name)] = CATEGORIES.index(figures["category"])
+    """Each head's IoU and category, by layer and number."""
+    record = HeadsRecord.of(run)
+    iou, kinds = np.full((2, record.model.layers, record.model.heads_per_layer), np.nan)
+    for name, figures in record.heads.items():
+        iou[parse_head(name)] = figures.iou
+        if figures.category in CATEGORIES:
+            kinds[parse_head(name)] = CATEGORIES.index(figures.category)
     with plotting(10, 4) as figure:
         left, right = figure.subplots(1, 2)
         figure.colorbar(left.imshow(iou, vmin=0, vmax=1, aspect="auto", interpolation="none"), ax=left)
@@ -71,19 +75,21 @@ def maps_figure(run: Run) -> Figure:
     return figure
 
 
-def _score_table(run: Run) -> Table:
-    parts = [part for part in (run.metrics["test"], run.metrics["long_test"]) if part]
-    rows: list[list[Cell]] = [
-        [part["documents"], round(part["mean_tokens"]), *(round(part[key], 3) for key in _MEASURES)] for part in parts
-    ]
-    return Table("Mean IoU on held-out documents", ["documents", "mean tokens", *_MEASURES.values()], rows)
+def _score_table(record: HeadsRecord) -> Table:
+    rows: list[list[Cell]] = []
+    for part in filter(None, (record.test, record.long_test)):
+        scores = [round(getattr(part, key), 3) for key in _MEASURES]
+        margin = None if part.margin is None else part.lead.text(".3f")
+        rows.append([part.documents, round(part.mean_tokens), *scores, margin])
+    columns = ["documents", "mean tokens", *_MEASURES.values(), "margin over each head's best baseline"]
+    return Table("Mean IoU on held-out documents", columns, rows)
 
 
-def _cell(run: Run, head: Head) -> dict[str, Any] | None:
-    if (figures := run.metrics["heads"].get(str(head))) is None:
+def _cell(record: HeadsRecord, head: Head) -> dict[str, Any] | None:
+    if (figures := record.heads.get(str(head))) is None:
         return None
-    colour = to_hex(matplotlib.colormaps["viridis"](float(figures["iou"])))
-    return {"name": str(head), "colour": colour, "ink": "#000" if figures["iou"] > 0.6 else "#fff", **figures}
+    colour = to_hex(matplotlib.colormaps["viridis"](figures.iou))
+    return {"name": str(head), "colour": colour, "ink": "#000" if figures.iou > 0.6 else "#fff", **dict(figures)}
 
 
 def _example(run: Run) -> dict[str, Any]:

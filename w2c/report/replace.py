@@ -1,12 +1,14 @@
 """The page of a `replace-eval` run: the replacement curve with its baselines, and damage head by head."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from w2c.replace.record import LossFigures, QuestionScores, ReplaceRecord
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Cell, Table
@@ -16,40 +18,43 @@ _LABELS = {"text_blind": "text-blind", "first_token": "first token", "removed": 
 
 
 def render(run: Run) -> Markup:
-    metrics = run.metrics
+    """The part of the page that is particular to this command."""
+    record = ReplaceRecord.of(run)
     return render_template(
         "replace.html",
-        metrics=metrics,
+        record=record,
         curve_plot=inline(curve_figure(run), "Added perplexity against the share of heads replaced"),
-        damage_plot=inline(_damage_figure(run), "Each head's KL against its IoU") if metrics["heads"] else None,
+        damage_plot=inline(_damage_figure(record), "Each head's KL against its IoU") if record.heads else None,
         curve=curve_table(run),
-        questions=question_table(run) if metrics["questions"] else None,
-        heads=_head_table(run),
+        questions=question_table(run) if record.questions else None,
+        heads=_head_table(record),
     )
 
 
-def percent(point: Mapping[str, Any], *, error: bool = True) -> str:
+def percent(point: LossFigures, *, error: bool = True) -> str:
     """A point's added perplexity."""
-    added, spread = point["added_perplexity"], point["added_perplexity_stderr"]
-    if added is None:
+    added, spread = point.added_perplexity, point.added_perplexity_stderr
+    if math.isinf(added):
         return "overflow"
     digits = 1 if added < 1 else 0
     return f"{added:+,.{digits}%}" + (f" ± {100 * spread:,.{digits}f}" if error and spread is not None else "")
 
 
 def curve_figure(run: Run) -> Figure:
-    curve, documents = run.metrics["curve"], run.metrics["documents"]
-    lines = {f"programs, all {documents['test']} documents": curve}
-    for name in curve[0]["baselines"]:
-        if name != "programs" or documents["baselines"] < documents["test"]:
-            label = f"{_LABELS.get(name, name)}, first {documents['baselines']}"
-            lines[label] = [point["baselines"][name] for point in curve]
+    """Added perplexity against the share of heads replaced, for the programs and each baseline."""
+    record = ReplaceRecord.of(run)
+    curve, documents = record.curve, record.documents
+    lines: dict[str, Sequence[LossFigures]] = {f"programs, all {documents.test} documents": curve}
+    for name in curve[0].baselines:
+        if name != "programs" or documents.baselines < documents.test:
+            label = f"{_LABELS.get(name, name)}, first {documents.baselines}"
+            lines[label] = [point.baselines[name] for point in curve]
     with plotting(7.4, 3.8) as figure:
         axes = figure.subplots()
         for index, (label, points) in enumerate(lines.items()):
-            added = 100 * np.array([point["added_perplexity"] for point in points], dtype=float)
+            added = 100 * np.array([point.added_perplexity for point in points], dtype=float)
             style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if index else {"linewidth": 2.5}
-            axes.plot([100 * point["fraction"] for point in curve], added, marker="o", ms=4, label=label, **style)
+            axes.plot([100 * point.fraction for point in curve], added, marker="o", ms=4, label=label, **style)
         axes.set_yscale("symlog", linthresh=10, linscale=1)
         axes.set(xlabel="heads replaced (%)", ylabel="added perplexity (%)")
         axes.grid(axis="y", alpha=0.3)
@@ -58,54 +63,62 @@ def curve_figure(run: Run) -> Figure:
 
 
 def curve_table(run: Run) -> Table:
-    metrics, curve = run.metrics, run.metrics["curve"]
-    compared = list(curve[0]["baselines"]) if len(curve[0]["baselines"]) > 1 else []
+    """A row for each point of the curve, with a column for each baseline."""
+    record = ReplaceRecord.of(run)
+    curve = record.curve
+    compared = list(curve[0].baselines) if len(curve[0].baselines) > 1 else []
     rows: list[list[Cell]] = [
-        [f"{point['fraction']:.0%}", point["heads"], percent(point), round(point["kl"], 3)]
-        + [percent(point["baselines"][name], error=False) for name in compared]
+        [
+            f"{point.fraction:.0%}",
+            point.heads,
+            percent(point),
+            round(point.kl, 3),
+            *(percent(point.baselines[name], error=False) for name in compared),
+        ]
         for point in curve[1:]
     ]
-    documents, loss = metrics["documents"], "Perplexity" if metrics["model"]["causal"] else "Masked-token perplexity"
+    documents, loss = record.documents, "Perplexity" if record.model.causal else "Masked-token perplexity"
     note = (
-        f"{loss} of {metrics['model']['name']} is {curve[0]['perplexity']:.2f} on {documents['test']} documents of "
-        f"{metrics['text']['name']}, read to {metrics['text']['max_tokens']} tokens. ± is one standard error."
+        f"{loss} of {record.model.name} is {curve[0].perplexity:.2f} on {documents.test} documents of "
+        f"{record.text.name}, read to {record.text.max_tokens} tokens. ± is one standard error."
     )
     if compared:
-        note += f" The last {len(compared)} columns are on the first {documents['baselines']} of those documents."
+        note += f" The last {len(compared)} columns are on the first {documents.baselines} of those documents."
     columns = ["replaced", "heads", "added perplexity", "KL", *(_LABELS.get(name, name) for name in compared)]
-    return Table(f"Heads replaced in {metrics['ordered_by']} order", columns, rows, [note])
+    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
 
 
 def question_table(run: Run) -> Table:
-    sets = run.metrics["questions"]
+    """A row for each question set, with its scores at each share of heads replaced."""
+    sets = ReplaceRecord.of(run).questions
 
-    def score(point: Mapping[str, Any], name: str) -> str:
-        error = point[f"{name}_stderr"]
-        return f"{100 * point[name]:.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
+    def score(point: QuestionScores, name: str) -> str:
+        error = getattr(point, f"{name}_stderr")
+        return f"{100 * getattr(point, name):.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
 
     measures = ("acc", "acc_norm")
     rows: list[list[Cell]] = [
-        [name, points[0]["n"], *(score(point, measure) for measure in measures for point in points)]
+        [name, points[0].n, *(score(point, measure) for measure in measures for point in points)]
         for name, points in sets.items()
     ]
-    columns = [f"{measure}, {point['fraction']:.0%}" for measure in measures for point in next(iter(sets.values()))]
+    columns = [f"{measure}, {point.fraction:.0%}" for measure in measures for point in next(iter(sets.values()))]
     note = "Per cent right, with one standard error, at each share of heads replaced."
     return Table("Question sets", ["set", "questions", *columns], rows, [note])
 
 
-def _damage_figure(run: Run) -> Figure:
-    heads = run.metrics["heads"].values()
+def _damage_figure(record: ReplaceRecord) -> Figure:
+    heads = record.heads.values()
     with plotting(5.2, 3.8) as figure:
         axes = figure.subplots()
-        axes.scatter([head["iou"] for head in heads], [max(head["kl"], 1e-7) for head in heads], s=14, alpha=0.7)
+        axes.scatter([head.iou for head in heads], [max(head.kl, 1e-7) for head in heads], s=14, alpha=0.7)
         axes.set(xlabel="IoU", ylabel="KL with this head alone replaced", yscale="log")
     return figure
 
 
-def _head_table(run: Run) -> Table:
-    heads = run.metrics["heads"]
+def _head_table(record: ReplaceRecord) -> Table:
+    heads = record.heads
     rows: list[list[Cell]] = [
-        [rank, name, *(heads[name][key] for key in ("iou", "kl", "added_loss"))]
-        for rank, name in enumerate(run.metrics["order"], 1)
+        [rank, name, heads[name].iou, heads[name].kl, heads[name].added_loss, heads[name].ignores_tokens]
+        for rank, name in enumerate(record.order, 1)
     ]
-    return Table("The order", ["rank", "head", "IoU", "KL alone", "added loss alone"], rows)
+    return Table("The order", ["rank", "head", "IoU", "KL alone", "added loss alone", "ignores the tokens"], rows)

@@ -7,19 +7,28 @@ import numpy as np
 
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head
-from w2c.lm.programs import HeadPrograms
+from w2c.lm.programs import WEIGHT_ROUNDING, HeadPrograms
+from w2c.lm.record import PROGRAMS, read_programs
 from w2c.runs.emitted import before_edits
 from w2c.runs.store import Run
 from w2c.verify.result import Check
 
-_ROUNDING = 1e-6  # Of a weight, in single precision.
+
+def measured_sources(run: Run, heads: Sequence[Head]) -> dict[Head, str]:
+    """The programs for `heads` as the run measured them. If it does not keep that text, as they now stand."""
+    now, edited = read_programs(run.path / PROGRAMS), _before_edits(run)
+    return {head: edited.get(str(head), now[head]) for head in heads}
+
+
+def _before_edits(run: Run) -> dict[str, str]:
+    return {PurePosixPath(name).stem: source for name, source in before_edits(run.path).items()}
 
 
 def edit_checks(
     run: Run, model: LanguageModel, programs: HeadPrograms[Head], documents: Sequence[Sequence[int]]
 ) -> Iterator[Check]:
     """One check if any program's text has changed, and else none."""
-    sources = {PurePosixPath(name).stem: source for name, source in before_edits(run.path).items()}
+    sources = _before_edits(run)
     gaps = {head: 0.0 for head in programs.accepted if str(head) in sources}
     if not gaps:
         return
@@ -28,6 +37,6 @@ def edit_checks(
             new, old = programs.attend(tokens, gaps), measured.attend(tokens)
             for head in new.keys() & old.keys():
                 gaps[head] = max(gaps[head], float(np.abs(new[head] - old[head]).max()))
-    changed = [f"a weight of {head} differs by {gap:.2g}" for head, gap in gaps.items() if gap > _ROUNDING]
+    changed = [f"a weight of {head} differs by {gap:.2g}" for head, gap in gaps.items() if gap > WEIGHT_ROUNDING]
     detail = "; ".join(changed[:3]) or f"the same attention on {len(documents)} documents"
     yield Check("the edited programs compute what was measured", not changed, detail)

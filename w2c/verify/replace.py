@@ -1,100 +1,208 @@
-"""Checks of a `replace-eval` run: its copies of the programs, swapped into the model again."""
+"""Checks of a `replace-eval` run: its copies of the programs, and its baselines, swapped into the model again.
 
-from collections.abc import Sequence
+Every figure is computed again from the run's values by document, by head and by question. Measuring all of those again
+would take as long as the run, so the baselines are measured in full, and of the other values a sample.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import PositiveInt
 
+from w2c.lm.journal import MemoryJournal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
-from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES, ModelEntry
-from w2c.replace.losses import Example, Trial, batches_of, make_example
-from w2c.replace.stand_ins import ProgramLostError, program_stand_ins
-from w2c.runs.progress import track
-from w2c.runs.store import Run, damaged, read_arrays, read_json
+from w2c.lm.record import DOCUMENTS, SCORES
+from w2c.replace.curve import measure_choices, measure_curve
+from w2c.replace.figures import Measurements, head_counts, swap_figures
+from w2c.replace.losses import Example, make_example
+from w2c.replace.orders import measure_damage
+from w2c.replace.questions import encode_questions
+from w2c.replace.record import Baseline, ReplaceDocuments, ReplaceRecord, SwapFigures
+from w2c.replace.stand_ins import ProgramLostError
+from w2c.replace.swap_setup import SwapSetup
+from w2c.runs.record import Stored
+from w2c.runs.seeds import stream
+from w2c.runs.store import CONFIG, METRICS, Run, damaged
 from w2c.verify.head_edits import edit_checks
-from w2c.verify.heads import (
+from w2c.verify.head_runs import (
     TOLERANCES,
-    checked_ids,
-    compare_scores,
+    StoredScores,
+    check_fit,
+    figures_check,
+    model_check,
     new_ids,
     open_programs,
+    overlap_check,
     soundness,
-    stored_ids,
 )
-from w2c.verify.result import Check, Verification
-from w2c.verify.sampling import mean_check, value_check
+from w2c.verify.result import Check, Verification, not_measured
+from w2c.verify.sampling import mean_check
 
-_DOCUMENTS_MEASURED_AGAIN = 16
+_SAMPLE = 16  # Documents beyond those of the baselines; heads; questions of each set.
+_ARITHMETIC = 1e-6  # The tolerance for figures that are computed from stored values alone.
+_LOSS_ROUNDING = 10  # A loss has been through every layer, and is rounded this many times more than an IoU.
+
+
+class _Budgets(Stored):
+    baselines: PositiveInt
+    damage_tokens: PositiveInt
+
+
+class _Asked(Stored):
+    """What config.yaml says was to be measured. A record cannot escape a baseline by leaving it out."""
+
+    baselines: list[Baseline]
+    documents: _Budgets
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
-    model, order = ModelEntry.of(run).reopen(run, device, model_path), list(map(parse_head, run.metrics["order"]))
-    if not order:
-        return Verification((Check("programs", None, "all were rejected, so the run claims nothing about them"),))
-    with open_programs(run, model, order) as programs:
-        documents = stored_ids(run, model)
-        _, overlap, counterexample = compare_scores(run, model, programs, order, documents)
-        checks = [overlap, *edit_checks(run, model, programs, documents)]
-        with suppress(ProgramLostError):  # The first check reports it.
-            checks += _curve_checks(run, model, programs, order, data, seed)
-        if run.metrics["questions"]:
-            checks.append(Check("question scores", None, "not measured again: a run does not keep the questions"))
-        return Verification((soundness(programs), *checks), counterexample)
+    """Measure the run's curve, damage and question scores again, and the curve on `data` if it is given."""
+    record, documents = ReplaceRecord.of(run), ReplaceDocuments.read(run.path / DOCUMENTS)
+    asked, stored = _Asked.parse(run.config, run.path / CONFIG), _stored_measurements(run, record, documents)
+    model, tolerance = record.model.reopen(run, device, model_path), TOLERANCES[record.model.dtype]
+    model.check_heads(stored.heads or model.heads[:1], record.text.max_tokens)
+    test, calibration = _examples(run, record, documents, model)
+    checks, counterexample = [model_check(record.model, model)], None
+    with open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # `soundness` reports it.
+        setup = SwapSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
+        setup.admit()
+        overlap, counterexample = overlap_check(
+            model, programs, stored.heads, documents.scored, stored.iou, setup.iou, tolerance
+        )
+        checks += [overlap, *edit_checks(run, model, programs, [example.ids for example in test])]
+        checks += _curve_checks(setup, record, documents, stored, asked, seed)
+        checks += _damage_checks(setup, record, stored, asked, seed)
+        checks += _question_checks(setup, record, documents, stored, seed)
+        if data is not None:
+            fresh = new_ids(model, data, documents.used, record.text.max_tokens, seed)
+            checks += _new_text_checks(setup, stored, [make_example(model, ids, seed) for ids in fresh], data.name)
+    return Verification((soundness(programs), *checks), counterexample)
+
+
+def _examples(
+    run: Run, record: ReplaceRecord, documents: ReplaceDocuments, model: LanguageModel
+) -> tuple[list[Example], list[Example]]:
+    """The test and the calibration documents. Format 1 has a decoder's targets only, as they are its next tokens."""
+    test, calibration = ([Example(**dict(text)) for text in part] for part in (documents.test, documents.calibration))
+    if record.format_version == 1:
+        calibration = [Example(ids, tuple(range(len(ids) - 1)), ids[1:]) for ids in documents.scored]
+    if [example.ids for example in calibration] != documents.scored:
+        raise damaged(run.path / DOCUMENTS, "its two lists of calibration documents differ.")
+    sequences = [ids for example in (*test, *calibration) for ids in (example.ids, example.targets)]
+    check_fit(run, model, sequences, record.text.max_tokens)
+    return test, calibration
+
+
+def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocuments) -> Measurements:
+    """What scores.npz keeps of the run's measurements. Format 1 has no KL by document, which is NaN here."""
+    scores, heads, released = StoredScores(run), sorted(map(parse_head, record.order)), record.format_version == 1
+    if list(map(str, heads)) != scores.heads:
+        raise damaged(run.path / METRICS, f"it has other heads than {SCORES}.")
+    shares = [point.fraction for point in next(iter(record.questions.values()), [])]
+    counts, asked_at = head_counts([at.fraction for at in record.curve], len(heads)), head_counts(shares, len(heads))
+    loss = scores.array("loss", len(counts), len(documents.test))
+    kl = np.full_like(loss, np.nan) if released else scores.array("kl", *loss.shape)
+    listed = np.reshape([(record.heads[name].added_loss, record.heads[name].kl) for name in scores.heads], (-1, 2))
+    return Measurements(
+        heads=heads,
+        order=list(map(parse_head, record.order)),
+        iou=scores.array("iou", len(documents.scored), len(heads)),
+        ignoring_tokens=(),
+        damage=listed if released else scores.array("damage", len(heads), 2),
+        tokens=np.array([len(text.targets) for text in documents.test]),
+        counts=counts,
+        sums={"programs": np.stack([loss, kl], axis=1)},
+        question_counts=asked_at,
+        likelihoods={
+            name: scores.array(f"likelihoods_{name}", len(asked_at), sum(len(one.choices) for one in questions))
+            for name, questions in documents.questions.items()
+        },
+    )
 
 
 def _curve_checks(
-    run: Run, model: LanguageModel, programs: HeadPrograms[Head], order: list[Head], data: Path | None, seed: int
-) -> list[Check]:
-    curve, tolerance = run.metrics["curve"], TOLERANCES[run.metrics["model"]["dtype"]]
-    replaced = [order[: point["heads"]] for point in curve]
-    examples, stored = _stored_losses(run, model, len(curve))
-    tokens = np.array([len(example.targets) for example in examples])
-    again = _losses(model, programs, examples[:_DOCUMENTS_MEASURED_AGAIN], replaced)
-    gap = float(np.abs(again - (stored / tokens)[:, : again.shape[1]]).max())
-    detail = f"{again.shape[1]} test documents at {len(curve)} points, within {gap:.1g} nats a token of the run"
-    checks = [Check("loss with heads replaced", gap <= 10 * tolerance, detail)]
-    for point, losses in zip(curve[1:], stored[1:], strict=True):
-        added = float(np.expm1((losses - stored[0]).sum() / tokens.sum()))
-        name = f"added perplexity at {point['fraction']:.0%}, from the stored losses"
-        stated = np.inf if point["added_perplexity"] is None else point["added_perplexity"]
-        checks.append(value_check(name, stated, added, absolute=1e-6))
-    if data is not None:
-        fresh = [make_example(model, ids, seed) for ids in new_ids(run, model, data, seed)]
-        new = _losses(model, programs, fresh, replaced)
-        for index, point in enumerate(curve[1:], 1):
-            claimed = float(((stored[index] - stored[0]) / tokens).mean())
-            name = f"added loss at {point['fraction']:.0%} on {data.name}"
-            checks.append(mean_check(name, claimed, len(examples), new[index] - new[0]))
-    return checks
+    setup: SwapSetup, record: ReplaceRecord, documents: ReplaceDocuments, stored: Measurements, asked: _Asked, seed: int
+) -> Iterator[Check]:
+    """The programs' losses on a sample of documents; then every figure, from the stored values and fresh baselines."""
+    baselines = list(dict.fromkeys(asked.baselines)) if len(stored.counts) > 1 else []
+    shared = min(asked.documents.baselines, len(setup.test)) if baselines else 0
+    chosen = [*range(shared), *(shared + index for index in _sample(len(setup.test) - shared, seed, "documents"))]
+    sums = measure_curve(setup, _replaced(stored), baselines, shared, [setup.test[index] for index in chosen])
+    programs, released = stored.sums["programs"].copy(), record.format_version == 1
+    if released:
+        programs[:, 1, chosen] = sums["programs"][:, 1]
+    gaps = (sums["programs"] - programs[..., chosen]) / stored.tokens[chosen]
+    where = f"{len(chosen)} of {len(setup.test)} test documents"
+    yield from _sample_checks("loss and KL with heads replaced", gaps, where, record, len(chosen) < len(setup.test))
+
+    measured = replace(stored, sums=sums | {"programs": programs}, ignoring_tokens=setup.ignoring_tokens())
+    has = record.model_dump(include=set(SwapFigures.model_fields))
+    due = swap_figures(measured, documents.questions).model_dump()
+    unknown = ["ignores_tokens", "kl_margin", "questions"] if released else []
+    if released and len(chosen) < len(setup.test):
+        unknown.append("kl")
+        yield not_measured("KL along the curve", "a run of format 1 does not keep it by document")
+    tolerance = TOLERANCES[record.model.dtype]
+    compared = [{"curve": [point.pop("baselines") for point in figures["curve"]]} for figures in (has, due)]
+    yield figures_check("the baselines", *compared, tolerance=tolerance, ignoring=unknown)
+    name = "perplexity, the curve, the heads and the question scores"
+    yield figures_check(name, has, due, tolerance=tolerance if released else _ARITHMETIC, ignoring=unknown)
 
 
-def _stored_losses(run: Run, model: LanguageModel, points: int) -> tuple[list[Example], np.ndarray]:
-    try:
-        examples = [
-            Example(
-                tuple(checked_ids(one["ids"], model)),
-                tuple(one["positions"]),
-                tuple(checked_ids(one["targets"], model)),
-            )
-            for one in read_json(run.path / DOCUMENTS)["test"]
-        ]
-        return examples, read_arrays(run.path / SCORES)["loss"].reshape(points, len(examples))
-    except (KeyError, TypeError, ValueError) as error:
-        raise damaged(run.path / DOCUMENTS, f"it does not agree with {SCORES} ({error}).") from None
+def _damage_checks(
+    setup: SwapSetup, record: ReplaceRecord, stored: Measurements, asked: _Asked, seed: int
+) -> Iterator[Check]:
+    slots = _sample(len(stored.heads), seed, "heads")
+    if record.format_version == 1 and not setup.model.causal:
+        yield not_measured("damage of each head alone", "a run of format 1 does not keep the masked tokens")
+    elif slots:
+        few = replace(setup, heads=[stored.heads[slot] for slot in slots], journal=MemoryJournal())
+        gaps = measure_damage(few, asked.documents.damage_tokens) - stored.damage[slots]
+        where = f"{len(slots)} of {len(stored.heads)} heads"
+        yield from _sample_checks("damage of each head alone", gaps, where, record, len(slots) < len(stored.heads))
 
 
-def _losses(
-    model: LanguageModel, programs: HeadPrograms[Head], examples: Sequence[Example], replaced: Sequence[Sequence[Head]]
-) -> np.ndarray:
-    """The mean loss of a token (sets of heads, documents)."""
-    parts = []
-    with track("Measuring the replacement curve", len(examples)) as progress:
-        for batch in batches_of(examples):
-            trial = Trial(model, batch)
-            stand_ins = program_stand_ins(model, programs, trial.batch, replaced[-1])
-            parts.append([trial.measure({head: stand_ins[head] for head in heads})[0] for heads in replaced])
-            progress.advance(len(batch))
-    return np.asarray(np.concatenate(parts, axis=1) / [len(example.targets) for example in examples])
+def _question_checks(
+    setup: SwapSetup, record: ReplaceRecord, documents: ReplaceDocuments, stored: Measurements, seed: int
+) -> Iterator[Check]:
+    if record.format_version == 1 and record.questions:
+        yield not_measured("question scores", "a run of format 1 does not keep the questions")
+    replaced = [stored.order[:count] for count in stored.question_counts]
+    for name, questions in encode_questions(setup.model, documents.questions, max(stored.question_counts)).items():
+        chosen, starts = _sample(len(questions), seed, name), np.cumsum([0, *map(len, questions)])
+        columns = [column for index in chosen for column in range(starts[index], starts[index + 1])]
+        again = measure_choices(setup, name, [questions[index] for index in chosen], replaced)
+        tokens = [len(choice.targets) for index in chosen for choice in questions[index]]
+        gaps = (again - stored.likelihoods[name][:, columns]) / tokens
+        where = f"{len(chosen)} of {len(questions)} questions"
+        yield from _sample_checks(f"likelihoods of {name}", gaps, where, record, len(chosen) < len(questions))
+
+
+def _new_text_checks(setup: SwapSetup, stored: Measurements, examples: list[Example], file: str) -> Iterator[Check]:
+    sums = measure_curve(replace(setup, journal=MemoryJournal()), _replaced(stored), (), 0, examples)["programs"]
+    new = sums[:, 0] / [len(example.targets) for example in examples]
+    old = stored.sums["programs"][:, 0] / stored.tokens
+    for index, fraction in list(enumerate(stored.counts.values()))[1:]:
+        claimed = float((old[index] - old[0]).mean())
+        yield mean_check(f"added loss at {fraction:.0%} on {file}", claimed, len(stored.tokens), new[index] - new[0])
+
+
+def _replaced(stored: Measurements) -> list[Sequence[Head]]:
+    return [stored.order[:count] for count in stored.counts]
+
+
+def _sample(size: int, seed: int, role: str) -> list[int]:
+    return sorted(stream(seed, f"verify {role}").permutation(size)[:_SAMPLE].tolist())
+
+
+def _sample_checks(name: str, gaps: np.ndarray, where: str, record: ReplaceRecord, partial: bool) -> Iterator[Check]:
+    """Whether values measured again differ from the stored ones by `gaps` (nats a token) that are only rounding."""
+    gap = float(np.abs(gaps).max())
+    allowed = _LOSS_ROUNDING * TOLERANCES[record.model.dtype]
+    yield Check(name, gap <= allowed, f"{where}, within {gap:.1g} nats a token of the run")
+    if partial:
+        yield not_measured(f"{name}, for the rest", "their stored values were used. Another --seed draws others")

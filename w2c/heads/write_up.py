@@ -1,0 +1,77 @@
+"""Writing the directory of a `synth-heads` run."""
+
+import resource
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from w2c.heads.documents import Split
+from w2c.heads.emitting import with_docstring
+from w2c.heads.evidence import Evidence, Ids, Synthesis
+from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, SplitSizes
+from w2c.heads.scoring import HeldOutScores
+from w2c.lm.names import Head
+from w2c.lm.programs import HeadPrograms
+from w2c.lm.record import DOCUMENTS, EXAMPLE, PROGRAMS, SCORES, ModelEntry, TextEntry, write_programs
+from w2c.runs.directory import RunDirectory
+
+_EXAMPLE_TOKENS = 32  # More would not be legible in the page's pictures.
+
+
+def example_arrays(programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids]) -> dict[str, Any]:
+    """Real and predicted attention on the start of the longest test document, for the page's pictures."""
+    whole, closing = max(test, key=len), evidence.model.tokenizer.closing
+    ids = (*whole[: min(_EXAMPLE_TOKENS, len(whole)) - len(closing)], *closing)
+    (actual,) = evidence.attention([ids])
+    matrices = programs.attend(evidence.tokens(ids))
+    predicted = np.array([matrices.get(head, np.zeros_like(actual[0])) for head in evidence.heads])
+    return {"tokens": evidence.tokens(ids), "actual": actual.astype("f2"), "predicted": predicted.astype("f2")}
+
+
+def write_evidence(
+    run: RunDirectory, heads: Sequence[Head], split: Split, scores: HeldOutScores, example: Mapping[str, Any]
+) -> None:
+    """Write what `verify` and the page need beside the record: the documents, the scores on each, and the example."""
+    names = list(map(str, heads))
+    run.write_arrays(SCORES, {"heads": names, "iou": scores.test["iou"]})
+    run.write_arrays(EXAMPLE, {"heads": names, **example})
+    documents = HeadsDocuments(
+        used=split.used,
+        used_tokens=split.used_tokens,
+        scored=split.test,
+        long_test=split.long_test,
+        fitting=split.fitting,
+    )
+    run.write_text(DOCUMENTS, documents.model_dump_json())
+
+
+def write_documented_programs(run: RunDirectory, code: Mapping[Head, str], record: HeadsRecord) -> None:
+    """Write each program under a docstring that has its figures."""
+    names = record.model.name, record.text.name
+    write_programs(run, {head: with_docstring(code[head], head, record.heads[str(head)], *names) for head in code})
+
+
+def make_record(
+    model: ModelEntry,
+    text: TextEntry,
+    split: Split,
+    synthesis: Synthesis,
+    figures: ProgramFigures,
+    rejected: Mapping[Head, str],
+) -> HeadsRecord:
+    """The run's record. `rejected` has the reason for each head without a working program."""
+    heads = figures.heads
+    # The program that gains most over the baseline is the one that explains most.
+    shown = max(heads, key=lambda name: heads[name].iou - heads[name].text_blind, default=None)
+    return HeadsRecord(
+        **dict(figures),
+        model=model,
+        text=text,
+        documents=SplitSizes(fit=len(split.fitting), choose=len(split.choosing), test=len(split.test)),
+        rejected={str(head): reason for head, reason in rejected.items()},
+        backend=synthesis.figures,
+        shown_program=shown and f"{PROGRAMS}/{shown}.py",
+        peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10),
+    )

@@ -1,0 +1,42 @@
+"""By how much programs beat a baseline on the same documents, and whether that is more than sampling error."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from w2c.runs.record import Stored
+
+# The chance that programs which are only as good as a baseline are said to beat it.
+FALSE_CLAIM = 0.01
+
+
+class Margin(Stored):
+    """A mean difference in favour of the programs. One document gives no standard error."""
+
+    mean: float | None
+    standard_error: float | None
+    documents: int
+
+    @staticmethod
+    def of(differences: np.ndarray, tokens: np.ndarray | None = None) -> "Margin":
+        """From one difference for each document. With `tokens`, these are sums, and the mean is that of a token.
+
+        The tokens of one document are not independent, so the error is that of a ratio of sums over documents.
+        """
+        count = len(differences)
+        weights = np.ones(count) if tokens is None else tokens
+        mean = float(differences.sum() / weights.sum())
+        error = np.std(differences - mean * weights, ddof=1) * math.sqrt(count) / weights.sum() if count > 1 else None
+        return Margin(mean=mean, standard_error=error, documents=count)
+
+    def is_clear(self, least: float) -> bool:
+        """Whether the mean is above 0 by a one-sided paired t-test, and at least `least`, which rules out rounding."""
+        if self.mean is None or self.standard_error is None:
+            return False
+        return self.mean >= max(least, float(stdtrit(self.documents - 1, 1 - FALSE_CLAIM)) * self.standard_error)
+
+    def text(self, form: str) -> str:
+        """The mean and its error, each in the format `form`."""
+        mean = "undefined" if self.mean is None else f"{self.mean:+{form}}"
+        return mean if self.standard_error is None else f"{mean} ± {self.standard_error:{form}}"
