@@ -38,5 +38,5 @@ class Margin(Stored):
 
     def text(self, form: str) -> str:
         """The mean and its error, each in the format `form`."""
-        mean = "undefined" if self.mean is None else f"{self.mean:+{form}}"
+        mean = "undefined" if self.mean is None else f"{self.mean:+z{form}}"
         return mean if self.standard_error is None else f"{mean} ± {self.standard_error:{form}}"
