@@ -17,7 +17,7 @@ from w2c.discrete.train.anneal import Annealing
 from w2c.discrete.train.space import MOST_TRAINING_STEPS, first_steps, search_space
 from w2c.runs.seeds import stream
 
-TABLE_ROWS = (2_000, 20_000, 200_000)
+TABLE_ROWS = (2_000, 20_000, 200_000, 2_000_000)
 SEEDS = 16
 REPEATS = 3
 
