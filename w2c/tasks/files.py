@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,6 +15,8 @@ MAX_BYTES = 1 << 30
 
 # With every code page to choose from, detection garbles short Windows-1252 tables. Any other encoding must be named.
 _DETECTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# Not preemptive: a document that quotes "charset=cp1252" need not be in that encoding.
+_detect = partial(from_bytes, cp_isolation=_DETECTED, preemptive_behaviour=False)
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
 _SAMPLE_CHARACTERS = 65_536
 _MAX_CONTROL_SHARE = 0.02  # Random bytes have five times as many, and text has next to none.
@@ -55,12 +58,7 @@ def read_text(
     check_file(path, max_bytes)
     data = path.read_bytes()
     try:
-        # Not preemptive: a document that quotes "charset=cp1252" need not be in that encoding.
-        decoded = (
-            data.decode(encoding)
-            if encoding
-            else from_bytes(data, cp_isolation=_DETECTED, preemptive_behaviour=False).best()
-        )
+        decoded = data.decode(encoding) if encoding else _detect(data).best()
     except UnicodeError as error:
         raise UserError(f"{path} is not {encoding} text: {error}.") from None
     if decoded is None:

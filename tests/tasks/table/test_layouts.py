@@ -149,8 +149,9 @@ def test_rows_keep_their_lines_past_blank_lines_and_cells_of_several_lines(task)
 
 @settings(max_examples=15, deadline=None, derandomize=True)
 @given(st.lists(st.tuples(*[st.text('a1,;"\n\té', max_size=5)] * 2), max_size=4), st.sampled_from(",;\t"))
-def test_what_pandas_writes_comes_back(cells, delimiter):
+def test_what_pandas_writes_comes_back(tmp_path_factory, cells, delimiter):
     text = pd.DataFrame(cells, columns=["p", "q"]).to_csv(index=False, sep=delimiter, lineterminator="\n")
-    rows, found = read_delimited(text, ["p", "q"], "t.csv")
+    (path := tmp_path_factory.mktemp("csv") / "t.csv").write_text(text, encoding="utf-8")
+    rows, found = read_delimited(path, ["p", "q"], "utf-8")
     assert found == delimiter
     assert rows.cells[: len(cells) + 1, :2].tolist() == [["p", "q"], *map(list, cells)]

@@ -24,8 +24,9 @@ def name_key(name: str) -> str:
     return re.sub(r"^[#%] ?(?=\w)", "", " ".join(unicodedata.normalize("NFKC", name).casefold().split()))
 
 
-def check_size(source: str | Path, rows: int, columns: int) -> None:
-    limits = {"columns": (columns, MAX_COLUMNS), "rows": (rows, MAX_ROWS), "cells": (rows * columns, MAX_CELLS)}
+def check_size(source: str | Path, rows: int, columns: int, cells: int = 0) -> None:
+    cells = cells or rows * columns
+    limits = {"columns": (columns, MAX_COLUMNS), "rows": (rows, MAX_ROWS), "cells": (cells, MAX_CELLS)}
     for unit, (size, limit) in limits.items():
         if size > limit:
             raise UserError(f"{source} has more than {limit:,} {unit}, which is the limit.")

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.files import MAX_BYTES, check_file, read_text
+from w2c.tasks.files import MAX_BYTES, check_file
 from w2c.tasks.table.cells import TEXT, Cells, Column, Rows, check_size, name_key
 from w2c.tasks.table.delimited import read_delimited
 from w2c.tasks.table.header import SEARCHED_ROWS, find_header
@@ -33,7 +33,7 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None, encoding: s
     if start == b"PK\x03\x04":
         rows, title = _read_workbook(path, wanted, sheet)
         return lay_out(rows, wanted, f"{path}, sheet {title!r}", None)
-    rows, delimiter = read_delimited(read_text(path, encoding=encoding), wanted, path)
+    rows, delimiter = read_delimited(path, wanted, encoding)
     return lay_out(rows, wanted, str(path), delimiter)
 
 

@@ -15,11 +15,9 @@ from w2c.tasks.table.numbers import is_numeric, rough_numbers
 _FOOTER_ROWS = 20
 _NOTED_ROWS = 10
 _COMMENT = re.compile(r"(?!#(N/A|[A-Z/0]+[!?]|#+)$)(#|%|//)\s*(?P<rest>.*)", re.DOTALL)  # No spreadsheet error.
-_SUBTOTAL = r"(grand|sub|sous)[ -]?totals?|zwischensumme|小计"
-_SUMMARY = re.compile(
-    rf"((?P<sure>{_SUBTOTAL})|(?P<group>.+ )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt|итого|合计)"
-    r"|average|avg|mean|median|count):?"
-)
+_TOTAL = "(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt|итого|合计)"
+_SUBTOTAL = "(?:grand|sub|sous)[ -]?totals?|zwischensumme|小计"
+_SUMMARY = re.compile(rf"(?:(?P<sure>{_SUBTOTAL})|(?P<group>.+ )?{_TOTAL}|average|avg|mean|median|count):?")
 
 
 def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | None) -> Cells:
@@ -73,28 +71,27 @@ def _units(cells: np.ndarray) -> list[int]:
 
 def _totals(cells: np.ndarray) -> list[int]:
     """Rows labelled as a summary, unless the label may be that of a series or a category, such as "sum"."""
-    totals: set[int] = set()
+    totals = np.zeros(len(cells), dtype=bool)
     for column in cells.T:
         words = set(column[np.strings.rstrip(column, "0123456789") == column].tolist())
-        for label, match in ((word, match) for word in words if (match := _SUMMARY.fullmatch(name_key(word)))):
-            rows = np.flatnonzero(column == label)
-            last = len(rows) == 1 and rows[0] >= len(cells) - _FOOTER_ROWS and not match["group"]
-            last = last and all(_SUMMARY.fullmatch(name_key(cell)) or not cell for cell in column[rows[0] :])
-            if match["sure"] or last or _holds_values(column) or _add_up(cells, rows, column):
-                totals.update(rows.tolist())
-    return sorted(totals)
+        if kinds := {word: match.lastgroup or word for word in words if (match := _SUMMARY.fullmatch(name_key(word)))}:
+            kind = pd.Series(column.tolist()).map(kinds)
+            last = (kind.notna() | (column == ""))[::-1].cummin() & ~kind.duplicated(keep=False) & (kind != "group")
+            summed = _adds_up(cells, kind.notna()).groupby(kind).transform("mean") > 0.5
+            totals |= (
+                (kind.notna() & ((kind == "sure") | last | summed | _holds_values(column))).sort_index().to_numpy()
+            )
+    return np.flatnonzero(totals).tolist()
 
 
-def _add_up(cells: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> bool:
-    """Whether, in some column, most of these undated rows hold the sum of the rows since the summary before."""
-    if any(map(looks_like_date, cells[rows[0]])) or rows[0] == 0:
-        return False
-    ends = pd.Series(labels.tolist()).map(lambda label: bool(_SUMMARY.fullmatch(name_key(label)))).to_numpy(dtype=bool)
-    numbers = pd.DataFrame({index: rough_numbers(column) for index, column in enumerate(cells.T) if is_numeric(column)})
-    own, sums = (
-        part.reindex(rows) for part in (numbers, numbers.groupby((np.cumsum(ends) - ends)[: len(numbers)]).cumsum())
+def _adds_up(cells: np.ndarray, summaries: pd.Series) -> pd.Series:
+    """Which rows hold, in some column, the sum of the rows since the last summary. A dated one is part of a series."""
+    numbers = pd.DataFrame(
+        dict(enumerate(map(rough_numbers, filter(is_numeric, cells.T)))), summaries.index, dtype=float
     )
-    return bool(((np.isclose(2 * own, sums) & (own != 0)).mean() > 0.5).any())
+    with_own = numbers.groupby(summaries.cumsum() - summaries).cumsum()
+    undated = not any(map(looks_like_date, cells[summaries.argmax()]))
+    return (numbers.ne(0) & np.isclose(2 * numbers, with_own)).any(axis=1) & undated
 
 
 def _footer(cells: np.ndarray) -> list[int]:
@@ -117,13 +114,11 @@ def _check_fields(rows: Rows, wanted: Sequence[str], table: Cells) -> None:
     if table.delimiter == " ":  # An empty cell leaves no trace between spaces.
         short = np.flatnonzero(sizes < width).tolist()
     if wrong := short[:1] + np.flatnonzero((rows.cells[:, width:] != "").any(axis=1))[:1].tolist():
-        size, mark = sizes[min(wrong)], repr(table.delimiter)
+        line, size, mark = rows.positions[min(wrong)], sizes[min(wrong)], repr(table.delimiter)
         long = f"A value that contains {mark} needs quotes around it, and every column needs a name."
         empty = "Write nan in an empty cell." if table.delimiter == " " else f"An empty cell needs its {mark} too."
         count = f"{size} fields{' or more' if size == rows.cells.shape[1] else ''}, where the header has {width}"
-        raise UserError(
-            f"{table.source}, line {rows.positions[min(wrong)]}: {count}. {long if size > width else empty}"
-        )
+        raise UserError(f"{table.source}, line {line}: {count}. {long if size > width else empty}")
     for row, field in np.argwhere(np.strings.find(rows.cells, "\n") >= 0).tolist():
         inner = [line.split(table.delimiter) for line in rows.cells[row, field].split("\n")[1:]]
         if any(len(fields) >= max(width, 2) and any(part[-1:].isdigit() for part in fields) for fields in inner):

@@ -66,7 +66,7 @@ def is_numeric(cells: np.ndarray) -> bool:
 
 
 def rough_numbers(cells: np.ndarray) -> np.ndarray:
-    """A column's numbers by the decimal mark that fits most of them, and NaN for all else: for tests, not for data."""
+    """A column's numbers by the decimal mark that fits most of them, and NaN for all else: to judge a layout by."""
     picked = sample(cells)
     return _read(cells, max(MARKS, key=lambda mark: sum(bool(parse_number(cell, mark)) for cell in picked)))[0]
 
@@ -77,9 +77,7 @@ def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
         if not any((np.strings.find(cells, sign) >= 0).any() for sign in ("_." if mark == "comma" else "_")):
             return np.where(cells == "", "nan", cells).astype(np.float64), np.full(len(cells), "", dtype=object)
     codes, distinct = pd.factorize(cells.astype(object))
-    numbers = [
-        (np.nan, "") if cell.lower() in MISSING else parse_number(cell, mark) or (np.nan, None) for cell in distinct
-    ]
+    numbers = [parse_number(cell, mark) or (np.nan, "" if cell.lower() in MISSING else None) for cell in distinct]
     values, units = np.array(numbers, dtype=object)[codes].T
     return values.astype(np.float64), np.where(values == 0, "", units)
 
@@ -92,28 +90,24 @@ def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
         return UserError(f"{table.place(row, column)}: {column.cells[row]!r:.60} {cause.format(compared)}.")
 
     written = np.where(column.stored, "", column.cells)
-    marks = [mark] if mark else _marks_of(written) or MARKS
-    (values, units), *others = sorted(
-        (_read(written, mark) for mark in marks), key=lambda reading: -_first_word(reading[1])
-    )
+    readings = [_read(written, option) for option in ([mark] if mark else _marks_of(written) or MARKS)]
+    values, units = max(readings, key=lambda reading: _first_word(reading[1]))
     if (row := _first_word(units)) < len(units):
         if not looks_like_number(written[row]):
             raise refusal(row, "is not a number")
         if mark:
             raise refusal(row, f"is not a number with task.decimal={mark}")
-        other = next(
-            index for index, cell in enumerate(written) if _marks(cell) not in ([], [*MARKS], _marks(written[row]))
-        )
+        other = _first_word(_read(written, _marks(written[row])[0])[1])
         raise refusal(row, "has another decimal mark than {}. Use one mark in the whole column", other)
     counted = np.flatnonzero(np.abs(values) > 0)
-    for row in counted[units[counted] != units[counted[:1]]][:1]:
-        raise refusal(row, "is not in the unit of {}. Write the whole column in one unit", counted[0])
-    for as_comma in (other for other, its_units in others if _first_word(its_units) == len(units)):
-        for row in np.flatnonzero((values != as_comma) & ~np.isnan(values))[:1]:
-            if not (settled := _mark_of_file(table, written[row])):
-                remedy = f"task.decimal=point if it means {values[row]:.15g}, or comma if it means {as_comma[row]:.15g}"
-                raise refusal(row, f"is ambiguous, and nothing else in the file settles it. Add {remedy}")
-            values = values if settled == "point" else as_comma
+    if len(odd := counted[units[counted] != units[counted[:1]]]):
+        raise refusal(odd[0], "is not in the unit of {}. Write the whole column in one unit", counted[0])
+    as_comma, its_units = readings[-1]
+    if _first_word(its_units) == len(units) and len(odd := np.flatnonzero((values != as_comma) & ~np.isnan(values))):
+        if not (settled := _mark_of_file(table, written[row := odd[0]])):
+            remedy = f"task.decimal=point if it means {values[row]:.15g}, or comma if it means {as_comma[row]:.15g}"
+            raise refusal(row, f"is ambiguous, and nothing else in the file settles it. Add {remedy}")
+        values = values if settled == "point" else as_comma
     values[column.stored] = column.cells[column.stored].astype(np.float64)
     for row in np.flatnonzero(np.abs(values) >= _LARGEST_EXACT_INTEGER).tolist():
         if abs(values[row]) > MAX_MAGNITUDE:
@@ -136,9 +130,7 @@ def _marks_of(cells: np.ndarray) -> list[Mark]:
 
 def _mark_of_file(table: Cells, doubtful: str) -> Mark | None:
     """The mark that the other numbers in the file use, if they agree on one."""
-    marks = {
-        mark for other in table.columns if is_numeric(other.cells) for mark in _marks_of(other.cells[~other.stored])
-    }
+    marks = {mark for one in table.columns if is_numeric(one.cells) for mark in _marks_of(one.cells[~one.stored])}
     if not marks and table.delimiter in (",", " ") and "," not in doubtful:
         return "point"  # Where commas or spaces part the fields, a bare 1.234 has a decimal point.
     return marks.pop() if len(marks) == 1 else None
