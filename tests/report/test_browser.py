@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from w2c.report.pipeline import report_runs
-from w2c.runs.routes import ROUTES
 
 playwright = pytest.importorskip("playwright.sync_api")
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
@@ -39,7 +38,7 @@ def show(browser, tmp_path):
     assert not problems
 
 
-@pytest.mark.parametrize("name", [*ROUTES.values(), "."])
+@pytest.mark.parametrize("name", [*sorted(path.name for path in FIXTURES.iterdir()), "."])
 def test_pictures_load_and_nothing_spills_over(show, name):
     page = show(FIXTURES / name)
     if folder := os.environ.get("W2C_SCREENSHOTS"):

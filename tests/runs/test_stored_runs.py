@@ -4,6 +4,7 @@ import errno
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -12,13 +13,14 @@ from tests.folders import contents
 from w2c.cli.failures import describe
 from w2c.report.pipeline import report_runs
 from w2c.runs.errors import UserError
-from w2c.runs.routes import ROUTES
+from w2c.runs.routes import ROUTES, record_of
+from w2c.runs.store import FORMAT_VERSION, load_run
 from w2c.verify.pipeline import verify_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
 
 
-@pytest.fixture(params=ROUTES.values())
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.iterdir()))
 def moved(request, tmp_path):
     return shutil.copytree(FIXTURES / request.param, tmp_path / "moved (1) é")
 
@@ -26,6 +28,19 @@ def moved(request, tmp_path):
 def edit_metrics(run, change):
     metrics = json.loads((run / "metrics.json").read_text(encoding="utf-8"))
     (run / "metrics.json").write_text(json.dumps(change(metrics)), encoding="utf-8")
+
+
+def test_every_command_has_a_run_in_the_current_format():
+    runs = [load_run(path) for path in FIXTURES.iterdir()]
+    assert {run.command for run in runs if run.config["format_version"] == FORMAT_VERSION} == set(ROUTES)
+
+
+def test_no_part_of_a_conclusion_can_be_edited_unnoticed(moved):
+    run = load_run(moved)
+    assert not record_of(run).contradictions(run)
+    for key, value in {"verdict": "splendid", "explanation": "All is well.", "headline": {"score": 1}}.items():
+        edited = replace(run, metrics=run.metrics | {key: value})
+        assert key in record_of(edited).contradictions(edited)
 
 
 def test_it_verifies_and_reports_without_being_changed(moved, tmp_path):
@@ -55,8 +70,10 @@ def test_other_metrics_are_refused(moved, read, change, message):
 
 
 def test_a_cut_file_gives_a_message_or_does_not_matter(moved, tmp_path):
-    refused = set()
-    for path in [path for path in moved.rglob("*") if path.is_file()]:
+    """Every file of a run in the current format. Older runs' other files go through the same readers."""
+    needed, refused = {"metrics.json", "config.yaml", "model.safetensors"}, set()
+    current = load_run(moved).config["format_version"] == FORMAT_VERSION
+    for path in [path for path in moved.rglob("*") if path.is_file() and (current or path.name in needed)]:
         content = path.read_bytes()
         path.write_bytes(content[:9])
         try:
@@ -66,7 +83,7 @@ def test_a_cut_file_gives_a_message_or_does_not_matter(moved, tmp_path):
         except UserError:
             refused.add(path.name)
         path.write_bytes(content)
-    assert {"metrics.json", "config.yaml", "model.safetensors"} <= refused
+    assert needed <= refused
 
 
 @pytest.mark.parametrize(

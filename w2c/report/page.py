@@ -10,11 +10,20 @@ from markupsafe import Markup
 from w2c.report.html import render_template
 from w2c.report.warning import warning_about
 from w2c.runs.atomic import write_atomic
-from w2c.runs.record import Summary
+from w2c.runs.record import Stored, Summary
 from w2c.runs.routes import guarded, route_of
-from w2c.runs.store import Run
+from w2c.runs.store import METRICS, Run
 
 PAGE = "report.html"
+
+
+class _Named(Stored):
+    name: str
+
+
+class _Sources(Stored):
+    model: _Named
+    text: _Named
 
 
 def write_run_page(run: Run) -> Path:
@@ -44,7 +53,8 @@ def run_page(run: Run) -> str:
 def _subject(run: Run) -> str:
     """What the run was about, as far as it names it."""
     choices = [run.config.get(group) for group in ("model", "task")]
-    if "text" in run.metrics:  # The head routes, whose config may leave the model to the programs.
-        choices = [{"name": run.metrics[key]["name"]} for key in ("model", "text")]
     names = [choice.get("path") or choice.get("name") for choice in choices if isinstance(choice, dict)]
+    if "text" in run.metrics:  # The head routes, whose config may leave the model to the programs.
+        sources = _Sources.parse(run.metrics, run.path / METRICS)
+        names = [sources.model.name, sources.text.name]
     return ", ".join(Path(str(name)).name for name in names if name)

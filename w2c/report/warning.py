@@ -2,20 +2,17 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
 from w2c.report.table import Table
 from w2c.runs.errors import UserError
 from w2c.runs.record import in_words
-from w2c.runs.routes import record_of, route_of
+from w2c.runs.routes import record_of
 from w2c.runs.store import Run
 
 
 def warning_about(run: Run) -> str:
     """A sentence if the stored conclusion does not follow from the run's figures, or these are damaged; else empty."""
-    if not find_spec(f"w2c.{route_of(run)}.record"):
-        return ""
     try:
         found = in_words(record_of(run).contradictions(run))
     except UserError as error:

@@ -1,28 +1,21 @@
-"""Which route made a run, and reading its figures without trusting that they are all there."""
+"""Which route made a run, and reading its files without trusting that they are whole."""
 
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from w2c.runs.errors import UserError
 from w2c.runs.record import Record, Summary
-from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, read_json
+from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays
 
 ROUTES = {"train-discrete": "discrete", "decompile": "decompile", "synth-heads": "heads", "replace-eval": "replace"}
-
-
-class MissingEntryError(UserError, KeyError):
-    """A key that a run's file should have. To code that looks for an optional key, it is a KeyError."""
-
-    __str__ = Exception.__str__
 
 
 class _Entries(dict[str, Any]):
     source: Path
 
     def __missing__(self, key: str) -> Any:
-        raise MissingEntryError(f"{self.source} is damaged: it has no {key}.")
+        raise damaged(self.source, f"it has no {key}.")
 
 
 def route_of(run: Run) -> str:
@@ -37,20 +30,17 @@ def record_of(run: Run) -> Record:
 
 
 def guarded(run: Run) -> Run:
-    """The same run, in whose metrics and config a missing key is reported as damage to the file."""
+    """The run, checked to be of a known command. A key that its config lacks is reported as damage to that file."""
     if run.command not in ROUTES:
         raise damaged(run.path / METRICS, f"{run.command!r} is not a command of this w2c.")
     if run.config["command"] != run.command:
         raise damaged(run.path / METRICS, f"it is from another command than {CONFIG}.")
-    Summary.of(run)
-    return replace(run, metrics=_guard(run.metrics, run.path / METRICS), config=_guard(run.config, run.path / CONFIG))
-
-
-def guarded_json(path: Path) -> Any:
-    return _guard(read_json(path), path)
+    Summary.of(run)  # Refuses shared keys of the wrong type.
+    return replace(run, config=_guard(run.config, run.path / CONFIG))
 
 
 def guarded_arrays(path: Path) -> Any:
+    """The arrays of a file by name. One that it lacks is reported as damage to the file."""
     return _guard(read_arrays(path), path)
 
 

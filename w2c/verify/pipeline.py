@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 
 from w2c.runs.devices import DeviceName, check_device
@@ -38,10 +37,10 @@ def verify_run(
         raise UserError(f"{run.path} holds its own network, so it takes no model.")
     check_device(device)
     options = {} if model is None else {"model_path": str(model)}
-    concluded = [conclusion_check(run, record_of(run))] if find_spec(f"w2c.{route_of(run)}.record") else []
+    concluded = conclusion_check(run, record_of(run))
     route = import_module(f"w2c.verify.{route_of(run)}")
     try:
         verification: Verification = route.verify(run, data=data, seed=seed, device=device, **options)
     except ProgramError as error:
         verification = Verification((Check("the program runs", False, str(error)),))
-    return replace(verification, checks=(*verification.checks, *concluded, *emptiness_checks(verification.checks)))
+    return replace(verification, checks=(*verification.checks, concluded, *emptiness_checks(verification.checks)))
