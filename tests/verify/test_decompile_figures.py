@@ -102,3 +102,12 @@ def test_an_edit_to_what_format_2_added_fails(failures, path):
 def test_format_2_may_not_leave_out_what_it_added(failures, path):
     with pytest.raises(UserError, match="damaged"):
         failures("decompile-2", path, lambda old: None)
+
+
+def test_a_later_run_does_not_pass_for_one_of_format_1(tmp_path):
+    run = load_run(shutil.copytree(FIXTURES / "decompile-2", tmp_path / "run"))
+    metrics = run.metrics | {"format_version": 1}
+    metrics |= vars(DecompileRecord.of(replace(run, metrics=metrics)).conclusion())
+    (run.path / "metrics.json").write_text(json.dumps(metrics))
+    (run.path / "config.yaml").write_text(json.dumps(run.config | {"format_version": 1}))
+    assert [check.name for check in verify_run(run.path).checks if check.passed is False] == ["the run's format"]

@@ -32,7 +32,7 @@ class DecompileRecord(Figures, Record):
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        """Format 1 kept two things that its verdict rests on elsewhere: in the config, and in the program's text."""
+        """Migrates format 1, which kept two things that its verdict rests on in the config and in the program."""
         metrics = dict(run.metrics)
         if metrics["format_version"] == 1:
             metrics["min_match"] = run.config["min_match"]

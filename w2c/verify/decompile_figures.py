@@ -38,8 +38,19 @@ def outcome_checks(run: Run, record: DecompileRecord, outcomes: Sequence[Outcome
     same = sum(one not in differences for one in record.differences) <= ties
     same &= abs(len(record.differences) - len(differences)) <= ties
     yield Check("listed differences", same, f"{len(differences)}; the run lists {len(record.differences)}")
-    if record.format_version > 1 and record.constant is not None:
-        yield _baseline_check(record.constant, constant_baseline(outcomes, tokens), len(outcomes), ties)
+    constant = constant_baseline(outcomes, tokens)
+    if record.format_version == 1:
+        yield from _first_format_checks(record, constant)
+    elif record.constant is not None:
+        yield _baseline_check(record.constant, constant, len(outcomes), ties)
+
+
+def _first_format_checks(record: DecompileRecord, constant: ConstantBaseline) -> Iterator[Check]:
+    """Format 1 has a laxer rule, so a later run must not pass for one. Its verdict could not say `constant`."""
+    if record.constant is not None or (record.program is not None and record.program.reads_token is not None):
+        yield Check("the run's format", False, "it says 1, but holds figures that only later formats have")
+    if not constant.model_varies:
+        yield Check("the model always predicts the same", None, f"{constant.prediction}, on every test sequence")
 
 
 def _longest(run: Run, record: DecompileRecord) -> int | None:
