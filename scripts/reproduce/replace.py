@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
+from scripts.reproduce import ioi_heads
 from scripts.reproduce.heads import MODELS, stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.replace.record import ReplaceRecord
@@ -40,6 +41,7 @@ def jobs(setup: Setup) -> list[Job]:
         replace(BY_IOU, "gpt2", "order=iou", _TWO_FRACTIONS, "baselines=[]", "documents.damage_tokens=64"),
         *([replace(LONG, "gpt2", *long, _TWO_FRACTIONS, "baselines=[]")] if setup.data else []),
         *(replace(f"replace/{name}/stories", name, _TWO_FRACTIONS, *_SMALL) for name in MODELS if name != "gpt2"),
+        *ioi_heads.jobs(setup),
         timing,
         Job(HARNESS, "scripts.compare_lm_eval", [f"--questions={local}"], not_run=obstacle or unavailable("gpt2")),
     ]
@@ -56,7 +58,7 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     if harness := results.result(HARNESS):
         outputs["replace-lm-eval"] = _harness(harness)
     if setup.full:
-        outputs["replace-models"] = _models(results)
+        outputs |= {"replace-models": _models(results), "replace-prompts": ioi_heads.table(results)}
     return outputs
 
 

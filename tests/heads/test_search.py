@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -72,8 +73,26 @@ def test_the_cap_on_rules_holds():
     assert len(search(attention, True, max_rules=2)) == 2
 
 
-def test_the_descent_is_the_slope_of_the_loss():
+def test_rows_that_count_more_decide_the_rules():
+    def attention(tokens):
+        t, seventh = Text(tokens), np.arange(len(tokens))[:, None] % 7 == 0
+        return t.softmax(np.where(seventh, 6 * t.previous_token, 6 * t.first_token), causal=True)
+
+    def weighted(texts):
+        weights = np.concatenate([np.where(np.arange(1, len(tokens)) % 7 == 0, 6.9, 0.01) for tokens in texts])
+        return replace(target(texts, attention, True), row_weights=(weights / weights.mean()).astype(np.float32))
+
+    fitting = weighted(FITTING)
+    (rule,) = search_rules(Screen(fitting.pairs, 8), fitting, weighted(CHOOSING), 1, 0.003)
+    assert rule.term == (Condition("previous_token"),)
+    assert search(attention, True, max_rules=1)[0].term == (FIRST_TOKEN,)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_descent_is_the_slope_of_the_loss(weighted):
     goal = target(CHOOSING, lambda tokens: Text(tokens).softmax(3 * Text(tokens).itself, causal=True), True)
+    if weighted:
+        goal = replace(goal, row_weights=np.linspace(0, 2, goal.pairs.rows, dtype=np.float32))
     columns, weights = goal.pairs.columns([(FIRST_TOKEN,), (LOG_DISTANCE,)]), np.array([1.0, -0.5])
     steps = 0.01 * np.eye(2)
     slopes = [

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from tests.tiny_models import evaluate, source
-from w2c.replace.record import BASELINES, ReplaceRecord
+from w2c.replace.record import ReplaceRecord
+from w2c.replace.schema import BASELINES
 from w2c.runs.store import load_run
 
 STORED = load_run(Path(__file__).parents[1] / "fixtures" / "runs" / "replace-2").metrics

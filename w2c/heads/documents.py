@@ -1,18 +1,26 @@
 """Separate documents for fitting, choosing and testing."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from pydantic import Field
 
 from w2c.heads.evidence import Ids
+from w2c.lm.pairs import PromptPair
 from w2c.lm.tokens import Tokenizer, ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
 
+if TYPE_CHECKING:
+    from w2c.lm.prompt_sample import PromptSample
+
 MIN_DOCUMENTS = 7
 _TEST_SHARE, _CHOOSING_SHARE = 0.35, 0.15
+_PLENTY = 0.9  # Of the documents asked for. A few that are lost as duplicates do not shrink the test.
+
+T = TypeVar("T")
 
 _Count = Annotated[int, Field(ge=1, le=5000)]
 
@@ -33,6 +41,17 @@ class DocumentCounts:
         _check_enough(len(texts), task)
         return texts
 
+    def divide(self, usable: list[T]) -> tuple[list[T], list[T], list[T]]:
+        """Test, choosing and fitting documents. If there are too few for the counts, each kind gets its share."""
+        plenty = len(usable) >= _PLENTY * (self.fit + self.choose + self.test)
+        shares = round(_TEST_SHARE * len(usable)), round(_CHOOSING_SHARE * len(usable))
+        tested, chosen = (
+            (self.test, self.choose) if plenty else (min(self.test, shares[0]), min(self.choose, shares[1]))
+        )
+        if tested + chosen >= len(usable):
+            tested, chosen = shares
+        return usable[:tested], usable[tested:][:chosen], usable[tested + chosen :][: self.fit]
+
 
 @dataclass(frozen=True)
 class Split:
@@ -44,6 +63,12 @@ class Split:
     long_test: list[Ids]
     used: list[str]  # Fingerprints of the documents that helped to make the programs.
     used_tokens: list[str] = field(repr=False)  # And of what the model read of them, which other documents may share.
+    # What follows from the fields above stays out of the repr, by which a resumed run knows its documents.
+    max_tokens: int = field(repr=False)
+    prompts: Sequence[PromptPair] = field(
+        default=(), repr=False
+    )  # For a task of prompts: all three kinds, the test first.
+    notes: Sequence[str] = field(default=(), repr=False)
 
 
 def split_documents(
@@ -53,12 +78,7 @@ def split_documents(
     distinct = {tuple(tokenizer.encode(text, task.max_tokens)): text for text in texts}
     short = {text: ids for ids, text in distinct.items() if len(ids) >= tokenizer.fewest}
     _check_enough(len(short), task)
-    usable, plenty = list(short), len(short) >= 0.9 * (counts.fit + counts.choose + counts.test)
-    tested = counts.test if plenty else min(counts.test, round(_TEST_SHARE * len(usable)))
-    chosen = counts.choose if plenty else min(counts.choose, round(_CHOOSING_SHARE * len(usable)))
-    if tested + chosen >= len(usable):
-        tested, chosen = round(_TEST_SHARE * len(usable)), round(_CHOOSING_SHARE * len(usable))
-    test, choosing, fitting = usable[:tested], usable[tested:][:chosen], usable[tested + chosen :][: counts.fit]
+    test, choosing, fitting = counts.divide(list(short))
 
     def longest(group: list[str], count: int) -> dict[str, Ids]:
         read = {text: tuple(tokenizer.encode(text, long_tokens)) for text in group}
@@ -74,6 +94,24 @@ def split_documents(
         long_test=[tuple(tokenizer.encode(text, reach)) for text in longest(test, counts.long) if reach],
         used=[fingerprint(text) for text in (*fitting, *choosing)],
         used_tokens=[ids_fingerprint(short[text]) for text in (*fitting, *choosing)],
+        max_tokens=task.max_tokens,
+    )
+
+
+def split_prompts(sample: "PromptSample", counts: DocumentCounts) -> Split:
+    """Prompts are read whole, so there are no long ones."""
+    keys = counts.divide(list(sample.pairs))
+    test, choosing, fitting = ([sample.pairs[key].ids for key in part] for part in keys)
+    return Split(
+        fitting=fitting,
+        choosing=choosing,
+        test=test,
+        long_test=[],
+        used=[*keys[2], *keys[1]],
+        used_tokens=[ids_fingerprint(ids) for ids in (*fitting, *choosing)],
+        max_tokens=max(map(len, (*test, *choosing, *fitting))),
+        prompts=[sample.pairs[key] for part in keys for key in part],
+        notes=sample.notes,
     )
 
 

@@ -3,16 +3,18 @@
 import ast
 import textwrap
 
-from w2c.heads.record import HeadFigures
+from w2c.heads.record import HeadsRecord
 from w2c.lm.names import Head
 from w2c.runs.source import docstring_text, format_source
 
 
-def with_docstring(code: str, head: Head, figures: HeadFigures, model: str, corpus: str) -> str:
+def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
     """A docstring that `code` has is replaced. Formatting leaves its syntax tree, and so its figures, as they are."""
+    figures, model, corpus = record.heads[str(head)], record.model.name, record.text.name
+    tested_on = "the rows that matter in held-out prompts" if record.weighted_rows else "held-out documents"
     details = (
         f"Head {head} of {docstring_text(model)}. Category: {figures.category}. "
-        f"IoU {figures.iou:.2f} on held-out documents of {docstring_text(corpus)}, "
+        f"IoU {figures.iou:.2f} on {tested_on} of {docstring_text(corpus)}, "
         f"where the head's text-blind mean scores {figures.text_blind:.2f}."
     )
     details += " It ignores the tokens." * bool(figures.ignores_tokens)

@@ -1,6 +1,6 @@
 """What a back end may look at, and what it must return. The test documents are not here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from w2c.lm.journal import Journal
 from w2c.lm.names import Head
-from w2c.lm.overlap import TextBlind
+from w2c.lm.overlap import TextBlind, iou
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
@@ -20,13 +20,21 @@ class Evidence:
     """A model, the heads to explain, and token ids: `fitting` to make programs, `choosing` to pick among them.
 
     Some of the fitting sequences may be longer than `max_tokens`, so that programs hold up on long texts.
+    For prompts, `importance` has for each sequence how much each row of each head matters to the answer (heads, n).
     """
 
     def __init__(
-        self, model: "LanguageModel", heads: Sequence[Head], fitting: list[Ids], choosing: list[Ids], max_tokens: int
+        self,
+        model: "LanguageModel",
+        heads: Sequence[Head],
+        fitting: list[Ids],
+        choosing: list[Ids],
+        max_tokens: int,
+        importance: Mapping[Ids, np.ndarray] | None = None,
     ) -> None:
         self.model, self.heads, self.fitting, self.choosing = model, heads, fitting, choosing
         self.max_tokens = max_tokens
+        self.importance = dict(importance or {})
         self._uncounted = set(fitting)
         self._blind: dict[bool, TextBlind] = {}
 
@@ -41,6 +49,13 @@ class Evidence:
                 self._uncounted.remove(ids)
                 self._baseline(long=len(ids) > self.max_tokens).add(attention)
             yield attention
+
+    def overlap(self, ids: Ids, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        """Each head's IoU on `ids`, with rows weighted by their importance if they have one. `actual` has all heads."""
+        if ids not in self.importance:
+            return iou(predicted, actual)
+        weights = self.importance[ids][..., None]
+        return iou(predicted * weights, actual * weights)
 
     def text_blind(self, *, long: bool) -> TextBlind:
         """The mean attention over the fitting sequences of the usual length, or over the long ones."""

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from w2c.heads.documents import DocumentCounts, split_documents
+from w2c.heads.documents import DocumentCounts, split_documents, split_prompts
 from w2c.heads.evidence import Evidence, HeadBackend
 from w2c.heads.figures import program_figures
 from w2c.heads.scoring import score_held_out
@@ -17,6 +17,7 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
+from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.text import TextTask
 
 
@@ -24,7 +25,7 @@ from w2c.tasks.text import TextTask
 def synth_heads(
     *,
     model: Pretrained | str = "gpt2",
-    task: TextTask | str = "bundled_text",
+    task: TextTask | PromptTask | str = "bundled_text",
     backend: HeadBackend | str = "search",
     heads: list[str] | str | None = None,
     documents: DocumentCounts | None = None,
@@ -38,7 +39,7 @@ def synth_heads(
 
     Args:
         model: A name from `w2c list`, or settings from `w2c.configure("model", ...)`.
-        task: The text, in the same two forms.
+        task: The text or the prompts, in the same two forms. On prompts, the rows that decide the answer count most.
         backend: What writes the programs: "search", the settings of "llm", or an object with `synthesise`.
         heads: Names such as "L4H11". By default, all.
         documents: How many documents to fit on, to choose by and to test on.
@@ -49,23 +50,37 @@ def synth_heads(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source: Pretrained = resolve("model", model, Pretrained)
-    corpus: TextTask = resolve("task", task, TextTask)
+    corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
     chosen, counts = parse_heads(heads), documents or DocumentCounts()
-    texts = counts.draw(corpus, seed)
-    config = {"model": source, "task": corpus, "backend": writer, "heads": heads, "documents": counts}
+    texts = counts.draw(corpus, seed) if isinstance(corpus, TextTask) else []
+    config: dict[str, object] = {
+        "model": source,
+        "task": corpus,
+        "backend": writer,
+        "heads": heads,
+        "documents": counts,
+    }
     config |= {"seed": seed, "device": device}
     with open_run("synth-heads", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
-        from w2c.lm.loading import load_model  # It imports torch, which takes seconds: bad input is refused by now.
+        # These import torch, which takes seconds: bad input has been refused by now.
+        from w2c.heads.importance import row_importance
+        from w2c.lm.loading import load_model, start_with_bos
+        from w2c.lm.prompt_sample import sample_prompts
 
         network, journal = load_model(source, device), Journal(run)
         targets = sorted(chosen or network.heads)
-        network.check_heads(targets, corpus.max_tokens)
-        long_tokens = min(counts.long_tokens, network.longest_text(len(targets)))
-        split = split_documents(texts, corpus, counts, network.tokenizer, long_tokens)
-        journal.bind(network.fingerprint, split)
+        if isinstance(corpus, TextTask):
+            long_tokens = min(counts.long_tokens, network.longest_text(len(targets)))
+            split = split_documents(texts, corpus, counts, network.tokenizer, long_tokens)
+        else:
+            source = start_with_bos(network, source)
+            split = split_prompts(sample_prompts(corpus, network, seed), counts)
+        network.check_heads(targets, split.max_tokens)
+        journal.bind(network.fingerprint, split, *split.prompts)
 
-        evidence = Evidence(network, targets, split.fitting, split.choosing, corpus.max_tokens)
+        importance = row_importance(network, targets, split.prompts) if split.prompts else None
+        evidence = Evidence(network, targets, split.fitting, split.choosing, split.max_tokens, importance)
         synthesis = writer.synthesise(evidence, seed, journal)
 
         with HeadPrograms(synthesis.programs, causal=network.causal) as programs:
@@ -76,7 +91,7 @@ def synth_heads(
 
         reasons = synthesis.failures | programs.rejected
         rejected = {head: reasons.get(head, "got no program from the back end") for head in targets if head not in code}
-        text = TextEntry(name=corpus.name, max_tokens=corpus.max_tokens)
+        text = TextEntry(name=corpus.name, max_tokens=split.max_tokens)
         record = make_record(keep_model(run, source, network), text, split, synthesis, figures, rejected)
         write_documented_programs(run, code, record)
         write_evidence(run, targets, split, scores, example)

@@ -21,12 +21,22 @@ LEAST_MARGIN = 0.001  # Of IoU: the last digit that the verdict shows.
 _ADVICE = "The programs explain little beyond position. Try more text, or backend=search with a lower min_gain."
 
 
+class StoredPrompt(Stored):
+    """A test prompt, with all that decides which of its rows matter."""
+
+    ids: TokenIds
+    counterfactual: TokenIds
+    answers: TokenIds
+    rivals: TokenIds
+
+
 class HeadsDocuments(UsedDocuments):
     """documents.json. Format 1 has only the test documents, `scored`."""
 
     scored: list[TokenIds] = Field(min_length=1)
     long_test: list[TokenIds] = Field(default_factory=list)
     fitting: list[TokenIds] = Field(default_factory=list)  # The text-blind baseline is their mean.
+    prompts: list[StoredPrompt] = Field(default_factory=list)  # For a task of prompts: those of `scored`.
 
 
 class Overlaps(Stored):
@@ -95,6 +105,8 @@ class HeadsRecord(ProgramFigures, Record):
     backend: dict[str, Any]  # Whatever the back end reports.
     shown_program: str | None = None
     peak_memory_mb: int
+    weighted_rows: bool = False  # Whether every IoU weights the rows by how much they matter for a prompt's answer.
+    notes: list[str] = Field(default_factory=list)  # On prompts that were left out, or look wrong.
 
     @model_validator(mode="after")
     def _has_heads_of_its_model(self) -> Self:
@@ -113,7 +125,7 @@ class HeadsRecord(ProgramFigures, Record):
         }
         if not self.heads:
             explanation = f"No program passed validation. {first_reasons(self.rejected)} Try backend=search."
-            return Conclusion("no programs", explanation, test.iou, headline)
+            return Conclusion("no programs", explanation, test.iou, headline, self.notes)
         wins, comparison = self._released_comparison() if self.format_version == 1 else self._comparison()
         sentences = [comparison]
         if self.rejected:
@@ -121,17 +133,18 @@ class HeadsRecord(ProgramFigures, Record):
             sentences.append(f"{len(self.rejected)} of {total} heads have no working program, and count as 0.")
             sentences.append(first_reasons(self.rejected))
         if wins:
-            return Conclusion("beats text-blind", " ".join(sentences), test.iou, headline)
-        return Conclusion("no better than text-blind", " ".join([*sentences, _ADVICE]), test.iou, headline)
+            return Conclusion("beats text-blind", " ".join(sentences), test.iou, headline, self.notes)
+        return Conclusion("no better than text-blind", " ".join([*sentences, _ADVICE]), test.iou, headline, self.notes)
 
     def _comparison(self) -> tuple[bool, str]:
         """Whether the programs read the text and clearly beat every baseline, and the sentences that say so."""
         test, best = self.test, max(BASELINES, key=lambda name: getattr(self.test, name))
+        rows, unit = (" on the rows that matter for the answer", "prompt") if self.weighted_rows else ("", "document")
         clear = test.lead.is_clear(LEAST_MARGIN)
         text = (
-            f"Mean IoU is {test.iou:.3f}, against {getattr(test, best):.3f} for {BASELINES[best]}. "
+            f"Mean IoU{rows} is {test.iou:.3f}, against {getattr(test, best):.3f} for {BASELINES[best]}. "
             f"The margin over each head's best baseline is {test.lead.text('.3f')} on "
-            f"{counted(test.documents, 'document')}{'' if clear else ', which is no clear lead'}."
+            f"{counted(test.documents, unit)}{'' if clear else ', which is no clear lead'}."
         )
         ignoring = sum(bool(head.ignores_tokens) for head in self.heads.values())
         return clear and ignoring < len(self.heads), text + ignoring_note(ignoring, len(self.heads))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from w2c.heads.evidence import Evidence, Ids
 from w2c.lm.batches import chunks
 from w2c.lm.journal import Journal
 from w2c.lm.names import Head
-from w2c.lm.overlap import first_token, iou, uniform
+from w2c.lm.overlap import first_token, uniform
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.runs.progress import track
 
@@ -60,15 +61,15 @@ def _score_chunk(
         tokens, size = evidence.tokens(test[index]), len(test[index])
         matrices = programs.attend_checked(tokens, prefix_cuts(size, index + long))
         predicted = np.array([matrices.get(head, np.zeros((size, size))) for head in evidence.heads], np.float32)
-        mean = blind.predict(size)
+        mean, overlap = blind.predict(size), partial(evidence.overlap, test[index])
         documents.append(
             {
-                "iou": iou(predicted, actual),
-                "iou_without_first": iou(predicted[..., 1:], actual[..., 1:]),
-                "text_blind": iou(mean, actual),
-                "text_blind_without_first": iou(mean[..., 1:], actual[..., 1:]),
-                "uniform": iou(uniform(size, causal), actual),
-                "first_token": iou(first_token(size), actual),
+                "iou": overlap(predicted, actual),
+                "iou_without_first": overlap(predicted[..., 1:], actual[..., 1:]),
+                "text_blind": overlap(mean, actual),
+                "text_blind_without_first": overlap(mean[..., 1:], actual[..., 1:]),
+                "uniform": overlap(uniform(size, causal), actual),
+                "first_token": overlap(first_token(size), actual),
                 "patterns": pattern_weights(tokens, predicted, causal),
             }
         )

@@ -10,7 +10,7 @@ import numpy as np
 from w2c.heads.documents import Split
 from w2c.heads.emitting import with_docstring
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, SplitSizes
+from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, SplitSizes, StoredPrompt
 from w2c.heads.scoring import HeldOutScores
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
@@ -43,14 +43,14 @@ def write_evidence(
         scored=split.test,
         long_test=split.long_test,
         fitting=split.fitting,
+        prompts=[StoredPrompt.model_validate(vars(pair)) for pair in split.prompts[: len(split.test)]],
     )
     run.write_text(DOCUMENTS, documents.model_dump_json())
 
 
 def write_documented_programs(run: RunDirectory, code: Mapping[Head, str], record: HeadsRecord) -> None:
     """Write each program under a docstring that has its figures."""
-    names = record.model.name, record.text.name
-    write_programs(run, {head: with_docstring(code[head], head, record.heads[str(head)], *names) for head in code})
+    write_programs(run, {head: with_docstring(code[head], head, record) for head in code})
 
 
 def make_record(
@@ -72,6 +72,8 @@ def make_record(
         documents=SplitSizes(fit=len(split.fitting), choose=len(split.choosing), test=len(split.test)),
         rejected={str(head): reason for head, reason in rejected.items()},
         backend=synthesis.figures,
+        weighted_rows=bool(split.prompts),
+        notes=list(split.notes),
         shown_program=shown and f"{PROGRAMS}/{shown}.py",
         peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10),
     )

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,18 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
     name = Path(path).resolve().name if Path(path).is_dir() else path
     words = Tokenizer(tokenizer, causal=causal, bos=source.bos)
     return LanguageModel(name, network, words, predicts_tokens=not report["missing_keys"])
+
+
+def start_with_bos(model: LanguageModel, source: Pretrained) -> Pretrained:
+    """For prompts, make `bos=auto` mean BOS wherever the tokenizer has one. Returns the settings now in force.
+
+    Heads park their spare weight on the first token, which would otherwise be a word of the prompt.
+    """
+    backend = model.tokenizer.backend
+    if source.bos != "auto" or backend.bos_token_id is None or not model.causal:
+        return source
+    model.tokenizer = Tokenizer(backend, causal=True, bos="always")
+    return replace(source, bos="always")
 
 
 @contextmanager

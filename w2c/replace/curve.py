@@ -21,7 +21,7 @@ def measure_curve(
     shared: int,
     examples: Sequence[Example],
 ) -> dict[str, np.ndarray]:
-    """For "programs" and each baseline, the summed loss and KL of each document: (sets of heads, 2, documents).
+    """For "programs" and each baseline, what `Trial.measure` gives: (sets of heads, measures, documents).
 
     The baselines are measured on the first `shared` of the `examples` only.
     """

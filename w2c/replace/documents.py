@@ -1,7 +1,7 @@
 """Test documents that the programs have never met, and others on which to measure and order the heads."""
 
-from collections.abc import Collection
-from typing import Annotated
+from collections.abc import Collection, Mapping
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -9,6 +9,8 @@ from w2c.lm.tokens import Tokenizer, ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
+
+T = TypeVar("T")
 
 _MIN_OF_EACH = 2
 
@@ -24,22 +26,27 @@ class DocumentCounts:
 
     def draw(self, task: TextTask, seed: int, used: Collection[str]) -> tuple[list[str], list[str]]:
         """Test and calibration documents. `used` holds the fingerprints of those that the programs were made from."""
-        texts, seen = task.sample(self.test + self.calibration + len(used), seed), set(used)
-        unseen = [text for text in texts if fingerprint(text) not in seen]
-        test = unseen[: min(self.test, len(texts) - min(self.calibration, (len(texts) + 1) // 2))]
+        texts = task.sample(self.test + self.calibration + len(used), seed)
+        return self.divide({fingerprint(text): text for text in texts}, used, task.name)
+
+    def divide(self, documents: Mapping[str, T], used: Collection[str], name: str) -> tuple[list[T], list[T]]:
+        """Test and calibration documents, from those of the task `name`, which come shuffled and by fingerprint."""
+        seen, count = set(used), len(documents)
+        unseen = [document for key, document in documents.items() if key not in seen]
+        test = unseen[: min(self.test, count - min(self.calibration, (count + 1) // 2))]
         # Unseen documents go first here too, since the programs fit their own a little too well.
-        calibration = [*unseen[len(test) :], *(text for text in texts if fingerprint(text) in seen)][: self.calibration]
-        _check_enough(len(test), len(calibration), task)
-        return test, calibration
+        others = [*unseen[len(test) :], *(document for key, document in documents.items() if key in seen)]
+        _check_enough(len(test), len(others), name)
+        return test, others[: self.calibration]
 
 
-def _check_enough(test: int, calibration: int, task: TextTask) -> None:
+def _check_enough(test: int, calibration: int, name: str) -> None:
     """Refuse a text that gives too few test or calibration documents."""
     if min(test, calibration) < _MIN_OF_EACH:
         raise UserError(
-            f"{task.name} has too little text to hold some out: it needs {_MIN_OF_EACH} documents that the programs "
+            f"{name} has too little text to hold some out: it needs {_MIN_OF_EACH} documents that the programs "
             f"were not made from and {_MIN_OF_EACH} more, each of two tokens or more. "
-            "A document is a line, or the text between <|endoftext|> lines."
+            "A document is a prompt, a line, or the text between <|endoftext|> lines."
         )
 
 
@@ -51,5 +58,5 @@ def encode_documents(
     encoded = [[tuple(tokenizer.encode(text, task.max_tokens)) for text in part] for part in texts]
     test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and ids_fingerprint(ids) not in used]
     calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]
-    _check_enough(len(test), len(calibration), task)
+    _check_enough(len(test), len(calibration), task.name)
     return test, calibration

@@ -10,7 +10,8 @@ from scipy import stats
 from w2c.lm.margins import Margin
 from w2c.lm.names import Head
 from w2c.replace.questions import accuracy
-from w2c.replace.record import (
+from w2c.replace.schema import (
+    AnswerFigures,
     BaselineFigures,
     CurvePoint,
     DocumentTotals,
@@ -22,6 +23,7 @@ from w2c.replace.record import (
 )
 from w2c.tasks.questions import Question
 
+MEASURES = ("loss", "kl", "logit_difference", "correct")  # The lines of `Trial.measure`. A text has the first two.
 _FEWEST_TO_CORRELATE = 3  # Two values always give 1 or -1.
 
 
@@ -45,8 +47,7 @@ class Measurements:
         return {
             "heads": np.array(list(map(str, self.heads)), str),
             "iou": self.iou,
-            "loss": self.sums["programs"][:, 0],
-            "kl": self.sums["programs"][:, 1],
+            **dict(zip(MEASURES, self.sums["programs"].swapaxes(0, 1), strict=False)),
             "damage": self.damage,
             **{f"likelihoods_{name}": values for name, values in self.likelihoods.items()},
         }
@@ -95,13 +96,18 @@ def _curve(measured: Measurements) -> list[CurvePoint]:
     ordered_iou = measured.iou.mean(axis=0)[[measured.heads.index(head) for head in measured.order]]
 
     def baseline(name: str, index: int) -> BaselineFigures:
-        sums = measured.sums[name][index, :, :shared]
-        margin = None if name == "programs" else Margin.of(sums[1] - programs[index, 1, :shared], tokens[:shared])
-        return BaselineFigures(**dict(_loss_figures(sums, programs[0, 0, :shared], tokens[:shared])), kl_margin=margin)
+        sums, own, original = (one[:, :shared] for one in (measured.sums[name][index], programs[index], programs[0]))
+        figures = BaselineFigures(**dict(_loss_figures(sums, original, tokens[:shared])))
+        if name == "programs":
+            return figures
+        margins = {"kl_margin": Margin.of(sums[1] - own[1], tokens[:shared])}
+        if figures.answers is not None:
+            margins["change_margin"] = Margin.of(np.abs(sums[2] - original[2]) - np.abs(own[2] - original[2]))
+        return figures.model_copy(update=margins)
 
     return [
         CurvePoint(
-            **dict(_loss_figures(programs[index], programs[0, 0], tokens)),
+            **dict(_loss_figures(programs[index], programs[0], tokens)),
             fraction=fraction,
             heads=count,
             mean_iou=ordered_iou[:count].mean() if count else None,
@@ -116,8 +122,8 @@ def _shared_documents(measured: Measurements) -> int:
 
 
 def _loss_figures(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) -> LossFigures:
-    """From one point's summed loss and KL (2, documents), and the original model's loss on the same documents."""
-    loss, added = sums[0].sum() / tokens.sum(), sums[0] - original
+    """From one point's (measures, documents), and the original model's on the same documents."""
+    loss, added = sums[0].sum() / tokens.sum(), sums[0] - original[0]
     change, error = added.sum() / tokens.sum(), Margin.of(added, tokens).standard_error
     return LossFigures(
         loss=loss,
@@ -125,6 +131,21 @@ def _loss_figures(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) ->
         added_perplexity=np.expm1(change),
         added_perplexity_stderr=None if error is None else np.exp(change) * error,
         kl=max(sums[1].sum() / tokens.sum(), 0.0),
+        answers=_answer_figures(sums[2], sums[3], original[2]) if len(sums) == len(MEASURES) else None,
+    )
+
+
+def _answer_figures(differences: np.ndarray, correct: np.ndarray, original: np.ndarray) -> AnswerFigures:
+    """From each prompt's logit difference, whether it was answered rightly, and the original logit difference."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kept = Margin.of(differences, original)
+    return AnswerFigures(
+        logit_difference=differences.mean(),
+        logit_difference_stderr=Margin.of(differences).standard_error,
+        kept=kept.mean,  # type: ignore[arg-type]
+        kept_stderr=kept.standard_error and abs(kept.standard_error),
+        change=np.abs(differences - original).mean(),
+        accuracy=correct.mean(),
     )
 
 

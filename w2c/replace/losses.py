@@ -13,6 +13,7 @@ from w2c.lm.attention import Edit
 from w2c.lm.batches import chunks, padded
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head
+from w2c.lm.pairs import PromptPair
 from w2c.replace.stand_ins import StandIns, swapping
 from w2c.runs.seeds import stream
 
@@ -26,6 +27,18 @@ class Example:
     ids: tuple[int, ...]
     positions: tuple[int, ...]
     targets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class PromptExample(Example):
+    """A prompt. At its one position, the last, any of `targets` is right, and `rivals` are wrong."""
+
+    rivals: tuple[int, ...]
+
+
+def prompt_example(pair: PromptPair) -> PromptExample:
+    """The prompt of `pair`, without its counterfactual."""
+    return PromptExample(pair.ids, (len(pair.ids) - 1,), pair.answers, pair.rivals)
 
 
 def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example:
@@ -54,6 +67,7 @@ class Trial:
         self._rows = tensor([row for row, example in enumerate(examples) for _ in example.positions])
         self._positions = tensor([position for example in examples for position in example.positions])
         self._targets = tensor([target for example in examples for target in example.targets])
+        self._prompts = [example for example in examples if isinstance(example, PromptExample)]
         self._block_outputs: list[Any] = []
         with ExitStack() as hooks:
             for block in model.blocks:
@@ -61,20 +75,38 @@ class Trial:
             self._original = self._predict(None)
 
     def measure(self, stand_ins: StandIns) -> np.ndarray:
-        """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats."""
-        rows = self._rows.cpu().numpy()
-        return np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self.token_losses(stand_ins)])
+        """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats.
+
+        Prompts have two more lines: the logit difference, and 1 where an answer is likelier than every rival.
+        """
+        predicted, rows = self._swapped(stand_ins, None), self._rows.cpu().numpy()
+        sums = np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self._losses(predicted)])
+        if not self._prompts:
+            return sums
+        logits = zip(predicted.cpu().numpy(), self._prompts, strict=True)
+        sides = [(row[list(prompt.targets)], row[list(prompt.rivals)]) for row, prompt in logits]
+        scores = [(right.mean() - wrong.mean(), right.max() > wrong.max()) for right, wrong in sides]
+        return np.vstack([sums, np.transpose(scores)])
 
     def token_losses(
         self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Loss and KL of each scored token."""
-        predicted = self._original
-        if stand_ins:
-            with self._replaying(below=min(head.layer for head in stand_ins)):
-                predicted = self._predict(swapping(stand_ins, gates))
-        loss = -predicted.gather(1, self._targets[:, None])[:, 0]
-        return loss, (self._original - predicted).mul_(self._probabilities).sum(dim=1)
+        """Loss and KL of each scored token. A prompt's loss is that of all its answers together."""
+        return self._losses(self._swapped(stand_ins, gates))
+
+    def _swapped(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
+        if not stand_ins:
+            return self._original
+        with self._replaying(below=min(head.layer for head in stand_ins)):
+            return self._predict(swapping(stand_ins, gates))
+
+    def _losses(self, predicted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if self._prompts:
+            rows = enumerate(self._prompts)
+            right = torch.stack([predicted[row, list(prompt.targets)].logsumexp(0) for row, prompt in rows])
+        else:
+            right = predicted.gather(1, self._targets[:, None])[:, 0]
+        return -right, (self._original - predicted).mul_(self._probabilities).sum(dim=1)
 
     @cached_property
     def _probabilities(self) -> torch.Tensor:

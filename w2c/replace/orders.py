@@ -34,7 +34,7 @@ def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
                 group = setup.heads[start : start + _HEADS_PER_STEP]
                 sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", swaps.each_alone, group)
                 progress.advance(len(group))
-    return np.asarray(sums / sum(len(example.targets) for example in examples))
+    return np.asarray(sums / sum(len(example.positions) for example in examples))
 
 
 def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, seed: int) -> list[Head]:
@@ -91,7 +91,7 @@ class _BatchSwaps:
         """For each of `heads`, the loss and the KL that its program adds, summed over the batch."""
         trial, stand_ins = self._prepared
         original = trial.measure({})
-        return [(trial.measure({head: stand_ins[head]}) - original).sum(axis=1) for head in heads]
+        return [(trial.measure({head: stand_ins[head]}) - original)[:2].sum(axis=1) for head in heads]
 
     def slopes(self, replaced: set[int]) -> list[list[float]]:
         """Of the loss and of the KL, as each other head moves from its own attention towards its program's."""

@@ -1,7 +1,6 @@
 """`replace-eval`: programs -> damage head by head -> an order -> the replacement curve -> question scores."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -11,17 +10,19 @@ from pydantic import Field
 from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES, TextEntry, keep_model, write_programs
+from w2c.lm.record import DOCUMENTS, SCORES, keep_model, write_programs
 from w2c.lm.source import Pretrained
-from w2c.replace.documents import DocumentCounts, encode_documents
+from w2c.replace.documents import DocumentCounts
 from w2c.replace.library import open_library
-from w2c.replace.record import BASELINES, Baseline, ReplaceDocuments, ReplaceRecord, ScoredText
+from w2c.replace.record import ReplaceDocuments, ReplaceRecord
+from w2c.replace.schema import BASELINES, Baseline
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
+from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.questions import read_questions
 from w2c.tasks.text import TextTask
 
@@ -39,7 +40,7 @@ def replace_eval(
     *,
     programs: Path,
     model: Pretrained | str = "from_programs",
-    task: TextTask | str = "bundled_text",
+    task: TextTask | PromptTask | str = "bundled_text",
     heads: list[str] | str | None = None,
     order: Literal["damage", "iou", "random"] = "damage",
     fractions: list[Fraction] | None = None,
@@ -56,12 +57,12 @@ def replace_eval(
     overwrite: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
-    """Swap programs in for attention heads, and measure what the model loses on text and on question sets.
+    """Swap programs in for attention heads, and measure what the model loses on text, prompts or question sets.
 
     Args:
         programs: A run of `synth_heads`, or a folder of files such as L4H11.py.
         model: A name from `w2c list`, or settings from `w2c.configure("model", ...)`. By default, the run's.
-        task: The text, in the same two forms.
+        task: The text or the prompts, in the same two forms.
         heads: Names such as "L4H11". By default, all that have a program.
         order: Which heads are replaced first: those that do least damage, that have the best IoU, or any.
         fractions: The shares of those heads at which the loss is measured.
@@ -79,7 +80,7 @@ def replace_eval(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     named: Pretrained = resolve("model", model, Pretrained)
-    corpus: TextTask = resolve("task", task, TextTask)
+    corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
     library, counts = open_library(programs, parse_heads(heads)), documents or DocumentCounts()
     source = library.source(named)
     if overwrite and run_dir is not None and programs.expanduser().resolve().is_relative_to(run_dir.resolve()):
@@ -88,7 +89,7 @@ def replace_eval(
     if questions_dir is not None and not names:
         raise UserError("questions_dir is set, but no question set is asked for. Add, say, questions=[piqa,copa].")
     asked = {name: read_questions(name, questions_dir, question_count) for name in names}
-    texts = counts.draw(corpus, seed, library.used)
+    texts = counts.draw(corpus, seed, library.used) if isinstance(corpus, TextTask) else ([], [])
     config = {"programs": programs, "model": named, "task": corpus, "heads": heads, "order": order}
     config |= {"fractions": fractions, "baselines": baselines, "documents": counts, "questions": questions}
     config |= {"questions_dir": questions_dir, "question_count": question_count}
@@ -96,16 +97,20 @@ def replace_eval(
     config |= {"seed": seed, "device": device}
     with open_run("replace-eval", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
+        from w2c.lm.loading import start_with_bos
+        from w2c.replace.examples import as_stored, prompt_examples, text_examples
         from w2c.replace.figures import swap_figures
-        from w2c.replace.losses import make_example
         from w2c.replace.stages import SwapPlan, measure_swaps
         from w2c.replace.swap_setup import SwapSetup
 
         network, journal = library.load_model(named, device), Journal(run)
-        network.check_heads(list(library.sources), corpus.max_tokens)
         _check_outputs(network, asks_questions=bool(asked))
-        parts = encode_documents(network.tokenizer, corpus, texts, library.used_tokens)
-        test, calibration = ([make_example(network, ids, seed) for ids in part] for part in parts)
+        if isinstance(corpus, TextTask):
+            examples = text_examples(network, corpus, texts, library, seed)
+        else:
+            source = start_with_bos(network, source)
+            examples = prompt_examples(network, corpus, counts, library, seed)
+        test, calibration = examples.test, examples.calibration
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
 
         plan = SwapPlan(
@@ -127,15 +132,16 @@ def replace_eval(
             used=library.used,
             used_tokens=library.used_tokens,
             scored=[example.ids for example in calibration],
-            test=[ScoredText(**asdict(example)) for example in test],
-            calibration=[ScoredText(**asdict(example)) for example in calibration],
+            test=list(map(as_stored, test)),
+            calibration=list(map(as_stored, calibration)),
             questions=asked,
         )
         run.write_text(DOCUMENTS, kept.model_dump_json())
         finished = ReplaceRecord(
             **dict(swap_figures(measured, asked)),
             model=keep_model(run, source, network),
-            text=TextEntry(name=corpus.name, max_tokens=corpus.max_tokens),
+            text=examples.text,
+            notes=examples.notes,
             ordered_by=order,
             rejected={str(head): reason for head, reason in running.rejected.items()},
         ).write(run)

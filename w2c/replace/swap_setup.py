@@ -62,7 +62,7 @@ class SwapSetup:
     @property
     def scored_tokens(self) -> np.ndarray:
         """How many tokens are scored in each test document."""
-        return np.array([len(example.targets) for example in self.test])
+        return np.array([len(example.positions) for example in self.test])
 
     def ignoring_tokens(self) -> list[Head]:
         """The heads whose programs, on the test documents, depend on the length of the text alone."""

@@ -82,7 +82,9 @@ def _score_table(record: HeadsRecord) -> Table:
         margin = None if part.margin is None else part.lead.text(".3f")
         rows.append([part.documents, round(part.mean_tokens), *scores, margin])
     columns = ["documents", "mean tokens", *_MEASURES.values(), "margin over each head's best baseline"]
-    return Table("Mean IoU on held-out documents", columns, rows)
+    notes = ["The documents are prompts, and each row counts by how much it matters for the answer."]
+    notes = notes * record.weighted_rows + record.notes
+    return Table("Mean IoU on held-out documents", columns, rows, notes)
 
 
 def _cell(record: HeadsRecord, head: Head) -> dict[str, Any] | None:

@@ -8,7 +8,9 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from w2c.replace.record import LossFigures, QuestionScores, ReplaceRecord
+from w2c.replace.record import ReplaceRecord
+from w2c.replace.schema import LossFigures, QuestionScores
+from w2c.replace.verdict import answers_of
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Cell, Table
@@ -23,7 +25,7 @@ def render(run: Run) -> Markup:
     return render_template(
         "replace.html",
         record=record,
-        curve_plot=inline(curve_figure(run), "Added perplexity against the share of heads replaced"),
+        curve_plot=inline(curve_figure(run), "What is lost against the share of heads replaced"),
         damage_plot=inline(_damage_figure(record), "Each head's KL against its IoU") if record.heads else None,
         curve=curve_table(run),
         questions=question_table(run) if record.questions else None,
@@ -41,7 +43,7 @@ def percent(point: LossFigures, *, error: bool = True) -> str:
 
 
 def curve_figure(run: Run) -> Figure:
-    """Added perplexity against the share of heads replaced, for the programs and each baseline."""
+    """Added perplexity, or the logit difference kept, against the share of heads replaced, with each baseline."""
     record = ReplaceRecord.of(run)
     curve, documents = record.curve, record.documents
     lines: dict[str, Sequence[LossFigures]] = {f"programs, all {documents.test} documents": curve}
@@ -52,11 +54,14 @@ def curve_figure(run: Run) -> Figure:
     with plotting(7.4, 3.8) as figure:
         axes = figure.subplots()
         for index, (label, points) in enumerate(lines.items()):
-            added = 100 * np.array([point.added_perplexity for point in points], dtype=float)
+            shares = [point.added_perplexity if point.answers is None else point.answers.kept for point in points]
+            added = 100 * np.array(shares)
             style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if index else {"linewidth": 2.5}
             axes.plot([100 * point.fraction for point in curve], added, marker="o", ms=4, label=label, **style)
-        axes.set_yscale("symlog", linthresh=10, linscale=1)
-        axes.set(xlabel="heads replaced (%)", ylabel="added perplexity (%)")
+        if curve[0].answers is None:
+            axes.set_yscale("symlog", linthresh=10, linscale=1)
+        measure = "added perplexity" if curve[0].answers is None else "logit difference kept"
+        axes.set(xlabel="heads replaced (%)", ylabel=f"{measure} (%)")
         axes.grid(axis="y", alpha=0.3)
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
     return figure
@@ -66,6 +71,8 @@ def curve_table(run: Run) -> Table:
     """A row for each point of the curve, with a column for each baseline."""
     record = ReplaceRecord.of(run)
     curve = record.curve
+    if curve[0].answers is not None:
+        return _answer_table(record)
     compared = list(curve[0].baselines) if len(curve[0].baselines) > 1 else []
     rows: list[list[Cell]] = [
         [
@@ -86,6 +93,27 @@ def curve_table(run: Run) -> Table:
         note += f" The last {len(compared)} columns are on the first {documents.baselines} of those documents."
     columns = ["replaced", "heads", "added perplexity", "KL", *(_LABELS.get(name, name) for name in compared)]
     return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
+
+
+def _answer_table(record: ReplaceRecord) -> Table:
+    original, compared = answers_of(record.curve[0]), list(record.curve[0].baselines) * bool(record.curve[0].compared)
+    rows: list[list[Cell]] = []
+    for point in record.curve[1:]:
+        own, others = answers_of(point), [answers_of(point.baselines[name]) for name in compared]
+        kept = f"{own.kept:.0%}" + ("" if own.kept_stderr is None else f" ± {100 * own.kept_stderr:.0f}")
+        row: list[Cell] = [f"{point.fraction:.0%}", point.heads, round(own.logit_difference, 2), kept]
+        rows.append([*row, f"{own.accuracy:.0%}", *(f"{other.kept:.0%} ({other.accuracy:.0%})" for other in others)])
+    note = (
+        f"{record.model.name} has a logit difference of {original.logit_difference:.2f} and an accuracy of "
+        f"{original.accuracy:.0%} on {record.documents.test} prompts of {record.text.name}. ± is one standard error."
+    )
+    if compared:
+        note += (
+            f" The last {len(compared)} columns give the share kept, and the accuracy in brackets, on the first "
+            f"{record.documents.baselines} of those prompts."
+        )
+    columns = ["replaced", "heads", "logit difference", "kept", "accuracy", *(_LABELS.get(n, n) for n in compared)]
+    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note, *record.notes])
 
 
 def question_table(run: Run) -> Table:

@@ -19,11 +19,25 @@ _ABSOLUTE_ERROR_CURVATURE = 1.5  # Roughly, as a multiple of the Fisher informat
 
 @dataclass(frozen=True)
 class Target:
-    """One head's attention on the pairs."""
+    """One head's attention on the pairs. `row_weights`, with a mean of 1, says how much each row counts."""
 
     pairs: Rows
     attention: np.ndarray
     cross_entropy: float
+    row_weights: np.ndarray | None = None
+
+    @cached_property
+    def pair_weights(self) -> np.ndarray | None:
+        """The weight of each pair's row."""
+        return None if self.row_weights is None else self.pairs.spread(self.row_weights)
+
+    def on_rows(self, values: np.ndarray) -> np.ndarray:
+        """`values` (..., rows), weighted."""
+        return values if self.row_weights is None else values * self.row_weights
+
+    def on_pairs(self, values: np.ndarray) -> np.ndarray:
+        """`values` (..., pairs), weighted."""
+        return values if self.pair_weights is None else values * self.pair_weights
 
     @property
     def stiffness(self) -> float:
@@ -41,8 +55,8 @@ class Fit:
         totals = target.pairs.row_sums(self.predicted)
         self.predicted *= target.pairs.spread(1 / totals)
         self._error = target.attention - self.predicted
-        self.absolute_error = float(np.abs(self._error).sum())
-        cross_entropy = float(np.log(totals).sum() - target.attention @ scores)
+        self.absolute_error = float(target.on_pairs(np.abs(self._error)).sum())
+        cross_entropy = float(target.on_rows(np.log(totals)).sum() - target.on_pairs(target.attention) @ scores)
         self.loss = self.absolute_error + target.cross_entropy * cross_entropy + RIDGE * float(weights @ weights) / 2
 
     @cached_property
@@ -50,7 +64,7 @@ class Fit:
         """For each pair, how fast the loss falls as its score rises."""
         signed = np.copysign(self.predicted, self._error)
         signed -= self.predicted * self.target.pairs.spread(self.target.pairs.row_sums(signed))
-        return np.asarray(signed + self.target.cross_entropy * self._error)
+        return self.target.on_pairs(signed + self.target.cross_entropy * self._error)
 
     @cached_property
     def descent(self) -> np.ndarray:
@@ -59,7 +73,7 @@ class Fit:
     def curvature(self, columns: np.ndarray) -> np.ndarray:
         """An estimate of the loss's Hessian in the weights of `columns`."""
         root = np.sqrt(self.predicted)
-        scaled = columns * root
+        scaled = columns * np.sqrt(self.target.on_pairs(self.predicted))
         squares = (scaled @ scaled.T).astype(np.float64)
         scaled *= root
         means = self.target.pairs.row_sums(scaled).astype(np.float64)

@@ -50,8 +50,15 @@ class Rows:
 class Pairs(Rows):
     """Rows sampled from documents. Tokens are numbered through all the documents."""
 
-    def __init__(self, documents: Sequence[Sequence[str]], rows: Sequence[np.ndarray], causal: bool) -> None:
-        self.causal = causal
+    def __init__(
+        self,
+        documents: Sequence[Sequence[str]],
+        rows: Sequence[np.ndarray],
+        causal: bool,
+        more: Sequence[Condition] = (),
+    ) -> None:
+        """`more` are relations that the search may use beside its main ones."""
+        self.causal, self.main_relations = causal, [*main_relations(causal), *more]
         self._texts = [Text(tokens) for tokens in documents]
         self.words = [word for text in self._texts for word in text.words]
         indices = [pair_indices(len(tokens), kept, causal) for tokens, kept in zip(documents, rows, strict=True)]
@@ -63,7 +70,7 @@ class Pairs(Rows):
         self._token_values: dict[Condition, np.ndarray] = {}
 
         always = [condition for term in ALWAYS_TRIED for condition in term if condition.side == "pair"]
-        relations = list(dict.fromkeys([*main_relations(causal), *other_relations(causal), *always]))
+        relations = list(dict.fromkeys([*self.main_relations, *other_relations(causal), *always]))
         values = []
         for tokens, index in zip(documents, indices, strict=True):
             text, shape = Text(tokens), (len(tokens), len(tokens))  # A new one, so that its matrices are freed.

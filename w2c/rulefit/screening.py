@@ -17,7 +17,6 @@ from w2c.rulefit.rules import (
     Condition,
     Term,
     key_kinds,
-    main_relations,
     other_relations,
     token_conditions,
 )
@@ -33,7 +32,7 @@ Candidate = tuple[float, Term]
 class Screen:
     def __init__(self, pairs: Pairs, max_words: int) -> None:
         self._pairs = pairs
-        main: list[Term] = [(relation,) for relation in main_relations(pairs.causal)]
+        main: list[Term] = [(relation,) for relation in pairs.main_relations]
         others: list[Term] = [(condition,) for condition in (*other_relations(pairs.causal), *key_kinds())]
         self._main = len(main)
         self._row_bases = main + others
@@ -65,7 +64,7 @@ class Screen:
         weighted = columns * fit.predicted
         variance = self._pairs.row_sums(weighted * columns) - self._pairs.row_sums(weighted) ** 2
         pull = np.vstack([pull, self._pairs.row_sums(columns * fit.pull)])
-        curvature = fit.target.stiffness * np.vstack([curvature, variance]).clip(0)
+        curvature = fit.target.stiffness * fit.target.on_rows(np.vstack([curvature, variance]).clip(0))
         bases = self._row_bases + [terms[index] for index in own]
         alone = expected_gain(pull.sum(axis=1), curvature.sum(axis=1) + _PRIOR_CURVATURE)
         yield from zip(alone.tolist(), bases, strict=True)
@@ -74,7 +73,7 @@ class Screen:
         yield from self._queries.by_word([bases[index] for index in wordy], pull[wordy], curvature[wordy])
 
     def _on_keys(self, fit: Fit, terms: Sequence[Term]) -> Iterator[Candidate]:
-        variance = fit.target.stiffness * fit.predicted * (1 - fit.predicted)
+        variance = fit.target.on_pairs(fit.target.stiffness * fit.predicted * (1 - fit.predicted))
         pull, curvature = self._by_key.of(fit.pull), self._by_key.squared(variance, self._by_key.of(variance))
         bases = self._key_bases
         yield from self._keys.by_kind(bases, pull, curvature, np.array([not base or base in terms for base in bases]))

@@ -10,10 +10,13 @@ import numpy as np
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head
 from w2c.lm.overlap import iou
+from w2c.lm.pairs import PromptPair
 from w2c.lm.programs import HeadPrograms
+from w2c.lm.prompt_sample import sample_prompts
 from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, ModelEntry, read_programs
 from w2c.runs.errors import UserError
 from w2c.runs.store import Run, damaged, read_arrays
+from w2c.tasks.prompts.file import PromptFile
 from w2c.tasks.text import TextFile, fingerprint
 from w2c.verify.result import Check
 from w2c.verify.shrinking import shrink
@@ -72,6 +75,14 @@ def new_ids(model: LanguageModel, data: Path, used: Collection[str], max_tokens:
     if len(usable) < 2:
         raise UserError(f"{data} needs at least two documents that the programs were not made from.")
     return usable
+
+
+def new_prompts(model: LanguageModel, data: Path, used: Collection[str], seed: int) -> list[PromptPair]:
+    """Prompts of the file `data`, other than those whose fingerprints are in `used`."""
+    pairs = sample_prompts(PromptFile(path=data), model, seed).unseen(used)[:_NEW_DOCUMENTS]
+    if len(pairs) < 2:
+        raise UserError(f"{data} needs at least two prompts that the programs were not made from.")
+    return pairs
 
 
 def model_check(entry: ModelEntry, model: LanguageModel) -> Check:

@@ -7,12 +7,13 @@ import numpy as np
 
 from w2c.heads.evidence import Evidence
 from w2c.heads.figures import program_figures
+from w2c.heads.importance import row_importance
 from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures
 from w2c.heads.scoring import score_held_out
 from w2c.lm.journal import MemoryJournal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
-from w2c.lm.overlap import iou
+from w2c.lm.pairs import Ids, PromptPair
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.lm.record import DOCUMENTS, SCORES
 from w2c.runs.progress import track
@@ -25,6 +26,7 @@ from w2c.verify.head_runs import (
     figures_check,
     model_check,
     new_ids,
+    new_prompts,
     open_programs,
     overlap_check,
     soundness,
@@ -53,12 +55,11 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
         checks = [overlap, *_figure_checks(record, again, documents), model_check(record.model, model)]
         checks += edit_checks(run, model, programs, documents.scored)
         if working and data is not None:
-            fresh = _iou(model, programs, working, new_ids(model, data, documents.used, evidence.max_tokens, seed))
-            means = fresh.sum(axis=1) / len(evidence.heads)  # Heads without a program count as 0 in the run's mean.
+            means = _new_iou(evidence, programs, documents, data, seed).mean(axis=1)
             checks.append(mean_check(f"mean IoU on {data.name}", record.test.iou, record.test.documents, means))
         if working:
             longer = _joined(model, documents.scored, len(working))
-            mean = _iou(model, programs, working, [longer]).mean()
+            mean = _iou(Evidence(model, working, [], [], len(longer)), programs, [longer]).mean()
             detail = f"IoU {mean:.3f} on held-out text joined to {len(longer)} tokens"
             checks.append(Check("a longer text", None, detail))
         return Verification((soundness(programs), *checks), counterexample)
@@ -77,7 +78,14 @@ def _evidence(
     check_fit(run, model, documents.scored, max_tokens)
     check_fit(run, model, documents.fitting, model.longest_text(len(heads)))
     check_fit(run, model, documents.long_test, max(map(len, documents.fitting), default=0))
-    return Evidence(model, heads, documents.fitting, [], max_tokens)
+    pairs = [PromptPair("", **dict(prompt)) for prompt in documents.prompts]
+    if [(pair.ids, len(pair.counterfactual)) for pair in pairs] != [
+        (ids, len(ids)) for ids in documents.scored * record.weighted_rows
+    ]:
+        raise damaged(run.path / DOCUMENTS, "its prompts are not those that the run was tested on.")
+    check_fit(run, model, [[token] for pair in pairs for token in (*pair.counterfactual, *pair.candidates)], 1)
+    importance = row_importance(model, heads, pairs) if pairs else None
+    return Evidence(model, heads, documents.fitting, [], max_tokens, importance)
 
 
 def _figure_checks(record: HeadsRecord, again: ProgramFigures, documents: HeadsDocuments) -> Iterator[Check]:
@@ -97,22 +105,31 @@ def _figure_checks(record: HeadsRecord, again: ProgramFigures, documents: HeadsD
     yield not_measured("time, memory and the back end's own figures", "they describe the making of the programs")
 
 
-def _iou(
-    model: LanguageModel, programs: HeadPrograms[Head], heads: Sequence[Head], documents: Sequence[Sequence[int]]
+def _new_iou(
+    evidence: Evidence, programs: HeadPrograms[Head], documents: HeadsDocuments, data: Path, seed: int
 ) -> np.ndarray:
-    """IoU (documents, heads), which is 0 once a program has been rejected."""
-    scores = np.zeros((len(documents), len(heads)))
+    """As `_iou`, on a file of the kind that the run read."""
+    model, heads, longest = evidence.model, evidence.heads, evidence.max_tokens
+    if not documents.prompts:
+        return _iou(evidence, programs, list(map(tuple, new_ids(model, data, documents.used, longest, seed))))
+    importance = row_importance(model, heads, new_prompts(model, data, documents.used, seed))
+    return _iou(Evidence(model, heads, [], [], longest, importance), programs, list(importance))
+
+
+def _iou(evidence: Evidence, programs: HeadPrograms[Head], documents: Sequence[Ids]) -> np.ndarray:
+    """IoU (documents, heads), which is 0 for a head without a working program."""
+    scores = []
     with track("Comparing programs with attention", len(documents)) as progress:
-        for index, actual in enumerate(model.attention(documents, heads)):
-            tokens = model.tokenizer.strings(documents[index])
-            found = programs.attend_checked(tokens, prefix_cuts(len(tokens), index))
-            scores[index] = [iou(found[head], actual[at]) if head in found else 0 for at, head in enumerate(heads)]
+        for index, (ids, actual) in enumerate(zip(documents, evidence.attention(documents), strict=True)):
+            found = programs.attend_checked(evidence.tokens(ids), prefix_cuts(len(ids), index))
+            predicted = np.array([found.get(head, np.zeros_like(actual[0])) for head in evidence.heads])
+            scores.append(evidence.overlap(ids, predicted, actual))
             progress.advance()
-    return scores
+    return np.array(scores)
 
 
-def _joined(model: LanguageModel, documents: Sequence[Sequence[int]], heads: int) -> list[int]:
+def _joined(model: LanguageModel, documents: Sequence[Sequence[int]], heads: int) -> Ids:
     opening, closing = model.tokenizer.opening, model.tokenizer.closing
     inner = [token for ids in documents for token in ids[len(opening) : len(ids) - len(closing)]]
     length = min(_LONGER * max(map(len, documents)), model.longest_text(heads))
-    return [*opening, *inner[: length - len(opening) - len(closing)], *closing]
+    return (*opening, *inner[: length - len(opening) - len(closing)], *closing)

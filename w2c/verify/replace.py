@@ -17,11 +17,13 @@ from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.record import DOCUMENTS, SCORES
 from w2c.replace.curve import measure_choices, measure_curve
-from w2c.replace.figures import Measurements, head_counts, swap_figures
-from w2c.replace.losses import Example, make_example
+from w2c.replace.examples import from_stored
+from w2c.replace.figures import MEASURES, Measurements, head_counts, swap_figures
+from w2c.replace.losses import Example, make_example, prompt_example
 from w2c.replace.orders import measure_damage
 from w2c.replace.questions import encode_questions
-from w2c.replace.record import Baseline, ReplaceDocuments, ReplaceRecord, SwapFigures
+from w2c.replace.record import ReplaceDocuments, ReplaceRecord
+from w2c.replace.schema import Baseline, SwapFigures
 from w2c.replace.stand_ins import ProgramLostError
 from w2c.replace.swap_setup import SwapSetup
 from w2c.runs.record import Stored
@@ -35,6 +37,7 @@ from w2c.verify.head_runs import (
     figures_check,
     model_check,
     new_ids,
+    new_prompts,
     open_programs,
     overlap_check,
     soundness,
@@ -78,8 +81,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
         checks += _damage_checks(setup, record, stored, asked, seed)
         checks += _question_checks(setup, record, documents, stored, seed)
         if data is not None:
-            fresh = new_ids(model, data, documents.used, record.text.max_tokens, seed)
-            checks += _new_text_checks(setup, stored, [make_example(model, ids, seed) for ids in fresh], data.name)
+            checks += _new_data_checks(setup, record, documents, stored, data, seed)
     return Verification((soundness(programs), *checks), counterexample)
 
 
@@ -87,13 +89,16 @@ def _examples(
     run: Run, record: ReplaceRecord, documents: ReplaceDocuments, model: LanguageModel
 ) -> tuple[list[Example], list[Example]]:
     """The test and the calibration documents. Format 1 has a decoder's targets only, as they are its next tokens."""
-    test, calibration = ([Example(**dict(text)) for text in part] for part in (documents.test, documents.calibration))
+    test, calibration = (list(map(from_stored, part)) for part in (documents.test, documents.calibration))
     if record.format_version == 1:
         calibration = [Example(ids, tuple(range(len(ids) - 1)), ids[1:]) for ids in documents.scored]
     if [example.ids for example in calibration] != documents.scored:
         raise damaged(run.path / DOCUMENTS, "its two lists of calibration documents differ.")
-    sequences = [ids for example in (*test, *calibration) for ids in (example.ids, example.targets)]
-    check_fit(run, model, sequences, record.text.max_tokens)
+    if len({type(example) for example in (*test, *calibration)}) > 1:
+        raise damaged(run.path / DOCUMENTS, "only some of its documents are prompts.")
+    check_fit(run, model, [example.ids for example in (*test, *calibration)], record.text.max_tokens)
+    scored = {token for text in (*documents.test, *documents.calibration) for token in (*text.targets, *text.rivals)}
+    check_fit(run, model, [[token] for token in scored], 1)
     return test, calibration
 
 
@@ -104,8 +109,9 @@ def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocu
         raise damaged(run.path / METRICS, f"it has other heads than {SCORES}.")
     shares = [point.fraction for point in next(iter(record.questions.values()), [])]
     counts, asked_at = head_counts([at.fraction for at in record.curve], len(heads)), head_counts(shares, len(heads))
-    loss = scores.array("loss", len(counts), len(documents.test))
-    kl = np.full_like(loss, np.nan) if released else scores.array("kl", *loss.shape)
+    names = MEASURES[:1] if released else MEASURES if documents.test[0].rivals else MEASURES[:2]
+    lines = [scores.array(name, len(counts), len(documents.test)) for name in names]
+    lines += [np.full_like(lines[0], np.nan)] * released
     listed = np.reshape([(record.heads[name].added_loss, record.heads[name].kl) for name in scores.heads], (-1, 2))
     return Measurements(
         heads=heads,
@@ -113,9 +119,9 @@ def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocu
         iou=scores.array("iou", len(documents.scored), len(heads)),
         ignoring_tokens=(),
         damage=listed if released else scores.array("damage", len(heads), 2),
-        tokens=np.array([len(text.targets) for text in documents.test]),
+        tokens=np.array([len(text.positions) for text in documents.test]),
         counts=counts,
-        sums={"programs": np.stack([loss, kl], axis=1)},
+        sums={"programs": np.stack(lines, axis=1)},
         question_counts=asked_at,
         likelihoods={
             name: scores.array(f"likelihoods_{name}", len(asked_at), sum(len(one.choices) for one in questions))
@@ -136,6 +142,8 @@ def _curve_checks(
     if released:
         programs[:, 1, chosen] = sums["programs"][:, 1]
     gaps = (sums["programs"] - programs[..., chosen]) / stored.tokens[chosen]
+    if programs.shape[1] == len(MEASURES):  # Rounding may tip which side wins a near tie.
+        gaps[:, -1] *= np.abs(sums["programs"][:, -2]) > _allowed(record)
     where = f"{len(chosen)} of {len(setup.test)} test documents"
     yield from _sample_checks("loss and KL with heads replaced", gaps, where, record, len(chosen) < len(setup.test))
 
@@ -182,17 +190,33 @@ def _question_checks(
         yield from _sample_checks(f"likelihoods of {name}", gaps, where, record, len(chosen) < len(questions))
 
 
-def _new_text_checks(setup: SwapSetup, stored: Measurements, examples: list[Example], file: str) -> Iterator[Check]:
+def _new_data_checks(
+    setup: SwapSetup, record: ReplaceRecord, documents: ReplaceDocuments, stored: Measurements, data: Path, seed: int
+) -> Iterator[Check]:
+    """What each point of the curve does to the loss on a new text, or to the logit difference on new prompts."""
+    examples: list[Example]
+    if documents.test[0].rivals:
+        measure, examples = (
+            "logit_difference",
+            list(map(prompt_example, new_prompts(setup.model, data, documents.used, seed))),
+        )
+    else:
+        fresh = new_ids(setup.model, data, documents.used, record.text.max_tokens, seed)
+        measure, examples = "loss", [make_example(setup.model, ids, seed) for ids in fresh]
     sums = measure_curve(replace(setup, journal=MemoryJournal()), _replaced(stored), (), 0, examples)["programs"]
-    new = sums[:, 0] / [len(example.targets) for example in examples]
-    old = stored.sums["programs"][:, 0] / stored.tokens
+    new = sums[:, MEASURES.index(measure)] / [len(example.positions) for example in examples]
+    old = stored.sums["programs"][:, MEASURES.index(measure)] / stored.tokens
     for index, fraction in list(enumerate(stored.counts.values()))[1:]:
-        claimed = float((old[index] - old[0]).mean())
-        yield mean_check(f"added loss at {fraction:.0%} on {file}", claimed, len(stored.tokens), new[index] - new[0])
+        name = f"added {measure.replace('_', ' ')} at {fraction:.0%} on {data.name}"
+        yield mean_check(name, float((old[index] - old[0]).mean()), len(stored.tokens), new[index] - new[0])
 
 
 def _replaced(stored: Measurements) -> list[Sequence[Head]]:
     return [stored.order[:count] for count in stored.counts]
+
+
+def _allowed(record: ReplaceRecord) -> float:
+    return _LOSS_ROUNDING * TOLERANCES[record.model.dtype]
 
 
 def _sample(size: int, seed: int, role: str) -> list[int]:
@@ -202,7 +226,6 @@ def _sample(size: int, seed: int, role: str) -> list[int]:
 def _sample_checks(name: str, gaps: np.ndarray, where: str, record: ReplaceRecord, partial: bool) -> Iterator[Check]:
     """Whether values measured again differ from the stored ones by `gaps` (nats a token) that are only rounding."""
     gap = float(np.abs(gaps).max())
-    allowed = _LOSS_ROUNDING * TOLERANCES[record.model.dtype]
-    yield Check(name, gap <= allowed, f"{where}, within {gap:.1g} nats a token of the run")
+    yield Check(name, gap <= _allowed(record), f"{where}, within {gap:.1g} nats a token of the run")
     if partial:
         yield not_measured(f"{name}, for the rest", "their stored values were used. Another --seed draws others")

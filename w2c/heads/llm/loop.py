@@ -10,7 +10,7 @@ from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.llm.author import Author, NoReplyError
 from w2c.heads.llm.candidates import CandidateRunner, code_of
 from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
-from w2c.lm.overlap import iou, jensen_shannon
+from w2c.lm.overlap import jensen_shannon
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError
 
@@ -42,6 +42,7 @@ class Loop:
     def __post_init__(self) -> None:
         short = [ids for ids in self.evidence.fitting if len(ids) <= self.evidence.max_tokens]
         fitting, choosing = self._affordable(short[:_FITTING_TEXTS]), self._affordable(self.evidence.choosing)
+        self._choosing_ids = choosing
         self._fitting, self._choosing = list(self.evidence.attention(fitting)), list(self.evidence.attention(choosing))
         texts = [self.evidence.tokens(ids) for ids in (*fitting, *choosing)]
         self._runner = CandidateRunner(texts, self.evidence.model.causal, self.seconds)
@@ -80,7 +81,8 @@ class Loop:
     def _score(self, code: str, cases: Sequence[Case]) -> _Scored:
         matrices = self._runner.run(code)
         fitted, held_out = matrices[: len(cases)], matrices[len(cases) :]
-        self.library[code] = np.mean([iou(*pair) for pair in zip(held_out, self._choosing, strict=True)], axis=0)
+        compared = zip(self._choosing_ids, held_out, self._choosing, strict=True)
+        self.library[code] = np.mean([self.evidence.overlap(*sides) for sides in compared], axis=0)
         return _Scored(code, fitted, [jensen_shannon(p, case.actual) for p, case in zip(fitted, cases, strict=True)])
 
     def _affordable(self, texts: Sequence[Ids]) -> Sequence[Ids]:

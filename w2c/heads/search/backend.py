@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -13,6 +14,7 @@ from w2c.heads.search.printing import to_source
 from w2c.lm.journal import Journal
 from w2c.rulefit.fitting import Target
 from w2c.rulefit.pairs import Pairs, pair_indices, row_lengths
+from w2c.rulefit.rules import Condition
 from w2c.rulefit.screening import Screen
 from w2c.rulefit.stepwise import search_rules
 from w2c.runs.progress import track
@@ -21,6 +23,7 @@ from w2c.runs.settings import settings
 
 _SHARE_OF_LONG_ROWS = 0.25  # Of the pairs.
 _MAX_THREADS = 8
+_FOR_PROMPTS = (Condition("occurs_once"),)  # In a long text it says little, since most common words have recurred.
 
 
 @settings
@@ -42,14 +45,14 @@ class RuleSearch:
     def _search(self, evidence: Evidence, seed: int, journal: Journal) -> None:
         import torch
 
-        fitting, fitting_attention = _sample(evidence, evidence.fitting, self.pairs, seed, "fitting")
-        choosing, choosing_attention = _sample(evidence, evidence.choosing, self.pairs // 2, seed, "choosing")
-        screen = Screen(fitting, self.max_words)
+        fitting = _sample(evidence, evidence.fitting, self.pairs, seed, "fitting")
+        choosing = _sample(evidence, evidence.choosing, self.pairs // 2, seed, "choosing")
+        screen = Screen(fitting.pairs, self.max_words)
 
         def solve(slot: int) -> str:
-            fit_to = Target(fitting, fitting_attention[slot].astype(np.float32), self.cross_entropy)
-            choose_by = Target(choosing, choosing_attention[slot].astype(np.float32), self.cross_entropy)
-            return to_source(search_rules(screen, fit_to, choose_by, self.max_rules, self.min_gain), fitting.causal)
+            fit_to, choose_by = (rows.target(slot, self.cross_entropy) for rows in (fitting, choosing))
+            rules = search_rules(screen, fit_to, choose_by, self.max_rules, self.min_gain)
+            return to_source(rules, evidence.model.causal)
 
         slots = [slot for slot, head in enumerate(evidence.heads) if journal.get(f"rules-{head}") is None]
         pool = ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS))
@@ -62,8 +65,22 @@ class RuleSearch:
             pool.shutdown(cancel_futures=True)
 
 
-def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, role: str) -> tuple[Pairs, np.ndarray]:
-    """Random rows with about `budget` pairs in all, and every head's attention on them (heads, pairs)."""
+@dataclass(frozen=True)
+class _SampledRows:
+    """Rows of attention, with every head's weights on them (heads, pairs), and how much they count (heads, rows)."""
+
+    pairs: Pairs
+    attention: np.ndarray
+    importance: np.ndarray | None
+
+    def target(self, slot: int, cross_entropy: float) -> Target:
+        """What the rules of the head in this slot are to match."""
+        weights = None if self.importance is None else self.importance[slot] / self.importance[slot].mean()
+        return Target(self.pairs, self.attention[slot].astype(np.float32), cross_entropy, weights)
+
+
+def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, role: str) -> _SampledRows:
+    """Random rows with about `budget` pairs in all."""
     causal = evidence.model.causal
     lengths = [row_lengths(len(ids), causal) for ids in texts]
     every = np.concatenate(lengths)
@@ -84,4 +101,8 @@ def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, ro
             queries, keys = pair_indices(len(ids), kept, causal)
             parts.append(attention[:, queries, keys].astype(np.float16))
             progress.advance()
-    return Pairs([evidence.tokens(ids) for ids in texts], rows, causal), np.concatenate(parts, axis=1)
+    importance = None
+    if evidence.importance:
+        importance = np.hstack([evidence.importance[ids][:, kept] for ids, kept in zip(texts, rows, strict=True)])
+    pairs = Pairs([evidence.tokens(ids) for ids in texts], rows, causal, _FOR_PROMPTS * bool(evidence.importance))
+    return _SampledRows(pairs, np.concatenate(parts, axis=1), importance)

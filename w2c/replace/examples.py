@@ -1,0 +1,54 @@
+"""The documents of a `replace-eval` run as the model reads them, from a text or from prompts, and as they are kept."""
+
+from dataclasses import asdict, dataclass
+
+from w2c.lm.model import LanguageModel
+from w2c.lm.prompt_sample import sample_prompts
+from w2c.lm.record import TextEntry
+from w2c.replace.documents import DocumentCounts, encode_documents
+from w2c.replace.library import Library
+from w2c.replace.losses import Example, PromptExample, make_example, prompt_example
+from w2c.replace.record import ScoredText
+from w2c.tasks.prompts.base import PromptTask
+from w2c.tasks.text import TextTask
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The test and the calibration documents, where they came from, and what the user should know of them."""
+
+    test: list[Example]
+    calibration: list[Example]
+    text: TextEntry
+    notes: list[str]
+
+
+def text_examples(
+    model: LanguageModel, task: TextTask, texts: tuple[list[str], list[str]], library: Library, seed: int
+) -> Examples:
+    """From the test and calibration `texts` that `DocumentCounts.draw` gave."""
+    model.check_heads(list(library.sources), task.max_tokens)
+    parts = encode_documents(model.tokenizer, task, texts, library.used_tokens)
+    test, calibration = ([make_example(model, ids, seed) for ids in part] for part in parts)
+    return Examples(test, calibration, TextEntry(name=task.name, max_tokens=task.max_tokens), [])
+
+
+def prompt_examples(
+    model: LanguageModel, task: PromptTask, counts: DocumentCounts, library: Library, seed: int
+) -> Examples:
+    """From prompts. None that the programs were made from is a test."""
+    sample = sample_prompts(task, model, seed)
+    test, calibration = counts.divide(sample.pairs, library.used, task.name)
+    text = TextEntry(name=task.name, max_tokens=max(len(pair.ids) for pair in (*test, *calibration)))
+    model.check_heads(list(library.sources), text.max_tokens)
+    return Examples(list(map(prompt_example, test)), list(map(prompt_example, calibration)), text, sample.notes)
+
+
+def as_stored(example: Example) -> ScoredText:
+    """The entry of documents.json for `example`."""
+    return ScoredText(**asdict(example))
+
+
+def from_stored(text: ScoredText) -> Example:
+    """The inverse of `as_stored`."""
+    return PromptExample(**dict(text)) if text.rivals else Example(text.ids, text.positions, text.targets)
