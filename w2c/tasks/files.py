@@ -17,6 +17,9 @@ MAX_BYTES = 1 << 30
 _DETECTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # Not preemptive: a document that quotes "charset=cp1252" need not be in that encoding.
 _detect = partial(from_bytes, cp_isolation=_DETECTED, preemptive_behaviour=False)
+# How garbled the library may find a text. Prose gets its default, since at 0.5 it takes UTF-8 that is cut short for
+# Windows-1252. A table of amounts such as "7 €" needs more, and garbled words would not change its numbers.
+PROSE_MESS, TABLE_MESS = 0.2, 1.0
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
 _SAMPLE_CHARACTERS = 65_536
 _MAX_CONTROL_SHARE = 0.02  # Random bytes have five times as many, and text has next to none.
@@ -45,7 +48,12 @@ def check_file(path: Path, max_bytes: int = MAX_BYTES) -> None:
 
 
 def read_text(
-    path: Path, max_bytes: int = MAX_BYTES, encoding: str | None = None, *, key: str | None = "task.encoding"
+    path: Path,
+    max_bytes: int = MAX_BYTES,
+    encoding: str | None = None,
+    *,
+    key: str | None = "task.encoding",
+    mess: float = PROSE_MESS,
 ) -> str:
     """The text of a file, with `\\n` at the line ends.
 
@@ -54,11 +62,12 @@ def read_text(
         max_bytes: A larger file is refused unread.
         encoding: The file's encoding. Without it, UTF-8, UTF-16, UTF-32 and Windows-1252 are told apart.
         key: The config key that sets `encoding`, for the message; None where there is no such key.
+        mess: The most that detection allows of odd signs and letters, by charset-normalizer's measure.
     """
     check_file(path, max_bytes)
     data = path.read_bytes()
     try:
-        decoded = data.decode(encoding) if encoding else _detect(data).best()
+        decoded = data.decode(encoding) if encoding else _detect(data, threshold=mess).best()
     except UnicodeError as error:
         raise UserError(f"{path} is not {encoding} text: {error}.") from None
     if decoded is None:
@@ -81,7 +90,7 @@ def read_records(
 ) -> list[tuple[int, dict[str, Any]]]:
     """The objects of a JSONL file or of a JSON array, each with the line on which it starts.
 
-    The arguments are those of `read_text`.
+    The arguments are as for `read_text`.
     """
     text = read_text(path, max_bytes, encoding, key=key)
     decoder = json.JSONDecoder()

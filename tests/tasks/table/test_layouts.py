@@ -49,6 +49,12 @@ EXPORTS = {
     "remarks in some rows": ["t\tu\ty\tComment", *(row + "\tok" * (row[0] == "1") for row in lines("{t}\t{u}\t{y}"))],
     "remarks in most rows": ["t,u,y,Comment", *(row + ",ok" * (row[0] != "1") for row in lines("{t},{u},{y}"))],
     "settings beside the units": ["t,u,y,Start,Step,", "Index,V,V,-1e-3,2e-6,", *lines("{t},{u},{y},")],
+    "two rows of units": ["t,u,y", "RN,V,V", ",Smp,Avg", *lines("{t},{u},{y}")],
+    "a total at the top": ["n,u,y", f"Total,{U.sum()},{Y.sum()}", *lines("a,{u},{y}")],
+    "statistics at the end": ["n,u,y", *lines("a,{u},{y}"), "Mean,5,-5", "SD,2,6", "Min:,1,-17", "Max,9,7"],
+    "a setting named like a statistic": ["gain,u,y", *(r.replace("20,", "max,") for r in lines("{t},{u},{y}"))],
+    "a remark like a total": ["u,y,note", *(row + "count" * (i == 30) for i, row in enumerate(lines("{u},{y},")))],
+    "a series named like a subtotal": ["surgery,u,y", *lines("subtotal resection,{u},{y}")],
     "a long preamble": [*["Setting,1"] * 150, "t,u,y", *lines("{t},{u},{y}")],
     "comments": ["u,y", "# warm", *inserted(lines("{u},{y}"), 9, "# probe moved, twice, 3, 4", "// again", "#1,2")],
     "remarks around a total": ["n,u,y", *lines("a,{u},{y}"), "End", "Total,1,2", "Source: us"],
@@ -79,6 +85,23 @@ def test_columns_can_be_given_by_number(task, above):
     assert f"starts at line {len(above) + 1}" in data.notes[0]
 
 
+def test_a_number_beyond_the_last_column_does_not_make_a_header_of_a_row_that_holds_it(task):
+    with pytest.raises(UserError, match=r"no column '7' \(task.target\).* 'column 1', 'column 2'"):
+        task(inserted(lines("{u},{y}"), 5, "7,1"), target=7, inputs=1).read_whole()
+
+
+def test_years_can_name_columns(task):
+    assert_right(task(["Issued,2024,", "shop,2022,2023", *lines("a,{u},{y}")], target=2023, inputs=2022))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+@pytest.mark.parametrize("form", ["£{u};£{y}", "{u} €;{y} €"])
+def test_a_table_that_is_dense_with_currency_signs_needs_no_encoding(task, form, encoding):
+    made = task([])
+    made.path.write_text("\n".join(["u;y", *lines(form)]), encoding=encoding)
+    assert_right(made)
+
+
 @pytest.mark.parametrize("header", ["0,1,2", "t,1,2"])
 def test_a_number_in_the_header_is_a_name(task, header):
     assert_right(task([header, *lines("{t},{u},{y}")], target=2, inputs=1))
@@ -91,7 +114,7 @@ def test_a_skipped_row_is_noted(task, label, form):
     assert any("line 7" in note and label in note for note in made.load(0).notes)
 
 
-@pytest.mark.parametrize("label", ["Total", "{} Total"])
+@pytest.mark.parametrize("label", ["Total", "{} Total", "Total {}", "{} Subtotal", "Subtotal {} 2024"])
 def test_the_totals_of_groups_are_told_by_their_sums(task, label):
     rows = ["shop,u,y"]
     for shop, part in (("North", slice(0, 15)), ("South", slice(15, 40))):

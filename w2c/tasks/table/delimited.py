@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.files import read_text
+from w2c.tasks.files import TABLE_MESS, read_text
 from w2c.tasks.table.cells import MAX_COLUMNS, TEXT, Rows, check_size, name_key
 from w2c.tasks.table.header import find_header
 
@@ -26,7 +26,7 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None = Non
         while block := file.read(1 << 24):
             counts += [block.count(sign) for sign in b"\n,;\t"]
             check_size(path, counts[0] - 1, 0, counts[1:].max())
-    text = read_text(path, encoding=encoding)
+    text = read_text(path, encoding=encoding, mess=TABLE_MESS)
     lines = text.count("\n") - text.endswith("\n")
     top = text[:_SAMPLE_CHARACTERS].lstrip("\n").split("\n")[:_SAMPLE_LINES]
     trials = {option: _trial(top, option, wanted) for option in _DELIMITERS}

@@ -33,14 +33,15 @@ def find_header(rows: Rows, wanted: Sequence[str], delimiter: str | None) -> tup
     best = max(range(len(top)), key=lambda row: (found[row], fits[row], words[row].sum(), followed[row]))
 
     numbered = [f"column {number + 1}" for number in range(usual)]
+    worded = words[:, values.sum(axis=0) > words.sum(axis=0)].any(axis=1)
+    start = int(np.argmax(values.any(axis=1) & ~worded & (sizes >= usual)))
     if keys and all(key in numbered or f"column {key}" in numbered for key in keys):
-        worded = words[:, values.sum(axis=0) > words.sum(axis=0)].any(axis=1)
-        start = int(np.argmax(values.any(axis=1) & ~worded & (sizes >= usual)))
         labels = rows.cells[start, values[start]].tolist()
-        counts = any(
-            labels == [str(first + step) for step in range(len(labels))] for first in (0, 1)
-        )  # As pandas does.
+        # pandas writes 0,1,2 above columns that have no names.
+        counts = any(labels == [str(first + step) for step in range(len(labels))] for first in (0, 1))
         if not (named := [row for row in range(start + counts) if found[row] == len(keys) and sizes[row] >= usual]):
             return numbered, start
         best = named[-1]
+    elif keys and all(map(str.isdecimal, keys)) and best > start and values[start].sum() >= values[best].sum():
+        return numbered, start  # A number beyond the last column, which a row of data happens to hold.
     return top[best][: np.flatnonzero(rows.cells[best] != "")[-1] + 1], best + 1

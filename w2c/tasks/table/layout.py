@@ -14,10 +14,14 @@ from w2c.tasks.table.numbers import is_numeric, rough_numbers
 
 _FOOTER_ROWS = 20
 _NOTED_ROWS = 10
+_UNIT_ROWS = 3  # Loggers write one for units, and may add others, as for the kind of sampling.
 _COMMENT = re.compile(r"(?!#(N/A|[A-Z/0]+[!?]|#+)$)(#|%|//)\s*(?P<rest>.*)", re.DOTALL)  # No spreadsheet error.
 _TOTAL = "(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt|итого|合计)"
 _SUBTOTAL = "(?:grand|sub|sous)[ -]?totals?|zwischensumme|小计"
-_SUMMARY = re.compile(rf"(?:(?P<sure>{_SUBTOTAL})|(?P<group>.+ )?{_TOTAL}|average|avg|mean|median|count):?")
+_OF_A_GROUP = rf".+ (?:{_SUBTOTAL}|{_TOTAL})|(?:{_SUBTOTAL}|{_TOTAL}):? .+"
+_SPREAD = ("min", "max", "minimum", "maximum", "sd", "std", "stdev", "std dev", "standard deviation", "variance")
+_STATISTIC = "|".join(("average", "avg", "mean", "median", "count", *_SPREAD))
+_SUMMARY = re.compile(rf"(?:(?P<sure>{_SUBTOTAL})|(?P<group>{_OF_A_GROUP})|{_TOTAL}|{_STATISTIC}):?")
 
 
 def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | None) -> Cells:
@@ -41,7 +45,8 @@ def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | Non
     names[0] = re.sub(r"^#\s*(?=\w+$)", "", names[0])  # numpy writes its header as a comment.
     columns = [Column(*parts) for parts in zip(names, rows.cells.T, rows.stored.T, strict=False)]
     table = Cells(source, columns, rows.positions, delimiter, tuple(notes))
-    if delimiter and len(table) and (names[0] == "column 1" or set(map(name_key, wanted)) <= set(map(name_key, names))):
+    known = set(map(name_key, names))
+    if delimiter and len(table) and all(known & {name_key(name), f"column {name}"} for name in wanted):
         _check_fields(rows, wanted, table)
     return table
 
@@ -63,25 +68,37 @@ def _comments(cells: np.ndarray) -> list[int]:
 
 
 def _units(cells: np.ndarray) -> list[int]:
-    """The first row, if it has no value where the second has one. Instruments put settings in its other cells."""
-    above = [first for first, second in cells[:2].T.tolist() if is_value(second)]
+    """The first rows, if they have no value where the next has one. Instruments put settings in their other cells."""
+    count = next((row for row in range(1, min(len(cells), _UNIT_ROWS + 1)) if any(map(is_value, cells[row]))), 0)
+    above = [first for first, below in cells[[0, count]].T.tolist() if is_value(below)]
     worded = any(cell.lower() not in MISSING for cell in above) or not any(map(is_value, cells[0]))
-    return [0] if above and worded and not any(map(is_value, above)) else []
+    return list(range(count)) if worded and not any(map(is_value, above)) else []
 
 
 def _totals(cells: np.ndarray) -> list[int]:
     """Rows labelled as a summary, unless the label may be that of a series or a category, such as "sum"."""
+    labelled = [(column, kind) for column in cells.T if (kind := _summary_kinds(column)) is not None]
+    if not labelled:
+        return []
+    closing = np.logical_and.accumulate(np.any([kind.notna() for _, kind in labelled], axis=0)[::-1])[::-1]
     totals = np.zeros(len(cells), dtype=bool)
-    for column in cells.T:
-        words = set(column[np.strings.rstrip(column, "0123456789") == column].tolist())
-        if kinds := {word: match.lastgroup or word for word in words if (match := _SUMMARY.fullmatch(name_key(word)))}:
-            kind = pd.Series(column.tolist()).map(kinds)
-            last = (kind.notna() | (column == ""))[::-1].cummin() & ~kind.duplicated(keep=False) & (kind != "group")
-            summed = _adds_up(cells, kind.notna()).groupby(kind).transform("mean") > 0.5
-            totals |= (
-                (kind.notna() & ((kind == "sure") | last | summed | _holds_values(column))).sort_index().to_numpy()
-            )
+    for column, kind in labelled:
+        last = closing & ~kind.duplicated(keep=False) & (kind != "group")
+        sums = _adds_up(cells, kind.notna()) | _adds_up(cells[::-1], kind.notna()[::-1])[::-1]
+        summed = sums.groupby(kind).transform("mean") > 0.5
+        out_of_place = _holds_values(column) & ~kind.isin(_SPREAD)  # Among numbers, "max" may be a setting.
+        totals |= (kind.notna() & ((kind == "sure") | last | summed | out_of_place)).to_numpy()
     return np.flatnonzero(totals).tolist()
+
+
+def _summary_kinds(column: np.ndarray) -> pd.Series | None:
+    """For each cell that reads like the label of a summary: "sure", "group" or its word. None if no cell does."""
+    digits = "0123456789"  # Numbers and dates are set aside at once, since a column may have millions.
+    phrases = (np.strings.lstrip(column, digits) == column) & (np.strings.find(column, " ") > 0)
+    words = set(column[(np.strings.rstrip(column, digits) == column) | phrases].tolist())
+    matches = {word: match for word in words if (match := _SUMMARY.fullmatch(name_key(word)))}
+    kinds = {word: match.lastgroup or match[0].rstrip(":") for word, match in matches.items()}
+    return pd.Series(column.tolist()).map(kinds) if kinds else None
 
 
 def _adds_up(cells: np.ndarray, summaries: pd.Series) -> pd.Series:
