@@ -129,7 +129,7 @@ def test_a_report_on_a_read_only_run_names_the_file_and_the_remedy(tmp_path, mon
 def test_a_run_that_lacks_a_figure_does_not_stop_the_report_of_a_folder(tmp_path):
     run = shutil.copytree(FIXTURES / "discrete", tmp_path / "0")
     edit_metrics(run, lambda old: old | {"seeds": {}})
-    assert "has no seeds.succeeded" in report_runs(tmp_path).files[0].read_text(encoding="utf-8")
+    assert "has no succeeded in seeds" in report_runs(tmp_path).files[0].read_text(encoding="utf-8")
 
 
 def test_a_folder_of_runs_lists_the_broken_ones_beside_the_rest(tmp_path):

@@ -31,7 +31,10 @@ class Stored(pydantic.BaseModel):
         except pydantic.ValidationError as error:
             first = error.errors()[0]
             key = ".".join(map(str, first["loc"]))
-            cause = f"it has no {key}" if first["type"] == "missing" else f"{key or 'its content'}: {first['msg']}"
+            cause = f"{key or 'its content'}: {first['msg']}"
+            if first["type"] == "missing":
+                parent, _, name = key.rpartition(".")
+                cause = f"it has no {name} in {parent}" if parent else f"it has no {name}"
             raise damaged(path, f"{cause}.") from None
 
 
