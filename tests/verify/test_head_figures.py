@@ -82,6 +82,8 @@ def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
         ("heads-2", "heads.L1H3.ignores_tokens", DELETE),
         ("heads-2", "long_test", None),
         ("heads-2", "median_rules", 7),
+        ("heads-2", "shown_program", "programs/L0H1.py"),
+        ("replace-2", "ordered_by", "random"),
         ("replace", "curve.0.perplexity", 20.0),
         ("replace", "curve.2.baselines.uniform.added_perplexity", 3.0),
         ("replace", "heads.L0H1.kl", 0.5),
@@ -111,6 +113,14 @@ def test_the_stored_values_behind_the_figures_are_measured_again(tmp_path, array
 def test_a_poor_result_cannot_be_left_out(tmp_path, name, key):
     with pytest.raises(UserError, match="damaged"):
         verify_run(edited(name, tmp_path, key, DELETE), device="cpu")
+
+
+@pytest.mark.parametrize("name", ["heads-2", "replace-2"])
+def test_a_run_cannot_claim_the_laxer_rule_of_format_1(tmp_path, name):
+    run = edited(name, tmp_path, "model.tokenizer_fingerprint", DELETE, consistently=False)
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("version: 2", "version: 1"))
+    (run / "metrics.json").write_text((run / "metrics.json").read_text().replace('version": 2', 'version": 1'))
+    assert "claims format 1" in failures(run)
 
 
 def test_what_format_1_does_not_allow_is_listed():

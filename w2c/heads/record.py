@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from w2c.lm.margins import Margin
-from w2c.lm.record import HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
+from w2c.lm.record import PROGRAMS, HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
 from w2c.lm.wording import counted, first_reasons, ignoring_note
 from w2c.runs.record import Conclusion, Record, Stored
 
@@ -87,6 +87,12 @@ class ProgramFigures(Stored):
     heads: dict[HeadName, HeadFigures]
 
 
+def most_telling_program(heads: dict[str, HeadFigures]) -> str | None:
+    """The file that the terminal shows. The program that gains most over the text-blind mean explains most."""
+    shown = max(heads, key=lambda name: heads[name].iou - heads[name].text_blind, default=None)
+    return shown and f"{PROGRAMS}/{shown}.py"
+
+
 class SplitSizes(Stored):
     """How many documents had each role."""
 
@@ -123,6 +129,8 @@ class HeadsRecord(ProgramFigures, Record):
             "text-blind without first column": test.text_blind_without_first,
             "median rules": self.median_rules,
         }
+        if self.format_version > 1:
+            headline |= {"best baseline's IoU": test.best_baseline, "margin over it": test.margin}
         if not self.heads:
             explanation = f"No program passed validation. {first_reasons(self.rejected)} Try backend=search."
             return Conclusion("no programs", explanation, test.iou, headline, self.notes)

@@ -10,11 +10,11 @@ import numpy as np
 from w2c.heads.documents import Split
 from w2c.heads.emitting import with_docstring
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, SplitSizes, StoredPrompt
+from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, SplitSizes, StoredPrompt, most_telling_program
 from w2c.heads.scoring import HeldOutScores
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import DOCUMENTS, EXAMPLE, PROGRAMS, SCORES, ModelEntry, TextEntry, write_programs
+from w2c.lm.record import DOCUMENTS, EXAMPLE, SCORES, ModelEntry, TextEntry, write_programs
 from w2c.runs.directory import RunDirectory
 
 _EXAMPLE_TOKENS = 32  # More would not be legible in the page's pictures.
@@ -62,9 +62,6 @@ def make_record(
     rejected: Mapping[Head, str],
 ) -> HeadsRecord:
     """The run's record. `rejected` has the reason for each head without a working program."""
-    heads = figures.heads
-    # The program that gains most over the baseline is the one that explains most.
-    shown = max(heads, key=lambda name: heads[name].iou - heads[name].text_blind, default=None)
     return HeadsRecord(
         **dict(figures),
         model=model,
@@ -74,6 +71,6 @@ def make_record(
         backend=synthesis.figures,
         weighted_rows=bool(split.prompts),
         notes=list(split.notes),
-        shown_program=shown and f"{PROGRAMS}/{shown}.py",
+        shown_program=most_telling_program(figures.heads),
         peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10),
     )

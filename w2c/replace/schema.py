@@ -1,18 +1,15 @@
 """The types of the figures of a `replace-eval` run, as metrics.json has them."""
 
-import math
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from w2c.lm.margins import Margin
 from w2c.lm.record import HeadName
-from w2c.runs.record import Stored
+from w2c.runs.record import Stored, Unbounded
 
 Baseline = Literal["text_blind", "uniform", "first_token", "removed"]
 BASELINES: tuple[Baseline, ...] = get_args(Baseline)
-# A figure that may overflow, and is then stored as null.
-Unbounded = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
 LEAST_MARGIN = 1e-5  # Nats. Less is within the rounding of single precision.
 
 

@@ -1,17 +1,21 @@
 """The typed form of `metrics.json`: measured figures, and the conclusion that follows from them."""
 
 import json
+import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
 from w2c.runs.atomic import strict_json
 from w2c.runs.directory import RunDirectory
 from w2c.runs.store import FORMAT_VERSION, METRICS, Run, damaged, read_json
+
+# A figure that may be infinite, and is then stored as null.
+Unbounded = Annotated[float, pydantic.BeforeValidator(lambda value: math.inf if value is None else value)]
 
 
 class Stored(pydantic.BaseModel):

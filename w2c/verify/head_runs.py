@@ -1,9 +1,7 @@
 """What the checks of `synth-heads` and of `replace-eval` share."""
 
-import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,17 +13,18 @@ from w2c.lm.programs import HeadPrograms
 from w2c.lm.prompt_sample import sample_prompts
 from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, ModelEntry, read_programs
 from w2c.runs.errors import UserError
+from w2c.runs.record import Record
 from w2c.runs.store import Run, damaged, read_arrays
 from w2c.tasks.prompts.file import PromptFile
 from w2c.tasks.text import TextFile, fingerprint
-from w2c.verify.result import Check
+from w2c.verify.figure_trees import FAULTS_SHOWN, figures_check
+from w2c.verify.result import Check, not_measured
 from w2c.verify.shrinking import shrink
 
 # Rounding differs between machines, by far more in bfloat16.
 TOLERANCES = {"float32": 1e-4, "bfloat16": 2e-2}
 _NEW_DOCUMENTS = 100
 _DISAGREEMENT = 0.02  # Of IoU. A program that is closer to its head than this has no counterexample worth showing.
-_FAULTS_SHOWN = 3
 
 
 class StoredScores:
@@ -56,7 +55,7 @@ def soundness(programs: HeadPrograms[Head]) -> Check:
     """Whether every program has got through all that it was given so far."""
     name = "the programs run and are causal" if programs.causal else "the programs run"
     reasons = [f"{head} {reason}" for head, reason in programs.rejected.items()]
-    return Check(name, not reasons, "; ".join(reasons[:_FAULTS_SHOWN]) or f"all {len(programs.accepted)} of them")
+    return Check(name, not reasons, "; ".join(reasons[:FAULTS_SHOWN]) or f"all {len(programs.accepted)} of them")
 
 
 def check_fit(run: Run, model: LanguageModel, documents: Iterable[Sequence[int]], longest: int) -> None:
@@ -85,49 +84,19 @@ def new_prompts(model: LanguageModel, data: Path, used: Collection[str], seed: i
     return pairs
 
 
-def model_check(entry: ModelEntry, model: LanguageModel) -> Check:
+def model_checks(entry: ModelEntry, model: LanguageModel) -> Iterator[Check]:
     """Whether the run describes its model rightly."""
     sizes = {"layers": len(model.blocks), "heads_per_layer": model.heads_per_layer, "causal": model.causal}
     sizes["parameters"] = model.network.num_parameters()
-    return figures_check("the model's sizes", entry.model_dump(include=set(sizes)), sizes, tolerance=0)
+    sizes["adds_bos"] = model.causal and bool(model.tokenizer.opening)
+    yield figures_check("the model's description", entry.model_dump(include=set(sizes)), sizes, tolerance=0)
+    yield not_measured("the names of the model and of the text", "a hash and the stored documents stand for those")
 
 
-def figures_check(name: str, stored: Any, again: Any, *, tolerance: float, ignoring: Collection[str] = ()) -> Check:
-    """Compare two trees of figures, but for the keys in `ignoring`.
-
-    Real numbers may differ by `tolerance`, or by that share of their size, as a perplexity would.
-    """
-    pairs = list(_leaves("", stored, again, ignoring))
-    faults = [
-        f"{key} is {_shown(due)}, and the run has {_shown(has)}"
-        for key, has, due in pairs
-        if not _agree(has, due, tolerance)
-    ]
-    more = [f"{len(faults) - _FAULTS_SHOWN} more differ"] * (len(faults) > _FAULTS_SHOWN)
-    return Check(name, not faults, "; ".join(faults[:_FAULTS_SHOWN] + more) or f"{len(pairs)} figures, as in the run")
-
-
-def _leaves(path: str, stored: Any, again: Any, ignoring: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(stored, list) and isinstance(again, list):
-        stored, again = dict(enumerate(stored)), dict(enumerate(again))
-    if isinstance(stored, Mapping) and isinstance(again, Mapping):
-        for key in {**again, **stored}:
-            if key not in ignoring:
-                yield from _leaves(f"{path}.{key}", stored.get(key), again.get(key), ignoring)
-    else:
-        yield path.removeprefix("."), stored, again
-
-
-def _agree(stored: Any, again: Any, tolerance: float) -> bool:
-    if isinstance(again, float) and not math.isfinite(again):  # It was stored as null.
-        return stored is None or stored == math.inf
-    if isinstance(stored, float) and isinstance(again, float):
-        return math.isclose(stored, again, rel_tol=tolerance, abs_tol=tolerance)
-    return bool(stored == again)
-
-
-def _shown(value: Any) -> str:
-    return f"{value:.6g}" if isinstance(value, float) else f"{value!r:.80}"
+def relabelling_checks(record: Record, entry: ModelEntry, later_data: bool) -> Iterator[Check]:
+    """A failure for a run that claims format 1, whose rule is laxer, although it holds what only a later one writes."""
+    if record.format_version == 1 and (later_data or entry.tokenizer_fingerprint is not None):
+        yield Check("format", False, "the run claims format 1, but its data is of a later one")
 
 
 def overlap_check(

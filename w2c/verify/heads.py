@@ -8,7 +8,7 @@ import numpy as np
 from w2c.heads.evidence import Evidence
 from w2c.heads.figures import program_figures
 from w2c.heads.importance import row_importance
-from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures
+from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, most_telling_program
 from w2c.heads.scoring import score_held_out
 from w2c.lm.journal import MemoryJournal
 from w2c.lm.model import LanguageModel
@@ -18,17 +18,18 @@ from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.lm.record import DOCUMENTS, SCORES
 from w2c.runs.progress import track
 from w2c.runs.store import METRICS, Run, damaged
+from w2c.verify.figure_trees import figures_check
 from w2c.verify.head_edits import edit_checks, measured_sources
 from w2c.verify.head_runs import (
     TOLERANCES,
     StoredScores,
     check_fit,
-    figures_check,
-    model_check,
+    model_checks,
     new_ids,
     new_prompts,
     open_programs,
     overlap_check,
+    relabelling_checks,
     soundness,
 )
 from w2c.verify.result import Check, Verification, not_measured
@@ -52,7 +53,8 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
             model, programs, working, documents.scored, stored_iou, scores.test["iou"][:, slots], tolerance
         )
         again = program_figures(scores, evidence.heads, measured_sources(run, programs.accepted))
-        checks = [overlap, *_figure_checks(record, again, documents), model_check(record.model, model)]
+        checks = [overlap, *_figure_checks(record, again, documents), *model_checks(record.model, model)]
+        checks += relabelling_checks(record, record.model, bool(documents.fitting))
         checks += edit_checks(run, model, programs, documents.scored)
         if working and data is not None:
             means = _new_iou(evidence, programs, documents, data, seed).mean(axis=1)
@@ -96,12 +98,17 @@ def _figure_checks(record: HeadsRecord, again: ProgramFigures, documents: HeadsD
     sizes = {"fit": fitted, "choose": len(documents.used) - fitted, "test": len(documents.scored)}
     name, ignoring = "mean IoU, baselines and each head's figures", _BEYOND_FORMAT_1 if released else ()
     yield figures_check(name, stored, again.model_dump() | {"documents": sizes}, tolerance=tolerance, ignoring=ignoring)
+    if record.shown_program != most_telling_program(record.heads):
+        yield Check("the program that is shown", False, "it is not the one that gains most over its baseline")
     if released:
         if record.heads and not record.rejected:
             means = {key: np.mean([getattr(head, key) for head in record.heads.values()]) for key in _TEXT_BLIND}
             name, claimed = "the text-blind IoU is the heads' mean", record.test.model_dump(include=set(means))
             yield figures_check(name, claimed, means, tolerance=TOLERANCES["float32"])
-        yield not_measured("text-blind IoU, and IoU on long documents", "a run of format 1 lacks the documents")
+        yield not_measured(
+            "text-blind IoU, and IoU on long documents",
+            "format 1 lacks the documents. The verdict rests on the first, so it is taken on trust too",
+        )
     yield not_measured("time, memory and the back end's own figures", "they describe the making of the programs")
 
 

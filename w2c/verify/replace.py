@@ -29,17 +29,18 @@ from w2c.replace.swap_setup import SwapSetup
 from w2c.runs.record import Stored
 from w2c.runs.seeds import stream
 from w2c.runs.store import CONFIG, METRICS, Run, damaged
+from w2c.verify.figure_trees import figures_check
 from w2c.verify.head_edits import edit_checks
 from w2c.verify.head_runs import (
     TOLERANCES,
     StoredScores,
     check_fit,
-    figures_check,
-    model_check,
+    model_checks,
     new_ids,
     new_prompts,
     open_programs,
     overlap_check,
+    relabelling_checks,
     soundness,
 )
 from w2c.verify.result import Check, Verification, not_measured
@@ -58,6 +59,7 @@ class _Budgets(Stored):
 class _Asked(Stored):
     """What config.yaml says was to be measured. A record cannot escape a baseline by leaving it out."""
 
+    order: str
     baselines: list[Baseline]
     documents: _Budgets
 
@@ -69,7 +71,9 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
     model, tolerance = record.model.reopen(run, device, model_path), TOLERANCES[record.model.dtype]
     model.check_heads(stored.heads or model.heads[:1], record.text.max_tokens)
     test, calibration = _examples(run, record, documents, model)
-    checks, counterexample = [model_check(record.model, model)], None
+    checks, counterexample = [*model_checks(record.model, model)], None
+    checks += relabelling_checks(record, record.model, bool(documents.calibration))
+    checks.append(figures_check("the kind of order", record.ordered_by, asked.order, tolerance=0))
     with open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # `soundness` reports it.
         setup = SwapSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
         setup.admit()
