@@ -44,6 +44,7 @@ def edited(name, folder, key, value, consistent=False):
         ("tests/0/task/steps", 6000, True),
         ("program/lines", 2, True),
         ("program/calling/warm_up", 200, True),
+        ("program/calling/output_lag", 9, True),
         ("seeds/succeeded", 40, True),
     ],
 )

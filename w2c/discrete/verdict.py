@@ -29,7 +29,7 @@ def decide(figures: Figures) -> Verdict:
         verdict, remarks = _by_format_1(figures), _example(figures)
     else:
         verdict = _by_format_2(figures)
-        remarks = _example(figures) if figures.table is None else wrong_rows(figures.table)
+        remarks = _example(figures) if figures.table is None else naming_wrong_rows(figures.table)
         if figures.program and not figures.program.reads_input:
             remarks += " The program ignores its input."
     return Verdict(verdict.word, verdict.stage, verdict.explanation + remarks)
@@ -104,7 +104,7 @@ def _exact_on_rule(figures: Figures) -> str:
 
 
 def _exact_on_table(figures: Figures, table: TableFigures) -> str:
-    right = "is right" if figures.whole_numbers else "is within a millionth of the spread"
+    right = "is right" if figures.whole_numbers else "is right to a millionth"
     text = f"The program {right} in all {table.scored:,} rows, of which {_held_out_steps(figures):,} were held out."
     if unscored := table.rows - table.scored:
         text += f" That leaves out {unscored:,} where its lags reach back to values that the table does not hold."
@@ -140,7 +140,7 @@ def _inexact(figures: Figures, unbeaten: str | None) -> Verdict:
     return Verdict(word, "training", f"{found} {cause} {advice}")
 
 
-def wrong_rows(table: TableFigures) -> str:
+def naming_wrong_rows(table: TableFigures) -> str:
     """Sentences that name the table's wrong rows as the user finds them, after a space. Empty if there are none."""
     if table.worst is None:
         return ""

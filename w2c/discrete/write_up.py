@@ -12,7 +12,7 @@ from w2c.discrete.extract.reading import count_lines, reads_input
 from w2c.discrete.figures import CallingConvention, FrontEntry, HeldOutFigures, ProgramFigures, TableFigures
 from w2c.discrete.network.trained import to_safetensors
 from w2c.discrete.record import FRONT, MODEL, PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedProgram, SeedPrograms
-from w2c.discrete.verdict import wrong_rows
+from w2c.discrete.verdict import naming_wrong_rows
 from w2c.runs.directory import RunDirectory
 from w2c.runs.store import Run
 from w2c.sandbox import Sandbox
@@ -90,7 +90,7 @@ def _emit(run: RunDirectory, name: str, data: Dataset, candidate: Candidate) -> 
         table = measure_table(loaded, calling, data, network.whole) if data.whole and name == PROGRAM else None
     about += [_sentence(part, all(network.whole)) for part in tests]
     if table and table.wrong:
-        about.append(f"It was also run on the whole table.{wrong_rows(table)}")
+        about.append(f"It was also run on the whole table.{naming_wrong_rows(table)}")
     source = to_module(program, not data.generated, about)
     run.write_text(name, source)
     figures = ProgramFigures(

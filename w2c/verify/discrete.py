@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from w2c.discrete.evaluate.every_row import wrong_rows
 from w2c.discrete.evaluate.execute import run_free
 from w2c.discrete.evaluate.measure import LIMITS, counterexample
 from w2c.discrete.evaluate.scores import labels, network_outputs, score, wrong_steps
@@ -79,7 +80,9 @@ def _table(run: Run, stored: Dataset, path: Path) -> Sequences:
     reading = {}
     if run.config["task"].get("_target_") == f"{TableTask.__module__}.{TableTask.__name__}":
         first = build(run.config["task"], "task", stored=True)
-        reading = {key: getattr(first, key) for key in ("sequence", "decimal", "time_order")}
+        reading = {
+            key: getattr(first, key) for key in ("sequence", "decimal", "time_order", "encoding", "exact_labels")
+        }
     return TableTask(path=path, target=stored.output_names, inputs=stored.input_names, **reading).read_whole()
 
 
@@ -148,7 +151,11 @@ class _Trial:
             detail = f"{result.agreement:.4%} of {result.steps:,} steps agree; error {result.error:.3g}"
             stated = None if claim is None else claim.task if against == "task" else claim.network
             if stated and stated.exact and (against == "task" or not all(self.network.whole)):
-                yield Check(label, result.agreement == 1 if every_row and against == "task" else result.exact, detail)
+                rows = (side.reshape(-1, side.shape[-1]) for side in (given, expected))
+                missed = (
+                    every_row and against == "task" and wrong_rows(next(rows), next(rows), self.network.whole).any()
+                )
+                yield Check(label, result.exact and not missed, detail)
             elif not stated or not drawn or not np.isfinite([stated.error, result.error]).all():
                 yield Check(label, None, detail)
             else:

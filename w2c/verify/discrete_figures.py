@@ -12,7 +12,7 @@ from w2c.discrete.evaluate.every_row import measure_table
 from w2c.discrete.evaluate.execute import run_free
 from w2c.discrete.evaluate.scores import labels, score
 from w2c.discrete.evaluate.selection import Candidate, ValidationSplit
-from w2c.discrete.extract.reading import count_lines, has_formula, reads_input
+from w2c.discrete.extract.reading import count_lines, has_formula, lags, reads_input
 from w2c.discrete.figures import FrontEntry, ProgramFigures
 from w2c.discrete.network.trained import Trained, from_safetensors
 from w2c.discrete.record import POPULATION, PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedPrograms
@@ -75,10 +75,12 @@ class Remeasuring:
         }
         found: dict[str, Any] = {"inputs": [*data.input_names], "outputs": [*data.output_names]}
         found["has a program"] = program is not None
-        if record.format_version > 1:
-            stored |= {"generated": record.generated, "whole_numbers": record.whole_numbers}
-            found |= {"generated": data.generated, "whole_numbers": all(self.member.network.whole)}
-        elif data.whole:
+        # Format 1 tells these two only through its headline, and in the words of an exact verdict.
+        if record.format_version > 1 or record.tests:
+            stored["generated"], found["generated"] = record.generated, data.generated
+        if record.format_version > 1 or self.run.verdict == "exact":
+            stored["whole_numbers"], found["whole_numbers"] = record.whole_numbers, all(self.member.network.whole)
+        if record.format_version == 1 and data.whole:
             yield Check("format", False, "the run claims format 1, but its data is of a later one")
         yield same_figures("columns and files", stored, found)
         yield same_figures("counts of seeds", record.seeds, measure.population_figures(record.seeds.each))
@@ -99,8 +101,12 @@ class Remeasuring:
         reads = reads_input(source) if self.record.format_version > 1 else None
         found = {"file": PROGRAM, "lines": count_lines(source), "reads_input": reads}
         yield same_figures("the program's lines and inputs", stored, found)
-        warm_up, most = described.calling.warm_up, self.member.warm_up
-        yield Check("steps left unscored at the start", warm_up <= most, f"{warm_up}; the network needs {most}")
+        calling, longest = described.calling, max(lags(source).values(), default=0)
+        most = min(self.member.warm_up, longest) if self.record.format_version > 1 else self.member.warm_up
+        detail = f"{calling.warm_up}; the program's lags reach back {longest}"
+        holds = calling.warm_up <= most and max(calling.output_lag, calling.input_lag or 0) <= longest
+        yield Check("steps left unscored at the start", holds, detail)
+        yield not_measured("the task's name, and the module behind each variable", "they are labels, not figures")
         yield not_measured(
             "sizes and method of the formulas, validation errors of the front", "that takes an extraction"
         )

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import w2c
-from w2c.discrete.evaluate.every_row import measure_table
+from w2c.discrete.evaluate.every_row import measure_table, wrong_rows
 from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Sandbox
 from w2c.tasks.numeric.data import Dataset
@@ -38,6 +38,13 @@ def test_any_one_wrong_row_past_the_lag_is_named(program, lengths, pick):
         [3 * row],
         3 * row,
     )
+
+
+def test_growth_and_spikes_hide_no_wrong_row():
+    noise = np.random.default_rng(0).normal(size=(300, 1))
+    for target in (noise * 1.08 ** np.arange(300)[:, None], np.r_[noise[:21], [[1e9]], noise[22:]]):
+        given = target * (1 + 1e-9) + 0.01 * (np.arange(300) == 20)[:, None]
+        assert np.flatnonzero(wrong_rows(given, target, [False])).tolist() == [20]
 
 
 def train(folder, columns, **reading):

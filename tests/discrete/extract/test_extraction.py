@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from w2c.discrete.extract.emit import to_module, to_source
 from w2c.discrete.extract.extractor import Extractor
 from w2c.discrete.extract.names import NameAllocator
-from w2c.discrete.extract.reading import has_formula
+from w2c.discrete.extract.reading import has_formula, lags
 from w2c.discrete.extract.variables import UnexplainedError
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
@@ -77,6 +77,11 @@ def test_a_head_that_fits_no_hypothesis_is_not_forced_into_one():
     nearest_to_zero = m.ContentHead((X, X), m.Curve((-9, 0, 9), (0, 9, 0)), (0.0,) * 12, m.NEVER, -99)
     with pytest.raises(UnexplainedError, match="neither a fixed offset nor an extremum"):
         extract(planted({nearest_to_zero: 1}))
+
+
+def test_lags_are_read_off_the_source():
+    expected = {"y = x + y_prev3": 3, "y = x_sum4": 3, "y = x_max": 0, "y = x_min3": 2, "f = abs(x); y = f_prev": 1}
+    assert {text: max(lags(to_source(extract(CASES[text]).program, False)).values()) for text in expected} == expected
 
 
 def test_history_and_start_go_on_from_the_middle():

@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.ndimage import median_filter
 
 from w2c.discrete.evaluate.execute import run_free
-from w2c.discrete.evaluate.scores import REAL_TOLERANCE, labels, output_scale, resolution
+from w2c.discrete.evaluate.scores import REAL_TOLERANCE, decimal_step, labels, output_scale, resolution
 from w2c.discrete.figures import CallingConvention, TableFigures, WrongRow
+from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
 NAMED_ROWS = 8  # As many as fit into a sentence.
+NEIGHBOURS = 33  # Rows whose median size stands for that of a row which happens to lie near 0.
+ROUND_OFF = 1e-14  # Of a column's largest value: what is left where large numbers cancel.
 
 
 def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, whole: Sequence[bool]) -> TableFigures:
@@ -29,8 +33,8 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, wh
     scale = np.array([output_scale(column[~np.isnan(column), None])[0] for column in expected.T])
     with np.errstate(all="ignore"):
         errors = np.nan_to_num(np.abs(given - expected) / scale, nan=0.0, posinf=np.inf)
-    wrong = np.sort(places[(errors > np.where(whole, 0.0, REAL_TOLERANCE)).any(axis=-1)])
-    row = int(np.argmax(errors.max(axis=-1)))
+    missed = wrong_rows(given, expected, whole)
+    wrong, row = np.sort(places[missed]), int(np.argmax(errors.max(axis=-1) * missed))
     worst = WrongRow(
         place=places[row],
         error=errors[row].max(),
@@ -46,6 +50,27 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, wh
         last_wrong=wrong[-1] if len(wrong) else None,
         worst=worst if len(wrong) else None,
         rounding=resolution(data.train),
+    )
+
+
+def wrong_rows(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> np.ndarray:
+    """Which rows of [row, output] are wrong in any cell that has a value on both sides."""
+    wrong = np.zeros(len(given), dtype=bool)
+    for ours, theirs, equal in zip(given.T, expected.T, whole, strict=True):
+        if (known := ~np.isnan(theirs)).any():
+            wrong[known] |= np.abs(ours[known] - theirs[known]) > (0.0 if equal else _tolerances(theirs[known]))
+    return wrong
+
+
+def _tolerances(values: np.ndarray) -> np.ndarray:
+    """A millionth of the column's spread, or of the row's own size if that is less.
+
+    Growth, or one spike, can make the spread so large that it would hide any error in the other rows.
+    """
+    sizes = np.maximum(np.abs(values), median_filter(np.abs(values), NEIGHBOURS, mode="mirror"))
+    unseen = max(ROUND_OFF * sizes.max(), ROUNDING_GROWTH * decimal_step(values))
+    return np.asarray(
+        np.minimum(np.maximum(REAL_TOLERANCE * sizes, unseen), REAL_TOLERANCE * output_scale(values[:, None]))
     )
 
 

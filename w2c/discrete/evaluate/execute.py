@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from w2c.discrete.extract.emit import takes_start
+from w2c.discrete.extract.emit import takes_start, to_source
 from w2c.discrete.extract.program import StepProgram
+from w2c.discrete.extract.reading import lags
 from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
@@ -19,7 +20,7 @@ def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> Calling
     return CallingConvention(
         input_lag=program.input_lag,
         output_lag=program.output_lag,
-        warm_up=min(warm_up, program.longest_lag),
+        warm_up=min(warm_up, max(lags(to_source(program, from_middle)).values(), default=0)),
         start=takes_start(program, from_middle),
     )
 

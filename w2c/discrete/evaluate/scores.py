@@ -75,15 +75,20 @@ def resolution(data: Sequences) -> float:
     )
 
 
+def decimal_step(values: np.ndarray) -> float:
+    """The last decimal place that `values` were written with, or 0 if they have more than 12."""
+    return next((10.0**-places for places in range(1, 13) if np.array_equal(np.round(values, places), values)), 0.0)
+
+
 def _rounding_step(values: np.ndarray) -> float:
     """From decimal places, significant digits or single precision, whichever is coarsest."""
     largest = float(np.abs(values).max())
     if largest < 2**53 and np.all(values % 1 == 0):
         return 0.0
-    steps = [10.0**-places for places in range(1, 13) if np.array_equal(np.round(values, places), values)]
+    steps = [decimal_step(values)]
     for digits in range(1, 13):
         if all(float(f"{value:.{digits}g}") == value for value in values):
             steps.append(10.0 ** (math.floor(math.log10(largest)) + 1 - digits))
     if largest < 1e38 and all(value in (float(np.float32(value)), float(str(np.float32(value)))) for value in values):
         steps.append(4 * float(np.finfo(np.float32).eps) * largest)
-    return max(steps, default=0.0)
+    return max(steps)

@@ -90,20 +90,6 @@ class StepProgram:
         )
 
     @property
-    def longest_lag(self) -> int:
-        """How far back its offsets and windows reach, one after another. Running totals and state do not count."""
-        reach: dict[str, int] = {}
-        for variable in self.variables:
-            match variable.definition:
-                case Routed(source=source, how=FixedOffset(offset=offset)):
-                    reach[variable.name] = reach.get(source, 0) + offset
-                case Routed(source=source, how=how):
-                    reach[variable.name] = reach.get(source, 0) + (getattr(how, "window", None) or 1) - 1
-                case State(update=formula) | Computed(formula=formula):
-                    reach[variable.name] = max((reach.get(name, 0) for name in variables(formula)), default=0)
-        return max(reach.values(), default=0)
-
-    @property
     def input_lag(self) -> int | None:
         """How many earlier inputs it reads. None if it depends on all of them, or on the step's number."""
         lags = [0]

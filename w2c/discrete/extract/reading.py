@@ -17,6 +17,19 @@ def reads_input(source: str) -> bool:
     return any(isinstance(node, ast.Name) and node.id in inputs for line in loop for node in ast.walk(line))
 
 
+def lags(source: str) -> dict[str, int]:
+    """How far back each variable's offsets and windows reach, one after another. Totals and state do not count."""
+    reach: dict[str, int] = {}
+    for line in _inputs_and_loop(source)[1]:
+        if isinstance(line, ast.Assign):
+            nodes = list(ast.walk(line.value))
+            read = (re.sub(r"^_(.*)_history$", r"\1", node.id) for node in nodes if isinstance(node, ast.Name))
+            indices = (ast.unparse(node.slice) for node in nodes if isinstance(node, ast.Subscript))
+            own = max((int(steps) for index in indices for steps in re.findall(r"- ?(\d+)", index)), default=0)
+            reach[ast.unparse(line.targets[0])] = own + max((reach.get(name, 0) for name in read), default=0)
+    return reach
+
+
 def has_formula(source: str, formula: str) -> bool:
     """Whether `formula` is what the loop in `run` computes, apart from spacing and brackets."""
     inputs, loop = _inputs_and_loop(source)
