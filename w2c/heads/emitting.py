@@ -5,7 +5,7 @@ import textwrap
 
 from w2c.heads.record import HeadsRecord
 from w2c.lm.names import Head
-from w2c.runs.source import docstring_text, format_source
+from w2c.runs.source import docstring_text, format_source, without_docstring
 
 
 def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
@@ -20,14 +20,6 @@ def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
     details += " It ignores the tokens." * bool(figures.ignores_tokens)
     wrapped = textwrap.fill(details, 88, break_long_words=False, break_on_hyphens=False)
     return format_source(f'"""{figures.summary}\n\n{wrapped}\n"""\n\n{without_docstring(code)}')
-
-
-def without_docstring(code: str) -> str:
-    """`code` with its module docstring removed. Raises SyntaxError for code that does not parse."""
-    if ast.get_docstring(ast.parse(code)) is None:
-        return code
-    code = format_source(code)  # Now no statement shares a line with the docstring.
-    return "\n".join(code.split("\n")[ast.parse(code).body[0].end_lineno :])
 
 
 def count_rules(code: str) -> int | None:

@@ -1,5 +1,6 @@
 """Finishing the Python files that w2c emits."""
 
+import ast
 import subprocess
 import sys
 
@@ -20,3 +21,11 @@ def docstring_text(text: str) -> str:
     """A user's text, made safe to stand on one line of a docstring or a comment."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode("ascii") for char in escaped)
+
+
+def without_docstring(code: str) -> str:
+    """`code` with its module docstring removed. Raises SyntaxError for code that does not parse."""
+    if ast.get_docstring(ast.parse(code)) is None:
+        return code
+    code = format_source(code)  # Now no statement shares a line with the docstring.
+    return "\n".join(code.split("\n")[ast.parse(code).body[0].end_lineno :])
