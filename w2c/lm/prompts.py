@@ -1,5 +1,7 @@
 """Prompts as token ids, checked against a model, and the model's logits at their ends."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +19,7 @@ from w2c.tasks.prompts.base import Answer, Prompt, PromptTask
 
 MAX_TOKENS = 128
 FEWEST_PROMPTS = 20  # Fewer cannot be split into prompts to fit, to choose and to test.
+_LOOKALIKE = re.compile("[\u00a0\u202f\u200b‘’“”\u0300-\u036f]")  # Special spaces, curly quotes, loose accents.
 _SPACE_PROBES = 16
 _FAR_LIKELIER = 2.3  # In nats: ten times as likely.
 
@@ -61,6 +64,7 @@ def encode_prompts(task: PromptTask, model: LanguageModel, seed: int) -> Encoded
     if made := [pair for pair in complete if not pairs[pair.ids].counterfactual]:
         example = " -> ".join(repr(text_of(model, ids)) for ids in (made[0].ids, made[0].counterfactual))
         notes.append(f"Counterfactuals were made for {len(made)} prompts, such as {example}.")
+    notes += _typography_warnings(prompts)
     return EncodedPrompts(complete, len(prompts) - len(complete), notes + _space_warnings(model, complete, id_of))
 
 
@@ -100,6 +104,18 @@ def _token(answer: Answer, model: LanguageModel, id_of: dict[str, int]) -> int:
         hint = f", while {' ' + answer!r} is one token" if f" {answer}" in id_of else ""
         raise _UnusableError("an answer of several tokens", f"{answer!r:.60} is {pieces!r:.80}{hint}")
     return id_of[answer]
+
+
+def _typography_warnings(prompts: Sequence[Prompt]) -> list[str]:
+    """Editors put these in unasked, and they look like the plain signs, but a model reads other tokens."""
+    found = [
+        (one.place, sign[0]) for one in prompts if (sign := _LOOKALIKE.search(one.text + (one.counterfactual or "")))
+    ]
+    return [
+        f"{len(found)} prompts have a sign that is not the plain one it looks like, and are used as written: "
+        f"{unicodedata.name(sign).lower()} in {place}."
+        for place, sign in found[:1]
+    ]
 
 
 def _space_warnings(model: LanguageModel, pairs: Sequence[PromptPair], id_of: dict[str, int]) -> list[str]:

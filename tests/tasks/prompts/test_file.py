@@ -53,6 +53,7 @@ def test_ids_lists_and_numbers(tmp_path):
         ("prompt,answer,answer\na,b,c\n", "two columns are named answer"),
         ("prompt,correct_idx\na,Mary\n", "line 2: correct_idx must be a token id"),
         ("The cat sat\nThe dog ran\n", "no header row"),
+        ("prompt, answer\na, b\n", "line 1: a space follows each ','"),
         ("prompt,answer\n", "has no prompts"),
         ('{"prompt": "a", "answer": "b"}\n{"prompt": ["a"], "answer": "b"}', "line 2: prompt must be text"),
         ('{"prompts": [{"prompt": "a", "answer": {"b": 1}}]}', "prompt 1: answer must be a token"),

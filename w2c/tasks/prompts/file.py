@@ -48,7 +48,7 @@ class PromptFile(PromptTask):
 
 def _rows(path: Path, encoding: str | None) -> Iterator[tuple[str, Fields]]:
     text = read_text(path, MAX_FILE_BYTES, encoding)
-    if not text.lstrip().startswith(("{", "[")):
+    if not text.lstrip().startswith(("{", "[")) and path.suffix.lower() not in (".json", ".jsonl"):
         yield from _delimited_rows(path, text)
         return
     for line, record in read_records(path, MAX_FILE_BYTES, encoding):
@@ -68,6 +68,11 @@ def _delimited_rows(path: Path, text: str) -> Iterator[tuple[str, Fields]]:
         for delimiter in _DELIMITERS:
             header = [_field_name(cell.strip().strip('"')) for cell in line.split(delimiter)]
             if len(header) > 1 and set(header) & set(_TEXT):
+                if line.count(delimiter) == line.count(f"{delimiter} "):
+                    raise UserError(
+                        f"{path}, line {skipped + 1}: a space follows each {delimiter!r}, so it is unclear which "
+                        "spaces belong to the texts and answers. Remove the others, or use JSONL."
+                    )
                 yield from _below_header(path, header, "\n".join(lines[skipped + 1 :]), delimiter, skipped + 1)
                 return
     raise UserError(

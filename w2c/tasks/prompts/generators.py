@@ -76,7 +76,10 @@ class IndirectObject(Generator):
 
 @settings
 class GreaterThan(Generator):
-    """A span of years starts in 17YY and ends in 17.., and the answers are the two-digit numbers above YY."""
+    """A span of years starts in 17YY and ends in 17.., and the answers are the two-digit numbers above YY.
+
+    The counterfactual starts in 1701, after which any end will do.
+    """
 
     title = "greater_than"
     needs = "years that split into two tokens of two digits"
@@ -89,15 +92,14 @@ class GreaterThan(Generator):
     )
 
     def vocabulary(self, split: Splitter) -> list[str]:
-        years = [f"{century}{year:02}" for century in range(11, 18) for year in range(2, 99)]
-        return [year for year in years if split(f" {year}")[-2:] == [f" {year[:2]}", year[2:]]]
+        years = [f"{century}{year:02}" for century in range(11, 18) for year in range(1, 99)]
+        halved = [year for year in years if split(f" {year}")[-2:] == [f" {year[:2]}", year[2:]]]
+        return [year for year in halved if year[2:] != "01" and f"{year[:2]}01" in halved]
 
     def draw(self, place: str, usable: Sequence[str], random: np.random.Generator) -> Prompt:
         start = _one(usable, random)
-        earlier = _one([year for year in usable if year[:2] == start[:2] and year != start] or usable, random)
-        start, earlier = max(start, earlier), min(start, earlier)
         template, event = _one(self.templates, random), _one(words.EVENTS, random)
-        texts = [template.format(event=event, start=year, century=start[:2]) for year in (start, earlier)]
+        texts = [template.format(event=event, start=year, century=start[:2]) for year in (start, f"{start[:2]}01")]
         ends, last_wrong = tuple(f"{year:02}" for year in range(100)), int(start[2:])
         return Prompt(place, texts[0], ends[last_wrong + 1 :], ends[: last_wrong + 1], texts[1])
 
