@@ -1,0 +1,136 @@
+"""Each line's rules, fitted to the model's attention on the rows that matter, by `rulefit`'s stepwise search."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from w2c.explain.circuit import Line, Path
+from w2c.explain.search.evidence import Evidence
+from w2c.explain.search.forward import Forward
+from w2c.explain.search.wiring import Wiring
+from w2c.rulefit.fitting import Fit, Target, expected_gain
+from w2c.rulefit.pairs import Rows
+from w2c.rulefit.rules import FIRST_TOKEN, Condition, Term
+from w2c.rulefit.stepwise import search_rules
+
+_ROWS = 1500  # Sampled for each line.
+_RUN_SHARES = (0.15, 0.25, 0.6)  # Most rows come from swapped runs, which alone tell a cause from a coincidence.
+_MAX_RULES = 6
+_MIN_GAIN = 0.004  # The IoU that a rule must be worth.
+_CROSS_ENTROPY = 0.5
+_ANY_ROW = (
+    0.3  # Readers see all rows of a line that writes before the last, so this share of its rows is drawn from anywhere.
+)
+_MAX_CONDITIONS = 2
+_NARROWINGS = ("key_is", "key_listed", "key_has", "query_is", "query_in", "query_has")
+_PRIOR_CURVATURE = 2.0  # Discounts terms that only a few pairs support.
+
+
+def fit_rules(
+    lines: Mapping[int, Line],
+    conditions: Sequence[Condition],
+    fitting: Evidence,
+    choosing: Evidence,
+    wiring: Wiring,
+    random: np.random.Generator,
+) -> dict[int, Line]:
+    """The same lines with rules."""
+    sides = [[Forward(block, evidence.slots) for block in evidence.blocks] for evidence in (fitting, choosing)]
+    fitted: dict[int, Line] = {}
+    paths: list[Path] = []
+    for number, line in lines.items():
+        offered = [*conditions, *wiring.relations(number, paths)]
+        fit_to, choose_by = (_sample(side, line, offered, random) for side in sides)
+        rules = search_rules(_Shortlister(fit_to.pairs, offered), fit_to, choose_by, _MAX_RULES, _MIN_GAIN)
+        fitted[number] = line = replace(line, rules=tuple(rules))
+        for forward in (*sides[0], *sides[1]):
+            forward.add_fixed_line(number, line)
+        paths += wiring.paths_from(number, sides[0])
+    return fitted
+
+
+def may_join(term: Term, condition: Condition) -> bool:
+    """Whether a rule may be narrowed by `condition`, or if it is empty, start with it.
+
+    A rule that a person can read says where to look, and at most once for which kind of key or query. A condition on
+    the query alone would change no softmax.
+    """
+    if not term:
+        return condition.side != "query"
+    if len(term) >= _MAX_CONDITIONS or condition in term or term[0].name == "log_distance":
+        return False
+    return condition.name in _NARROWINGS and (condition.side == "query" or term != (FIRST_TOKEN,))
+
+
+class _SampledRows(Rows):
+    def __init__(self, lengths: np.ndarray, conditions: Sequence[Condition], values: np.ndarray) -> None:
+        super().__init__(lengths)
+        self._values, self._index = values, {condition: at for at, condition in enumerate(conditions)}
+
+    def factor(self, condition: Condition) -> np.ndarray:
+        return np.asarray(self._values[self._index[condition]])
+
+
+def _sample(
+    forwards: Sequence[Forward], line: Line, conditions: Sequence[Condition], random: np.random.Generator
+) -> Target:
+    trials, parts, lengths = sum(forward.block.size for forward in forwards), [], []
+    for forward in forwards:
+        block = forward.block
+        anywhere = block.ordinary[:, 0, 0] / block.ordinary[:, 0, 0].sum(dim=1, keepdim=True)
+        weights = block.row_weights(line.heads)
+        weights = weights + _ANY_ROW * (1 - weights[:, -1:]) * anywhere
+        chances = weights.double().numpy()[:, None] * np.array(_RUN_SHARES)[:, None]
+        drawn = random.choice(chances.size, -(-_ROWS * block.size // trials), p=chances.ravel() / chances.sum())
+        index = tuple(map(torch.from_numpy, np.unravel_index(drawn, chances.shape)))
+        shape = (block.size, 3, block.width, block.width)
+        visible = block.visible.expand(shape)[index]
+        values = [
+            block.real_attention(line.heads)[index],
+            *(forward.rows(condition, index) for condition in conditions),
+        ]
+        parts.append(torch.stack(values)[:, visible].numpy())
+        lengths.append(visible.sum(dim=1).numpy())
+    joined = np.concatenate(parts, axis=1)
+    return Target(_SampledRows(np.concatenate(lengths), conditions, joined[1:]), joined[0], _CROSS_ENTROPY)
+
+
+class _Shortlister:
+    """Scores every condition alone, and as a narrowing of each rule so far and of the best conditions."""
+
+    def __init__(self, rows: Rows, conditions: Sequence[Condition]) -> None:
+        self._rows, self._conditions = rows, conditions
+        self._values = np.stack([rows.factor(condition) for condition in conditions], axis=1)
+        self._squares = self._values**2
+
+    def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
+        gains = self._gains(fit, ())
+        singles = sorted(gains, key=gains.__getitem__, reverse=True)[: count // 2]
+        for base in dict.fromkeys([*terms, *singles[:3]]):
+            narrowed = self._gains(fit, base) if len(base) < _MAX_CONDITIONS else {}
+            gains |= {term: narrowed[term] for term in sorted(narrowed, key=narrowed.__getitem__, reverse=True)[:3]}
+        known = set(map(frozenset, terms))
+        best = sorted((term for term in gains if frozenset(term) not in known), key=gains.__getitem__, reverse=True)
+        return [(FIRST_TOKEN,), *singles, *best[:count]]
+
+    def _gains(self, fit: Fit, base: Term) -> dict[Term, float]:
+        rows, column = self._rows, self._rows.column(base)
+        weighted = column * fit.predicted
+        by_row = sparse.csr_array((weighted, np.arange(rows.size), np.append(rows.starts, rows.size)))
+        means = by_row @ self._values
+        variance = (weighted * column) @ self._squares - (means**2).sum(axis=0)
+        if base:  # The base's own weight absorbs whatever the narrowed term has in common with it.
+            own = rows.row_sums(weighted)
+            shared = (weighted * column) @ self._values - own @ means
+            variance -= shared**2 / (weighted @ column - own @ own + _PRIOR_CURVATURE)
+        gains = expected_gain(
+            (column * fit.pull) @ self._values, fit.target.stiffness * variance.clip(0) + _PRIOR_CURVATURE
+        )
+        return {
+            (*base, one): gain
+            for one, gain in zip(self._conditions, gains.tolist(), strict=True)
+            if may_join(base, one)
+        }

@@ -1,0 +1,122 @@
+"""All of a circuit's weights and shares, tuned together by Levenberg-Marquardt.
+
+The loss is the unexplained share of the model's response, of its swap effects and of its logits, plus the error of
+each line's attention. The last keeps a line looking where its heads do, even where the logits would not mind.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from w2c.explain.circuit import Circuit
+from w2c.explain.search.evidence import Evidence
+from w2c.explain.search.forward import Forward
+from w2c.explain.trials import SWAPPED
+
+_EFFECTS = (0.5, 1.0, 0.05)  # The weights of response, swaps and logits.
+_ATTENTION = 0.1  # For each line, on the squared error of a row.
+_FLOOR = 1e-3  # Under the square root of an attention weight, whose slope at 0 is infinite.
+_RIDGE = 1e-5  # Keeps weights finite, and keeps them from magnifying what a resting head leaks.
+OUTPUT_RIDGE = _RIDGE / 2
+_MAX_STEP = 4.0  # A longer step saturates a softmax, where the quadratic model no longer holds.
+_FIRST_DAMPING = 0.03
+_TRIES = 4  # Of one step, each with more damping.
+_CONVERGED = 2e-3  # The share of the loss that a step must gain for another to be tried.
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A circuit, and the quadratic model of the loss around it."""
+
+    circuit: Circuit
+    loss: float
+    gradient: np.ndarray
+    curvature: np.ndarray
+
+
+def effect_weights(evidence: Evidence) -> torch.Tensor:
+    """What scales each kind of effect (3, 1), so that squared errors add up to the loss."""
+    return (torch.tensor(_EFFECTS) / evidence.scales).sqrt()[:, None]
+
+
+def tune(circuit: Circuit, evidence: Evidence, steps: int) -> Tuned:
+    """Take up to `steps` steps. The loss never rises."""
+    current, damping = linearise(circuit, evidence), _FIRST_DAMPING
+    for _ in range(steps):
+        for _ in range(_TRIES):
+            trial = _step(current, damping)
+            if (loss := loss_of(trial, evidence)) < current.loss:
+                break
+            damping *= 6
+        else:
+            break
+        gained, current, damping = current.loss - loss, linearise(trial, evidence), damping / 4
+        if gained < _CONVERGED * loss:
+            break
+    return current
+
+
+def _step(start: Tuned, damping: float) -> Circuit:
+    diagonal = start.curvature.diagonal()
+    damped = start.curvature + np.diag(damping * (diagonal + _FIRST_DAMPING * diagonal.mean()))
+    step = -np.linalg.solve(damped, start.gradient)
+    return start.circuit.with_parameters(start.circuit.parameters() + step / max(np.abs(step).max() / _MAX_STEP, 1))
+
+
+def linearise(circuit: Circuit, evidence: Evidence) -> Tuned:
+    """Gauss-Newton's curvature, estimated from the gradient of one random projection of each trial's residuals."""
+    parameters, signs = circuit.parameters(), torch.Generator().manual_seed(0)
+    ridge = _ridge(circuit)
+    loss, gradient, curvature = float(ridge @ parameters**2), ridge * parameters, np.diag(ridge)
+    for block in evidence.blocks:
+        own = torch.tensor(parameters, dtype=torch.float32).repeat(block.size, 1).requires_grad_()
+        with torch.enable_grad():
+            residuals = residuals_of(circuit, Forward(block, evidence.slots), own, evidence)
+        (slopes,) = torch.autograd.grad(residuals, own, residuals.detach(), retain_graph=True)
+        (projected,) = torch.autograd.grad(residuals, own, torch.randn(residuals.shape, generator=signs).sign())
+        loss += float(residuals.detach().square().sum())
+        gradient, curvature = (
+            gradient + slopes.sum(dim=0).numpy(),
+            curvature + (projected.T.double() @ projected.double()).numpy(),
+        )
+    return Tuned(circuit, loss, gradient, curvature)
+
+
+def residuals_of(circuit: Circuit, forward: Forward, parameters: torch.Tensor, evidence: Evidence) -> torch.Tensor:
+    """(trials, residuals), whose squares add up to the loss."""
+    block = forward.block
+    parts = [(block.effects(forward.run(circuit, parameters)) - block.targets) * effect_weights(evidence)]
+    for number, line in circuit.lines.items():
+        attention = forward.attention[number][:, SWAPPED]
+        real, weights = block.attention_target(line.heads, last=attention.shape[1] == 1)
+        # Square roots, as in Hellinger's distance, so a head that mostly rests is held to the little that it does.
+        error = (attention + _FLOOR).sqrt() - (real + _FLOOR).sqrt()
+        parts.append(error * (weights * _ATTENTION / len(evidence.trials)).sqrt())
+    return torch.cat([part.flatten(1) for part in parts], dim=1)
+
+
+def loss_of(circuit: Circuit, evidence: Evidence) -> float:
+    """The loss alone, at a third of the cost of `linearise`."""
+    parameters = circuit.parameters()
+    ridge = _ridge(circuit)
+    shared = torch.tensor(parameters, dtype=torch.float32)[None]
+    return float(ridge @ parameters**2) + sum(
+        float(residuals_of(circuit, Forward(block, evidence.slots), shared, evidence).square().sum())
+        for block in evidence.blocks
+    )
+
+
+def faithfulness(circuit: Circuit, evidence: Evidence) -> Sequence[float]:
+    """The correlations of response and of swaps, by which the search chooses. Reported figures come from the file."""
+    shared, sums = torch.tensor(circuit.parameters(), dtype=torch.float32)[None], torch.zeros(2, 3)
+    for block in evidence.blocks:
+        effects = block.effects(Forward(block, evidence.slots).run(circuit, shared))
+        sums += torch.stack([(effects * block.targets).sum(dim=(0, 2)), effects.square().sum(dim=(0, 2))])
+    return (sums[0] / (sums[1] * evidence.scales).sqrt().clamp(min=1e-12)).tolist()[:2]
+
+
+def _ridge(circuit: Circuit) -> np.ndarray:
+    rules, shares = circuit.size - len(circuit.outputs), sum(len(line.heads) for line in circuit.lines.values())
+    return np.repeat([_RIDGE, OUTPUT_RIDGE, _RIDGE], [rules, len(circuit.outputs), shares])
