@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from w2c.decompile.pipeline import decompile_model
     from w2c.discrete.pipeline import train_discrete
+    from w2c.explain.pipeline import explain_behaviour
     from w2c.heads.pipeline import synth_heads
     from w2c.replace.pipeline import replace_eval
     from w2c.replace.swapped import swapped_model
@@ -25,6 +26,7 @@ __all__ = [
     "UserError",
     "configure",
     "decompile_model",
+    "explain_behaviour",
     "load_run",
     "replace_eval",
     "report_runs",
@@ -39,6 +41,7 @@ _PIPELINES = {
     "decompile_model": "w2c.decompile.pipeline",
     "synth_heads": "w2c.heads.pipeline",
     "replace_eval": "w2c.replace.pipeline",
+    "explain_behaviour": "w2c.explain.pipeline",
 }
 _OTHERS = {
     "Run": "w2c.runs.store",

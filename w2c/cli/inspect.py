@@ -10,7 +10,9 @@ FIGURES_DO_NOT_HOLD = 1
 
 def verify(
     run_dir: Annotated[Path, typer.Argument(help="A finished run of any command.", show_default=False)],
-    data: Annotated[Path | None, typer.Option(help="A new table, text or sequence file to test on too.")] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="A new table, text, sequence or prompts file to test on too.")
+    ] = None,
     model: Annotated[str | None, typer.Option(help="Where the run's language model is now: a folder or id.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the fresh inputs.")] = 0,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",

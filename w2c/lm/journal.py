@@ -21,10 +21,10 @@ class Journal:
     def __init__(self, run: RunDirectory) -> None:
         self._run = run
 
-    def bind(self, *inputs: object) -> None:
+    def bind(self, *inputs: object, key: str = "inputs") -> None:
         """Refuse to go on with results that came from other inputs, such as a text file that has since changed."""
         digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
-        if self.step("inputs", lambda: digest) != digest:
+        if self.step(key, lambda: digest) != digest:
             raise UserError(f"The model, text or programs have changed since the run in {self._run.path} started.")
 
     def get(self, key: str) -> Any:

@@ -8,7 +8,13 @@ from typing import Any
 from w2c.runs.record import Record, Summary
 from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays
 
-ROUTES = {"train-discrete": "discrete", "decompile": "decompile", "synth-heads": "heads", "replace-eval": "replace"}
+ROUTES = {
+    "train-discrete": "discrete",
+    "decompile": "decompile",
+    "synth-heads": "heads",
+    "replace-eval": "replace",
+    "explain": "explain",
+}
 
 
 class _Entries(dict[str, Any]):

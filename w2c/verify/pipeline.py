@@ -13,7 +13,7 @@ from w2c.sandbox import ProgramError
 from w2c.verify.conclusions import conclusion_check, emptiness_checks
 from w2c.verify.result import Check, Verification
 
-_LANGUAGE_MODEL_ROUTES = ("heads", "replace")
+_LANGUAGE_MODEL_ROUTES = ("heads", "replace", "explain")
 
 
 @checked
@@ -27,8 +27,8 @@ def verify_run(
 ) -> Verification:
     """Execute the run's programs as they now stand against its network, and see whether its figures hold.
 
-    `data` is a new table, text or sequence file on which they must hold. `model` is where the run's language model is
-    now, if not where the run says. Nothing is written.
+    `data` is a new table, text, sequence or prompts file on which they must hold. `model` is where the run's language
+    model is now, if not where the run says. Nothing is written.
     """
     run = guarded(load_run(run_dir))
     if data is not None and not data.exists():

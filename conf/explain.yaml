@@ -1,0 +1,18 @@
+defaults:
+  - common
+  - model: gpt2
+  - task: ioi
+  - _self_
+  - optional experiment: null
+
+program: null  # A program of your own to score, such as an edited program.py. null searches for one.
+prompts:  # The most of each kind.
+  _target_: w2c.explain.settings.PromptCounts
+  fit: 160
+  choose: 48
+  test: 100
+size:
+  _target_: w2c.explain.settings.SizeLimits
+  heads: 20
+  rules: 50  # Terms of attention scores and of the output, together.
+  slack: 0.01  # How much correlation a shorter program may give up, on the prompts for choosing.

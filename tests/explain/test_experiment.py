@@ -1,0 +1,124 @@
+from itertools import permutations
+
+import numpy as np
+import pytest
+import torch
+
+from tests import tiny_models
+from tests.explain import planted
+from w2c.explain.experiment.plan import plan_variations, sequences_of
+from w2c.explain.experiment.splitting import split_prompts, template_of
+from w2c.explain.experiment.swapping import draw_trials, record
+from w2c.explain.experiment.table import read_table
+from w2c.explain.experiment.variations import Variation, Varier
+from w2c.explain.settings import PromptCounts
+from w2c.lm.loading import load_model
+from w2c.lm.names import Head, parse_head
+from w2c.lm.pairs import PromptPair
+from w2c.lm.prompts import encode_prompts
+
+NAMES = range(100, 130)
+
+
+def spell(ids):
+    return [f" w{chr(97 + token % 26)}{token}" for token in ids]
+
+
+def random(seed=0):
+    return np.random.default_rng(seed)
+
+
+def name_pairs():
+    """A B A -> B, in two templates."""
+    return [
+        PromptPair("", (0, frame, a, b, 7, a, 8), (0, frame, a, b, 7, b, 8), (b,), (a,))
+        for a, b in permutations(NAMES, 2)
+        for frame in (1, 2)
+    ]
+
+
+def fact_pairs(templates):
+    """Word w -> answer w + 100, which no operator gives."""
+    return [
+        PromptPair("", (0, frame, word, 7), (0, frame, other, 7), (word + 100,), (other + 100,))
+        for frame in range(10, 10 + templates)
+        for word, other in zip(NAMES, np.roll(NAMES, 1).tolist(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_test_words_stay_out_of_all_that_is_fitted(seed):
+    split = split_prompts(name_pairs(), PromptCounts(), spell, random(seed))
+    plan, tested = plan_variations(split, PromptCounts(), seed), {word for pair in split.test for word in pair.words}
+    assert (split.held_out, len(split.test)) == ("words", 100)
+    assert tested.isdisjoint(token for ids in plan.used for token in ids)
+
+
+@pytest.mark.parametrize(("templates", "held_out"), [(5, "templates"), (1, "prompts")])
+def test_knowledge_of_words_is_tested_on_other_templates_where_there_are_any(templates, held_out):
+    split = split_prompts(fact_pairs(templates), PromptCounts(), spell, random())
+    plan = plan_variations(split, PromptCounts(), 0)
+    assert (split.held_out, split.rests_on_words) == (held_out, True)
+    assert set(map(template_of, split.test)).isdisjoint(map(template_of, split.fitting)) == (templates > 1)
+    assert set(sequences_of(plan.test)).isdisjoint(plan.used)
+
+
+def test_variations_change_the_slots_in_the_ways_that_the_behaviour_allows():
+    shapes = set()
+    for one in Varier(name_pairs()[::7], random()).draw(3):
+        a, b, _ = one.pair.words
+        assert [token for token in one.ids if token not in NAMES] == [t for t in one.pair.ids if t not in NAMES]
+        assert set(one.candidates) == {a, b, *(one.ids[at] for at in one.pair.slots)}
+        shapes.add("".join({a: "A", b: "B"}.get(one.ids[at], "C") for at in one.pair.slots))
+    assert shapes >= {"BAB", "BAA", "ABB", "ABC", "CBC", "ACA"}
+
+
+def test_a_variation_brings_the_answer_of_its_own_words():
+    for one in Varier(fact_pairs(2), random()).draw(3):
+        assert one.ids[2] + 100 in one.candidates
+
+
+def test_groups_are_most_of_the_heads_in_a_few_adjacent_layers():
+    heads = [Head(layer, number) for layer in range(2, 12) for number in range(4)]
+    variations = [Variation(pair, pair.counterfactual, pair.candidates) for pair in name_pairs()[:300]]
+    layers = [[parse_head(name).layer for name in trial.group] for trial in draw_trials(variations, heads, random())]
+    assert {max(own) - min(own) for own in layers} == {0, 1, 2, 3}
+    assert np.mean([len(own) / 4 / len(set(own)) for own in layers]) == pytest.approx(0.7, abs=0.03)
+
+
+@pytest.mark.parametrize(("family", "projection"), [("gpt2", "attn.c_proj"), ("llama", "self_attn.o_proj")])
+def test_swapped_runs_equal_hooks_on_transformers_own_pass(family, projection):
+    model, network, draw = tiny_models.tiny_model(family), tiny_models.plain_network(family), random()
+    texts = [[tuple(ids) for ids in draw.integers(3, 400, (2, size)).tolist()] for size in (5, 9, 6, 9)]
+    variations = [Variation(PromptPair("", own, other, (5,), (9,)), other, (9, 5, 77)) for own, other in texts]
+    trials = draw_trials(variations, model.heads, draw)
+    recording = record(model, trials, model.heads)
+    projections = [module for name, module in network.named_modules() if name.endswith(projection)]
+    for trial, logits, attention in zip(trials, recording.logits, recording.attention, strict=True):
+
+        def swap(module, inputs, trial=trial):
+            by_head = inputs[0].unflatten(-1, (4, -1)).clone()
+            numbers = [head.number for head in map(parse_head, trial.group) if projections[head.layer] is module]
+            by_head[2, :, numbers] = by_head[1, :, numbers]
+            return by_head.flatten(-2)
+
+        hooks = [module.register_forward_pre_hook(swap) for module in projections]
+        output = network(torch.tensor([trial.prompt, trial.variation, trial.prompt]), output_attentions=True)
+        for hook in hooks:
+            hook.remove()
+        assert logits == pytest.approx(output.logits[:, -1].log_softmax(-1)[:, trial.candidates].numpy(), abs=1e-4)
+        assert attention == pytest.approx(torch.cat(output.attentions, dim=1).numpy(), abs=1e-3)
+
+
+def test_the_table_comes_from_the_model_and_covers_every_word(tmp_path):
+    """The model says the word after "ant", whatever the file calls the answer."""
+    model, words = load_model(planted.model(), "cpu"), planted.WORDS[3:]
+    rows = [
+        {"prompt": f"<s> {frame} ant {word} ant", "counterfactual": f"<s> {frame} ant {words[at - 1]} ant"}
+        | {"answer": f" {words[at - 2]}", "wrong": f" {words[at - 3]}"}
+        for frame in ("bee", "cat")
+        for at, word in enumerate(words)
+    ]
+    pairs = encode_prompts(planted.task(tmp_path, rows), model, 0).pairs
+    table = read_table(model, pairs, pairs[:3], {pair.ids for pair in pairs[3:]}, random())
+    assert table == {f" {word}": word for word in words}

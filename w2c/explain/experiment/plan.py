@@ -1,0 +1,75 @@
+"""All that will be run on the model before any program exists: the variations of each side, and its trials."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2c.explain.experiment.splitting import Split
+from w2c.explain.experiment.variations import Variation, Varier
+from w2c.explain.settings import PromptCounts
+from w2c.lm.pairs import Ids, PromptPair
+from w2c.runs.errors import UserError
+from w2c.runs.seeds import stream
+
+_VARIATIONS = (2, 6)  # For each prompt: usually, and at most.
+_PAIRS_IN_MEMORY = 48**2  # Attention grows with the square of the length, so beyond this fewer prompts are fitted.
+_FEWEST_FITTED = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    """No sequence of `test`, prompt or variation, is one of the other two sides'."""
+
+    fitting: list[Variation]
+    choosing: list[Variation]
+    test: list[Variation]
+
+    @property
+    def used(self) -> list[Ids]:
+        return sequences_of([*self.fitting, *self.choosing])
+
+
+def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
+    rest = [*split.fitting, *split.choosing]
+    test = vary(split.test, counts.test, stream(seed, "test variations"), {pair.ids for pair in rest})
+    forbidden = {*sequences_of(test), *(pair.ids for pair in split.test)}
+    room = _PAIRS_IN_MEMORY / max(len(pair.ids) for pair in rest) ** 2
+    fitted, chosen_by = (
+        max(round(min(room, 1) * count), min(count, _FEWEST_FITTED)) for count in (counts.fit, counts.choose)
+    )
+    kept = {pair.ids for pair in (*split.fitting[:fitted], *split.choosing[:chosen_by])}
+    # Both sides borrow words from all of the rest, since the choosing prompts alone may be very few.
+    both = vary(
+        [pair for pair in rest if pair.ids in kept],
+        fitted + chosen_by,
+        stream(seed, "variations"),
+        forbidden,
+        split.test_words,
+    )
+    choosing = {pair.ids for pair in split.choosing}
+    plan = Plan(
+        [one for one in both if one.pair.ids not in choosing], [one for one in both if one.pair.ids in choosing], test
+    )
+    if not (plan.fitting and plan.choosing and len({one.pair.ids for one in test}) > 1):
+        raise UserError(
+            "The prompts are too alike to vary: each variation of a test prompt is a fitting prompt, or the reverse. "
+            "Give more words or more templates."
+        )
+    return plan
+
+
+def vary(
+    pairs: Sequence[PromptPair],
+    wanted: int,
+    random: np.random.Generator,
+    forbidden: Collection[Ids],
+    forbidden_words: frozenset[int] = frozenset(),
+) -> list[Variation]:
+    """Variations of `pairs`. With fewer than the `wanted` number of prompts, each gets more."""
+    count = int(np.clip(round(_VARIATIONS[0] * wanted / len(pairs)), *_VARIATIONS))
+    return Varier(pairs, random, forbidden, forbidden_words).draw(count)
+
+
+def sequences_of(variations: Sequence[Variation]) -> list[Ids]:
+    return list(dict.fromkeys(ids for one in variations for ids in (one.pair.ids, one.ids)))

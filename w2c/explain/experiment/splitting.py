@@ -1,0 +1,87 @@
+"""Prompts to fit, to choose and to test, kept as far apart as their number allows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from w2c.circuitlib import operators
+from w2c.explain.record import HeldOut
+from w2c.explain.settings import PromptCounts
+from w2c.explain.trials import Spell
+from w2c.lm.pairs import Ids, PromptPair
+
+_TEST_SHARE = 0.3
+_CHOOSING_SHARE = 0.2  # Of the rest.
+_ENOUGH = (60, 30)  # Holding out words discards the prompts that mix both kinds, so this many must remain.
+_COMMON = 0.3  # A word that stands in a slot of more prompts than this is part of the frame, and cannot be held out.
+_FEWEST_TEMPLATES = 3
+_FEWEST_BY_TEMPLATE = (10, 5)
+_RULES = (operators.copy, operators.first_letter, operators.next_in_list, operators.larger, operators.near)
+
+
+@dataclass(frozen=True)
+class Split:
+    """`held_out` is what the test prompts do not share with the rest. They never share a whole prompt."""
+
+    fitting: list[PromptPair]
+    choosing: list[PromptPair]
+    test: list[PromptPair]
+    held_out: HeldOut
+    test_words: frozenset[int]  # Kept out of the slots of the other prompts' variations too.
+    rests_on_words: bool
+
+
+def split_prompts(
+    pairs: Sequence[PromptPair], counts: PromptCounts, spell: Spell, random: np.random.Generator
+) -> Split:
+    """Hold out words; or templates, if the answers rest on knowing the words; or failing that, just prompts."""
+    pairs = [pairs[index] for index in random.permutation(len(pairs))]
+    knowledge = np.mean([_follows_a_rule(pair, spell) for pair in pairs[: counts.fit]]) < 0.5
+    held_out: HeldOut = "templates" if knowledge else "words"
+    words = frozenset[int]() if knowledge else _draw_test_words(pairs, random)
+    rest, test = _by_template(pairs) if knowledge else _by_words(pairs, words)
+    fewest = _FEWEST_BY_TEMPLATE if knowledge else _ENOUGH
+    if len(rest) < fewest[0] or len(test) < min(fewest[1], counts.test):
+        cut = min(round(_TEST_SHARE * len(pairs)), counts.test)
+        rest, test, held_out, words = pairs[cut:], pairs[:cut], "prompts", frozenset()
+    cut = min(round(_CHOOSING_SHARE * len(rest)), counts.choose)
+    return Split(rest[cut:][: counts.fit], rest[:cut], test[: counts.test], held_out, words, bool(knowledge))
+
+
+def template_of(pair: PromptPair) -> Ids:
+    """The prompt with -1 for each run of slots."""
+    masked = (-1 if at in pair.slots else token for at, token in enumerate(pair.ids))
+    return tuple(token for token, _ in groupby(masked))
+
+
+def _follows_a_rule(pair: PromptPair, spell: Spell) -> bool:
+    """Whether some operator leads from a word in a slot to an answer, so that no table is needed."""
+    raised = {output.strip() for word in spell(pair.words) for rule in _RULES for output in rule(word)}
+    return any(answer.strip() in raised for answer in spell(pair.answers))
+
+
+def _draw_test_words(pairs: Sequence[PromptPair], random: np.random.Generator) -> frozenset[int]:
+    counts = Counter(word for pair in pairs for word in set(pair.words))
+    rare = sorted(word for word, count in counts.items() if count <= _COMMON * len(pairs))
+    return frozenset(random.permutation(rare)[: round(_TEST_SHARE * len(rare))].tolist())
+
+
+def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[PromptPair], list[PromptPair]]:
+    """A test prompt's answer and rival, or where it holds neither all its slots, are test words. The rest have none."""
+    deciding = [set(pair.words) & set(pair.candidates) or set(pair.words) for pair in pairs]
+    test = [pair for pair, own in zip(pairs, deciding, strict=True) if own <= words]
+    return [pair for pair in pairs if words.isdisjoint(pair.words)], test
+
+
+def _by_template(pairs: Sequence[PromptPair]) -> tuple[list[PromptPair], list[PromptPair]]:
+    templates = list(map(template_of, pairs))
+    counts, taken, size = Counter(templates), set(), 0
+    for template, count in counts.items() if len(counts) >= _FEWEST_TEMPLATES else ():
+        if abs(size + count - _TEST_SHARE * len(pairs)) < abs(size - _TEST_SHARE * len(pairs)):
+            taken.add(template)
+            size += count
+    test = [pair for pair, template in zip(pairs, templates, strict=True) if template in taken]
+    return [pair for pair, template in zip(pairs, templates, strict=True) if template not in taken], test

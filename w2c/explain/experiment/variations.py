@@ -1,0 +1,135 @@
+"""Variations of a prompt: its slots filled again, from its own words or from those of other prompts."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from w2c.explain.trials import Trial
+from w2c.lm.pairs import Ids, PromptPair
+
+_ATTEMPTS = 40
+_ALIKE = 0.2  # Two slots take the same kind of word if they share this much of the smaller one's words.
+
+Words = list[int]
+
+
+@dataclass(frozen=True)
+class Variation:
+    """`candidates` are the answers and rivals of both texts."""
+
+    pair: PromptPair
+    ids: Ids
+    candidates: Ids
+
+    def trial(self, group: tuple[str, ...]) -> Trial:
+        return Trial(
+            prompt=self.pair.ids, variation=self.ids, slots=self.pair.slots, candidates=self.candidates, group=group
+        )
+
+
+class Varier:
+    """Draws variations of `pairs`. None is among `forbidden`, or has one of `forbidden_words` in a slot."""
+
+    def __init__(
+        self,
+        pairs: Sequence[PromptPair],
+        random: np.random.Generator,
+        forbidden: Collection[Ids] = (),
+        forbidden_words: frozenset[int] = frozenset(),
+    ) -> None:
+        self._pairs, self._random, self._forbidden, self._forbidden_words = pairs, random, forbidden, forbidden_words
+        self._by_words = {pair.words: pair for pair in pairs}
+        self._donors: dict[int, list[PromptPair]] = defaultdict(list)  # By their number of slots.
+        self._seen: dict[tuple[int, int], set[int]] = defaultdict(set)  # The words of (number of slots, slot).
+        for pair in pairs:
+            self._donors[len(pair.slots)].append(pair)
+            for slot, at in enumerate(pair.slots):
+                self._seen[len(pair.slots), slot] |= {pair.ids[at], pair.counterfactual[at]}
+
+    def draw(self, count: int) -> list[Variation]:
+        """Up to `count` distinct variations of each prompt, which stand together. Every other prompt starts with its
+        own counterfactual."""
+        moves: list[Callable[[Words, Words], Words | None]] = [
+            self._exchange_everywhere,
+            self._exchange_first,
+            self._repeat_another,
+            self._borrow_one,
+            self._borrow_everywhere,
+            lambda _, borrowed: borrowed,
+        ]
+        variations: list[Variation] = []
+        for number, pair in enumerate(self._pairs):
+            found: dict[Ids, Variation] = {}
+            for attempt in range(_ATTEMPTS * count):
+                donors = self._donors[len(pair.slots)]
+                donor = donors[self._random.integers(len(donors))]
+                words = moves[self._random.integers(len(moves))](list(pair.words), list(donor.words))
+                if attempt == (0 if number % 2 == 0 else _ATTEMPTS):
+                    words = [pair.counterfactual[at] for at in pair.slots]
+                if words is not None and (variation := self._fill(pair, words, donor)) is not None:
+                    found[variation.ids] = variation
+                if len(found) == count:
+                    break
+            variations += found.values()
+        return variations
+
+    def _fill(self, pair: PromptPair, words: Words, donor: PromptPair) -> Variation | None:
+        filled = dict(zip(pair.slots, words, strict=True))
+        ids = tuple(filled.get(at, token) for at, token in enumerate(pair.ids))
+        if ids == pair.ids or ids in self._forbidden or not self._forbidden_words.isdisjoint(words):
+            return None
+        if pair.answers[0] in pair.words:  # Answers stand in the prompt, so the new ones stand in their places.
+            brought = tuple(new for old, new in zip(pair.words, words, strict=True) if old in pair.candidates)
+        else:
+            known = self._by_words.get(
+                tuple(words), donor if set(words) - set(pair.words) <= set(donor.words) else pair
+            )
+            brought = known.candidates
+        return Variation(pair, ids, tuple(dict.fromkeys((*pair.candidates, *brought))))
+
+    def _exchange_everywhere(self, words: Words, _: Words) -> Words | None:
+        """A B A -> B A B"""
+        if (slots := self._two_alike(words)) is None:
+            return None
+        one, other = words[slots[0]], words[slots[1]]
+        return [{one: other, other: one}.get(word, word) for word in words]
+
+    def _exchange_first(self, words: Words, _: Words) -> Words | None:
+        """A B A -> B A A"""
+        if (slots := self._two_alike(words)) is None:
+            return None
+        words[slots[0]], words[slots[1]] = words[slots[1]], words[slots[0]]
+        return words
+
+    def _repeat_another(self, words: Words, _: Words) -> Words | None:
+        """A B A -> A B B"""
+        repeats = [slot for slot, word in enumerate(words) if words.index(word) < slot]
+        options = [(slot, at) for slot in repeats for at in range(slot) if words[at] != words[slot]]
+        if (chosen := self._one_alike(options, len(words))) is None:
+            return None
+        words[chosen[0]] = words[chosen[1]]
+        return words
+
+    def _borrow_one(self, words: Words, borrowed: Words) -> Words:
+        """A B A -> A B C"""
+        slot = self._random.integers(len(words))
+        words[slot] = borrowed[slot]
+        return words
+
+    def _borrow_everywhere(self, words: Words, borrowed: Words) -> Words:
+        """A B A -> C B C"""
+        slot = self._random.integers(len(words))
+        return [borrowed[slot] if word == words[slot] else word for word in words]
+
+    def _two_alike(self, words: Words) -> tuple[int, int] | None:
+        """The first slots of two different words."""
+        return self._one_alike(list(combinations(map(words.index, dict.fromkeys(words)), 2)), len(words))
+
+    def _one_alike(self, options: Sequence[tuple[int, int]], slots: int) -> tuple[int, int] | None:
+        """One of these pairs of slots, from those that take the same kind of word."""
+        seen = [(self._seen[slots, one], self._seen[slots, other]) for one, other in options]
+        alike = [at for at, (one, other) in enumerate(seen) if len(one & other) >= _ALIKE * min(len(one), len(other))]
+        return options[self._random.choice(alike)] if alike else None

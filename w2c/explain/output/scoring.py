@@ -1,0 +1,142 @@
+"""A program's figures, from executing its file in the sandbox on recorded trials."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from w2c.explain.output.outline import is_composed, outline, rule_count
+from w2c.explain.record import Example, Fit, ProgramFigures
+from w2c.explain.trials import PROMPT, SWAPPED, VARIATION, Recording, Trial
+from w2c.lm.names import NAME, parse_head
+from w2c.sandbox import Program, ProgramError, Sandbox
+
+if TYPE_CHECKING:
+    from w2c.lm.model import LanguageModel
+
+IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
+
+_RESAMPLES = 400
+_HEADS_READER = "\n\ndef _w2c_heads():\n    return list(HEADS)\n"  # The sandbox calls functions, and reads no names.
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Changes of the centred logits, for every candidate of every trial: (2, points), for response and for swaps."""
+
+    real: np.ndarray
+    predicted: np.ndarray
+    prompt: np.ndarray  # The number of each point's prompt.
+
+    def resampled(self) -> np.ndarray:
+        """The correlations (resamples, 2) when prompts are drawn with replacement; the same draws for any program."""
+        count = int(self.prompt.max()) + 1
+        products = (self.real * self.predicted, self.real**2, self.predicted**2)
+        sums = np.array([[np.bincount(self.prompt, row, count) for row in product] for product in products])
+        drawn = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+        return _correlation(*(sums @ drawn.T)).T
+
+    def fits(self) -> list[Fit]:
+        """For response and for swaps. Each trial's changes sum to 0, so their mean needs no subtracting."""
+        squares, errors = (self.real**2).sum(axis=1), self.resampled().std(axis=0)
+        found = _correlation((self.real * self.predicted).sum(axis=1), squares, (self.predicted**2).sum(axis=1))
+        explained = 1 - ((self.real - self.predicted) ** 2).sum(axis=1) / squares.clip(1e-12)
+        return [Fit(correlation=r, standard_error=e, r2=r2) for r, e, r2 in zip(found, errors, explained, strict=True)]
+
+
+class CircuitProgram:
+    """A program's source, loaded into a sandbox. Every failure of it is a ProgramError."""
+
+    def __init__(self, box: Sandbox, source: str, model: "LanguageModel") -> None:
+        self.source, self._spell = source, model.tokenizer.strings
+        self._program: Program = box.load_source(source + _HEADS_READER)
+        try:
+            named = self._program.call("_w2c_heads")
+        except ProgramError:
+            raise ProgramError('defines no list HEADS, such as ["L9H9", "L10H0"]') from None
+        if wrong := [name for name in named if not NAME.fullmatch(str(name)) or parse_head(name) not in model.heads]:
+            raise ProgramError(f"names {wrong[0]!r} in HEADS, but {model.name} has L0H0 to {model.heads[-1]}")
+        self.heads = sorted(set(map(parse_head, named)))
+
+    def logits(self, trials: Sequence[Trial]) -> list[np.ndarray]:
+        """For each trial, the candidates' scores (runs, candidates). Only the program's own heads are swapped."""
+        own = set(map(str, self.heads))
+        runs = [
+            [(trial.prompt, (), ()), (trial.variation, (), ()), (trial.prompt, group, trial.variation * bool(group))]
+            for trial in trials
+            for group in [tuple(sorted(own.intersection(trial.group)))]
+        ]
+        calls = list(dict.fromkeys(run for three in runs for run in three))
+        swaps = [{"swap": dict.fromkeys(group, self._spell(other))} if group else {} for _, group, other in calls]
+        results = self._program.map("run", [[self._spell(ids)] for ids, _, _ in calls], swaps)
+        scores = dict(zip(calls, map(_checked_scores, results), strict=True))
+        return [
+            np.array([[scores[run].get(text, 0.0) for text in self._spell(trial.candidates)] for run in three], float)
+            for trial, three in zip(trials, runs, strict=True)
+        ]
+
+    def measure(self, recording: Recording, file: str) -> tuple[ProgramFigures, Effects]:
+        """`file` is where the run keeps this program."""
+        predicted, numbers = self.logits(recording.trials), dict[tuple[int, ...], int]()
+        prompts = [[numbers.setdefault(one.prompt, len(numbers))] * len(one.candidates) for one in recording.trials]
+        effects = Effects(_changes(recording.logits), _changes(predicted), np.concatenate(prompts))
+        response, swaps = effects.fits()
+        statements = outline(self.source)
+        figures = ProgramFigures(
+            file=file,
+            heads=list(map(str, self.heads)),
+            lines=len(statements) - 1 if statements else None,
+            rules=rule_count(self.source),
+            composed=is_composed(self.source),
+            has_table="lookup(" in self.source,
+            responds=bool(effects.predicted[0].any()),
+            response=response,
+            swaps=swaps,
+            top1=_top1_agreement(recording.logits, predicted),
+        )
+        return figures, effects
+
+    def example(self, ids: Sequence[int]) -> Example | None:
+        """The variables on one prompt. None for a program whose `trace` is missing, or is not `circuitlib`'s."""
+        try:
+            traced = self._program.call("trace", self._spell(ids))
+            scores = traced.pop("scores")
+            variables = {name: one | {"where": one["where"].round(3).tolist()} for name, one in traced.items()}
+            return Example.model_validate({"tokens": self._spell(ids), "variables": variables, "scores": scores})
+        except (ProgramError, AttributeError, KeyError, TypeError, ValueError):
+            return None
+
+
+def gain_error(program: Effects, baseline: Effects) -> float:
+    """The standard error of the difference between two programs' swaps, on the same trials."""
+    return float((program.resampled() - baseline.resampled())[:, 1].std())
+
+
+def _checked_scores(result: Any) -> dict[str, float]:
+    if not isinstance(result, dict) or not all(isinstance(score, int | float) for score in result.values()):
+        raise ProgramError("returned something other than a dict of scores by token")
+    if not all(abs(score) < 1e100 and math.isfinite(score) for score in result.values()):
+        raise ProgramError("returned NaN or infinity")
+    return result
+
+
+def _changes(logits: Sequence[np.ndarray]) -> np.ndarray:
+    centred = np.concatenate([one - one.mean(axis=1, keepdims=True, dtype=float) for one in logits], axis=1)
+    return np.asarray(centred[[VARIATION, SWAPPED]] - centred[PROMPT]).round(9)
+
+
+def _correlation(products: np.ndarray, squares: np.ndarray, other_squares: np.ndarray) -> np.ndarray:
+    """0 where either side never changes."""
+    return np.asarray(products / np.sqrt(squares * other_squares).clip(1e-12))
+
+
+def _top1_agreement(real: Sequence[np.ndarray], predicted: Sequence[np.ndarray]) -> float:
+    """On prompts and variations. Where the program has k candidates tied for first, the right one counts 1/k."""
+    credits = []
+    for model, program in zip(real, predicted, strict=True):
+        for run in (PROMPT, VARIATION):
+            firsts = program[run] == program[run].max()
+            credits.append(firsts[model[run].argmax()] / firsts.sum())
+    return float(np.mean(credits))

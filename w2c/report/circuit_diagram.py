@@ -1,0 +1,64 @@
+"""The diagram of an `explain` program: a box for each line, and an arrow wherever one reads another."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+
+from w2c.explain.output.outline import SCORES, Statement, outline
+from w2c.report.plots import COLOURS, plotting
+
+_ROW_INCHES = 0.95
+_BEND = 0.45  # Of an arrow that passes other rows, so that it goes round their boxes.
+
+
+def circuit_diagram(source: str, heads: Mapping[str, Sequence[str]]) -> Figure | None:
+    """`heads` are those of each line. None for a program that does not have the form that w2c writes."""
+    if not (statements := outline(source)):
+        return None
+    places = _places(statements)
+    with plotting(5, _ROW_INCHES * (max(y for _, y in places.values()) + 1)) as figure:
+        axes = figure.subplots()
+        axes.set(xlim=(0, 1), ylim=(places[SCORES][1] + 0.5, -0.5))
+        axes.axis("off")
+        boxes = {}
+        for name, (x, y) in places.items():
+            label = "\n".join([name, *textwrap.wrap(" ".join(heads.get(name, ())), 22)])
+            box = {
+                "boxstyle": "round,pad=0.45",
+                "facecolor": "#fdf1dc" if name == SCORES else "#eaf2f9",
+                "edgecolor": "#5b6675",
+            }
+            boxes[name] = axes.text(x, y, label, ha="center", va="center", fontsize=8.5, bbox=box, zorder=3)
+        for statement in statements:
+            for name, sign in _signs(statement).items():
+                start, end = places[name], places[statement.name]
+                bend = 0 if end[1] - start[1] == 1 else _BEND * (1 if start[0] + end[0] < 1 or start[1] % 2 else -1)
+                arrow = {
+                    "arrowstyle": "-|>",
+                    "connectionstyle": f"arc3,rad={bend}",
+                    "patchA": boxes[name].get_bbox_patch(),
+                    "patchB": boxes[statement.name].get_bbox_patch(),
+                    "color": {1: COLOURS[0], -1: COLOURS[1], 0: "#888888"}[sign],
+                    "linestyle": "-" if sign else "--",
+                }
+                axes.annotate("", end, start, arrowprops=arrow, zorder=4)
+    return figure
+
+
+def _signs(statement: Statement) -> dict[str, int]:
+    """For each line that is read, the sign of the strongest rule that reads it; 0 if only `via` does."""
+    signs: dict[str, int] = {}
+    for name, sign in statement.reads:
+        signs.setdefault(name, sign)
+    return signs
+
+
+def _places(statements: Sequence[Statement]) -> dict[str, tuple[float, int]]:
+    """Each line stands one row below the lowest that it reads, and `scores` below all."""
+    rows: dict[str, int] = {}
+    for statement in statements:
+        above = list(rows) if statement.name == SCORES else [name for name, _ in statement.reads]
+        rows[statement.name] = max((rows[name] + 1 for name in above), default=0)
+    beside = {name: [other for other in rows if rows[other] == row] for name, row in rows.items()}
+    return {name: ((beside[name].index(name) + 0.5) / len(beside[name]), row) for name, row in rows.items()}
