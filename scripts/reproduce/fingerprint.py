@@ -13,6 +13,7 @@ _PACKAGES = {
     "decompile": ("decompile", "drasp", "tasks"),
     "heads": ("heads", "headlib", "lm", "rulefit", "tasks"),
     "replace": ("replace", "headlib", "lm", "tasks"),
+    "explain": ("explain", "circuitlib", "headlib", "lm", "rulefit", "tasks"),
 }
 _SHARED_PACKAGES = ("runs", "sandbox")
 

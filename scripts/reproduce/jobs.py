@@ -1,6 +1,6 @@
 """What a route's module works with.
 
-Each of `discrete`, `decompile`, `heads` and `replace` in this package defines two functions:
+Each of `discrete`, `decompile`, `heads`, `replace` and `explain` in this package defines two functions:
 
     def jobs(setup: Setup) -> list[Job]
     def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]   # bytes are a PNG figure

@@ -1,0 +1,74 @@
+"""The table of `explain`: the built-in behaviours, circuit finders' files, and the project's own prompt files."""
+
+from pathlib import Path
+
+from scripts.reproduce.heads import unavailable
+from scripts.reproduce.jobs import Job, Results, Setup
+from w2c.explain.record import ExplainRecord
+from w2c.report.table import Cell, Table
+
+_OWN_FILES = Path("scripts/explain")
+_QUICK = ("ioi",)
+
+
+def _file(path: Path) -> list[str]:
+    return ["task=prompts", f"task.path={path}"]
+
+
+def _rows(setup: Setup) -> dict[str, tuple[str, str, list[str]]]:
+    """For each job's name: its label, its model and its task."""
+    rows = {
+        "ioi": ("IOI", "gpt2", ["task=ioi"]),
+        "ioi_file": ("IOI, from ioi_auto_circuit.json", "gpt2", []),
+        "greater_than": ("greater-than", "gpt2", ["task=greater_than"]),
+        "induction": ("induction", "gpt2", ["task=induction"]),
+        "acronym": ("acronyms", "gpt2", ["task=acronym"]),
+        "ioi_smollm2": ("IOI on SmolLM2-135M", "smollm2_135m", ["task=ioi"]),
+        **{
+            name: (f"{name}.jsonl", "gpt2", _file(_OWN_FILES / f"{name}.jsonl"))
+            for name in ("pronouns", "next_item", "languages")
+        },
+    }
+    if setup.data and (path := setup.data / "prompts" / "ioi_auto_circuit.json").is_file():
+        rows["ioi_file"][2].extend(_file(path))
+    return {name: row for name, row in rows.items() if row[2] and (setup.full or name in _QUICK)}
+
+
+def jobs(setup: Setup) -> list[Job]:
+    return [
+        Job(f"explain/{name}", "explain", [f"model={model}", *task], not_run=unavailable(model))
+        for name, (_, model, task) in _rows(setup).items()
+    ]
+
+
+def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
+    columns = ["behaviour", "held out", "verdict", "response", "swaps", "swaps without composition", "R² of swaps"]
+    columns += ["top-1", "carried", "heads", "lines", "rules", "kB", "CPU s"]
+    rows: list[list[Cell]] = []
+    for name, (label, _, _) in _rows(setup).items():
+        row: list[Cell] = [label, None, results.why_missing(f"explain/{name}")]
+        if run := results.run(f"explain/{name}"):
+            record = ExplainRecord.of(run)
+            row[1:] = [record.prompts.held_out, record.verdict]
+            if (program := record.program) and record.pathways:
+                shares = [
+                    record.baseline and record.baseline.swaps.correlation,
+                    program.swaps.r2,
+                    program.top1,
+                    record.pathways.carried,
+                ]
+                row += [
+                    f"{program.response.correlation:.2f}",
+                    f"{program.swaps.correlation:.2f} ± {program.swaps.standard_error:.2f}",
+                ]
+                row += [None if share is None else f"{share:.2f}" for share in shares]
+                row += [
+                    len(program.heads),
+                    program.lines,
+                    program.rules,
+                    round((run.path / program.file).stat().st_size / 1000, 1),
+                ]
+                row.append(round(run.metrics["cpu_seconds"]))
+        rows.append(row + [None] * (len(columns) - len(row)))
+    note = "GPT-2 unless said. Default settings, seed 0, one thread. ± is one standard error over test prompts."
+    return {"explain": Table("Behaviours explained", columns, rows, [note])}
