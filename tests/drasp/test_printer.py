@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2c.drasp import Program, aggregate, element_wise_op, pos, project, select, sharpen, token
-from w2c.drasp.describe import name_statements
+from w2c.drasp.names import name_statements
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.printer import print_program
 from w2c.drasp.tensors import PatternSum

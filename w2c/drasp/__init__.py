@@ -1,8 +1,8 @@
 """D-RASP, the language of decompiled transformers. It needs numpy alone; `docs/drasp.md` is the reference."""
 
 from w2c.drasp.learnt import Learnt
-from w2c.drasp.nodes import aggregate, element_wise_op, pos, project, select, token
-from w2c.drasp.operators import balance, combine, difference, equal, exists, for_all, harden, sharpen
+from w2c.drasp.nodes import aggregate, distance, element_wise_op, pos, project, select, token
+from w2c.drasp.operators import balance, combine, difference, equal, exists, for_all, harden, sharpen, times
 from w2c.drasp.program import Program
 from w2c.drasp.tensors import table
 
@@ -13,6 +13,7 @@ __all__ = [
     "balance",
     "combine",
     "difference",
+    "distance",
     "element_wise_op",
     "equal",
     "exists",
@@ -23,5 +24,6 @@ __all__ = [
     "select",
     "sharpen",
     "table",
+    "times",
     "token",
 ]

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from w2c.drasp.learnt import LearntRotary
+
 TensorLike = np.ndarray | Sequence[Any] | Callable[..., Any]
 
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """`token` or `pos`: a one-hot variable that every program starts from."""
+    """`token`, `pos` or `distance`: a one-hot variable that every program starts from."""
 
     name: str
 
@@ -22,7 +24,7 @@ class Selector:
 
     q: "Variable | None"
     k: "Variable"
-    op: TensorLike
+    op: TensorLike | LearntRotary
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +33,8 @@ class Aggregate:
 
     selectors: tuple[Selector, ...]
     v: "Variable"
+    both_ways: bool = False
+    window: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,19 +59,33 @@ Node = Given | Statement
 
 token = Given("token")
 pos = Given("pos")
+distance = Given("distance")  # One-hot in how far a key lies from the query. Only a selector's `k` can read it.
 
 
-def select(q: Variable | None = None, k: Variable | None = None, *, op: TensorLike) -> Selector:
+def select(q: Variable | None = None, k: Variable | None = None, *, op: TensorLike | LearntRotary) -> Selector:
     """The score `q(i) @ op @ k(j)` with which position i attends to j; with no `q`, the score `op @ k(j)`."""
-    return Selector(None if q is None else _variable(q, "select's q"), _variable(k, "select's k"), op)
+    return Selector(
+        None if q is None else _variable(q, "select's q"), distance if k is distance else _variable(k, "select's k"), op
+    )
 
 
-def aggregate(selectors: Selector | Sequence[Selector] | None = None, v: Variable | None = None) -> Aggregate:
-    """The mean of `v` up to the current position, weighted by the softmax of the selectors' sum."""
+def aggregate(
+    selectors: Selector | Sequence[Selector] | None = None,
+    v: Variable | None = None,
+    *,
+    both_ways: bool = False,
+    window: int | None = None,
+) -> Aggregate:
+    """The mean of `v` up to the current position, weighted by the softmax of the selectors' sum.
+
+    With `both_ways` it takes in later positions too, and with `window` only those at a distance below that.
+    """
+    if window is not None and window < 1:
+        raise ValueError(f"A window holds at least the current position, so it cannot be {window}.")
     chosen = tuple(selectors) if isinstance(selectors, Sequence) else () if selectors is None else (selectors,)
     if not all(isinstance(selector, Selector) for selector in chosen):
         raise TypeError("aggregate takes selectors first. For a uniform mean, write aggregate(v=...).")
-    return Aggregate(chosen, _variable(v, "aggregate's v"))
+    return Aggregate(chosen, _variable(v, "aggregate's v"), both_ways, window)
 
 
 def element_wise_op(inputs: Variable | Sequence[Variable], op: Callable[..., Any]) -> ElementWise:
@@ -82,6 +100,8 @@ def project(v: Variable | None = None, *, op: TensorLike) -> Projection:
 
 
 def _variable(value: object, role: str) -> Variable:
+    if value is distance:
+        raise TypeError(f"distance belongs to a pair of positions, so it can be select's k, but not {role}.")
     if not isinstance(value, Variable):
         raise TypeError(f"{role} must be token, pos, an aggregate or an element-wise result, not {value!r:.40}.")
     return value

@@ -20,6 +20,7 @@ ON_ONE_AXIS = {
     "not": PatternKind(lambda x, a: x != a, "({x} != {0})"),
     "residue": PatternKind(lambda x, period, a: x % period == a, "({x} % {0} == {1})"),
     "index": PatternKind(lambda x: x, "{x}"),
+    "inverse": PatternKind(lambda x: 1 / (1 + x), "1 / (1 + {x})"),
 }
 ON_BOTH_AXES = {
     "offset": PatternKind(lambda q, k, a: k == q + a, "({k} == {q}{0:+})"),

@@ -3,13 +3,15 @@
 import keyword
 import textwrap
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from w2c.drasp.describe import Describer, basis, identifier
-from w2c.drasp.learnt import LearntMlp
+from w2c.drasp.bases import basis
+from w2c.drasp.describe import Describer
+from w2c.drasp.learnt import LearntOperator, LearntRotary
+from w2c.drasp.names import identifier
 from w2c.drasp.nodes import Aggregate, ElementWise, Projection, Selector, Statement, operands
 from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import ON_BOTH_AXES, ON_ONE_AXIS, IndexPattern, PatternTerm
@@ -24,7 +26,7 @@ trace = program.trace
 
 
 def run(input_ids, position_offset=0):
-    """The logits at each position, as an array of tokens by vocabulary."""
+    """The logits at each position, as an array of tokens by outputs."""
     return program.run(input_ids, position_offset)
 '''
 
@@ -38,13 +40,21 @@ class Listing:
     comments: dict[str, str]
 
 
-def print_program(program: Program, tokens: Sequence[str], *, by_sign: bool = False) -> Listing:
-    """`by_sign` says that each logit is read as yes or no, so that the comments can give its threshold."""
-    printer, describer = _StatementPrinter(program, tokens), Describer(program.names, tokens)
+def print_program(
+    program: Program, tokens: Sequence[str], *, by_sign: bool = False, heads: Mapping[str, Sequence[str]] | None = None
+) -> Listing:
+    """The text of a program whose tokens have these names.
+
+    `by_sign` says that each logit is read as yes or no, so that the comments can give its threshold. `heads` gives, for
+    each aggregate by name, the heads of the network that its comment names.
+    """
+    printer, describer = _StatementPrinter(program, tokens), Describer(program.names, tokens, program.outputs, heads)
     comments = {program.names[node]: describer.comment(node) for node in program.statements}
     thresholds = describer.thresholds(program.projections) if by_sign else []
     for projection in program.projections if thresholds else ():
-        comments[program.names[projection]] = "A term of each output's score, which is read by its sign: see below."
+        comments[program.names[projection]] = (
+            f"The part of {program.names[projection.v] if projection.v else 'the constants'} in the thresholds below."
+        )
     body = []
     for node in program.statements:
         body += [*_comment(comments[program.names[node]]), f"{program.names[node]} = {printer.statement(node)}", ""]
@@ -52,6 +62,8 @@ def print_program(program: Program, tokens: Sequence[str], *, by_sign: bool = Fa
         body += _comment(threshold)
     outputs = ", ".join(program.names[node] for node in program.projections)
     sizes = f"vocabulary={program.vocabulary}, positions={program.positions}"
+    sizes += f", outputs={program.outputs}" if program.outputs != program.vocabulary else ""
+    sizes += f", padding={program.padding}" if program.padding is not None else ""
     body.append(f"program = Program([{outputs}], {sizes}, names=globals())")
     head = [f"from w2c.drasp import {', '.join(sorted(printer.imports))}"]
     head += ["\n".join(f"{name} = {index}" for index, name in sorted(printer.constants.items()))]
@@ -74,6 +86,7 @@ class _StatementPrinter:
     def __init__(self, program: Program, tokens: Sequence[str]) -> None:
         self._names = program.names
         self._words = [identifier(name).upper() for name in tokens]
+        self._outputs = "token" if program.outputs == program.vocabulary else ""
         self.helpers: set[str] = set()
         self.imports = {"Program"}
         self.constants: dict[int, str] = {}
@@ -81,7 +94,7 @@ class _StatementPrinter:
 
     def statement(self, node: Statement) -> str:
         names = self._names
-        self.imports |= {names[operand] for operand in operands(node)} & {"token", "pos"}
+        self.imports |= {names[operand] for operand in operands(node)} & {"token", "pos", "distance"}
         match node:
             case Selector(q, k):
                 op = self._tensor(node, {"q": basis(q), "k": basis(k)} if q else {"k": basis(k)})
@@ -89,22 +102,26 @@ class _StatementPrinter:
             case Aggregate(selectors, v):
                 listed = ", ".join(names[selector] for selector in selectors)
                 chosen = f"[{listed}], " if len(selectors) > 1 else f"{listed}, " if selectors else "v="
-                function, arguments = "aggregate", chosen + names[v]
+                reach = ", both_ways=True" * node.both_ways + (f", window={node.window}" if node.window else "")
+                function, arguments = "aggregate", chosen + names[v] + reach
             case ElementWise(inputs):
                 listed = ", ".join(names[one] for one in inputs)
                 function, arguments = "element_wise_op", f"[{listed}], op={self._operator(node)}"
             case Projection(v):
-                op = self._tensor(node, {"v": basis(v), "out": "token"} if v else {"out": "token"})
+                op = self._tensor(node, {"v": basis(v), "out": self._outputs} if v else {"out": self._outputs})
                 function, arguments = "project", f"{f'{names[v]}, ' if v else ''}op={op}"
         self.imports.add(function)
         return f"{function}({arguments})"
 
+    def _keep(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
+        self.imports.add("Learnt")
+        self.arrays |= {f"{name}.{part}": array for part, array in arrays.items()}
+
     def _operator(self, node: ElementWise) -> str:
         name = self._names[node]
-        if isinstance(node.op, LearntMlp):
-            self.imports.add("Learnt")
-            self.arrays |= {f"{name}.{part}": array for part, array in node.op.arrays.items()}
-            return f'learnt.mlp("{name}", "{node.op.activation}")'
+        if isinstance(node.op, LearntOperator):
+            self._keep(name, node.op.arrays)
+            return node.op.call(name)
         if not isinstance(node.op, VectorOperator):
             raise TypeError(f"The op of {name} is a plain function, whose text is not known.")
         if node.op.source.startswith("lambda"):
@@ -115,6 +132,9 @@ class _StatementPrinter:
 
     def _tensor(self, node: Selector | Projection, axes: dict[str, str]) -> str:
         """`axes` gives, for each parameter of the tensor's formula, what its indices stand for."""
+        if isinstance(node.op, LearntRotary):
+            self._keep(self._names[node], node.op.arrays)
+            return f'learnt.rotary("{self._names[node]}")'
         if not isinstance(node.op, PatternSum):
             if callable(node.op):
                 raise TypeError(f"The op of {self._names[node]} is a plain function, whose text is not known.")

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from w2c.drasp.learnt import LearntRotary
 from w2c.drasp.nodes import (
     Aggregate,
     ElementWise,
@@ -14,6 +15,7 @@ from w2c.drasp.nodes import (
     Selector,
     Statement,
     Variable,
+    distance,
     operands,
     pos,
     token,
@@ -25,25 +27,38 @@ LOGITS = "logits"
 
 
 class Program:
-    """The sum of some projections. Pass `names=globals()`, and `trace` knows each statement by its variable's name."""
+    """The sum of some projections.
+
+    Pass `names=globals()`, and `trace` knows each statement by its variable's name. `outputs` is the number of logits,
+    if that is not the vocabulary's size. No aggregate attends to the token `padding`.
+    """
 
     def __init__(
-        self, projections: Sequence[Projection], vocabulary: int, positions: int, names: Mapping[str, Any] | None = None
+        self,
+        projections: Sequence[Projection],
+        vocabulary: int,
+        positions: int,
+        names: Mapping[str, Any] | None = None,
+        *,
+        outputs: int | None = None,
+        padding: int | None = None,
     ) -> None:
         if not all(isinstance(projection, Projection) for projection in projections):
             raise TypeError("A Program takes a list of the results of project.")
         self.projections = tuple(projections)
         self.vocabulary = vocabulary
         self.positions = positions
+        self.outputs = outputs or vocabulary
+        self.padding = padding
         self.statements = _in_order(self.projections)
         given = {node: name for name, node in reversed(dict(names or {}).items()) if isinstance(node, Statement)}
-        self.names: dict[Node, str] = {token: "token", pos: "pos"}
+        self.names: dict[Node, str] = {token: "token", pos: "pos", distance: "distance"}
         self.names |= {node: given.get(node, f"line{line}") for line, node in enumerate(self.statements, 1)}
         self._unused: dict[Node, str] = {node: name for node, name in given.items() if node not in self.names}
         self.tensors: dict[Node, np.ndarray] = {}  # Each `op` as an array, once a run has needed it.
 
     def run(self, input_ids: Sequence[int], position_offset: int = 0, *, bits: int | None = None) -> np.ndarray:
-        """The logits, tokens × vocabulary. With `bits`, each variable is rounded to a multiple of `2 ** -bits`."""
+        """The logits, tokens × outputs. With `bits`, each variable is rounded to a multiple of `2 ** -bits`."""
         return _Evaluation(self, input_ids, position_offset, {}, bits).logits()
 
     def trace(
@@ -68,6 +83,8 @@ class Program:
         return self.names.get(node) or self._unused.get(node, "a statement with no name")
 
     def tensor(self, node: Selector | Projection, shape: tuple[int, ...]) -> np.ndarray:
+        """A statement's `op` as an array of this shape."""
+        assert not isinstance(node.op, LearntRotary)
         if node not in self.tensors:
             try:
                 self.tensors[node] = dense(node.op, shape)
@@ -76,9 +93,15 @@ class Program:
         return self.tensors[node]
 
     @property
+    def both_ways(self) -> bool:
+        """Whether some aggregate reads later positions."""
+        return any(isinstance(node, Aggregate) and node.both_ways for node in self.statements)
+
+    @property
     def position_free(self) -> bool:
-        """Whether the program never reads `pos`. Run with `bits`, such a program is in the C-RASP fragment."""
-        return not any(pos in operands(node) for node in self.statements)
+        """Whether the program never reads a position or a distance. With `bits`, it is then in the C-RASP fragment."""
+        rotary = any(isinstance(node, Selector) and isinstance(node.op, LearntRotary) for node in self.statements)
+        return not rotary and not any({pos, distance} & set(operands(node)) for node in self.statements)
 
 
 def _in_order(projections: Sequence[Projection]) -> tuple[Statement, ...]:
@@ -120,11 +143,12 @@ class _Evaluation:
         self._offset = offset
         self._program, self._patch, self._bits, self._length = program, patch, bits, len(ids)
         self._indices: dict[Node, np.ndarray] = {token: ids, pos: offset + np.arange(len(ids))}
+        self._gaps = np.arange(len(ids))[:, None] - np.arange(len(ids))  # Query minus key.
         self._values: dict[Node, np.ndarray] = {}
-        self._weights: dict[tuple[Selector, ...], np.ndarray] = {}
+        self._weights: dict[object, np.ndarray] = {}
 
     def logits(self) -> np.ndarray:
-        nothing = np.zeros((self._length, self._program.vocabulary))
+        nothing = np.zeros((self._length, self._program.outputs))
         return sum(map(self.value, self._program.projections), nothing) if self._length else nothing
 
     def value(self, node: Node) -> np.ndarray:
@@ -143,19 +167,23 @@ class _Evaluation:
         match node:
             case Given():
                 return 1.0 * (self._indices[node][:, None] == np.arange(self._width(node)))
+            case Selector(q, k, LearntRotary() as op):
+                return op.scores(None if q is None else self.value(q), self.value(k))
+            case Selector(q, k) if k is distance:
+                return np.take_along_axis(self._rows(node, q, self._width(k)), abs(self._gaps), 1)
             case Selector(q, k):
                 by_query = self._rows(node, q, self._width(k))
                 self._check_product(node, k, by_query)
                 return by_query[:, self._indices[k]] if isinstance(k, Given) else by_query @ self.value(k).T
-            case Aggregate(selectors, v):
-                return self._attention(selectors) @ self.value(v)
+            case Aggregate(_, v):
+                return self._attention(node) @ self.value(v)
             case ElementWise(inputs, op):
                 values = [self.value(one) for one in inputs]
                 if isinstance(op, VectorOperator):
                     return op(*values)
                 return np.array([np.atleast_1d(op(*vectors)) for vectors in zip(*values, strict=True)], dtype=float)
             case Projection(v):
-                return self._rows(node, v, self._program.vocabulary)
+                return self._rows(node, v, self._program.outputs)
 
     def _rows(self, node: Selector | Projection, variable: Variable | None, columns: int) -> np.ndarray:
         """`variable @ op` at each position, or `op` itself if there is no variable."""
@@ -172,19 +200,29 @@ class _Evaluation:
             raise ValueError("In {}: an infinite op cannot be multiplied by {}. Use a large number.".format(*names))
 
     def _width(self, variable: Variable) -> int:
-        if variable is not pos:
+        if variable not in (pos, distance):
             return self._program.vocabulary if variable is token else int(self.value(variable).shape[1])
-        if self._offset + self._length > (positions := self._program.positions):
+        if self._offset * (variable is pos) + self._length > (positions := self._program.positions):
             raise ValueError(f"{self._length} tokens at offset {self._offset} do not fit the {positions} positions.")
         return positions
 
-    def _attention(self, selectors: tuple[Selector, ...]) -> np.ndarray:
-        if selectors not in self._weights:
-            visible = np.tri(self._length, dtype=bool)
-            scores = sum(map(self.value, selectors), np.where(visible, 0.0, -np.inf))
+    def _attention(self, node: Aggregate) -> np.ndarray:
+        if (head := (node.selectors, node.both_ways, node.window)) not in self._weights:
+            visible = self._visible(node)
+            scores = sum(map(self.value, node.selectors), np.where(visible, 0.0, -np.inf))
             top = scores.max(-1, keepdims=True)
             # Where every score is minus infinity, all are equal, and the mean is uniform as for any other tie.
             scores = np.where(np.isneginf(top), 0.0, scores - np.where(np.isneginf(top), 0.0, top))
             weights = np.exp(scores, where=visible, out=np.zeros_like(scores))
-            self._weights[selectors] = weights / weights.sum(-1, keepdims=True)
-        return self._weights[selectors]
+            self._weights[head] = weights / weights.sum(-1, keepdims=True)
+        return self._weights[head]
+
+    def _visible(self, node: Aggregate) -> np.ndarray:
+        """Queries × keys. A position that could see nothing but padding sees itself."""
+        visible = (self._gaps >= 0) | node.both_ways
+        if node.window is not None:
+            visible &= abs(self._gaps) < node.window
+        if self._program.padding is not None:
+            visible &= self._indices[token] != self._program.padding
+            visible |= (self._gaps == 0) & ~visible.any(-1, keepdims=True)
+        return visible

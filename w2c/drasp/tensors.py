@@ -1,12 +1,13 @@
 """Ways to write the `op` of a selector or a projection."""
 
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from w2c.drasp.nodes import TensorLike
-from w2c.drasp.patterns import PatternTerm
+from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,14 @@ class PatternSum:
     """A sum of named terms, as the decompiler finds it. It prints as a `lambda` or a `table`."""
 
     terms: tuple[PatternTerm, ...]
+
+    @classmethod
+    def of(cls, terms: Iterable[PatternTerm]) -> "PatternSum":
+        """The sum, with terms of the same patterns added up."""
+        totals: dict[tuple[IndexPattern, ...], float] = defaultdict(float)
+        for term in terms:
+            totals[term.patterns] += term.coefficient
+        return cls(tuple(PatternTerm(patterns, round(total, 12)) for patterns, total in totals.items() if total))
 
     def __call__(self, *indices: np.ndarray) -> np.ndarray:
         rows, columns = (1, *(index.size for index in indices))[-2:]

@@ -11,7 +11,7 @@ from w2c.decompile.figures import Agreement
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
 from w2c.decompile.record import LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
-from w2c.drasp.describe import basis
+from w2c.drasp.bases import basis
 from w2c.drasp.learnt import FILE_NAME, LearntMlp
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
 from w2c.runs.directory import RunDirectory

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from w2c.drasp import Program
-from w2c.drasp.describe import basis
+from w2c.drasp.bases import basis
 from w2c.drasp.learnt import LearntMlp
 from w2c.drasp.nodes import ElementWise, Given, Projection, Selector, Statement, Variable
 from w2c.tasks.tokens.base import Example

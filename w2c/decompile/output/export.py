@@ -14,8 +14,8 @@ from w2c.decompile.circuit.translate import Mlp
 from w2c.decompile.naming.operators import LibraryFunction
 from w2c.decompile.naming.templates import SMALL
 from w2c.decompile.naming.tensors import sums_to_one
-from w2c.drasp.describe import name_statements
 from w2c.drasp.learnt import LearntMlp
+from w2c.drasp.names import name_statements
 from w2c.drasp.nodes import Node, Selector, TensorLike, Variable
 from w2c.drasp.tensors import PatternSum
 

@@ -1,0 +1,173 @@
+"""Names for a program's statements, derived from what each computes."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from w2c.drasp.bases import basis
+from w2c.drasp.learnt import LearntRotary
+from w2c.drasp.nodes import (
+    Aggregate,
+    ElementWise,
+    Given,
+    Node,
+    Projection,
+    Selector,
+    Statement,
+    Variable,
+    distance,
+    pos,
+)
+from w2c.drasp.operators import VectorOperator
+from w2c.drasp.patterns import IndexPattern, PatternTerm
+from w2c.drasp.tensors import PatternSum
+
+LONGEST_PART = 18  # A longer name is not built into another.
+RESERVED = (
+    "token",
+    "pos",
+    "program",
+    "run",
+    "trace",
+    "learnt",
+    "logits",
+    "table",
+    "equal",
+    "balance",
+    "distance",
+    "times",
+    "q",
+    "k",
+    "v",
+)
+
+
+def identifier(text: str) -> str:
+    """The ASCII letters and digits of a token's name, such as `bos` for `<bos>`."""
+    return "".join(char for char in text if char.isascii() and char.isalnum())[:12]
+
+
+def name_statements(
+    statements: Sequence[Statement], tokens: Sequence[str], heads: Mapping[Node, Sequence[str]] | None = None
+) -> dict[Node, str]:
+    """A different name for each statement, which says what it computes.
+
+    `heads` gives the network's heads behind each aggregate. They name what is learnt, and tell namesakes apart.
+    """
+    owners: dict[Node, str] = {}
+    for node, origins in (heads or {}).items():
+        if isinstance(node, Aggregate) and len(origins) == 1:
+            owners |= dict.fromkeys([node, *node.selectors], origins[0].lower())
+    names: dict[Node, str] = {}
+    for node in statements:
+        stem = _name(node, names, tokens, owners.get(node))
+        options = [stem, *([f"{stem}_{owners[node]}"] if node in owners and owners[node] not in stem else [])]
+        options += [f"{stem}_{copy}" for copy in range(2, len(names) + 3)]
+        names[node] = next(name for name in options if name not in RESERVED and name not in names.values())
+    return names
+
+
+def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], head: str | None) -> str:
+    def short(variable: Variable) -> str:
+        name = variable.name if isinstance(variable, Given) else names[variable]
+        return name if len(name) <= LONGEST_PART else basis(variable) or "value"
+
+    match node:
+        case Selector(q, k, np.ndarray() | LearntRotary()):
+            sides = [basis(one) or short(one) for one in (q, k) if one is not None]
+            return "_".join([head or "score", "on", *dict.fromkeys(sides)])
+        case Selector():
+            return f"at_{_target(node, tokens)}"
+        case Aggregate((), v):
+            return "histogram" if short(v) == "token" else f"mean_{short(v)}"
+        case Aggregate(selectors, v):
+            if target := _joint_target(selectors, tokens):
+                return f"{target}_{basis(v) if short(v).startswith(target) else short(v)}"
+            return f"{head or 'fetched'}_{short(v)}"
+        case ElementWise(inputs, VectorOperator() as op):
+            return f"{op.label}_{short(inputs[0])}" if op.keeps_basis else op.label
+        case Projection(v):
+            return "bias" if v is None else f"from_{short(v)}"
+    return "feature"
+
+
+def ranked_terms(rule: PatternSum) -> list[PatternTerm]:
+    """Relations between query and key first, and then by size."""
+    return sorted(rule.terms, key=lambda t: (all(p.axis != "both" for p in t.patterns), -abs(t.coefficient)))
+
+
+def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
+    """The word of the strongest selector that looks for something. Beside a learnt one, no word is known to hold."""
+    options = []
+    for selector in selectors:
+        if not isinstance(selector.op, PatternSum):
+            return ""
+        word = _target(selector, tokens)
+        specific = word not in ("favoured", "other") and not word.startswith("non_")
+        options.append((specific, max(abs(term.coefficient) for term in selector.op.terms), word))
+    return max(options)[-1]
+
+
+def next_side(term: PatternTerm, rule: PatternSum) -> str:
+    """`larger` or `smaller`, if the term picks the nearest key on that side.
+
+    A penalty on distance needs a bonus for the side too, or the other side would win.
+    """
+    match [pattern.kind for pattern in term.patterns]:
+        case [side, "nearness"] if term.coefficient > 0:
+            return side
+        case [side, "distance"] if term.coefficient < 0:
+            bonus = sum(other.coefficient for other in rule.terms if other.patterns == term.patterns[:1])
+            return side if bonus > -term.coefficient else ""
+    return ""
+
+
+def _target(selector: Selector, tokens: Sequence[str]) -> str:
+    """One word for where a selector looks."""
+    if not isinstance(selector.op, PatternSum):
+        return "fetched"
+    for term in selector.op.terms:
+        if (side := next_side(term, selector.op)) in ("larger", "smaller"):
+            return f"next_{side}"
+    # A fetched position says nothing of how far back its key lies.
+    by_position = selector.k is pos and selector.q in (pos, None)
+    for term in ranked_terms(selector.op):
+        up = term.coefficient > 0
+        if selector.k is distance and (word := _distance_word(term)):
+            return word
+        match [(pattern.kind, *pattern.arguments) for pattern in term.patterns if pattern.axis != "q"]:
+            case [("offset", int(shift))] if up and by_position:
+                return {0: "own", -1: "previous"}.get(shift, f"back{abs(shift)}")
+            case [("offset", int(shift))] if up:
+                return f"{'plus' if shift > 0 else 'minus'}{abs(shift)}" if shift else "matching"
+            case [("larger" | "smaller" as direction,), *_] if up:
+                return str(direction)
+            case [("periodic" | "residue", period, _)]:
+                return f"period{period}"
+            case [("distance" | "nearness" as kind,)] if by_position:
+                return "early" if up == (kind == "distance") else "recent"
+            case [("index",)] if selector.k is pos:
+                return "recent" if up else "early"
+            case [*_, ("index",)]:
+                return "largest" if up else "smallest"
+            case [("is", int(index))] if up and basis(selector.k) == "token":
+                return _word(index, tokens)
+    match selector.op.terms:
+        case [PatternTerm([IndexPattern("is", [index], "k")])] if basis(selector.k) == "token":
+            return f"non_{_word(index, tokens)}"
+    return "favoured" if any(term.coefficient > 0 for term in selector.op.terms) else "other"
+
+
+def _distance_word(term: PatternTerm) -> str:
+    up = term.coefficient > 0
+    match [(pattern.kind, *pattern.arguments) for pattern in term.patterns if pattern.axis == "k"]:
+        case [("is", int(steps))] if up:
+            return {0: "own", 1: "previous"}.get(steps, f"back{steps}")
+        case [("index" | "inverse" as kind,)]:
+            return "far" if up == (kind == "index") else "near"
+    return ""
+
+
+def _word(index: int, tokens: Sequence[str]) -> str:
+    word = identifier(tokens[index]).lower()
+    return word if word[:1].isalpha() else f"id{index}"
