@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from w2c.drasp.bases import output_names
+
 Decision = Literal["argmax", "multilabel"]
 Target = int | tuple[int, ...] | None
 
@@ -46,6 +48,12 @@ class Alphabet:
     tokens: tuple[str, ...]
     special: tuple[int, ...]
     positions: int
+    outputs: int | None = None  # The number of logits, if the model does not have one for each token.
+
+    @property
+    def output_names(self) -> Sequence[str]:
+        """What each logit stands for."""
+        return output_names(self.tokens, self.outputs)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Annotated, Any
@@ -59,8 +59,9 @@ class GeneratedTask(TokenTask):
         self.sample(alphabet, stream(0, "longest example"), 1, self._lengths(1, self.max_length)[-1:])
         return alphabet
 
-    def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int) -> Splits:
-        test = self.draw(alphabet, stream(seed, "test"), sizes.test)
+    def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int, never_test: Container[object] = ()) -> Splits:
+        """At most `sizes` examples. No test example has a key in `never_test`."""
+        test = self.draw(alphabet, stream(seed, "test"), sizes.test, exclude=never_test)
         held_out = {example.key for example in test}
         fit = self.draw(alphabet, stream(seed, "fit"), sizes.fit, exclude=held_out)
         validation = self.draw(alphabet, stream(seed, "validation"), sizes.validation, exclude=held_out)
@@ -72,7 +73,7 @@ class GeneratedTask(TokenTask):
         return Splits(fit, validation, test)
 
     def draw(
-        self, alphabet: Alphabet, rng: Generator, count: int, exclude: Collection[object] = (), longest: int = 0
+        self, alphabet: Alphabet, rng: Generator, count: int, exclude: Container[object] = (), longest: int = 0
     ) -> list[Example]:
         """`count` examples, shared equally among the length bands, whose keys are not in `exclude`."""
         longest = longest or self.max_length
@@ -83,7 +84,7 @@ class GeneratedTask(TokenTask):
         return examples
 
     def sample(
-        self, alphabet: Alphabet, rng: Generator, count: int, lengths: Sequence[int], exclude: Collection[object] = ()
+        self, alphabet: Alphabet, rng: Generator, count: int, lengths: Sequence[int], exclude: Container[object] = ()
     ) -> list[Example]:
         """Up to `count` examples, with sizes uniform among `lengths`."""
         examples: list[Example] = []

@@ -18,7 +18,7 @@ def read_example(record: dict[str, Any], alphabet: Alphabet) -> Example:
         raise ValueError("input_ids must be a list of token ids, and not empty")
     _check_names(record)
     record = _unpadded(record)
-    ids = tuple(_id(entry, "input_ids", alphabet) for entry in record["input_ids"])
+    ids = tuple(_id(entry, "input_ids", len(alphabet.tokens), "vocabulary ends") for entry in record["input_ids"])
     offset = _offset(record, len(ids))
     if offset + len(ids) > alphabet.positions:
         raise ValueError(f"{len(ids)} tokens at offset {offset} do not fit the model's {alphabet.positions} positions")
@@ -79,14 +79,15 @@ def _per_token(record: dict[str, Any], field: str, tokens: int) -> list[Any] | N
 def _target(entry: Any, alphabet: Alphabet) -> Target:
     if entry is None or entry == -100:  # The label with which Hugging Face marks a position that is not scored.
         return None
+    limit = (alphabet.outputs, "outputs end") if alphabet.outputs else (len(alphabet.tokens), "vocabulary ends")
     if isinstance(entry, list):
-        return tuple(_id(item, "target", alphabet) for item in entry)
-    return _id(entry, "target", alphabet)
+        return tuple(_id(item, "target", *limit) for item in entry)
+    return _id(entry, "target", *limit)
 
 
-def _id(entry: Any, field: str, alphabet: Alphabet) -> int:
-    if (index := _whole(entry, field)) >= len(alphabet.tokens):
-        raise ValueError(f"{field} has the id {index}, and the model's vocabulary ends at {len(alphabet.tokens) - 1}")
+def _id(entry: Any, field: str, count: int, what: str) -> int:
+    if (index := _whole(entry, field)) >= count:
+        raise ValueError(f"{field} has the id {index}, and the model's {what} at {count - 1}")
     return index
 
 
