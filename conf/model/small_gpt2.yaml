@@ -1,9 +1,15 @@
-# A GPT-2 to decompile: yours with model.path=DIR_OR_HUB_ID, or else a small one that is trained first
+# A transformer to decompile: yours with model.path=DIR_OR_FILE_OR_HUB_ID, or else a small GPT-2 that is trained first
 _target_: w2c.decompile.source.Gpt2
 path: null
+# What a file of weights may not say. null leaves the model's own word, or else the usual value.
+activation: null  # relu for TransformerLens.
+causal: null  # false if attention goes both ways.
+pad_token: null  # The id of a token that no head attends to.
+norm: null  # layer, rms or none. Needed for a norm without weights, which leaves no trace in a file.
+parallel: null  # true if a block's MLP does not see its heads.
+heads: null  # In each layer. Needed for nanoGPT without its model_args; 1 for training.
 # The rest is for training, and has no effect once there is a path.
 layers: 2
-heads: 1
 width: 64
 dropout: 0.1
 train_length: 50  # The longest input that it is trained on.

@@ -15,7 +15,7 @@ from w2c.verify import decompile
 from w2c.verify.pipeline import verify_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
-OUTCOMES = {}
+OUTCOMES, SWAPS = {}, {}
 
 EDITS = {
     "match": lambda old: old - 1 / 120,
@@ -39,6 +39,11 @@ EDITS = {
 }
 EDITS_OF_FORMAT_2 = {
     "min_match": lambda old: 0.5,
+    "min_swap_agreement": lambda old: 0.1,
+    "swap_agreement": lambda old: old / 2,
+    "swaps": lambda old: [],
+    "swaps/0/aggregates": lambda old: [],
+    "at_chance": lambda old: True,
     "program/code_bytes": lambda old: 9,
     "program/reads_token": lambda old: False,
     "constant/match": lambda old: old / 2 + 0.3,
@@ -50,7 +55,7 @@ EDITS_OF_FORMAT_2 = {
 @pytest.fixture
 def failures(tmp_path, monkeypatch):
     """The checks that fail after an edit to the value at a path. With `consistent`, the conclusion follows the edit."""
-    compare = decompile.compare
+    compare, measure_swaps = decompile.compare, decompile.measure_swaps
 
     def run_with(fixture, path, change, consistent=False):
         def remembered(*arguments):
@@ -58,9 +63,14 @@ def failures(tmp_path, monkeypatch):
                 OUTCOMES[fixture] = list(compare(*arguments))
             return OUTCOMES[fixture]
 
+        def remembered_swaps(*arguments):
+            if fixture not in SWAPS:
+                SWAPS[fixture] = measure_swaps(*arguments)
+            return SWAPS[fixture]
+
         monkeypatch.setattr(decompile, "compare", remembered)
         monkeypatch.setattr(decompile, "_builtin_task", lambda run: None)
-        monkeypatch.setattr(decompile._Verifier, "interventions", lambda *_: [])
+        monkeypatch.setattr(decompile, "measure_swaps", remembered_swaps)
         run = load_run(shutil.copytree(FIXTURES / fixture, tmp_path / "run"))
         owner = metrics = copy.deepcopy(run.metrics)
         *parents, key = (int(part) if part.isdigit() else part for part in path.split("/"))
@@ -98,7 +108,7 @@ def test_an_edit_to_what_format_2_added_fails(failures, path):
     assert failures("decompile-2", path, EDITS_OF_FORMAT_2[path], consistent=True)
 
 
-@pytest.mark.parametrize("path", ["constant", "program/reads_token"])
+@pytest.mark.parametrize("path", ["constant", "program/reads_token", "swaps"])
 def test_format_2_may_not_leave_out_what_it_added(failures, path):
     with pytest.raises(UserError, match="damaged"):
         failures("decompile-2", path, lambda old: None)

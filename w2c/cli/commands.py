@@ -18,7 +18,7 @@ COMMANDS = {
     command.name: command
     for command in (
         Command("train-discrete", "train_discrete", "Train a Discrete Transformer, and extract Python from it."),
-        Command("decompile", "decompile_model", "Rewrite a small GPT-2 as a few lines of D-RASP."),
+        Command("decompile", "decompile_model", "Rewrite a small transformer as a few lines of D-RASP."),
         Command("synth-heads", "synth_heads", "Write a program for each attention head of a language model."),
         Command("replace-eval", "replace_eval", "Swap head programs into the model, and measure what is lost."),
         Command("explain", "explain_behaviour", "Write one behaviour of a language model as a program."),

@@ -1,5 +1,6 @@
 """The measured figures of a `decompile` run, as `metrics.json` holds them."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
@@ -7,6 +8,9 @@ from pydantic import Field, NonNegativeInt
 from w2c.decompile.history import SearchPoint
 from w2c.runs.record import Stored
 from w2c.tasks.tokens.base import Alphabet, Decision
+
+MIN_CHANGES = 50  # With fewer predictions changed by swaps, their agreement is undefined.
+GOOD_SWAP_AGREEMENT = 0.8  # Below this, a program is said to reproduce the outputs only.
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -40,6 +44,21 @@ class ConstantBaseline(Stored):
     losses: NonNegativeInt
     model_varies: bool  # Whether the model makes more than one prediction anywhere.
     program_varies: bool
+
+
+class SwapCounts(Stored):
+    """What happened when a group of heads, and their aggregates, took their values from other inputs."""
+
+    heads: list[str]
+    aggregates: list[str]
+    changed: NonNegativeInt  # Predictions that changed in the model or in the program.
+    agreed: NonNegativeInt  # Those of them on which the two then agreed.
+
+
+def pooled_agreement(swaps: Sequence[SwapCounts]) -> float | None:
+    """The swap agreement over all groups of heads."""
+    changed = sum(counts.changed for counts in swaps)
+    return sum(counts.agreed for counts in swaps) / changed if changed >= MIN_CHANGES else None
 
 
 class ProgramFigures(Stored):
@@ -79,8 +98,14 @@ class Figures(Agreement):
     failed_stage: str | None
     bands: dict[str, Agreement]
     differences: list[Difference]
-    constant: ConstantBaseline | None = None  # Since format 2.
     linearity: Linearity
     front: list[SearchPoint]
     history: list[SearchPoint]
     alphabet: Alphabet
+    # Since format 2.
+    constant: ConstantBaseline | None = None
+    min_swap_agreement: float | None = None
+    swap_agreement: Share | None = None
+    swaps: list[SwapCounts] | None = None
+    at_chance: bool | None = None  # Whether the model is right no more often than the commonest target is.
+    out_of_time: bool | None = None

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-TRANSLATION = ("linear LayerNorm", "gains", "fine-tuning")
+# An attempt goes through the first three, or starts from the last.
+TRANSLATION = ("linear LayerNorm", "gains", "fine-tuning", "variable scales")
 PRUNING = ("components", "paths", "products")
 NAMING = "naming"
 
@@ -15,6 +16,7 @@ class SearchPoint:
     stage: str
     lines: int
     match: float
+    swap_agreement: float | None = None  # Measured for programs only, which are the points of the stage `naming`.
 
 
 def front(points: Sequence[SearchPoint]) -> list[SearchPoint]:

@@ -1,32 +1,45 @@
 """What a run starts from: a model and sequences that fit each other, checked before any weight is loaded."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from w2c.decompile.model.architecture import alphabet_of, read_config
+from w2c.decompile.model.architecture import Unsaid, check_architecture, read_config
 from w2c.decompile.record import WEIGHTS
-from w2c.decompile.source import Gpt2
+from w2c.decompile.source import Gpt2, InMemory, SmallTransformer
 from w2c.lm.source import Pretrained
+from w2c.runs.catalog import resolve
+from w2c.runs.devices import pick_device
+from w2c.runs.errors import UserError
 from w2c.runs.store import is_finished, load_config
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, TokenTask
+from w2c.tasks.tokens.generated import GeneratedTask
+
+if TYPE_CHECKING:
+    from w2c.decompile.model.network import Network
 
 MAX_LOGITS = 50_000_000  # Of the model's, kept in memory for each of fitting and validation.
 
 
 @dataclass(frozen=True)
 class ModelOrigin:
-    """Where the model comes from. `stored` is the run directory that already holds it, if there is one."""
+    """Where the model comes from: `load` gives one that exists, and without that one of `config` is to be trained.
 
-    source: Gpt2
+    `stored` is the run directory that already holds the model, if there is one.
+    """
+
+    source: SmallTransformer | InMemory
     stored: Path | None
     config: Mapping[str, Any]
+    load: "Callable[[], Network] | None"
 
     @property
-    def location(self) -> str | Path | None:
-        """Where to load the model from, or None if it is to be trained."""
-        return self.stored or self.source.location
+    def trained(self) -> bool:
+        """Whether w2c trains the model, or did so in the stored run."""
+        return isinstance(self.source, SmallTransformer) and self.source.path is None
 
 
 @dataclass(frozen=True)
@@ -39,35 +52,76 @@ class TaskInputs:
     splits: Splits
 
 
-def find_model(source: Gpt2 | Pretrained, task: TokenTask, checkpoint: Path | None) -> ModelOrigin:
-    """Read the config of the model in `checkpoint` or at the source's path, or make that of a model for `task`."""
-    source = source if isinstance(source, Gpt2) else Gpt2(path=source.path)
-    stored = _stored_model(checkpoint, source)
-    location = stored or source.location
-    return ModelOrigin(source, stored, source.config(task) if location is None else read_config(str(location)))
+def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: str) -> ModelOrigin:
+    """Read the config of the model in `checkpoint` or at its path, or make that of a model for `task`.
+
+    A file or a model in memory has no config apart from its weights, so it is loaded at once.
+    """
+    if isinstance(model, Mapping) or hasattr(model, "state_dict"):
+        from w2c.decompile.model.importers.loading import from_memory
+
+        network = from_memory(model, pick_device(device))
+        stored = None if checkpoint is None or is_finished(checkpoint) else _stored_model(checkpoint, None)
+        if stored is None:
+            return ModelOrigin(InMemory(name=type(model).__name__), None, network.config, lambda: network)
+        model = InMemory(name=type(model).__name__)
+    source: SmallTransformer | Pretrained | InMemory = resolve("model", model, SmallTransformer | Pretrained | InMemory)
+    source = Gpt2(path=source.path) if isinstance(source, Pretrained) else source
+    if isinstance(source, InMemory):
+        if (stored := _stored_model(checkpoint, None)) is None:
+            raise UserError("The model of that run was in memory, and the run has no copy of it yet. Pass it again.")
+        return ModelOrigin(source, stored, read_config(str(stored)), partial(_load, stored, device, Unsaid()))
+    stored = _stored_model(checkpoint, source.path)
+    unsaid = Unsaid(source.heads, source.activation, source.causal, source.pad_token, source.norm, source.parallel)
+    if (location := stored or source.location) is None:
+        config = source.config(task)
+        return ModelOrigin(source, None, config | unsaid.changes(config), None)
+    if Path(location).is_file():
+        network = _load(location, device, unsaid)
+        return ModelOrigin(source, None, network.config, lambda: network)
+    config = read_config(str(location))
+    return ModelOrigin(source, stored, config | unsaid.changes(config), partial(_load, location, device, unsaid))
+
+
+def _load(location: str | Path, device: str, unsaid: Unsaid) -> "Network":
+    from w2c.decompile.model.importers.loading import load_network
+
+    return load_network(location, pick_device(device), unsaid)
 
 
 def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: int) -> TaskInputs:
     """Draw or read the task's sequences, and split them. Refuses a model that does not fit the task."""
-    alphabet = alphabet_of(origin.config, task, origin.source.path or "The model")
-    splits = task.splits(alphabet, sizes, seed)
+    shape = check_architecture(origin.config, getattr(origin.source, "path", None) or "The model")
+    alphabet = task.alphabet(shape.vocabulary, shape.positions, shape.markers)
+    alphabet = replace(alphabet, outputs=None if shape.outputs == shape.vocabulary else shape.outputs)
+    if shape.rotary and isinstance(task, GeneratedTask):
+        task = replace(task, random_offsets=False)  # At another offset, a test sequence is the same input.
+        splits = task.splits(alphabet, sizes, seed, never_test=_MostInputs())
+    else:
+        splits = task.splits(alphabet, sizes, seed)
     alphabet = task.with_markers(alphabet, splits.fit)
-    vocabulary = len(alphabet.tokens)
-    splits = Splits(_thinned(splits.fit, vocabulary), _thinned(splits.validation, vocabulary), splits.test)
+    splits = Splits(_thinned(splits.fit, shape.outputs), _thinned(splits.validation, shape.outputs), splits.test)
     return TaskInputs(task, task.rule, alphabet, splits)
 
 
-def _stored_model(checkpoint: Path | None, source: Gpt2) -> Path | None:
+class _MostInputs:
+    """Two in three of all inputs. Short ones are few, and a test that could draw any would leave none to fit on."""
+
+    def __contains__(self, key: object) -> bool:
+        return zlib.crc32(repr(key).encode()) % 3 > 0
+
+
+def _stored_model(checkpoint: Path | None, path: str | None) -> Path | None:
     """`checkpoint`, if it holds the model: a run keeps its own copy, so the original need not exist any more."""
     if checkpoint is None:
         return None
     stored = load_config(checkpoint)
-    other_model = is_finished(checkpoint) and source.path not in (None, stored.get("model", {}).get("path"))
+    other_model = is_finished(checkpoint) and path not in (None, stored.get("model", {}).get("path"))
     usable = stored["command"] == "decompile" and (checkpoint / WEIGHTS).is_file()
     return checkpoint if usable and not other_model else None
 
 
-def _thinned(examples: Sequence[Example], vocabulary: int) -> list[Example]:
+def _thinned(examples: Sequence[Example], outputs: int) -> list[Example]:
     """Every n-th example, so that the model's logits on them fit into memory."""
-    logits = vocabulary * sum(sum(example.supervised) for example in examples)
+    logits = outputs * sum(sum(example.supervised) for example in examples)
     return list(examples[:: 1 + logits // MAX_LOGITS])

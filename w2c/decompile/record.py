@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import model_validator
 
 from w2c.decompile.figures import Figures
-from w2c.decompile.verdict import conclude
+from w2c.decompile.verdict import conclude, failed_stage
 from w2c.runs.emitted import before_edits, program_sources
 from w2c.runs.record import Conclusion, Record, Stored
 from w2c.runs.store import METRICS, Run
@@ -14,7 +14,8 @@ PROGRAM = "program.py"
 MODEL_CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TEST, CHECKSUMS = "test.jsonl", "checksums.npz"
 LINES, PICTURES, TRAINING = "lines.json", "pictures.npz", "training.json"
-TRAINER_STATE, SEARCH_STATE = "trainer.npz", "search.npz"  # Kept only until the run finishes.
+# Kept only until the run finishes. The search has a file for its first attempt, and one for each other.
+TRAINER_STATE, SEARCH_STATE, SEARCH_STATES = "trainer.npz", "search.npz", "search*.npz"
 
 
 class DecompileRecord(Figures, Record):
@@ -22,12 +23,17 @@ class DecompileRecord(Figures, Record):
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if self.format_version > 1:
-            added = {"constant": self.constant} | (
-                {"program.reads_token": self.program.reads_token} if self.program else {}
-            )
-            if missing := [key for key, value in added.items() if value is None]:
-                raise ValueError(f"it has no {missing[0]}")
+        added: dict[str, object] = {
+            "constant": self.constant,
+            "at_chance": self.at_chance,
+            "out_of_time": self.out_of_time,
+        }
+        if self.program is not None:
+            added |= {"program.reads_token": self.program.reads_token, "swaps": self.swaps}
+        missing = [key for key, value in added.items() if value is None]
+        missing += {"swap_agreement", "min_swap_agreement"} - self.model_fields_set
+        if self.format_version > 1 and missing:
+            raise ValueError(f"it has no {min(missing)}")
         return self
 
     @classmethod
@@ -39,6 +45,10 @@ class DecompileRecord(Figures, Record):
             if isinstance(metrics.get("program"), dict):
                 metrics["program"] = metrics["program"] | {"code_bytes": code_bytes(emitted_source(run))}
         return cls.parse(metrics, run.path / METRICS)
+
+    def due_failed_stage(self) -> str | None:
+        """What `failed_stage` must be, given the other figures."""
+        return failed_stage(self, self.format_version)
 
     def conclusion(self) -> Conclusion:
         return conclude(self, self.format_version)
@@ -74,6 +84,7 @@ class ShownLines(Stored):
     input_ids: list[int]
     position_offset: int
     lines: list[ShownLine]
+    both_ways: bool = False  # Whether a selector's scores for later keys count.
 
 
 class TrainingRound(Stored):

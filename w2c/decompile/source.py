@@ -1,10 +1,12 @@
 """The settings under `model`: which transformer to decompile, or which to train first."""
 
+from abc import ABC, abstractmethod
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from w2c.drasp.learnt import NormKind
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.tokens.base import TokenTask
@@ -14,12 +16,15 @@ Count = Annotated[int, Field(ge=1)]
 
 
 @settings
-class Gpt2:
-    """The checkpoint at `path`; or with no path, a model of this shape that is first trained on the task."""
+class SmallTransformer(ABC):
+    """The model at `path`; or with no path, one of this shape that is first trained on the task.
+
+    `conf/model/small_gpt2.yaml` explains the keys.
+    """
 
     path: str | None = None
     layers: Count = 2
-    heads: Count = 1
+    heads: Count | None = None
     width: Count = 64
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     train_length: Count = 50
@@ -27,9 +32,18 @@ class Gpt2:
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
     learning_rate: Annotated[float, Field(gt=0)] = 2e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
+    activation: str | None = None
+    causal: bool | None = None
+    pad_token: Annotated[int, Field(ge=0)] | None = None
+    norm: NormKind | None = None
+    parallel: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
+        # A file may hide its number of heads, and then 1 would be a silent guess.
+        path = Path(self.location or ".")
+        if self.heads is None and not (path.is_file() or path.suffix in (".pt", ".pth")):
+            object.__setattr__(self, "heads", 1)
+        if self.path is None and self.width % (self.heads or 1):
             raise ValueError(f"the width of {self.width} cannot be shared among {self.heads} heads")
 
     @property
@@ -41,7 +55,7 @@ class Gpt2:
     def name(self) -> str:
         """What the program and the report call the model."""
         path = self.location
-        return "trained by w2c" if path is None else Path(path).resolve().name if Path(path).is_dir() else path
+        return "trained by w2c" if path is None else Path(path).resolve().name if Path(path).exists() else path
 
     def config(self, task: TokenTask) -> dict[str, Any]:
         """The Hugging Face config of the model that is to be trained on `task`."""
@@ -49,12 +63,64 @@ class Gpt2:
             raise UserError(f"task={task.name} holds the inputs of a model that exists. Give model.path=DIR_OR_HUB_ID.")
         if min(task.lengths) > self.train_length:
             raise UserError(f"task={task.name} has no input of length {self.train_length} or less to train on.")
+        if self.causal is False or self.pad_token is not None:
+            raise UserError("model.causal and model.pad_token describe a model that exists. Give model.path too.")
         bos = len(task.letters)
+        tokens = {
+            "vocab_size": bos + len(MARKERS),
+            "bos_token_id": bos,
+            "eos_token_id": bos + 2,
+            "pad_token_id": bos + 3,
+        }
+        return self._architecture(task.positions) | tokens
+
+    @abstractmethod
+    def _architecture(self, positions: int) -> dict[str, Any]:
+        """The part of the config that depends on the family."""
+
+
+@settings
+class Gpt2(SmallTransformer):
+    """Trains a GPT-2, whose positions are learnt vectors. With a path, it stands for a model of any family."""
+
+    def _architecture(self, positions: int) -> dict[str, Any]:
         return {
             "model_type": "gpt2",
             "activation_function": "gelu_pytorch_tanh",
-            **{"n_layer": self.layers, "n_head": self.heads, "n_embd": self.width},
-            **{"vocab_size": bos + len(MARKERS), "n_positions": task.positions},
-            **{"bos_token_id": bos, "eos_token_id": bos + 2, "pad_token_id": bos + 3},
+            **{"n_layer": self.layers, "n_head": self.heads, "n_embd": self.width, "n_positions": positions},
             **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), self.dropout),
         }
+
+
+@settings
+class Llama(SmallTransformer):
+    """Trains a model with rotary positions: a Llama, or one of another `family`."""
+
+    family: Literal["llama", "mistral", "qwen2", "qwen3", "gpt_neox"] = "llama"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.path is None and self.width % (2 * (self.heads or 1)):
+            raise ValueError(f"a rotary head turns pairs, so the width must be a multiple of {2 * (self.heads or 1)}")
+
+    def _architecture(self, positions: int) -> dict[str, Any]:
+        shape = {
+            "model_type": self.family,
+            "num_hidden_layers": self.layers,
+            "num_attention_heads": self.heads,
+            "hidden_size": self.width,
+            "intermediate_size": 2 * self.width,
+            "max_position_embeddings": positions,
+            "attention_dropout": self.dropout,
+            "tie_word_embeddings": True,
+        }
+        if self.family == "gpt_neox":
+            return shape | {"hidden_act": "gelu"}
+        return shape | {"num_key_value_heads": self.heads, "head_dim": self.width // (self.heads or 1)}
+
+
+@settings
+class InMemory:
+    """What a run's config says of a model that was passed as an object. The run directory holds a copy of it."""
+
+    name: str

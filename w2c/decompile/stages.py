@@ -1,65 +1,75 @@
 """The stages that `pipeline.py` chains. They show progress and write files; the packages below them only compute."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from w2c.decompile.backends import Pruner
-from w2c.decompile.figures import Linearity, ModelEntry
-from w2c.decompile.history import PRUNING, TRANSLATION, front
+from w2c.decompile.extraction import Extractor, Findings
+from w2c.decompile.figures import Linearity, ModelEntry, SwapCounts, pooled_agreement
+from w2c.decompile.history import TRANSLATION, front
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
-from w2c.decompile.model.network import load_network, save_network
+from w2c.decompile.journal import STEPS, RunJournal
+from w2c.decompile.model.network import Network
 from w2c.decompile.model.training import Trainer
 from w2c.decompile.output import artifacts, summary
-from w2c.decompile.output.drafts import FoundPrograms, ProgramDraft, choose, draft_programs
+from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
-from w2c.decompile.prune.options import SearchOptions, UnlabelledInputs
-from w2c.decompile.prune.staged import STAGES, StagedPruning
-from w2c.decompile.prune.state import SearchState, from_arrays, to_arrays
+from w2c.decompile.output.swaps import measure_swaps
+from w2c.decompile.prune.options import SearchOptions, Subject
 from w2c.decompile.record import (
     CHECKSUMS,
     PROGRAM,
-    SEARCH_STATE,
+    SEARCH_STATES,
     TRAINER_STATE,
     TRAINING,
     WEIGHTS,
     DecompileRecord,
     TrainingLog,
 )
-from w2c.decompile.verdict import failed_stage
+from w2c.decompile.source import SmallTransformer
+from w2c.decompile.verdict import AT_CHANCE
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.progress import say, track
 from w2c.runs.store import Run, read_arrays, read_json
 from w2c.tasks.tokens.generated import GeneratedTask
 
-SECONDS_BETWEEN_SAVES = 10  # So that a killed run loses little, and saving takes no noticeable time.
+WARNING_SEQUENCES = 100  # Enough to tell a model that is at chance.
 
 
-def load_or_train(run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, seed: int, device: str) -> Any:
+@dataclass(frozen=True)
+class TestResults:
+    """What model and program predicted on each test sequence, and how they reacted to swaps."""
+
+    outcomes: list[Outcome]
+    swaps: list[SwapCounts] | None
+
+
+def load_or_train(run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, seed: int, device: str) -> Network:
     """The model, of which the run directory now holds a copy."""
-    target = pick_device(device)
-    if origin.location is None:
-        assert isinstance(inputs.task, GeneratedTask)
+    if origin.load is None:
+        assert isinstance(inputs.task, GeneratedTask) and isinstance(origin.source, SmallTransformer)
+        target = pick_device(device)
         trainer = Trainer(origin.source, origin.config, inputs.task, inputs.alphabet, inputs.splits.test, seed, target)
         model = _train(run, trainer, origin.source.max_steps)
     else:
-        model = load_network(origin.location, target)
+        model = origin.load()
     if origin.stored is not None and (origin.stored / TRAINING).is_file():
         run.write_json(TRAINING, read_json(origin.stored / TRAINING))
     if not (run.resumed and (run.path / WEIGHTS).is_file()):
-        save_network(model, run)
+        artifacts.write_model(run, model)
     return model
 
 
-def _train(run: RunDirectory, trainer: Trainer, max_steps: int) -> Any:
+def _train(run: RunDirectory, trainer: Trainer, max_steps: int) -> Network:
     if run.resumed and (run.path / TRAINER_STATE).is_file():
         trainer.restore(read_arrays(run.path / TRAINER_STATE))
-    with track("Training a GPT-2", max_steps) as bar:
+    with track("Training the model", max_steps) as bar:
         bar.advance(trainer.step)
         while not trainer.finished:
             start, done = trainer.step, trainer.train_round()
@@ -71,91 +81,95 @@ def _train(run: RunDirectory, trainer: Trainer, max_steps: int) -> Any:
     return trainer.model()
 
 
-def hold_out(run: RunDirectory, inputs: TaskInputs) -> UnlabelledInputs:
-    """Store the test sequences, and return the others without their labels."""
+def hold_out(run: RunDirectory, model: Network, inputs: TaskInputs) -> Subject:
+    """Store the test sequences, and return the others without their labels. Warns of a model that is at chance."""
     artifacts.write_test(run, inputs.splits.test)
+    some = inputs.splits.validation[:: 1 + len(inputs.splits.validation) // WARNING_SEQUENCES]
+    if summary.is_at_chance(list(compare(None, model, some, inputs.rule)), inputs.rule):
+        say(AT_CHANCE)
     fit, validation = ([one.unlabelled() for one in split] for split in (inputs.splits.fit, inputs.splits.validation))
-    return UnlabelledInputs(inputs.alphabet, inputs.rule, fit, validation)
+    return Subject(model, inputs.alphabet, inputs.rule, fit, validation)
 
 
-def extract(
-    run: RunDirectory, model: Any, inputs: UnlabelledInputs, pruner: Pruner, options: SearchOptions
-) -> FoundPrograms:
+def extract(run: RunDirectory, subject: Subject, pruner: Pruner, options: SearchOptions) -> Findings:
     """Translate the model, prune the circuit, name what is left, and choose among the programs."""
-    pruning = StagedPruning(model, inputs, pruner.prune, options)
-    state = _translate_and_prune(run, pruning)
-    if state.stage == STAGES[-1].name:
-        say(f"Naming the operators and tensors of {state.circuit.lines} lines")
-    drafts = list(draft_programs(pruning, state))
-    return FoundPrograms(state, drafts, choose(drafts, pruning.floor, options.min_match), options.min_match)
-
-
-def _translate_and_prune(run: RunDirectory, pruning: StagedPruning) -> SearchState:
-    if run.resumed and (run.path / SEARCH_STATE).is_file():
-        start = from_arrays(read_arrays(run.path / SEARCH_STATE), pruning.inputs.alphabet, pruning.model.device)
-    else:
-        start = pruning.start()
-    stages = [*TRANSLATION, *PRUNING]
-    state, passed, saved = start, 0, time.monotonic()
-    with track("Translating and pruning", len(stages)) as bar:
-        for state in pruning.advance(start):
-            point, index = state.history[-1], stages.index(state.stage)
-            bar.advance(index - passed, f"{point.stage}: {point.lines:,} lines, match {point.match:.0%}")
-            passed = index
-            if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
-                run.write_arrays(SEARCH_STATE, to_arrays(state))
-                saved = time.monotonic()
-    return state
+    # Threads within one product change its rounding, so a second core runs a second attempt instead.
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1, "blas"), track("Translating, pruning and naming", len(STEPS)) as bar:
+            return Extractor(subject, pruner.prune, options, RunJournal(run, subject, bar), cores > 1).run()
+    finally:
+        torch.set_num_threads(cores)
 
 
 def emit_and_measure(
-    run: RunDirectory, model: Any, draft: ProgramDraft | None, origin: ModelOrigin, inputs: TaskInputs
-) -> list[Outcome]:
+    run: RunDirectory, model: Network, draft: ProgramDraft | None, origin: ModelOrigin, inputs: TaskInputs
+) -> TestResults:
     """Write `program.py`, and run that file in another process against the model on the test sequences."""
+    test, path, outcomes = inputs.splits.test, run.path / PROGRAM, []
     if draft is not None:
-        docstring = artifacts.describe_program(draft, origin.source.name, inputs.task.name, inputs.rule)
-        artifacts.write_program(run, draft, docstring)
+        artifacts.write_program(
+            run, draft, artifacts.describe_program(draft, origin.source.name, inputs.task.name, inputs.rule)
+        )
         artifacts.write_lines(run, draft, inputs.alphabet, inputs.splits.validation)
-    outcomes = []
-    with sandbox() as box, track("Measuring on the test sequences", len(inputs.splits.test)) as bar:
-        program = box.load(run.path / PROGRAM) if draft else None
-        for outcome in compare(program, model, inputs.splits.test, inputs.rule):
+    with sandbox() as box, track("Measuring on the test sequences", len(test)) as bar:
+        program = box.load(path) if draft else None
+        for outcome in compare(program, model, test, inputs.rule):
             outcomes.append(outcome)
             bar.advance()
-    return outcomes
+        if draft is None or program is None:
+            return TestResults(outcomes, None)
+        return TestResults(
+            outcomes, measure_swaps(box, program.source, path, draft.exported.heads, model, test, inputs.rule).counts
+        )
 
 
 def finish(
-    run: RunDirectory, found: FoundPrograms, outcomes: list[Outcome], origin: ModelOrigin, inputs: TaskInputs
+    run: RunDirectory,
+    found: Findings,
+    results: TestResults,
+    origin: ModelOrigin,
+    inputs: TaskInputs,
+    options: SearchOptions,
 ) -> Run:
     """Put the figures into the program's docstring and into `metrics.json`, which ends the run."""
-    draft, history, tokens = found.chosen, found.history, inputs.alphabet.tokens
+    draft, history, outcomes = found.chosen, found.history, results.outcomes
+    agreement, first = pooled_agreement(results.swaps or ()), found.states[0]
     measured = summary.shares(outcomes, inputs.rule)
     if draft is not None:
-        docstring = artifacts.describe_program(draft, origin.source.name, inputs.task.name, inputs.rule, measured)
+        docstring = artifacts.describe_program(
+            draft, origin.source.name, inputs.task.name, inputs.rule, measured, agreement
+        )
         artifacts.write_program(run, draft, docstring)
         run.write_arrays(CHECKSUMS, {"test": np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)})
-    finished = DecompileRecord(
+    record = DecompileRecord(
         **dict(measured),
-        model=ModelEntry(name=origin.source.name, trained=origin.source.path is None),
+        model=ModelEntry(name=origin.source.name, trained=origin.trained),
         decision=inputs.rule,
-        min_match=found.min_match,
+        min_match=options.min_match,
+        min_swap_agreement=options.min_swap_agreement,
+        swap_agreement=agreement,
+        swaps=results.swaps,
+        at_chance=summary.is_at_chance(outcomes, inputs.rule),
+        out_of_time=found.out_of_time,
         program=None if draft is None else draft.figures(),
-        failed_stage=failed_stage(history, measured.match, found.min_match),
+        failed_stage=None,
         bands=summary.by_length(outcomes, inputs.rule, getattr(inputs.task, "max_length", None)),
-        differences=summary.first_differences(outcomes, tokens),
-        constant=summary.constant_baseline(outcomes, tokens),
+        differences=summary.first_differences(outcomes, inputs.alphabet),
+        constant=summary.constant_baseline(outcomes, inputs.alphabet),
         linearity=Linearity(
-            norm_variation=dict(found.state.norm_variation),
+            norm_variation=dict(first.norm_variation),
             match={point.stage: point.match for point in history if point.stage in TRANSLATION},
-            finetune_steps=found.state.finetune_steps,
+            finetune_steps=first.finetune_steps,
         ),
         front=front(history),
         history=history,
         alphabet=inputs.alphabet,
-    ).write(run)
-    for name in (TRAINER_STATE, SEARCH_STATE):
-        (run.path / name).unlink(missing_ok=True)
+    )
+    finished = record.model_copy(update={"failed_stage": record.due_failed_stage()}).write(run)
+    for path in (run.path / TRAINER_STATE, *run.path.glob(SEARCH_STATES)):
+        path.unlink(missing_ok=True)
     return finished
 
 

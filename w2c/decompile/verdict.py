@@ -3,15 +3,21 @@
 import math
 from collections.abc import Sequence
 
-from w2c.decompile.figures import ConstantBaseline, Figures
+from w2c.decompile.figures import GOOD_SWAP_AGREEMENT, MIN_CHANGES, ConstantBaseline, Figures
 from w2c.decompile.history import NAMING, PRUNING, TRANSLATION, SearchPoint
 from w2c.runs.record import Conclusion
 
 MAX_LINES = 30
 MAX_SYMBOLIC_BYTES = 6000
-DOCSTRING_BYTES = 600  # The most that the docstring adds, which is written once the figures are known.
+DOCSTRING_BYTES = 600  # What is allowed for the docstring, which is written once the figures are known.
 NO_PROGRAM = 2.0  # The objective's worst value.
 LEAD_ERRORS = 2  # The standard errors by which a program must lead the baseline, on the same sequences.
+FRONT_STEP = 0.05  # Of match, between the points of the front that the terminal shows.
+OUT_OF_TIME = "The search ran out of time, and ended with its best so far. A larger max_minutes may find more."
+AT_CHANCE = (
+    "Warning: the model is at chance on the task's targets. If it was trained on them, its file may not say all that "
+    "it needs: check model.activation, model.causal, model.heads, model.norm and model.pad_token."
+)
 SHORTER = "shorter inputs (task.max_length, unless they come from your own file)"
 
 
@@ -21,26 +27,60 @@ def is_symbolic(opaque_parameters: int, code_bytes: int) -> bool:
 
 
 def conclude(figures: Figures, format_version: int) -> Conclusion:
-    """The conclusion by the rule of this format. Format 1 knew no baseline."""
-    verdict, explanation = _judge(figures)
-    headline = _headline(figures)
+    """The conclusion by the rule of this format. Format 1 knew no baseline, no swaps and no exact translation."""
+    stage, program, match = failed_stage(figures, format_version), figures.program, figures.match
+    verdict, explanation = _success(figures) if stage is None else ("failed", _failure(figures, stage, format_version))
+    headline, details = _headline(figures), []
     if format_version > 1 and figures.constant is not None:
+        if stage is None:
+            explanation += f" {swap_sentence(figures.swap_agreement)}"
         verdict, explanation = _beside_baseline(figures, figures.constant, verdict, explanation)
+        first = {label: headline[label] for label in ("lines", "opaque parameters", "match")}
+        headline = first | {"swap agreement": figures.swap_agreement} | headline
         headline["match of a constant"] = figures.constant.match
-    program, match = figures.program, figures.match
+        details += [_front_line(figures.front)] * (verdict == "failed")
+        details += [OUT_OF_TIME] * bool(figures.out_of_time) + [AT_CHANCE] * bool(figures.at_chance)
     objective = NO_PROGRAM if program is None or match is None else 1 - match + program.lines / MAX_LINES
-    return Conclusion(verdict, explanation, objective, headline)
+    return Conclusion(verdict, explanation, objective, headline, details)
 
 
-def failed_stage(history: Sequence[SearchPoint], match: float | None, min_match: float) -> str | None:
-    """Where the match was lost, or None if the emitted program has it."""
-    if match is not None and match >= min_match:
-        return None
-    if _last(history, TRANSLATION).match < min_match:
+def swap_sentence(agreement: float | None) -> str:
+    """What a program's swap agreement says about it."""
+    if agreement is None:
+        return f"Swapping heads changes under {MIN_CHANGES} predictions, so its swap agreement is undefined."
+    if agreement >= GOOD_SWAP_AGREEMENT:
+        return f"Its swap agreement is {agreement:.2f}: it reacts to swapped heads as the model does."
+    # Rounded down, so that it never reads as the bar that it misses.
+    shown = math.floor(round(100 * agreement, 6)) / 100
+    return f"It reproduces the outputs only: its swap agreement is {shown:.2f}, so it is not the model's mechanism."
+
+
+def _front_line(front: Sequence[SearchPoint]) -> str:
+    """The front, thinned to the points that add some match, and its last."""
+    shown: list[SearchPoint] = []
+    for point in front:
+        if not shown or point.match >= shown[-1].match + FRONT_STEP or point is front[-1]:
+            shown.append(point)
+    return (
+        "The best match found at each number of lines: "
+        + ", ".join(f"{p.match:.0%} at {p.lines:,}" for p in shown)
+        + "."
+    )
+
+
+def failed_stage(figures: Figures, format_version: int) -> str | None:
+    """Where the match or the wanted swap agreement was lost, or None if the emitted program has both."""
+    history, match, min_match = figures.history, figures.match, figures.min_match
+    if figures.program is not None and match is not None and match >= min_match:
+        agreement = figures.swap_agreement
+        return "swaps" if agreement is not None and agreement < (figures.min_swap_agreement or 0) else None
+    if format_version == 1 and _last(history, TRANSLATION).match < min_match:
         return "translation"
-    if match is not None and history[-1].match >= min_match:
+    if match is not None and _last(history, (NAMING,)).match >= min_match:
         return "test"
-    return NAMING if match is not None and _last(history, PRUNING).match >= min_match else "pruning"
+    if format_version == 1:
+        return NAMING if match is not None and _last(history, PRUNING).match >= min_match else "pruning"
+    return "pruning"
 
 
 def _last(history: Sequence[SearchPoint], stages: Sequence[str]) -> SearchPoint:
@@ -48,10 +88,9 @@ def _last(history: Sequence[SearchPoint], stages: Sequence[str]) -> SearchPoint:
     return next((point for point in reversed(history) if point.stage in stages), SearchPoint(stages[0], 0, 0.0))
 
 
-def _judge(figures: Figures) -> tuple[str, str]:
+def _success(figures: Figures) -> tuple[str, str]:
     program = figures.program
-    if program is None or figures.match is None or figures.match < figures.min_match:
-        return "failed", _failure(figures)
+    assert program is not None
     agrees = (
         f"The program has {program.lines} line{'s' * (program.lines != 1)} and agrees with the model on "
         f"{figures.match:.1%} of the {figures.sequences:,} test sequences"
@@ -63,8 +102,22 @@ def _judge(figures: Figures) -> tuple[str, str]:
     return "partial", f"{agrees}, but {program.opaque_parameters:,} learnt numbers remain. report.html explains them."
 
 
-def _failure(figures: Figures) -> str:
-    stage = failed_stage(figures.history, figures.match, figures.min_match)
+def _failure(figures: Figures, stage: str, format_version: int) -> str:
+    if stage == "swaps":
+        return (
+            f"The closest program agrees with the model on {figures.match:.1%} of the test sequences, and "
+            f"min_swap_agreement is {figures.min_swap_agreement:g}. {swap_sentence(figures.swap_agreement)} "
+            "Try a lower min_match or min_swap_agreement, or another seed."
+        )
+    if stage == "pruning" and format_version > 1:
+        enough = [point.lines for point in figures.front if point.match >= figures.min_match]
+        return (
+            f"No program of at most {MAX_LINES} lines was found that matches on {100 * figures.min_match:g}% "
+            "of the sequences. "
+            + (f"The shortest circuit that does has {enough[0]:,}. " if enough else "")
+            + ("" if figures.match is None else f"The closest program matches on {figures.match:.1%}. ")
+            + f"Try {SHORTER}, the other backend, or a lower min_match."
+        )
     if stage == "translation":
         return (
             f"The match was lost in translation: with linear LayerNorms the model agrees with itself on "
@@ -72,8 +125,9 @@ def _failure(figures: Figures) -> str:
             f"long inputs. Try {SHORTER}, more finetune_steps, or a lower min_match."
         )
     if figures.match is None:
+        last = _last(figures.history, (*TRANSLATION, *PRUNING, NAMING))
         return (
-            f"Pruning stopped at {figures.history[-1].lines:,} lines, and a program may have {MAX_LINES}. "
+            f"Pruning stopped at {last.lines:,} lines, and a program may have {MAX_LINES}. "
             f"Try {SHORTER}, the other backend, or a lower min_match."
         )
     where = "held on the validation sequences but not on the test" if stage == "test" else f"was lost in {stage}"

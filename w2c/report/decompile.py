@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from markupsafe import Markup
 
-from w2c.decompile.history import SearchPoint
+from w2c.decompile.history import NAMING, SearchPoint
 from w2c.decompile.record import LINES, PICTURES, TRAINING, DecompileRecord, ShownLines, TrainingLog
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
-from w2c.report.table import Table
+from w2c.report.table import Cell, Table
 from w2c.runs.routes import guarded_arrays, shown_program
 from w2c.runs.store import Run
+from w2c.tasks.tokens.base import Alphabet
 
 MAX_LABELS = 40
 ROLES = {"select": ("query", "key"), "project": ("input", "output"), "element_wise_op": ("input", "residual stream")}
@@ -27,31 +28,49 @@ def render(run: Run) -> Markup:
         for lengths, band in record.bands.items()
     ]
     differences = [[one.input, one.position_offset, one.model, one.program, one.task] for one in record.differences]
+    swaps: list[list[Cell]] = [
+        [", ".join(one.heads), ", ".join(one.aggregates) or "none", one.changed, one.agreed]
+        for one in record.swaps or ()
+    ]
+    programs = [point for point in record.history if point.stage == NAMING]
+    points = sorted({*record.front, *programs}, key=lambda point: (point.lines, point.match, point.stage))
+    sizes: list[list[Cell]] = [[point.lines, point.match, point.swap_agreement, point.stage] for point in points]
     linearity = record.linearity
     return render_template(
         "decompile.html",
         code=code,
-        lines=_lines(run, code, record.alphabet.tokens) if record.program else [],
+        details=record.conclusion().details,
+        lines=_lines(run, code, record.alphabet) if record.program else [],
         bands=Table("By length", ["length", "sequences", "match", "program accuracy", "model accuracy"], bands),
         differences=Table("Differences", ["input so far", "offset", "model", "program", "task"], differences),
         front=_front(record.history, record.front, record.min_match),
-        norms=Table("LayerNorms", ["LayerNorm", "variation of its scale"], list(linearity.norm_variation.items())),
+        swaps=Table("Swaps", ["heads", "aggregates", "predictions changed", "agreed"], swaps),
+        sizes=Table("Front", ["lines", "match", "swap agreement", "stage"], sizes),
+        norms=Table("Norms", ["norm", "variation of its scale"], list(linearity.norm_variation.items())),
         translation=Table("Translation", ["after", "match"], list(linearity.match.items())),
         training=_training(TrainingLog.read(run.path / TRAINING)) if (run.path / TRAINING).is_file() else None,
     )
 
 
-def _lines(run: Run, code: str, tokens: Sequence[str]) -> list[dict[str, Any]]:
+def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
     stored, pictures = ShownLines.read(run.path / LINES), guarded_arrays(run.path / PICTURES)
-    example = [tokens[index] for index in stored.input_ids]
+    example = [alphabet.tokens[index] for index in stored.input_ids]
     statements = _statements(code)
+    labels = {"token": alphabet.tokens, "output": alphabet.output_names}
     lines = []
     for line in stored.lines:
         name, kind = line.name, line.kind
-        rows, columns = (tokens if axis == "token" else None for axis in (line.rows, line.columns))
+        rows, columns = labels.get(line.rows), labels.get(line.columns)
         values, tensor = pictures[f"values/{name}"], pictures.get(f"tensor/{name}")
         if kind == "select":
-            shown = _heatmap(np.where(np.tri(len(values)), values, np.nan), example, example, "query", "key", "scores")
+            shown = _heatmap(
+                np.where(np.tri(len(values)) + stored.both_ways, values, np.nan),
+                example,
+                example,
+                "query",
+                "key",
+                "scores",
+            )
         else:
             shown = _values(values, example, columns, line.columns or "coordinate")
         picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *ROLES[kind], "tensor")

@@ -1,16 +1,15 @@
-"""A decompiled program against the GPT-2 in its run directory."""
+"""A decompiled program against the model in its run directory."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
-from w2c.decompile.model.network import load_network
+from w2c.decompile.model.importers.loading import load_network
+from w2c.decompile.model.network import Network
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
 from w2c.decompile.output.summary import first_difference, judgements
-from w2c.decompile.output.swaps import SwapCounts, swap_head
-from w2c.decompile.record import CHECKSUMS, MODEL_CONFIG, PROGRAM, TEST, WEIGHTS, DecompileRecord
+from w2c.decompile.output.swaps import measure_swaps
+from w2c.decompile.record import CHECKSUMS, MODEL_CONFIG, PROGRAM, TEST, WEIGHTS, DecompileRecord, emitted_source
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
@@ -20,13 +19,12 @@ from w2c.sandbox import Program, ProgramError
 from w2c.tasks.tokens.base import Example
 from w2c.tasks.tokens.generated import BuiltinTask
 from w2c.tasks.tokens.sequences import read_sequences
-from w2c.verify.decompile_figures import outcome_checks, program_check, search_checks
+from w2c.verify.decompile_figures import outcome_checks, program_check, search_checks, swap_checks
 from w2c.verify.result import Check, Verification
 from w2c.verify.sampling import rate_check
 
 FRESH, LONGER, EXHAUSTIVE = 600, 100, 600  # Sequences of each kind: a few seconds' worth.
 SHORT = 300  # Further draws, in search of a shorter disagreement.
-SWAPS = 40
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
@@ -60,7 +58,7 @@ def _builtin_task(run: Run) -> BuiltinTask | None:
 class _Verifier:
     run: Run
     record: DecompileRecord
-    model: Any
+    model: Network
     program: Program | None
     task: BuiltinTask | None
     seed: int
@@ -115,27 +113,15 @@ class _Verifier:
         return Check(name, None, f"{matches:,} of {len(examples):,}")
 
     def interventions(self, test: Sequence[Example]) -> Iterator[Check]:
+        """The program runs as it was emitted, since the run names its aggregates as they were called then."""
         assert self.program is not None and self.record.program is not None
-        aggregates: dict[str, list[str]] = defaultdict(list)
-        for name, heads in self.record.program.heads.items():
-            for head in heads:
-                aggregates[head].append(name)
-        rng = stream(self.seed, "verify swaps")
-        pairs = []
-        for index in rng.permutation(len(test))[:SWAPS]:
-            base = test[index]
-            if donors := [one for one in test if len(one.input_ids) >= len(base.input_ids) and one is not base]:
-                pairs.append((base, min(donors, key=lambda one: (len(one.input_ids), one.key == base.key))))
-        for head, names in aggregates.items() if pairs else ():
-            name = f"swapping {' and '.join(names)}, and head {head}, between inputs"
-            try:
-                swaps = [
-                    swap_head(self.program, self.model, head, names, *pair, self.record.decision) for pair in pairs
-                ]
-            except ProgramError as error:
-                yield Check(name, None, f"Not possible after an edit: the program {error.reason}")
-            else:
-                yield Check(name, None, SwapCounts.summary(swaps))
+        box, heads, rule = self.program.sandbox, self.record.program.heads, self.record.decision
+        try:
+            measured = measure_swaps(box, emitted_source(self.run), self.program.path, heads, self.model, test, rule)
+        except ProgramError as error:
+            yield Check("swap agreement", None if self.record.swaps is None else False, f"The program {error.reason}")
+        else:
+            yield from swap_checks(self.record, measured)
 
     def counterexample(self) -> dict[str, object] | None:
         """The shortest disagreement among valid inputs, cut off where it first shows."""
@@ -149,6 +135,6 @@ class _Verifier:
             self.differing[:0] = [
                 one for one in self._compare([replace(smallest.example, position_offset=0)]) if not one.matches
             ]
-        differences = [first_difference(outcome, self.record.alphabet.tokens) for outcome in self.differing]
+        differences = [first_difference(outcome, self.record.alphabet) for outcome in self.differing]
         best = min(differences, key=lambda difference: len(difference.input_ids), default=None)
         return None if best is None else best.model_dump(exclude_none=True)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.decompile.gpt2s import gpt2, random_examples
+from tests.decompile.planted import gpt2, random_examples
+from tests.decompile.toys import network
 from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, OUTPUT, UNIFORM, Circuit, FunctionOutput, HeadOutput, Port, Read
@@ -34,10 +35,10 @@ def mlp_of_histogram(function, with_token=False):
 
 
 def search_for(circuit):
-    model = gpt2(vocab_size=3, n_positions=20)
+    model = network(gpt2(vocab_size=3, n_positions=20))
 
     def batches(seed):
-        observed = observe(model, random_examples(model, 120, seed), "multilabel")
+        observed = observe(model, random_examples(ALPHABET, 120, seed), "multilabel")
         return [replace(batch, logits=Forward(circuit, batch).logits()) for batch in observed]
 
     return Search(Observations(batches(0), batches(1)).decisions_only(), np.random.default_rng(0), True, True)
@@ -113,9 +114,9 @@ def test_a_noisy_pattern_with_row_constants_is_among_the_candidates(basis, tenso
 
 
 def test_every_learnt_statement_is_explained_by_examples():
-    model = gpt2(spread=0.5, vocab_size=3, n_positions=20)
-    examples = random_examples(model, 8)
-    circuit = translate(model, ALPHABET, {"h.0.ln_1": 1.0, "ln_f": 1.0})
+    model = network(gpt2(spread=0.5, vocab_size=3, n_positions=20))
+    examples = random_examples(ALPHABET, 8)
+    circuit = translate(model.description, ALPHABET, {"h.0.ln_1": 1.0, "ln_f": 1.0})
     program = export(circuit, observe(model, examples, "argmax")).program
     explanations = explain(program, examples, ALPHABET.tokens)
     assert len(explanations) == len(program.statements) - 2  # All but the two aggregates.
@@ -134,8 +135,8 @@ def test_a_threshold_does_not_rest_on_what_leaks_through_attention():
 
 
 def test_naming_does_not_count_a_tie_as_a_decision():
-    model = gpt2(vocab_size=3, n_positions=20)
-    loose = observe(model, random_examples(model, 4), "argmax")[0]
+    model = network(gpt2(vocab_size=3, n_positions=20))
+    loose = observe(model, random_examples(ALPHABET, 4), "argmax")[0]
     loose = replace(loose, logits=torch.tensor([1.0, 0, 0]).expand_as(loose.logits))
     (strict,) = Observations([loose], []).decisions_only().fit
     tied, clear = (torch.tensor([5.0, second, 0]).expand_as(loose.logits) for second in (5.0, 4.99))

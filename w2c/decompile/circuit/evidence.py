@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from w2c.decompile.model.batching import encode, groups, padded
-from w2c.decompile.model.network import hidden_states
+from w2c.decompile.model.batching import TokenBatch, encode, groups, padded
+from w2c.decompile.model.network import Network
 from w2c.tasks.tokens.base import Decision, Example
 
 PROBE_BATCHES = 5  # Enough to cover the lengths, and few enough to rank hundreds of cuts.
 CHECK_SHARE = 3  # Single steps are decided on every third validation batch, so the rest can still correct them.
+SWAPPED_HEADS = 4  # In one batch. The batches take turns, so that a model of many heads costs no more.
 SURE = 25.0  # A logit whose probability is 1 in single precision.
 CLEAR_GAP, CLEAR_SHARE = 1e-6, 2e-5  # A clear decision wins by this much, plus this share of its logit.
 
@@ -32,10 +33,61 @@ class ObservedBatch:
     # Round coefficients make exact ties and zeros, which single precision settles differently from an emitted program.
     # A strict batch counts only clear decisions, and its attention weights never underflow to 0.
     strict: bool = False
+    swaps: "HeadSwaps | None" = None  # Gives the model's answers with heads swapped, where those count.
+    swapped: frozenset[str] = frozenset()  # The heads whose outputs came from other inputs, for these `logits`.
+
+    def with_swapped(self, heads: frozenset[str]) -> "ObservedBatch":
+        """The same inputs, with the model's answers when these heads output what they do on `donors`."""
+        assert self.swaps is not None
+        if heads not in self._with_swapped:
+            batch = replace(self, logits=self.swaps.logits(heads), swaps=None, swapped=heads)
+            self._with_swapped[heads] = batch.decisions_only() if self.strict else batch
+        return self._with_swapped[heads]
+
+    @cached_property
+    def _with_swapped(self) -> dict[frozenset[str], "ObservedBatch"]:
+        return {}
+
+    @cached_property
+    def donors(self) -> "ObservedBatch":
+        """For each sequence another of the batch, of its length or the next above, to be read at the first's rows."""
+        lengths = self.real.sum(1).tolist()
+        order = []
+        for row, length in enumerate(lengths):
+            others = [other for other in (*range(row + 1, len(lengths)), *range(row)) if lengths[other] >= length]
+            order.append(min(others, key=lengths.__getitem__, default=row))
+        return replace(self, ids=self.ids[order], positions=self.positions[order], real=self.real[order], swaps=None)
+
+    def decisions_only(self) -> "ObservedBatch":
+        """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
+        return replace(self, logits=torch.where(self.decisions, SURE, -SURE), strict=True)
+
+    def differ(self, first: Tensor, second: Tensor) -> Tensor:
+        """At each supervised position, whether two sets of logits lead to different predictions."""
+        if self.rule == "argmax":
+            return first.argmax(-1) != second.argmax(-1)
+        return ((first > 0) != (second > 0)).any(-1)
+
+    @property
+    def tokens(self) -> TokenBatch:
+        return TokenBatch(self.ids, self.positions, self.real)
 
     def at_rows(self, values: Tensor) -> Tensor:
         """B × T × width values at the supervised positions only: B × S × width."""
-        return values[torch.arange(len(self.ids), device=self.ids.device)[:, None], self.rows]
+        return values.flatten(0, 1).index_select(0, self._flat_rows).unflatten(0, self.rows.shape)
+
+    def where_scored(self, values: Tensor) -> Tensor:
+        """B × S × width values without the padding: N × width."""
+        return values.expand(*self.rows.shape, -1).flatten(0, 1).index_select(0, self._flat_scored)
+
+    # The gradient of `index_select` is several times faster than that of indexing by pairs or by a mask.
+    @cached_property
+    def _flat_rows(self) -> Tensor:
+        return (self.rows + self.ids.shape[1] * torch.arange(len(self.ids), device=self.ids.device)[:, None]).flatten()
+
+    @cached_property
+    def _flat_scored(self) -> Tensor:
+        return self.scored.flatten().nonzero()[:, 0]
 
     def divergence(self, logits: Tensor) -> Tensor:
         """KL from the model's prediction, at each supervised position."""
@@ -46,7 +98,7 @@ class ObservedBatch:
         entropy = F.binary_cross_entropy_with_logits(self.logits, target, reduction="none")
         return (F.binary_cross_entropy_with_logits(logits, target, reduction="none") - entropy).sum(-1)
 
-    @property
+    @cached_property
     def decisions(self) -> Tensor:
         """N × V, true for what the model predicts."""
         if self.rule == "multilabel":
@@ -56,10 +108,7 @@ class ObservedBatch:
     def matches(self, logits: Tensor) -> int:
         """On how many sequences `logits` decide as the model does, at every supervised position."""
         wrong = torch.zeros_like(self.scored)
-        if self.rule == "argmax":
-            differs = logits.argmax(-1) != self.logits.argmax(-1)
-        else:
-            differs = ((logits > 0) != (self.logits > 0)).any(-1)
+        differs = self.differ(logits, self.logits)
         wrong[self.scored] = differs | self._unclear(logits) if self.strict else differs
         return int((~wrong.any(-1)).sum())
 
@@ -70,6 +119,25 @@ class ObservedBatch:
         return (logits >= top - CLEAR_GAP - CLEAR_SHARE * top.abs()).sum(-1) > 1
 
 
+class HeadSwaps:
+    """Runs the model on one batch with heads swapped, when first asked. `heads` are those that this batch is for."""
+
+    def __init__(self, model: Network, batch: ObservedBatch, heads: Sequence[str]) -> None:
+        self._model, self._batch, self.heads = model, batch, heads
+        self._logits: dict[frozenset[str], Tensor] = {}
+
+    def logits(self, heads: frozenset[str]) -> Tensor:
+        """N × V, when these heads output what they do on the batch's donors."""
+        if heads not in self._logits:
+            patch = {head: self._donated[head] for head in heads}
+            self._logits[heads] = self._model.logits(self._batch.tokens, self._batch.rows, patch)[self._batch.scored]
+        return self._logits[heads]
+
+    @cached_property
+    def _donated(self) -> dict[str, Tensor]:
+        return self._model.head_outputs(self._batch.donors.tokens)
+
+
 @dataclass(frozen=True)
 class Observations:
     """The model's answers, in batches. Numbers are fitted on `fit`, and circuits are judged on `validation`."""
@@ -78,12 +146,22 @@ class Observations:
     validation: list[ObservedBatch]
 
     def decisions_only(self) -> "Observations":
-        """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
+        """The same with a model that is sure of each of its decisions."""
+        return Observations(*([batch.decisions_only() for batch in split] for split in (self.fit, self.validation)))
 
-        def sure(batches: list[ObservedBatch]) -> list[ObservedBatch]:
-            return [replace(one, logits=torch.where(one.decisions, SURE, -SURE), strict=True) for one in batches]
+    def with_swaps(self, model: Network) -> "Observations":
+        """The same, where the model's answers with heads swapped count too."""
+        heads = list(model.description.heads)
+        turns = -(-len(heads) // SWAPPED_HEADS)
 
-        return Observations(sure(self.fit), sure(self.validation))
+        def swappable(batches: list[ObservedBatch]) -> list[ObservedBatch]:
+            # Of the validation batches, those that `check` takes must get every turn.
+            return [
+                replace(batch, swaps=HeadSwaps(model, batch, heads[index // CHECK_SHARE % turns :: turns]))
+                for index, batch in enumerate(batches)
+            ]
+
+        return Observations(swappable(self.fit), swappable(self.validation))
 
     @property
     def probe(self) -> list[ObservedBatch]:
@@ -92,19 +170,22 @@ class Observations:
         return self.fit[step // 2 :: step][:PROBE_BATCHES]
 
     @property
+    def half_of_validation(self) -> list[ObservedBatch]:
+        """`check`, and half as many again that decide no single step."""
+        return [*self.check, *(self.validation[2 :: 2 * CHECK_SHARE] if self.check is not self.validation else ())]
+
+    @property
     def check(self) -> list[ObservedBatch]:
         """The part of `validation` that decides single steps."""
         return self.validation[1::CHECK_SHARE] if len(self.validation) >= 4 * CHECK_SHARE else self.validation
 
 
 @torch.no_grad()
-def observe(model: Any, examples: Sequence[Example], rule: Decision) -> list[ObservedBatch]:
+def observe(model: Network, examples: Sequence[Example], rule: Decision) -> list[ObservedBatch]:
     """Run the model on the examples, shortest first. Their targets are not read."""
     batches, device = [], model.device
     for group in groups(examples):
-        ids, positions, real = encode(group, device)
+        tokens = encode(group, device)
         rows, scored = padded([[at for at, flag in enumerate(one.supervised) if flag] for one in group], device)
-        hidden = hidden_states(model, ids, positions)
-        logits = model.lm_head(hidden[torch.arange(len(group), device=device)[:, None], rows][scored])
-        batches.append(ObservedBatch(ids, positions, real, rows, scored, logits, rule))
+        batches.append(ObservedBatch(*tokens, rows, scored, model.logits(tokens, rows)[scored], rule))
     return batches

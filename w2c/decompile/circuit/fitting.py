@@ -3,14 +3,17 @@
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import Observations, ObservedBatch
-from w2c.decompile.circuit.forward import Forward, measure
+from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, Circuit, Edge, Form, Port, Read
+from w2c.decompile.circuit.scoring import SWAPPED_SHARE, Moments, measure
 from w2c.drasp.patterns import PatternTerm
 
 LEARNING_RATE = 0.08  # High, since a refit has only some tens of steps.
@@ -51,69 +54,105 @@ class TunableCircuit:
         self.start = circuit
         self.moments = measure(circuit, probe)
         self._reads = {
-            port: read for port, read in circuit.reads.items() if not read.plain and (ports is None or port in ports)
+            port: _TunableRead(port, read, self.moments, matrices)
+            for port, read in circuit.reads.items()
+            if read.weights and not read.plain and (ports is None or port in ports)
         }
-        self._gains: dict[Port, Tensor] = {}
-        self._shifts: dict[Edge, tuple[Tensor, Tensor | float]] = {}  # Each with the size of its unit.
-        self._terms: dict[Edge, Tensor] = {}
-        for port, read in self._reads.items():
-            self._gains[port] = self._zeros(len(read.weights) + 1)
-            for source, matrix in read.weights.items():
-                edge = Edge(port, source)
-                if source in read.forms:
-                    self._terms[edge] = term_matrices(read.forms[source], matrix.shape, circuit.device)
-                    self._shifts[edge] = self._zeros(len(self._terms[edge])), self._units(edge, read.forms[source])
-                elif source == ONE:
-                    self._shifts[edge] = self._zeros(*matrix.shape), CONSTANT_RATE * self.moments.spreads[port]
-                elif matrices:
-                    self._shifts[edge] = self._zeros(*matrix.shape), MATRIX_RATE * float(matrix.square().mean().sqrt())
-
-    def _zeros(self, *shape: int) -> Tensor:
-        return torch.zeros(shape, device=self.start.device, requires_grad=True)
-
-    def _units(self, edge: Edge, form: Form) -> Tensor:
-        """Steps that suit each coefficient's own size, and let a small one grow beside the large ones."""
-        peaks = self._terms[edge].abs().amax((1, 2)).clamp(min=1)
-        sizes = peaks.new_tensor([abs(term.coefficient) for term in form])
-        return OWN_RATE * sizes + (NEIGHBOUR_RATE * (sizes * peaks).median() + 1) / peaks
 
     @property
     def parameters(self) -> list[Tensor]:
-        return [*self._gains.values(), *(shift for shift, _ in self._shifts.values())]
+        return [parameter for read in self._reads.values() for parameter in read.parameters]
 
     def circuit(self, gates: Mapping[Edge, Tensor] | None = None) -> Circuit:
         """The circuit at the parameters' present values, with each edge in `gates` scaled by its gate."""
-        return self.start.with_reads({port: self._read(port, gates or {}) for port in self._reads})
+        return self.start.with_reads({port: read.current(gates) for port, read in self._reads.items()})
 
-    def _read(self, port: Port, gates: Mapping[Edge, Tensor]) -> Read:
-        read = self._reads[port]
-        *gains, temperature = self._gains[port].exp().unbind()
-        weights, forms = {}, {}
-        for (source, matrix), gain in zip(read.weights.items(), gains, strict=True):
-            edge = Edge(port, source)
-            shift = self._shifts[edge][0] * self._shifts[edge][1] if edge in self._shifts else 0
-            if source in read.forms:
-                form = read.forms[source]
-                coefficients = (matrix.new_tensor([term.coefficient for term in form]) + shift) * gain * temperature
-                weights[source] = torch.tensordot(coefficients, self._terms[edge], 1)
-                forms[source] = tuple(map(PatternTerm.scaled_to, form, coefficients.tolist()))
-            elif source == ONE:
-                weights[source] = (matrix + shift) * temperature
-            else:
-                weights[source] = (matrix + shift if edge in self._shifts else matrix) * (
-                    gain * temperature * gates.get(edge, 1)
+
+class _TunableRead:
+    """One port's parameters. Its unnamed matrices are stacked, since small tensors cost time by their number."""
+
+    def __init__(self, port: Port, read: Read, moments: Moments, matrices: bool) -> None:
+        self._port, self._read = port, read
+        self.parameters: list[Tensor] = []
+        self._means = {source: moments.means[Edge(port, source)] for source in read.sources}
+        self._gains = self._parameter(len(read.weights) + 1)  # Logarithms. The last is the temperature's.
+        self._terms = {
+            source: term_matrices(form, read.weights[source].shape, self._gains.device)
+            for source, form in read.forms.items()
+        }
+        self._coefficients = {source: self._parameter(len(form)) for source, form in read.forms.items()}
+        self._units = {source: _units(form, self._terms[source]) for source, form in read.forms.items()}
+        self._unnamed = {source: read.weights[source] for source in read.sources if source not in read.forms}
+        if self._unnamed:
+            blocks = list(self._unnamed.values())
+            self._stack = torch.cat(blocks)
+            self._heights = [len(block) for block in blocks]
+            owners = [
+                list(read.weights).index(source) for source, block in self._unnamed.items() for _ in range(len(block))
+            ]
+            self._owners = torch.tensor(owners, device=self._gains.device)
+            self._stacked_means = torch.cat([self._means[source] for source in self._unnamed], 1)
+            self._shift = self._parameter(*self._stack.shape) if matrices else None
+            self._step = MATRIX_RATE * torch.cat(
+                [block.square().mean().sqrt().expand(len(block), 1) for block in blocks]
+            )
+        self._constant = self._parameter(1, read.width) if ONE in read.weights and ONE not in read.forms else None
+        self._constant_step = CONSTANT_RATE * moments.spreads[port]
+        self._mean = sum(self._means[source] @ read.weights[source] for source in read.sources) + read.weights.get(
+            ONE, 0
+        )
+
+    def _parameter(self, *shape: int) -> Tensor:
+        self.parameters.append(next(iter(self._read.weights.values())).new_zeros(shape, requires_grad=True))
+        return self.parameters[-1]
+
+    def current(self, gates: Mapping[Edge, Tensor] | None) -> Read:
+        read, sources = self._read, list(self._read.weights)
+        gains = (self._gains[:-1] + self._gains[-1]).exp()
+        weights, forms, means = dict(read.weights), {}, []
+        for source, form in read.forms.items():
+            start = gains.new_tensor([term.coefficient for term in form])
+            coefficients = start.addcmul(self._coefficients[source], self._units[source]) * gains[sources.index(source)]
+            weights[source] = torch.tensordot(coefficients, self._terms[source], 1)
+            forms[source] = tuple(map(PatternTerm.scaled_to, form, coefficients.tolist()))
+            means += [] if source == ONE else [self._means[source] @ weights[source]]
+        if self._unnamed:
+            if gates:
+                gains = gains * torch.stack(
+                    [gates.get(Edge(self._port, source), gains.new_ones(())) for source in sources]
                 )
-        if ONE in weights and ONE not in forms:
-            for source in read.sources:
-                mean = self.moments.means[Edge(port, source)]
-                weights[ONE] = weights[ONE] + (mean @ read.weights[source]) * temperature - mean @ weights[source]
+            stack = self._stack if self._shift is None else self._stack.addcmul(self._shift, self._step)
+            stack = stack * gains.index_select(0, self._owners)[:, None]
+            weights |= zip(self._unnamed, stack.split(self._heights), strict=True)
+            means.append(self._stacked_means @ stack)
+        if self._constant is not None:  # It keeps the mean of the whole sum where it was, but for its own shift.
+            mean = torch.add(self._mean, self._constant, alpha=self._constant_step) * self._gains[-1].exp()
+            weights[ONE] = reduce(torch.sub, means, mean)
         return replace(read, weights=weights, forms=forms)
+
+
+def _units(form: Form, terms: Tensor) -> Tensor:
+    """Steps that suit each coefficient's own size, and let a small one grow beside the large ones."""
+    peaks = terms.abs().amax((1, 2)).clamp(min=1)
+    sizes = peaks.new_tensor([abs(term.coefficient) for term in form])
+    return OWN_RATE * sizes + (NEIGHBOUR_RATE * (sizes * peaks).median() + 1) / peaks
 
 
 def cycle(batches: Sequence[ObservedBatch], rng: np.random.Generator) -> Iterator[ObservedBatch]:
     """The batches without end, in a new order each time round."""
     while True:
         yield from (batches[index] for index in rng.permutation(len(batches)))
+
+
+def fitting_loss(circuit: Circuit, batch: ObservedBatch, rng: np.random.Generator) -> Tensor:
+    """The mean divergence from the model; and where swaps count, that with one group of heads swapped."""
+    clean = Forward(circuit, batch)
+    loss = batch.divergence(clean.logits()).mean()
+    # A swap takes two more passes, so only some steps have one.
+    if (groups := clean.reacting_swaps()) and rng.random() < SWAPPED_SHARE:
+        swapped = clean.swapped(groups[rng.integers(len(groups))])
+        loss = loss + swapped.batch.divergence(swapped.logits()).mean()
+    return loss
 
 
 def fit(
@@ -124,6 +163,7 @@ def fit(
     *,
     ports: Collection[Port] | None = None,
     matrices: bool = False,
+    deadline: Deadline | None = None,
 ) -> Circuit:
     """The circuit after `steps` of Adam on its divergence from the model. `ports` limits what may change."""
     tunable = TunableCircuit(circuit, evidence.probe[::2], ports, matrices)
@@ -131,9 +171,11 @@ def fit(
         return circuit
     optimiser = torch.optim.Adam(tunable.parameters, betas=BETAS, fused=circuit.device.type != "mps")
     for step, batch in zip(range(steps), cycle(evidence.fit, rng), strict=False):
+        if deadline is not None:
+            deadline.check()
         warm = min(1, (step + 1) / WARM_UP_STEPS)
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * warm * math.cos(math.pi / 2 * step / steps) ** 2
-        loss = batch.divergence(Forward(tunable.circuit(), batch).logits()).mean()
+        loss = fitting_loss(tunable.circuit(), batch, rng)
         if not loss.requires_grad:
             return circuit
         optimiser.zero_grad()
@@ -150,4 +192,6 @@ def ablate(circuit: Circuit, edges: Collection[Edge], means: Mapping[Edge, Tenso
         read = reads.get(edge.port) or circuit.reads.get(edge.port)
         if read is not None and edge.source in read.weights:
             reads[edge.port] = read.without(edge.source).plus(ONE, means[edge] @ read.weights[edge.source])
+            if edge.port.role == "norm" and not reads[edge.port].sources:  # The mean vector is shorter than most.
+                reads[edge.port] = reads[edge.port].with_matrix(ONE, means[Edge(edge.port, ONE)])
     return circuit.with_reads(reads)

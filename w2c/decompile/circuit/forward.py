@@ -1,36 +1,51 @@
-"""Running a circuit on batches, and what follows from that: its score, and its variables' means."""
+"""Running a circuit on a batch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections import defaultdict
+from functools import cached_property, lru_cache
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.graph import GIVEN, ONE, OUTPUT, POS, TOKEN, Circuit, Edge, HeadOutput, Port
+from w2c.decompile.circuit.graph import (
+    DISTANCE,
+    GIVEN,
+    ONE,
+    OUTPUT,
+    POS,
+    TOKEN,
+    Circuit,
+    HeadOutput,
+    Port,
+    ScaledOutput,
+)
 
 LEAK = 1e-15  # The least attention weight on a strict batch. Its square is still a normal float.
-DIVERGED = 1e9  # The divergence of logits that are not numbers.
 
 
 class Forward:
     """One circuit on one batch, computed on demand.
 
     What no later head attends to is computed at the supervised positions only. Values that `base`, a pass of a
-    similar circuit on the same batch, would compute in the same way are taken from it.
+    similar circuit on the same batch, would compute in the same way are taken from it. `donor` gives the
+    values of the heads that the batch has swapped.
     """
 
-    def __init__(self, circuit: Circuit, batch: ObservedBatch, base: "Forward | None" = None) -> None:
-        self.circuit, self.batch, self._base = circuit, batch, base
+    def __init__(
+        self, circuit: Circuit, batch: ObservedBatch, base: "Forward | None" = None, donor: "Forward | None" = None
+    ) -> None:
+        self.circuit, self.batch, self._base, self._donor = circuit, batch, base, donor
         self._values: dict[str, Tensor] = {}
+        self._at_rows: dict[str, Tensor] = {}
+        self._joined: dict[tuple[tuple[str, ...], bool], Tensor] = {}
         self._patterns: dict[str, Tensor] = {}
+        self._scales: dict[str, Tensor] = {}
         self._same: dict[str, bool] = dict.fromkeys(GIVEN, True)
 
     def logits(self) -> Tensor:
         """N × V, at the supervised positions."""
-        return self.read(OUTPUT).expand(*self.batch.rows.shape, -1)[self.batch.scored]
+        return self.batch.where_scored(self.read(OUTPUT))
 
     def everywhere(self, port: Port) -> bool:
         """Whether a port is computed at every position, and not only at the supervised ones."""
@@ -44,14 +59,20 @@ class Forward:
         """The sum that a port reads. A constant one has the shape 1 × 1 × width."""
         read, everywhere = self.circuit.reads[port], self.everywhere(port)
         if read.plain:
-            values = [self.value(source, everywhere) for source in read.sources]
+            values = [self.value(source, everywhere) for source in read.weights]
             return values[0] if len(values) == 1 else torch.cat(values, -1)
         total = read.weights[ONE][None] if ONE in read.weights else self.batch.logits.new_zeros(1, 1, read.width)
+        computed = tuple(source for source in read.sources if source not in GIVEN)
+        if len(computed) > 1 and torch.is_grad_enabled():  # One product has a faster gradient than several.
+            if (computed, everywhere) not in self._joined:
+                self._joined[computed, everywhere] = torch.cat([self.value(name, everywhere) for name in computed], -1)
+            total = total + self._joined[computed, everywhere] @ torch.cat([read.weights[name] for name in computed])
+        else:
+            for source in computed:
+                total = total + self.value(source, everywhere) @ read.weights[source]
         for source in read.sources:
             if source in GIVEN:
                 total = total + F.embedding(self._indices(source, everywhere), read.weights[source])
-            else:
-                total = total + self.value(source, everywhere) @ read.weights[source]
         return total
 
     def value(self, name: str, everywhere: bool) -> Tensor:
@@ -61,53 +82,125 @@ class Forward:
         if name in GIVEN:
             indices = self._indices(name, everywhere)[..., None]
             return self.batch.logits.new_zeros(*indices.shape[:2], self.circuit.width(name)).scatter_(2, indices, 1.0)
+        if self._donor is not None and self._is_swapped(name):
+            return self._donor.value(name, everywhere)
         if self._base is not None and self._unchanged(name) and (not everywhere or name in self._base.circuit.attended):
             return self._base.value(name, everywhere)
         if name not in self._values:
             node, port = self.circuit.variables[name], self.circuit.port(name)
             inputs = self.read(port).expand(*self.mask(port).shape, -1)
-            self._values[name] = (
-                self.pattern(node.head) @ inputs if isinstance(node, HeadOutput) else node.function(inputs)
-            )
+            if isinstance(node, HeadOutput):
+                self._values[name] = self.pattern(node) @ inputs
+            else:
+                self._values[name] = (
+                    self.scale(node.norm) * inputs if isinstance(node, ScaledOutput) else node.function(inputs)
+                )
         if name in self.circuit.attended and not everywhere:
-            return self.batch.at_rows(self._values[name])
+            if name not in self._at_rows:
+                self._at_rows[name] = self.batch.at_rows(self._values[name])
+            return self._at_rows[name]
         return self._values[name]
 
-    def pattern(self, head: str) -> Tensor:
+    def scale(self, norm: str) -> Tensor:
+        """What a norm multiplies by: B × T × 1, or B × S × 1 if it is not attended to."""
+        if norm not in self._scales:
+            port = Port(norm, "norm")
+            self._scales[norm] = inverse_rms(self.read(port)).expand(*self.mask(port).shape, 1)
+        return self._scales[norm]
+
+    def pattern(self, node: HeadOutput) -> Tensor:
         """Attention weights: B × T × T, or B × S × T if the head is not attended to."""
-        if head not in self._patterns:
-            self._patterns[head] = self._reused_pattern(head) if self._same_head(head) else self._attention(head)
-        return self._patterns[head]
+        if node.head not in self._patterns:
+            base = self._base if self._same_head(node.head) else None
+            self._patterns[node.head] = self._attention(node) if base is None else base.pattern(node)
+        return self._patterns[node.head]
 
-    def _reused_pattern(self, head: str) -> Tensor:
-        assert self._base is not None
-        return self._base.pattern(head)
+    def uniform_pattern(self, node: HeadOutput) -> Tensor:
+        """The head's pattern if it scored every key alike."""
+        return self._hidden_keys(node).softmax(-1).expand(len(self.batch.ids), -1, -1)
 
-    def _attention(self, head: str) -> Tensor:
-        size, length = self.batch.ids.shape
-        mask = _causal_mask(self.circuit.alphabet.positions, self.circuit.device)[:length, :length]
-        mask = mask if head in self.circuit.attended else mask[self.batch.rows]
+    def keys_under(self, pattern: Tensor, query: Port) -> Tensor:
+        """For each position, the size of each coordinate of a product's key, averaged under `pattern`."""
+        if (key := self.circuit.reads[query.key]).sources != [DISTANCE]:
+            return pattern @ self.read(query.key).abs()
+        return pattern.new_zeros(*pattern.shape[:2], key.width).scatter_add(2, self.distances(query.node), pattern)
+
+    def distances(self, head: str) -> Tensor:
+        """How far each key lies from each query, in the shape of the head's pattern."""
+        keys = torch.arange(self.batch.ids.shape[1], device=self.circuit.device)
+        queries = keys.expand_as(self.batch.ids) if head in self.circuit.attended else self.batch.rows
+        return (queries[..., None] - keys).abs()
+
+    def _attention(self, node: HeadOutput) -> Tensor:
+        size, head = len(self.batch.ids), node.head
+        mask = self._hidden_keys(node)
         scores = mask.expand(size, -1, -1)
         for port in self.circuit.queries(head):
             query, key = self.read(port), self.circuit.reads[port.key]
-            if key.plain and key.sources[0] in (TOKEN, POS):
+            if head in self.circuit.rotations:
+                scores = scores + self._turned(query, port) @ self._turned(self.read(port.key), port.key).mT
+            elif key.plain and key.sources[0] == DISTANCE:
+                scores = scores + query.expand(*scores.shape[:2], -1).gather(2, self.distances(head))
+            elif key.plain and key.sources[0] in (TOKEN, POS):
                 indices = self._indices(key.sources[0], everywhere=True)[:, None]
                 scores = scores + query.expand(size, -1, -1).gather(2, indices.expand(-1, query.shape[1], -1))
             else:
-                scores = scores + query @ self.read(port.key).transpose(1, 2)
+                scores = scores + query @ self.read(port.key).mT
         # Only a decision by sign can tell a leak from 0.
         leaks = self.batch.strict and self.batch.rule == "multilabel"
         return scores.softmax(-1) + LEAK * (mask == 0) if leaks else scores.softmax(-1)
 
+    def _hidden_keys(self, node: HeadOutput) -> Tensor:
+        """Minus infinity where a query cannot see a key, and else 0."""
+        circuit, batch = self.circuit, self.batch
+        length = batch.ids.shape[1]
+        mask = _reach(circuit.alphabet.positions, circuit.causal, node.window, circuit.device)[:length, :length]
+        mask = mask if node.head in circuit.attended else mask[batch.rows]
+        if circuit.causal and circuit.padding is None:
+            return mask
+        seen = batch.real if circuit.padding is None else batch.real & (batch.ids != circuit.padding)
+        mask = mask.masked_fill(~seen[:, None], -torch.inf)
+        return mask.masked_fill(mask.isinf().all(-1, keepdim=True) & (self.distances(node.head) == 0), 0)
+
+    def _turned(self, vectors: Tensor, port: Port) -> Tensor:
+        steps = torch.arange(self.batch.ids.shape[1], device=self.circuit.device)
+        return turn(vectors, steps if self.everywhere(port) else self.batch.rows, self.circuit.rotations[port.node])
+
     def _indices(self, name: str, everywhere: bool) -> Tensor:
         indices = self.batch.ids if name == TOKEN else self.batch.positions
         return indices if everywhere else indices.gather(1, self.batch.rows)
+
+    @cached_property
+    def donor(self) -> "Forward":
+        """The same circuit on the batch's donors."""
+        return Forward(self.circuit, self.batch.donors, self._base and self._base.donor)
+
+    def swap_groups(self) -> dict[frozenset[str], float]:
+        """The groups of heads that this batch swaps, each with the share of its heads whose turn it is."""
+        shares: dict[frozenset[str], float] = defaultdict(float)
+        for head in self.batch.swaps.heads if self.batch.swaps else ():
+            group = self.circuit.head_groups.get(head, frozenset({head}))
+            shares[group] += 1 / len(group)
+        return shares
+
+    def swapped(self, heads: frozenset[str]) -> "Forward":
+        """This pass with a group of heads swapped."""
+        return Forward(self.circuit, self.batch.with_swapped(heads), self, self.donor)
+
+    def reacting_swaps(self) -> list[frozenset[str]]:
+        """The groups that this batch swaps and the circuit has. To the others it cannot react, whatever its numbers."""
+        return [group for group in self.swap_groups() if min(group) in self.circuit.head_groups]
+
+    def _is_swapped(self, name: str) -> bool:
+        node = self.circuit.variables[name]
+        return isinstance(node, HeadOutput) and not node.origins.isdisjoint(self.batch.swapped)
 
     def _unchanged(self, name: str) -> bool:
         if name not in self._same:
             old, new = self._base.circuit if self._base else None, self.circuit
             self._same[name] = (
                 old is not None
+                and not self._is_swapped(name)
                 and old.variables.get(name) == new.variables[name]
                 and old.ports(name) == new.ports(name)
                 and all(map(self._same_read, new.ports(name)))
@@ -127,68 +220,21 @@ class Forward:
         return same and all(map(self._unchanged, read.sources))
 
 
-@lru_cache(maxsize=2)
-def _causal_mask(length: int, device: torch.device) -> Tensor:
-    return torch.full((length, length), -torch.inf, device=device).triu(1)
+def inverse_rms(vectors: Tensor) -> Tensor:
+    """One over the root mean square along the last axis, which is kept."""
+    return vectors.square().mean(-1, keepdim=True).rsqrt()
 
 
-@dataclass(frozen=True)
-class Fidelity:
-    """How close a circuit is to the model: the mean KL at a position, and the share of sequences that match."""
-
-    divergence: float
-    match: float
-
-    @property
-    def cost(self) -> float:
-        """Match is the goal, and divergence tells apart the circuits that match equally often."""
-        return self.divergence + 1 - self.match
+def turn(vectors: Tensor, steps: Tensor, frequencies: Tensor) -> Tensor:
+    """Rotary positions: coordinates f and F + f of each vector, turned by its steps times frequency f."""
+    angles, pairs = steps[..., None] * frequencies, len(frequencies)
+    cos, sin = angles.cos(), angles.sin()
+    x, y, rest = vectors.split([pairs, pairs, vectors.shape[-1] - 2 * pairs], -1)
+    first = x * cos - y * sin
+    return torch.cat([first, y * cos + x * sin, rest.expand(*first.shape[:-1], -1)], -1)
 
 
-class Scorer:
-    """Scores circuits on fixed batches, reusing whatever they share with `base`."""
-
-    def __init__(self, batches: Sequence[ObservedBatch], base: Circuit | None = None) -> None:
-        self._batches = batches
-        self._bases = [None if base is None else Forward(base, batch) for batch in batches]
-
-    @torch.no_grad()
-    def __call__(self, circuit: Circuit, give_up_below: float = 0.0) -> Fidelity:
-        """The score; or, once the match can no longer reach `give_up_below`, the score on the batches so far."""
-        total = sum(len(batch.ids) for batch in self._batches)
-        divergence = 0.0
-        matches = sequences = positions = 0
-        for batch, base in zip(self._batches, self._bases, strict=True):
-            logits = Forward(circuit, batch, base).logits()
-            divergence += float(batch.divergence(logits).sum().nan_to_num(nan=DIVERGED))
-            matches += batch.matches(logits)
-            sequences, positions = sequences + len(batch.ids), positions + len(logits)
-            if sequences - matches > (1 - give_up_below) * total:
-                break
-        return Fidelity(divergence / positions, matches / sequences)
-
-
-@dataclass(frozen=True)
-class Moments:
-    """The mean of each edge's variable where its port reads it (1 × width), and how much each port's sum varies."""
-
-    means: dict[Edge, Tensor]
-    spreads: dict[Port, float]
-
-
-@torch.no_grad()
-def measure(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Moments:
-    """The circuit's moments on these batches."""
-    passes = [Forward(circuit, batch) for batch in batches]
-    known: dict[tuple[str, bool], Tensor] = {}
-    means, spreads = {}, {}
-    for port, read in circuit.reads.items():
-        everywhere = passes[0].everywhere(port)
-        for source in read.sources:
-            if (source, everywhere) not in known:
-                values = torch.cat([one.value(source, everywhere)[one.mask(port)] for one in passes])
-                known[source, everywhere] = values.mean(0, keepdim=True)
-            means[Edge(port, source)] = known[source, everywhere]
-        if not read.plain:
-            spreads[port] = float(passes[len(passes) // 2].read(port).square().mean().sqrt())
-    return Moments(means, spreads)
+@lru_cache(maxsize=4)
+def _reach(length: int, causal: bool, window: int | None, device: torch.device) -> Tensor:
+    gaps = torch.arange(length, device=device)[:, None] - torch.arange(length, device=device)
+    return torch.where(((gaps >= 0) | (not causal)) & (gaps.abs() < (window or length)), 0, -torch.inf)

@@ -1,10 +1,10 @@
 """The circuit: a D-RASP program in the making, whose tensors are still the network's numbers.
 
-Each *port* (a head's query, key or value, an operator's input, the logits) reads a sum of variables times matrices.
-An *edge* is one term of such a sum. Pruning removes edges, and naming replaces their matrices by patterns.
+Each *port* (a head's query, key or value, an operator's or a norm's input, the logits) reads a sum of variables times
+matrices. An *edge* is one term of such a sum. Pruning removes edges, and naming replaces their matrices by patterns.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -17,8 +17,10 @@ from w2c.tasks.tokens.base import Alphabet
 
 TOKEN, POS = "token", "pos"
 ONE = "one"  # The constant variable, whose matrix is a port's bias.
-GIVEN = (TOKEN, POS, ONE)
+DISTANCE = "distance"  # One-hot in how far a key lies from the query. Only a key reads it, and always plainly.
+GIVEN = (TOKEN, POS, ONE, DISTANCE)
 FEATURES = "features"  # The basis of a named operator's result, where that is neither tokens nor positions.
+CLASSES = "classes"  # The basis of the logits, where there is not one for each token.
 UNIFORM = "mean"  # The head that has no selector.
 
 Form = tuple[PatternTerm, ...]
@@ -28,7 +30,7 @@ class Port(NamedTuple):
     """A head's score is a sum of query-key products, which `part` tells apart."""
 
     node: str
-    role: Literal["query", "key", "value", "input", "output"]
+    role: Literal["query", "key", "value", "input", "output", "norm"]
     part: str = ""
 
     @property
@@ -55,7 +57,7 @@ class Read:
     plain: bool = False
     forms: Mapping[str, Form] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def sources(self) -> list[str]:
         return [source for source in self.weights if source != ONE]
 
@@ -84,6 +86,21 @@ class HeadOutput:
 
     head: str
     origins: frozenset[str] = frozenset()
+    window: int | None = None
+
+
+@dataclass(frozen=True)
+class ScaledOutput:
+    """A variable times a norm's scale, which is one over the root mean square of what that norm's port reads.
+
+    Like a head, it is linear in what it reads, so paths lead through it.
+    """
+
+    norm: str
+
+    @property
+    def norm_port(self) -> Port:
+        return Port(self.norm, "norm")
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,14 +115,34 @@ class FunctionOutput:
     basis: str | None = None
 
 
+CircuitNode = HeadOutput | ScaledOutput | FunctionOutput
+
+
+def carrier(node: CircuitNode | None) -> str | None:
+    """The head or the norm that a variable passes through, unchanged in its meaning."""
+    return node.head if isinstance(node, HeadOutput) else node.norm if isinstance(node, ScaledOutput) else None
+
+
+def group_heads(origins: Iterable[Collection[str]]) -> dict[str, frozenset[str]]:
+    """For each head, all that can only be swapped with it, since they share an aggregate directly or through others."""
+    groups: dict[str, frozenset[str]] = {}
+    for heads in origins:
+        joined = frozenset(heads).union(*(groups.get(head, ()) for head in heads))
+        groups |= dict.fromkeys(joined, joined)
+    return groups
+
+
 @dataclass(frozen=True, eq=False)
 class Circuit:
     """Variables by name, in the order of their dependence, and what each port reads. It is never changed in place."""
 
     alphabet: Alphabet
-    variables: Mapping[str, HeadOutput | FunctionOutput]
+    variables: Mapping[str, CircuitNode]
     reads: Mapping[Port, Read]
     device: torch.device
+    rotations: Mapping[str, Tensor] = field(default_factory=dict)  # The frequencies of each head that is still rotary.
+    causal: bool = True
+    padding: int | None = None  # The token that no head attends to.
 
     def port(self, variable: str) -> Port:
         """The port from which a variable is computed."""
@@ -114,9 +151,18 @@ class Circuit:
     def width(self, variable: str) -> int:
         """How many coordinates a variable has."""
         if variable in GIVEN:
-            return {TOKEN: len(self.alphabet.tokens), POS: self.alphabet.positions, ONE: 1}[variable]
+            return {TOKEN: len(self.alphabet.tokens), ONE: 1}.get(variable, self.alphabet.positions)
         node = self.variables[variable]
         return node.width if isinstance(node, FunctionOutput) else self.reads[self.port(variable)].width
+
+    @cached_property
+    def head_groups(self) -> dict[str, frozenset[str]]:
+        """For each of the network's heads that the circuit has, those that it shares variables with."""
+        return group_heads(node.origins for node in self.variables.values() if isinstance(node, HeadOutput))
+
+    def head_node(self, head: str) -> HeadOutput:
+        """One of a head's variables. They all share its pattern."""
+        return next(node for node in self.variables.values() if isinstance(node, HeadOutput) and node.head == head)
 
     def queries(self, head: str) -> list[Port]:
         """The query port of each of a head's query-key products."""
@@ -133,6 +179,8 @@ class Circuit:
     def ports(self, variable: str) -> list[Port]:
         """Every port on which a variable depends directly."""
         node = self.variables[variable]
+        if isinstance(node, ScaledOutput):
+            return [node.norm_port, self.port(variable)]
         queries = self.queries(node.head) if isinstance(node, HeadOutput) else []
         return [*queries, *(query.key for query in queries), self.port(variable)]
 
@@ -150,8 +198,8 @@ class Circuit:
         while len(needed) > before:
             before = len(needed)
             for name, node in self.variables.items():
-                # A head's pattern is computed once, for all its aggregates.
-                together = {name, node.head} if isinstance(node, HeadOutput) else {name}
+                # A head's pattern, or a norm's scale, is computed once for all its variables.
+                together = {name, carrier(node) or name}
                 if together & needed:
                     needed |= together | {source for port in self.ports(name) for source in self.reads[port].sources}
         return frozenset(needed)
@@ -163,7 +211,9 @@ class Circuit:
         node, read = self.variables[variable], self.reads[self.port(variable)]
         if isinstance(node, FunctionOutput):
             return node.basis
-        return self.basis(read.sources[0]) if read.plain else None
+        if not read.plain:
+            return None
+        return self.basis(read.sources[0]) if read.sources else FEATURES
 
     @property
     def learnt_operators(self) -> list[str]:
@@ -178,6 +228,11 @@ class Circuit:
         reads = ((port, read) for port, read in self.reads.items() if port.role in ("query", "output"))
         return [Edge(port, source) for port, read in reads for source in read.weights if source not in read.forms]
 
+    @property
+    def norms(self) -> list[str]:
+        """The norms whose scale is still a variable."""
+        return [port.node for port in self.reads if port.role == "norm"]
+
     def plain_read(self, sources: Iterable[str]) -> Read:
         """A read that sets these variables side by side, unchanged."""
         widths = {source: self.width(source) for source in sources}
@@ -188,7 +243,7 @@ class Circuit:
         """The circuit in which these ports read otherwise."""
         return replace(self, reads={**self.reads, **reads})
 
-    def with_variable(self, name: str, node: HeadOutput | FunctionOutput, read: Read) -> "Circuit":
+    def with_variable(self, name: str, node: CircuitNode, read: Read) -> "Circuit":
         """The circuit with a variable added or replaced, which is computed from `read`."""
         port = Port(name, "value" if isinstance(node, HeadOutput) else "input")
         return replace(self, variables={**self.variables, name: node}, reads={**self.reads, port: read})
@@ -202,8 +257,15 @@ class Circuit:
             return self._paths(frozenset(self.reads[port].sources), known)
 
         statements = self._paths(frozenset(self.variables), known)
-        selectors = sum(max(1, reached(port)) * reached(port.key) for port in self.reads if port.role == "query")
-        return statements + selectors + reached(OUTPUT) + (ONE in self.reads[OUTPUT].weights)
+        scaled_ones = {
+            node.norm
+            for name, node in self.variables.items()
+            if isinstance(node, ScaledOutput) and ONE in self.reads[self.port(name)].weights
+        }
+        scales = len(self.norms) - len(scaled_ones)  # A scale times one is that scale, and already counted.
+        queries = (port for port in self.reads if port.role == "query")
+        selectors = sum(max(1, reached(port)) * max(1, reached(port.key)) for port in queries)
+        return statements + scales + selectors + reached(OUTPUT) + (ONE in self.reads[OUTPUT].weights)
 
     def _paths(self, variables: frozenset[str], known: dict[frozenset[str], int]) -> int:
         """How many different paths end in these variables. A deep model has too many to list."""
@@ -211,8 +273,11 @@ class Circuit:
             moved: dict[str, set[str]] = {}
             own = 0
             for name in variables:
-                if isinstance(node := self.variables.get(name), HeadOutput):
-                    moved.setdefault(node.head, set()).update(self.reads[self.port(name)].sources)
+                if (through := carrier(node := self.variables.get(name))) is not None:
+                    read = self.reads[self.port(name)]
+                    moved.setdefault(through, set()).update(
+                        read.weights if isinstance(node, ScaledOutput) else read.sources
+                    )
                 else:
                     own += 1
             known[variables] = own + sum(self._paths(frozenset(sources), known) for sources in moved.values())

@@ -14,6 +14,7 @@ from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.fitting import form_matrix
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, OUTPUT, Circuit, Form, Read
+from w2c.decompile.circuit.scoring import sums_to_one
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 # Newton's method takes time as the rows times the square of inputs × outputs.
@@ -64,12 +65,19 @@ def tabulate_readout(circuit: Circuit, batches: Sequence[ObservedBatch], toleran
     sources, inputs, decisions, owners = _observations(circuit, batches)
     coordinates = [(source, row) for source in sources for row in range(circuit.width(source))]
     forms: dict[str, Form] = {}
-    for column, wanted in enumerate(decisions.T):
+    always = decisions.all(0)
+    for column in np.flatnonzero(~always).tolist():
+        wanted = decisions[:, column]
         weights = _whole_threshold(inputs, wanted, owners, tolerance)
         for index in np.flatnonzero(weights):
             source, row = coordinates[index]
             patterns = (IndexPattern("is", (row,), "q"),) * (source != ONE) + (IndexPattern("is", (column,), "k"),)
             forms[source] = (*forms.get(source, ()), PatternTerm(patterns, float(weights[index])))
+    # What always follows is a constant. A variable that sums to 1 can hold it, which saves the line of a bias.
+    hosts = [name for name in forms if name == ONE or sums_to_one(circuit, name, batches[:1])]
+    host = ONE if ONE in hosts or not hosts else hosts[0]
+    for column in np.flatnonzero(always).tolist():
+        forms[host] = (*forms.get(host, ()), PatternTerm((IndexPattern("is", (column,), "k"),)))
     width = decisions.shape[1]
     matrices = {name: form_matrix(form, (circuit.width(name), width), circuit.device) for name, form in forms.items()}
     return circuit.with_reads({OUTPUT: Read(matrices, width, forms=forms)})
@@ -124,12 +132,14 @@ def _observations(
     """The readout's sources, and at some supervised positions their values, the decisions and the sequence's number."""
     sources = [*circuit.reads[OUTPUT].sources, ONE]
     inputs, decisions, owners, sequences = [], [], [], 0
-    for batch in batches[:: max(1, sum(len(batch.logits) for batch in batches) // MAX_ROWS)]:
-        forward = Forward(circuit, batch)
-        inputs.append(torch.cat([forward.value(source, False)[batch.scored] for source in sources], -1))
-        decisions.append(batch.decisions)
-        owners.append(batch.scored.nonzero()[:, 0] + sequences)
-        sequences += len(batch.ids)
+    rows = sum(len(batch.logits) * (1 + len(Forward(circuit, batch).reacting_swaps())) for batch in batches)
+    for batch in batches[:: max(1, rows // MAX_ROWS)]:
+        clean = Forward(circuit, batch)
+        for forward in (clean, *map(clean.swapped, clean.reacting_swaps())):
+            inputs.append(torch.cat([forward.value(source, False)[batch.scored] for source in sources], -1))
+            decisions.append(forward.batch.decisions)
+            owners.append(batch.scored.nonzero()[:, 0] + sequences)
+            sequences += len(batch.ids)
     x, y, numbers = (torch.cat(parts).cpu().numpy() for parts in (inputs, decisions, owners))
     return sources, x.astype(float), y, numbers
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Tensor
 
+from w2c.decompile.circuit.forward import inverse_rms
 from w2c.decompile.circuit.graph import (
     GIVEN,
     ONE,
@@ -14,10 +16,13 @@ from w2c.decompile.circuit.graph import (
     TOKEN,
     UNIFORM,
     Circuit,
+    CircuitNode,
     FunctionOutput,
     HeadOutput,
     Port,
     Read,
+    ScaledOutput,
+    carrier,
 )
 
 
@@ -43,13 +48,16 @@ def tidy(circuit: Circuit) -> Circuit:
 
 
 def _live_part(circuit: Circuit) -> Circuit:
-    def scores(query: Port) -> bool:  # A product with a constant key adds the same to every score.
-        return bool(circuit.reads[query].weights and circuit.reads[query.key].sources)
+    def scores(query: Port) -> bool:  # A product with a constant key adds the same to every score, unless it is rotary.
+        key = circuit.reads[query.key]
+        return bool(circuit.reads[query].weights and (key.weights if query.node in circuit.rotations else key.sources))
 
-    variables: dict[str, HeadOutput | FunctionOutput] = {}
+    variables: dict[str, CircuitNode] = {}
     reads: dict[Port, Read] = {}
 
     def visit(port: Port) -> None:
+        if port in reads:
+            return
         for name in circuit.reads[port].sources:
             if name in GIVEN or name in variables:
                 continue
@@ -59,7 +67,9 @@ def _live_part(circuit: Circuit) -> Circuit:
                 for query in queries:
                     visit(query)
                     visit(query.key)
-                node = node if queries else replace(node, head=UNIFORM)
+                node = node if queries else replace(node, head=f"{UNIFORM}{node.window or ''}")
+            elif isinstance(node, ScaledOutput):
+                visit(node.norm_port)
             visit(circuit.port(name))
             variables[name] = node
         reads[port] = circuit.reads[port]
@@ -72,6 +82,8 @@ def _folded(circuit: Circuit, name: str) -> dict[str, Tensor] | None:
     """A variable as a matrix on the given ones, if it is constant, or an operator on one one-hot variable."""
     node, read = circuit.variables[name], circuit.reads[circuit.port(name)]
     bias = read.weights.get(ONE, torch.zeros(1, read.width, device=circuit.device))
+    if isinstance(node, ScaledOutput):
+        return _folded_scale(circuit.reads[node.norm_port], read)
     if not read.sources:
         return {ONE: node.function(bias) if isinstance(node, FunctionOutput) else bias}
     if isinstance(node, FunctionOutput) and read.sources in ([TOKEN], [POS]):
@@ -79,48 +91,74 @@ def _folded(circuit: Circuit, name: str) -> dict[str, Tensor] | None:
     return None
 
 
-def split_paths(circuit: Circuit, *, plain: bool = False) -> Circuit:
-    """Give each variable that a head moves an aggregate of its own.
+def _folded_scale(norm: Read, read: Read) -> dict[str, Tensor] | None:
+    """What is read, times a scale that is constant, or that depends like it on one one-hot variable alone."""
+    if not norm.sources:
+        return {source: matrix * inverse_rms(norm.weights[ONE]) for source, matrix in read.weights.items()}
+    if norm.sources in ([TOKEN], [POS]) and read.sources in ([], norm.sources):
+        return {
+            norm.sources[0]: reduce(torch.add, read.weights.values())
+            * inverse_rms(reduce(torch.add, norm.weights.values()))
+        }
+    return None
 
-    A wide variable is moved in the head's narrower space, which is faster, unless `plain` asks for its own basis.
+
+def split_paths(circuit: Circuit, *, plain: bool = False) -> Circuit:
+    """Give each variable that a head moves, or a norm scales, a variable of its own for the result.
+
+    A wide variable is carried in the narrower space of its reader, which is faster, unless `plain` asks for its own
+    basis.
     """
     for name in list(circuit.variables):
         node, read = circuit.variables[name], circuit.reads[circuit.port(name)]
-        if not isinstance(node, HeadOutput) or (read.plain and name == f"{node.head}({read.sources[0]})"):
+        if (through := carrier(node)) is None or (read.plain and name == f"{through}({next(iter(read.weights))})"):
             continue
-        terms = {ONE: read.weights[ONE]} if ONE in read.weights else {}
-        for source in read.sources:
+        # The mean of a constant is that constant, whereas a scaled constant varies.
+        terms = {ONE: read.weights[ONE]} if ONE in read.weights and isinstance(node, HeadOutput) else {}
+        for source in (source for source in read.weights if source != ONE or (not terms and read.weights[ONE].any())):
             matrix = read.weights[source]
             if plain or len(matrix) <= read.width:
-                path, moved = f"{node.head}({source})", circuit.plain_read([source])
+                path, moved = f"{through}({source})", circuit.plain_read([source])
             else:
                 path, moved = f"{name}/{source}", Read({source: matrix}, read.width)
                 matrix = torch.eye(read.width, device=circuit.device)
             if path == name:  # Its readers are about to be rewritten, so it cannot keep its name yet.
                 path += "'"
-            twin = circuit.variables.get(path)
-            merged = replace(node, origins=node.origins | twin.origins) if isinstance(twin, HeadOutput) else node
+            twin, merged = circuit.variables.get(path), node
+            if isinstance(twin, HeadOutput) and isinstance(node, HeadOutput):
+                merged = replace(node, origins=node.origins | twin.origins)
             circuit, terms[path] = circuit.with_variable(path, merged, moved), matrix
         circuit = substitute(circuit, name, terms)
     return tidy(circuit)
 
 
+def _fixed_products(circuit: Circuit) -> tuple[list[Port], dict[Port, Read]]:
+    """The queries of the heads that are not rotary, and all reads but those of these queries and their keys."""
+    queries = [port for port in circuit.reads if port.role == "query" and port.node not in circuit.rotations]
+    left_out = {*queries, *(query.key for query in queries)}
+    return queries, {port: read for port, read in circuit.reads.items() if port not in left_out}
+
+
 def split_products(circuit: Circuit) -> Circuit:
     """Give each key variable a product of its own, so that each query edge is one query-key pair."""
-    reads = {port: read for port, read in circuit.reads.items() if port.role not in ("query", "key")}
-    for query in (port for port in circuit.reads if port.role == "query"):
+    queries, reads = _fixed_products(circuit)
+    for query in queries:
         key = circuit.reads[query.key]
         for source in key.sources:
             port = query._replace(part=f"{query.part}/{source}")
-            reads[port], reads[port.key] = circuit.reads[query], Read({source: key.weights[source]}, key.width)
+            reads[port] = circuit.reads[query]
+            reads[port.key] = key if key.plain else Read({source: key.weights[source]}, key.width)
     return tidy(replace(circuit, reads=reads))
 
 
 def write_out(circuit: Circuit) -> Circuit:
-    """The circuit in D-RASP's own terms: plain aggregates, and one matrix for each pair of query and key."""
+    """The circuit in D-RASP's own terms: plain aggregates, and one matrix for each pair of query and key.
+
+    A rotary head keeps its query and its key apart, since no one matrix stands for their product.
+    """
     circuit = split_paths(circuit, plain=True)
-    reads = {port: read for port, read in circuit.reads.items() if port.role not in ("query", "key")}
-    for query in (port for port in circuit.reads if port.role == "query"):
+    queries, reads = _fixed_products(circuit)
+    for query in queries:
         read, key = circuit.reads[query], circuit.reads[query.key]
         for source in key.sources:
             port = query._replace(part=source)

@@ -1,17 +1,20 @@
 """What every step of the search for a program works with."""
 
-from collections.abc import Collection
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from numpy.random import Generator
 
-from w2c.decompile.circuit.evidence import Observations
+from w2c.decompile.circuit.deadline import Deadline
+from w2c.decompile.circuit.evidence import Observations, ObservedBatch
 from w2c.decompile.circuit.fitting import fit
-from w2c.decompile.circuit.forward import Fidelity, Scorer
 from w2c.decompile.circuit.graph import Circuit, Port
 from w2c.decompile.circuit.readout import is_solvable, solve_readout
+from w2c.decompile.circuit.scoring import Fidelity, Scorer
 
+SWAPPED_STEPS = 0.5  # A step with swaps takes twice the time, so a refit makes this share of its steps.
 HOPELESS_MATCH = 0.5  # No step accepts a circuit below this, so scoring it further would be wasted.
 
 
@@ -20,18 +23,26 @@ class Search:
     """Scores and refits circuits on one set of observations.
 
     With `matrices`, refits move whole matrices and not only gains. With `readout`, they solve for those of the logits.
+    `swap_weight` is as for `Scorer`. Once the deadline has passed, scoring raises `OutOfTimeError`.
     """
 
     evidence: Observations
     rng: Generator
     matrices: bool = False
     readout: bool = False
+    swap_weight: float = 0.0
+    deadline: Deadline = field(default_factory=Deadline)
     _scores: WeakKeyDictionary[Circuit, Fidelity] = field(default_factory=WeakKeyDictionary, init=False)
+
+    def scorer(self, batches: Sequence[ObservedBatch], base: Circuit | None = None) -> Scorer:
+        """A scorer that counts swaps and watches the time as this search does."""
+        return Scorer(batches, base, self.swap_weight, self.deadline)
 
     def score(self, circuit: Circuit) -> Fidelity:
         """On the check batches, which no fit has seen. A match below one half is only a rough figure."""
+        self.deadline.check()
         if circuit not in self._scores:
-            self._scores[circuit] = Scorer(self.evidence.check)(circuit, give_up_below=HOPELESS_MATCH)
+            self._scores[circuit] = self.scorer(self.evidence.check)(circuit, give_up_below=HOPELESS_MATCH)
         return self._scores[circuit]
 
     def match(self, circuit: Circuit) -> float:
@@ -43,7 +54,10 @@ class Search:
         circuit = self.resolve(circuit)
         if self.readout and self.match(circuit) == 1:
             return circuit
-        fitted = fit(circuit, self.evidence, self.rng, steps, ports=ports, matrices=self.matrices)
+        steps = math.ceil(steps * SWAPPED_STEPS) if self.swap_weight else steps
+        fitted = fit(
+            circuit, self.evidence, self.rng, steps, ports=ports, matrices=self.matrices, deadline=self.deadline
+        )
         return self._better(self.resolve(fitted), circuit)
 
     def resolve(self, circuit: Circuit) -> Circuit:

@@ -1,145 +1,164 @@
-"""A GPT-2 as a circuit, exact for the model whose attention and final LayerNorms are linear."""
+"""A transformer as a circuit. With each norm's scale as a variable, that is exact for every model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.graph import ONE, OUTPUT, POS, TOKEN, Circuit, FunctionOutput, HeadOutput, Port, Read
+from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.graph import (
+    ONE,
+    OUTPUT,
+    POS,
+    TOKEN,
+    Circuit,
+    CircuitNode,
+    FunctionOutput,
+    HeadOutput,
+    Port,
+    Read,
+    ScaledOutput,
+)
+from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.circuit.rewrites import tidy
-from w2c.decompile.model.architecture import ACTIVATIONS
-from w2c.decompile.model.network import hidden_states
+from w2c.decompile.model.description import Attention, Linear, Norm, Transformer
 from w2c.tasks.tokens.base import Alphabet
 
-FINAL_NORM = "ln_f"
+FIRST_NORM, FINAL_NORM = "h.0.ln_1", "ln_f"
+
+Stream = dict[str, Tensor]  # The sum of `variable @ stream[variable]`.
 
 
-@dataclass(frozen=True, eq=False)
-class Mlp:
-    """A layer's MLP with its real LayerNorm, whose gain and bias are folded into the first matrix."""
+@torch.no_grad()
+def translate(
+    model: Transformer, alphabet: Alphabet, scales: Mapping[str, float] | None = None, embeddings: Stream | None = None
+) -> Circuit:
+    """The model's circuit. It is exact, unless `scales` or `embeddings` make some norms linear.
 
-    up: Tensor
-    up_bias: Tensor
-    down: Tensor
-    down_bias: Tensor
-    activation: str
-    epsilon: float
+    Args:
+        model: The transformer.
+        alphabet: Its tokens and positions.
+        scales: For each norm that is to divide by a constant, that constant.
+        embeddings: From `normalised_embeddings`, to stand in for the first norm's centring and division.
+    """
+    empty = Circuit(alphabet, {}, {}, model.embedding.device, causal=model.causal, padding=model.padding)
+    builder, width = _Builder(empty, scales or {}), model.embedding.shape[1]
+    stream = {TOKEN: model.embedding} | ({} if model.positions is None else {POS: model.positions})
+    stream[ONE] = model.embedding.new_zeros(1, width)
+    for layer, block in enumerate(model.blocks):
+        attention, before = block.attention, dict(stream)
+        first = embeddings if layer == 0 else None
+        normal = first or builder.normalise(f"h.{layer}.ln_1", attention.norm, stream)
+        for head, rows in enumerate(attention.output.matrix.chunk(len(attention.query.matrix))):
+            stream[builder.add_head(layer, head, attention, normal)] = rows
+        # Attention weights sum to 1, so a value's bias reaches the stream whatever a head looks at.
+        value_bias = attention.norm.before(attention.value).bias.flatten()
+        stream[ONE] = stream[ONE] + attention.output.bias + value_bias @ attention.output.matrix
+        if block.mlp is not None:
+            read = Read(before if block.parallel else dict(stream), width)
+            builder.add(name := f"L{layer}MLP", FunctionOutput(Mlp.of(block.mlp), width), read)
+            stream[name] = torch.eye(width, device=empty.device)
+    normal = builder.normalise(FINAL_NORM, model.final_norm, stream)
+    return tidy(builder.circuit.with_reads({OUTPUT: _read(normal, model.final_norm.before(model.unembedding))}))
 
-    def __call__(self, stream: Tensor) -> Tensor:
-        hidden = F.linear(F.layer_norm(stream, stream.shape[-1:], eps=self.epsilon), self.up.T, self.up_bias)
-        if self.activation == "relu":
-            hidden = hidden.relu()
-        elif self.activation == "silu":
-            hidden = F.silu(hidden)
-        else:
-            hidden = F.gelu(hidden, approximate="tanh" if self.activation == "gelu_tanh" else "none")
-        return F.linear(hidden, self.down.T, self.down_bias)
+
+class _Builder:
+    """Adds heads and norms to a circuit."""
+
+    def __init__(self, circuit: Circuit, scales: Mapping[str, float]) -> None:
+        self.circuit, self._scales = circuit, scales
+
+    def add(self, name: str, node: CircuitNode, read: Read) -> None:
+        self.circuit = self.circuit.with_variable(name, node, read)
+
+    def normalise(self, name: str, norm: Norm, stream: Stream) -> Stream:
+        """The stream after a norm, but before its gain and bias."""
+        if norm.kind == "none":
+            return dict(stream)
+        stream = {source: _centred(rows, norm) for source, rows in stream.items()}
+        if name in self._scales:
+            return {source: rows / self._scales[name] for source, rows in stream.items()}
+        # One more coordinate stands for epsilon, so that the scale is a plain root mean square.
+        width = stream[ONE].shape[1]
+        widened = {source: F.pad(rows, (0, 1)) * (1 + 1 / width) ** 0.5 for source, rows in stream.items()}
+        widened[ONE][0, -1] = (norm.epsilon * (width + 1)) ** 0.5
+        node, normal = ScaledOutput(name), {}
+        self.circuit = self.circuit.with_reads({node.norm_port: Read(widened, width + 1)})
+        for source, rows in stream.items():
+            if len(rows) > width:  # It is scaled in the stream's narrower space, which is faster.
+                self.add(f"{name}/{source}", node, Read({source: rows}, width))
+                normal[f"{name}/{source}"] = torch.eye(width, device=rows.device)
+            elif rows.any():
+                self.add(f"{name}({source})", node, self.circuit.plain_read([source]))
+                normal[f"{name}({source})"] = rows
+        return normal
+
+    def add_head(self, layer: int, head: int, attention: Attention, normal: Stream) -> str:
+        """Add a head that reads the normalised stream, and return its name."""
+        name = f"L{layer}H{head}"
+
+        def read(linear: Linear, own: Norm | None = None, role: str = "", factor: float = 1) -> Read:
+            folded = attention.norm.before(Linear(linear.matrix[head], linear.bias[head]))
+            if own is None:
+                return _read(normal, folded, factor)
+            inner = self.normalise(f"h.{layer}.{role}_norm.{head}", own, dict(_read(normal, folded).weights))
+            return _read(inner, Linear(own.gain.diag(), own.bias), factor)
+
+        query = read(attention.query, attention.query_norm, "q", 1 / attention.temperature)
+        key = read(attention.key, attention.key_norm, "k")
+        self.circuit = self.circuit.with_reads({Port(name, "query"): query, Port(name, "key"): key})
+        if attention.frequencies is not None:
+            self.circuit = replace(self.circuit, rotations={**self.circuit.rotations, name: attention.frequencies})
+        # A window that spans every input is none, and would only keep uniform heads apart.
+        window = attention.window if (attention.window or 0) < self.circuit.alphabet.positions else None
+        value = Linear.of(attention.norm.gain[:, None] * attention.value.matrix[head])
+        self.add(name, HeadOutput(name, frozenset({name}), window), _read(normal, value))
+        return name
+
+
+def _centred(rows: Tensor, norm: Norm) -> Tensor:
+    return rows - rows.mean(-1, keepdim=True) if norm.kind == "layer" else rows
+
+
+def _read(normal: Stream, linear: Linear, factor: float = 1) -> Read:
+    weights = {name: rows @ linear.matrix * factor for name, rows in normal.items()}
+    return Read(weights, linear.matrix.shape[1]).plus(ONE, linear.bias[None] * factor)
 
 
 @dataclass(frozen=True)
 class NormScale:
-    """What a LayerNorm divides by: the mean, and the standard deviation over positions as a share of it."""
+    """What a norm divides by: the mean, and the standard deviation over positions as a share of it."""
 
     mean: float
     variation: float
 
 
 @torch.no_grad()
-def norm_scales(model: Any, batches: Sequence[ObservedBatch]) -> dict[str, NormScale]:
-    """The scale of each LayerNorm that the translation makes linear. A variation of 0 means that it already is."""
-    body = model.transformer
-    norms = {f"h.{layer}.ln_1": block.ln_1 for layer, block in enumerate(body.h)} | {FINAL_NORM: body.ln_f}
-    seen: dict[Any, list[Tensor]] = {norm: [] for norm in norms.values()}
-
-    def record(norm: Any, inputs: tuple[Tensor, ...]) -> None:
-        seen[norm].append((inputs[0].var(-1, correction=0) + norm.eps).sqrt())
-
-    hooks = [norm.register_forward_pre_hook(record) for norm in norms.values()]
-    try:
-        for batch in batches:
-            hidden_states(model, batch.ids, batch.positions)
-    finally:
-        for hook in hooks:
-            hook.remove()
-    scales = {}
-    for name, norm in norms.items():
-        pairs = zip(seen[norm], batches, strict=True)
-        values = torch.cat([b.at_rows(s)[b.scored] if name == FINAL_NORM else s[b.real] for s, b in pairs])
-        scales[name] = NormScale(float(values.mean()), float(values.std(correction=0) / values.mean()))
+def norm_scales(circuit: Circuit, batches: Sequence[ObservedBatch]) -> dict[str, NormScale]:
+    """The scale of each norm that is a variable of the circuit. A variation of 0 means that it is linear."""
+    passes, scales = [Forward(circuit, batch) for batch in batches], {}
+    for norm in circuit.norms:
+        values = torch.cat([1 / one.scale(norm)[one.mask(Port(norm, "norm"))] for one in passes])
+        scales[norm] = NormScale(float(values.mean()), float(values.std(correction=0) / values.mean()))
     return scales
 
 
 @torch.no_grad()
-def translate(
-    model: Any, alphabet: Alphabet, scales: Mapping[str, float], embeddings: Mapping[str, Tensor] | None = None
-) -> Circuit:
-    """The circuit in which each LayerNorm divides by its entry in `scales`.
-
-    `embeddings`, from `normalised_embeddings`, stand in for the first LayerNorm's centring and division.
-    """
-    body, config, device = model.transformer, model.config, model.device
-    # The residual stream is the sum of `variable @ stream[variable]`.
-    stream = {TOKEN: body.wte.weight.detach(), POS: body.wpe.weight.detach()}
-    stream[ONE] = torch.zeros(1, config.n_embd, device=device)
-    variables: dict[str, HeadOutput | FunctionOutput] = {}
-    reads: dict[Port, Read] = {}
-    size = config.n_embd // config.n_head
-    for layer, block in enumerate(body.h):
-        normal = embeddings if layer == 0 and embeddings else _normalised(stream, scales[f"h.{layer}.ln_1"])
-        temperature = (size**0.5 if config.scale_attn_weights else 1) * (
-            layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
-        )
-        matrices = block.attn.c_attn.weight.view(config.n_embd, 3, config.n_head, size)
-        biases = block.attn.c_attn.bias.view(3, config.n_head, size)
-        for head in range(config.n_head):
-            name = f"L{layer}H{head}"
-            for index, port in enumerate((Port(name, "query"), Port(name, "key"), Port(name, "value"))):
-                factor = 1 / temperature if port.role == "query" else 1
-                reads[port] = _read(normal, block.ln_1, matrices[:, index, head] * factor, biases[index, head] * factor)
-            variables[name] = HeadOutput(name, frozenset({name}))
-            stream[name] = block.attn.c_proj.weight[head * size : (head + 1) * size].detach()
-        stream[ONE] = stream[ONE] + block.attn.c_proj.bias
-        name = f"L{layer}MLP"
-        variables[name] = FunctionOutput(_mlp(block, ACTIVATIONS[config.activation_function]), config.n_embd)
-        reads[Port(name, "input")] = Read(dict(stream), config.n_embd)
-        stream[name] = torch.eye(config.n_embd, device=device)
-    unembedding = model.lm_head.weight.T
-    no_bias = torch.zeros(unembedding.shape[1], device=device)
-    reads[OUTPUT] = _read(_normalised(stream, scales[FINAL_NORM]), body.ln_f, unembedding, no_bias)
-    return tidy(Circuit(alphabet, variables, reads, device))
-
-
-def _normalised(stream: Mapping[str, Tensor], scale: float) -> dict[str, Tensor]:
-    return {name: (rows - rows.mean(-1, keepdim=True)) / scale for name, rows in stream.items()}
-
-
-def _read(normal: Mapping[str, Tensor], norm: Any, matrix: Tensor, bias: Tensor) -> Read:
-    weights = {name: (rows * norm.weight) @ matrix for name, rows in normal.items()}
-    return Read(weights, matrix.shape[1]).plus(ONE, (norm.bias @ matrix + bias)[None])
-
-
-def _mlp(block: Any, activation: str) -> Mlp:
-    norm, up, down = block.ln_2, block.mlp.c_fc, block.mlp.c_proj
-    up_bias = norm.bias @ up.weight + up.bias
-    return Mlp(
-        norm.weight[:, None] * up.weight, up_bias, down.weight.detach(), down.bias.detach(), activation, norm.eps
-    )
-
-
-@torch.no_grad()
-def normalised_embeddings(model: Any, batches: Sequence[ObservedBatch]) -> dict[str, Tensor]:
-    """The first LayerNorm's normalised input as a token term plus a position term, in the least-squares sense.
+def normalised_embeddings(model: Transformer, batches: Sequence[ObservedBatch]) -> Stream | None:
+    """The first norm's normalised input as a token term plus a position term, in the least-squares sense.
 
     It sees nothing but the token and the position, so this fits better than one scale and costs no statement.
+    None if there is no such norm, or no positions, in which case the exact translation already is a lookup.
     """
-    body = model.transformer
-    tokens, positions = (rows - rows.mean(-1, keepdim=True) for rows in (body.wte.weight, body.wpe.weight))
+    norm = model.blocks[0].attention.norm
+    if norm.kind == "none" or model.positions is None:
+        return None
+    tokens, positions = _centred(model.embedding, norm), _centred(model.positions, norm)
     squares = tokens.square().sum(-1)[:, None] + 2 * tokens @ positions.T + positions.square().sum(-1)
-    gain = (squares.clamp(min=0) / tokens.shape[1] + body.ln_f.eps).rsqrt()  # tokens × positions
+    gain = (squares.clamp(min=0) / tokens.shape[1] + norm.epsilon).rsqrt()  # tokens × positions
 
     def shares(indices: list[Tensor], size: int) -> Tensor:
         counts = torch.cat(indices).bincount(minlength=size).to(gain.dtype)

@@ -1,14 +1,20 @@
 """Whether a model can be decompiled: decided from its config, before any weight is loaded."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from w2c.decompile.record import MODEL_CONFIG
+from w2c.drasp.learnt import NormKind
 from w2c.runs.errors import UserError
-from w2c.tasks.tokens.base import Alphabet, TokenTask
 
+LENS = "transformer_lens"  # The `model_type` of the config that w2c writes for such a model.
+CAUSAL, MASKED_TOKEN = "is_causal", "masked_token_id"  # Keys of any family's config.
+WRAPPER_PREFIX = r"^(?:_orig_mod\.|module\.)+"  # What `torch.compile` and `DataParallel` put before each weight's name.
+FILE_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors")
 # Hugging Face's name for each supported activation, and D-RASP's.
 ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
@@ -16,10 +22,71 @@ ACTIVATIONS = {
     **dict.fromkeys(("silu", "swish"), "silu"),
     "relu": "relu",
 }
-OTHER_HEADS = ("GPT2ForSequenceClassification", "GPT2ForTokenClassification", "GPT2ForQuestionAnswering")
-GPT2_DEFAULTS = {"n_layer": 12, "n_head": 12, "n_embd": 768, "vocab_size": 50257, "n_positions": 1024}
+OTHER_HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
 LIMITS = {"layers": 8, "heads": 32, "residual dimensions": 512, "MLP neurons": 4096, "tokens": 1024, "positions": 1024}
-ROTARY_FAMILIES = ("llama", "mistral", "qwen2", "qwen3", "gpt_neox", "gptj", "gemma", "phi")
+
+
+class ConfigKeys(NamedTuple):
+    """What a family's config calls each thing."""
+
+    layers: str = "num_hidden_layers"
+    heads: str = "num_attention_heads"
+    width: str = "hidden_size"
+    neurons: str = "intermediate_size"
+    positions: str = "max_position_embeddings"
+    activation: str = "hidden_act"
+
+
+ROTARY_FAMILIES = ("gpt_neox", "llama", "mistral", "qwen2", "qwen3")
+FAMILY_KEYS = {
+    "gpt2": ConfigKeys("n_layer", "n_head", "n_embd", "n_inner", "n_positions", "activation_function"),
+    "gpt_neo": ConfigKeys("num_layers", "num_heads", activation="activation_function"),
+    **dict.fromkeys((*ROTARY_FAMILIES, LENS), ConfigKeys()),
+}
+GPT2_DEFAULTS = {"n_layer": 12, "n_head": 12, "n_embd": 768, "vocab_size": 50257, "n_positions": 1024}
+
+
+@dataclass(frozen=True)
+class Unsaid:
+    """What the user says of a model where its file may not. None leaves the file's word, or the usual value."""
+
+    heads: int | None = None
+    activation: str | None = None
+    causal: bool | None = None
+    pad_token: int | None = None
+    norm: NormKind | None = None
+    parallel: bool | None = None
+
+    def changes(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        """The entries of `config` that this overrides."""
+        family = str(config.get("model_type"))
+        if family != LENS and (self.norm, self.parallel) != (None, None):
+            raise UserError(
+                "model.norm and model.parallel describe a TransformerLens file. This model says both itself."
+            )
+        activation = FAMILY_KEYS.get(family, ConfigKeys()).activation
+        given = {
+            activation: self.activation,
+            CAUSAL: self.causal,
+            MASKED_TOKEN: self.pad_token,
+            "norm": self.norm,
+            "parallel": self.parallel,
+        }
+        return {key: value for key, value in given.items() if value is not None}
+
+
+NOTHING_UNSAID = Unsaid()
+
+
+@dataclass(frozen=True)
+class ModelShape:
+    """What a task must know of a model. `markers` are the special tokens that its config names."""
+
+    vocabulary: int
+    outputs: int
+    positions: int
+    markers: Sequence[int]
+    rotary: bool
 
 
 def read_config(location: str) -> dict[str, Any]:
@@ -33,15 +100,12 @@ def read_config(location: str) -> dict[str, Any]:
         raise UserError(f"{path} cannot be read: {error}") from None
     if not isinstance(config, dict):
         raise UserError(f"{path} is not a model's config.")
-    if Path(location).is_dir() and not any(Path(location).glob("*.safetensors")):
-        check_architecture(config, location)
-        raise UserError(f"{location} has no safetensors file. Pickled weights are never loaded.")
     return config
 
 
 def _download_config(name: str) -> Path:
-    if Path(name).exists() or name.startswith((".", "/")) or name.count("/") > 1:
-        raise UserError(f"The model {name} is not a folder or a Hub id.")
+    if Path(name).exists() or name.startswith((".", "/")) or name.endswith(FILE_ENDINGS) or name.count("/") > 1:
+        raise UserError(f"The model {name} is not a folder, a file or a Hub id.")
     import huggingface_hub
 
     try:
@@ -51,35 +115,39 @@ def _download_config(name: str) -> Path:
         raise UserError(f"The model {name} is not a folder, and cannot be fetched from the Hub: {cause}") from error
 
 
-def check_architecture(config: Mapping[str, Any], name: str) -> dict[str, int]:
-    """Refuse what the translation cannot handle. Returns the sizes that `LIMITS` names."""
-    family = config.get("model_type")
-    if family in ROTARY_FAMILIES or any("rope" in key.split("_") or "rotary" in key for key in config):
-        raise UserError(f"{name} has rotary positions. Decompiling needs a GPT-2, whose positions are learnt vectors.")
-    if family != "gpt2":
-        raise UserError(f"{name} has the architecture {family}. The only one that can be decompiled is gpt2.")
+def check_architecture(config: Mapping[str, Any], name: str) -> ModelShape:
+    """The model's shape. Refuses what the translation cannot handle."""
+    family = str(config.get("model_type"))
+    if (keys := FAMILY_KEYS.get(family)) is None:
+        raise UserError(
+            f"{name} has the architecture {family}. Those that can be decompiled are {', '.join(FAMILY_KEYS)}."
+        )
     # These would load without complaint, with the embeddings as a head that was never trained.
-    if head := next((head for head in OTHER_HEADS if head in str(config.get("architectures"))), None):
-        raise UserError(f"{name} is a {head}. Decompiling needs a GPT2LMHeadModel, which predicts tokens.")
-    if (activation := config.get("activation_function", "gelu_new")) not in ACTIVATIONS:
+    if head := re.search(rf"\w+({'|'.join(OTHER_HEADS)})", str(config.get("architectures"))):
+        wanted = "GPT2LMHeadModel" if family == "gpt2" else "causal language model"
+        raise UserError(f"{name} is a {head[0]}. Decompiling needs a {wanted}, which predicts tokens.")
+    if (activation := str(config.get(keys.activation, "gelu"))) not in ACTIVATIONS:
         raise UserError(f"{name} uses the activation {activation}. The supported ones are {', '.join(ACTIVATIONS)}.")
-    given = {key: config.get(key, default) for key, default in GPT2_DEFAULTS.items()}
-    for key, value in (given | {"n_inner": config.get("n_inner") or 1}).items():
+
+    def size(key: str, default: int | None = None) -> int:
+        value = config.get(key, GPT2_DEFAULTS.get(key) if family == "gpt2" else None) or default
         if type(value) is not int or value < 1:
-            raise UserError(f"The config of {name} gives {key} as {value!r}, which is not a size.")
-    layers, heads, width, vocabulary, positions = given.values()
-    found = (layers, layers * heads, width, config.get("n_inner") or 4 * width, vocabulary, positions)
-    sizes = dict(zip(LIMITS, found, strict=True))
+            raise UserError(f"The config of {name} gives {key} as {config.get(key)!r}, which is not a size.")
+        return value
+
+    layers, heads, width, vocabulary = map(size, (keys.layers, keys.heads, keys.width, "vocab_size"))
+    rotary, outputs = family in ROTARY_FAMILIES or bool(config.get("rotary")), size("outputs", vocabulary)
+    # A rotary model's positions cost no weights, so configs name thousands that no input uses.
+    positions = min(size(keys.positions), LIMITS["positions"]) if rotary else size(keys.positions)
+    found = (layers, layers * heads, width, size(keys.neurons, 4 * width), max(vocabulary, outputs), positions)
     if over := [
-        f"{size:,} {what} (the limit is {LIMITS[what]:,})" for what, size in sizes.items() if size > LIMITS[what]
+        f"{count:,} {what} (the limit is {limit:,})"
+        for (what, limit), count in zip(LIMITS.items(), found, strict=True)
+        if count > limit
     ]:
         raise UserError(f"{name} is too large to decompile: it has {', '.join(over)}.")
-    return sizes
-
-
-def alphabet_of(config: Mapping[str, Any], task: TokenTask, name: str) -> Alphabet:
-    """The tokens and positions that model and task share. Refuses a model that is unsupported or does not fit."""
-    sizes = check_architecture(config, name)
-    named = (config.get(f"{role}_token_id") for role in ("bos", "sep", "eos", "pad"))
-    markers = [index for index in named if isinstance(index, int) and 0 <= index < sizes["tokens"]]
-    return task.alphabet(sizes["tokens"], sizes["positions"], markers)
+    if config.get(MASKED_TOKEN, 0) not in range(vocabulary):
+        raise UserError(f"model.pad_token is {config[MASKED_TOKEN]}, and the vocabulary ends at {vocabulary - 1}.")
+    named = (config.get(f"{role}_token_id") for role in ("bos", "sep", "eos", "pad", "masked"))
+    markers = [index for index in named if isinstance(index, int) and 0 <= index < vocabulary]
+    return ModelShape(vocabulary, outputs, positions, markers, rotary)

@@ -1,6 +1,7 @@
 """Sequences in padded batches of similar length."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,8 +34,16 @@ def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor,
     return values, torch.arange(width, device=device) < lengths[:, None]
 
 
-def encode(examples: Sequence[Example], device: torch.device) -> tuple[Tensor, Tensor, Tensor]:
-    """Token ids, position ids, and which of them are real."""
+class TokenBatch(NamedTuple):
+    """Sequences × tokens, padded on the right."""
+
+    ids: Tensor
+    positions: Tensor
+    real: Tensor  # False on the padding.
+
+
+def encode(examples: Sequence[Example], device: torch.device) -> TokenBatch:
+    """What a network sees of the examples."""
     ids, real = padded([example.input_ids for example in examples], device)
     offsets = torch.tensor([example.position_offset for example in examples], device=device)
-    return ids, (offsets[:, None] + torch.arange(ids.shape[1], device=device)) * real, real
+    return TokenBatch(ids, (offsets[:, None] + torch.arange(ids.shape[1], device=device)) * real, real)

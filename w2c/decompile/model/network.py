@@ -1,45 +1,74 @@
-"""The Hugging Face model: loading it, running it, and keeping it in a run directory."""
+"""The untouched model, which programs are measured against. Its forward pass shares nothing with the translation."""
 
-from pathlib import Path
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
-from transformers import GPT2LMHeadModel
 
-from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
-from w2c.lm.loading import PLAIN_OUTPUTS, loading
-from w2c.runs.directory import RunDirectory
-from w2c.runs.errors import UserError
+from w2c.decompile.model.batching import TokenBatch
+from w2c.decompile.model.description import Transformer
 
 
-def load_network(location: str | Path, device: torch.device) -> Any:
-    """The model at a folder or Hub id, in single precision and frozen. Refuses missing or infinite weights."""
-    with loading(str(location)):
-        loaded: Any = GPT2LMHeadModel.from_pretrained(
-            location, **PLAIN_OUTPUTS, use_safetensors=True, dtype=torch.float32, output_loading_info=True
-        )
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(f"{location} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    if not all(weight.isfinite().all() for weight in model.parameters()):
-        raise UserError(f"{location} has weights that are not finite numbers.")
-    return model.to(device).eval().requires_grad_(False)
+class Network(ABC):
+    """A frozen model in single precision. `config` and `weights` are all that it takes to load it again."""
 
+    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
+        self.config, self.weights = config, weights
+        self.device = next(iter(weights.values())).device
+        self._hooks_in_use = threading.RLock()
 
-def save_network(model: Any, run: RunDirectory) -> None:
-    """After this the run directory is itself a Hugging Face model folder."""
-    config = model.config.to_json_string()
-    weights = {name: weight.detach().cpu().contiguous() for name, weight in model.named_parameters()}
-    run.write_text(MODEL_CONFIG, config)
-    run.write_bytes(WEIGHTS, safetensors.torch.save(weights, metadata={"format": "pt", "config": config}))
+    @cached_property
+    def description(self) -> Transformer:
+        """The model in the terms that translation reads."""
+        return self._describe()
 
+    @torch.no_grad()
+    def logits(self, tokens: TokenBatch, rows: Tensor, patch: Mapping[str, Tensor] | None = None) -> Tensor:
+        """Sequences × rows × outputs, at the positions `rows`. The heads in `patch` output what it holds for them."""
 
-def hidden_states(model: Any, ids: Tensor, positions: Tensor) -> Tensor:
-    """The residual stream after the final norm: sequences × tokens × width."""
-    # Without a mask, transformers takes the padding's restarting positions for several packed sequences.
-    output = model.transformer(
-        input_ids=ids, position_ids=positions, attention_mask=torch.ones_like(ids), use_cache=False
-    )
-    return output.last_hidden_state
+        def replace_heads(layer: int, outputs: Tensor) -> None:
+            for name, values in (patch or {}).items():
+                if (place := self.description.heads[name])[0] == layer:
+                    outputs[:, :, place[1]] = values
+
+        stream = self._run(tokens, replace_heads)
+        return self._unembed(stream[torch.arange(len(rows), device=self.device)[:, None], rows])
+
+    @torch.no_grad()
+    def head_outputs(self, tokens: TokenBatch) -> dict[str, Tensor]:
+        """What each head fetches, before it is written to the stream: sequences × tokens × head size."""
+        layers: dict[int, Tensor] = {}
+        self._run(tokens, layers.__setitem__)
+        return {name: layers[layer][:, :, head] for name, (layer, head) in self.description.heads.items()}
+
+    def _run(self, tokens: TokenBatch, visit: Callable[[int, Tensor], None]) -> Tensor:
+        """`visit` gets each layer's heads as sequences × tokens × heads × size, and may change them in place."""
+
+        def hook(layer: int, _: torch.nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+            heads = len(self.description.blocks[layer].attention.query.matrix)
+            visit(layer, (outputs := inputs[0].clone()).unflatten(-1, (heads, -1)))
+            return (outputs,)
+
+        with self._hooks_in_use, ExitStack() as hooks:
+            for layer, module in enumerate(self._head_readers()):
+                hooks.enter_context(module.register_forward_pre_hook(partial(hook, layer)))
+            return self._final_stream(tokens)
+
+    @abstractmethod
+    def _describe(self) -> Transformer: ...
+
+    @abstractmethod
+    def _final_stream(self, tokens: TokenBatch) -> Tensor:
+        """The residual stream after the final norm: sequences × tokens × width."""
+
+    @abstractmethod
+    def _unembed(self, stream: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _head_readers(self) -> Sequence[torch.nn.Module]:
+        """For each layer, the module whose input is the outputs of its heads, side by side."""

@@ -1,4 +1,4 @@
-"""Training a small GPT-2 on a task. This is the only place where labels shape anything."""
+"""Training a small transformer on a task. This is the only place where labels shape anything."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -8,12 +8,12 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from transformers import GPT2Config, GPT2LMHeadModel
 
 from w2c.decompile.model.batching import encode, padded
-from w2c.decompile.model.network import hidden_states
+from w2c.decompile.model.importers.hugging_face import HuggingFaceNetwork, final_stream, new_model
+from w2c.decompile.model.network import Network
 from w2c.decompile.record import TrainingRound
-from w2c.decompile.source import Gpt2
+from w2c.decompile.source import SmallTransformer
 from w2c.runs.seeds import stream
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import GeneratedTask
@@ -33,7 +33,7 @@ class Trainer:
 
     def __init__(
         self,
-        source: Gpt2,
+        source: SmallTransformer,
         config: Mapping[str, Any],
         task: GeneratedTask,
         alphabet: Alphabet,
@@ -45,7 +45,7 @@ class Trainer:
         self._held_out = {example.key for example in held_out}
         self._validation = task.draw(alphabet, stream(seed, "training validation"), VALIDATION_SIZE, self._held_out)
         torch.manual_seed(int(stream(seed, "initial weights").integers(2**62)))
-        self._model: Any = GPT2LMHeadModel(GPT2Config.from_dict(dict(config)))
+        self._model: Any = new_model(config)
         self._model.to(device)
         matrices = [weight for weight in self._model.parameters() if weight.ndim == 2]
         vectors = [weight for weight in self._model.parameters() if weight.ndim < 2]
@@ -115,16 +115,15 @@ class Trainer:
     def _score(self, model: Any, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
         """The summed loss, and for each example whether every supervised position is right."""
         device = model.device
-        ids, positions, _ = encode(examples, device)
         scored = padded([example.supervised for example in examples], device)[0].bool()
-        logits = model.lm_head(hidden_states(model, ids, positions)[scored])
+        logits = model.get_output_embeddings()(final_stream(model, encode(examples, device))[scored])
         loss, wrong = _loss(logits, examples, self._task.rule)
         return loss, ~torch.zeros_like(scored).masked_scatter(scored, wrong).any(-1)
 
-    def model(self) -> Any:
+    def model(self) -> Network:
         """The model with the weights of the best round."""
         self._average.load_state_dict(self._best, strict=False)
-        return self._average
+        return HuggingFaceNetwork(self._average)
 
     def state(self) -> dict[str, np.ndarray]:
         """All that `restore` needs to go on from this round."""

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.forward import Forward, measure
+from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import FEATURES, GIVEN, ONE, OUTPUT, POS, Circuit, Edge, FunctionOutput, Read
 from w2c.decompile.circuit.readout import is_solvable
 from w2c.decompile.circuit.rewrites import substitute, write_out
+from w2c.decompile.circuit.scoring import measure
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.naming.formulas import VARIES, find_formulas
 from w2c.decompile.naming.templates import PERIODS, SMALL

@@ -1,14 +1,25 @@
 """From a pruned circuit to one whose operators and tensors have names, as far as the match allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from functools import partial
 
+from w2c.decompile.circuit.deadline import OutOfTimeError
 from w2c.decompile.circuit.graph import ONE, OUTPUT, Circuit, Edge
 from w2c.decompile.circuit.readout import is_solvable, tabulate_readout
 from w2c.decompile.circuit.rewrites import tidy, write_out
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.naming.operators import linearise_operator, name_operator, split_operator
-from w2c.decompile.naming.tensors import TOLERANCE, can_name, drop_terms, name_tensor, round_terms, scale_logits
+from w2c.decompile.naming.tensors import (
+    TOLERANCE,
+    can_name,
+    drop_conditions,
+    drop_terms,
+    is_nearly_diagonal,
+    name_tensor,
+    round_terms,
+    scale_logits,
+)
 from w2c.decompile.prune.greedy import prune_greedily
 
 Replacement = Callable[[Circuit, str, Search, float], Circuit | None]
@@ -23,25 +34,52 @@ EXTRA_LINES, EXTRA_LINES_FOR_LAST = 2, 6
 
 
 def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
-    """The circuit with as many MLPs and matrices named as the match allows.
+    """The circuit with as many MLPs and matrices named as the match and the time allow.
 
     Each step keeps the match at `floor`; or, for a near miss, about where it was.
     """
-    circuit = write_out(circuit)
-    circuit = _name_operators(circuit, search, min(floor, search.match(circuit) - NOISE))
+    named = write_out(circuit)
+    with suppress(OutOfTimeError):
+        for step in _steps(named, search, floor):
+            named = step
+    return tidy(named)
+
+
+def _steps(circuit: Circuit, search: Search, floor: float) -> Iterator[Circuit]:
+    if circuit.lines > MAX_LINES_TO_NAME_TENSORS:
+        circuit = yield from _shorten(circuit, search, min(floor, search.match(circuit) - NOISE))
+    circuit = yield from _name_operators(circuit, search, min(floor, search.match(circuit) - NOISE))
+    if circuit.learnt_operators and search.swap_weight:  # Slow refits would buy a few names in a partial program.
+        return
     # An MLP that stays can at least be fitted well, which leaves room for naming the tensors around it.
     for _ in range(POLISH_ROUNDS):
         if circuit.learnt_operators and search.match(circuit) < floor + SLACK:
-            circuit = search.refit(circuit, POLISH_STEPS)
+            yield (circuit := search.refit(circuit, POLISH_STEPS))
     # A program that will be partial anyway should not spend its margin on names.
     match = search.match(circuit)
     floor = min(floor + SLACK, match) if circuit.learnt_operators else min(floor, match - NOISE)
-    if circuit.lines <= MAX_LINES_TO_NAME_TENSORS:
-        circuit = _name_tensors(circuit, search, floor)
-    return tidy(circuit)
+    yield from _name_tensors(circuit, search, floor)
 
 
-def _name_operators(circuit: Circuit, search: Search, floor: float) -> Circuit:
+def _shorten(circuit: Circuit, search: Search, floor: float) -> Generator[Circuit, None, Circuit]:
+    """Put a diagonal in place of each matrix that is close to one, and prune again.
+
+    A network spends many small terms on mending the errors of its large ones, and a clean diagonal needs none of them.
+    """
+    before = circuit
+    for edge in circuit.learnt_tensors:
+        waits = edge in circuit.learnt_tensors and can_name(circuit, edge) and is_nearly_diagonal(circuit, edge)
+        if waits and (named := name_tensor(circuit, edge, search, floor)) is not None:
+            circuit = tidy(named)
+    if circuit is before:
+        return circuit
+    yield circuit
+    for smaller in prune_greedily(circuit, search, floor, refit_steps=2 * REFIT_STEPS, retries=LINEAR_RETRIES):
+        yield (circuit := write_out(smaller))
+    return circuit
+
+
+def _name_operators(circuit: Circuit, search: Search, floor: float) -> Generator[Circuit, None, Circuit]:
     """Try each kind of replacement on each MLP, last first, and prune after each that holds."""
     replacements: dict[str, Replacement] = {
         "linear": linearise_operator,
@@ -64,7 +102,7 @@ def _name_operators(circuit: Circuit, search: Search, floor: float) -> Circuit:
             *_, pruned = replaced, *prune_greedily(replaced, search, least, refit_steps=REFIT_STEPS, retries=retries)
             # Opening an MLP multiplies the paths through it, which is no gain if other MLPs remain.
             if pruned.lines <= circuit.lines + (EXTRA_LINES if pruned.learnt_operators else EXTRA_LINES_FOR_LAST):
-                circuit = write_out(pruned)
+                yield (circuit := write_out(pruned))
     return circuit
 
 
@@ -77,7 +115,7 @@ def _split_and_name(circuit: Circuit, name: str, search: Search, floor: float) -
     return split if len(split.learnt_operators) <= len(circuit.learnt_operators) else None
 
 
-def _name_tensors(circuit: Circuit, search: Search, floor: float) -> Circuit:
+def _name_tensors(circuit: Circuit, search: Search, floor: float) -> Iterator[Circuit]:
     """Selectors come first, while the learnt readout can still adapt to them."""
     tabulate = search.evidence.fit[0].rule == "multilabel" and is_solvable(circuit)
     # What resists gets a second try, once the others have been named.
@@ -87,17 +125,20 @@ def _name_tensors(circuit: Circuit, search: Search, floor: float) -> Circuit:
             waits = (
                 edge in circuit.learnt_tensors and can_name(circuit, edge) and not (tabulate and edge.port == OUTPUT)
             )
+            # In a long program, only what is already close to a diagonal is worth the refits.
+            waits = waits and (circuit.lines <= MAX_LINES_TO_NAME_TENSORS or is_nearly_diagonal(circuit, edge))
             if waits and (named := name_tensor(circuit, edge, search, floor)) is not None:
-                circuit = tidy(drop_terms(named, edge, search, floor))
+                yield (circuit := tidy(drop_terms(named, edge, search, floor)))
         if len(circuit.learnt_tensors) == before:
             break
     circuit = scale_logits(_each_form(drop_terms, circuit, search, floor), search, floor)
     circuit = _each_form(drop_terms, _each_form(round_terms, circuit, search, floor), search, floor)
+    yield (circuit := _each_form(drop_conditions, circuit, search, floor))
     for tolerance, least in ((TOLERANCE, search.match(circuit) - SLACK), (0, floor)) if tabulate else ():
         table = tabulate_readout(circuit, search.evidence.fit, tolerance)
         if search.match(table) >= max(floor, least):
-            return table
-    return circuit
+            yield table
+            return
 
 
 def _each_form(

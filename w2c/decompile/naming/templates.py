@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from w2c.decompile.circuit.graph import ONE, POS, TOKEN, Form
+from w2c.decompile.circuit.graph import CLASSES, DISTANCE, ONE, POS, TOKEN, Form
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 SMALL = 12  # An axis up to this size can be tabulated.
@@ -60,7 +60,7 @@ class Axis:
     def shapes(self) -> Iterator[list[Patterns]]:
         """Families of functions along a wide axis: a slope, and each period."""
         yield [self.ordinary + self.pattern("index")]
-        if self.basis == POS:
+        if self.basis in (POS, DISTANCE):
             yield from ([self.pattern("residue", period, rest) for rest in range(period)] for period in PERIODS)
 
 
@@ -78,6 +78,11 @@ class MatrixToName:
     columns: Axis
     softmax: bool
 
+    @property
+    def _related(self) -> bool:
+        """Whether rows and columns count the same things. Classes are often numbered as the tokens are."""
+        return (self.rows.basis, self.columns.basis) in ((TOKEN, TOKEN), (POS, POS), (TOKEN, CLASSES))
+
     def centred(self, grids: np.ndarray) -> np.ndarray:
         if not self.softmax:
             return grids
@@ -94,7 +99,7 @@ class MatrixToName:
     def sketch(self) -> Form:
         """One generous form, for a matrix that is too rough to tell candidates apart."""
         diagonals = []
-        if self.rows.basis == self.columns.basis:
+        if self._related:
             diagonals = [_both("offset", shift) for shift in (0, 1, -1, 2, -2)]
         return self._least_squares([*diagonals, *self._marker_terms()])
 
@@ -111,8 +116,10 @@ class MatrixToName:
     def _cores(self) -> Iterator[list[Patterns]]:
         rows, columns = self.rows, self.columns
         yield []
-        if rows.basis == columns.basis and rows.basis in (TOKEN, POS):
+        if self._related:
             yield from self._relations()
+        if columns.basis == DISTANCE:
+            yield from self._distances()
         if rows.small and columns.small:
             yield [row + column for row, column in product([(), *rows.singles], columns.singles)]
             return
@@ -144,10 +151,19 @@ class MatrixToName:
                 yield [_both(side), _both(side) + _both("distance")]
                 yield [_both(side), _both(side) + _both("nearness")]
 
+    def _distances(self) -> Iterator[list[Patterns]]:
+        """The few distances that stand out, alone or on a slope; or a preference that fades with the distance."""
+        columns = self.columns
+        signal = (self.centred(self.matrix) * self.weights).sum(0) / (self.weights.sum(0) + UNSEEN) ** 0.5
+        best = [columns.pattern("is", int(index)) for index in np.argsort(-signal)[:3]]
+        for count in (1, 2, 3):
+            yield from (best[:count], [*best[:count], columns.pattern("index")])
+        yield [columns.pattern("inverse")]
+
     def _shifts(self) -> list[int]:
         """The diagonals, from the one that stands out most above the rest to the one most below."""
         signal = self.centred(self.matrix) * self.weights
-        shifts = range(1 - self.rows.size, self.rows.size)
+        shifts = range(1 - self.rows.size, self.columns.size)
         return sorted(shifts, key=lambda shift: -signal.trace(shift) / (self.weights.trace(shift) + UNSEEN) ** 0.5)
 
     def _largest_entries(self) -> list[Patterns]:

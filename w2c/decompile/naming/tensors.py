@@ -1,22 +1,24 @@
 """Replacing the matrices of selectors and projections by short sums of patterns with round coefficients."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.fitting import form_matrix
-from w2c.decompile.circuit.forward import Forward, Scorer, measure
-from w2c.decompile.circuit.graph import ONE, OUTPUT, TOKEN, Circuit, Edge, Form
+from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.graph import CLASSES, ONE, OUTPUT, TOKEN, Circuit, Edge, Form
+from w2c.decompile.circuit.scoring import measure, sums_to_one
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.naming.templates import SMALL, Axis, MatrixToName
+from w2c.drasp.resemblance import nearest_diagonal
 
 REFIT_STEPS = 40
 FINALISTS = 3  # The forms that get a refit, which costs far more than ranking them.
 COST_OF_TERM = 0.002  # In divergence plus mismatch: it decides only between forms that do about equally well.
 WORTH_REFIT = 0.3  # A match below this is not one that a longer fit would mend.
-SUM_ERROR = 1e-4  # Of a sum of attention weights in single precision.
 CLOSE = 0.02  # A form that loses no more match than this ends the search for a better one.
 TOLERANCE = 0.007  # The match that tidying one tensor may cost.
 BACKGROUND = 0.25  # The weight of the pairs that merely occur together, beside those that attention picks.
@@ -37,17 +39,26 @@ def _scaled(form: Form, factor: float) -> Form:
 
 def can_name(circuit: Circuit, edge: Edge) -> bool:
     """Whether both axes of the matrix stand for something."""
+    if edge.port.node in circuit.rotations:
+        return False
     return circuit.basis(edge.source) is not None and _column_basis(circuit, edge) is not None
 
 
+def is_nearly_diagonal(circuit: Circuit, edge: Edge) -> bool:
+    """Whether the edge's matrix is close to a multiple of the identity, shifted or not."""
+    return nearest_diagonal(circuit.reads[edge.port].weights[edge.source].cpu().numpy()) is not None
+
+
 def _column_basis(circuit: Circuit, edge: Edge) -> str | None:
-    return TOKEN if edge.port == OUTPUT else circuit.basis(circuit.reads[edge.port.key].sources[0])
+    if edge.port == OUTPUT:
+        return TOKEN if circuit.alphabet.outputs is None else CLASSES
+    return circuit.basis(circuit.reads[edge.port.key].sources[0])
 
 
 def name_tensor(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit | None:
     """The circuit with a form for this matrix, refitted; or None if no form keeps the match at `floor`."""
     start = _move_constant(circuit, edge, search.evidence.probe)
-    score = Scorer(search.evidence.probe, base=start)
+    score = search.scorer(search.evidence.probe, base=start)
     nothing = with_form(start, edge, ())
     ranked = [(score(nothing, give_up_below=WORTH_REFIT).cost - COST_OF_TERM, nothing)]
     for size, form in _target(start, edge, search.evidence.fit[::3]).candidates():
@@ -98,16 +109,6 @@ def _move_constant(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch
 
 
 @torch.no_grad()
-def sums_to_one(circuit: Circuit, variable: str, batches: Sequence[ObservedBatch]) -> bool:
-    """Whether a variable's coordinates sum to 1 at every position of these batches."""
-    for batch in batches:
-        total = Forward(circuit, batch).value(variable, everywhere=False).sum(-1)
-        if not torch.allclose(total, torch.ones_like(total), atol=SUM_ERROR):
-            return False
-    return True
-
-
-@torch.no_grad()
 def _target(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch]) -> MatrixToName:
     """An edge's matrix, with each entry weighted by how often these batches use it."""
     port, matrix = edge.port, circuit.reads[edge.port].weights[edge.source]
@@ -120,10 +121,9 @@ def _target(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch]) -> M
             picked += rows @ batch.decisions.float()
             present += rows.sum(1, keepdim=True) / matrix.shape[1]
         else:
-            keys = forward.read(port.key).abs()
-            means = keys.cumsum(1) / torch.arange(1, keys.shape[1] + 1, device=keys.device)[:, None]
-            picked += rows @ (forward.pattern(port.node) @ keys)[mask]
-            present += rows @ (means if everywhere else batch.at_rows(means))[mask]
+            node = circuit.head_node(port.node)
+            picked += rows @ forward.keys_under(forward.pattern(node), port)[mask]
+            present += rows @ forward.keys_under(forward.uniform_pattern(node), port)[mask]
     weights = picked / picked.sum().clamp(min=1e-9) + BACKGROUND * present / present.sum().clamp(min=1e-9)
     special = circuit.alphabet.special
     return MatrixToName(
@@ -140,7 +140,7 @@ class _FormEditor:
 
     def __init__(self, circuit: Circuit, edge: Edge, search: Search, floor: float) -> None:
         self.circuit, self._edge, self._search = circuit, edge, search
-        self._score = Scorer(search.evidence.check, base=circuit)
+        self._score = search.scorer(search.evidence.check, base=circuit)
         self.match = search.match(circuit)
         self.floor = max(min(floor, self.match), self.match - TOLERANCE)
 
@@ -187,6 +187,19 @@ def drop_terms(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Ci
     return editor.circuit
 
 
+def drop_conditions(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit:
+    """The circuit without the conditions of this tensor's terms that only leave out tokens to no effect."""
+    editor = _FormEditor(circuit, edge, search, floor)
+    for term in editor.form:
+        for pattern in [pattern for pattern in term.patterns if pattern.kind in ("not", "below")]:
+            wider = replace(term, patterns=tuple(other for other in term.patterns if other != pattern))
+            if wider.patterns and editor.attempt(
+                tuple(wider if one == term else one for one in editor.form), editor.match
+            ):
+                term = wider
+    return editor.circuit
+
+
 def round_terms(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit:
     """The circuit with the roundest coefficients that keep the match, sharpened where that raises it."""
     editor = _FormEditor(circuit, edge, search, floor)
@@ -213,7 +226,7 @@ def scale_logits(circuit: Circuit, search: Search, floor: float) -> Circuit:
     read = circuit.reads[OUTPUT]
     if not read.forms or len(read.forms) < len(read.weights):
         return circuit
-    score, match = Scorer(search.evidence.check, base=circuit), search.match(circuit)
+    score, match = search.scorer(search.evidence.check, base=circuit), search.match(circuit)
     least = max(min(floor, match), match - TOLERANCE)
     largest = max(abs(term.coefficient) for form in read.forms.values() for term in form)
     for scale in (1, 2, 3, 4, 5, 10, 20, 50, 100):

@@ -6,13 +6,16 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import safetensors.torch
 
 from w2c.decompile.figures import Agreement
+from w2c.decompile.model.network import Network
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
-from w2c.decompile.record import LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
+from w2c.decompile.record import LINES, MODEL_CONFIG, PICTURES, PROGRAM, TEST, WEIGHTS, ShownLine, ShownLines
+from w2c.decompile.verdict import swap_sentence
 from w2c.drasp.bases import basis
-from w2c.drasp.learnt import FILE_NAME, LearntMlp
+from w2c.drasp.learnt import FILE_NAME, LearntOperator
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
@@ -25,6 +28,14 @@ MAX_NAME = 80
 RULES = {"argmax": "The prediction is the largest logit.", "multilabel": "The prediction is the set of logits above 0."}
 
 
+def write_model(run: RunDirectory, model: Network) -> None:
+    """After this the run directory is itself a model folder, and for a Hugging Face model one of its own."""
+    config = json.dumps(model.config, indent=2, sort_keys=True) + "\n"
+    weights = {name: weight.detach().cpu().contiguous() for name, weight in model.weights.items()}
+    run.write_text(MODEL_CONFIG, config)
+    run.write_bytes(WEIGHTS, safetensors.torch.save(weights, metadata={"format": "pt", "config": config}))
+
+
 def write_program(run: RunDirectory, draft: ProgramDraft, summary: str) -> None:
     """Write `program.py` and its learnt arrays. `summary` is the docstring's text, from `describe_program`."""
     if draft.listing.arrays:
@@ -33,15 +44,22 @@ def write_program(run: RunDirectory, draft: ProgramDraft, summary: str) -> None:
 
 
 def describe_program(
-    draft: ProgramDraft, model: str, task: str, rule: Decision, measured: Agreement | None = None
+    draft: ProgramDraft,
+    model: str,
+    task: str,
+    rule: Decision,
+    measured: Agreement | None = None,
+    swap_agreement: float | None = None,
 ) -> str:
     """The text of the program's docstring, with its figures once they are measured."""
-    text = f"It was decompiled from the GPT-2 {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
+    text = f"It was decompiled from the model {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
+    if draft.opaque_parameters:
+        text += " report.html plots what is learnt, and gives examples."
     if not (figures := draft.figures()).reads_token:
         text += " It ignores its input." if figures.position_free else " It ignores its input's tokens."
     if measured is not None:
         text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
-        text += f" {measured.sequences:,} sequences that played no part in making it."
+        text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(swap_agreement)}"
     title = f"The logits of a model on {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 
@@ -70,11 +88,14 @@ def write_lines(run: RunDirectory, draft: ProgramDraft, alphabet: Alphabet, exam
     lines = []
     for node in program.statements:
         name = program.names[node]
-        if isinstance(node, ElementWise) and isinstance(node.op, LearntMlp):
+        if isinstance(node, ElementWise) and isinstance(node.op, LearntOperator):
             pictures[f"tensor/{name}"] = node.op.arrays["embed"]
         lines.append(_shown(node, name, explanations.get(name, [])))
     run.write_json(
-        LINES, ShownLines(input_ids=list(ids), position_offset=shown.position_offset, lines=lines).model_dump()
+        LINES,
+        ShownLines(
+            input_ids=list(ids), position_offset=shown.position_offset, lines=lines, both_ways=program.both_ways
+        ).model_dump(),
     )
     run.write_arrays(PICTURES, {name: array.astype(np.float32) for name, array in pictures.items()})
 
@@ -87,4 +108,4 @@ def _shown(node: Statement, name: str, examples: list[str]) -> ShownLine:
         return line(
             kind="aggregate" if isinstance(node, Aggregate) else "element_wise_op", rows="", columns=basis(node)
         )
-    return line(kind="project", rows=basis(node.v), columns="token")
+    return line(kind="project", rows=basis(node.v), columns="output")

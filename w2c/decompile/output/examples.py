@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from w2c.drasp import Program
-from w2c.drasp.bases import basis
-from w2c.drasp.learnt import LearntMlp
-from w2c.drasp.nodes import ElementWise, Given, Projection, Selector, Statement, Variable
+from w2c.drasp.bases import basis, output_names
+from w2c.drasp.learnt import LearntOperator, LearntRotary
+from w2c.drasp.nodes import ElementWise, Given, Projection, Selector, Statement, Variable, distance
 from w2c.tasks.tokens.base import Example
 
 CASES = 5  # Sentences about each learnt statement.
@@ -23,7 +23,7 @@ class _Place(NamedTuple):
 
 def is_learnt(node: Statement) -> bool:
     """Whether a statement's tensor or operator lies outside the program's text."""
-    return isinstance(getattr(node, "op", None), np.ndarray | LearntMlp)
+    return isinstance(getattr(node, "op", None), np.ndarray | LearntOperator | LearntRotary)
 
 
 def explain(program: Program, examples: Sequence[Example], tokens: Sequence[str]) -> dict[str, list[str]]:
@@ -36,7 +36,9 @@ def explain(program: Program, examples: Sequence[Example], tokens: Sequence[str]
         places = [
             _Place(example, trace, position)
             for example, trace in zip(examples, traces, strict=True)
-            for position in range(len(example.input_ids) - example.supervised[::-1].index(True))
+            for position in range(
+                len(example.input_ids) - (0 if program.both_ways else example.supervised[::-1].index(True))
+            )
             if example.supervised[position] or not isinstance(node, Projection)
         ]
         explanations[program.names[node]] = explainer.cases(node, places)
@@ -56,7 +58,7 @@ def _spread_out(vectors: np.ndarray) -> list[int]:
 
 class _Explainer:
     def __init__(self, program: Program, tokens: Sequence[str]) -> None:
-        self._program, self._tokens = program, tokens
+        self._program, self._tokens, self._outputs = program, tokens, output_names(tokens, program.outputs)
 
     def cases(self, node: Statement, places: Sequence[_Place]) -> list[str]:
         name = self._program.names[node]
@@ -76,12 +78,20 @@ class _Explainer:
         return list(dict.fromkeys(sentences))
 
     def _selection(self, node: Selector, place: _Place) -> str:
-        scores = place.trace[self._program.names[node]][place.position, : place.position + 1]
-        high, low = (self._state(node.k, place._replace(position=int(at))) for at in (scores.argmax(), scores.argmin()))
+        scores = place.trace[self._program.names[node]][place.position]
+        scores = scores if self._program.both_ways else scores[: place.position + 1]
+        high, low = (self._key(node, place, int(at)) for at in (scores.argmax(), scores.argmin()))
         query = f"Where {self._state(node.q, place)}, it" if node.q else "It"
         if np.ptp(scores) < FAINT:
             return f"{query} scores all keys alike."
         return f"{query} prefers a key where {high} to one where {low}, by {np.ptp(scores):.1f}."
+
+    def _key(self, node: Selector, place: _Place, position: int) -> str:
+        far = f"distance is {abs(place.position - position)}"
+        if node.k is distance:
+            return far
+        content = self._state(node.k, place._replace(position=position))
+        return f"{content} and {far}" if isinstance(node.op, LearntRotary) else content
 
     def _effect(self, name: str, place: _Place, usual: np.ndarray) -> str:
         """A logit lens that follows every later path: the logits beside those with the usual value in this place."""
@@ -92,11 +102,13 @@ class _Explainer:
         if sizes.max() < FAINT:
             return "has next to no effect on the logits"
         later = int(sizes.argmax()) - place.position
-        return self._change(change[sizes.argmax()]) + (f", {later} positions later" if later else "")
+        return self._change(change[sizes.argmax()]) + (
+            f", {abs(later)} positions {'later' if later > 0 else 'earlier'}" if later else ""
+        )
 
     def _change(self, logits: np.ndarray) -> str:
         high, low = int(logits.argmax()), int(logits.argmin())
-        return f"favours {self._tokens[high]} ({logits[high]:+.1f}) over {self._tokens[low]} ({logits[low]:+.1f})"
+        return f"favours {self._outputs[high]} ({logits[high]:+.1f}) over {self._outputs[low]} ({logits[low]:+.1f})"
 
     def _state(self, variable: Variable, place: _Place) -> str:
         name, token = self._program.names[variable], self._tokens[place.example.input_ids[place.position]]

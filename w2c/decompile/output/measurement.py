@@ -1,13 +1,15 @@
 """The emitted file, run in another process, against the untouched model."""
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from w2c.decompile.circuit.evidence import ObservedBatch, observe
+from torch import Tensor
+
+from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.predictions import Prediction, decide, model_predictions, supervised_logits
 from w2c.decompile.model.batching import groups
+from w2c.decompile.model.network import Network
 from w2c.sandbox import Limits, Program, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
 
@@ -32,14 +34,17 @@ class Outcome:
     def matches(self) -> bool:
         return self.program == self.model
 
+    @property
+    def targets(self) -> list[frozenset[int]]:
+        """The ids that the task allows at each supervised position; none if it has no targets."""
+        given = zip(self.example.target or (), self.example.supervised, strict=False)
+        return [frozenset(one if isinstance(one, tuple) else (one,)) for one, flag in given if flag and one is not None]
+
     def is_right(self, predictions: list[Prediction] | None, rule: Decision) -> bool | None:
         """Whether the predictions are the task's; None if there are no predictions or no targets."""
         if self.example.target is None or predictions is None:
             return None
-        targets = [target for target, flag in zip(self.example.target, self.example.supervised, strict=True) if flag]
-        wanted = [set(target) if isinstance(target, tuple) else {target} for target in targets]
-        pairs = zip(map(set, predictions), wanted, strict=True)
-        return all(given <= allowed if rule == "argmax" else given == allowed for given, allowed in pairs)
+        return all(is_allowed(*pair, rule) for pair in zip(predictions, self.targets, strict=True))
 
     @property
     def checksum(self) -> int:
@@ -47,21 +52,25 @@ class Outcome:
         return zlib.crc32(repr(self.program).encode()) % 2**16
 
 
-def compare(program: Program | None, model: Any, examples: Sequence[Example], rule: Decision) -> Iterator[Outcome]:
+def is_allowed(prediction: Collection[int], allowed: frozenset[int], rule: Decision) -> bool:
+    """Whether a prediction is one of the allowed ids, or under the multi-label rule all of them."""
+    return allowed.issuperset(prediction) if rule == "argmax" else allowed == set(prediction)
+
+
+def compare(program: Program | None, model: Network, examples: Sequence[Example], rule: Decision) -> Iterator[Outcome]:
     """An outcome for each example, shortest first."""
     for group in groups(examples):
         (batch,) = observe(model, group, rule)
         results = program.map("run", [example.key for example in group]) if program else [None] * len(group)
-        rows = zip(group, model_predictions(batch), results, _near_ties(batch), strict=True)
+        ties = [bool(flags.any()) for flags in near_ties(batch.logits, rule).split(batch.scored.sum(1).tolist())]
+        rows = zip(group, model_predictions(batch), results, ties, strict=True)
         for example, wanted, result, near_tie in rows:
             predicted = decide(supervised_logits(result, example, batch.logits.shape[1]), rule) if program else None
             yield Outcome(example, wanted, predicted, near_tie)
 
 
-def _near_ties(batch: ObservedBatch) -> list[bool]:
-    logits = batch.logits
-    if batch.rule == "argmax":
-        close = (logits > logits.amax(-1, keepdim=True) - NEAR_TIE).sum(-1) > 1
-    else:
-        close = (logits.abs() < NEAR_TIE).any(-1)
-    return [bool(flags.any()) for flags in close.split(batch.scored.sum(1).tolist())]
+def near_ties(logits: Tensor, rule: Decision) -> Tensor:
+    """At each position, whether another machine's rounding could change the prediction."""
+    if rule == "argmax":
+        return (logits > logits.amax(-1, keepdim=True) - NEAR_TIE).sum(-1) > 1
+    return (logits.abs() < NEAR_TIE).any(-1)

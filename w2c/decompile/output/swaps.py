@@ -1,72 +1,107 @@
-"""Interchange interventions: does a head in the model play the part of its aggregates in the program?"""
+"""Swap agreement: does a head in the model play the part of its aggregates in the emitted program?"""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
 
-from torch import Tensor
+import numpy as np
 
 from w2c.decompile.circuit.evidence import observe
-from w2c.decompile.circuit.predictions import Prediction, decide, supervised_logits
+from w2c.decompile.circuit.graph import group_heads
+from w2c.decompile.circuit.predictions import decide, supervised_logits
+from w2c.decompile.figures import SwapCounts
+from w2c.decompile.model.batching import encode, groups
+from w2c.decompile.model.network import Network
+from w2c.decompile.output.measurement import near_ties
 from w2c.runs.errors import UserError
-from w2c.sandbox import Program
+from w2c.runs.seeds import stream
+from w2c.sandbox import Sandbox
 from w2c.tasks.tokens.base import Decision, Example
+
+PAIRS = 200
+
+# Appended to the program's text, so that only logits leave its process, and not every statement's values.
+_SWAPPER = """
+
+def _with_swaps(base, donor, groups):
+    values = trace(*donor)
+    patches = [{name: values[name] for name in names} for names in groups]
+    plain = run(*base)
+    return [plain, *(trace(*base, patch=patch)["logits"] if patch else plain for patch in patches)]
+"""
 
 
 @dataclass(frozen=True)
-class SwapCounts:
-    """Counts of supervised positions, after both sides took one variable's values from another input."""
+class MeasuredSwaps:
+    """`near_ties` counts the model's predictions that another machine's rounding could change."""
 
-    model_changed: int
-    changed_alike: int
-    program_alone: int
-
-    @staticmethod
-    def summary(swaps: Sequence["SwapCounts"]) -> str:
-        changed, alike, alone = (sum(counts) for counts in zip(*(vars(swap).values() for swap in swaps), strict=True))
-        same = f", the program's in the same way at {alike / changed:.1%} of them" if changed else ""
-        return f"the model's prediction changed at {changed:,} positions{same}; the program's alone at {alone:,}"
+    counts: list[SwapCounts]
+    near_ties: int
 
 
-def swap_head(
-    program: Program, model: Any, head: str, aggregates: Sequence[str], base: Example, donor: Example, rule: Decision
-) -> SwapCounts:
-    """Run `base` with what the head, and the aggregates, hold on `donor`, which has at least as many tokens."""
-    donor = replace(donor, input_ids=donor.input_ids[: len(base.input_ids)], supervised=base.supervised)
-    before, after = _model_predictions(model, head, base, donor, rule)
-    values = program.call("trace", *donor.key)
-    patch = {name: values.get(name) for name in aggregates}
-    ours_before, ours_after = (
-        decide(supervised_logits(logits, base, model.config.vocab_size), rule)
-        for logits in (program.call("run", *base.key), program.call("trace", *base.key, patch=patch).get("logits"))
-    )
-    rows = list(zip(before, after, ours_before, ours_after, strict=True))
-    return SwapCounts(
-        model_changed=sum(old != new for old, new, _, _ in rows),
-        changed_alike=sum(old != new == ours for old, new, _, ours in rows),
-        program_alone=sum(old == new and ours_old != ours for old, new, ours_old, ours in rows),
-    )
+def measure_swaps(
+    box: Sandbox,
+    source: str,
+    path: Path,
+    heads: Mapping[str, Sequence[str]],
+    model: Network,
+    test: Sequence[Example],
+    rule: Decision,
+) -> MeasuredSwaps:
+    """Swap each group of heads between pairs of test sequences, in the model and in the program.
+
+    Args:
+        box: Where the program runs.
+        source: The program's text.
+        path: Its file, beside which its learnt arrays lie.
+        heads: For each aggregate, the heads that it came from. A head that none names is swapped too.
+        model: The untouched model.
+        test: The sequences from which the pairs are drawn, always the same ones.
+        rule: How logits become predictions.
+    """
+    known, joined = model.description.heads, group_heads(heads.values())
+    if unknown := sorted(set(joined) - set(known)):
+        raise UserError(f"The run names the head {unknown[0]}, which its model does not have.")
+    together = list(dict.fromkeys(joined.get(head, frozenset({head})) for head in known))
+    aggregates = [[name for name, origins in heads.items() if group.intersection(origins)] for group in together]
+    program, donor_of = box.load_source(source + _SWAPPER, path.resolve()), _pairs(test)
+    changed, agreed, ties = [0] * len(together), [0] * len(together), 0
+    for bases in groups(list(donor_of)):
+        (batch,), donors = observe(model, bases, rule), [donor_of[base] for base in bases]
+        donated = model.head_outputs(encode(donors, model.device))
+        results = program.map("_with_swaps", [(base.key, donor_of[base].key, aggregates) for base in bases])
+        before, *after = (
+            decide(
+                np.concatenate(
+                    [supervised_logits(*pair, batch.logits.shape[1]) for pair in zip(runs, bases, strict=True)]
+                ),
+                rule,
+            )
+            for runs in zip(*results, strict=True)
+        )
+        for index, group in enumerate(together):
+            logits = model.logits(batch.tokens, batch.rows, {head: donated[head] for head in group})[batch.scored]
+            its = (decide(one.cpu().numpy(), rule) for one in (batch.logits, logits))
+            rows = zip(*its, before, after[index], strict=True)
+            alike = [new == ours for old, new, ours_old, ours in rows if old != new or ours_old != ours]
+            changed[index] += len(alike)
+            agreed[index] += sum(alike)
+            ties += int((near_ties(logits, rule) | near_ties(batch.logits, rule)).sum())
+    counts = [
+        SwapCounts(heads=sorted(group), aggregates=names, changed=count, agreed=alike)
+        for group, names, count, alike in zip(together, aggregates, changed, agreed, strict=True)
+    ]
+    return MeasuredSwaps(counts, ties)
 
 
-def _model_predictions(
-    model: Any, head: str, base: Example, donor: Example, rule: Decision
-) -> tuple[list[Prediction], list[Prediction]]:
-    found = re.fullmatch(r"L(\d+)H(\d+)", head)
-    if not found or int(found[1]) >= model.config.n_layer or int(found[2]) >= model.config.n_head:
-        raise UserError(f"The run names the head {head}, which its model does not have.")
-    size = model.config.n_embd // model.config.n_head
-    own = slice(int(found[2]) * size, (int(found[2]) + 1) * size)
-
-    def swap(_: Any, inputs: tuple[Tensor]) -> tuple[Tensor]:
-        heads = inputs[0].clone()  # The rows are base, base again and donor.
-        heads[1, :, own] = heads[2, :, own]
-        return (heads,)
-
-    hook = model.transformer.h[int(found[1])].attn.c_proj.register_forward_pre_hook(swap)
-    try:
-        (batch,) = observe(model, [base, base, donor], rule)
-    finally:
-        hook.remove()
-    before, after, _ = batch.logits.cpu().chunk(3)
-    return decide(before.numpy(), rule), decide(after.numpy(), rule)
+def _pairs(test: Sequence[Example]) -> dict[Example, Example]:
+    """For some sequences a donor: another of the same length, or else of the next above, cut to that length."""
+    rng, donors = stream(0, "swaps"), {}
+    for base in (test[index] for index in rng.permutation(len(test))[:PAIRS]):
+        size = len(base.input_ids)
+        if others := [one for one in test if len(one.input_ids) >= size and one.key != base.key]:
+            nearest = min(len(one.input_ids) for one in others)
+            others = [one for one in others if len(one.input_ids) == nearest]
+            donor = others[rng.integers(len(others))]
+            donors[base] = replace(base, input_ids=donor.input_ids[:size], position_offset=donor.position_offset)
+    return donors

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import torch
 
-from w2c.decompile.circuit.fitting import BETAS, LEARNING_RATE, TunableCircuit, ablate, cycle
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.fitting import BETAS, LEARNING_RATE, TunableCircuit, ablate, cycle, fitting_loss
 from w2c.decompile.circuit.graph import Circuit, Edge
 from w2c.decompile.circuit.rewrites import tidy
 from w2c.decompile.circuit.search import Search
@@ -65,11 +64,12 @@ def _round(
     groups = [{"params": tunable.parameters, "lr": LEARNING_RATE / 3}, {"params": [odds], "lr": GATE_RATE}]
     optimiser = torch.optim.Adam(groups, betas=BETAS)
     for _, batch in zip(range(steps), cycle(search.evidence.fit, search.rng), strict=False):
+        search.deadline.check()
         noise = odds.new_tensor(search.rng.logistic(size=len(edges)))
         gates = (((odds + noise) / TEMPERATURE).sigmoid() * (1 + 2 * STRETCH) - STRETCH).clamp(0, 1)
-        logits = Forward(tunable.circuit(dict(zip(edges, gates.unbind(), strict=True))), batch).logits()
+        loss = fitting_loss(tunable.circuit(dict(zip(edges, gates.unbind(), strict=True))), batch, search.rng)
         optimiser.zero_grad()
-        (batch.divergence(logits).mean() + penalty * odds.sigmoid().sum()).backward()
+        (loss + penalty * odds.sigmoid().sum()).backward()
         optimiser.step()
     final = dict(zip(edges, odds.tolist(), strict=True))
     with torch.no_grad():

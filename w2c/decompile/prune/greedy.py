@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from w2c.decompile.circuit.fitting import ablate
-from w2c.decompile.circuit.forward import Scorer, measure
 from w2c.decompile.circuit.graph import Circuit, Edge
 from w2c.decompile.circuit.rewrites import tidy
+from w2c.decompile.circuit.scoring import measure
 from w2c.decompile.circuit.search import Search
 
 Cut = frozenset[Edge]
@@ -33,7 +33,7 @@ def prune_greedily(
     refused: set[Cut] = set()
     while cuts := [cut for cut in _cuts(circuit) if cut not in refused]:
         means = measure(circuit, search.evidence.probe).means
-        score = Scorer(search.evidence.probe, base=circuit)
+        score = search.scorer(search.evidence.probe, base=circuit)
         start = score(circuit)
         for cut in cuts:
             if rises.get(cut, 0) < VITAL:

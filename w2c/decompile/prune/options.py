@@ -1,19 +1,19 @@
-"""All that extraction is told: inputs without their labels, and how close a program must be."""
+"""All that extraction is told: the model's answers on inputs without labels, and how close a program must be."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
+from w2c.decompile.circuit.evidence import Observations, observe
+from w2c.decompile.circuit.scoring import Scorer
+from w2c.decompile.circuit.translate import NormScale, norm_scales, translate
+from w2c.decompile.model.network import Network
+from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
-
-@dataclass(frozen=True)
-class UnlabelledInputs:
-    """Numbers are fitted on `fit`, and circuits are chosen on `validation`. No example has a target."""
-
-    alphabet: Alphabet
-    rule: Decision
-    fit: Sequence[Example]
-    validation: Sequence[Example]
+EXACT = 1e-3  # In divergence: far above rounding, and far below what a missing part of a model costs.
+FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are run only for fitting whole matrices.
+STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over a wanted match, and its cap for few sequences.
 
 
 @dataclass(frozen=True)
@@ -21,5 +21,50 @@ class SearchOptions:
     """The keys of `decompile_model` that steer the search."""
 
     min_match: float
+    min_swap_agreement: float | None
     finetune_steps: int
+    max_minutes: float
     seed: int
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, and inputs without targets. Numbers are fitted on `fit`, and circuits are chosen on `validation`."""
+
+    model: Network
+    alphabet: Alphabet
+    rule: Decision
+    fit: Sequence[Example]
+    validation: Sequence[Example]
+
+    def floor(self, match: float) -> float:
+        """`match` with a margin, so that a program which clears it on validation also does on the test."""
+        error = (match * (1 - match) / len(self.validation)) ** 0.5
+        return min(1.0, match + min(STANDARD_ERRORS * error, MAX_MARGIN))
+
+    @cached_property
+    def sample(self) -> Observations:
+        """The model's answers on a sample of the fit sequences, and on all the validation sequences."""
+        fit = self.fit[:: max(1, len(self.fit) // FIRST_SAMPLE)]
+        return Observations(observe(self.model, fit, self.rule), observe(self.model, self.validation, self.rule))
+
+    @cached_property
+    def everything(self) -> Observations:
+        """The same on all the fit sequences."""
+        return replace(self.sample, fit=observe(self.model, self.fit, self.rule))
+
+    @cached_property
+    def with_swaps(self) -> Observations:
+        """`sample`, and the model's answers with heads swapped."""
+        return self.sample.with_swaps(self.model)
+
+    @cached_property
+    def norm_scales(self) -> dict[str, NormScale]:
+        """What each norm divides by. Refuses a model whose exact translation does not give its logits."""
+        exact, probe = translate(self.model.description, self.alphabet), self.sample.probe
+        if (divergence := Scorer(probe)(exact).divergence) > EXACT:
+            raise UserError(
+                f"The model computes something that w2c does not know of: its exact translation is off by a divergence "
+                f"of {divergence:.2g}. Check its config for an unusual kind of attention or of rotary positions."
+            )
+        return norm_scales(exact, probe)

@@ -1,18 +1,19 @@
-"""From a model and unlabelled inputs to a small circuit: translate, mend the translation, and prune in stages."""
+"""One attempt at a small circuit: translate, mend the translation, and prune in stages."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
 
-from w2c.decompile.circuit.evidence import Observations, observe
-from w2c.decompile.circuit.forward import Scorer
+from w2c.decompile.circuit.deadline import Deadline, OutOfTimeError
 from w2c.decompile.circuit.graph import Circuit
 from w2c.decompile.circuit.rewrites import split_paths, split_products
 from w2c.decompile.circuit.search import Search
-from w2c.decompile.circuit.translate import norm_scales, normalised_embeddings, translate
+from w2c.decompile.circuit.translate import normalised_embeddings, translate
 from w2c.decompile.history import PRUNING, TRANSLATION, SearchPoint
-from w2c.decompile.prune.options import SearchOptions, UnlabelledInputs
+from w2c.decompile.prune.greedy import prune_greedily
+from w2c.decompile.prune.options import SearchOptions, Subject
+from w2c.decompile.prune.rotary import without_rotations
 from w2c.decompile.prune.state import SearchState
 from w2c.runs.seeds import stream
 
@@ -20,14 +21,15 @@ Prune = Callable[[Circuit, Search, float], Iterator[Circuit]]  # A back end's `p
 
 GAIN_STEPS = 80  # Gains are few, and settle in about this many steps.
 FINETUNE_ROUND = 200  # Steps between two checks of whether fine-tuning still helps.
-FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are run only for fine-tuning.
 FAITHFUL = 0.98  # The match from which the translation needs no mending.
 NEAR_MISS = 0.08  # A circuit this far below the bar goes on, since naming often sharpens it.
-STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over `min_match`, and its cap for few sequences.
 HEADROOM = 0.03  # Fine-tuning aims this far above the floor, which leaves pruning something to spend.
 LEAST_SLACK = 0.01  # A stage may always give up this much, or a near miss could not be pruned at all.
-ROUGH_MATCH = 0.6  # Below this, the search may have stopped scoring early.
+ROUGH_MATCH = 0.6  # Below this, the search may have stopped scoring early, and the record wants the real figure.
 INTACT = 0.015  # A circuit that has lost no more match than this can be the fallback.
+SWAP_MARGIN = 0.05  # Over a wanted swap agreement, whose changes come in clusters and so vary more than matches do.
+# Past the floor, pruning goes on for the front alone: at these matches, in larger rounds and with little refitting.
+DESCENT, DESCENT_RISE, DESCENT_STEPS = (0.75, 0.5, 0.0), 0.2, 20
 
 
 @dataclass(frozen=True)
@@ -41,110 +43,131 @@ class Stage:
 
 
 STAGES = (
-    Stage(PRUNING[0], lambda circuit: circuit, 0.03, float("inf")),
+    Stage(PRUNING[0], lambda circuit: circuit, 0.03, math.inf),
     Stage(PRUNING[1], split_paths, 0.03, 400),
     Stage(PRUNING[2], lambda circuit: split_products(split_paths(circuit)), 1.0, 120),
 )
 
 
 @dataclass(frozen=True)
-class StagedPruning:
-    """Takes one model from its translation through `STAGES`, as a sequence of states that can each be saved."""
+class Goal:
+    """What an attempt aims at. An `exact` one starts with each norm's scale as a variable, and else as a constant."""
 
-    model: Any
-    inputs: UnlabelledInputs
+    match: float
+    exact: bool = False
+    swap_agreement: float | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Takes a model from its translation through `STAGES`, as a sequence of states that can each be saved."""
+
+    subject: Subject
+    goal: Goal
     prune: Prune
     options: SearchOptions
+    deadline: Deadline
 
     @property
     def floor(self) -> float:
-        """`min_match` with a margin, so that a program which clears it on validation also does on the test."""
-        error = (self.options.min_match * (1 - self.options.min_match) / len(self.inputs.validation)) ** 0.5
-        return min(1.0, self.options.min_match + min(STANDARD_ERRORS * error, MAX_MARGIN))
-
-    @cached_property
-    def evidence(self) -> Observations:
-        """The model's answers on a sample of the fit sequences, and on all the validation sequences."""
-        sample = self.inputs.fit[:: max(1, len(self.inputs.fit) // FIRST_SAMPLE)]
-        return Observations(
-            observe(self.model, sample, self.inputs.rule), observe(self.model, self.inputs.validation, self.inputs.rule)
-        )
-
-    @cached_property
-    def _all_evidence(self) -> Observations:
-        return replace(self.evidence, fit=observe(self.model, self.inputs.fit, self.inputs.rule))
+        """The match that pruning and naming must keep."""
+        return self.subject.floor(self.goal.match)
 
     def search(self, state: SearchState, purpose: str) -> Search:
-        """A search with the random stream of `purpose`. Once matrices have been fine-tuned, it moves them too."""
-        finetuned = state.finetune_steps > 0
-        return Search(
-            self._all_evidence if finetuned else self.evidence, stream(self.options.seed, purpose), matrices=finetuned
-        )
+        """A search with the random stream of `purpose`. Where gains were not enough, it moves matrices too."""
+        matrices = state.finetune_steps > 0 or (self.goal.exact and self.options.finetune_steps > 0)
+        rng = stream(self.options.seed, purpose)
+        if self.goal.swap_agreement is None:
+            evidence = self.subject.everything if matrices else self.subject.sample
+            return Search(evidence, rng, matrices, deadline=self.deadline)
+        # The swap agreement that is aimed at counts as a match at the floor.
+        allowed = max(1 - self.goal.swap_agreement - SWAP_MARGIN, LEAST_SLACK)
+        weight = min(max(1 - self.floor, LEAST_SLACK) / allowed, 1.0)
+        return Search(self.subject.with_swaps, rng, matrices, swap_weight=weight, deadline=self.deadline)
 
     def start(self) -> SearchState:
-        """The model with one scale for each LayerNorm but the first."""
-        scales = norm_scales(self.model, self.evidence.probe)
-        embeddings = normalised_embeddings(self.model, self.evidence.fit)
-        circuit = translate(
-            self.model, self.inputs.alphabet, {name: scale.mean for name, scale in scales.items()}, embeddings
-        )
+        """The translation. The first norm becomes a token plus a position term, unless that spoils an exact one."""
+        model, alphabet, scales = self.subject.model.description, self.subject.alphabet, self.subject.norm_scales
+        constants = {} if self.goal.exact else {name: scale.mean for name, scale in scales.items()}
+        circuit = translate(model, alphabet, constants, normalised_embeddings(model, self.subject.sample.fit))
         state = SearchState("", circuit, norm_variation={name: scale.variation for name, scale in scales.items()})
-        return _reached(state, TRANSLATION[0], circuit, self.search(state, ""))
+        search = replace(self.search(state, ""), deadline=Deadline())
+        if self.goal.exact and search.match(circuit) < max(FAITHFUL, self.floor):
+            circuit = translate(model, alphabet)
+        return _reached(state, TRANSLATION[-1 if self.goal.exact else 0], circuit, search)
 
     def advance(self, state: SearchState) -> Iterator[SearchState]:
-        """Each state after this one, up to the end of pruning or to where the search gives up."""
-        if state.stage in TRANSLATION:
-            for state in self._mend(state):  # noqa: B020
-                yield state
-            if state.history[-1].match < self.options.min_match - NEAR_MISS:
-                return
-        names = [stage.name for stage in STAGES]
-        for stage in STAGES[names.index(state.stage) if state.stage in names else 0 :]:
-            if state.circuit.lines > stage.max_lines:
-                return
-            for state in self._run_stage(state, stage):  # noqa: B020
-                yield state
+        """Each state after this one: to the end of pruning, to where the attempt gives up, or to the deadline."""
+        with suppress(OutOfTimeError):
+            if state.stage in TRANSLATION[:-1]:
+                state = yield from self._mend(state)
+                if state.history[-1].match < self.goal.match - NEAR_MISS:
+                    return
+            for stage in STAGES[PRUNING.index(state.stage) if state.stage in PRUNING else 0 :]:
+                if state.circuit.lines > stage.max_lines and state.stage_floor > self.floor:
+                    # The slack that was kept for later stages is of no use to a circuit that cannot reach them.
+                    state = yield from self._prune(replace(state, stage_floor=self.floor))
+                if state.circuit.lines > stage.max_lines:
+                    return
+                state = yield from self._run_stage(state, stage)
 
-    def _mend(self, state: SearchState) -> Iterator[SearchState]:
-        """Make up for the linear LayerNorms: by gains, and if that is not enough by fine-tuning while it helps."""
+    def descend(self, state: SearchState) -> Iterator[SearchState]:
+        """Prune below the floor, which gives the best match that is found at each smaller size."""
+        search = self.search(state, "descent")
+        with suppress(OutOfTimeError):
+            for floor in DESCENT:
+                stage = [stage for stage in STAGES if state.circuit.lines <= stage.max_lines][-1]
+                start = stage.expand(state.circuit)
+                for circuit in prune_greedily(
+                    start, search, floor, refit_steps=DESCENT_STEPS, retries=1, max_rise=DESCENT_RISE
+                ):
+                    yield (state := _reached(state, stage.name, circuit, search))
+
+    def _mend(self, state: SearchState) -> Generator[SearchState, None, SearchState]:
+        """Make up for the linear norms: by gains, and if that is not enough by fine-tuning while it helps."""
+        most, headroom = self.options.finetune_steps, HEADROOM
+        if self.goal.swap_agreement is not None:  # That has its own margin, and its steps are slow.
+            most, headroom = min(most, 2 * FINETUNE_ROUND), 0
         if state.stage == TRANSLATION[0] and state.history[-1].match < FAITHFUL:
             search = self.search(state, "gains")
             yield (state := _reached(state, TRANSLATION[1], search.refit(state.circuit, GAIN_STEPS), search))
-        while (
-            state.history[-1].match < min(self.floor + HEADROOM, 1)
-            and state.finetune_steps < self.options.finetune_steps
-        ):
+        while state.history[-1].match < min(self.floor + headroom, 1) and state.finetune_steps < most:
             match, before = state.history[-1].match, state.history[-2].match if len(state.history) > 1 else 0
-            rounds_left = (self.options.finetune_steps - state.finetune_steps) / FINETUNE_ROUND
-            if (
-                state.finetune_steps
-                and match + max(0, match - before) * rounds_left / 2 < self.options.min_match - NEAR_MISS / 2
-            ):
-                return
-            steps = min(FINETUNE_ROUND, self.options.finetune_steps - state.finetune_steps)
+            hoped_for = match + max(0, match - before) * (most - state.finetune_steps) / FINETUNE_ROUND / 2
+            if state.finetune_steps and hoped_for < self.goal.match - NEAR_MISS / 2:
+                break
+            steps = min(FINETUNE_ROUND, most - state.finetune_steps)
             state = replace(state, finetune_steps=state.finetune_steps + steps)
             search = self.search(state, f"fine-tuning {state.finetune_steps}")
             yield (state := _reached(state, TRANSLATION[2], search.refit(state.circuit, steps), search))
+        return state
 
-    def _run_stage(self, state: SearchState, stage: Stage) -> Iterator[SearchState]:
+    def _run_stage(self, state: SearchState, stage: Stage) -> Generator[SearchState, None, SearchState]:
         search = self.search(state, stage.name)
         if state.stage != stage.name:
-            circuit, match = stage.expand(state.circuit), state.history[-1].match
+            circuit, match = state.circuit, state.history[-1].match
             floor = max(match - stage.slack, min(self.floor, match - LEAST_SLACK))
+            circuit = stage.expand(circuit if stage is STAGES[0] else without_rotations(circuit, search, floor))
             nothing_new = len(circuit.edges) <= len(state.circuit.edges) and stage is STAGES[1]
             yield (state := _reached(replace(state, stage_floor=floor), stage.name, circuit, search))
-            if nothing_new:
-                return
+            # The last stage can make the same cuts. With swaps, finding out twice that none is left takes too long.
+            skipped = stage is STAGES[1] and bool(search.swap_weight) and circuit.lines <= STAGES[2].max_lines
+            if nothing_new or skipped:
+                return state
+        return (yield from self._prune(state, search))
+
+    def _prune(self, state: SearchState, search: Search | None = None) -> Generator[SearchState, None, SearchState]:
+        search = search or self.search(state, f"{state.stage}, to the floor")
         for circuit in self.prune(state.circuit, search, state.stage_floor):
-            yield (state := _reached(state, stage.name, circuit, search))
+            yield (state := _reached(state, state.stage, circuit, search))
+        return state
 
 
 def _reached(state: SearchState, stage: str, circuit: Circuit, search: Search) -> SearchState:
     """The state after one more circuit."""
-    # The search stops scoring a poor circuit early, and the record wants the real figure.
-    match = (
-        search.match(circuit) if search.match(circuit) > ROUGH_MATCH else Scorer(search.evidence.check)(circuit).match
-    )
+    match = search.match(circuit)
+    if match < ROUGH_MATCH:
+        match = search.scorer(search.evidence.check)(circuit).match
     history = (*state.history, SearchPoint(stage, circuit.lines, match))
     fallback = circuit if match >= max(point.match for point in history) - INTACT else state.fallback
     return replace(state, stage=stage, circuit=circuit, history=history, fallback=fallback)

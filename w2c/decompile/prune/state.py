@@ -3,16 +3,16 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from w2c.decompile.circuit.graph import Circuit, FunctionOutput, HeadOutput, Port, Read
-from w2c.decompile.circuit.translate import Mlp
+from w2c.decompile.circuit.graph import Circuit, CircuitNode, FunctionOutput, HeadOutput, Port, Read, ScaledOutput
+from w2c.decompile.circuit.mlp import MLP_TENSORS, Mlp
 from w2c.decompile.history import SearchPoint
 from w2c.tasks.tokens.base import Alphabet
-
-MLP_TENSORS = ("up", "up_bias", "down", "down_bias")
 
 
 @dataclass(frozen=True)
@@ -32,21 +32,30 @@ def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
     """The state as arrays for an `.npz` file. One of them holds the rest of its description, as JSON."""
     arrays: dict[str, np.ndarray] = {}
 
-    def keep(tensor: torch.Tensor) -> str:
+    def keep(tensor: Tensor) -> str:
         arrays[str(len(arrays))] = tensor.detach().cpu().numpy()
         return str(len(arrays) - 1)
 
-    def node(variable: HeadOutput | FunctionOutput) -> object:
+    def node(variable: CircuitNode) -> object:
         if isinstance(variable, HeadOutput):
             return [variable.head, *sorted(variable.origins)]
-        return {name: keep(value) if name in MLP_TENSORS else value for name, value in vars(variable.function).items()}
+        if isinstance(variable, ScaledOutput):
+            return variable.norm
+        return {
+            name: keep(value) if isinstance(value, Tensor) else value for name, value in vars(variable.function).items()
+        }
 
     def outline(circuit: Circuit) -> object:
-        reads = [
-            [port, {source: keep(matrix) for source, matrix in read.weights.items()}, read.width, read.plain]
-            for port, read in circuit.reads.items()
-        ]
-        return {"variables": {name: node(variable) for name, variable in circuit.variables.items()}, "reads": reads}
+        return {
+            "variables": {name: node(variable) for name, variable in circuit.variables.items()},
+            "reads": [
+                [port, {source: keep(matrix) for source, matrix in read.weights.items()}, read.width, read.plain]
+                for port, read in circuit.reads.items()
+            ],
+            "windows": {one.head: one.window for one in circuit.variables.values() if isinstance(one, HeadOutput)},
+            "rotations": {head: keep(frequencies) for head, frequencies in circuit.rotations.items()},
+            "mask": {"causal": circuit.causal, "padding": circuit.padding},
+        }
 
     circuits = {"circuit": outline(state.circuit), "fallback": state.fallback and outline(state.fallback)}
     description = vars(state) | circuits | {"history": [asdict(point) for point in state.history]}
@@ -54,16 +63,18 @@ def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: torch.device) -> SearchState:
-    """The inverse of `to_arrays`."""
+    """The inverse of `to_arrays`. A search of format 1 has no windows, rotations or mask."""
 
     def tensor(key: str) -> torch.Tensor:
         return torch.tensor(arrays[key], device=device)
 
-    def node(stored: list | dict) -> HeadOutput | FunctionOutput:
+    def node(stored: list | str | dict, windows: Mapping[str, int | None]) -> CircuitNode:
         if isinstance(stored, list):
-            return HeadOutput(stored[0], frozenset(stored[1:]))
-        up, up_bias, down, down_bias = (tensor(stored[name]) for name in MLP_TENSORS)
-        mlp = Mlp(up, up_bias, down, down_bias, stored["activation"], stored["epsilon"])
+            return HeadOutput(stored[0], frozenset(stored[1:]), windows.get(stored[0]))
+        if isinstance(stored, str):
+            return ScaledOutput(stored)
+        parts: dict[str, Any] = stored | {name: tensor(stored[name]) for name in MLP_TENSORS if stored.get(name)}
+        mlp = Mlp(**parts)
         return FunctionOutput(mlp, len(mlp.down_bias))
 
     def circuit(outline: dict) -> Circuit:
@@ -71,7 +82,9 @@ def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: to
             Port(*port): Read({source: tensor(key) for source, key in weights.items()}, width, plain)
             for port, weights, width, plain in outline["reads"]
         }
-        return Circuit(alphabet, {name: node(stored) for name, stored in outline["variables"].items()}, reads, device)
+        variables = {name: node(stored, outline.get("windows", {})) for name, stored in outline["variables"].items()}
+        rotations = {head: tensor(key) for head, key in outline.get("rotations", {}).items()}
+        return Circuit(alphabet, variables, reads, device, rotations, **outline.get("mask", {}))
 
     stored = json.loads(str(arrays["description"]))
     circuits = {name: stored[name] and circuit(stored[name]) for name in ("circuit", "fallback")}

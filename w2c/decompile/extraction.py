@@ -1,0 +1,145 @@
+"""Which attempts a search makes, in which order, and when it has enough.
+
+The attempts do not depend on `min_match`, which only adds levels to them and chooses from what they found.
+"""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import torch
+
+from w2c.decompile.circuit.deadline import Deadline
+from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
+from w2c.decompile.history import SearchPoint
+from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
+from w2c.decompile.output.drafts import ProgramDraft, draft_program, draft_programs
+from w2c.decompile.output.export import export
+from w2c.decompile.prune.options import SearchOptions, Subject
+from w2c.decompile.prune.staged import Attempt, Goal, Prune
+from w2c.decompile.prune.state import SearchState
+from w2c.decompile.verdict import MAX_LINES
+
+# The matches that attempts aim at: first the usual one, and then each on the way to `min_match`.
+USUAL_MATCH, LOWER_LEVELS, HIGHER_LEVELS = 0.9, (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
+# Shares of the time that is left, so that what comes later gets some: for pruning, and for the attempts at one level.
+PRUNING_SHARE, LEVEL_SHARE = 0.75, 0.6
+
+
+class Journal(Protocol):
+    """Keeps the states of attempts, so that a killed run can go on. It is called from two threads."""
+
+    def last(self, goal: Goal) -> SearchState | None: ...
+
+    def note(self, goal: Goal, state: SearchState) -> None: ...
+
+    def naming(self, goal: Goal, state: SearchState) -> None: ...
+
+
+@dataclass
+class Findings:
+    """The circuits that attempts passed through, and the programs that they drafted."""
+
+    states: list[SearchState] = field(default_factory=list)  # The last of each attempt that swaps played no part in.
+    drafts: list[ProgramDraft] = field(default_factory=list)
+    chosen: ProgramDraft | None = None
+    out_of_time: bool = False
+
+    def add(self, other: "Findings") -> None:
+        self.states += other.states
+        self.drafts += other.drafts
+        self.out_of_time |= other.out_of_time
+
+    @property
+    def history(self) -> list[SearchPoint]:
+        """Every circuit and program on the way, with the chosen one last."""
+        drafts = sorted(self.drafts, key=lambda draft: draft is self.chosen)
+        return [*(point for state in self.states for point in state.history), *(draft.point for draft in drafts)]
+
+
+@dataclass(frozen=True)
+class Extractor:
+    """Searches for programs. With `spare_core`, the attempt with swaps starts before it is known to be needed."""
+
+    subject: Subject
+    prune: Prune
+    options: SearchOptions
+    journal: Journal
+    spare_core: bool
+
+    def run(self) -> Findings:
+        """All that was found, and the program to emit."""
+        wanted, floor = self.options.min_match, self.subject.floor
+        deadline, found = Deadline(time.monotonic() + 60 * self.options.max_minutes), Findings()
+        found.add(self._level(USUAL_MATCH, deadline.share(1 if wanted == USUAL_MATCH else LEVEL_SHARE)))
+        found.chosen, reached = choose(found.drafts, floor(USUAL_MATCH), self.options), USUAL_MATCH
+        for level in LOWER_LEVELS if wanted < USUAL_MATCH else HIGHER_LEVELS:
+            if reached == wanted:
+                break
+            stop = max(level, wanted) if level < reached else min(level, wanted)
+            stop = wanted if level == LOWER_LEVELS[-1] else stop
+            if level < reached or found.chosen is None or found.chosen.match < floor(stop):
+                found.add(self._level(level, deadline.share(1 if stop == wanted else LEVEL_SHARE)))
+            found.chosen, reached = (
+                follow_front(found.chosen, found.drafts, floor(reached), floor(stop), self.options),
+                stop,
+            )
+        return found
+
+    def _level(self, match: float, deadline: Deadline) -> Findings:
+        """A program for the outputs; and if that does not keep the mechanism, one that is fitted on swaps too."""
+        wanted, floor = self.options.min_swap_agreement, self.subject.floor(match)
+        goal, aside = Goal(match, swap_agreement=wanted or GOOD_SWAP_AGREEMENT), Deadline(deadline.end)
+        _ = self.subject.norm_scales, self.subject.with_swaps  # Computed once, before two threads need them.
+        with ThreadPoolExecutor(1, initializer=torch.set_flush_denormal, initargs=(True,)) as pool:
+            try:
+                early = pool.submit(self._attempt, goal, aside) if self.spare_core and wanted != 0 else None
+                found = self._for_outputs(match, deadline)
+                best = choose(found.drafts, floor, self.options)
+                if best is None or best.match < match or keeps_mechanism(best, wanted):
+                    return found
+                if wanted is None and LINES_FACTOR * best.lines > MAX_LINES:  # It would be too long to read anyway.
+                    return found
+                found.add(self._attempt(goal, deadline) if early is None else early.result())
+            finally:
+                aside.cancel()
+        if wanted and not keeps_mechanism(choose(found.drafts, floor, self.options) or best, wanted):
+            found.add(self._attempt(replace(goal, exact=True), deadline))
+        return found
+
+    def _for_outputs(self, match: float, deadline: Deadline) -> Findings:
+        """Linear norms give the shorter programs, so the exact translation is pruned only where they fail."""
+
+        def holds() -> bool:
+            return any(draft.match >= match and draft.lines <= MAX_LINES for draft in found.drafts)
+
+        has_norms = bool(self.subject.norm_scales)
+        found = self._attempt(goal := Goal(match), deadline.share(LEVEL_SHARE if has_norms else 1))
+        if has_norms and not holds():
+            found.add(self._attempt(goal := Goal(match, exact=True), deadline))
+        if not holds():
+            found.add(self._descent(goal, found.states[-1], deadline))
+        return found
+
+    def _attempt(self, goal: Goal, deadline: Deadline) -> Findings:
+        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning := deadline.share(PRUNING_SHARE))
+        state = start = self.journal.last(goal) or attempt.start()
+        for state in attempt.advance(start):
+            self.journal.note(goal, state)
+        cut_short = pruning.passed
+        self.journal.naming(goal, state)
+        drafts = list(draft_programs(replace(attempt, deadline=deadline), state))
+        return Findings([state] if goal.swap_agreement is None else [], drafts, None, cut_short or deadline.passed)
+
+    def _descent(self, goal: Goal, start: SearchState, deadline: Deadline) -> Findings:
+        """The rest of the front, and as the closest program its first circuit that is short enough."""
+        states = list(
+            Attempt(self.subject, goal, self.prune, self.options, deadline).descend(replace(start, history=()))
+        )
+        # A constant that no variable can take in becomes a line that the circuit did not count.
+        short = (state.circuit for state in states if state.circuit.lines <= MAX_LINES)
+        probe = self.subject.sample.probe
+        closest = next((one for one in short if len(export(one, probe).program.statements) <= MAX_LINES), None)
+        drafts = [] if closest is None else [draft_program(closest, self.subject)]
+        return Findings(states[-1:], drafts, None, deadline.passed)

@@ -1,0 +1,176 @@
+"""Hugging Face decoders. They run through their own code, and are described from their modules."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from w2c.decompile.model.architecture import ACTIVATIONS, CAUSAL, MASKED_TOKEN, WRAPPER_PREFIX
+from w2c.decompile.model.batching import TokenBatch
+from w2c.decompile.model.description import Attention, Block, FeedForward, Linear, Norm, Transformer
+from w2c.decompile.model.network import Network
+from w2c.lm.loading import PLAIN_OUTPUTS, loading
+from w2c.runs.errors import UserError
+
+
+class HuggingFaceNetwork(Network):
+    """A model of one of the families in `_DESCRIBERS`."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model.eval().requires_grad_(False)
+        super().__init__(json.loads(model.config.to_json_string()), dict(model.named_parameters()))
+        self._causal, self._padding = self.config.get(CAUSAL, True), self.config.get(MASKED_TOKEN)
+
+    def _describe(self) -> Transformer:
+        body = self._model.base_model
+        blocks, final_norm = _DESCRIBERS[self.config["model_type"]](body, self._model.config)
+        positions = body.wpe.weight.detach() if hasattr(body, "wpe") else None
+        embedding, unembedding = body.get_input_embeddings().weight.detach(), self._model.get_output_embeddings()
+        return Transformer(
+            embedding, positions, blocks, _norm(final_norm), _linear(unembedding), self._causal, self._padding
+        )
+
+    def _final_stream(self, tokens: TokenBatch) -> Tensor:
+        visible = None if self._causal else tokens.real
+        if self._padding is not None:
+            visible = tokens.real & (tokens.ids != self._padding)
+        return final_stream(self._model, tokens, visible)
+
+    def _unembed(self, stream: Tensor) -> Tensor:
+        return self._model.get_output_embeddings()(stream)
+
+    def _head_readers(self) -> Sequence[torch.nn.Module]:
+        endings = (".attn.c_proj", ".attention.out_proj", ".attention.dense", ".self_attn.o_proj")
+        return [module for name, module in self._model.named_modules() if name.endswith(endings)]
+
+
+def final_stream(model: Any, tokens: TokenBatch, visible: Tensor | None = None) -> Tensor:
+    """The residual stream after the final norm. `visible` says which keys may be attended to; by default all."""
+    # Without a mask, transformers takes the padding's restarting positions for several packed sequences.
+    mask = torch.ones_like(tokens.ids) if visible is None else visible.long()
+    output = model.base_model(input_ids=tokens.ids, position_ids=tokens.positions, attention_mask=mask, use_cache=False)
+    return output.last_hidden_state
+
+
+def load_pretrained(location: str, changes: Mapping[str, Any], device: torch.device) -> HuggingFaceNetwork:
+    """The model in a folder or on the Hub, with `changes` to its config. A `.bin` is read as tensors only."""
+    with loading(location):
+        config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False, **PLAIN_OUTPUTS)
+        config.update(dict(changes))
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
+            location,
+            config=config,
+            weights_only=True,
+            trust_remote_code=False,
+            dtype=torch.float32,
+            key_mapping={WRAPPER_PREFIX: ""},
+            output_loading_info=True,
+        )
+    model, report = loaded
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"{location} lacks {len(missing)} of its weights, such as {missing[0]}.")
+    return HuggingFaceNetwork(model.to(device))
+
+
+def new_model(config: Mapping[str, Any]) -> Any:
+    """A model of this config, with random weights."""
+    return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+
+
+def _gpt2(body: Any, config: Any) -> tuple[list[Block], Any]:
+    blocks = []
+    for layer, block in enumerate(body.h):
+        attn, heads = block.attn, config.n_head
+        matrices, biases = attn.c_attn.weight.chunk(3, -1), attn.c_attn.bias.chunk(3)
+        query, key, value = (_by_head(Linear.of(*pair), heads) for pair in zip(matrices, biases, strict=True))
+        temperature = (config.n_embd // heads) ** 0.5 if config.scale_attn_weights else 1
+        temperature *= layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
+        attention = Attention(_norm(block.ln_1), query, key, value, _linear(attn.c_proj), temperature)
+        blocks.append(Block(attention, _mlp(block.ln_2, block.mlp.c_fc, block.mlp.c_proj, config.activation_function)))
+    return blocks, body.ln_f
+
+
+def _gpt_neo(body: Any, config: Any) -> tuple[list[Block], Any]:
+    blocks = []
+    for block in body.h:
+        attn = block.attn.attention
+        query, key, value = (
+            _by_head(_linear(one), config.num_heads) for one in (attn.q_proj, attn.k_proj, attn.v_proj)
+        )
+        window = config.window_size if block.attn.attention_type == "local" else None
+        attention = Attention(_norm(block.ln_1), query, key, value, _linear(attn.out_proj), 1.0, window=window)
+        blocks.append(Block(attention, _mlp(block.ln_2, block.mlp.c_fc, block.mlp.c_proj, config.activation_function)))
+    return blocks, body.ln_f
+
+
+def _gpt_neox(body: Any, config: Any) -> tuple[list[Block], Any]:
+    blocks = []
+    for block in body.layers:
+        joint = _by_head(_linear(block.attention.query_key_value), config.num_attention_heads)
+        query, key, value = map(Linear, joint.matrix.chunk(3, -1), joint.bias.chunk(3, -1))
+        output, temperature = _linear(block.attention.dense), 1 / block.attention.scaling
+        attention = Attention(_norm(block.input_layernorm), query, key, value, output, temperature)
+        mlp = _mlp(block.post_attention_layernorm, block.mlp.dense_h_to_4h, block.mlp.dense_4h_to_h, config.hidden_act)
+        blocks.append(Block(_rotary(attention, body.rotary_emb), mlp, config.use_parallel_residual))
+    return blocks, body.final_layer_norm
+
+
+def _llama(body: Any, config: Any) -> tuple[list[Block], Any]:
+    """Mistral and Qwen too, which add a window, biases, or a norm on each query and key."""
+    blocks, heads = [], config.num_attention_heads
+    for block in body.layers:
+        attn, mlp = block.self_attn, block.mlp
+        query = _by_head(_linear(attn.q_proj), heads)
+        key, value = (_by_head(_linear(one), heads, attn.num_key_value_groups) for one in (attn.k_proj, attn.v_proj))
+        attention = Attention(
+            _norm(block.input_layernorm),
+            query,
+            key,
+            value,
+            _linear(attn.o_proj),
+            1 / attn.scaling,
+            window=config.sliding_window if config.model_type == "mistral" else getattr(attn, "sliding_window", None),
+            query_norm=_norm(attn.q_norm) if hasattr(attn, "q_norm") else None,
+            key_norm=_norm(attn.k_norm) if hasattr(attn, "k_norm") else None,
+        )
+        plain = _mlp(block.post_attention_layernorm, mlp.up_proj, mlp.down_proj, config.hidden_act)
+        blocks.append(Block(_rotary(attention, body.rotary_emb), replace(plain, gate=_linear(mlp.gate_proj))))
+    return blocks, body.norm
+
+
+_DESCRIBERS = {"gpt2": _gpt2, "gpt_neo": _gpt_neo, "gpt_neox": _gpt_neox} | dict.fromkeys(
+    ("llama", "mistral", "qwen2", "qwen3"), _llama
+)
+
+
+def _linear(module: Any) -> Linear:
+    """GPT-2's own layers keep their inputs as rows, and torch's as columns."""
+    return Linear.of(module.weight.T if isinstance(module, torch.nn.Linear) else module.weight, module.bias)
+
+
+def _by_head(linear: Linear, heads: int, sharing: int = 1) -> Linear:
+    """A map whose columns are the heads side by side, with one copy for each of the `sharing` heads that use it."""
+    matrix = linear.matrix.unflatten(1, (heads // sharing, -1)).transpose(0, 1)
+    bias = linear.bias.unflatten(0, (heads // sharing, -1))
+    return Linear(matrix.repeat_interleave(sharing, 0), bias.repeat_interleave(sharing, 0))
+
+
+def _norm(module: Any) -> Norm:
+    gain = module.weight.detach()
+    if isinstance(module, torch.nn.LayerNorm):
+        return Norm("layer", gain, module.bias.detach(), module.eps)
+    return Norm("rms", gain, torch.zeros_like(gain), module.variance_epsilon)
+
+
+def _mlp(norm: Any, up: Any, down: Any, activation: str) -> FeedForward:
+    return FeedForward(_norm(norm), _linear(up), _linear(down), ACTIVATIONS[activation])
+
+
+def _rotary(attention: Attention, rotary: Any) -> Attention:
+    """Some kinds of rotation also stretch query and key."""
+    temperature = attention.temperature / rotary.attention_scaling**2
+    return replace(attention, frequencies=rotary.inv_freq.detach().float(), temperature=temperature)
