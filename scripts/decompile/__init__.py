@@ -1,0 +1,1 @@
+"""What the benchmarks of `decompile` need beside the command itself."""
