@@ -1,7 +1,7 @@
 import pytest
 
 from w2c.runs.errors import UserError
-from w2c.tasks.files import read_records, read_text
+from w2c.tasks.files import PROSE_MESS, TABLE_MESS, read_records, read_text
 from w2c.tasks.text import TextFile
 
 
@@ -56,3 +56,17 @@ def test_a_named_encoding_is_used_and_checked(tmp_path):
 def test_an_encoding_that_the_text_mentions_is_not_taken_for_its_own(tmp_path):
     (path := tmp_path / "a.txt").write_text(text := "# coding: cp1252\nété naïve\n", encoding="utf-8")
     assert read_text(path) == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"text": "é €7"}\n{"text": "µV ½"}\n',
+        '{"text": "€7"}\n{"text": "日本語"}\n{"text": "да"}\n{"text": "猫 à"}\n',
+        "u,y\na,0\ncat,1\nмир Zürich,2\n",
+    ],
+)
+@pytest.mark.parametrize("mess", [PROSE_MESS, TABLE_MESS])
+def test_a_few_short_rows_of_utf_8_are_not_taken_for_another_encoding(tmp_path, text, mess):
+    (path := tmp_path / "a.txt").write_text(text, encoding="utf-8")
+    assert read_text(path, mess=mess) == text

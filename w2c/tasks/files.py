@@ -14,15 +14,14 @@ from w2c.runs.errors import UserError
 MAX_BYTES = 1 << 30
 
 # With every code page to choose from, detection garbles short Windows-1252 tables. Any other encoding must be named.
-_DETECTED = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+# With ASCII among them, the library settles for UTF-8 that reads well before it has tried the others.
+_DETECTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 # Not preemptive: a document that quotes "charset=cp1252" need not be in that encoding.
 _detect = partial(from_bytes, cp_isolation=_DETECTED, preemptive_behaviour=False)
 # How garbled the library may find a text. Prose gets its default, since at 0.5 it takes UTF-8 that is cut short for
 # Windows-1252. A table of amounts such as "7 €" needs more, and garbled words would not change its numbers.
 PROSE_MESS, TABLE_MESS = 0.2, 1.0
-_CONTROL = re.compile(r"[\x00-\x08\x0b\x0e-\x1a\x1c-\x1f]")
-_SAMPLE_CHARACTERS = 65_536
-_MAX_CONTROL_SHARE = 0.02  # Random bytes have five times as many, and text has next to none.
+_NEXT_RECORD = re.compile(r"[^\s,\ufeff]")  # Files that were joined may each have brought a byte order mark.
 
 
 def _text_encoding(name: str) -> str:
@@ -37,13 +36,10 @@ Encoding = Annotated[str, AfterValidator(_text_encoding)]
 
 
 def check_file(path: Path, max_bytes: int = MAX_BYTES) -> None:
-    """Refuse a path that is missing, a folder, empty or too large, before reading it."""
+    """Refuse a path that is missing, a folder or too large, before reading it."""
     if not path.is_file():
         raise UserError(f"{path} is a folder, not a file." if path.is_dir() else f"{path} does not exist.")
-    size = path.stat().st_size
-    if size == 0:
-        raise UserError(f"{path} is empty.")
-    if size > max_bytes:
+    if (size := path.stat().st_size) > max_bytes:
         raise UserError(f"{path} has {size / 2**20:,.0f} MB, and the limit is {max_bytes / 2**20:,.0f} MB.")
 
 
@@ -70,16 +66,13 @@ def read_text(
         decoded = data.decode(encoding) if encoding else _detect(data, threshold=mess).best()
     except UnicodeError as error:
         raise UserError(f"{path} is not {encoding} text: {error}.") from None
-    if decoded is None:
+    if decoded is None or "\0" in (text := str(decoded)):
         remedy = f", or name its encoding, as in {key}=cp1251" if key else ""
         raise UserError(
             f"{path} is a binary file, is cut short, or is text in another encoding than UTF-8, UTF-16, UTF-32 and "
             f"Windows-1252. Save it as UTF-8{remedy}."
         )
-    text = str(decoded).replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").lstrip("\ufeff")
-    sample = text[:_SAMPLE_CHARACTERS]
-    if "\0" in text or len(_CONTROL.findall(sample)) > _MAX_CONTROL_SHARE * len(sample):
-        raise UserError(f"{path} is a binary file, not text.")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").lstrip("\ufeff")
     if not text.strip():
         raise UserError(f"{path} is empty.")
     return text
@@ -92,33 +85,21 @@ def read_records(
 
     The arguments are as for `read_text`.
     """
-    text = read_text(path, max_bytes, encoding, key=key)
-    decoder = json.JSONDecoder()
-    position = _skip(text, 0, "")
-    in_array = text[position] == "["
-    position = _skip(text, position + in_array, "")
-    records = []
-    line, counted = 1, 0
-    while position < len(text) and not (in_array and text[position] == "]"):
-        line, counted = line + text.count("\n", counted, position), position
+    text = read_text(path, max_bytes, encoding, key=key).rstrip()
+    if text.lstrip().startswith("["):  # Without its brackets, an array reads like JSONL.
+        if not text.endswith("]"):
+            raise UserError(f"{path}: the JSON array is not closed, or text follows it.")
+        text = text[:-1].replace("[", "", 1)
+    records, line, start, end = [], 1, 0, 0
+    while found := _NEXT_RECORD.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            record, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-        except (RecursionError, ValueError):
-            raise UserError(f"{path}, line {line}: the JSON is nested too deeply or has a huge number.") from None
+            record, end = json.JSONDecoder().raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            raise UserError(f"{path}, line {line}: not valid JSON ({error}).") from None
         if not isinstance(record, dict):
             raise UserError(f"{path}, line {line}: expected a JSON object in braces, found {json.dumps(record):.40}.")
         records.append((line, record))
-        position = _skip(text, position, ",")
-    if in_array and text[position:].strip() != "]":
-        raise UserError(f"{path}: the JSON array is not closed, or text follows it.")
     if not records:
         raise UserError(f"{path} holds no records.")
     return records
-
-
-def _skip(text: str, position: int, also: str) -> int:
-    while position < len(text) and (text[position].isspace() or text[position] in also + "\ufeff"):
-        position += 1
-    return position

@@ -1,8 +1,9 @@
 """A table as text, before any cell is taken for a number or a date."""
 
 import re
+import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ TEXT = np.dtypes.StringDType()
 # What people and programs write for "no value".
 MISSING = frozenset({"", "-", "–", "—", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})
 _SAMPLE_SIZE = 200
-_LISTED_COLUMNS = 40
+_LISTED_CHARACTERS = 600
 
 
 def name_key(name: str) -> str:
@@ -63,6 +64,11 @@ def sample(cells: np.ndarray) -> list[str]:
     return [cell for cell in cells[picks].tolist() if cell.lower() not in MISSING]
 
 
+def share(test: Callable[[str], object], cells: np.ndarray) -> float:
+    """The share of a column's values that pass a test, by a sample."""
+    return sum(map(bool, map(test, picked := sample(cells)))) / max(len(picked), 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Cells:
     """The data rows of a table, by column. `notes` say what was skipped or assumed on the way."""
@@ -92,10 +98,8 @@ class Cells:
         if found:
             return found[0]
         names = [column.name for column in self.columns if column.name]
-        listed = ", ".join(f"{name!r:.60}" for name in names[:_LISTED_COLUMNS])
-        more = f" and {len(names) - _LISTED_COLUMNS} more" if len(names) > _LISTED_COLUMNS else ""
+        listed = textwrap.shorten(", ".join(map(repr, names)), _LISTED_CHARACTERS)
         if all(re.fullmatch(r"[\d\W]+", name) for name in names):
-            more += f". The table needs a header row that names them, or give all by number, as in {key}=2"
-        raise UserError(
-            f"{self.source} has no column {name!r} ({key}). Its columns are {listed}{more}.{did_you_mean(name, names)}"
-        )
+            listed += f". The table needs a header row that names them, or give all by number, as in {key}=2"
+        hint = did_you_mean(name, names)
+        raise UserError(f"{self.source} has no column {name!r} ({key}). Its columns are {listed}.{hint}")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.table.cells import MISSING, Cells, Column, Rows, check_size, name_key, sample
+from w2c.tasks.table.cells import MISSING, Cells, Column, Rows, check_size, name_key, share
 from w2c.tasks.table.dates import looks_like_date
 from w2c.tasks.table.header import find_header, is_value
 from w2c.tasks.table.numbers import is_numeric, rough_numbers
@@ -51,17 +51,13 @@ def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | Non
     return table
 
 
-def _holds_values(cells: np.ndarray) -> bool:
-    return 2 * sum(map(is_value, picked := sample(cells))) > len(picked)
-
-
 def _comments(cells: np.ndarray) -> list[int]:
     """Rows that start with a comment mark, unless that is part of a label, such as #1 or #fff."""
     marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in "#%/"], axis=0)
     if marked.all() or not marked.any():
         return []
     others = cells[~marked, 0]
-    labels = None if _holds_values(others) else set(others.tolist())
+    labels = None if share(is_value, others) > 0.5 else set(others.tolist())
     matches = {row: match for row in np.flatnonzero(marked).tolist() if (match := _COMMENT.fullmatch(cells[row, 0]))}
     remarks = {row for row in matches if cells[row, 0].startswith("# ") or not any(map(is_value, cells[row, 1:]))}
     return [row for row, match in matches.items() if labels is None or match["rest"] in labels or row in remarks]
@@ -86,7 +82,7 @@ def _totals(cells: np.ndarray) -> list[int]:
         last = closing & ~kind.duplicated(keep=False) & (kind != "group")
         sums = _adds_up(cells, kind.notna()) | _adds_up(cells[::-1], kind.notna()[::-1])[::-1]
         summed = sums.groupby(kind).transform("mean") > 0.5
-        out_of_place = _holds_values(column) & ~kind.isin(_SPREAD)  # Among numbers, "max" may be a setting.
+        out_of_place = (share(is_value, column) > 0.5) & ~kind.isin(_SPREAD)  # Among numbers, "max" may be a setting.
         totals |= (kind.notna() & ((kind == "sure") | last | summed | out_of_place)).to_numpy()
     return np.flatnonzero(totals).tolist()
 
@@ -103,9 +99,8 @@ def _summary_kinds(column: np.ndarray) -> pd.Series | None:
 
 def _adds_up(cells: np.ndarray, summaries: pd.Series) -> pd.Series:
     """Which rows hold, in some column, the sum of the rows since the last summary. A dated one is part of a series."""
-    numbers = pd.DataFrame(
-        dict(enumerate(map(rough_numbers, filter(is_numeric, cells.T)))), summaries.index, dtype=float
-    )
+    columns = {index: rough_numbers(column) for index, column in enumerate(cells.T) if is_numeric(column)}
+    numbers = pd.DataFrame(columns, summaries.index, dtype=float)
     with_own = numbers.groupby(summaries.cumsum() - summaries).cumsum()
     undated = not any(map(looks_like_date, cells[summaries.argmax()]))
     return (numbers.ne(0) & np.isclose(2 * numbers, with_own)).any(axis=1) & undated

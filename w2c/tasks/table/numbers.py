@@ -1,6 +1,7 @@
 """Numbers as people write them, and which of the point and the comma is the decimal mark."""
 
 import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -8,26 +9,22 @@ import numpy as np
 import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.table.cells import MISSING, Cells, Column, sample
+from w2c.tasks.table.cells import MISSING, Cells, Column, sample, share
 
 Mark = Literal["point", "comma"]
 MARKS: tuple[Mark, ...] = ("point", "comma")
 
 MAX_MAGNITUDE = 1e100
 _LARGEST_EXACT_INTEGER = 2**53
-_TRUTH = {"true": 1.0, "false": 0.0}
+_TRUTH = {"true": "1", "false": "0"}
 _PLAIN = str.maketrans("−–－＋．，％\u00a0\u202f\u2009’０１２３４５６７８９", "---+.,%   '0123456789")
-# A sign, brackets for a negative amount, and a currency or percent sign, around the digits.
-_DRESSED = re.compile(r"(\()?([-+])? ?([$€£¥₹])? ?([-+])?([\d.,][\d.,' ]*?(?:[eE][-+]?\d+)?) ?([$€£¥₹%])?(-)?(\))?")
-
-
-def _digits_pattern(decimal: str, thousands: str) -> re.Pattern[str]:
-    grouped = rf"[1-9]\d{{0,2}}(?P<gap>[{thousands}' ])(?:\d{{3}}(?P=gap)|\d\d(?P=gap))*\d{{3}}"  # Lakhs have two.
-    return re.compile(rf"(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?")
-
-
-_DIGITS = {"point": _digits_pattern(".", ","), "comma": _digits_pattern(",", ".")}
-_TO_PYTHON = {"point": str.maketrans("", "", ",' "), "comma": str.maketrans(",", ".", ".' ")}
+_ANY_MARK = re.compile("[.,．，]")
+_SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
+_SWAP_MARKS = str.maketrans(".,", ",.")
+_GROUPED = r"[1-9]\d{0,2}(?P<gap>[,' ])(?:\d{2,3}(?P=gap))*\d{3}"  # Lakhs have groups of two.
+_DIGITS = rf"(?:(?:\d+|{_GROUPED})(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?"
+# Signs, brackets for a negative amount, and a currency or percent sign stand around the digits.
+_NUMBER = re.compile(rf"(?P<before>[-+($€£¥₹ ]*)(?P<digits>{_DIGITS})(?P<after>[-)$€£¥₹% ]*)")
 
 
 class Number(NamedTuple):
@@ -37,23 +34,16 @@ class Number(NamedTuple):
 
 def parse_number(text: str, mark: Mark) -> Number | None:
     """`text` as a number with that decimal mark, or None if it is not one."""
-    if _DIGITS[mark].fullmatch(digits := text.removeprefix("-")):
-        value = float(digits.translate(_TO_PYTHON[mark]))
-        return Number(value if digits == text else -value, "")
-    if not (match := _DRESSED.fullmatch(text.translate(_PLAIN))):
-        return Number(_TRUTH[text.lower()], "") if text.lower() in _TRUTH else None
-    opening, sign, prefix, inner_sign, digits, suffix, last_sign, closing = match.groups(default="")
-    signs = opening + sign + inner_sign + last_sign
-    if len(signs) > 1 or bool(opening) != bool(closing) or (prefix and suffix) or not _DIGITS[mark].fullmatch(digits):
+    plain = _TRUTH.get(text.lower(), text).translate(_PLAIN)
+    if not (match := _NUMBER.fullmatch(plain.translate(_SWAP_MARKS) if mark == "comma" else plain)):
         return None
-    value = float(digits.translate(_TO_PYTHON[mark]))
-    if suffix == "%":
-        value = float(f"{value / 100:.15g}")  # As if typed: 0.7% is 0.007, which 0.7 / 100 is not.
-    return Number(-value if signs in ("-", "(") else value, prefix + suffix)
-
-
-def _marks(text: str) -> list[Mark]:
-    return [mark for mark in MARKS if parse_number(text, mark)]
+    around = (match["before"] + match["after"]).replace(" ", "")
+    unit = around.strip("-+()")
+    if len(unit) > 1 or not (sign := _SIGNS.get(around.replace(unit, ""))):
+        return None
+    value = sign * float(match["digits"].replace(match["gap"] or ",", ""))
+    # As if typed: 0.7% is 0.007, which 0.7 / 100 is not.
+    return Number(float(f"{value / 100:.15g}") if unit == "%" else value, unit)
 
 
 def looks_like_number(text: str) -> bool:
@@ -62,52 +52,29 @@ def looks_like_number(text: str) -> bool:
 
 def is_numeric(cells: np.ndarray) -> bool:
     """Whether most of a column's values are numbers, so that a word among them is a mistake."""
-    return 2 * sum(map(looks_like_number, picked := sample(cells))) >= max(len(picked), 1)
+    return share(looks_like_number, cells) >= 0.5
 
 
 def rough_numbers(cells: np.ndarray) -> np.ndarray:
-    """A column's numbers by the decimal mark that fits most of them, and NaN for all else: to judge a layout by."""
-    picked = sample(cells)
-    return _read(cells, max(MARKS, key=lambda mark: sum(bool(parse_number(cell, mark)) for cell in picked)))[0]
-
-
-def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's value and unit. The unit is None for what is not a number, and empty for zero and for a gap."""
-    with suppress(ValueError), np.errstate(over="ignore"):  # The quick way, where Python's own `float` means the same.
-        if not any((np.strings.find(cells, sign) >= 0).any() for sign in ("_." if mark == "comma" else "_")):
-            return np.where(cells == "", "nan", cells).astype(np.float64), np.full(len(cells), "", dtype=object)
-    codes, distinct = pd.factorize(cells.astype(object))
-    numbers = [parse_number(cell, mark) or (np.nan, "" if cell.lower() in MISSING else None) for cell in distinct]
-    values, units = np.array(numbers, dtype=object)[codes].T
-    return values.astype(np.float64), np.where(values == 0, "", units)
+    """A column's numbers, and NaN for all else: to judge a layout by."""
+    return _read(cells, next(_proofs(sample(cells)), "point"))[0]
 
 
 def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
     """The column's values, NaN where a cell is empty. With no `mark`, the cells themselves must settle it."""
 
-    def refusal(row: int, cause: str, other: int | None = None) -> UserError:
-        compared = "" if other is None else f"{column.cells[other]!r}, in {table.unit} {table.positions[other]}"
-        return UserError(f"{table.place(row, column)}: {column.cells[row]!r:.60} {cause.format(compared)}.")
+    def refusal(row: int, cause: str) -> UserError:
+        return UserError(f"{table.place(row, column)}: {column.cells[row]!r:.60} {cause}.")
 
-    written = np.where(column.stored, "", column.cells)
-    readings = [_read(written, option) for option in ([mark] if mark else _marks_of(written) or MARKS)]
-    values, units = max(readings, key=lambda reading: _first_word(reading[1]))
-    if (row := _first_word(units)) < len(units):
-        if not looks_like_number(written[row]):
+    values, units = _read(np.where(column.stored, "", column.cells), mark or _decimal_mark(table, column))
+    for row in np.flatnonzero(pd.isna(units)).tolist():
+        if not looks_like_number(column.cells[row]):
             raise refusal(row, "is not a number")
-        if mark:
-            raise refusal(row, f"is not a number with task.decimal={mark}")
-        other = _first_word(_read(written, _marks(written[row])[0])[1])
-        raise refusal(row, "has another decimal mark than {}. Use one mark in the whole column", other)
+        mixed = "has another decimal mark than the numbers above it. Use one mark in the whole column"
+        raise refusal(row, f"is not a number with task.decimal={mark}" if mark else mixed)
     counted = np.flatnonzero(np.abs(values) > 0)
     if len(odd := counted[units[counted] != units[counted[:1]]]):
-        raise refusal(odd[0], "is not in the unit of {}. Write the whole column in one unit", counted[0])
-    as_comma, its_units = readings[-1]
-    if _first_word(its_units) == len(units) and len(odd := np.flatnonzero((values != as_comma) & ~np.isnan(values))):
-        if not (settled := _mark_of_file(table, written[row := odd[0]])):
-            remedy = f"task.decimal=point if it means {values[row]:.15g}, or comma if it means {as_comma[row]:.15g}"
-            raise refusal(row, f"is ambiguous, and nothing else in the file settles it. Add {remedy}")
-        values = values if settled == "point" else as_comma
+        raise refusal(odd[0], f"is not in the unit of {column.cells[counted[0]]!r}. Write the whole column in one unit")
     values[column.stored] = column.cells[column.stored].astype(np.float64)
     for row in np.flatnonzero(np.abs(values) >= _LARGEST_EXACT_INTEGER).tolist():
         if abs(values[row]) > MAX_MAGNITUDE:
@@ -117,20 +84,34 @@ def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
     return values + 0.0  # No negative zero.
 
 
-def _first_word(units: np.ndarray) -> int:
-    """The first row that is not a number, or the number of rows."""
-    return int(np.argmax(np.append(pd.isna(units), True)))
+def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's value and unit. The unit is None for what is not a number."""
+    with suppress(ValueError), np.errstate(over="ignore"):  # The quick way, where Python's own `float` means the same.
+        if not re.search("[_.]" if mark == "comma" else "_", "".join(cells.tolist())):
+            plain = np.strings.replace(cells, ",", ".") if mark == "comma" else cells
+            return np.where(plain == "", "nan", plain).astype(np.float64), np.full(len(cells), "", dtype=object)
+    codes, distinct = pd.factorize(cells.astype(object))
+    numbers = [parse_number(cell, mark) or (np.nan, "" if cell.lower() in MISSING else None) for cell in distinct]
+    values, units = np.array(numbers, dtype=object)[codes].T
+    return values.astype(np.float64), units
 
 
-def _marks_of(cells: np.ndarray) -> list[Mark]:
-    """The decimal marks that a sample of the cells proves to be in use."""
-    proofs = [fitting[0] for fitting in map(_marks, sample(cells)) if len(fitting) == 1]
-    return [mark for mark in MARKS if mark in proofs]
-
-
-def _mark_of_file(table: Cells, doubtful: str) -> Mark | None:
-    """The mark that the other numbers in the file use, if they agree on one."""
-    marks = {mark for one in table.columns if is_numeric(one.cells) for mark in _marks_of(one.cells[~one.stored])}
+def _decimal_mark(table: Cells, column: Column) -> Mark:
+    """The mark of the column's first number that fits only one, or else the mark on which the other columns agree."""
+    marked = list(filter(_ANY_MARK.search, column.cells[~column.stored].tolist()))
+    doubtful = next(filter(looks_like_number, marked), None)
+    if (own := next(_proofs(marked), None)) or doubtful is None:
+        return own or "point"
+    witnesses = [other.cells[~other.stored] for other in table.columns if is_numeric(other.cells)]
+    if len(marks := {mark for cells in witnesses for mark in _proofs(sample(cells))}) == 1:
+        return marks.pop()
     if not marks and table.delimiter in (",", " ") and "," not in doubtful:
         return "point"  # Where commas or spaces part the fields, a bare 1.234 has a decimal point.
-    return marks.pop() if len(marks) == 1 else None
+    place = table.place(int(np.argmax(column.cells == doubtful)), column)
+    raise UserError(f"{place}: {doubtful!r:.60} is ambiguous. Name its decimal mark: task.decimal=point or comma.")
+
+
+def _proofs(cells: Iterable[str]) -> Iterator[Mark]:
+    """The decimal mark of each cell that is a number with only one of the two."""
+    fitting = ([mark for mark in MARKS if parse_number(cell, mark)] for cell in cells)
+    return (marks[0] for marks in fitting if len(marks) == 1)
