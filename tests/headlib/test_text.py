@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -7,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2c.headlib import Text, read
+from w2c.headlib.fragments import readings, spell_bytes
 from w2c.rulefit.rules import ALWAYS_TRIED, key_kinds, main_relations, other_relations, token_conditions
 
 STORY = ["One", " day", " Mia", " quickly", " painted", " the", " old", " fen", "ce", ".", " The", " old", " dog"]
-WORDS = st.sampled_from([*STORY, ",", ' "', "\n", " ", "", " and", " she", "'s", " 12", "<s>", "[SEP]"]) | st.text(
-    max_size=3
-)
+WORDS = st.sampled_from(
+    [*STORY, ",", ' "', "\n", " ", "", " and", " she", "'s", " 12", "<s>", "<0xE2><0x80>", "<0x9D>", "[SEP]"]
+) | st.text(max_size=3)
 CAUSAL_CONDITIONS = [
     *main_relations(True),
     *other_relations(True),
@@ -73,3 +75,22 @@ def test_an_unknown_tag_lists_the_known_ones():
 def test_it_imports_numpy_alone():
     code = "import sys, w2c.headlib; print(sorted({'torch', 'scipy', 'pydantic', 'numpy'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "['numpy']"
+
+
+@given(st.text(min_size=1, max_size=6), st.lists(st.integers(1, 20), max_size=6))
+def test_a_character_that_is_split_over_tokens_is_read_where_it_ends(text, cuts):
+    data = f"{text}é".encode()
+    ends = sorted({0, len(data), *(cut for cut in cuts if cut < len(data))})
+    tokens = [spell_bytes(data[start:end]) for start, end in pairwise(ends)]
+    ignored = dict.fromkeys(map(ord, "ª\ufffd"))
+    assert "".join(readings(tokens)).translate(ignored) == data.decode().translate(ignored)
+
+
+def test_split_quotes_and_stops_are_recognised_and_their_parts_stay_distinct():
+    text = read(
+        ["He", " <0xE2><0x80>", "<0x9C>", "<0xE4><0xB8>", "<0xAD>", "<0xE2><0x80>", "<0x9D>", "<0xE3><0x80>", "<0x82>"]
+    )
+    assert text.tags[1:] == ["symbol", "quote", "noun", "word_piece", "symbol", "quote", "symbol", "full_stop"]
+    assert np.flatnonzero(text.query_is("quoted")).tolist() == [2, 3, 4, 5]
+    assert np.flatnonzero(text.key_in("”", "<0xAD>")).tolist() == [4, 6]
+    assert np.argwhere(np.tril(text.duplicate)).tolist() == [[5, 1]]

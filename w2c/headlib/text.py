@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from w2c.headlib.fragments import readings
 from w2c.headlib.tagging import CONTENT_TAGS, PUNCTUATION_TAGS, SENTENCE_ENDS, TAGS, plain, tag_tokens
 
 TRAITS = (
@@ -49,6 +50,8 @@ class Text:
 
     def __init__(self, tokens: Sequence[str]) -> None:
         self._words = [plain(token) for token in tokens]
+        tokens = readings(tokens)
+        self._read_words = [plain(token) for token in tokens]
         self._tags = tag_tokens(tokens)
         self._position = np.arange(len(tokens))
         first_seen: dict[str, int] = {}
@@ -107,9 +110,13 @@ class Text:
         return _frozen(self.query_in(*words).T * self._ordinary)
 
     def query_in(self, *words: str) -> np.ndarray:
-        """The query is one of these words, whatever its letter case and spacing."""
+        """The query is one of these words, whatever its letter case and spacing, or completes one that is split."""
         wanted = set(map(plain, words))
-        return _frozen(np.array([word in wanted for word in self._words])[:, None])
+        return _frozen(
+            np.array([not wanted.isdisjoint(forms) for forms in zip(self._words, self._read_words, strict=True)])[
+                :, None
+            ]
+        )
 
     def latest(self, *kinds: str) -> np.ndarray:
         """The key is the nearest token before the query that has one of these tags or traits."""
@@ -177,7 +184,7 @@ class Text:
     @cached_property
     def key_length(self) -> np.ndarray:
         """ln of the key's number of characters, a rough measure of how rare it is."""
-        return _frozen(np.log([[max(len(word), 1) for word in self._words]]) * self._ordinary)
+        return _frozen(np.log([[max(len(word), 1) for word in self._read_words]]) * self._ordinary)
 
     @cached_property
     def same_word(self) -> np.ndarray:
