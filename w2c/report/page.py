@@ -12,9 +12,7 @@ from w2c.report.warning import warning_about
 from w2c.runs.atomic import write_atomic
 from w2c.runs.record import Stored, Summary
 from w2c.runs.routes import guarded, route_of
-from w2c.runs.store import METRICS, Run
-
-PAGE = "report.html"
+from w2c.runs.store import METRICS, PAGE, Run
 
 
 class _Named(Stored):

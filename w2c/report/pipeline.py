@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from w2c.report.collect import FailedJob, collect
 from w2c.report.html import render_template
-from w2c.report.page import PAGE, run_page
+from w2c.report.page import run_page
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
@@ -20,7 +20,7 @@ from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
 from w2c.runs.record import Summary
 from w2c.runs.routes import ROUTES, guarded, shown_program
-from w2c.runs.store import CONFIG, METRICS, Run, load_run
+from w2c.runs.store import CONFIG, METRICS, PAGE, Run, load_run
 
 _MAX_PLOTTED_SETTINGS = 80
 
@@ -35,7 +35,7 @@ class Report:
     files: tuple[Path, ...]
 
 
-def report_runs(directory: Path | str, *, out: Path | str | None = None) -> Report:
+def report_runs(directory: Path | str | Run, *, out: Path | str | None = None) -> Report:
     """Write `report.html`, `.csv`, `.md` and `.tex` into `out`, which by default is `directory` itself."""
     directory = Path(directory)
     out = directory if out is None else Path(out)

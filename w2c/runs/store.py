@@ -1,5 +1,6 @@
 """Reading run directories."""
 
+import html
 import json
 import shlex
 import zipfile
@@ -16,6 +17,7 @@ from w2c.runs.errors import UserError
 FORMAT_VERSION = 2
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
+PAGE = "report.html"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,21 @@ class Run:
     path: Path
     metrics: dict[str, Any]
     config: dict[str, Any]
+
+    def __repr__(self) -> str:
+        return f"<{self.command} run in {self.path}: {self.verdict}>"
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str | None:
+        """For notebooks: the run's page, if it has one. The frame keeps its scripts and styles from the notebook's."""
+        if not (self.path / PAGE).is_file():
+            return None
+        page = html.escape((self.path / PAGE).read_text(encoding="utf-8", errors="replace"))
+        return (
+            f'<iframe sandbox="allow-scripts" srcdoc="{page}" style="width: 100%; height: 640px; border: 0"></iframe>'
+        )
 
     @property
     def command(self) -> str:
@@ -40,7 +57,7 @@ def is_finished(path: Path) -> bool:
     return (path / METRICS).is_file()
 
 
-def load_run(path: Path | str) -> Run:
+def load_run(path: Path | str | Run) -> Run:
     """Open a finished run directory."""
     path = Path(path)
     config = load_config(path)
