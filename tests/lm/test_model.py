@@ -106,7 +106,7 @@ def _cut(name):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (_other_architecture, "supported architectures are gpt2, llama, bert"),
+        (_other_architecture, "is a t5 model. w2c takes"),
         (_causal_bert, "as an encoder only"),
         (lambda folder: configure(folder, n_layer=3), "lacks .* of its weights"),
         (lambda folder: configure(folder, n_layer="two"), "n_layer"),

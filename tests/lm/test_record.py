@@ -1,11 +1,13 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.tiny_models import FAMILIES, heads_run, tiny_model
-from w2c.lm.record import ModelEntry
+from w2c.lm.journal import MemoryJournal
+from w2c.lm.record import ModelEntry, keep_spelling
 from w2c.runs.errors import UserError
 from w2c.runs.store import load_run
 
@@ -53,3 +55,21 @@ def test_a_new_run_cannot_do_without_its_tokenizer_fingerprint():
     run = heads_run("gpt2")
     with pytest.raises(UserError, match="tokenizer_fingerprint"):
         ModelEntry.of(run).model_copy(update={"tokenizer_fingerprint": None}).load(run, "cpu")
+
+
+def test_distinct_tokens_are_distinct_strings_but_a_released_run_keeps_its_spelling():
+    words, run = tiny_model("gpt2").tokenizer, load_run(FORMAT_1)
+    assert len(set(words.strings(range(len(words.backend))))) == len(words.backend)
+    assert words.strings(words.encode("中")) == ["<0xE4>", "<0xB8>", "<0xAD>"]
+    assert ModelEntry.of(run).load(run, "cpu").tokenizer.strings(words.encode("中")) == ["\ufffd"] * 3
+
+
+@pytest.mark.parametrize("begun_before", [False, True])
+def test_a_run_that_the_release_began_goes_on_with_its_spelling(begun_before):
+    model, journal = SimpleNamespace(tokenizer=SimpleNamespace(names_bytes=True)), MemoryJournal()
+    for _ in range(2):
+        if begun_before:
+            journal.bind("the inputs")
+        keep_spelling(model, journal)
+        journal.bind("the inputs")
+    assert model.tokenizer.names_bytes != begun_before

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from w2c.heads.evidence import Ids
 from w2c.lm.pairs import PromptPair
-from w2c.lm.tokens import Tokenizer, ids_fingerprint
+from w2c.lm.tokens import Tokenizer, check_told_apart, ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
@@ -77,6 +77,7 @@ def split_documents(
     """Documents that the model reads as the same tokens count once, so that none is on both sides of the split."""
     distinct = {tuple(tokenizer.encode(text, task.max_tokens)): text for text in texts}
     short = {text: ids for ids, text in distinct.items() if len(ids) >= tokenizer.fewest}
+    check_told_apart(len(texts), len(distinct), MIN_DOCUMENTS, task)
     _check_enough(len(short), task)
     test, choosing, fitting = counts.divide(list(short))
 

@@ -50,12 +50,13 @@ class Evidence:
                 self._baseline(long=len(ids) > self.max_tokens).add(attention)
             yield attention
 
-    def overlap(self, ids: Ids, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        """Each head's IoU on `ids`, with rows weighted by their importance if they have one. `actual` has all heads."""
+    def overlap(self, ids: Ids, predicted: np.ndarray, actual: np.ndarray, first_key: int = 0) -> np.ndarray:
+        """Each head's IoU on `ids`, over the keys from `first_key` on, with rows weighted by any importance."""
+        predicted = self.model.confine(predicted, self.heads)[..., first_key:]
         if ids not in self.importance:
-            return iou(predicted, actual)
+            return iou(predicted, actual[..., first_key:])
         weights = self.importance[ids][..., None]
-        return iou(predicted * weights, actual * weights)
+        return iou(predicted * weights, actual[..., first_key:] * weights)
 
     def text_blind(self, *, long: bool) -> TextBlind:
         """The mean attention over the fitting sequences of the usual length, or over the long ones."""
@@ -77,6 +78,7 @@ class Synthesis:
     programs: dict[Head, str]
     failures: dict[Head, str]
     figures: dict[str, object]
+    notes: Sequence[str] = ()  # For the user, at the end of the run.
 
 
 @runtime_checkable

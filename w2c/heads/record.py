@@ -112,7 +112,7 @@ class HeadsRecord(ProgramFigures, Record):
     shown_program: str | None = None
     peak_memory_mb: int
     weighted_rows: bool = False  # Whether every IoU weights the rows by how much they matter for a prompt's answer.
-    notes: list[str] = Field(default_factory=list)  # On prompts that were left out, or look wrong.
+    notes: list[str] = Field(default_factory=list)  # From the back end, and on prompts that were left out.
 
     @model_validator(mode="after")
     def _has_heads_of_its_model(self) -> Self:

@@ -65,12 +65,12 @@ def _score_chunk(
         documents.append(
             {
                 "iou": overlap(predicted, actual),
-                "iou_without_first": overlap(predicted[..., 1:], actual[..., 1:]),
+                "iou_without_first": overlap(predicted, actual, first_key=1),
                 "text_blind": overlap(mean, actual),
-                "text_blind_without_first": overlap(mean[..., 1:], actual[..., 1:]),
+                "text_blind_without_first": overlap(mean, actual, first_key=1),
                 "uniform": overlap(uniform(size, causal), actual),
                 "first_token": overlap(first_token(size), actual),
-                "patterns": pattern_weights(tokens, predicted, causal),
+                "patterns": pattern_weights(tokens, evidence.model.confine(predicted, evidence.heads), causal),
             }
         )
     rejected = [(evidence.heads.index(head), reason) for head, reason in programs.rejected.items()]

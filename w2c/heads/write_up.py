@@ -27,6 +27,7 @@ def example_arrays(programs: HeadPrograms[Head], evidence: Evidence, test: Seque
     (actual,) = evidence.attention([ids])
     matrices = programs.attend(evidence.tokens(ids))
     predicted = np.array([matrices.get(head, np.zeros_like(actual[0])) for head in evidence.heads])
+    predicted = evidence.model.confine(predicted, evidence.heads)
     return {"tokens": evidence.tokens(ids), "actual": actual.astype("f2"), "predicted": predicted.astype("f2")}
 
 
@@ -70,7 +71,7 @@ def make_record(
         rejected={str(head): reason for head, reason in rejected.items()},
         backend=synthesis.figures,
         weighted_rows=bool(split.prompts),
-        notes=list(split.notes),
+        notes=[*split.notes, *synthesis.notes],
         shown_program=most_telling_program(figures.heads),
         peak_memory_mb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10),
     )

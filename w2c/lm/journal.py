@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from w2c.runs.atomic import strict_json
@@ -41,6 +42,10 @@ class Journal:
         if self.get(key) is None:
             self.put(key, compute(*arguments))
         return cast(T, self.get(key))
+
+    def lasting_folder(self, name: str) -> Path:
+        """A folder of the run that, unlike the steps, is still there when the run has finished."""
+        return self._run.file(name)
 
     def discard(self) -> None:
         """Remove all that was kept, once the run is finished."""

@@ -1,10 +1,13 @@
-"""Loading a model from a folder or the Hub: safetensors only, and never remote code."""
+"""Loading a model from a folder, the Hub or memory: safetensors only, and never remote code."""
 
+import copy
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +16,13 @@ import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors import safe_open
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from w2c.lm.attention import IMPLEMENTATION
+from w2c.lm.anatomy import UnsupportedError
+from w2c.lm.fidelity import check_fidelity
 from w2c.lm.kernels import use_fast_kernels
-from w2c.lm.model import FAMILIES, LanguageModel
-from w2c.lm.source import Pretrained
+from w2c.lm.model import LanguageModel
+from w2c.lm.source import InMemory, Pretrained
 from w2c.lm.tokens import Tokenizer
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
@@ -25,6 +30,7 @@ from w2c.runs.errors import UserError
 # Arguments for every `from_pretrained` of a network. A saved config may ask for other outputs than w2c reads.
 PLAIN_OUTPUTS: dict[str, Any] = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
 _MODEL_FILES = ("config", "generation_config", "model", "tokenizer", "vocab", "special_tokens", "added_tokens")
+_COMPILED = "_orig_mod."  # What torch.compile puts before the name of each weight.
 _LONGEST_CAUSE = 400  # Characters. Some of transformers' messages list every architecture.
 
 
@@ -32,41 +38,89 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
     """The model that `source` names, on `device`, ready to be read and edited. One that w2c cannot use is refused."""
     if source.path is None:
         raise UserError("Name the model, as in model=gpt2 or model.path=DIR_OR_HUB_ID.")
-    target = pick_device(device)
-    path = str(Path(source.path).expanduser()) if source.path.startswith("~") else source.path
+    target, path = pick_device(device), source.path
+    if isinstance(source, InMemory):
+        network, tokenizer = _copy_of(source.parts[0], source.dtype), source.parts[1]
+        causal, name = _is_causal(network.config.to_dict(), path), path
+        predicts_tokens = network.get_output_embeddings() is not None
+    else:
+        path = str(Path(path).expanduser()) if path.startswith("~") else path
+        network, tokenizer, causal, predicts_tokens = _read(path, source)
+        name = Path(path).resolve().name if Path(path).is_dir() else path
+    vocabulary = network.get_input_embeddings().num_embeddings
+    # transformers makes up an empty vocabulary where there is none.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) or not hasattr(tokenizer, "backend_tokenizer"):
+        raise UserError(f"{path} has no usable tokenizer. Save one beside the weights, as tokenizer.json.")
+    # A padding token is often added without a new row of weights. Only a text that holds it is refused.
+    if tokenizer.backend_tokenizer.get_vocab_size(with_added_tokens=False) > vocabulary:
+        raise UserError(f"{path}: the tokenizer has {len(tokenizer)} tokens, the model {vocabulary}.")
+    network.to(target).eval().requires_grad_(False)
+    use_fast_kernels(network)
+    words = Tokenizer(tokenizer, causal=causal, bos=source.bos, vocabulary=vocabulary)
+    try:
+        with quiet():
+            model = LanguageModel(name, network, words, causal=causal, predicts_tokens=predicts_tokens)
+            check_fidelity(model)
+    # An architecture that nobody foresaw fails in its own code, in any of these ways.
+    except (UnsupportedError, TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
+        cause = str(error)[:_LONGEST_CAUSE].rstrip(".")
+        raise UserError(f"w2c cannot reproduce {path}, a {network.config.model_type} model: {cause}.") from error
+    return model
+
+
+def _copy_of(network: Any, dtype: str) -> Any:
+    """A network for w2c to hook into, so that the user's own stays as it is. The two share the weights' memory."""
+    network = getattr(network, _COMPILED.rstrip("."), network)
+    shared = {id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False) for weight in network.parameters()}
+    copied = copy.deepcopy(network, shared)
+    for weight in copied.parameters():  # Not the buffers: rotary frequencies must keep their precision.
+        weight.data = weight.data.to(getattr(torch, dtype))
+    for module in copied.modules():  # It may have been through w2c before.
+        if hasattr(module, "w2c_tap"):
+            vars(module).pop("forward", None)
+    copied.config.update(PLAIN_OUTPUTS)
+    return copied
+
+
+def _read(path: str, source: Pretrained) -> tuple[Any, Any, bool, bool]:
+    """The network and the tokenizer at `path`, whether it is a decoder, and whether it has its output layers."""
     where: dict[str, Any] = {"revision": source.revision, "trust_remote_code": False}
     with loading(path):
-        config = transformers.PretrainedConfig.get_config_dict(path, revision=source.revision)[0]
-        if (model_type := config.get("model_type")) is None:
-            raise UserError(f"{path} has no config.json that names a model_type.")
-        if model_type not in FAMILIES:
-            raise UserError(f"{path} is a {model_type} model. The supported architectures are {', '.join(FAMILIES)}.")
-        causal = FAMILIES[model_type].causal
-        if config.get("is_decoder") and not causal:
-            raise UserError(f"{path} sets is_decoder. A {model_type} model is supported as an encoder only.")
+        causal = _is_causal(transformers.PretrainedConfig.get_config_dict(path, revision=source.revision)[0], path)
         tokenizer = transformers.AutoTokenizer.from_pretrained(path, **where)
         loader: Any = transformers.AutoModelForCausalLM if causal else transformers.AutoModelForMaskedLM
-        network, report = loader.from_pretrained(
+        read = partial(
+            loader.from_pretrained,
             path,
             **where,
             **PLAIN_OUTPUTS,
             use_safetensors=True,
             dtype=getattr(torch, source.dtype),
-            attn_implementation=IMPLEMENTATION,
+            attn_implementation="eager",
             output_loading_info=True,
         )
-    # transformers fills in what is missing with random weights or an empty vocabulary.
+        network, report = read()
+        if any(key.startswith(_COMPILED) for key in report["unexpected_keys"]):
+            network, report = read(key_mapping={f"^{re.escape(_COMPILED)}": ""})
+    # transformers fills in what is missing with random weights.
     if missing := sorted(key for key in report["missing_keys"] if key.startswith(network.base_model_prefix)):
         raise UserError(f"{path} lacks {len(missing)} of its weights, such as {missing[0]}.")
-    if len(tokenizer) <= len(tokenizer.all_special_ids) or not hasattr(tokenizer, "backend_tokenizer"):
-        raise UserError(f"{path} has no usable tokenizer. Save one beside the weights, as tokenizer.json.")
-    if len(tokenizer) > network.config.vocab_size:
-        raise UserError(f"{path}: the tokenizer has {len(tokenizer)} tokens, the model {network.config.vocab_size}.")
-    network.to(target).eval().requires_grad_(False)
-    use_fast_kernels(network)
-    name = Path(path).resolve().name if Path(path).is_dir() else path
-    words = Tokenizer(tokenizer, causal=causal, bos=source.bos)
-    return LanguageModel(name, network, words, predicts_tokens=not report["missing_keys"])
+    return network, tokenizer, causal, not report["missing_keys"]
+
+
+def _is_causal(config: dict[str, Any], path: str) -> bool:
+    """Whether `config` describes a decoder rather than an encoder. Anything else is refused."""
+    if (kind := config.get("model_type")) is None:
+        raise UserError(f"{path} has no config.json that names a model_type.")
+    encoder, decoder = kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES, kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    if config.get("is_encoder_decoder") or not (encoder or decoder):
+        raise UserError(
+            f"{path} is a {kind} model. w2c takes language models that are a decoder alone or an encoder alone, and "
+            f"whose code is in transformers ({transformers.__version__} here)."
+        )
+    if encoder and config.get("is_decoder"):
+        raise UserError(f"{path} sets is_decoder. A {kind} model is supported as an encoder only.")
+    return not encoder
 
 
 def start_with_bos(model: LanguageModel, source: Pretrained) -> Pretrained:
@@ -77,7 +131,7 @@ def start_with_bos(model: LanguageModel, source: Pretrained) -> Pretrained:
     backend = model.tokenizer.backend
     if source.bos != "auto" or backend.bos_token_id is None or not model.causal:
         return source
-    model.tokenizer = Tokenizer(backend, causal=True, bos="always")
+    model.tokenizer.opening = model.tokenizer.opening or [backend.bos_token_id]
     return replace(source, bos="always")
 
 

@@ -1,18 +1,18 @@
-"""A loaded model, seen the same way whatever its family."""
+"""A loaded model, seen the same way whatever its architecture."""
 
 import hashlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 
-from w2c.lm.attention import Edit, OutputEdit, Tap
-from w2c.lm.batches import Batch, chunks, padded
+from w2c.lm.anatomy import dissect
+from w2c.lm.attention import Edit, OutputEdit
+from w2c.lm.batches import Batch, chunks, packed, padded
 from w2c.lm.names import Head
 from w2c.lm.tokens import Tokenizer
 from w2c.runs.errors import UserError
@@ -21,41 +21,24 @@ MAX_ATTENTION_WEIGHTS = 2**28  # Of one sequence, over the chosen heads: 1 GB.
 _HASHED_VALUES_PER_TENSOR = 4096
 
 
-@dataclass(frozen=True)
-class Family:
-    """Where a family keeps its blocks (within the base model), a block's attention, and the output layers."""
-
-    causal: bool
-    blocks: str
-    attention: str
-    output: str
-
-
-FAMILIES = {
-    "gpt2": Family(causal=True, blocks="h", attention="attn", output="lm_head"),
-    "llama": Family(causal=True, blocks="layers", attention="self_attn", output="lm_head"),
-    "bert": Family(causal=False, blocks="encoder.layer", attention="attention.self", output="cls"),
-}
-
-
 class LanguageModel:
     """A transformers network and its tokenizer, with every head's attention open to reading and editing."""
 
-    def __init__(self, name: str, network: Any, tokenizer: Tokenizer, *, predicts_tokens: bool) -> None:
+    def __init__(self, name: str, network: Any, tokenizer: Tokenizer, *, causal: bool, predicts_tokens: bool) -> None:
         self.name = name
         self.network = network
         self.tokenizer = tokenizer
+        self.causal = causal
         self.predicts_tokens = predicts_tokens  # False for, say, a classifier saved without the output layers.
-        self._family = FAMILIES[network.config.model_type]
-        self.causal = self._family.causal
-        self.blocks = list(network.base_model.get_submodule(self._family.blocks))
-        self.heads_per_layer: int = network.config.num_attention_heads
-        self.max_positions: int = network.config.max_position_embeddings
+        anatomy = dissect(network)
+        self.tap, self.body, self.blocks = anatomy.tap, anatomy.body, anatomy.blocks
+        self.heads_per_layer, self.max_positions = anatomy.heads_per_layer, anatomy.max_positions
+        self._body_output = anatomy.body_output
         self.heads = [Head(layer, number) for layer, number in np.ndindex(len(self.blocks), self.heads_per_layer)]
-        self.tap = Tap()
-        for layer, block in enumerate(self.blocks):
-            attention = block.get_submodule(self._family.attention)
-            attention.w2c_layer, attention.w2c_tap = layer, self.tap
+        self.vocabulary_size: int = network.get_input_embeddings().num_embeddings
+        self.windows = self.tap.windows  # For each layer, the distance from which keys are out of sight, if any.
+        # The network counts its windows and its causal mask in columns, so a packed row must not reach their ends.
+        self.widest_packing = min([self.max_positions, *filter(None, self.windows)])
 
     @property
     def device(self) -> torch.device:
@@ -83,23 +66,52 @@ class LanguageModel:
         if tokens > (most := self.longest_text(len(heads))):
             raise UserError(f"With {len(heads)} heads the limit is {most} tokens, not {tokens}. Use fewer of either.")
 
+    def confine(self, matrices: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
+        """Stand-ins for `heads` (heads, n, n), or one for all, without the weight outside each head's window.
+
+        Rows are scaled to sum to 1 again. One that has no weight left stays empty, so the head fetches nothing there.
+        """
+        size = matrices.shape[-1]
+        reach = np.array([self.windows[head.layer] or size for head in heads])
+        if (reach >= size).all():
+            return matrices
+        kept = matrices * (np.abs(np.arange(size)[:, None] - np.arange(size)) < reach[:, None, None])
+        totals = kept.sum(axis=-1, keepdims=True)
+        return np.asarray(np.divide(kept, totals, out=kept, where=totals > 0))
+
+    def sharing_prefixes(self, sequences: Sequence[Sequence[int]]) -> Batch:
+        """The sequences packed into one row, or padded where this decoder would read such a row wrongly."""
+        batch = packed(sequences)
+        return batch if batch.shape[1] <= self.widest_packing else padded(sequences, causal=True)
+
     def hidden(self, batch: Batch, edit: Edit | None = None, edit_outputs: OutputEdit | None = None) -> torch.Tensor:
         """The last hidden states (rows, columns, width), with every layer's attention and head outputs edited."""
         ids, positions, visible = (torch.from_numpy(array).to(self.device) for array in batch.arrays())
+        # The network makes its own mask and, unless sequences share a row, counts the positions in its own way.
+        inputs: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
+        if len(batch.spans) > batch.shape[0]:
+            if batch.shape[1] > self.widest_packing:
+                raise ValueError(f"{self.name} cannot read a packed row this wide. Use sharing_prefixes.")
+            inputs["position_ids"] = positions
         dtype = self.network.dtype
         mask = torch.zeros(visible.shape, dtype=dtype, device=self.device).masked_fill(~visible, torch.finfo(dtype).min)
-        self.tap.edit, self.tap.edit_outputs = edit, edit_outputs
+        self.tap.edit, self.tap.edit_outputs, self.tap.mask = edit, edit_outputs, mask[:, None]
         try:
-            inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": mask[:, None]}
-            hidden: torch.Tensor = self.network.base_model(**inputs, use_cache=False).last_hidden_state
+            hidden: torch.Tensor = self.body(**inputs).last_hidden_state
         finally:
-            self.tap.edit = self.tap.edit_outputs = None
+            self.tap.edit = self.tap.edit_outputs = self.tap.mask = None
         return hidden
 
     def log_probabilities(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Of every token of the vocabulary, from last hidden states (..., width)."""
-        logits: torch.Tensor = self.network.get_submodule(self._family.output)(hidden)
-        return logits.log_softmax(dim=-1, dtype=torch.float32)
+        """Of every token of the vocabulary, from last hidden states (..., width).
+
+        The network's own forward pass runs, with its body standing still, so that any cap or scale of its logits holds.
+        """
+        output = self._body_output(last_hidden_state=hidden.reshape(1, -1, hidden.shape[-1]))
+        with returning(self.body, output):
+            logits = self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=self.device)).logits
+        scores: torch.Tensor = logits.reshape(*hidden.shape[:-1], logits.shape[-1])
+        return scores.log_softmax(dim=-1, dtype=torch.float32)
 
     def attention(self, sequences: Sequence[Sequence[int]], heads: Sequence[Head]) -> Iterator[np.ndarray]:
         """For each sequence, the attention (heads, n, n) of `heads`. One batch is in memory at a time."""
@@ -121,6 +133,16 @@ class LanguageModel:
         with suppress(_CapturedError):
             self.hidden(batch, record)
         return [captured[span.row, :, : len(span.ids), : len(span.ids)] for span in batch.spans]
+
+
+@contextmanager
+def returning(module: Any, output: object) -> Iterator[None]:
+    """A block in which `module` does no work, and returns `output` whatever it is given."""
+    module.forward = lambda *_, **__: output
+    try:
+        yield
+    finally:
+        del module.forward
 
 
 class _CapturedError(Exception):

@@ -1,12 +1,12 @@
 """Head programs in the sandbox: running them, checking what they return, and testing that they are causal."""
 
 import itertools
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from w2c.sandbox import Call, Limits, Program, ProgramError, Sandbox
+from w2c.sandbox import Call, Limits, ProgramError, Sandbox
 
 _PARSERS = ("spacy", "nltk")
 IMPORTS = ("numpy", "w2c.headlib", *_PARSERS)
@@ -32,7 +32,7 @@ class HeadPrograms(Generic[Key]):
         parsers = any(parser in source for source in sources.values() for parser in _PARSERS)
         scale = _ALLOWANCE_FOR_PARSERS if parsers else 1
         self._box = Sandbox(IMPORTS, Limits(scale * seconds, scale * _MEMORY_MB), bubblewrap=bubblewrap)
-        self._programs: dict[Key, Program] = {}
+        self._programs: dict[Key, Any] = {}
         for key, source in sources.items():
             try:
                 self._programs[key] = self._box.load_source(source)
@@ -53,15 +53,17 @@ class HeadPrograms(Generic[Key]):
     def attend(self, tokens: Sequence[str], keys: Iterable[Key] | None = None) -> dict[Key, np.ndarray]:
         """The matrices, masked and normalised by row, of those programs that succeed on these tokens."""
         wanted = [key for key in (self._programs if keys is None else keys) if key not in self.rejected]
-        results = self._box.run([Call(self._programs[key], ENTRY_POINT, [tokens]) for key in wanted])
         mask = np.tri(len(tokens), dtype=np.float32) if self.causal else None
         matrices = {}
-        for key, result in zip(wanted, results, strict=True):
+        for key, result in zip(wanted, self._results(wanted, tokens), strict=True):
             try:
                 matrices[key] = _as_attention(result, len(tokens), mask)
             except ProgramError as error:
                 self.rejected[key] = error.reason
         return matrices
+
+    def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> list[Any]:
+        return self._box.run([Call(self._programs[key], ENTRY_POINT, [tokens]) for key in keys])
 
     def attend_checked(self, tokens: Sequence[str], cuts: Iterable[int]) -> dict[Key, np.ndarray]:
         """As `attend`, but for a causal model also rejects a program whose rows differ on prefixes of these lengths."""
@@ -91,6 +93,17 @@ class HeadPrograms(Generic[Key]):
             ignoring = [key for key in own if key in other and np.abs(own[key] - other[key]).max() <= WEIGHT_ROUNDING]
         self.rejected = rejected  # Joined texts are no fair test: failing on one only shows that the tokens matter.
         return ignoring
+
+
+class HeadFunctions(HeadPrograms[Key]):
+    """The user's own functions, under the same checks. They run in this process, and their exceptions pass through."""
+
+    def __init__(self, functions: Mapping[Key, Callable[[list[str]], object]], causal: bool) -> None:
+        super().__init__({}, causal=causal)
+        self._programs = dict(functions)
+
+    def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> list[Any]:
+        return [self._programs[key](list(tokens)) for key in keys]
 
 
 def prefix_cuts(tokens: int, index: int) -> list[int]:

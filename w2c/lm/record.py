@@ -1,14 +1,16 @@
 """What a run directory keeps of its model, its programs and its documents, and how to get them back."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PositiveInt
 
+from w2c.lm.journal import Journal
 from w2c.lm.names import NAME, Head, parse_head
-from w2c.lm.source import Pretrained
+from w2c.lm.source import ModelArgument, Pretrained, model_source
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.record import Stored
@@ -55,6 +57,7 @@ class ModelEntry(Stored):
     dtype: Literal["float32", "bfloat16"]
     fingerprint: str
     tokenizer_fingerprint: str | None = None  # Format 1 has none.
+    names_bytes: bool = False  # Whether programs got a part of a character as <0xE2>. In format 1 they got U+FFFD.
     adds_bos: bool
     causal: bool
     parameters: int
@@ -76,7 +79,8 @@ class ModelEntry(Stored):
         """The settings that load this model. Those of `named` that differ from the defaults take precedence."""
         named = named or Pretrained()
         path = str((run.path / KEPT_MODEL).resolve()) if self.kept else self.path
-        return Pretrained(
+        return replace(
+            named,
             path=path if named.path is None else named.path,
             revision=self.revision if named.path is None else named.revision,
             bos=self.bos if named.bos == "auto" else named.bos,
@@ -91,6 +95,7 @@ class ModelEntry(Stored):
             raise damaged(run.path / METRICS, "it has no model.tokenizer_fingerprint.")
         source = self.source(run, named)
         model = load_model(source, device)
+        model.tokenizer.names_bytes = self.names_bytes
         anyway = f" To try its programs all the same, name the folder {run.path / PROGRAMS}."
         anyway *= (run.path / PROGRAMS).is_dir()
         if model.fingerprint != self.fingerprint:
@@ -105,13 +110,14 @@ class ModelEntry(Stored):
             )
         return model
 
-    def reopen(self, run: Run, device: str, moved_to: str | None = None) -> "LanguageModel":
+    def reopen(self, run: Run, device: str, moved_to: ModelArgument | None = None) -> "LanguageModel":
         """As `load`, for `verify`. `moved_to` is its `--model`: where the model is now, if not where the run says."""
         if moved_to is None and not self.kept and Path(self.path).is_absolute() and not Path(self.path).is_dir():
             raise UserError(
                 f"The run's model, {self.name}, is not at {self.path} here. Say where it is with --model DIR_OR_ID."
             )
-        return self.load(run, device, Pretrained(path=moved_to))
+        place = Pretrained(path=moved_to) if isinstance(moved_to, str) else moved_to
+        return self.load(run, device, None if place is None else model_source(place))
 
     def _has_same_tokenizer(self, run: Run, model: "LanguageModel") -> bool:
         if self.tokenizer_fingerprint is not None:
@@ -150,12 +156,18 @@ def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") ->
         dtype=source.dtype,
         fingerprint=model.fingerprint,
         tokenizer_fingerprint=model.tokenizer.fingerprint,
+        names_bytes=model.tokenizer.names_bytes,
         adds_bos=model.causal and bool(model.tokenizer.opening),
         causal=model.causal,
         parameters=parameters,
         layers=len(model.blocks),
         heads_per_layer=model.heads_per_layer,
     )
+
+
+def keep_spelling(model: "LanguageModel", journal: Journal) -> None:
+    """Before `journal.bind`: a run that was begun in format 1 goes on with the token strings that it began with."""
+    model.tokenizer.names_bytes &= journal.step("names-bytes", lambda: journal.get("inputs") is None)
 
 
 def read_programs(folder: Path) -> dict[Head, str]:

@@ -1,14 +1,19 @@
 """The one place where text becomes token ids, and ids become the strings that programs read."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+from jinja2 import TemplateError
+
+from w2c.headlib.fragments import spell_bytes
 from w2c.runs.errors import UserError
-from w2c.tasks.text import fingerprint
+from w2c.tasks.chat import chat_messages
+from w2c.tasks.text import TextTask, fingerprint
 
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # Its ids show how a tokenizer treats case, accents, digits, spaces and other scripts. Stored fingerprints depend on it.
@@ -20,20 +25,36 @@ def ids_fingerprint(ids: Sequence[int]) -> str:
     return fingerprint(" ".join(map(str, ids)))
 
 
+def check_told_apart(documents: int, distinct: int, needed: int, task: TextTask) -> None:
+    """Refuse a text whose `documents` differ too late: as the model reads them, only `distinct` are left."""
+    if distinct < needed <= documents:
+        left = "all share" if distinct == 1 else f"make only {distinct} different texts in"
+        raise UserError(
+            f"The {documents} documents of {task.name} {left} their first {task.max_tokens} tokens, which are all that "
+            "the model reads. Raise task.max_tokens, or cut the common opening from the file."
+        )
+
+
 class Tokenizer:
     """A Hugging Face tokenizer with a fixed policy for the special tokens around a text."""
 
-    def __init__(self, backend: Any, *, causal: bool, bos: str) -> None:
-        self.backend = backend
+    def __init__(self, backend: Any, *, causal: bool, bos: str, vocabulary: int) -> None:
+        """`vocabulary` is how many tokens the model has weights for."""
+        self.backend, self._vocabulary = backend, vocabulary
         self._special = set(backend.all_special_ids)
         self._word_pieces = type(backend.backend_tokenizer.model).__name__ == "WordPiece"
-        self._strings: dict[int, str] = {}
+        self._strings: dict[tuple[int, bool], str] = {}
+        self.names_bytes = True  # Else every part of a character is spelt U+FFFD, as for the programs of format 1.
         self.opening: list[int] = []
         self.closing: list[int] = []
         if not causal:
             self.opening, self.closing = [backend.cls_token_id], [backend.sep_token_id]
-        elif bos == "always" or (bos == "auto" and backend("a").input_ids[:1] == [backend.bos_token_id]):
-            self.opening = [backend.bos_token_id]
+        elif bos != "never":
+            # What the tokenizer puts before a text. What it puts after would only cut the text off from its next token.
+            marked = backend("a", return_special_tokens_mask=True)
+            self.opening = marked.input_ids[: sum(itertools.takewhile(bool, marked.special_tokens_mask))]
+            if bos == "always" and not self.opening:
+                self.opening = [backend.bos_token_id]
         if None in self.opening + self.closing:
             raise UserError("The model's tokenizer has no token to start a text with (BOS, or [CLS] and [SEP]).")
 
@@ -52,17 +73,32 @@ class Tokenizer:
 
     def encode(self, text: str, max_tokens: int | None = None) -> list[int]:
         """The ids of the start of `text`. Special tokens count towards `max_tokens`."""
+        if messages := chat_messages(text):
+            text = self._lay_out(messages)
         ids = self.backend(text, add_special_tokens=False, verbose=False).input_ids
-        if self.opening and ids[:1] == self.opening:
-            ids = ids[1:]
+        if ids[: len(self.opening)] == self.opening:
+            ids = ids[len(self.opening) :]
         room = None if max_tokens is None else max_tokens - len(self.opening) - len(self.closing)
-        return [*self.opening, *ids[:room], *self.closing]
+        ids = [*self.opening, *ids[:room], *self.closing]
+        if (highest := max(ids, default=0)) >= self._vocabulary:
+            raise UserError(f"The text holds the token {self._spell(highest)!r}, for which the model has no weights.")
+        return ids
 
     def strings(self, ids: Sequence[int]) -> list[str]:
         """Each token's text, with a leading space where it starts a word, and special tokens by name."""
-        for new in set(ids) - self._strings.keys():
-            self._strings[new] = self._spell(new)
-        return [self._strings[token] for token in ids]
+        keys = [(token, self.names_bytes) for token in ids]
+        for new in set(keys) - self._strings.keys():
+            self._strings[new] = self._spell(new[0])
+        return [self._strings[key] for key in keys]
+
+    def _lay_out(self, messages: list[dict[str, str]]) -> str:
+        if self.backend.chat_template is None:
+            raise UserError('The text holds conversations, but the tokenizer has no chat template. Use a field "text".')
+        try:
+            return str(self.backend.apply_chat_template(messages, tokenize=False))
+        except TemplateError as error:
+            start = messages[0]["content"][:40]
+            raise UserError(f"The chat template refuses the conversation that starts {start!r}: {error}") from None
 
     def _spell(self, token: int) -> str:
         piece: str = self.backend.convert_ids_to_tokens(token) or "<unk>"
@@ -71,7 +107,21 @@ class Tokenizer:
         if self._word_pieces:
             return piece[2:] if piece.startswith("##") else f" {piece}"
         if byte := _BYTE.fullmatch(piece):
-            return bytes.fromhex(byte[1]).decode("utf-8", "replace")
+            return self._from_bytes(bytes.fromhex(byte[1]))
         if "▁" in piece:  # SentencePiece drops this mark when it decodes a token alone.
             return piece.replace("▁", " ")
-        return str(self.backend.decode([token], clean_up_tokenization_spaces=False))
+        text = str(self.backend.decode([token], clean_up_tokenization_spaces=False))
+        if "\ufffd" in text and "\ufffd" not in piece:
+            return self._from_bytes(bytes(_byte_values()[letter] for letter in piece))
+        return text
+
+    def _from_bytes(self, data: bytes) -> str:
+        return spell_bytes(data) if self.names_bytes else data.decode("utf-8", "replace")
+
+
+@cache
+def _byte_values() -> dict[str, int]:
+    """The byte that each letter of a byte-level vocabulary stands for."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    return {letter: byte for byte, letter in bytes_to_unicode().items()}

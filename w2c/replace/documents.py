@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from w2c.lm.tokens import Tokenizer, ids_fingerprint
+from w2c.lm.tokens import Tokenizer, check_told_apart, ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
@@ -56,6 +56,7 @@ def encode_documents(
     """Test and calibration documents as ids. Those that the model reads as the same tokens count as one document."""
     fewest, used = tokenizer.fewest, set(used_tokens)
     encoded = [[tuple(tokenizer.encode(text, task.max_tokens)) for text in part] for part in texts]
+    check_told_apart(sum(map(len, texts)), len({*encoded[0], *encoded[1]}), 2 * _MIN_OF_EACH, task)
     test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and ids_fingerprint(ids) not in used]
     calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]
     _check_enough(len(test), len(calibration), task.name)

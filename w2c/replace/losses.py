@@ -1,7 +1,7 @@
 """The model's loss on a batch of documents, and its KL divergence from the original, with some heads replaced."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 
 from w2c.lm.attention import Edit
 from w2c.lm.batches import chunks, padded
-from w2c.lm.model import LanguageModel
+from w2c.lm.model import LanguageModel, returning
 from w2c.lm.names import Head
 from w2c.lm.pairs import PromptPair
 from w2c.replace.stand_ins import StandIns, swapping
@@ -97,7 +97,9 @@ class Trial:
     def _swapped(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
         if not stand_ins:
             return self._original
-        with self._replaying(below=min(head.layer for head in stand_ins)):
+        with ExitStack() as skipped:
+            for layer in range(min(head.layer for head in stand_ins)):
+                skipped.enter_context(returning(self._model.blocks[layer], self._block_outputs[layer]))
             return self._predict(swapping(stand_ins, gates))
 
     def _losses(self, predicted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -114,18 +116,3 @@ class Trial:
 
     def _predict(self, edit: Edit | None) -> torch.Tensor:
         return self._model.log_probabilities(self._model.hidden(self.batch, edit)[self._rows, self._positions])
-
-    @contextmanager
-    def _replaying(self, below: int) -> Iterator[None]:
-        skipped = self._model.blocks[:below]
-        for block, output in zip(skipped, self._block_outputs, strict=False):
-            block.forward = partial(_constant, output)
-        try:
-            yield
-        finally:
-            for block in skipped:
-                del block.forward
-
-
-def _constant(value: Any, *_: Any, **__: Any) -> Any:
-    return value

@@ -10,8 +10,8 @@ from pydantic import Field
 from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES, keep_model, write_programs
-from w2c.lm.source import Pretrained
+from w2c.lm.record import DOCUMENTS, SCORES, keep_model, keep_spelling, write_programs
+from w2c.lm.source import ModelArgument, model_source
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.library import open_library
 from w2c.replace.record import ReplaceDocuments, ReplaceRecord
@@ -38,8 +38,8 @@ QUESTION_SWEEP = (0.25, 0.4)
 @checked
 def replace_eval(
     *,
-    programs: Path,
-    model: Pretrained | str = "from_programs",
+    programs: Path | Run,
+    model: ModelArgument = "from_programs",
     task: TextTask | PromptTask | str = "bundled_text",
     heads: list[str] | str | None = None,
     order: Literal["damage", "iou", "random"] = "damage",
@@ -61,8 +61,8 @@ def replace_eval(
 
     Args:
         programs: A run of `synth_heads`, or a folder of files such as L4H11.py.
-        model: A name from `w2c list`, or settings from `w2c.configure("model", ...)`. By default, the run's.
-        task: The text or the prompts, in the same two forms.
+        model: As for `synth_heads`. By default, the run's.
+        task: The text or the prompts: a name, or from `w2c.configure`.
         heads: Names such as "L4H11". By default, all that have a program.
         order: Which heads are replaced first: those that do least damage, that have the best IoU, or any.
         fractions: The shares of those heads at which the loss is measured.
@@ -79,7 +79,7 @@ def replace_eval(
         overwrite: Whether a run in `run_dir` may be replaced.
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
-    named: Pretrained = resolve("model", model, Pretrained)
+    programs, named = Path(programs), model_source(model)
     corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
     library, counts = open_library(programs, parse_heads(heads)), documents or DocumentCounts()
     source = library.source(named)
@@ -111,6 +111,7 @@ def replace_eval(
             source = start_with_bos(network, source)
             examples = prompt_examples(network, corpus, counts, library, seed)
         test, calibration = examples.test, examples.calibration
+        keep_spelling(network, journal)
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
 
         plan = SwapPlan(

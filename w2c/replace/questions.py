@@ -74,16 +74,17 @@ def log_likelihoods(
     model: LanguageModel, programs: HeadPrograms[Head], row: Sequence[Choice], replaced: Sequence[Sequence[Head]]
 ) -> list[list[float]]:
     """For each set of heads in `replaced`, the log-likelihood of each choice with those heads swapped."""
-    batch = packed([choice.ids for choice in row])
+    batch = model.sharing_prefixes([choice.ids for choice in row])
     stand_ins = program_stand_ins(model, programs, batch, sorted({head for heads in replaced for head in heads}))
-    scored = [span.columns[-len(choice.targets) :] for span, choice in zip(batch.spans, row, strict=True)]
+    places = [span.row * batch.shape[1] + span.columns for span in batch.spans]  # In the batch, flattened.
+    scored = [place[-len(choice.targets) :] for place, choice in zip(places, row, strict=True)]
     columns, slots = np.unique(np.concatenate(scored), return_inverse=True)
     targets = [target for choice in row for target in choice.targets]
     starts = np.cumsum([0, *map(len, scored)])[:-1]
     results = []
     for heads in replaced:
         hidden = model.hidden(batch, swapping({head: stand_ins[head] for head in heads}))
-        by_token = model.log_probabilities(hidden[0, torch.from_numpy(columns)])[slots.tolist(), targets]
+        by_token = model.log_probabilities(hidden.flatten(0, 1)[torch.from_numpy(columns)])[slots.tolist(), targets]
         results.append(np.add.reduceat(by_token.cpu().numpy().astype(np.float64), starts).tolist())
     return results
 

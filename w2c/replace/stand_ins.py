@@ -34,11 +34,11 @@ def program_stand_ins(
     With `queries`, only that many of the last rows of each matrix, for a step with a key-value cache.
     """
 
-    def matrices(ids: Sequence[int]) -> list[np.ndarray]:
+    def matrices(ids: Sequence[int]) -> Iterable[np.ndarray]:
         found = programs.attend(model.tokenizer.strings(ids), heads)
         if lost := [head for head in heads if head not in found]:
             raise ProgramLostError(f"The program for {lost[0]} {programs.rejected[lost[0]]}.")
-        return list(found.values())
+        return model.confine(np.array(list(found.values())), heads) if heads else []
 
     return dict(zip(heads, _lay_out(model, batch, len(heads), matrices)[:, :, -queries:], strict=True))
 
@@ -48,10 +48,16 @@ def baseline_stand_ins(
 ) -> StandIns:
     """The matrices of the baseline `name` on `batch`. `blind()` must hold the means of `heads`, in that order."""
     if name == "text_blind":
-        means = _lay_out(model, batch, len(heads), lambda ids: blind().predict(len(ids)))
+        means = _lay_out(model, batch, len(heads), lambda ids: model.confine(blind().predict(len(ids)), heads))
         return dict(zip(heads, means, strict=True))
-    (shared,) = _lay_out(model, batch, 1, lambda ids: [_SHARED_BASELINES[name](len(ids), model.causal)])
-    return dict.fromkeys(heads, shared)
+    kinds = {model.windows[head.layer]: head for head in heads}  # Heads with the same window share one matrix.
+
+    def matrices(ids: Sequence[int]) -> np.ndarray:
+        matrix = _SHARED_BASELINES[name](len(ids), model.causal)
+        return model.confine(np.tile(matrix, (len(kinds), 1, 1)), list(kinds.values()))
+
+    shared = dict(zip(kinds, _lay_out(model, batch, len(kinds), matrices), strict=True))
+    return {head: shared[model.windows[head.layer]] for head in heads}
 
 
 def swapping(stand_ins: StandIns, gates: Mapping[Head, torch.Tensor] | None = None) -> Edit:
@@ -63,7 +69,8 @@ def swapping(stand_ins: StandIns, gates: Mapping[Head, torch.Tensor] | None = No
         by_head = list(weights.unbind(dim=1))
         for number, own in enumerate(by_head):
             if (head := Head(layer, number)) in stand_ins:
-                by_head[number] = own.lerp(stand_ins[head], gates[head]) if gates and head in gates else stand_ins[head]
+                stand_in = stand_ins[head][..., -own.shape[-1] :]  # A cache forgets the keys that a window has passed.
+                by_head[number] = own.lerp(stand_in, gates[head]) if gates and head in gates else stand_in
         return torch.stack(by_head, dim=1)
 
     return edit

@@ -98,4 +98,4 @@ class SwapSetup:
         matrices = self.programs.attend_checked(self.model.tokenizer.strings(example.ids), cuts)
         if len(matrices) < len(self.heads):
             raise ProgramLostError
-        return np.array([matrices[head] for head in self.heads])
+        return self.model.confine(np.array([matrices[head] for head in self.heads]), self.heads)

@@ -13,34 +13,31 @@ from w2c.lm.batches import Batch, Span
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_heads
 from w2c.lm.programs import HeadPrograms, prefix_cuts
-from w2c.lm.source import Pretrained
+from w2c.lm.source import ModelArgument, model_source
 from w2c.replace.library import open_library
 from w2c.replace.stand_ins import ProgramLostError, program_stand_ins, swapping
-from w2c.runs.catalog import names, resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
+from w2c.runs.store import Run
 
 _PROBE = 'The dog saw Anna, and Anna saw the dog. "Is it yours?" she asked. Later, it ran home to her old house.'
 
 
 @contextmanager
 def swapped_model(
-    programs: Path | str,
+    programs: Path | str | Run,
     heads: Sequence[str] | None = None,
     *,
-    model: Pretrained | str = "from_programs",
+    model: ModelArgument = "from_programs",
     device: DeviceName = "auto",
 ) -> Iterator[tuple[Any, Any]]:
     """Yield `(model, tokenizer)` with `heads` (by default, all that have a program) replaced by their programs.
 
-    `programs` is a run directory or a folder of files such as L4H11.py. `model` is a name from `w2c list`, a folder
-    or a Hub id; a run knows its own. After the block, the model has its own heads again.
+    `programs` is a run directory or a folder of files such as L4H11.py. `model` is as for `synth_heads`; a run
+    knows its own. After the block, the model has its own heads again. A model from memory is copied, and not changed.
     """
     library = open_library(Path(programs), parse_heads(heads))
-    is_path = isinstance(model, str) and model not in names("model")
-    network = library.load_model(
-        Pretrained(path=str(model)) if is_path else resolve("model", model, Pretrained), device
-    )
+    network = library.load_model(model_source(model), device)
     network.check_heads(list(library.sources), 1)
     with HeadPrograms(library.sources, causal=network.causal) as running:
         probe = network.tokenizer.strings(network.tokenizer.encode(_PROBE, network.max_positions))
@@ -55,7 +52,7 @@ def swapped_model(
 def swapped(model: LanguageModel, programs: HeadPrograms[Head]) -> Iterator[None]:
     """Within the block, every ordinary call of the network runs the programs on its `input_ids`."""
     follower = _CacheFollower(model, programs)
-    with model.network.base_model.register_forward_pre_hook(follower.before_forward, with_kwargs=True):
+    with model.body.register_forward_pre_hook(follower.before_forward, with_kwargs=True):
         model.network._reorder_cache = follower.reorder  # Beam search calls this, where a model has it.
         try:
             yield

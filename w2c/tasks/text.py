@@ -13,6 +13,7 @@ from pydantic import Field
 
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
+from w2c.tasks.chat import chat_document
 from w2c.tasks.files import Encoding, check_file, read_records, read_text
 from w2c.tasks.hub import hub_rows
 
@@ -59,7 +60,7 @@ class TextTask:
 
 @settings
 class TextFile(TextTask):
-    """One document a line, documents between <|endoftext|> lines, or JSONL with a `text` field."""
+    """One document a line, documents between <|endoftext|> lines, or JSONL with a `text` or a `messages` field."""
 
     path: Path
     encoding: Encoding | None = None
@@ -157,6 +158,8 @@ def _stream_records(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any
 
 
 def _text_field(record: Any, place: str) -> str:
+    if isinstance(record, dict) and "messages" in record and not isinstance(record.get("text"), str):
+        return chat_document(record["messages"], place)
     if not isinstance(record, dict) or not isinstance(record.get("text"), str):
         fields = ", ".join(record) if isinstance(record, dict) else "none"
         raise UserError(f'{place}: expected a string in the field "text". The fields are: {fields}.')

@@ -61,7 +61,7 @@ def soundness(programs: HeadPrograms[Head]) -> Check:
 def check_fit(run: Run, model: LanguageModel, documents: Iterable[Sequence[int]], longest: int) -> None:
     """Refuse stored documents that have over `longest` tokens, or that the model cannot read."""
     longest = min(longest, model.max_positions)
-    if any(len(ids) > longest or max(ids) >= model.network.config.vocab_size for ids in documents):
+    if any(len(ids) > longest or max(ids) >= model.vocabulary_size for ids in documents):
         raise damaged(run.path / DOCUMENTS, "a document does not fit the model.")
 
 
@@ -134,7 +134,7 @@ def _counterexample(
         whole = [*opening, *inner, *closing]
         ((actual,),), tokens = model.attention([whole], [head]), model.tokenizer.strings(whole)
         found = programs.attend(tokens, [head])
-        return tokens, actual, found[head] if found else actual
+        return tokens, actual, model.confine(found[head][None], [head])[0] if found else actual
 
     def overlap(inner: list[int]) -> float:
         return float(iou(*compare(inner)[1:]))

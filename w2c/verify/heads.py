@@ -16,6 +16,7 @@ from w2c.lm.names import Head, parse_head
 from w2c.lm.pairs import Ids, PromptPair
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.lm.record import DOCUMENTS, SCORES
+from w2c.lm.source import ModelArgument
 from w2c.runs.progress import track
 from w2c.runs.store import METRICS, Run, damaged
 from w2c.verify.figure_trees import figures_check
@@ -37,10 +38,21 @@ from w2c.verify.sampling import mean_check
 
 _LONGER = 3  # Times the longest test document.
 _TEXT_BLIND = ("text_blind", "text_blind_without_first")
-_BEYOND_FORMAT_1 = (*_TEXT_BLIND, "long_test", "best_baseline", "margin", "margin_standard_error", "ignores_tokens")
+_DESCRIPTIONS = ("category", "summary", "categories")
+_BEYOND_FORMAT_1 = (
+    *_TEXT_BLIND,
+    "long_test",
+    "best_baseline",
+    "margin",
+    "margin_standard_error",
+    "ignores_tokens",
+    *_DESCRIPTIONS,
+)
 
 
-def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
+def verify(
+    run: Run, *, data: Path | None, seed: int, device: str, model_path: ModelArgument | None = None
+) -> Verification:
     """Score the programs and the baselines again on the run's documents, and the programs on `data` if it is given."""
     record, documents, stored = HeadsRecord.of(run), HeadsDocuments.read(run.path / DOCUMENTS), StoredScores(run)
     model = record.model.reopen(run, device, model_path)
@@ -109,6 +121,7 @@ def _figure_checks(record: HeadsRecord, again: ProgramFigures, documents: HeadsD
             "text-blind IoU, and IoU on long documents",
             "format 1 lacks the documents. The verdict rests on the first, so it is taken on trust too",
         )
+        yield not_measured("categories and summaries", "format 1 had other rules for them")
     yield not_measured("time, memory and the back end's own figures", "they describe the making of the programs")
 
 

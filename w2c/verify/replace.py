@@ -16,6 +16,7 @@ from w2c.lm.journal import MemoryJournal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.record import DOCUMENTS, SCORES
+from w2c.lm.source import ModelArgument
 from w2c.replace.curve import measure_choices, measure_curve
 from w2c.replace.examples import from_stored
 from w2c.replace.figures import MEASURES, Measurements, head_counts, swap_figures
@@ -64,7 +65,9 @@ class _Asked(Stored):
     documents: _Budgets
 
 
-def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: str | None = None) -> Verification:
+def verify(
+    run: Run, *, data: Path | None, seed: int, device: str, model_path: ModelArgument | None = None
+) -> Verification:
     """Measure the run's curve, damage and question scores again, and the curve on `data` if it is given."""
     record, documents = ReplaceRecord.of(run), ReplaceDocuments.read(run.path / DOCUMENTS)
     asked, stored = _Asked.parse(run.config, run.path / CONFIG), _stored_measurements(run, record, documents)

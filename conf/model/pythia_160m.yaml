@@ -1,0 +1,6 @@
+# Pythia-160m, a GPT-NeoX with 144 heads
+_target_: w2c.lm.source.Pretrained
+path: EleutherAI/pythia-160m  # A folder or a Hub id.
+revision: null
+bos: auto  # auto (as the tokenizer does), always or never
+dtype: float32  # float32 or bfloat16

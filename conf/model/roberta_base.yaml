@@ -1,0 +1,6 @@
+# RoBERTa-base, an encoder with 144 heads
+_target_: w2c.lm.source.Pretrained
+path: FacebookAI/roberta-base  # A folder or a Hub id.
+revision: null
+bos: auto  # auto (as the tokenizer does), always or never
+dtype: float32  # float32 or bfloat16
