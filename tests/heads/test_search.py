@@ -58,6 +58,25 @@ def test_a_planted_head_comes_back_with_its_size_and_category(category):
     assert describe(*weights)[0] == category
 
 
+@pytest.mark.parametrize(
+    ("scores", "category", "summary"),
+    [
+        (lambda t: 9 * t.first_token, "first token", r"Rests on the first token \(\d+% of its weight\)"),
+        (lambda t: 4 * t.first_token + 1.3 * t.induction, "broad", "Leans to what followed .* when not resting on the"),
+        (
+            lambda t: 4.5 * t.first_token + 2 * t.within(4),
+            "nearby",
+            r"Attends to tokens up to four away \(\d+%\) when not",
+        ),
+    ],
+)
+def test_a_summary_leads_with_what_a_program_does_when_it_is_not_resting(scores, category, summary):
+    weights = [pattern_weights(t, Text(t).softmax(scores(Text(t)), causal=True)[None], True) for t in FITTING]
+    found = describe(*np.mean(weights, axis=0))
+    assert found[0] == category
+    assert re.match(summary, found[1]), found
+
+
 def test_noise_earns_no_rules():
     random = np.random.default_rng(0)
     assert (

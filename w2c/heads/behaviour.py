@@ -43,7 +43,8 @@ _PATTERNS = (*_RESTING, *_COPYING, *_SPECIFIC, _NEARBY)
 CATEGORIES = (*(pattern.category for pattern in _PATTERNS), "broad")
 
 _MIN_RESTING = 0.05
-_MOSTLY = 0.6
+_MIN_ACTIVE = 0.1  # A program with less weight off its resting places, and no pattern there, only rests.
+_MIN_SHARE, _MIN_LIFT = 0.03, 1.5  # For a leaning: of the active weight, and as a multiple of chance.
 
 
 def pattern_weights(tokens: Sequence[str], matrices: np.ndarray, causal: bool) -> np.ndarray:
@@ -56,7 +57,10 @@ def pattern_weights(tokens: Sequence[str], matrices: np.ndarray, causal: bool) -
 
 
 def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
-    """The category and the summary for a program's line of `pattern_weights`, averaged over texts."""
+    """The category and the summary for a program's line of `pattern_weights`, averaged over texts.
+
+    Both lead with what the program does when it is not resting, and the shares are of that part of its weight.
+    """
     weight, chance = dict(zip(_PATTERNS, weights, strict=True)), dict(zip(_PATTERNS, by_chance, strict=True))
     active, active_by_chance = (max(1 - sum(line[rest] for rest in _RESTING), 1e-6) for line in (weight, chance))
 
@@ -64,12 +68,23 @@ def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
         excess = weight[pattern] / active - chance[pattern] / active_by_chance
         return float(excess / pattern.bar) if weight[pattern] >= pattern.min_weight else 0
 
+    def leaning(pattern: Pattern) -> float:
+        """The pattern's term in the KL divergence from uniform attention, or 0 if it is too slight to name."""
+        share, usual = weight[pattern] / active, max(chance[pattern] / active_by_chance, 1e-6)
+        return float(share * np.log(share / usual)) if share >= max(_MIN_SHARE, _MIN_LIFT * usual) else 0
+
+    def places(patterns: Sequence[Pattern]) -> str:
+        return " and ".join(f"{pattern.phrase} ({weight[pattern] / active:.0%})" for pattern in patterns)
+
     strongest = (max(group, key=strength) for group in (_COPYING, _SPECIFIC))
-    found = [pattern for pattern in strongest if strength(pattern) >= 1]
-    resting, nearby = max(_RESTING, key=weight.__getitem__), [_NEARBY] * (strength(_NEARBY) >= 1)
-    leading = found or ([resting] if 1 - active >= _MOSTLY else nearby)
-    named = (found or nearby) + [resting] * bool(weight[resting] >= _MIN_RESTING)
-    places = " and ".join(f"{pattern.phrase} ({weight[pattern]:.0%})" for pattern in named)
-    if not leading:
-        return "broad", f"Spreads its attention widely{f', apart from {places}' if places else ''}."
-    return leading[0].category, f"Attends to {places}."
+    found = [pattern for pattern in strongest if strength(pattern) >= 1] or [_NEARBY] * (strength(_NEARBY) >= 1)
+    rests = [pattern for pattern in _RESTING if weight[pattern] >= _MIN_RESTING]
+    resting = f"{' or '.join(pattern.phrase for pattern in rests)} ({1 - active:.0%} of its weight)"
+    otherwise = f" when not resting on {resting}" if rests else ""
+    if found:
+        return found[0].category, f"Attends to {places(found)}{otherwise}."
+    if active < _MIN_ACTIVE:
+        return max(_RESTING, key=weight.__getitem__).category, f"Rests on {resting}."
+    leanings = [max(group, key=leaning) for group in (_COPYING, (*_SPECIFIC, _NEARBY))]
+    leanings = sorted(filter(leaning, leanings), key=leaning, reverse=True)
+    return "broad", f"{f'Leans to {places(leanings)}' if leanings else 'Spreads its attention widely'}{otherwise}."
