@@ -24,21 +24,35 @@ def block(code):
 
 
 class Handler(BaseHTTPRequestHandler):
-    """Answers in OpenAI's or Anthropic's form from the server's script: a text, (text, "cut"), or an HTTP status."""
+    """Answers in OpenAI's or Anthropic's form from the server's script.
+
+    A line of it is a text, (text, the reason for stopping), an HTTP status, or a whole answer.
+    """
 
     def do_POST(self):
         self.server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        for name, complaint in self.server.complaints.items():
+            if self.server.requests[-1].get(name, 0) > self.server.limits.get(name, 0):
+                return self.answer(400, {"error": {"message": complaint}})
         line = self.server.script.pop(0) if len(self.server.script) > 1 else self.server.script[0]
         text, cut = line if isinstance(line, tuple) else (line, None)
         if isinstance(line, int):
             body = {"error": {"message": f"No luck with {self.headers['Authorization'] or self.headers['X-Api-Key']}"}}
+        elif isinstance(line, dict):
+            body = line
         elif self.path.endswith("/messages"):
-            body = {"content": [{"type": "text", "text": text}], "stop_reason": "max_tokens" if cut else "end_turn"}
+            body = {
+                "content": [{"type": "text", "text": text}],
+                "stop_reason": "max_tokens" if cut == "cut" else cut or "end_turn",
+            }
             body["usage"] = {"input_tokens": 900, "output_tokens": 100}
         else:
             body = {"choices": [{"message": {"content": text}, "finish_reason": "length" if cut else "stop"}]}
             body["usage"] = {"total_tokens": 1000}
-        self.send_response(line if isinstance(line, int) else 200)
+        self.answer(line if isinstance(line, int) else 200, body)
+
+    def answer(self, status, body):
+        self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Retry-After-Ms", "1")
         self.end_headers()
@@ -53,7 +67,7 @@ def server(monkeypatch):
     monkeypatch.setenv("W2C_TEST_KEY", KEY)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.script = [], []
+        server.requests, server.script, server.complaints, server.limits = [], [], {}, {}
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -127,6 +141,83 @@ def test_a_server_that_keeps_refusing_stops_the_run_without_showing_the_key(serv
     assert KEY not in str(caught.value)
 
 
+def chat(message, finish="stop", **usage):
+    return {"choices": [{"message": message, "finish_reason": finish}], "usage": usage}
+
+
+def test_parameters_that_the_server_refuses_are_dropped_renamed_or_lowered_once(server, run_loop):
+    server.script, server.limits = [block(UNIFORM)], {"max_completion_tokens": 5000}
+    server.complaints = {
+        "seed": 'Unknown name "seed": cannot find field.',
+        "temperature": "Unsupported value: 'temperature' does not support 0.5 with this model.",
+        "max_tokens": "'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead.",
+        "max_completion_tokens": "'max_completion_tokens' is too large.",
+    }
+    assert problems(run_loop(refinements=0, temperature=0.5)) == [None, None]
+    assert len(server.requests) == 5 + 2
+    assert server.requests[-1].keys() == {"model", "messages", "max_completion_tokens"}
+    assert server.requests[-1]["max_completion_tokens"] == 4000
+
+
+def test_replies_in_parts_refusals_and_cut_prompts_are_told_apart(server, run_loop):
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": block(UNIFORM)}]
+    server.script = [
+        chat({"content": None, "refusal": "No."}, prompt_tokens=4500),
+        chat({"content": parts}, prompt_tokens=100),
+    ]
+    run = run_loop(refinements=0)
+    assert problems(run) == ["was refused by the model or its content filter", None]
+    long, cut = run.metrics["details"]
+    assert "counted 4500 tokens" in long
+    assert "may have cut it" in cut
+
+
+def test_a_full_context_is_a_cut_and_the_verdict_names_the_key(server, run_loop):
+    server.script = [("", "refusal"), ("```python\ndef att", "model_context_window_exceeded")]
+    run = run_loop(provider="anthropic", refinements=0)
+    assert [problem.split()[1] for problem in problems(run)] == ["refused", "cut"]
+    assert "backend.max_tokens" in run.metrics["explanation"]
+
+
+def test_replies_that_are_all_thinking_stop_the_run_early(server, run_loop):
+    server.script = [("", "cut")]
+    with pytest.raises(UserError, match=r"Thinking counts towards backend\.max_tokens"):
+        run_loop(candidates=9)
+    assert len(server.requests) == 3
+
+
+def test_the_cache_tells_apart_servers_that_the_environment_names(server, run_loop, monkeypatch):
+    server.script = [block(UNIFORM)]
+    for name in ("first", "second"):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{server.server_port}/{name}")
+        run_loop(name, base_url=None, candidates=1, refinements=0)
+    assert len(server.requests) == 2
+
+
+def test_a_folder_gets_prompts_round_by_round_and_the_run_goes_on_from_the_replies(tmp_path):
+    def go_on(**where):
+        return synthesise("gpt2", **where, backend=LanguageModelLoop(provider="folder"), heads=["L0H0", "L1H1"])
+
+    def reply(**texts):
+        for name, text in texts.items():
+            assert (folder / f"{name.replace('_', '-')}.prompt.txt").is_file()
+            (folder / f"{name.replace('_', '-')}.reply.txt").write_bytes(text)
+
+    folder, resumed = tmp_path / "prompts", {"run_dir": None, "checkpoint": tmp_path}
+    with pytest.raises(UserError, match="replies to 4 prompts"):
+        go_on(run_dir=tmp_path)
+    as_notepad_saves_it = block(PREVIOUS_TOKEN).replace("\n", "\r\n").encode("utf-16")
+    reply(L0H0_1=as_notepad_saves_it, L0H0_2=b"", L1H1_1=b"No idea.", L1H1_2=b"\n")
+    with pytest.raises(UserError, match=r"replies to 2 prompts.*L0H0-3\.reply\.txt"):
+        go_on(**resumed)
+    assert "Its worst text" in (folder / "L0H0-3.prompt.txt").read_text()
+    assert "rejected because" in (folder / "L1H1-3.prompt.txt").read_text()
+    reply(L0H0_3=block(UNIFORM).encode(), L1H1_3=b"")
+    run = go_on(**resumed)
+    assert [problem is None for problem in problems(run)] == [True, False, True, False, False, False]
+    assert list(run.metrics["heads"]) == ["L0H0", "L1H1"]
+
+
 def test_an_unset_key_or_an_unusable_cache_stops_the_run_before_any_request(server, run_loop, tmp_path, monkeypatch):
     server.script = [block(UNIFORM)]
     (tmp_path / "file").touch()
@@ -157,7 +248,7 @@ def test_the_prompt_holds_the_top_weights_and_keeps_to_its_size():
     matrix[0, 0], matrix[7, 3] = 1, 0.9
     pairs = strongest_pairs(tokens, matrix, causal=True)
     assert (len(pairs), pairs[0]) == (10, "' w7'[7] -> ' w3'[3] 0.90")
-    assert 2000 < len(first_prompt([Case(tokens, matrix)] * 50, True, 1000)) <= 2600
+    assert 1800 < len(first_prompt([Case(tokens, matrix)] * 50, True, 1000)) <= 2250
 
 
 @pytest.mark.parametrize("before", ["", "```python\n", f"{block(UNIFORM)} No, rather:\n```python\n"])

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 from pydantic import Field
 
 from w2c.heads.evidence import Evidence, Synthesis
-from w2c.heads.llm.author import Author, default_cache
+from w2c.heads.llm.author import Author, ProviderAuthor, default_cache
+from w2c.heads.llm.candidates import CUT_OFF
+from w2c.heads.llm.folder import FolderAuthor
 from w2c.heads.llm.loop import Loop
 from w2c.heads.llm.providers import PROVIDERS
 from w2c.heads.search.backend import RuleSearch
@@ -18,13 +20,15 @@ from w2c.runs.errors import UserError
 from w2c.runs.progress import track
 from w2c.runs.settings import settings
 
+_PROMPTS = "prompts"  # In the run directory.
+
 
 @settings
 class LanguageModelLoop:
     """The settings of the loop and of its provider. docs/synth-heads.md explains each."""
 
-    provider: Literal["openai", "anthropic", "local"] = "openai"
-    model: str
+    provider: Literal["openai", "anthropic", "local", "folder"] = "openai"
+    model: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     candidates: Annotated[int, Field(ge=1, le=100)] = 2
@@ -32,14 +36,17 @@ class LanguageModelLoop:
     start_from_search: bool = False
     temperature: Annotated[float, Field(ge=0, le=2)] = 1.0
     prompt_tokens: Annotated[int, Field(ge=300)] = 4000
-    max_tokens: Annotated[int, Field(ge=1)] = 2000
+    max_tokens: Annotated[int, Field(ge=1)] = 16_000
     token_budget: Annotated[int, Field(ge=1)] = 3_000_000
     retries: Annotated[int, Field(ge=0, le=20)] = 5
     timeout: Annotated[float, Field(gt=0)] = 300.0
     program_seconds: Annotated[float, Field(gt=0, le=3600)] = DEFAULT_SECONDS
     cache_dir: Path | None = None
+    folder: Path | None = None
 
     def __post_init__(self) -> None:
+        if self.model is None and self.provider != "folder":
+            raise UserError("backend.model must be given.")
         # These values are written to config.yaml, so the messages do not repeat them.
         if self.api_key_env is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", self.api_key_env):
             raise UserError("backend.api_key_env takes the name of an environment variable in capitals, not the key.")
@@ -52,30 +59,39 @@ class LanguageModelLoop:
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
         """Ask for programs for each head in turn, then give each head the best of all that were valid."""
+        author = self._author(str(evidence.model.device), journal)
+        starts = RuleSearch().synthesise(evidence, seed, journal).programs if self.start_from_search else {}
+        loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed)
+        with track(f"Asking {self.model or 'for programs'}", len(evidence.heads)) as progress:
+            for slot, head in enumerate(evidence.heads):
+                loop.explain(slot, self.candidates, self.refinements, starts.get(head))
+                progress.advance(1, str(head))
+
+        figures, notes = author.close()
+        best = {head: loop.best_program(slot) for slot, head in enumerate(evidence.heads)}
+        problems = {attempt["head"]: attempt["problem"] for attempt in loop.attempts}
+        hint = f", at backend.max_tokens ({self.max_tokens}) or at the end of the model's context"
+        reasons = {head: problems[str(head)] for head, code in best.items() if code is None}
+        return Synthesis(
+            {head: code for head, code in best.items() if code is not None},
+            {head: reason + hint * (reason == CUT_OFF) for head, reason in reasons.items()},
+            {"model": self.model, **figures, "library": len(loop.library), "attempts": loop.attempts},
+            notes,
+        )
+
+    def _author(self, device: str, journal: Journal) -> Author:
+        if self.provider == "folder":
+            return FolderAuthor(self.folder.expanduser() if self.folder else journal.lasting_folder(_PROMPTS))
         provider = PROVIDERS[self.provider](
-            self.model,
+            str(self.model),
             self.base_url,
             self.api_key_env,
             self.max_tokens,
             self.temperature,
             self.retries,
             self.timeout,
-            str(evidence.model.device),
+            device,
         )
         provider.prepare()
-        author = Author(provider, (self.cache_dir or default_cache()).expanduser(), self.token_budget)
-        starts = RuleSearch().synthesise(evidence, seed, journal).programs if self.start_from_search else {}
-        loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed)
-        with track(f"Asking {self.model}", len(evidence.heads)) as progress:
-            for slot, head in enumerate(evidence.heads):
-                loop.explain(slot, self.candidates, self.refinements, starts.get(head))
-                progress.advance(1, str(head))
-
-        best = {head: loop.best_program(slot) for slot, head in enumerate(evidence.heads)}
-        problems = {attempt["head"]: attempt["problem"] for attempt in loop.attempts}
-        figures = {"model": self.model, "tokens": author.tokens, "new_tokens": author.new_tokens}
-        return Synthesis(
-            {head: code for head, code in best.items() if code is not None},
-            {head: problems[str(head)] for head, code in best.items() if code is None},
-            {**figures, "library": len(loop.library), "attempts": loop.attempts},
-        )
+        cache = (self.cache_dir or default_cache()).expanduser()
+        return ProviderAuthor(provider, cache, self.token_budget, self.prompt_tokens)

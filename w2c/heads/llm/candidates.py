@@ -13,6 +13,7 @@ from w2c.lm.programs import ENTRY_POINT, HeadPrograms, prefix_cuts
 from w2c.runs.source import RUFF, format_source, without_docstring
 from w2c.sandbox import ProgramError
 
+CUT_OFF = "was cut off before its code ended"
 _BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)(```|\Z)", re.DOTALL)
 
 
@@ -35,11 +36,13 @@ class CandidateRunner:
 
 def code_of(reply: Reply) -> str:
     """The last block of code that defines `attend`, tidied and without a docstring. Raises ProgramError if none."""
+    if reply.refused:
+        raise ProgramError("was refused by the model or its content filter")
     text = reply.text.replace("\r\n", "\n").encode("utf-8", "replace").decode("utf-8")
     whole = [block for block, fence in _BLOCK.findall(text) if fence or not reply.cut_off]
     blocks = [block for block in whole if f"def {ENTRY_POINT}" in block]
     if not blocks and reply.cut_off:
-        raise ProgramError("was cut off before its code ended")
+        raise ProgramError(CUT_OFF)
     if not blocks and f"def {ENTRY_POINT}" not in text:
         raise ProgramError(f"held no code that defines {ENTRY_POINT}()")
     code = textwrap.dedent(blocks[-1] if blocks else text)

@@ -55,9 +55,12 @@ class Loop:
         ]
         opening = first_prompt(cases, causal, self.prompt_tokens)
         found = [] if start is None else [self._score(start, cases)]
+        waiting = False  # For a reply that is to come later. Candidates go on without it, but refinements cannot.
         for number in range(candidates + refinements):
             if number < candidates:
                 stage, prompt = "candidate", opening
+            elif waiting:
+                return
             elif found:
                 best = min(found, key=lambda scored: float(np.mean(scored.distances)))
                 stage = "refinement"
@@ -67,7 +70,10 @@ class Loop:
             head = str(self.evidence.heads[slot])
             attempt: dict[str, Any] = {"head": head, "stage": stage, "problem": None, "distance": None}
             try:
-                reply = self.author.ask(prompt, int(stream(self.seed, f"{head} reply {number}").integers(2**31)))
+                seed = int(stream(self.seed, f"{head} reply {number}").integers(2**31))
+                if (reply := self.author.ask(prompt, seed, f"{head}-{number + 1}")) is None:
+                    waiting = True
+                    continue
                 found.append(self._score(code_of(reply), cases))
                 attempt["distance"] = float(np.mean(found[-1].distances))
             except (NoReplyError, ProgramError) as error:

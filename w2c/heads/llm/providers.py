@@ -1,7 +1,8 @@
 """One prompt in, one reply out: from an OpenAI-compatible server, from Anthropic, or from a local model."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,13 +11,20 @@ from typing import Any, NamedTuple
 from w2c.runs.errors import UserError
 from w2c.runs.extras import require
 
-CHARACTERS_PER_TOKEN = 2.5  # Prompts are mostly numbers and quotes, which take more tokens than prose.
+CHARACTERS_PER_TOKEN = 2.2  # Prompts are mostly numbers and quotes, which take more tokens than prose.
+_CUT_OFF = ("length", "max_tokens", "model_context_window_exceeded")
+_CAPS = ("max_tokens", "max_completion_tokens")  # OpenAI's own models want the second, and some servers ignore it.
+_OPENAI_HOSTS = (".openai.com", ".azure.com")
+_TOO_LARGE = re.compile(r"too large|context length|less than|at most|> \d")
+_SHORTEST_CAP = 256  # Tokens. No program fits in fewer.
 
 
 class Reply(NamedTuple):
     text: str
     cut_off: bool
     tokens: int  # Of the prompt and the reply together.
+    prompt_tokens: int = 0  # As the server counted them, if it did.
+    refused: bool = False
 
 
 class BusyError(Exception):
@@ -34,11 +42,17 @@ class Provider:
     timeout: float
     device: str
 
+    @property
+    def address(self) -> str | None:
+        """Where requests go, if not to the provider's own service."""
+        return self.base_url
+
     def prepare(self) -> object:
         """Set up the client or the model, so that a missing key, library or model is reported before any work."""
         raise NotImplementedError
 
     def reply(self, prompt: str, seed: int) -> Reply:
+        """The answer to `prompt`. Raises BusyError for a failure that may pass, and UserError for any other."""
         raise NotImplementedError
 
 
@@ -49,16 +63,20 @@ class _Remote(Provider):
     client_class: str
     default_key_env: str
 
+    @property
+    def address(self) -> str | None:
+        return self.base_url or os.environ.get(f"{self.library.upper()}_BASE_URL") or None
+
     def prepare(self) -> object:
         return self.client
 
     @cached_property
     def client(self) -> Any:
-        if not self._key and (self.api_key_env or self.base_url is None):
+        if not self._key and (self.api_key_env or self.address is None):
             raise UserError(f"Put the API key in the environment variable {self.api_key_env or self.default_key_env}.")
         factory = getattr(require(self.library, "llm"), self.client_class)
         key = self._key or "none"  # A local server needs no key, but the clients insist on one.
-        return factory(api_key=key, base_url=self.base_url, max_retries=self.retries, timeout=self.timeout)
+        return factory(api_key=key, base_url=self.address, max_retries=self.retries, timeout=self.timeout)
 
     @property
     def _key(self) -> str:
@@ -67,6 +85,36 @@ class _Remote(Provider):
     def without_key(self, text: str) -> str:
         """Servers echo keys in their error messages. A placeholder such as "x" is no secret, and occurs everywhere."""
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """The optional parameters of a request, as far as the server has not refused them."""
+        return {"max_tokens": self.max_tokens}
+
+    def request(self, create: Callable[..., Any], prompt: str, seed: int) -> Any:
+        """Call `create`. A parameter that the server refuses is lowered, renamed or dropped, for good."""
+        while True:
+            options = self.options | ({"seed": seed} if "seed" in self.options else {})
+            try:
+                return create(model=self.model, messages=[{"role": "user", "content": prompt}], **options)
+            except require(self.library, "llm").APIStatusError as error:
+                if error.status_code not in (400, 422) or not self._give_way(str(error)):
+                    raise
+
+    def _give_way(self, complaint: str) -> bool:
+        """Change the parameter that `complaint` names, if there is one and it can be changed."""
+        options, words = self.options, set(re.findall(r"\w+", complaint.lower()))
+        cap = next(name for name in _CAPS if name in options)
+        if words & set(_CAPS) and _TOO_LARGE.search(complaint):
+            options[cap] //= 2
+            return bool(options[cap] >= _SHORTEST_CAP)
+        if cap == _CAPS[0] and _CAPS[1] in words:
+            options[_CAPS[1]] = options.pop(cap)
+            return True
+        refused = words & {"seed", "temperature"} & options.keys()
+        for name in refused:
+            del options[name]
+        return bool(refused)
 
     @contextmanager
     def failures(self) -> Iterator[None]:
@@ -78,28 +126,33 @@ class _Remote(Provider):
             if status in (408, 429) or status >= 500 or isinstance(error, errors.APITimeoutError):
                 raise BusyError(message) from None
             raise UserError(f"The request to {self.client.base_url} failed: {message}") from None
-        except (AttributeError, IndexError, TypeError, ValueError):
+        except (AttributeError, LookupError, TypeError, ValueError):
             raise BusyError("the answer was not a chat reply") from None
 
 
 class OpenAICompatible(_Remote):
     library, client_class, default_key_env = "openai", "OpenAI", "OPENAI_API_KEY"
 
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        cap = _CAPS[self.client.base_url.host.endswith(_OPENAI_HOSTS)]
+        return {cap: self.max_tokens, "temperature": self.temperature, "seed": None}
+
     def reply(self, prompt: str, seed: int) -> Reply:
-        # OpenAI's own models want the newer name for the cap, and some other servers ignore it.
-        cap = "max_completion_tokens" if self.client.base_url.host == "api.openai.com" else "max_tokens"
         with self.failures():
-            answer = self.client.chat.completions.create(
-                model=self.model,
-                messages=[{"role": "user", "content": prompt}],
-                temperature=self.temperature,
-                seed=seed,
-                **{cap: self.max_tokens},
-            )
+            answer = self.request(self.client.chat.completions.create, prompt, seed)
             choice = answer.choices[0]
-            text = self.without_key(choice.message.content or "")
-            tokens = getattr(answer.usage, "total_tokens", None) or len(prompt + text) / CHARACTERS_PER_TOKEN
-            return Reply(text, choice.finish_reason == "length", int(tokens))
+            content = choice.message.content or ""
+            if isinstance(content, list):  # Some servers send parts, with the thinking as one of them.
+                content = "".join(part["text"] for part in content if part["type"] == "text")
+            tokens = getattr(answer.usage, "total_tokens", None) or len(prompt + content) / CHARACTERS_PER_TOKEN
+            return Reply(
+                self.without_key(content),
+                cut_off=choice.finish_reason in _CUT_OFF,
+                tokens=int(tokens),
+                prompt_tokens=getattr(answer.usage, "prompt_tokens", None) or 0,
+                refused=bool(choice.message.refusal) or choice.finish_reason == "content_filter",
+            )
 
 
 class Anthropic(_Remote):
@@ -107,11 +160,13 @@ class Anthropic(_Remote):
 
     def reply(self, prompt: str, seed: int) -> Reply:
         with self.failures():
-            messages = [{"role": "user", "content": prompt}]
-            answer = self.client.messages.create(model=self.model, messages=messages, max_tokens=self.max_tokens)
-            text = self.without_key("".join(block.text for block in answer.content if block.type == "text"))
+            answer = self.request(self.client.messages.create, prompt, seed)
             return Reply(
-                text, answer.stop_reason == "max_tokens", answer.usage.input_tokens + answer.usage.output_tokens
+                self.without_key("".join(block.text for block in answer.content if block.type == "text")),
+                cut_off=answer.stop_reason in _CUT_OFF,
+                tokens=answer.usage.input_tokens + answer.usage.output_tokens,
+                prompt_tokens=answer.usage.input_tokens,
+                refused=answer.stop_reason == "refusal",
             )
 
 
@@ -147,14 +202,15 @@ class Local(Provider):
         messages = [{"role": "user", "content": prompt}]
         inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
         length = inputs["input_ids"].shape[1]
-        if length + self.max_tokens > (room := getattr(network.config, "max_position_embeddings", float("inf"))):
-            raise UserError(f"{self.model} has {room} positions. Lower backend.prompt_tokens or backend.max_tokens.")
+        room = getattr(network.config, "max_position_embeddings", length + self.max_tokens)
+        if (cap := min(self.max_tokens, room - length)) < min(self.max_tokens, _SHORTEST_CAP):
+            raise UserError(f"{self.model} has {room} positions, and a prompt {length}. Lower backend.prompt_tokens.")
         sampling = {"do_sample": True, "temperature": self.temperature} if self.temperature else {"do_sample": False}
         with torch.random.fork_rng():
             torch.manual_seed(seed)
-            output = network.generate(**inputs.to(self.device), max_new_tokens=self.max_tokens, **sampling)[0]
+            output = network.generate(**inputs.to(self.device), max_new_tokens=cap, **sampling)[0]
         text = tokenizer.decode(output[length:], skip_special_tokens=True)
-        return Reply(text, len(output) - length >= self.max_tokens, len(output))
+        return Reply(text, len(output) - length >= cap, len(output), length)
 
 
 PROVIDERS: dict[str, type[Provider]] = {"openai": OpenAICompatible, "anthropic": Anthropic, "local": Local}
