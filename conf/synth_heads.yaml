@@ -7,6 +7,8 @@ defaults:
   - optional experiment: null
 
 heads: null  # All of them, or some, as in [L4H11,L5H5].
+tune: false  # Then tune the rules' weights on the model's predictions, with the heads replaced.
+tune_steps: 120  # Each on 256 tokens.
 documents:  # The most of each kind. A smaller text is split 50:15:35.
   _target_: w2c.heads.documents.DocumentCounts
   fit: 128

@@ -23,9 +23,15 @@ def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
 
 
 def count_rules(code: str) -> int | None:
-    """The length of the list `rules`, for a program that has the form that the search writes."""
+    """How many rules a program has, if it has the form that the search writes."""
+    lines = rule_lines(code)
+    return None if lines is None else len(lines)
+
+
+def rule_lines(code: str) -> list[ast.expr] | None:
+    """The items of a program's list `rules`, if it has one."""
     for node in ast.walk(ast.parse(code)):
         match node:
             case ast.Assign(targets=[ast.Name(id="rules")], value=ast.List(elts=rules)):
-                return len(rules)
+                return rules
     return None

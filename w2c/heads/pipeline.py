@@ -1,20 +1,25 @@
 """`synth-heads`: documents -> attention -> programs -> scores on held-out documents -> files."""
 
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from w2c.heads.documents import DocumentCounts, split_documents, split_prompts
 from w2c.heads.evidence import Evidence, HeadBackend
 from w2c.heads.figures import program_figures
 from w2c.heads.scoring import score_held_out
+from w2c.heads.search.backend import RuleSearch
 from w2c.heads.write_up import example_arrays, make_record, write_documented_programs, write_evidence
 from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import TextEntry, keep_model
-from w2c.lm.source import Pretrained
+from w2c.lm.record import TextEntry, keep_model, keep_spelling
+from w2c.lm.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
+from w2c.runs.errors import UserError
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.tasks.prompts.base import PromptTask
@@ -24,11 +29,13 @@ from w2c.tasks.text import TextTask
 @checked
 def synth_heads(
     *,
-    model: Pretrained | str = "gpt2",
+    model: ModelArgument = "gpt2",
     task: TextTask | PromptTask | str = "bundled_text",
     backend: HeadBackend | str = "search",
     heads: list[str] | str | None = None,
     documents: DocumentCounts | None = None,
+    tune: bool = False,
+    tune_steps: Annotated[int, Field(ge=1, le=100_000)] = 120,
     seed: Seed = 0,
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
@@ -38,21 +45,25 @@ def synth_heads(
     """Write a program for each attention head of `model`, and score it on documents that played no part in that.
 
     Args:
-        model: A name from `w2c list`, or settings from `w2c.configure("model", ...)`.
-        task: The text or the prompts, in the same two forms. On prompts, the rows that decide the answer count most.
+        model: A name from `w2c list`, a folder, a Hub id, a pair (model, tokenizer), or from `w2c.configure`.
+        task: The text or the prompts: a name, or from `w2c.configure`. Rows that decide an answer count most.
         backend: What writes the programs: "search", the settings of "llm", or an object with `synthesise`.
         heads: Names such as "L4H11". By default, all.
         documents: How many documents to fit on, to choose by and to test on.
+        tune: Whether to tune the weights of the search's rules on the model's predictions, with the heads replaced.
+        tune_steps: How many steps that takes, each on 256 tokens.
         seed: Draws the documents and the rows that are fitted.
         device: Where the model runs.
         checkpoint: An unfinished run to go on with.
         overwrite: Whether a run in `run_dir` may be replaced.
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
-    source: Pretrained = resolve("model", model, Pretrained)
+    source = model_source(model)
     corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
     chosen, counts = parse_heads(heads), documents or DocumentCounts()
+    if tune and not isinstance(writer, RuleSearch):
+        raise UserError("tune=true tunes the weights of rules, so it needs backend=search.")
     texts = counts.draw(corpus, seed) if isinstance(corpus, TextTask) else []
     config: dict[str, object] = {
         "model": source,
@@ -61,14 +72,17 @@ def synth_heads(
         "heads": heads,
         "documents": counts,
     }
-    config |= {"seed": seed, "device": device}
+    config |= {"tune": tune, "tune_steps": tune_steps, "seed": seed, "device": device}
     with open_run("synth-heads", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.heads.importance import row_importance
+        from w2c.heads.tuning import tune_programs
         from w2c.lm.loading import load_model, start_with_bos
         from w2c.lm.prompt_sample import sample_prompts
 
         network, journal = load_model(source, device), Journal(run)
+        if tune and not (network.causal and network.predicts_tokens):
+            raise UserError(f"tune=true needs a decoder with its output layers, and {network.name} is none.")
         targets = sorted(chosen or network.heads)
         if isinstance(corpus, TextTask):
             long_tokens = min(counts.long_tokens, network.longest_text(len(targets)))
@@ -77,11 +91,14 @@ def synth_heads(
             source = start_with_bos(network, source)
             split = split_prompts(sample_prompts(corpus, network, seed), counts)
         network.check_heads(targets, split.max_tokens)
+        keep_spelling(network, journal)
         journal.bind(network.fingerprint, split, *split.prompts)
 
         importance = row_importance(network, targets, split.prompts) if split.prompts else None
         evidence = Evidence(network, targets, split.fitting, split.choosing, split.max_tokens, importance)
         synthesis = writer.synthesise(evidence, seed, journal)
+        if tune:
+            synthesis = tune_programs(evidence, synthesis, tune_steps, seed, journal)
 
         with HeadPrograms(synthesis.programs, causal=network.causal) as programs:
             scores = score_held_out(programs, evidence, split.test, split.long_test, journal)

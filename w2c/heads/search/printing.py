@@ -1,8 +1,10 @@
-"""Rules as the source code of a program."""
+"""Rules as the source code of a program, and back."""
 
+import ast
 from collections.abc import Sequence
 
-from w2c.rulefit.rules import Condition, Rule
+from w2c.heads.emitting import rule_lines
+from w2c.rulefit.rules import Condition, Rule, Term
 
 _LONGEST_RULE = 79  # What fits on an indented line of ruff's default width.
 _PROGRAM = """\
@@ -25,6 +27,23 @@ def to_source(rules: Sequence[Rule], causal: bool) -> str:
     # One long line reads better than the formatter's one line for each factor.
     keep_lines = "  # fmt: skip" if any(len(line) > _LONGEST_RULE for line in lines) else ""
     return _PROGRAM.format(rules="".join(f"        {line},\n" for line in lines), keep_lines=keep_lines, causal=causal)
+
+
+def from_source(code: str) -> list[Rule]:
+    """The rules of a program that `to_source` wrote. Other code has none, or raises ValueError."""
+    return [Rule(*_parse_product(line)) for line in rule_lines(code) or ()]
+
+
+def _parse_product(node: ast.expr) -> tuple[float, Term]:
+    match node:
+        case ast.BinOp(left=left, op=ast.Mult(), right=ast.Attribute(attr=name)):
+            condition = Condition(name)
+        case ast.BinOp(left=left, op=ast.Mult(), right=ast.Call(func=ast.Attribute(attr=name), args=arguments)):
+            condition = Condition(name, tuple(map(ast.literal_eval, arguments)))
+        case _:
+            return ast.literal_eval(node), ()
+    weight, term = _parse_product(left)
+    return weight, (*term, condition)
 
 
 def _condition(condition: Condition) -> str:
