@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from w2c.decompile.pipeline import decompile_model
     from w2c.discrete.pipeline import train_discrete
     from w2c.explain.pipeline import explain_behaviour
+    from w2c.heads.notebook import load_program, score_head
     from w2c.heads.pipeline import synth_heads
     from w2c.replace.pipeline import replace_eval
     from w2c.replace.swapped import swapped_model
@@ -27,9 +28,11 @@ __all__ = [
     "configure",
     "decompile_model",
     "explain_behaviour",
+    "load_program",
     "load_run",
     "replace_eval",
     "report_runs",
+    "score_head",
     "swapped_model",
     "synth_heads",
     "train_discrete",
@@ -47,8 +50,10 @@ _OTHERS = {
     "Run": "w2c.runs.store",
     "UserError": "w2c.runs.errors",
     "configure": "w2c.runs.catalog",
+    "load_program": "w2c.heads.notebook",
     "load_run": "w2c.runs.store",
     "report_runs": "w2c.report.pipeline",
+    "score_head": "w2c.heads.notebook",
     "swapped_model": "w2c.replace.swapped",
     "verify_run": "w2c.verify.pipeline",
 }

@@ -23,8 +23,8 @@ def program_figures(scores: HeldOutScores, heads: Sequence[Head], code: Mapping[
     by_head = {str(head): _head_figures(scores, heads, head, code[head]) for head in heads if head in code}
     rules = [figures.rules for figures in by_head.values() if figures.rules is not None]
     return ProgramFigures(
-        test=_mean_figures(scores.test, working, scores.documents),
-        long_test=_mean_figures(scores.long, working, scores.long_documents) if scores.long else None,
+        test=mean_figures(scores.test, working, scores.documents),
+        long_test=mean_figures(scores.long, working, scores.long_documents) if scores.long else None,
         median_rules=median(rules) if rules else None,
         max_rules=max(rules, default=None),
         categories=dict(Counter(figures.category for figures in by_head.values()).most_common()),
@@ -44,7 +44,8 @@ def _head_figures(scores: HeldOutScores, heads: Sequence[Head], head: Head, code
     )
 
 
-def _mean_figures(scores: Scores, working: np.ndarray, documents: Sequence[Ids]) -> MeanFigures:
+def mean_figures(scores: Scores, working: np.ndarray, documents: Sequence[Ids]) -> MeanFigures:
+    """Means over heads and `documents`. A head that is not `working` counts with an IoU of 0."""
     by_document = {
         name: (scores[name] * (working if name in _PROGRAM_MEASURES else 1)).mean(axis=1, dtype=np.float64)
         for name in Overlaps.model_fields

@@ -1,0 +1,112 @@
+"""For notebooks: a run's program as something to call, and the scores of a function of one's own."""
+
+import html
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from w2c.heads.documents import DocumentCounts, split_documents
+from w2c.heads.evidence import Evidence
+from w2c.heads.figures import mean_figures
+from w2c.heads.record import MeanFigures
+from w2c.heads.scoring import score_held_out
+from w2c.lm.journal import MemoryJournal
+from w2c.lm.names import Head, parse_head
+from w2c.lm.programs import HeadFunctions, HeadPrograms
+from w2c.lm.record import PROGRAMS, ModelEntry, read_programs
+from w2c.lm.source import ModelArgument, model_source
+from w2c.runs.catalog import resolve
+from w2c.runs.devices import DeviceName
+from w2c.runs.errors import UserError
+from w2c.runs.settings import Seed, checked
+from w2c.runs.store import Run, load_run
+from w2c.tasks.text import TextTask
+
+if TYPE_CHECKING:
+    from w2c.lm.model import LanguageModel
+
+
+class CallableProgram:
+    """One head's program. Each call runs it in the sandbox, since the run may be a stranger's."""
+
+    def __init__(self, run: Run, head: Head, source: str, model: ModelArgument) -> None:
+        self.head, self.source = head, source
+        self._run, self._entry, self._named = run, ModelEntry.of(run), model
+
+    def __repr__(self) -> str:
+        return f"<program for {self.head} of {self._entry.name}>"
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.source)}</pre>"
+
+    def __call__(self, text: str | Sequence[str]) -> np.ndarray:
+        """The n × n matrix for a list of tokens, or for a text, which is cut as by `tokens`."""
+        tokens = self.tokens(text) if isinstance(text, str) else list(text)
+        if not tokens:
+            raise UserError("A program needs at least one token.")
+        with HeadPrograms({self.head: self.source}, causal=self._entry.causal) as running:
+            found = running.attend(tokens)
+        if not found:
+            raise UserError(f"The program for {self.head} {running.rejected[self.head]}.")
+        return found[self.head]
+
+    def tokens(self, text: str) -> list[str]:
+        """The strings that the program gets for `text`. The first call loads the run's model, for its tokenizer."""
+        return self._model.tokenizer.strings(self._model.tokenizer.encode(text))
+
+    @cached_property
+    def _model(self) -> "LanguageModel":
+        return self._entry.load(self._run, "cpu", model_source(self._named))
+
+
+def load_program(run: Run | Path | str, head: str, *, model: ModelArgument = "from_programs") -> CallableProgram:
+    """The program for `head`, such as "L4H11", of a run of `synth_heads` or `replace_eval`.
+
+    `model` is as for `synth_heads`, and is needed only if the run's model is not where the run says.
+    """
+    opened, wanted = load_run(Path(run)), parse_head(head)
+    sources = read_programs(opened.path / PROGRAMS)
+    if wanted not in sources:
+        raise UserError(f"{opened.path} has no program for {wanted}: there is no file {PROGRAMS}/{wanted}.py.")
+    return CallableProgram(opened, wanted, sources[wanted], model)
+
+
+@checked
+def score_head(
+    attend: Callable[[list[str]], object],
+    head: str,
+    *,
+    model: ModelArgument = "gpt2",
+    task: TextTask | str = "bundled_text",
+    documents: DocumentCounts | None = None,
+    seed: Seed = 0,
+    device: DeviceName = "auto",
+) -> MeanFigures:
+    """The IoU of `attend` with `head`, beside the baselines, on the test documents that `synth_heads` would draw.
+
+    `attend` takes tokens and returns an n × n array. It runs in this process, so its errors have their tracebacks. It
+    must keep the rules for head programs, or is refused. The other arguments are those of `synth_heads`.
+    """
+    target, source, counts = parse_head(head), model_source(model), documents or DocumentCounts()
+    corpus: TextTask = resolve("task", task, TextTask)
+    texts = counts.draw(corpus, seed)
+    from w2c.lm.loading import load_model  # It imports torch, which takes seconds: bad input has been refused by now.
+
+    network = load_model(source, device)
+    network.check_heads([target], corpus.max_tokens)
+    split = split_documents(texts, corpus, counts, network.tokenizer, min(counts.long_tokens, network.longest_text(1)))
+    short = [ids for ids in split.fitting if len(ids) <= corpus.max_tokens]
+    evidence = Evidence(network, [target], short, [], corpus.max_tokens)
+    # Opening a sandbox for each call would take far longer than one for all.
+    stored = isinstance(attend, CallableProgram) and attend.source
+    causal = network.causal
+    with (
+        HeadPrograms({target: stored}, causal=causal) if stored else HeadFunctions({target: attend}, causal) as running
+    ):
+        scores = score_held_out(running, evidence, split.test, [], MemoryJournal())
+    if running.rejected:
+        raise UserError(f"The function {running.rejected[target]}.")
+    return mean_figures(scores.test, np.ones(1, bool), split.test)
