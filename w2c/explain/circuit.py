@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from w2c.lm.names import Head
-from w2c.rulefit.rules import Condition, Rule
+from w2c.rulefit.rules import Condition, Rule, Term
 
 # Line numbers. (3,) is what line 3 writes, (3, 1) is line 3 via line 1.
 Path = tuple[int, ...]
@@ -90,6 +90,10 @@ class Circuit:
             kept = tuple(rule for rule in rules[number] if rule.weight)
             lines[number] = Line(line.heads, tuple((shares / shares.sum()).tolist()), kept)
         return Circuit(lines, tuple(output for output in outputs if output.weight))
+
+
+def reads_a_line(term: Term) -> bool:
+    return any(part.name in RELATIONS for part in term)
 
 
 def path_of(relation: Condition) -> Path:

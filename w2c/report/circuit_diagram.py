@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from w2c.explain.output.outline import SCORES, Statement, outline
 from w2c.report.plots import COLOURS, plotting
 
-_ROW_INCHES = 0.95
+_ROW_INCHES = 1.25
 _BEND = 0.45  # Of an arrow that passes other rows, so that it goes round their boxes.
 
 
@@ -23,13 +23,13 @@ def circuit_diagram(source: str, heads: Mapping[str, Sequence[str]]) -> Figure |
         axes.axis("off")
         boxes = {}
         for name, (x, y) in places.items():
-            label = "\n".join([name, *textwrap.wrap(" ".join(heads.get(name, ())), 22)])
+            label = "\n".join([name, *textwrap.wrap(" ".join(heads.get(name, ())), 18)])
             box = {
                 "boxstyle": "round,pad=0.45",
                 "facecolor": "#fdf1dc" if name == SCORES else "#eaf2f9",
                 "edgecolor": "#5b6675",
             }
-            boxes[name] = axes.text(x, y, label, ha="center", va="center", fontsize=8.5, bbox=box, zorder=3)
+            boxes[name] = axes.text(x, y, label, ha="center", va="center", fontsize=9.5, bbox=box, zorder=3)
         for statement in statements:
             for name, sign in _signs(statement).items():
                 start, end = places[name], places[statement.name]
@@ -42,7 +42,8 @@ def circuit_diagram(source: str, heads: Mapping[str, Sequence[str]]) -> Figure |
                     "color": {1: COLOURS[0], -1: COLOURS[1], 0: "#888888"}[sign],
                     "linestyle": "-" if sign else "--",
                 }
-                axes.annotate("", end, start, arrowprops=arrow, zorder=4)
+                axes.annotate("", end, start, arrowprops=arrow, zorder=2)
+        figure.draw_without_rendering()  # Arrows stop at the boxes, whose sizes are known once they have been laid out.
     return figure
 
 

@@ -16,7 +16,7 @@ from w2c.runs.routes import guarded_arrays, shown_program
 from w2c.runs.store import Run, damaged
 
 _SCORES_SHOWN = 6
-_ACTIVE = 0.5  # A line's row is drawn for the last position, unless it finds less than this share of its most there.
+_ACTIVE = 0.5  # A line's row is drawn for the last position, unless its peak there is below this share of its highest.
 
 
 def render(run: Run) -> Markup:
@@ -34,6 +34,7 @@ def render(run: Run) -> Markup:
         code=code,
         diagram=diagram and inline(diagram, "The program's lines, and which reads which"),
         variables=variables,
+        widths=_widths(example) if example else [],
         scores=sorted(example.scores.items(), key=lambda item: -item[1])[:_SCORES_SHOWN] if example else [],
         effects=record.program and inline(_effects_figure(run, record.program), "Predicted against real effects"),
         front=len(programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
@@ -45,8 +46,8 @@ def render(run: Run) -> Markup:
 def _variable(name: str, variable: TracedVariable, tokens: Sequence[str]) -> dict[str, object]:
     """Where the line looks from the query at which it does most, and what it fetches at every position."""
     where = np.array(variable.where).reshape(len(tokens), len(tokens))
-    found = where.sum(axis=1)
-    query = len(tokens) - 1 if found[-1] >= _ACTIVE * found.max() else int(found.argmax())
+    peaks = where.max(axis=1)
+    query = len(tokens) - 1 if peaks[-1] >= _ACTIVE * peaks.max() else int(peaks.argmax())
     shades = where[query] / max(where[query].max(), 1e-9)
     cells = [
         {"token": token, "weight": weight, "shade": round(0.75 * shade, 2), "fetched": fetched, "is_query": at == query}
@@ -55,6 +56,12 @@ def _variable(name: str, variable: TracedVariable, tokens: Sequence[str]) -> dic
         )
     ]
     return {"name": name, "cells": cells}
+
+
+def _widths(example: Example) -> list[int]:
+    """In characters, so that a token stands at the same place for every variable."""
+    rows = [example.tokens, *(variable.token for variable in example.variables.values())]
+    return [max(len(token or "") for token in column) for column in zip(*rows, strict=True)]
 
 
 def _effects_figure(run: Run, program: ProgramFigures) -> Figure:

@@ -55,4 +55,8 @@ def _subject(run: Run) -> str:
     if "text" in run.metrics:  # The head routes, whose config may leave the model to the programs.
         sources = _Sources.parse(run.metrics, run.path / METRICS)
         names = [sources.model.name, sources.text.name]
+    if (
+        "prompts" in run.metrics and "text" not in run.metrics
+    ):  # `explain`, whose built-in tasks have no name in the config.
+        names[1:] = [_Named.parse(run.metrics["prompts"], run.path / METRICS).name]
     return ", ".join(Path(str(name)).name for name in names if name)

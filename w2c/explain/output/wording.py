@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from w2c.explain.circuit import ANYWHERE, HERE, RELATIONS, Circuit, Line, Output, Path, path_of
+from w2c.explain.circuit import ANYWHERE, HERE, RELATIONS, Circuit, Line, Output, Path, path_of, reads_a_line
 from w2c.rulefit.rules import Condition, Rule
 
 _WORTH_SAYING = 0.35  # Of the line's strongest rule.
@@ -45,7 +45,6 @@ _NARROWINGS = {
 _KINDS = {
     **{kind: f"{kind} word" for kind in ("content", "capitalised", "repeated", "quoted")},
     "punctuation": "punctuation mark",
-    "special": "special token",
     "first_sentence": "word of the first sentence",
     "word_piece": "later part of a word or number",
 }
@@ -114,7 +113,7 @@ def _telling(line: Line) -> list[Rule]:
 
 def _strength(rule: Rule) -> float:
     """A rule that reads a line counts double: it is what a reader of a circuit looks for."""
-    return abs(rule.weight) * (1 + any(part.name in RELATIONS for part in rule.term))
+    return abs(rule.weight) * (1 + reads_a_line(rule.term))
 
 
 def _outputs_of(circuit: Circuit, number: int) -> list[Output]:
@@ -125,8 +124,9 @@ def _name(line: Line, outputs: list[Output], names: Mapping[int, str]) -> str:
     wanted = [part for rule in _telling(line) if rule.weight > 0 for part in rule.term]
     if wanted and wanted[0].name in _NAMES:
         return _NAMES[wanted[0].name]
-    if flagged := [path_of(part) for part in wanted[:2] if part.name == "key_has"]:
-        return f"at_{names[flagged[0][-1]].removeprefix('at_')}"
+    if flagged := [path_of(part) for part in wanted if part.name == "key_has"]:
+        source = names[flagged[0][-1]].removeprefix("at_")
+        return "at_repeat" if source.startswith(("duplicate", "induction")) else f"at_{source}"
     if outputs:
         return (
             "suppressor"

@@ -18,6 +18,7 @@ from w2c.headlib.tagging import plain
 from w2c.lm.names import Head
 from w2c.rulefit.rules import Condition
 
+_ANY_ROW = 0.5  # Against 1 for the rows that matter. With none, a rule could name anything that those rows share.
 _PAIRS_PER_BLOCK = 100_000  # Of one run: T × n × n.
 
 
@@ -94,12 +95,17 @@ class Block:
         """How much each row matters for `heads` (T, n). The rows of one role divide that role's share."""
         return self._role_rows @ self._evidence.role_shares(heads)
 
+    def fitted_rows(self, heads: tuple[Head, ...]) -> torch.Tensor:
+        """As `row_weights`, plus some weight on every row of a line that writes early, since readers see them all."""
+        weights, anywhere = self.row_weights(heads), self.ordinary[:, 0, 0]
+        return weights + _ANY_ROW * (1 - weights[:, -1:]) * anywhere / anywhere.sum(dim=1, keepdim=True)
+
     def attention_target(self, heads: tuple[Head, ...], last: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        """The real attention in the swapped run (T, rows, n), and the weights of its rows (T, rows, 1)."""
+        """The real attention (T, 3, rows, n), and the weights of its rows (T, rows, 1)."""
         if (heads, last) not in self._targets:
             rows = slice(-1 if last else 0, None)
             self._targets[heads, last] = (
-                self.real_attention(heads)[:, SWAPPED, rows].clone(),
+                self.real_attention(heads)[:, :, rows].clone(),
                 self.row_weights(heads)[:, rows, None],
             )
         return self._targets[heads, last]

@@ -77,9 +77,7 @@ def search_front(
 
     tuned = tune(adopt_heads(circuit, Circuit(lines, ()), fitting, likeness), fitting, steps=3)
     for _ in range(_ROUNDS):
-        used = {head for line in tuned.circuit.lines.values() for head in line.heads}
-        spare = {number: line for number, line in lines.items() if used.isdisjoint(line.heads)}
-        grown = tune(grow(tuned.circuit, spare, conditions, fitting, wiring), fitting, steps=3)
+        grown = tune(grow(tuned.circuit, lines, conditions, fitting, wiring), fitting, steps=3)
         tuned = shrunk(grown, round(_SHRINK * grown.circuit.size), _PRICE)
     front = []
     while True:

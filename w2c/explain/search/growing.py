@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 
-from w2c.explain.circuit import Circuit, Line, Path
+from w2c.explain.circuit import Circuit, Line, Path, reads_a_line
+from w2c.explain.search.conditions import rule_length
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.forward import Forward
 from w2c.explain.search.rules import may_join
@@ -17,15 +17,14 @@ from w2c.rulefit.rules import Condition, Rule, Term
 _ADDED_PER_LINE = 3
 _ROWS_PER_RUN = 2  # Of a line that is read at every position, the rows with the steepest loss stand for all.
 _FIRST_WEIGHT = 0.01
-_NARROWING_DISCOUNT = 0.6  # Between rules that gain about the same, the one with a single condition wins.
 _PRIOR_CURVATURE = 1e-5
 
 
 def grow(
-    circuit: Circuit, spare: Mapping[int, Line], conditions: Sequence[Condition], evidence: Evidence, wiring: Wiring
+    circuit: Circuit, fitted: Mapping[int, Line], conditions: Sequence[Condition], evidence: Evidence, wiring: Wiring
 ) -> Circuit:
-    """The circuit with the most promising rules added, at weights near 0. They may bring back lines of `spare`."""
-    lines = dict(sorted({**spare, **circuit.lines}.items()))
+    """The circuit with the most promising rules added, at weights near 0. They may bring back lines of `fitted`."""
+    lines = _with_spare_lines(circuit, fitted)
     forwards = [Forward.through(lines, block, evidence.slots) for block in evidence.blocks]
     paths: list[Path] = [path for number in lines for path in wiring.paths_from(number, forwards)]
     slopes = [_slopes(circuit, forward, evidence) for forward in forwards]
@@ -34,6 +33,17 @@ def grow(
         terms = _best_terms(line, offered, forwards, [own[number] for own in slopes])
         lines[number] = replace(line, rules=(*line.rules, *(Rule(_FIRST_WEIGHT, term) for term in terms)))
     return Circuit(lines, circuit.outputs).without_unread()
+
+
+def _with_spare_lines(circuit: Circuit, fitted: Mapping[int, Line]) -> dict[int, Line]:
+    """The circuit's lines, and those of `fitted` whose heads are still free and whose sources are still there."""
+    taken, lines = {head for line in circuit.lines.values() for head in line.heads}, dict[int, Line]()
+    for number, line in fitted.items():
+        if number in circuit.lines:
+            lines[number] = circuit.lines[number]
+        elif taken.isdisjoint(line.heads) and all(set(path) <= lines.keys() for _, path in line.relations()):
+            lines[number] = line
+    return lines
 
 
 def _slopes(circuit: Circuit, forward: Forward, evidence: Evidence) -> dict[int, torch.Tensor]:
@@ -63,9 +73,13 @@ def _best_terms(
         weighted = both[:, trial, run, steepest].flatten(2)[:, :, None] * factors  # (2, T, bases, pairs)
         by_trial = weighted @ torch.stack([values[one] for one in conditions], dim=1).mT
         gradient, curvature = gradient + by_trial[0].sum(dim=0), curvature + by_trial[1].square().sum(dim=0)
-    gains = (gradient.square() / (curvature + _PRIOR_CURVATURE)).numpy()
-    gains[1:] *= _NARROWING_DISCOUNT
+    gains = gradient.square() / (curvature + _PRIOR_CURVATURE)
     known = {frozenset(rule.term) for rule in line.rules}
-    ranked = zip(*np.unravel_index(np.argsort(-gains, axis=None, kind="stable"), gains.shape), strict=True)
-    terms = ((*bases[base], conditions[at]) for base, at in ranked if may_join(bases[base], conditions[at]))
-    return [term for term in terms if frozenset(term) not in known][:_ADDED_PER_LINE]
+    worth = {
+        (*base, one): gain / rule_length((*base, one))
+        for base, row in zip(bases, gains.tolist(), strict=True)
+        for one, gain in zip(conditions, row, strict=True)
+        if may_join(base, one) and frozenset((*base, one)) not in known
+    }
+    ranked = sorted(worth, key=worth.__getitem__, reverse=True)
+    return list(dict.fromkeys([*ranked[:_ADDED_PER_LINE], *list(filter(reads_a_line, ranked))[:1]]))

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.explain.circuit import RELATIONS, Circuit, Line, path_of
+from w2c.explain.circuit import RELATIONS, Circuit, Line, path_of, reads_a_line
+from w2c.explain.search.conditions import rule_length
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.tuning import Tuned, loss_of
 from w2c.lm.names import Head
 
 _LINE = 1.0  # What a line costs a reader beyond its rules, in rules.
-_NARROWING = 0.5  # The same for a rule's second condition.
+_FIRST_READING = 0.8  # Swaps have shown that such a line depends on another, so one rule that says so is nearly free.
 _DAMPING = 0.02  # The quadratic model holds for small steps only, so the other weights may not adjust without limit.
 _TRUSTED = 3e-4  # An estimate of a cost stands if the real one is no more than this above it.
 _SMALLEST_SHARE = 0.02  # A head with less is not worth naming.
@@ -73,8 +74,11 @@ def _saving(circuit: Circuit, weights: np.ndarray, dropped: tuple[int, ...], cur
 
 
 def _length(circuit: Circuit) -> float:
-    narrowings = sum(len(rule.term) - 1 for line in circuit.lines.values() for rule in line.rules)
-    return circuit.size + _LINE * len(circuit.lines) + _NARROWING * narrowings
+    length = len(circuit.outputs) + _LINE * len(circuit.lines)
+    for line in circuit.lines.values():
+        reading = [rule_length(rule.term) for rule in line.rules if reads_a_line(rule.term)]
+        length += sum(rule_length(rule.term) for rule in line.rules) - _FIRST_READING * min(reading, default=0)
+    return length
 
 
 def _readers(circuit: Circuit) -> list[tuple[int, ...]]:

@@ -8,23 +8,23 @@ import torch
 from scipy import sparse
 
 from w2c.explain.circuit import Line, Path
+from w2c.explain.search.conditions import is_incidental
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.forward import Forward
 from w2c.explain.search.wiring import Wiring
 from w2c.rulefit.fitting import Fit, Target, expected_gain
 from w2c.rulefit.pairs import Rows
-from w2c.rulefit.rules import FIRST_TOKEN, Condition, Term
+from w2c.rulefit.rules import FIRST_TOKEN, Condition, Rule, Term
 from w2c.rulefit.stepwise import search_rules
 
 _ROWS = 1500  # Sampled for each line.
 _RUN_SHARES = (0.15, 0.25, 0.6)  # Most rows come from swapped runs, which alone tell a cause from a coincidence.
 _MAX_RULES = 6
 _MIN_GAIN = 0.004  # The IoU that a rule must be worth.
+_INCIDENTAL_MUST_LEAVE = 0.7  # Rules that name the layout are taken only if they leave less than this of the error.
 _CROSS_ENTROPY = 0.5
-_ANY_ROW = (
-    0.3  # Readers see all rows of a line that writes before the last, so this share of its rows is drawn from anywhere.
-)
 _MAX_CONDITIONS = 2
+_KINDS_OF_KEY = ("key_is", "key_follows", "key_in", "latest", "back")
 _NARROWINGS = ("key_is", "key_listed", "key_has", "query_is", "query_in", "query_has")
 _PRIOR_CURVATURE = 2.0  # Discounts terms that only a few pairs support.
 
@@ -44,12 +44,21 @@ def fit_rules(
     for number, line in lines.items():
         offered = [*conditions, *wiring.relations(number, paths)]
         fit_to, choose_by = (_sample(side, line, offered, random) for side in sides)
-        rules = search_rules(_Shortlister(fit_to.pairs, offered), fit_to, choose_by, _MAX_RULES, _MIN_GAIN)
+        plain, free = (
+            search_rules(_Shortlister(fit_to.pairs, own), fit_to, choose_by, _MAX_RULES, _MIN_GAIN)
+            for own in ([one for one in offered if not is_incidental(one)], offered)
+        )
+        rules = free if _error(free, choose_by) < _INCIDENTAL_MUST_LEAVE * _error(plain, choose_by) else plain
         fitted[number] = line = replace(line, rules=tuple(rules))
         for forward in (*sides[0], *sides[1]):
             forward.add_fixed_line(number, line)
         paths += wiring.paths_from(number, sides[0])
     return fitted
+
+
+def _error(rules: Sequence[Rule], target: Target) -> float:
+    weights = np.array([rule.weight for rule in rules])
+    return Fit(target, target.pairs.columns([rule.term for rule in rules]), weights).absolute_error
 
 
 def may_join(term: Term, condition: Condition) -> bool:
@@ -61,6 +70,8 @@ def may_join(term: Term, condition: Condition) -> bool:
     if not term:
         return condition.side != "query"
     if len(term) >= _MAX_CONDITIONS or condition in term or term[0].name == "log_distance":
+        return False
+    if term[0].name in _KINDS_OF_KEY and condition.name == "key_is":  # Two of these single out one template's word.
         return False
     return condition.name in _NARROWINGS and (condition.side == "query" or term != (FIRST_TOKEN,))
 
@@ -80,10 +91,7 @@ def _sample(
     trials, parts, lengths = sum(forward.block.size for forward in forwards), [], []
     for forward in forwards:
         block = forward.block
-        anywhere = block.ordinary[:, 0, 0] / block.ordinary[:, 0, 0].sum(dim=1, keepdim=True)
-        weights = block.row_weights(line.heads)
-        weights = weights + _ANY_ROW * (1 - weights[:, -1:]) * anywhere
-        chances = weights.double().numpy()[:, None] * np.array(_RUN_SHARES)[:, None]
+        chances = block.fitted_rows(line.heads).double().numpy()[:, None] * np.array(_RUN_SHARES)[:, None]
         drawn = random.choice(chances.size, -(-_ROWS * block.size // trials), p=chances.ravel() / chances.sum())
         index = tuple(map(torch.from_numpy, np.unravel_index(drawn, chances.shape)))
         shape = (block.size, 3, block.width, block.width)

@@ -1,7 +1,8 @@
 """All of a circuit's weights and shares, tuned together by Levenberg-Marquardt.
 
 The loss is the unexplained share of the model's response, of its swap effects and of its logits, plus the error of
-each line's attention. The last keeps a line looking where its heads do, even where the logits would not mind.
+each line's attention, and of how swaps move that. These keep a line looking where its heads do, and for their reasons,
+even where the logits would not mind.
 """
 
 from collections.abc import Sequence
@@ -13,13 +14,14 @@ import torch
 from w2c.explain.circuit import Circuit
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.forward import Forward
-from w2c.explain.trials import SWAPPED
+from w2c.explain.trials import PROMPT, SWAPPED, VARIATION
 
 _EFFECTS = (0.5, 1.0, 0.05)  # The weights of response, swaps and logits.
-_ATTENTION = 0.1  # For each line, on the squared error of a row.
+_ATTENTION = 0.08  # For each line, on the squared error of a row.
+_ATTENTION_CHANGE = 1.0  # On the error of what a swap does to the row: the evidence that one line reads another.
 _FLOOR = 1e-3  # Under the square root of an attention weight, whose slope at 0 is infinite.
-_RIDGE = 1e-5  # Keeps weights finite, and keeps them from magnifying what a resting head leaks.
-OUTPUT_RIDGE = _RIDGE / 2
+_RIDGE = 2e-5  # Keeps weights finite, and keeps them from magnifying what a resting head leaks.
+OUTPUT_RIDGE = _RIDGE / 4
 _MAX_STEP = 4.0  # A longer step saturates a softmax, where the quadratic model no longer holds.
 _FIRST_DAMPING = 0.03
 _TRIES = 4  # Of one step, each with more damping.
@@ -89,11 +91,14 @@ def residuals_of(circuit: Circuit, forward: Forward, parameters: torch.Tensor, e
     block = forward.block
     parts = [(block.effects(forward.run(circuit, parameters)) - block.targets) * effect_weights(evidence)]
     for number, line in circuit.lines.items():
-        attention = forward.attention[number][:, SWAPPED]
-        real, weights = block.attention_target(line.heads, last=attention.shape[1] == 1)
+        attention = forward.attention[number]
+        real, weights = block.attention_target(line.heads, last=attention.shape[2] == 1)
         # Square roots, as in Hellinger's distance, so a head that mostly rests is held to the little that it does.
-        error = (attention + _FLOOR).sqrt() - (real + _FLOOR).sqrt()
-        parts.append(error * (weights * _ATTENTION / len(evidence.trials)).sqrt())
+        errors = ((attention + _FLOOR).sqrt() - (real + _FLOOR).sqrt()) * (
+            weights[:, None] / len(evidence.trials)
+        ).sqrt()
+        parts.append(errors[:, [VARIATION, SWAPPED]] * (_ATTENTION / 2) ** 0.5)
+        parts.append((errors[:, SWAPPED] - errors[:, PROMPT]) * _ATTENTION_CHANGE**0.5)
     return torch.cat([part.flatten(1) for part in parts], dim=1)
 
 
