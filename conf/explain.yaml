@@ -15,4 +15,4 @@ size:
   _target_: w2c.explain.settings.SizeLimits
   heads: 20
   rules: 50  # Terms of attention scores and of the output, together.
-  slack: 0.01  # How much correlation a shorter program may give up, on the prompts for choosing.
+  slack: 0.015  # How much correlation a shorter program may give up, on the prompts for choosing.

@@ -24,6 +24,7 @@ def _rows(setup: Setup) -> dict[str, tuple[str, str, list[str]]]:
         "induction": ("induction", "gpt2", ["task=induction"]),
         "acronym": ("acronyms", "gpt2", ["task=acronym"]),
         "ioi_smollm2": ("IOI on SmolLM2-135M", "smollm2_135m", ["task=ioi"]),
+        "induction_pythia": ("induction on Pythia-70m", "pythia_70m", ["task=induction"]),
         **{
             name: (f"{name}.jsonl", "gpt2", _file(_OWN_FILES / f"{name}.jsonl"))
             for name in ("pronouns", "next_item", "languages")

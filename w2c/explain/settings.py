@@ -22,4 +22,4 @@ class SizeLimits:
 
     heads: Annotated[int, Field(ge=1, le=20)] = 20
     rules: Annotated[int, Field(ge=2, le=200)] = 50
-    slack: Annotated[float, Field(ge=0, le=1)] = 0.01
+    slack: Annotated[float, Field(ge=0, le=1)] = 0.015

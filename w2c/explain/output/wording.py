@@ -2,7 +2,18 @@
 
 from collections.abc import Mapping
 
-from w2c.explain.circuit import ANYWHERE, HERE, RELATIONS, Circuit, Line, Output, Path, path_of, reads_a_line
+from w2c.explain.circuit import (
+    ANYWHERE,
+    HERE,
+    READS_AT_QUERY,
+    RELATIONS,
+    Circuit,
+    Line,
+    Output,
+    Path,
+    path_of,
+    reads_a_line,
+)
 from w2c.rulefit.rules import Condition, Rule
 
 _WORTH_SAYING = 0.35  # Of the line's strongest rule.
@@ -72,7 +83,7 @@ def line_names(circuit: Circuit) -> dict[int, str]:
     """Distinct identifiers. Where two lines earn the same name, the later one has its main head added."""
     names: dict[int, str] = {}
     for number, line in circuit.lines.items():
-        name = _name(line, _outputs_of(circuit, number), names)
+        name = _name(line, _outputs_of(circuit, number), names, _is_avoided(circuit, number))
         main = max(zip(line.shares, line.heads, strict=True))[1]
         names[number] = f"{name}_{str(main).lower()}" if name in names.values() else name
     return names
@@ -120,13 +131,26 @@ def _outputs_of(circuit: Circuit, number: int) -> list[Output]:
     return sorted((one for one in circuit.outputs if one.path[:1] == (number,)), key=lambda one: -abs(one.weight))
 
 
-def _name(line: Line, outputs: list[Output], names: Mapping[int, str]) -> str:
+def _is_avoided(circuit: Circuit, number: int) -> bool:
+    """Whether the strongest of the rules that follow this line to a key turns its heads away from there."""
+    weights = [
+        rule.weight
+        for line in circuit.lines.values()
+        for rule in line.rules
+        if (first := rule.term[0]).name in READS_AT_QUERY and path_of(first)[0] == number
+    ]
+    return max(weights, key=abs, default=0) < 0
+
+
+def _name(line: Line, outputs: list[Output], names: Mapping[int, str], avoided: bool) -> str:
     wanted = [part for rule in _telling(line) if rule.weight > 0 for part in rule.term]
     if wanted and wanted[0].name in _NAMES:
         return _NAMES[wanted[0].name]
     if flagged := [path_of(part) for part in wanted if part.name == "key_has"]:
         source = names[flagged[0][-1]].removeprefix("at_")
         return "at_repeat" if source.startswith(("duplicate", "induction")) else f"at_{source}"
+    if avoided:
+        return "inhibitor"
     if outputs:
         return (
             "suppressor"

@@ -21,8 +21,10 @@ _DISCOUNT = 0.9  # Between outputs that gain about the same, one that reads a si
 def fit_outputs(lines: Mapping[int, Line], evidence: Evidence, wiring: Wiring) -> Circuit:
     """The lines with the best outputs for them."""
     forwards = [Forward.through(lines, block, evidence.slots) for block in evidence.blocks]
-    paths: list[Path] = [HERE, ANYWHERE, *(path for number in lines for path in wiring.paths_from(number, forwards))]
-    offered = [Output(1.0, *operator, path) for path in paths for operator in _telling_operators(evidence)]
+    through_lines = (path for number in lines for path in wiring.paths_from(number, forwards))
+    paths: list[Path] = [HERE, ANYWHERE, *filter(wiring.may_feed_outputs, through_lines)]
+    operators = _telling_operators(evidence)
+    offered = [Output(1.0, *operator, path) for path in paths for operator in operators]
     gram, weights = OUTPUT_RIDGE * np.eye(len(offered) + 1), effect_weights(evidence)
     for forward in forwards:
         effects = [forward.block.effects(forward.logits([(output, torch.ones(1))])) for output in offered]

@@ -15,6 +15,7 @@ from w2c.rulefit.rules import Condition
 _MOSTLY_EARLIER = 0.6  # Lines span layers, so one may read another that is earlier for this share of their heads.
 _INFLUENTIAL = 0.07  # Of all that swapping other lines does to a line's attention.
 _WRITES_EARLIER = 0.2  # A line is read at earlier positions only if this much of its effect lies there.
+_SLIGHT = 0.025  # Of the effects of all recorded heads.
 _LEADS_SOMEWHERE = 0.03  # A chain of two lines that finds less than this, on average, is not offered.
 
 
@@ -49,8 +50,14 @@ class Wiring:
             Condition(name, path)
             for path in paths
             if self._sources[reader].issuperset(path)
-            for name in (RELATIONS if self._writes_earlier(path[0]) else READS_AT_QUERY)
+            for name in (RELATIONS if len(path) == 1 and self._writes_earlier(path[0]) else READS_AT_QUERY)
         ]
+
+    def may_feed_outputs(self, path: Path) -> bool:
+        """An output's weight has no bound, so it could magnify a slight line into a stand-in for others."""
+        effects = {head.head: abs(head.effect) for head in self._evidence.heads}
+        least = _SLIGHT * sum(effects.values())
+        return all(sum(effects[head] for head in self._lines[number].heads) >= least for number in path)
 
     def _writes_earlier(self, number: int) -> bool:
         return bool(1 - self._evidence.role_shares(self._lines[number].heads)[LAST] >= _WRITES_EARLIER)
