@@ -3,6 +3,7 @@ defaults:
   - _training
   - _self_
 _target_: w2c.discrete.sizes.Ladder
+feedback: true  # false shows no size the previous outputs.
 rungs:
   - {offset_heads: 8}
   - {offset_heads: 8, feedback: true}
@@ -18,3 +19,8 @@ rungs:
   - {layers: 2, offset_heads: 4, sum_heads: 1, sub_mlps: 2, arity: 3, hidden: 12, feedback: true, position: true}
   - {offset_heads: 8, feedback: true, warm_up: true}
   - {offset_heads: 3, sub_mlps: 1, arity: 3, hidden: 16, feedback: true, warm_up: true}
+  # The data decides whether these are tried, and when.
+  - {smooth_units: 10}
+  - {smooth_units: 8, feedback: true}
+  - {smooth_units: 8, offset_heads: 2, feedback: true}
+  - {states: 64}

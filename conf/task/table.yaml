@@ -3,10 +3,11 @@ _target_: w2c.tasks.table.task.TableTask
 name: table
 path: ???
 target: ???  # The column to explain, or a list of columns. Without a header: numbers, from 1.
-inputs: null  # A list of columns. By default: all other columns of numbers.
+inputs: null  # A list of columns, of numbers or words; [] for none. By default: all other columns of numbers.
+time: null  # A column of times, if the rows are samples of a flow. The program then gives the rates of the target.
 sequence: null  # A column that tells several series apart.
 sheet: null  # For a workbook in which several sheets have these columns.
 decimal: auto  # point or comma, for a file in which 1.234 could be either.
 time_order: auto  # oldest_first or newest_first: say which way the rows run, instead of having the dates checked.
 encoding: null  # Such as cp1251. UTF-8, UTF-16, UTF-32 and Windows-1252 need not be named.
-exact_labels: false  # true keeps Paris and PARIS, or 1 and 1.0, apart in the sequence column.
+exact_labels: false  # true keeps Paris and PARIS, or 1 and 1.0, apart as labels and words.

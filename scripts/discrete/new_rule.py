@@ -8,7 +8,7 @@ import numpy as np
 import w2c
 from scripts.discrete.harness import main, write_table
 from scripts.discrete.new_rules import RULES
-from w2c.discrete.evaluate.scores import score
+from w2c.discrete.evaluate.scores import Comparison, score
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError, Sandbox
 
@@ -34,7 +34,9 @@ def measure(out: Path, name: str) -> dict[str, Any]:
                 given = np.array(sandbox.load(run.path / "program.py").map("run", fresh), dtype=float)
             except (ProgramError, OverflowError):
                 given = expected + np.inf
-            solved.append(score(given[..., None], expected[..., None], [bool(np.all(outputs % 1 == 0))]).exact)
+            solved.append(
+                score(given[..., None], expected[..., None], Comparison((bool(np.all(outputs % 1 == 0)),))).exact
+            )
     return run.metrics | {"solved": all(solved), "solved_at_training_length": solved[0]}
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import w2c
 from scripts.discrete.harness import main
-from w2c.discrete.evaluate.scores import score
+from w2c.discrete.evaluate.scores import Comparison, score
 from w2c.discrete.network.modules import delayed
 from w2c.discrete.stored import read_data
 from w2c.runs.extras import require
@@ -47,7 +47,7 @@ def _solves(regressors: list[Any], data: Sequences, whole: np.ndarray) -> bool:
         features = _features(data.inputs[:, window], outputs[:, window])[:, -1]
         predicted = np.column_stack([regressor.predict(np.asfortranarray(features)) for regressor in regressors])
         outputs[:, step] = np.clip(np.nan_to_num(np.where(whole, np.rint(predicted), predicted)), -1e12, 1e12)
-    result = score(outputs, data.outputs, whole.tolist())
+    result = score(outputs, data.outputs, Comparison(tuple(whole.tolist())))
     return result.exact if whole.all() else result.error < REAL_TOLERANCE
 
 

@@ -1,6 +1,7 @@
 """The measured figures of a `train-discrete` run, as `metrics.json` holds them.
 
 An error is a root mean square, as a share of the output's standard deviation. With several outputs it is the worst.
+A wrong word is off by 1, and the spread of words is the error of always answering the commonest.
 """
 
 import math
@@ -8,12 +9,14 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
+from w2c.discrete.sizes import Wiring
+from w2c.expr.words import Vocabulary
 from w2c.runs.record import Record, Stored
 
 # JSON has no infinity, so what has overflowed is stored as null.
 Unbounded = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
 Baseline = Literal["the mean", "the median", "repeating the last output"]
-Method = Literal["linear", "modules", "merged"]
+Method = Literal["linear", "modules", "merged", "weights"]
 Outcome = Literal["exact", "did not extract", "did not train"]
 
 
@@ -33,6 +36,24 @@ class CallingConvention(Stored):
     output_lag: NonNegativeInt
     warm_up: NonNegativeInt  # Steps at a sequence's start on which it is not scored.
     start: bool  # It takes the `start` argument.
+    words: Vocabulary = Vocabulary()
+    flow: bool = False  # Its first input is the time, and `history` is the state at the first of those times.
+    chaotic: bool = False  # It magnifies any error, so it is judged one step ahead.
+
+
+class Equation(Stored):
+    """The rate of one variable of a flow."""
+
+    variable: str
+    sympy: str
+    latex: str
+
+
+class MachineFigures(Stored):
+    """The table of a state head. A transition that training never took is named by its state and its input."""
+
+    states: int
+    untaken: list[str]
 
 
 class ProgramFigures(Stored):
@@ -46,6 +67,8 @@ class ProgramFigures(Stored):
     calling: CallingConvention
     variables: dict[str, int]
     reads_input: bool | None = None
+    equations: list[Equation] = Field(default_factory=list)
+    machine: MachineFigures | None = None
 
 
 class NetworkFigures(Stored):
@@ -55,15 +78,16 @@ class NetworkFigures(Stored):
     rung: int
     seed: int
     validation: Score
+    wiring: Wiring | None = None
 
 
 class Counterexample(Stored):
     """The earliest wrong step, with one list for each input of the values that lead up to it."""
 
     step: int
-    inputs: list[list[int | float]]
-    program: list[Unbounded]
-    expected: list[Unbounded]
+    inputs: list[list[int | float | str]]
+    program: list[Unbounded | str]
+    expected: list[Unbounded | str]
 
 
 class Lead(Stored):
@@ -95,8 +119,8 @@ class WrongRow(Stored):
 
     place: int
     error: Unbounded
-    program: list[Unbounded]
-    expected: list[float | None]
+    program: list[Unbounded | str]
+    expected: list[float | str | None]
 
 
 class TableFigures(Stored):
@@ -110,6 +134,8 @@ class TableFigures(Stored):
     last_wrong: int | None
     worst: WrongRow | None
     rounding: float  # The step to which real targets were rounded, as a share of their spread; or 0.
+    free_steps: int | None = None  # For how long a free run stays with the data, out of so many steps.
+    steps_run_free: int | None = None
 
 
 class SelectionFigures(Stored):
@@ -130,6 +156,7 @@ class SeedFigures(Stored):
     network_error: Unbounded
     outcome: Outcome
     formula: str | None
+    wiring: Wiring | None = None
 
 
 class FoundProgram(Stored):
@@ -175,3 +202,8 @@ class Figures(Record):
     table: TableFigures | None
     seeds: PopulationFigures
     front: list[FrontEntry]
+
+    @property
+    def is_flow(self) -> bool:
+        """Whether the program integrates rates. The first input is then the time."""
+        return self.program is not None and self.program.calling.flow

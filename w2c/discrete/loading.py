@@ -8,6 +8,7 @@ import numpy as np
 from w2c.discrete.record import DATA
 from w2c.discrete.stored import read_data
 from w2c.discrete.train.space import MOST_TRAINING_STEPS, first_steps
+from w2c.discrete.train.traces import MOST_TRACE_STEPS, input_levels
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
 from w2c.runs.settings import to_config
@@ -36,13 +37,34 @@ def load_data(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:
         )
     if stored and shape != (len(stored.input_names), len(stored.output_names)):
         raise UserError(f"The networks in {checkpoint} have other numbers of inputs and outputs than {task.name}.")
-    return for_training(data)
+    if stored and (stored.words, stored.flow) != (data.words, data.flow):
+        raise UserError(
+            f"The networks in {checkpoint} were trained on other words, or another task.time, than {task.name}."
+        )
+    data = for_training(data)
+    _mention_unseen_words(data)
+    return data
 
 
 def for_training(data: Dataset) -> Dataset:
     """`data` with its training split cut to what training reads. A table keeps all its rows in `whole`."""
     whole = () if data.generated else data.whole or (data.train, *data.validation, *data.test)
-    return replace(data, train=first_steps(data.train, MOST_TRAINING_STEPS), whole=whole)
+    cut = replace(data, train=first_steps(data.train, MOST_TRAINING_STEPS), whole=whole)
+    if data.train.lengths.sum() > MOST_TRAINING_STEPS and input_levels(cut) is not None:
+        return replace(cut, long_train=first_steps(data.train, MOST_TRACE_STEPS))
+    return cut
+
+
+def _mention_unseen_words(data: Dataset) -> None:
+    train, words = data.long_train or data.train, data.words
+    sides = ((data.input_names, words.inputs, train.inputs), (data.output_names, words.outputs, train.outputs))
+    for names, columns, values in sides:
+        for index, column in enumerate(columns):
+            seen = set(np.unique(values[..., index]).tolist())
+            if unseen := ", ".join(repr(word) for word in column if words.codes[word] not in seen):
+                say(
+                    f"In {names[index]!r}, training never sees {unseen:.300}. The program can only guess in those rows."
+                )
 
 
 def _same_task(checkpoint: Path, task: NumericTask) -> bool:

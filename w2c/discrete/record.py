@@ -19,6 +19,7 @@ POPULATION = "population.safetensors"  # The hardened networks of every size tha
 CURVES = "curves.npz"  # Under "<rung>.<curve>".
 ANNEALING = "annealing.npz"  # The population that is being annealed; gone once the run has finished.
 DATA = "data.npz"
+TRAJECTORIES = "trajectories.npz"  # The program running free beside the data, for the page.
 
 
 class SeedProgram(Stored):

@@ -1,5 +1,6 @@
 """The `model` group: the sizes of network to try, and how they are trained."""
 
+from dataclasses import replace
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
@@ -7,7 +8,10 @@ from pydantic import Field
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 
-Kind = Literal["input", "feedback", "step", "offset", "content", "sum", "count", "register", "mlp", "output"]
+Kind = Literal[
+    "input", "feedback", "step", "offset", "content", "sum", "count", "register", "smooth", "state", "mlp", "output"
+]
+Wiring = Literal["annealing", "polishing", "chance"]  # What made the choices of a network.
 Few = Annotated[int, Field(ge=0, le=32)]
 
 
@@ -29,6 +33,16 @@ class Size:
     queries: bool = False  # Content heads pick a query column, besides the key and the value.
     deep_heads: bool = False  # Later layers have heads too, which can route what sub-MLPs computed.
     warm_up: bool = False  # For tables of many series that do not start from zeros: leave out each one's first steps.
+    smooth_units: Few = 0  # For each output. They go with feedback and offset heads only.
+    states: Annotated[int, Field(ge=0, le=256)] = 0  # The most that a state head may have. It goes with nothing else.
+
+    def __post_init__(self) -> None:
+        others = self.content_heads + self.sum_heads + self.count_heads + self.registers + self.sub_mlps + self.position
+        if (self.smooth_units and others) or (self.states and others + self.smooth_units + self.offset_heads):
+            raise UserError(
+                "Smooth units go only with offset heads and feedback, and a state head with nothing else. "
+                "Set the other counts to 0, as in model.sub_mlps=0."
+            )
 
     @property
     def heads(self) -> dict[Kind, int]:
@@ -39,10 +53,14 @@ class Size:
             "sum": self.sum_heads,
             "count": self.count_heads,
             "register": self.registers,
+            "smooth": self.smooth_units,
         }
 
     def __str__(self) -> str:
-        counts = {kind if kind == "register" else f"{kind} head": count for kind, count in self.heads.items()}
+        if self.states:
+            return f"a state head of up to {self.states} states"
+        names = {"register": "register", "smooth": "smooth unit"}
+        counts = {names.get(kind, f"{kind} head"): count for kind, count in self.heads.items()}
         counts["sub-MLP"] = self.sub_mlps
         parts = [f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]
         parts += [f"k={self.arity}"] * bool(self.sub_mlps) + [f"{self.layers} layers"] * (self.layers > 1)
@@ -61,6 +79,7 @@ class Training:
     reach: Annotated[int, Field(ge=1, le=256)] = 32  # The longest lag.
     polish: bool = True  # Let hardened networks point their choices elsewhere, and regrow idle units.
     forbid: tuple[str, ...] = ()  # Information flow to mask, such as "mlp->output".
+    anneal: bool = True  # If false, the choices are hardened at their random start.
 
     def __post_init__(self) -> None:
         for edge in self.forbid:
@@ -75,6 +94,11 @@ class Training:
         """The sizes to try, in order."""
         raise NotImplementedError
 
+    @property
+    def first_wiring(self) -> Wiring:
+        """Where the choices of a network that has just been hardened come from."""
+        return "annealing" if self.anneal else "chance"
+
     def allows(self, source: Kind, reader: Kind) -> bool:
         """Whether a module of the kind `reader` may read a column of the kind `source`."""
         return f"{source}->{reader}" not in self.forbid
@@ -85,15 +109,20 @@ class Ladder(Training):
     """Sizes to try in order, until one gives a program that is exact on the validation split."""
 
     rungs: Annotated[tuple[Size, ...], Field(min_length=1)]
+    feedback: bool = True  # If false, no size is shown the previous outputs.
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        return self.rungs
+        return self.rungs if self.feedback else tuple(replace(size, feedback=False) for size in self.rungs)
 
 
 @settings
 class OneSize(Training, Size):
     """A single architecture, for experiments."""
+
+    def __post_init__(self) -> None:
+        Training.__post_init__(self)
+        Size.__post_init__(self)
 
     @property
     def sizes(self) -> tuple[Size, ...]:

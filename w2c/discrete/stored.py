@@ -4,9 +4,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from w2c.discrete.record import DATA
+from w2c.expr.words import Vocabulary
 from w2c.runs.store import damaged, read_arrays
 from w2c.tasks.numeric.data import Dataset, Sequences
+
+_WORDS = TypeAdapter(Vocabulary)
 
 
 def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
@@ -20,11 +25,12 @@ def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
     }
     if not data.generated:
         splits |= {"validation": data.validation, "test": data.test, "whole": data.whole}
+        splits["long_train"] = () if data.long_train is None else (data.long_train,)
     arrays: dict[str, Any] = {"inputs": data.input_names, "outputs": data.output_names, "generated": data.generated}
     for split, parts in splits.items():
         for index, part in enumerate(parts):
             arrays |= {f"{split}.{index}.{name}": value for name, value in vars(part).items() if value is not None}
-    return arrays | {"row_unit": data.row_unit}
+    return arrays | {"row_unit": data.row_unit, "flow": data.flow, "words": _WORDS.dump_json(data.words).decode()}
 
 
 def read_data(run_dir: Path) -> Dataset:
@@ -40,8 +46,11 @@ def read_data(run_dir: Path) -> Dataset:
             generated=bool(arrays["generated"]),
             whole=_parts(arrays, "whole"),
             row_unit=str(arrays.get("row_unit", "row")),
+            words=_WORDS.validate_json(str(arrays.get("words", "{}"))),
+            flow=bool(arrays.get("flow", False)),
+            long_train=next(iter(_parts(arrays, "long_train")), None),
         )
-    except (KeyError, IndexError, TypeError) as error:
+    except (KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(run_dir / DATA, f"it lacks an array ({error}).") from None
 
 

@@ -1,5 +1,7 @@
 """The verdict, its explanation and the headline: functions of the stored figures alone."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -30,9 +32,22 @@ def decide(figures: Figures) -> Verdict:
     else:
         verdict = _by_format_2(figures)
         remarks = _example(figures) if figures.table is None else naming_wrong_rows(figures.table)
-        if figures.program and not figures.program.reads_input:
-            remarks += " The program ignores its input."
+        remarks += _about_the_program(figures)
     return Verdict(verdict.word, verdict.stage, verdict.explanation + remarks)
+
+
+def _about_the_program(figures: Figures) -> str:
+    program, table, remarks = figures.program, figures.table, ""
+    if program and program.calling.chaotic:
+        remarks += " The rule is chaotic, so it is judged one step ahead."
+    if table and table.free_steps is not None and table.steps_run_free:
+        remarks += f" Running free, it stays with the data for {table.free_steps:,} of {table.steps_run_free:,} steps."
+    if program and program.machine and (untaken := program.machine.untaken):
+        named = "; ".join(untaken[:SHOWN_INPUTS]) + ("; …" if len(untaken) > SHOWN_INPUTS else "")
+        remarks += f" Training never took {len(untaken):,} of its transitions, which are guesses: {named}."
+    if program and not program.reads_input and len(figures.inputs) > figures.is_flow:
+        remarks += " The program ignores its input."
+    return remarks
 
 
 def table_is_right(figures: Figures) -> bool:
@@ -49,6 +64,8 @@ def _by_format_2(figures: Figures) -> Verdict:
     if held_out_exact and table_is_right(figures):
         return Verdict("exact", None, _exact_on_rule(figures) if table is None else _exact_on_table(figures, table))
     unbeaten = _unbeaten_baseline(first)
+    if unbeaten in ("the mean", "the median") and figures.program and any(figures.program.calling.words.outputs):
+        unbeaten = "the commonest answer"
     word = "failed" if unbeaten else "approximate"
     if table and table.worst and table.worst.error <= ROUNDING_GROWTH * table.rounding and not unbeaten:
         if selection.within_rounding or selection.exact:
@@ -105,8 +122,10 @@ def _exact_on_rule(figures: Figures) -> str:
 
 def _exact_on_table(figures: Figures, table: TableFigures) -> str:
     right = "is right" if figures.whole_numbers else "is right to a millionth"
+    if figures.is_flow:
+        right = "follows the data, in short runs, to a thousandth of the spread"
     text = f"The program {right} in all {table.scored:,} rows, of which {_held_out_steps(figures):,} were held out."
-    if unscored := table.rows - table.scored:
+    if unscored := 0 if figures.is_flow else table.rows - table.scored:
         text += f" That leaves out {unscored:,} where its lags reach back to values that the table does not hold."
     return text + ("" if figures.tests[0].target_varies else " The target never changes in the held-out rows.")
 
@@ -128,6 +147,9 @@ def _inexact(figures: Figures, unbeaten: str | None) -> Verdict:
         word = "approximate"
         found = f"No exact program was found. The best has an error of {_worst_error(figures):.2g}"
         found += " of the output's spread."
+        if figures.program and any(figures.program.calling.words.outputs):
+            right = math.floor(1000 * figures.tests[0].task.agreement) / 10  # Never rounded up to 100%.
+            found = f"No exact program was found. The best is right at {right:g}% of the held-out steps."
     if figures.selection.exact:
         cause = "It was exact on the validation split, which missed a case. Use more rows."
         return Verdict(word, "validation", f"{found} {cause}")
@@ -154,8 +176,8 @@ def naming_wrong_rows(table: TableFigures) -> str:
     return f" It is wrong in {table.wrong:,} of {table.scored:,} rows: {table.unit}s {where}. The worst is {worst}"
 
 
-def _values(values: list[float] | list[float | None]) -> str:
-    return ", ".join("nothing" if value is None else f"{value:.8g}" for value in values)
+def _values(values: Sequence[float | str | None], digits: int = 8) -> str:
+    return ", ".join("nothing" if v is None else repr(v) if isinstance(v, str) else f"{v:.{digits}g}" for v in values)
 
 
 def _example(figures: Figures) -> str:
@@ -164,7 +186,7 @@ def _example(figures: Figures) -> str:
         return ""
     cut = "..., " if example.step >= SHOWN_STEPS else ""
     inputs = ", ".join(
-        f"{name} = [{cut}{', '.join(f'{value:g}' for value in column[-SHOWN_STEPS:])}]"
+        f"{name} = [{cut}{_values(column[-SHOWN_STEPS:], 6)}]"
         for name, column in zip(figures.inputs[:SHOWN_INPUTS], example.inputs, strict=False)
     )
     given, expected = _values(example.program), _values(example.expected)
@@ -183,6 +205,8 @@ def headline(figures: Figures) -> dict[str, Any]:
             shown["error of repeating the last output"] = part.repeat_last_error
     if figures.table:
         shown["wrong rows in the whole table"] = figures.table.wrong
+    if figures.network.wiring:
+        shown["wiring from"] = figures.network.wiring
     return shown | {
         "seeds": figures.seeds.total,
         "seeds that succeeded": figures.seeds.succeeded,

@@ -4,14 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from w2c.discrete.evaluate import measure
+from w2c.discrete.evaluate.chaos import Trajectories
 from w2c.discrete.evaluate.every_row import measure_table
-from w2c.discrete.evaluate.execute import calling_of
+from w2c.discrete.evaluate.scores import Comparison
 from w2c.discrete.evaluate.selection import Candidate, ValidationSplit, best_by_size, choose
 from w2c.discrete.extract.emit import to_module, to_source
 from w2c.discrete.extract.reading import count_lines, reads_input
-from w2c.discrete.figures import CallingConvention, FrontEntry, HeldOutFigures, ProgramFigures, TableFigures
+from w2c.discrete.figures import CallingConvention, Equation, FrontEntry, HeldOutFigures, ProgramFigures, TableFigures
 from w2c.discrete.network.trained import to_safetensors
-from w2c.discrete.record import FRONT, MODEL, PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedProgram, SeedPrograms
+from w2c.discrete.record import (
+    FRONT,
+    MODEL,
+    PROGRAM,
+    SEED_PROGRAMS,
+    TRAJECTORIES,
+    DiscreteRecord,
+    SeedProgram,
+    SeedPrograms,
+)
 from w2c.discrete.verdict import naming_wrong_rows
 from w2c.runs.directory import RunDirectory
 from w2c.runs.store import Run
@@ -65,10 +75,10 @@ def _seed_programs(seeds: Sequence[Candidate], from_middle: bool) -> SeedProgram
     by_seed = {
         seed.member.seed: SeedProgram(
             source=to_source(seed.extraction.program, from_middle),
-            calling=calling_of(seed.extraction.program, seed.member.warm_up, from_middle),
+            calling=seed.calling,
         )
         for seed in seeds
-        if seed.extraction
+        if seed.extraction and seed.calling
     }
     return SeedPrograms(by_seed=by_seed)
 
@@ -76,18 +86,25 @@ def _seed_programs(seeds: Sequence[Candidate], from_middle: bool) -> SeedProgram
 def _emit(run: RunDirectory, name: str, data: Dataset, candidate: Candidate) -> _Emitted:
     """Write a program, execute that file, and then put the result into its docstring."""
     assert candidate.extraction is not None
+    assert candidate.calling is not None
     program, member, network = candidate.extraction.program, candidate.member, candidate.member.network
-    calling = calling_of(program, member.warm_up, not data.generated)
+    calling, outputs, inputs = candidate.calling, ", ".join(data.output_names), ", ".join(data.input_names)
     about = [
-        f"{', '.join(data.output_names)} from {', '.join(data.input_names)}, step by step.",
+        f"The flow of {outputs}, given {inputs}."
+        if data.flow
+        else f"{outputs} from {inputs or 'the past'}, step by step.",
         f"Extracted by w2c from a Discrete Transformer ({member.size}) that was trained on {member.task}.",
         *_usage(calling, len(data.output_names)),
     ]
     path = run.write_text(name, to_module(program, not data.generated, about))
     with Sandbox(limits=measure.LIMITS) as sandbox:
         loaded = sandbox.load(path)
-        tests = [measure.measure_held_out(loaded, calling, network, part, data.generated) for part in data.test]
-        table = measure_table(loaded, calling, data, network.whole) if data.whole and name == PROGRAM else None
+        tests = [measure.measure_held_out(loaded, calling, network, part, data) for part in data.test]
+        table = None
+        if data.whole and name == PROGRAM:
+            table = measure_table(loaded, calling, data, Comparison.of(network, data))
+            if trajectories := Trajectories.of(loaded, calling, data):
+                run.write_arrays(TRAJECTORIES, vars(trajectories))
     about += [_sentence(part, all(network.whole)) for part in tests]
     if table and table.wrong:
         about.append(f"It was also run on the whole table.{naming_wrong_rows(table)}")
@@ -102,13 +119,23 @@ def _emit(run: RunDirectory, name: str, data: Dataset, candidate: Candidate) -> 
         calling=calling,
         variables={variable.name: variable.module for variable in program.variables if variable.module is not None},
         reads_input=reads_input(source),
+        equations=_equations(program.formula) if data.flow else [],
+        machine=measure.machine_figures(network, data.words),
     )
     return _Emitted(figures, tests, table)
 
 
+def _equations(formula: str) -> list[Equation]:
+    from w2c.discrete.extract.equations import equations  # SymPy is slow to import.
+
+    return equations(formula)
+
+
 def _usage(calling: CallingConvention, outputs: int) -> list[str]:
     """The docstring's paragraph on how to call the program, if it needs one."""
-    advice = []
+    if calling.flow:
+        return ["`rates` gives the derivatives, and `run` the state at each time. `history` is the state at the first."]
+    advice = ["The rule is chaotic, so the figures below are for one step ahead."] if calling.chaotic else []
     if calling.output_lag:
         form = ", as one list for each" if outputs > 1 else ""
         advice.append(f"`history` holds the outputs before the first step, oldest first{form}.")

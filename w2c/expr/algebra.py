@@ -81,7 +81,8 @@ def conditional(test: Expr, yes: Expr, no: Expr) -> Expr:
 def simplify(expr: Expr) -> Expr:
     """Fold constants, flatten sums and products, and collect like terms."""
     if isinstance(expr, Lookup):
-        return Lookup(tuple(simplify(arg) for arg in expr.args), expr.entries, expr.default)
+        table = Lookup(tuple(simplify(arg) for arg in expr.args), expr.entries, expr.default)
+        return const(float(evaluate(table, {}))) if all(isinstance(arg, Const) for arg in table.args) else table
     if not isinstance(expr, Call):
         return expr
     args = [simplify(arg) for arg in expr.args]
@@ -93,6 +94,12 @@ def simplify(expr: Expr) -> Expr:
         return weighted_sum([(1 / args[1].value if args[1].value else 0, args[0])])
     if all(isinstance(arg, Const) for arg in args):
         return const(float(evaluate(Call(expr.op, tuple(args)), {})))
+    if expr.op == "where" and isinstance(args[0], Const):
+        return args[1] if args[0].value else args[2]
+    if expr.op in ("and", "or") and all(is_truth(arg) or arg in (ZERO, ONE) for arg in args):
+        decided, neutral = (ZERO, ONE) if expr.op == "and" else (ONE, ZERO)
+        if decided in args or len(args := [arg for arg in args if arg != neutral]) == 1:
+            return decided if decided in args else args[0]
     if expr.op == "where" and is_truth(args[0]):
         return conditional(*args)
     if expr.op in ("max", "min", "and", "or"):

@@ -38,10 +38,15 @@ def _divide(top: Any, bottom: Any) -> Any:
     return np.where(bottom == 0, 0.0, top / np.where(bottom == 0, 1.0, bottom))
 
 
+def _log(value: Any) -> Any:
+    return np.log(np.where(value > 0, value, 1.0))
+
+
 def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *values: reduce(function, values)
 
 
+_LOG = "import math\n\n\ndef log(value):\n    return math.log(value) if value > 0 else 0\n"
 _SIGN = "def sign(value):\n    return int(value > 0) - int(value < 0)\n"
 _ARGMAX = 'def argmax(*values):\n    """The place of the largest value; the first on a tie."""\n    return values.index(max(values))\n'  # noqa: E501
 
@@ -57,6 +62,12 @@ OPERATORS: dict[str, OperatorDefinition] = {
     "abs": OperatorDefinition(np.abs, "abs", numpy="np.abs({0})"),
     "round": OperatorDefinition(np.rint, "round", numpy="np.rint({0})"),
     "sign": OperatorDefinition(np.sign, "sign", numpy="np.sign({0})", cost=2, helper=_SIGN),
+    "over": OperatorDefinition(np.divide, "/", Binding.PRODUCT),  # For a divisor that is not expected to be 0.
+    "sin": OperatorDefinition(np.sin, "sin", numpy="np.sin({0})", cost=2, helper="from math import sin\n"),
+    "cos": OperatorDefinition(np.cos, "cos", numpy="np.cos({0})", cost=2, helper="from math import cos\n"),
+    "exp": OperatorDefinition(np.exp, "exp", numpy="np.exp({0})", cost=2, helper="from math import exp\n"),
+    # As with division, what is undefined gives 0.
+    "log": OperatorDefinition(_log, "log", numpy="np.log(np.where(({0}) > 0, {0}, 1))", cost=2, helper=_LOG),
     "max": OperatorDefinition(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
     "min": OperatorDefinition(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
     "argmax": OperatorDefinition(

@@ -129,4 +129,6 @@ def is_whole(expr: Expr, whole_variables: set[str]) -> bool:
     if is_truth(expr) or expr.op in ("round", "sign", "argmax", "floordiv"):
         return True
     args = expr.args[1:] if expr.op == "where" else expr.args
-    return expr.op != "div" and all(is_whole(arg, whole_variables) for arg in args)
+    return expr.op not in ("div", "over", "sin", "cos", "exp", "log") and all(
+        is_whole(arg, whole_variables) for arg in args
+    )

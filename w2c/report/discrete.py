@@ -8,8 +8,11 @@ from matplotlib.figure import Figure
 
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
+from w2c.discrete.network.machine import StateHead
+from w2c.discrete.network.smooth import SmoothUnit
 from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.record import CURVES, MODEL, PROGRAM, DiscreteRecord
+from w2c.report.discrete_dynamics import machine_plot, machine_table, short, trajectory_plot
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting
@@ -33,9 +36,13 @@ def render(run: Run) -> Markup:
     with plotting(1.05 * (places[None][0] + 1), 1.0 + 0.6 * max(2 * abs(y) for _, y in places.values())) as figure:
         _draw_circuit(figure, network, places, record)
         circuit = inline(figure, "The hardened network")
-    return render_template(
-        "discrete.html", code=code, circuit=circuit, curves=curves, record=record, tables=_tables(record)
-    )
+    tables, machine = _tables(record), None
+    for head in (module.smallest() for module in network.modules if isinstance(module, StateHead)):
+        if record.program:
+            machine = machine_plot(head, record.program.calling.words)
+            tables.append(machine_table(head, record.program.calling.words))
+    drawings = {"circuit": circuit, "curves": curves, "machine": machine, "trajectories": trajectory_plot(run, record)}
+    return render_template("discrete.html", code=code, record=record, tables=tables, **drawings)
 
 
 def sweep_plots(groups: Mapping[Setting, Sequence[Run]]) -> list[Markup]:
@@ -51,7 +58,7 @@ def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> Non
     bars = axes.barh(range(len(counts)), [succeeded / max(total, 1) for succeeded, total in counts])
     axes.bar_label(bars, [f" {succeeded} of {total}" for succeeded, total in counts], fontsize=8)
     labels = [" ".join(f"{key}={value}" for key, value in setting if value is not None) for setting in groups]
-    axes.set_yticks(range(len(labels)), [_short(label.replace("discrete.schedules.", ""), 70) for label in labels])
+    axes.set_yticks(range(len(labels)), [short(label.replace("discrete.schedules.", ""), 70) for label in labels])
     axes.set(xlim=(0, 1.15), ylim=(len(labels) - 0.5, -0.5), xlabel="share of the seeds with an exact program")
 
 
@@ -102,11 +109,11 @@ def _draw_circuit(
     named = {place: name for name, place in record.program.variables.items()} if record.program else {}
     boxes = {}
     for node, place in places.items():
-        text, colour = f"linear head\n{_short(', '.join(record.outputs))}", "#eeeeee"
+        text, colour = f"linear head\n{short(', '.join(record.outputs))}", "#eeeeee"
         if node is not None:
             name = named.get(network.modules.index(node))
-            text = _describe(node, record) + (f"\n{_short(name)}" if name else "")
-            colour = "#ffe3c2" if node.kind == "mlp" else "#d5e9f7" if node.sources else "#eeeeee"
+            text = _describe(node, record) + (f"\n{short(name)}" if name else "")
+            colour = "#ffe3c2" if node.kind in ("mlp", "smooth") else "#d5e9f7" if node.sources else "#eeeeee"
         style = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#888888"}
         boxes[node] = axes.text(*place, text, ha="center", va="center", fontsize=8, bbox=style, zorder=3)
     for node in places:
@@ -121,19 +128,18 @@ def _draw_circuit(
     axes.axis("off")
 
 
-def _short(text: str, most: int = 18) -> str:
-    printable = "".join(char if char.isprintable() else " " for char in text)
-    return printable if len(printable) <= most else f"{printable[: most - 1]}…"
-
-
 def _describe(module: m.Module, record: DiscreteRecord) -> str:
     match module:
         case m.Input(index=index):
-            return _short(record.inputs[index])
+            return short(
+                [*record.outputs, *record.inputs[1:]][index] if record.is_flow else [*record.inputs, "input"][index]
+            )
         case m.Previous():
             return "previous output"
         case m.OffsetHead(offset=offset):
             return f"offset {offset}"
+        case SmoothUnit(function=function):
+            return function.replace("is_zero", "is a word")
         case m.SubMLP():
             return f"sub-MLP\n{len(module.mix) - 1} ReLUs"
     return {"step": "position", "register": "register"}.get(module.kind, f"{module.kind} head")
@@ -151,13 +157,19 @@ def _tables(record: DiscreteRecord) -> list[Table]:
         [entry.file, entry.size, entry.test_error, Code(entry.formula)] for entry in record.front
     ]
     programs: list[list[Cell]] = [[entry.seeds, entry.exact, Code(entry.formula)] for entry in record.seeds.programs]
-    seeds: list[list[Cell]] = [[entry.seed, entry.network_error, entry.outcome] for entry in record.seeds.each]
+    seeds: list[list[Cell]] = [
+        [entry.seed, entry.network_error, entry.outcome, entry.wiring] for entry in record.seeds.each
+    ]
+    equations: list[list[Cell]] = [
+        [one.variable, Code(one.sympy), Code(one.latex)] for one in (record.program.equations if record.program else [])
+    ]
     against = ["agreement with the task", "error", "agreement with the network", "error against it"]
     tables = [
+        Table("The equations", ["rate of", "SymPy", "LaTeX"], equations),
         Table("The emitted file on the test split", ["length", "sequences", *against], tests),
         Table("Its lead over the baselines, from -1 to 1", ["baseline", "lead", "sampling error"], leads),
         Table("Programs by size and held-out error", ["file", "size", "error", "formula"], front),
         Table("What the seeds found", ["seeds", "exact on validation", "formula"], programs),
-        Table("Every seed, on the validation split", ["seed", "network's error", "outcome"], seeds),
+        Table("Every seed, on the validation split", ["seed", "network's error", "outcome", "wiring from"], seeds),
     ]
     return [table for table in tables if table.rows]

@@ -146,9 +146,11 @@ def _check_source(
 
 
 def _agrees(stored: Any, given: Any) -> bool:
-    """Keys that a later release has added do not count as changes."""
+    """Keys that a later release has added, and entries at the end of a list of settings, do not count as changes."""
     if isinstance(stored, dict) and isinstance(given, dict):
         return all(_agrees(value, given.get(key)) for key, value in stored.items())
+    if isinstance(stored, list) and isinstance(given, list) and stored and isinstance(stored[0], dict):
+        return len(stored) <= len(given) and all(map(_agrees, stored, given))
     return bool(stored == given)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from w2c.discrete.evaluate.every_row import wrong_rows
-from w2c.discrete.evaluate.execute import run_free
+from w2c.discrete.evaluate.execute import run_as_judged
 from w2c.discrete.evaluate.measure import LIMITS, counterexample
-from w2c.discrete.evaluate.scores import labels, network_outputs, score, wrong_steps
+from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, wrong_steps
 from w2c.discrete.figures import CallingConvention, Counterexample, HeldOutFigures, Score
 from w2c.discrete.loading import for_training
 from w2c.discrete.network.graph import Network
@@ -27,7 +28,7 @@ from w2c.sandbox import Program, Sandbox
 from w2c.tasks.numeric.data import Dataset, Sequences
 from w2c.tasks.numeric.generated import OWN_RULES, RuleTask
 from w2c.tasks.table.task import TableTask
-from w2c.verify.discrete_edits import compare_edit
+from w2c.verify.discrete_edits import compare_edit, compare_from_states
 from w2c.verify.discrete_figures import Remeasuring
 from w2c.verify.discrete_interventions import interventions
 from w2c.verify.result import Check, Verification
@@ -57,7 +58,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
             return Verification(tuple(checks))
         if not record.tests:
             return Verification((*checks, Check("tests", False, "the run has a program, but no figures for it")))
-        trial = _Trial(program, record.program.calling, member.network, source)
+        trial = _Trial(program, record.program.calling, member.network, source, Comparison.of(member.network, stored))
         for part in own_data.test:
             trial.compare(part)
         if source:
@@ -67,7 +68,9 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
             checks += trial.fresh(data.name, _table(run, stored, data), record.tests[0], every_row=every_row)
         example = trial.example(stored.input_names)
         if emitted := before_edits(run.path).get(PROGRAM):
-            check, difference = compare_edit(program, emitted, stored, member.network.whole, rng)
+            by_state = stored.flow or not stored.input_names
+            compare = partial(compare_from_states, calling=record.program.calling) if by_state else compare_edit
+            check, difference = compare(program, emitted, stored, member.network.whole, rng)
             checks.append(check)
             # Only a rule can label a shrunk input. Without one, the measured program is the best reference.
             example = (example or difference) if trial.has_rule else (difference or example)
@@ -83,7 +86,10 @@ def _table(run: Run, stored: Dataset, path: Path) -> Sequences:
         reading = {
             key: getattr(first, key) for key in ("sequence", "decimal", "time_order", "encoding", "exact_labels")
         }
-    return TableTask(path=path, target=stored.output_names, inputs=stored.input_names, **reading).read_whole()
+    time, inputs = (stored.input_names[0], stored.input_names[1:]) if stored.flow else (None, stored.input_names)
+    return TableTask(path=path, target=stored.output_names, inputs=inputs, time=time, **reading).read_whole(
+        stored.words
+    )
 
 
 class _FreshSequences:
@@ -119,9 +125,15 @@ class _Trial:
     """The stored program and network, and the first disagreement that the checks come upon."""
 
     def __init__(
-        self, program: Program, calling: CallingConvention, network: Network, source: _FreshSequences | None
+        self,
+        program: Program,
+        calling: CallingConvention,
+        network: Network,
+        source: _FreshSequences | None,
+        by: Comparison,
     ) -> None:
         self.program, self.calling, self.network, self.source = program, calling, network, source
+        self.by = by
         self._found: dict[str, Counterexample] = {}
 
     @property
@@ -129,12 +141,14 @@ class _Trial:
         return self.source is not None and self.source.task is not None
 
     def compare(self, data: Sequences) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        given = run_free(self.program, self.calling, data)
-        references = {"network": network_outputs(self.network, data, given)}
+        given = run_as_judged(self.program, self.calling, data)
+        references = {"network": network_outputs(self.network, data, given, self.by.flow)}
         if self.source is None or self.has_rule:
             references["task"] = labels(data)
         for against, expected in references.items():
-            if against not in self._found and (found := counterexample(data, given, expected, self.network.whole)):
+            if against not in self._found and (
+                found := counterexample(data, given, expected, self.by, self.calling.words)
+            ):
                 self._found[against] = found
         return given, references
 
@@ -147,14 +161,12 @@ class _Trial:
         """
         given, references = self.compare(data)
         for against, expected in references.items():
-            result, label = score(given, expected, self.network.whole), f"against the {against}, {name}"
+            result, label = score(given, expected, self.by), f"against the {against}, {name}"
             detail = f"{result.agreement:.4%} of {result.steps:,} steps agree; error {result.error:.3g}"
             stated = None if claim is None else claim.task if against == "task" else claim.network
             if stated and stated.exact and (against == "task" or not all(self.network.whole)):
                 rows = (side.reshape(-1, side.shape[-1]) for side in (given, expected))
-                missed = (
-                    every_row and against == "task" and wrong_rows(next(rows), next(rows), self.network.whole).any()
-                )
+                missed = every_row and against == "task" and wrong_rows(next(rows), next(rows), self.by).any()
                 yield Check(label, result.exact and not missed, detail)
             elif not stated or not drawn or not np.isfinite([stated.error, result.error]).all():
                 yield Check(label, None, detail)
@@ -165,10 +177,10 @@ class _Trial:
         judged = ~np.isnan(given + expected).any(axis=-1)
         if all(self.network.whole):
             label, stored, slack = f"agreement {label}", stated.agreement, 1e-3
-            values = 1.0 - wrong_steps(given, expected, self.network.whole)[judged]
+            values = 1.0 - wrong_steps(given, expected, self.by)[judged]
         else:
             label, stored = f"squared error {label}", stated.error**2
-            scaled = (given[judged] - expected[judged]) ** 2 / np.maximum(expected[judged].var(axis=0), 1e-300)
+            scaled = (self.by.misses(given[judged], expected[judged]) / self.by.scale(expected[judged])) ** 2
             values, slack = scaled[:, np.argmax(scaled.mean(axis=0))], 0.2 * stored
         # Neighbouring steps err together, so the unit is a sequence, or a block of a long one.
         blocks = np.array_split(values, max(len(given), len(values) // (5 * BLOCK), min(len(values) // BLOCK, 10)))
@@ -199,7 +211,12 @@ class _Trial:
             return None
         found, shown = self._found[against], slice(None)
         if self.source is not None and len(found.inputs[0]) > found.step:
-            found = self._smallest(self.source, list(zip(*found.inputs, strict=True)), against) or found
+            found = (
+                self._smallest(
+                    self.source, [tuple(map(float, step)) for step in zip(*found.inputs, strict=True)], against
+                )
+                or found
+            )
         elif self.calling.input_lag is not None:  # A table cannot label other inputs: show the rows that count.
             shown = slice(-self.calling.input_lag - 1, None)
         inputs = {f"input {name}": column[shown] for name, column in zip(names, found.inputs, strict=True)}
@@ -209,6 +226,6 @@ class _Trial:
         def differ(trial: list[tuple[float, ...]]) -> Counterexample | None:
             data = source.labelled(np.array([trial], dtype=float))
             given, references = self.compare(data)
-            return counterexample(data, given, references[against], self.network.whole)
+            return counterexample(data, given, references[against], self.by, self.calling.words)
 
         return differ(shrink(steps, lambda trial: differ(trial) is not None, simpler_steps(source.steps)))

@@ -1,11 +1,13 @@
 """An edited program against the one that was measured. This finds changes that the held-out rows do not reach."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import as_array, as_lists
+from w2c.discrete.evaluate.execute import as_arguments, as_array, as_lists, as_shown, run_free, run_one_step
 from w2c.discrete.evaluate.scores import REAL_TOLERANCE
+from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset
 from w2c.verify.result import Check
@@ -25,14 +27,20 @@ def compare_edit(
     tolerance = np.where(whole, 0.0, REAL_TOLERANCE * np.nanstd(data.train.outputs, axis=(0, 1)))
 
     def outputs(program: Program, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        results = program.map("run", [as_lists(one) for one in inputs])
-        return [as_array(result, len(one), len(whole)) for one, result in zip(inputs, results, strict=True)]
+        results = program.map("run", [as_arguments(one, data.words) for one in inputs])
+        return [as_array(result, len(one), len(whole), data.words) for one, result in zip(inputs, results, strict=True)]
 
     def changed_steps(new: np.ndarray, old: np.ndarray) -> np.ndarray:
         return np.flatnonzero(~np.isclose(new, old, rtol=1e-12, atol=tolerance).all(axis=1))
 
     def both(trial: Sequence[tuple[float, ...]]) -> list[np.ndarray]:
         return [outputs(program, [np.array(trial, dtype=float)])[0] for program in (edited, measured)]
+
+    def differs(trial: Sequence[tuple[float, ...]]) -> bool:
+        try:
+            return len(changed_steps(*both(trial))) > 0
+        except ProgramError:  # A simpler number may be the code of no word.
+            return False
 
     try:
         measured = edited.sandbox.load_source(source)
@@ -45,11 +53,33 @@ def compare_edit(
     if not differing:
         return check, None
     start = list(zip(*as_lists(min(differing, key=len)), strict=True))
-    smallest = shrink(start, lambda trial: len(changed_steps(*both(trial))) > 0, simpler_steps(steps))
-    inputs = zip(data.input_names, as_lists(np.array(smallest, dtype=float)), strict=True)
-    new, old = (side[-1].tolist() for side in both(smallest))
+    smallest = shrink(start, differs, simpler_steps(steps))
+    inputs = zip(data.input_names, as_arguments(np.array(smallest, dtype=float), data.words), strict=True)
+    new, old = (as_shown(side[-1], data.words) for side in both(smallest))
     last = {"step": len(smallest) - 1, "program": new, "before the edit": old}
     return check, {f"input {name}": column for name, column in inputs} | last
+
+
+def compare_from_states(
+    edited: Program,
+    source: str,
+    data: Dataset,
+    whole: Sequence[bool],
+    rng: np.random.Generator,
+    calling: CallingConvention,
+) -> tuple[Check, None]:
+    """For a program that its own state drives: one step from the training rows, with each output's column shuffled."""
+    shuffled, rows = data.train.outputs.copy(), data.train.scored.all(axis=-1)
+    shuffled[rows] = rng.permuted(shuffled[rows], axis=0)
+    run = run_free if calling.input_lag is None else run_one_step
+    part = replace(data.train, outputs=shuffled)
+    try:
+        before = run(edited.sandbox.load_source(source), calling, part)
+    except ProgramError as error:
+        return Check(NAME, None, f"not compared: from other states, the measured program {error.reason}"), None
+    tolerance = np.where(whole, 0.0, REAL_TOLERANCE * shuffled[rows].std(axis=0))
+    same = np.isclose(run(edited, calling, part), before, rtol=1e-12, atol=tolerance, equal_nan=True).all(axis=-1)
+    return Check(NAME, bool(same.all()), f"the outputs differ from {np.sum(~same):,} of the states tried"), None
 
 
 def _stored_inputs(data: Dataset) -> Iterator[np.ndarray]:

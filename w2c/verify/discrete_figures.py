@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from pydantic import BaseModel
 
 from w2c.discrete.evaluate import measure
 from w2c.discrete.evaluate.every_row import measure_table
-from w2c.discrete.evaluate.execute import run_free
-from w2c.discrete.evaluate.scores import labels, score
+from w2c.discrete.evaluate.execute import run_as_judged
+from w2c.discrete.evaluate.scores import Comparison, labels, score
 from w2c.discrete.evaluate.selection import Candidate, ValidationSplit
 from w2c.discrete.extract.reading import count_lines, has_formula, lags, reads_input
-from w2c.discrete.figures import FrontEntry, ProgramFigures
+from w2c.discrete.figures import Equation, FrontEntry, ProgramFigures
 from w2c.discrete.network.trained import Trained, from_safetensors
 from w2c.discrete.record import POPULATION, PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedPrograms
 from w2c.runs.emitted import before_edits
@@ -97,12 +97,25 @@ class Remeasuring:
         """The figures describe the program as it was emitted. Edits to it are judged apart."""
         source = before_edits(self.run.path).get(PROGRAM, program.source)
         yield _formula_check("formula", source, described.formula)
-        stored = {"file": described.file, "lines": described.lines, "reads_input": described.reads_input}
+        stored: dict[str, Any] = {
+            "file": described.file,
+            "lines": described.lines,
+            "reads_input": described.reads_input,
+        }
         reads = reads_input(source) if self.record.format_version > 1 else None
-        found = {"file": PROGRAM, "lines": count_lines(source), "reads_input": reads}
+        found: dict[str, Any] = {"file": PROGRAM, "lines": count_lines(source), "reads_input": reads}
         yield same_figures("the program's lines and inputs", stored, found)
-        calling, longest = described.calling, max(lags(source).values(), default=0)
-        most = min(self.member.warm_up, longest) if self.record.format_version > 1 else self.member.warm_up
+        calling, data = described.calling, self.data
+        stored = {"words": asdict(calling.words), "flow": calling.flow, "machine": described.machine}
+        found = {"words": asdict(data.words), "flow": data.flow}
+        found["machine"] = measure.machine_figures(self.member.network, data.words)
+        if data.flow and has_formula(source, described.formula):
+            stored["equations"], found["equations"] = described.equations, _equations(described.formula)
+        yield same_figures("words, equations and states", stored, found)
+        if self.record.table and self.record.table.free_steps is not None:
+            yield not_measured("the trajectories on the page", "they are drawn, and no figure comes from that file")
+        longest = 1 if data.flow else max(lags(source).values(), default=0)
+        most = min(self.member.warm_up or data.flow, longest) if self.record.format_version > 1 else self.member.warm_up
         detail = f"{calling.warm_up}; the program's lags reach back {longest}"
         holds = calling.warm_up <= most and max(calling.output_lag, calling.input_lag or 0) <= longest
         yield Check("steps left unscored at the start", holds, detail)
@@ -115,14 +128,16 @@ class Remeasuring:
         record, data, network = self.record, self.data, self.member.network
         yield same_figures("number of test parts", len(record.tests), len(data.test))
         for claim, part in zip(record.tests, data.test, strict=False):
-            measured = measure.measure_held_out(program, described.calling, network, part, data.generated)
+            measured = measure.measure_held_out(program, described.calling, network, part, data)
             stored = claim.model_dump(exclude={"leads"} if record.format_version == 1 else None)
             where = f"the run's own draw at length {measured.length}" if data.generated else "held-out rows"
             yield same_figures(f"errors and baselines, {where}", stored, measured)
         if record.format_version > 1:
             emitted = before_edits(self.run.path).get(PROGRAM)
             unedited = program if emitted is None else self.sandbox.load_source(emitted)
-            table = measure_table(unedited, described.calling, data, network.whole) if data.whole else None
+            table = (
+                measure_table(unedited, described.calling, data, Comparison.of(network, data)) if data.whole else None
+            )
             if table or record.table or not data.generated:
                 yield same_figures("every row of the table", record.table, table or "missing")
         elif not data.generated:
@@ -146,16 +161,18 @@ class Remeasuring:
         elif entry.calling is None:
             yield Check(f"error of {entry.file}", False, "the run does not say how to call it")
         elif math.isfinite(entry.test_error):
-            whole = self.member.network.whole
-            scores = [score(run_free(rival, entry.calling, part), labels(part), whole) for part in self.data.test]
+            by = Comparison.of(self.member.network, self.data)
+            scores = [score(run_as_judged(rival, entry.calling, part), labels(part), by) for part in self.data.test]
             yield same_figures(f"error of {entry.file}", entry.test_error, max(part.error for part in scores))
 
     def _validation_checks(self, program: Program | None) -> Iterator[Check]:
-        record, split = self.record, ValidationSplit(self.data)
+        record, split = self.record, ValidationSplit(self.data, allow_chaos=self.record.format_version > 1)
         chosen = split.with_network_score(self.member)
         yield same_figures("the network, on the validation split", record.network, measure.network_figures(chosen))
         if program and record.program:
             chosen = split.with_program_scores(chosen, program, record.program.calling)
+            if record.format_version > 1:
+                yield same_figures("how the program is called and judged", record.program.calling, chosen.calling)
         members = from_safetensors(self.run.path / POPULATION)
         candidates = [split.with_network_score(member) for member in members if member.stage != "annealed"]
         measured = measure.selection_figures(candidates, chosen, split.within_rounding(chosen))
@@ -189,6 +206,15 @@ class Remeasuring:
                 formula = claimed if has_formula(kept.source, claimed) else "another formula"
             each.append(measure.seed_figures(seed, formula))
         yield same_figures("each seed's network and program", claims, each)
+
+
+def _equations(formula: str) -> list[Equation]:
+    from w2c.discrete.extract.equations import equations  # SymPy is slow to import.
+
+    try:
+        return equations(formula)
+    except ValueError:
+        return []
 
 
 def _formula_check(name: str, source: str, formula: str) -> Check:

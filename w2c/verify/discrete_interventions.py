@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import as_array, as_lists
-from w2c.discrete.evaluate.scores import score
+from w2c.discrete.evaluate.execute import as_arguments, as_array, as_lists
+from w2c.discrete.evaluate.scores import Comparison, score
 from w2c.discrete.figures import ProgramFigures
 from w2c.discrete.network.graph import Network, Stream
 from w2c.sandbox import Program, ProgramError
@@ -21,6 +21,8 @@ def interventions(
     program: Program, network: Network, described: ProgramFigures, train: Sequences, rng: np.random.Generator
 ) -> Iterator[Check]:
     """Findings only: values are moved to steps where the network never saw them, so the run claims nothing here."""
+    if (words := described.calling.words).codes:
+        return
     steps = min(int(train.lengths[:SEQUENCES].min()), STEPS)
     inputs, outputs = train.inputs[:SEQUENCES, :steps], train.outputs[:SEQUENCES, :steps]
     for name, place in described.variables.items():
@@ -37,8 +39,10 @@ def interventions(
         patch = rng.choice(usual[np.isfinite(usual)], inputs.shape[:2])
         try:
             keywords = [{PATCH: values} for values in as_lists(patch.T)]
-            results = program.sandbox.load_source(source).map("run", [as_lists(one) for one in inputs], keywords)
-            given = np.stack([as_array(result, steps, len(network.whole)) for result in results])
+            results = program.sandbox.load_source(source).map(
+                "run", [as_arguments(one, words) for one in inputs], keywords
+            )
+            given = np.stack([as_array(result, steps, len(network.whole), words) for result in results])
         except ProgramError as error:
             yield Check(label, None, f"the program then {error.reason}")
             continue
@@ -46,7 +50,7 @@ def interventions(
         stream.columns[module] = patch
         computed = network.forward(stream)
         computed[:, : described.calling.warm_up] = np.nan
-        result = score(given, computed, network.whole)
+        result = score(given, computed, Comparison(network.whole))
         detail = (
             f"the outputs change alike at {result.agreement:.1%} of {result.steps:,} steps; error {result.error:.2g}"
         )

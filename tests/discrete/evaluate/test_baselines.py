@@ -1,12 +1,17 @@
 import numpy as np
 
 from w2c.discrete.evaluate.baselines import leads
+from w2c.discrete.evaluate.scores import Comparison
 from w2c.tasks.numeric.data import Sequences
 
 
 def unbeaten(target, given):
     data = Sequences.whole(np.zeros((1, len(target), 1)), target[None, :, None])
-    return {lead.baseline for lead in leads(data, given[None, :, None], None) if lead.lead <= lead.margin}
+    return {
+        lead.baseline
+        for lead in leads(data, given[None, :, None], None, Comparison((False,)))
+        if lead.lead <= lead.margin
+    }
 
 
 def test_a_good_program_beats_every_baseline_on_a_dozen_rows():

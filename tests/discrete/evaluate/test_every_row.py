@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import w2c
 from w2c.discrete.evaluate.every_row import measure_table, wrong_rows
+from w2c.discrete.evaluate.scores import Comparison
 from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Sandbox
 from w2c.tasks.numeric.data import Dataset
@@ -31,7 +32,9 @@ def test_any_one_wrong_row_past_the_lag_is_named(program, lengths, pick):
     reached = np.flatnonzero(steps >= 2)
     y[row := reached[pick % len(reached)]] += 1e-4
     whole = Series("table", x[:, None], y[:, None], np.array(lengths), 3 * np.arange(len(x))).whole()
-    table = measure_table(program, CALLING, Dataset(("x",), ("y",), whole[0], (), (), False, whole=whole), [False])
+    table = measure_table(
+        program, CALLING, Dataset(("x",), ("y",), whole[0], (), (), False, whole=whole), Comparison((False,))
+    )
     assert (table.rows, table.scored, table.first_wrong, table.worst.place) == (
         len(x),
         len(reached),
@@ -44,7 +47,7 @@ def test_growth_and_spikes_hide_no_wrong_row():
     noise = np.random.default_rng(0).normal(size=(300, 1))
     for target in (noise * 1.08 ** np.arange(300)[:, None], np.r_[noise[:21], [[1e9]], noise[22:]]):
         given = target * (1 + 1e-9) + 0.01 * (np.arange(300) == 20)[:, None]
-        assert np.flatnonzero(wrong_rows(given, target, [False])).tolist() == [20]
+        assert np.flatnonzero(wrong_rows(given, target, Comparison((False,)))).tolist() == [20]
 
 
 def train(folder, columns, **reading):

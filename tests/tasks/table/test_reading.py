@@ -186,12 +186,10 @@ def test_three_decimals_in_a_comma_separated_file_are_decimals(save):
         ({"target": "chang"}, r"no column 'chang' \(task.target\). Its columns are 'date', 'shop'.* mean change\?"),
         ({"inputs": ["close", "open"]}, r"no column 'open' \(task.inputs\)"),
         ({"inputs": ["close", "Change"]}, "named twice"),
-        ({"inputs": []}, "task.inputs is empty"),
-        ({"inputs": "shop"}, "line 2, column 'shop': 'Café' is not a number"),
+        ({"inputs": [""]}, "task.inputs is empty"),
         ({"sequence": "date"}, "every row has its own 'date'"),
         ({"sheet": "a"}, "not an xlsx workbook"),
         ({"decimal": "comma"}, "not a number with task.decimal=comma"),
-        ({"target": ["close", "volume", "change"]}, "no column of numbers"),
     ],
 )
 def test_wrong_keys_are_named(rows, save, keys, message):

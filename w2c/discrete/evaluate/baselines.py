@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from w2c.discrete.evaluate.scores import REAL_TOLERANCE, labels, output_scale
+from w2c.discrete.evaluate.flows import stretch_starts
+from w2c.discrete.evaluate.scores import REAL_TOLERANCE, Comparison, commonest, labels
 from w2c.discrete.figures import Baseline, Lead
 from w2c.discrete.network.modules import delayed
 from w2c.tasks.numeric.data import Sequences
@@ -13,12 +14,15 @@ FALSE_LEAD = 0.01  # The chance that a program which is only as good as a baseli
 LARGEST_LOSS = 1e100  # Stands for an output that has overflowed.
 
 
-def last_outputs(data: Sequences) -> np.ndarray:
-    """The baseline that repeats the last output: [sequence, step, output], NaN where there is none."""
-    return delayed(data.outputs, 1, np.nan)
+def last_outputs(data: Sequences, by: Comparison) -> np.ndarray:
+    """The baseline that repeats the last output: [sequence, step, output], NaN where there is none.
+
+    A flow is told the truth only where a stretch starts, and so is this baseline.
+    """
+    return stretch_starts(data) if by.flow else delayed(data.outputs, 1, np.nan)
 
 
-def leads(data: Sequences, free: np.ndarray, one_step: np.ndarray | None) -> list[Lead]:
+def leads(data: Sequences, free: np.ndarray, one_step: np.ndarray | None, by: Comparison) -> list[Lead]:
     """The program's lead over each baseline, from its outputs running free and, if it has them, one step ahead.
 
     Repeating the last output is told the truth at every step, so against that the program may be told it too.
@@ -29,15 +33,17 @@ def leads(data: Sequences, free: np.ndarray, one_step: np.ndarray | None) -> lis
     if not len(known):
         return []
     constants: dict[Baseline, np.ndarray] = {"the mean": known.mean(axis=0), "the median": np.median(known, axis=0)}
-    scale = output_scale(known)
+    for index in np.flatnonzero(by.words):  # Words have no mean and no median.
+        constants["the mean"][index] = constants["the median"][index] = commonest(known[:, index])
+    scale = by.scale(known)
 
     def loss(outputs: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            return np.minimum(np.mean(((outputs - expected) / scale) ** 2, axis=-1), LARGEST_LOSS).ravel()
+            return np.minimum(np.mean((by.misses(outputs, expected) / scale) ** 2, axis=-1), LARGEST_LOSS).ravel()
 
     found = [_lead(name, loss(value), loss(free)) for name, value in constants.items()]
-    modes = [free] if one_step is None else [free, one_step]
-    repeating = [_lead("repeating the last output", loss(last_outputs(data)), loss(mode)) for mode in modes]
+    modes = [free] if one_step is None or by.flow else [free, one_step]
+    repeating = [_lead("repeating the last output", loss(last_outputs(data, by)), loss(mode)) for mode in modes]
     return [*found, max(repeating, key=lambda lead: lead.lead - lead.margin)]
 
 

@@ -1,13 +1,13 @@
 """The emitted file on every row of a table, since `exact` is a claim about all of them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import median_filter
 
-from w2c.discrete.evaluate.execute import run_free
-from w2c.discrete.evaluate.scores import REAL_TOLERANCE, decimal_step, labels, output_scale, resolution
+from w2c.discrete.evaluate.chaos import Trajectories
+from w2c.discrete.evaluate.execute import as_shown, run_as_judged
+from w2c.discrete.evaluate.scores import REAL_TOLERANCE, Comparison, decimal_step, labels, output_scale, resolution
 from w2c.discrete.figures import CallingConvention, TableFigures, WrongRow
 from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.sandbox import Program, ProgramError
@@ -18,10 +18,10 @@ NEIGHBOURS = 33  # Rows whose median size stands for that of a row which happens
 ROUND_OFF = 1e-14  # Of a column's largest value: what is left where large numbers cancel.
 
 
-def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, whole: Sequence[bool]) -> TableFigures:
-    """Run the program free through each series, and compare every target cell that has a value.
+def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableFigures:
+    """Run the program through each series, and compare every target cell that has a value.
 
-    `whole` marks the outputs that are whole numbers, and must be equal. Rows from no file are counted from 1.
+    Rows that come from no file are counted from 1.
     """
     pieces, counted = [], 0
     for part in data.whole:
@@ -30,17 +30,18 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, wh
         pieces.append((_outputs(loaded, calling, part)[rows], labels(part)[rows], places))
         counted += len(places)
     given, expected, places = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
-    scale = np.array([output_scale(column[~np.isnan(column), None])[0] for column in expected.T])
     with np.errstate(all="ignore"):
-        errors = np.nan_to_num(np.abs(given - expected) / scale, nan=0.0, posinf=np.inf)
-    missed = wrong_rows(given, expected, whole)
+        errors = np.nan_to_num(by.misses(given, expected) / by.scale(expected), nan=0.0, posinf=np.inf)
+    missed = wrong_rows(given, expected, by)
     wrong, row = np.sort(places[missed]), int(np.argmax(errors.max(axis=-1) * missed))
     worst = WrongRow(
         place=places[row],
         error=errors[row].max(),
-        program=given[row].tolist(),
-        expected=[None if np.isnan(value) else value for value in expected[row].tolist()],
+        program=as_shown(given[row], calling.words),
+        expected=[value if value == value else None for value in as_shown(expected[row], calling.words)],
     )
+    trajectories = Trajectories.of(loaded, calling, data)
+    free_steps, steps_run_free = trajectories.free_steps() if trajectories else (None, None)
     return TableFigures(
         unit=data.row_unit,
         rows=len(places),
@@ -50,13 +51,17 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, wh
         last_wrong=wrong[-1] if len(wrong) else None,
         worst=worst if len(wrong) else None,
         rounding=resolution(data.train),
+        free_steps=free_steps,
+        steps_run_free=steps_run_free,
     )
 
 
-def wrong_rows(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> np.ndarray:
+def wrong_rows(given: np.ndarray, expected: np.ndarray, by: Comparison) -> np.ndarray:
     """Which rows of [row, output] are wrong in any cell that has a value on both sides."""
+    if by.flow:
+        return np.asarray((by.misses(given, expected) > by.tolerance * by.scale(expected)).any(axis=-1))
     wrong = np.zeros(len(given), dtype=bool)
-    for ours, theirs, equal in zip(given.T, expected.T, whole, strict=True):
+    for ours, theirs, equal in zip(given.T, expected.T, by.whole, strict=True):
         if (known := ~np.isnan(theirs)).any():
             wrong[known] |= np.abs(ours[known] - theirs[known]) > (0.0 if equal else _tolerances(theirs[known]))
     return wrong
@@ -78,6 +83,6 @@ def _outputs(loaded: Program, calling: CallingConvention, part: Sequences) -> np
     """Infinite if the program fails. One that reads no earlier outputs need not wait for a row that has them all."""
     shown = part if calling.output_lag else replace(part, outputs=np.zeros(part.outputs.shape))
     try:
-        return run_free(loaded, calling, shown)
+        return run_as_judged(loaded, calling, shown)
     except ProgramError:
         return np.full(part.outputs.shape, np.inf)

@@ -1,14 +1,16 @@
 """Running a program's source, in the sandbox, on sequences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from w2c.discrete.evaluate.flows import STRETCH
 from w2c.discrete.extract.emit import takes_start, to_source
 from w2c.discrete.extract.program import StepProgram
 from w2c.discrete.extract.reading import lags
 from w2c.discrete.figures import CallingConvention
+from w2c.expr.words import NO_WORD, Vocabulary
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
@@ -17,12 +19,26 @@ MOST_SINGLE_STEPS = 2000  # Each is a call of its own, and this many give the er
 
 def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> CallingConvention:
     """How to call `program`. Of its network's `warm_up`, it is spared only the steps that its own lags cannot reach."""
+    if program.rates:
+        return CallingConvention(input_lag=1, output_lag=1, warm_up=1, start=False, flow=True)
     return CallingConvention(
         input_lag=program.input_lag,
         output_lag=program.output_lag,
         warm_up=min(warm_up, max(lags(to_source(program, from_middle)).values(), default=0)),
         start=takes_start(program, from_middle),
+        words=program.words,
     )
+
+
+def run_as_judged(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
+    """The outputs that a program is judged by: it runs free, a chaotic one step by step, and a flow in stretches."""
+    if calling.chaotic:
+        return run_one_step(loaded, calling, data, most=None)
+    if not calling.flow:
+        return run_free(loaded, calling, data)
+    ends = enumerate(data.lengths.tolist())
+    spans = [(index, first, min(first + STRETCH, end)) for index, end in ends for first in range(1, end, STRETCH)]
+    return _run(loaded, calling, data, spans)
 
 
 def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
@@ -35,9 +51,11 @@ def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np
     return _run(loaded, calling, data, [span for span in spans if span[1] < span[2]])
 
 
-def run_one_step(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
-    """The same, but told the true outputs before every step. For programs with an `input_lag`."""
-    return _run(loaded, calling, data, list(_single_steps(calling, data)))
+def run_one_step(
+    loaded: Program, calling: CallingConvention, data: Sequences, most: int | None = MOST_SINGLE_STEPS
+) -> np.ndarray:
+    """The same, but told the true outputs before each of the first `most` steps. For programs with an `input_lag`."""
+    return _run(loaded, calling, data, list(_single_steps(calling, data, most)))
 
 
 def _knows_history(calling: CallingConvention, data: Sequences, index: int, step: int) -> bool:
@@ -53,48 +71,66 @@ def _first_step(calling: CallingConvention, data: Sequences, index: int) -> int:
     return next((step for step in steps if _knows_history(calling, data, index, step)), int(data.lengths[index]))
 
 
-def _single_steps(calling: CallingConvention, data: Sequences) -> Iterator[tuple[int, int, int]]:
-    for index, step in np.argwhere(data.scored.all(axis=-1))[:MOST_SINGLE_STEPS].tolist():
+def _single_steps(calling: CallingConvention, data: Sequences, most: int | None) -> Iterator[tuple[int, int, int]]:
+    for index, step in np.argwhere(data.scored.all(axis=-1))[:most].tolist():
         if _knows_history(calling, data, index, step):
             yield index, step, step + 1
 
 
-def as_lists(columns: np.ndarray) -> list[list[Any]]:
-    """[step, column] as users would pass it: whole numbers as ints."""
+def as_lists(
+    columns: np.ndarray, words: Vocabulary | None = None, kinds: Sequence[Sequence[str]] = ()
+) -> list[list[Any]]:
+    """[step, column] as users would pass it: whole numbers as ints, and words where `kinds` gives a column any."""
     whole = np.all((columns % 1 == 0) & (np.abs(columns) < 2**53), axis=0)
-    return [
-        (column.astype(np.int64) if ints else column).tolist() for column, ints in zip(columns.T, whole, strict=True)
-    ]
+    lists = [(own.astype(np.int64) if ints else own).tolist() for own, ints in zip(columns.T, whole, strict=True)]
+    if words is None or not kinds:
+        return lists
+    return [[words.shown(value, kind) for value in values] for values, kind in zip(lists, kinds, strict=True)]
+
+
+def as_arguments(inputs: np.ndarray, words: Vocabulary) -> list[Any]:
+    """The arguments of `run` for `inputs` [step, input]: a list for each, or the number of steps if there are none."""
+    return as_lists(inputs, words, words.inputs) if inputs.shape[1] else [len(inputs)]
+
+
+def as_shown(outputs: np.ndarray, words: Vocabulary) -> list[Any]:
+    """The outputs of one step, with words for their codes."""
+    return [words.shown(value, words.of_output(index)) for index, value in enumerate(outputs.tolist())]
 
 
 def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:
     """Each span is a sequence's index, and the steps from and up to which its outputs are wanted."""
-    arguments, keywords = [], []
+    arguments, keywords, steps, words = [], [], [], calling.words
     for index, first, end in spans:
         begin = 0 if calling.input_lag is None else max(first - calling.input_lag, 0)
         extra: dict[str, Any] = {}
         if first and calling.output_lag and calling.input_lag is not None:
-            history = as_lists(data.outputs[index, max(first - calling.output_lag, 0) : first])
+            history = as_lists(data.outputs[index, max(first - calling.output_lag, 0) : first], words, words.outputs)
             extra = {"history": history if len(history) > 1 else history[0]}
             extra |= {"start": first - begin} if calling.start else {}
-        arguments.append(as_lists(data.inputs[index, begin:end]))
+        arguments.append(as_arguments(data.inputs[index, begin:end], words))
+        steps.append(end - begin - extra.get("start", 0))
         keywords.append(extra)
     outputs = np.full(data.outputs.shape, np.nan)
     results = loaded.map("run", arguments, keywords)
-    for (index, first, end), columns, extra, result in zip(spans, arguments, keywords, results, strict=True):
-        values = as_array(result, len(columns[0]) - extra.get("start", 0), data.outputs.shape[-1])
+    for (index, first, end), count, result in zip(spans, steps, results, strict=True):
+        values = as_array(result, count, data.outputs.shape[-1], words)
         outputs[index, first:end] = values[first - end :]
     return outputs
 
 
-def as_array(result: Any, steps: int, outputs: int) -> np.ndarray:
-    """What `run` returned, as [step, output]."""
+def as_array(result: Any, steps: int, outputs: int, words: Vocabulary) -> np.ndarray:
+    """What `run` returned, as [step, output], with codes for words."""
     try:
+        if any(words.outputs):
+            columns = zip([result] if outputs == 1 else result, words.outputs, strict=True)
+            coded = [[words.codes.get(word, NO_WORD) for word in column] if own else column for column, own in columns]
+            result = coded[0] if outputs == 1 else coded
         values = np.array(result, dtype=float)
     except OverflowError:
         values = np.clip(np.array(result, dtype=object), -1e300, 1e300).astype(float)
     except (TypeError, ValueError):
         values = np.zeros(())
     if values.shape != ((steps,) if outputs == 1 else (outputs, steps)):
-        raise ProgramError(f"does not return {steps} numbers for each output, but {result!r:.80}")
+        raise ProgramError(f"does not return {steps} values for each output, but {result!r:.80}")
     return np.where(np.isnan(values), np.inf, values).reshape(outputs, steps).T

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from w2c.discrete.evaluate.baselines import last_outputs, leads
-from w2c.discrete.evaluate.execute import as_lists, run_free, run_one_step
-from w2c.discrete.evaluate.scores import labels, network_outputs, score, varies, wrong_steps
+from w2c.discrete.evaluate.execute import as_lists, as_shown, run_as_judged, run_one_step
+from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, varies, wrong_steps
 from w2c.discrete.evaluate.selection import Candidate
 from w2c.discrete.figures import (
     CallingConvention,
     Counterexample,
     FoundProgram,
     HeldOutFigures,
+    MachineFigures,
     NetworkFigures,
     Outcome,
     PopulationFigures,
@@ -21,8 +22,10 @@ from w2c.discrete.figures import (
     SelectionFigures,
 )
 from w2c.discrete.network.graph import Network
+from w2c.discrete.network.machine import StateHead
+from w2c.expr.words import Vocabulary
 from w2c.sandbox import Limits, Program, ProgramError
-from w2c.tasks.numeric.data import Sequences
+from w2c.tasks.numeric.data import Dataset, Sequences
 
 LONGEST_EXAMPLE = 60  # Steps: more than any lag, and few enough to read.
 LIMITS = Limits(seconds=120, memory_mb=4096)  # Enough for one call on the longest table that is read.
@@ -30,57 +33,69 @@ WORST_OBJECTIVE = 1e9  # Sweepers need a finite number.
 
 
 def measure_held_out(
-    loaded: Program, calling: CallingConvention, network: Network, part: Sequences, generated: bool
+    loaded: Program, calling: CallingConvention, network: Network, part: Sequences, data: Dataset
 ) -> HeldOutFigures:
     """Run the program on one part of the test split, and compare it with the labels, the network and the baselines."""
-    expected, failure = labels(part), None
+    expected, failure, by = labels(part), None, Comparison.of(network, data)
     try:
-        given = run_free(loaded, calling, part)
+        given = run_as_judged(loaded, calling, part)
     except ProgramError as error:
         given, failure = expected + np.inf, f"The program {error.reason}"
-    computed = network_outputs(network, part, given)
+    computed = network_outputs(network, part, given, by.flow)
     one_step = repeat_last_error = None
-    if not generated and not failure:
-        repeat_last_error = score(last_outputs(part), expected, network.whole).error
-        if not calling.output_lag:
+    if not data.generated and not failure:
+        repeat_last_error = score(last_outputs(part, by), expected, by).error
+        if not calling.output_lag or calling.chaotic:
             one_step = given  # Without feedback there is no difference between one step ahead and running free.
         elif calling.input_lag is not None:
             one_step = run_one_step(loaded, calling, part)
     return HeldOutFigures(
         length=(part.lengths - part.scored_from).max(),
         sequences=len(part),
-        task=score(given, expected, network.whole),
-        network=score(given, computed, network.whole),
-        counterexample=counterexample(part, given, expected, network.whole),
-        network_counterexample=counterexample(part, given, computed, network.whole),
+        task=score(given, expected, by),
+        network=score(given, computed, by),
+        counterexample=counterexample(part, given, expected, by, data.words),
+        network_counterexample=counterexample(part, given, computed, by, data.words),
         failure=failure,
         target_varies=varies(part),
-        one_step_error=None if one_step is None else score(one_step, expected, network.whole).error,
+        one_step_error=None if one_step is None else score(one_step, expected, by).error,
         repeat_last_error=repeat_last_error,
-        leads=leads(part, given, one_step),
+        leads=leads(part, given, one_step, by),
     )
 
 
 def counterexample(
-    data: Sequences, given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]
+    data: Sequences, given: np.ndarray, expected: np.ndarray, by: Comparison, words: Vocabulary
 ) -> Counterexample | None:
     """The earliest wrong step, with the inputs that lead up to it. None if the outputs are exact."""
-    wrong = np.argwhere(wrong_steps(given, expected, whole).T)
-    if not len(wrong) or score(given, expected, whole).exact:
+    wrong = np.argwhere(wrong_steps(given, expected, by).T)
+    if not len(wrong) or score(given, expected, by).exact:
         return None
     step, sequence = wrong[0].tolist()
     return Counterexample(
         step=step,
-        inputs=as_lists(data.inputs[sequence, max(step + 1 - LONGEST_EXAMPLE, 0) : step + 1]),
-        program=given[sequence, step].tolist(),
-        expected=expected[sequence, step].tolist(),
+        inputs=as_lists(data.inputs[sequence, max(step + 1 - LONGEST_EXAMPLE, 0) : step + 1], words, words.inputs),
+        program=as_shown(given[sequence, step], words),
+        expected=as_shown(expected[sequence, step], words),
     )
 
 
 def network_figures(chosen: Candidate) -> NetworkFigures:
     """Which network was chosen, and how it does on the validation split."""
     member = chosen.member
-    return NetworkFigures(size=member.size, rung=member.rung, seed=member.seed, validation=chosen.network_score)
+    return NetworkFigures(
+        size=member.size, rung=member.rung, seed=member.seed, validation=chosen.network_score, wiring=member.wiring
+    )
+
+
+def machine_figures(network: Network, words: Vocabulary) -> MachineFigures | None:
+    """The size of the network's machine and its transitions that are guesses, if it has a state head."""
+    if not (heads := [module.smallest() for module in network.modules if isinstance(module, StateHead)]):
+        return None
+    symbols = zip(*as_lists(np.array(heads[0].combinations, dtype=float), words, words.inputs), strict=True)
+    names = [", ".join(map(repr, values)) for values in symbols]
+    untaken = [f"state {state} on {names[symbol]}" for state, symbol in np.argwhere(~heads[0].taken)]
+    return MachineFigures(states=len(heads[0].following), untaken=untaken)
 
 
 def selection_figures(candidates: Sequence[Candidate], chosen: Candidate, within_rounding: bool) -> SelectionFigures:
@@ -105,7 +120,13 @@ def seeds_beside(candidates: Sequence[Candidate], chosen: Candidate) -> list[Can
 def seed_figures(seed: Candidate, formula: str | None) -> SeedFigures:
     """What became of a seed, from which `formula` was extracted."""
     outcome: Outcome = "exact" if seed.exact else "did not extract" if seed.network_score.exact else "did not train"
-    return SeedFigures(seed=seed.member.seed, network_error=seed.network_score.error, outcome=outcome, formula=formula)
+    return SeedFigures(
+        seed=seed.member.seed,
+        network_error=seed.network_score.error,
+        outcome=outcome,
+        formula=formula,
+        wiring=seed.member.wiring,
+    )
 
 
 def population_figures(each: Sequence[SeedFigures]) -> PopulationFigures:

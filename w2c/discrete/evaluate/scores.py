@@ -1,15 +1,17 @@
 """How well outputs match: the definition of "exact", in one place."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from w2c.discrete.evaluate.flows import integrated
 from w2c.discrete.figures import Score
 from w2c.discrete.network.graph import Network, Stream
-from w2c.tasks.numeric.data import Sequences
+from w2c.tasks.numeric.data import Dataset, Sequences
 
 REAL_TOLERANCE = 1e-6  # Of the output's standard deviation.
+FLOW_TOLERANCE = 1e-3  # The same for a flow, whose samples carry the error of the solver that made them.
 
 
 def output_scale(expected: np.ndarray) -> np.ndarray:
@@ -18,29 +20,74 @@ def output_scale(expected: np.ndarray) -> np.ndarray:
     return np.where(spread > 1e-13 * size, spread, np.where(size > 0, size, 1.0))
 
 
-def wrong_steps(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> np.ndarray:
-    """[sequence, step]: where an output is off. Those marked in `whole` must be equal, and the others within the
-    tolerance. A step with NaN on either side is not judged.
-    """
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """How the outputs of some data are compared."""
+
+    whole: tuple[bool, ...]  # Those that must be equal: whole numbers, and words.
+    words: tuple[bool, ...] = ()
+    flow_spread: np.ndarray | None = None  # From training, since a held-out stretch of a flow may lie at rest.
+
+    @classmethod
+    def of(cls, network: Network, data: Dataset) -> "Comparison":
+        """For a network that was trained on `data`."""
+        spread = output_scale(data.train.outputs[data.train.scored.all(axis=-1)]) if data.flow else None
+        return cls(network.whole, tuple(map(bool, data.words.outputs)), spread)
+
+    @property
+    def flow(self) -> bool:
+        """Whether the outputs are the state of a flow."""
+        return self.flow_spread is not None
+
+    @property
+    def tolerance(self) -> np.ndarray:
+        """For each output, as a share of its scale."""
+        return np.where(self.whole, 0.0, FLOW_TOLERANCE if self.flow else REAL_TOLERANCE)
+
+    def scale(self, expected: np.ndarray) -> np.ndarray:
+        """What errors are shares of: the error of the best constant on `expected` [row, output], whose gaps are NaN."""
+        if self.flow_spread is not None:
+            return self.flow_spread
+        columns = [column[~np.isnan(column)] for column in expected.T]
+        scale = np.array([output_scale(column[:, None])[0] if len(column) else 1.0 for column in columns])
+        for index in np.flatnonzero(self.words):
+            scale[index] = np.sqrt(np.mean(columns[index] != commonest(columns[index]))) or 1.0
+        return scale
+
+    def misses(self, given: np.ndarray, expected: np.ndarray) -> np.ndarray:
+        """How far each output is off. Any other word is as far off as the next, and NaN stays NaN."""
+        with np.errstate(all="ignore"):
+            distance = np.abs(given - expected)
+        return np.where(self.words or False, np.sign(distance), distance)
+
+
+def commonest(values: np.ndarray) -> float:
+    """The value that occurs most often."""
+    levels, counts = np.unique(values, return_counts=True)
+    return float(levels[np.argmax(counts)])
+
+
+def wrong_steps(given: np.ndarray, expected: np.ndarray, by: Comparison) -> np.ndarray:
+    """[sequence, step]: where an output is off by more than its tolerance. A step with NaN is not judged."""
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     wrong = np.zeros(judged.shape, dtype=bool)
     if judged.any():
         with np.errstate(all="ignore"):
-            limit = np.where(whole, 0.0, REAL_TOLERANCE * output_scale(expected[judged]))
-            wrong[judged] = ~np.all(np.abs(given[judged] - expected[judged]) <= limit, axis=-1)
+            limit = np.where(by.whole, 0.0, by.tolerance * by.scale(expected[judged]))
+        wrong[judged] = ~np.all(by.misses(given[judged], expected[judged]) <= limit, axis=-1)
     return wrong
 
 
-def score(given: np.ndarray, expected: np.ndarray, whole: Sequence[bool]) -> Score:
-    """Compare `given` with `expected`, both [sequence, step, output]. `whole` marks the outputs that must be equal."""
+def score(given: np.ndarray, expected: np.ndarray, by: Comparison) -> Score:
+    """Compare `given` with `expected`, both [sequence, step, output]."""
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     if not judged.any():
         return Score(steps=0, agreement=0.0, error=np.inf, exact=False)
     with np.errstate(all="ignore"):
-        errors = np.sqrt(np.mean((given[judged] - expected[judged]) ** 2, axis=0)) / output_scale(expected[judged])
+        errors = np.sqrt(np.mean(by.misses(given[judged], expected[judged]) ** 2, axis=0)) / by.scale(expected[judged])
     errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
-    agreement = 1 - wrong_steps(given, expected, whole).sum() / judged.sum()
-    exact = np.all(np.where(whole, errors == 0, errors < REAL_TOLERANCE))
+    agreement = 1 - wrong_steps(given, expected, by).sum() / judged.sum()
+    exact = np.all(np.where(by.whole, errors == 0, errors < by.tolerance))
     return Score(steps=judged.sum(), agreement=agreement, error=errors.max(), exact=bool(exact))
 
 
@@ -49,13 +96,15 @@ def labels(data: Sequences) -> np.ndarray:
     return np.where(data.scored, data.outputs, np.nan)
 
 
-def network_outputs(network: Network, data: Sequences, shown: np.ndarray) -> np.ndarray:
+def network_outputs(network: Network, data: Sequences, shown: np.ndarray, flow: bool) -> np.ndarray:
     """The network's outputs when its feedback columns show `shown`, and before those begin, the data's outputs.
 
-    Shown a program's outputs, it agrees with them at every step exactly when the two agree running free. And one slip
-    counts as one, instead of spoiling the rest of the sequence.
+    Shown a program's outputs, it agrees with them at every step exactly when the two agree running free. And one
+    slip counts as one, instead of spoiling the rest of the sequence. A flow's network runs on its own, in the same
+    stretches as its program.
     """
-    outputs = network.forward(Stream(data.inputs, np.where(np.isnan(shown), data.outputs, shown)))
+    stream = Stream(data.inputs, np.where(np.isnan(shown), data.outputs, shown))
+    outputs = integrated(network, data) if flow else network.forward(stream)
     return np.where(np.isnan(shown), np.nan, outputs)
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from w2c.discrete.evaluate.execute import calling_of, run_free
-from w2c.discrete.evaluate.scores import labels, network_outputs, resolution, score, varies
+from w2c.discrete.evaluate.chaos import is_chaotic
+from w2c.discrete.evaluate.execute import calling_of, run_as_judged
+from w2c.discrete.evaluate.scores import FLOW_TOLERANCE, Comparison, labels, network_outputs, resolution, score, varies
 from w2c.discrete.extract.emit import to_source
 from w2c.discrete.extract.extractor import Extraction, Extractor
 from w2c.discrete.extract.variables import UnexplainedError
@@ -19,6 +20,8 @@ from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
 
 MOST_VALIDATION_STEPS = 8192  # Of each validation part.
+MOST_FLOW_STEPS = 1024  # The same for a flow, whose every step takes 40 calls of its rates.
+FLOW_AS_GOOD = 1.5  # A few short runs from noisy states tell little, so within this factor training decides.
 AS_GOOD = 1.05  # A smaller program is preferred up to this factor in error.
 FRONT_LENGTH = 5  # Each is written and tested, so only the neighbours of the chosen program are kept.
 NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98  # A network this good has the rule, and a formula may mend the rest.
@@ -41,6 +44,7 @@ class Candidate:
     # For a table whose validation rows prove little: an output that has stopped changing is matched by a constant.
     on_training: Score | None = None
     problem: str = ""  # Why there is no program.
+    calling: CallingConvention | None = None  # Of the program.
 
     @property
     def exact(self) -> bool:
@@ -76,30 +80,38 @@ class Candidate:
 class ValidationSplit:
     """Scores networks and programs on the validation split of some data."""
 
-    def __init__(self, data: Dataset) -> None:
-        self.from_middle = not data.generated
+    def __init__(self, data: Dataset, allow_chaos: bool = True) -> None:
+        """Without `allow_chaos`, every program is judged running free, as in format 1."""
+        self.from_middle, self._allow_chaos = not data.generated, allow_chaos and not data.generated
         self._rounding = resolution(data.train)
-        self._train = data.train
-        self._parts = [_shortened(part) for part in data.validation]
+        self._data, self._train = data, data.train
+        self._parts = [
+            _shortened(part, MOST_FLOW_STEPS if data.flow else MOST_VALIDATION_STEPS) for part in data.validation
+        ]
         self._scored: dict[tuple[str, CallingConvention, int], Candidate] = {}
 
     def with_network_score(self, member: Trained) -> Candidate:
         """A candidate that has no program yet."""
         expected = labels(self._parts[0])
         expected[:, : member.warm_up] = np.nan
-        computed = network_outputs(member.network, self._parts[0], expected)
-        return Candidate(member, score(computed, expected, member.network.whole), problem=NOT_TRAINED)
+        computed = network_outputs(member.network, self._parts[0], expected, self._data.flow)
+        return Candidate(
+            member, score(computed, expected, Comparison.of(member.network, self._data)), problem=NOT_TRAINED
+        )
 
     def with_program_scores(self, candidate: Candidate, loaded: Program, calling: CallingConvention) -> Candidate:
         """`candidate` with the scores of a program. Raises ProgramError if that fails."""
 
+        calling = calling.model_copy(update={"chaotic": self._allow_chaos and is_chaotic(loaded, calling, self._train)})
+        by = Comparison.of(candidate.member.network, self._data)
+
         def on(part: Sequences) -> Score:
-            return score(run_free(loaded, calling, part), labels(part), candidate.member.network.whole)
+            return score(run_as_judged(loaded, calling, part), labels(part), by)
 
         scores = tuple(map(on, self._parts))
         trained = replace(self._train, scored_from=np.maximum(self._train.scored_from, candidate.member.skipped))
-        doubtful = self.from_middle and (scores[0].exact or not varies(self._parts[0]))
-        return replace(candidate, scores=scores, on_training=on(trained) if doubtful else None)
+        doubtful = self.from_middle and not by.flow and (scores[0].exact or not varies(self._parts[0]))
+        return replace(candidate, scores=scores, on_training=on(trained) if doubtful else None, calling=calling)
 
     def with_source_scores(
         self, candidate: Candidate, source: str, calling: CallingConvention, sandbox: Sandbox
@@ -108,12 +120,13 @@ class ValidationSplit:
         key = source, calling, candidate.member.skipped
         if key not in self._scored:
             self._scored[key] = self.with_program_scores(candidate, sandbox.load_source(source), calling)
-        return replace(candidate, scores=self._scored[key].scores, on_training=self._scored[key].on_training)
+        done = self._scored[key]
+        return replace(candidate, scores=done.scores, on_training=done.on_training, calling=done.calling)
 
     def within_rounding(self, candidate: Candidate) -> bool:
         """Whether the outputs were rounded finely, and the candidate is as good as that allows."""
         rounded = 0 < self._rounding <= FINE_ROUNDING and candidate.network_score.error <= self._rounding
-        return rounded and candidate.error <= ROUNDING_GROWTH * self._rounding
+        return rounded and not self._data.flow and candidate.error <= ROUNDING_GROWTH * self._rounding
 
 
 class Validator:
@@ -122,7 +135,9 @@ class Validator:
     def __init__(self, data: Dataset, probe: Sequences, backend: Regressor, sandbox: Sandbox) -> None:
         """Extraction is shown the inputs of `probe`, the rows that the networks were trained on."""
         self.split = ValidationSplit(data)
-        self._extractor = Extractor(backend, probe.inputs, probe.lengths, (data.input_names, data.output_names))
+        self._extractor = Extractor(
+            backend, probe.inputs, probe.lengths, (data.input_names, data.output_names), data.words
+        )
         self._sandbox = sandbox
 
     def validate_all(self, members: Iterable[Trained]) -> list[Candidate]:
@@ -170,23 +185,38 @@ def _nearly_right(candidate: Candidate) -> bool:
     )
 
 
-def _shortened(part: Sequences) -> Sequences:
-    """The first sequences of `part`, or the start of its only one: about MOST_VALIDATION_STEPS scored steps."""
-    count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), MOST_VALIDATION_STEPS)), 1)
-    lengths = np.minimum(part.lengths, part.scored_from + MOST_VALIDATION_STEPS)[:count]
+def _shortened(part: Sequences, most: int) -> Sequences:
+    """The first sequences of `part`, or the start of its only one: about `most` scored steps."""
+    count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), most)), 1)
+    lengths = np.minimum(part.lengths, part.scored_from + most)[:count]
     kept = (slice(count), slice(int(lengths.max())))
     return Sequences(part.inputs[kept], part.outputs[kept], lengths, part.scored_from[:count])
 
 
 def choose(candidates: Sequence[Candidate]) -> Candidate:
-    """The smallest program among those that are exact, or else nearly as good as the best."""
+    """The smallest program among those that are exact, or else nearly as good as the best.
+
+    Of equally small ones, that whose wiring came from annealing. No other is both smaller and better than the choice.
+    """
     programs = [candidate for candidate in candidates if candidate.extraction is not None]
     if not programs:
         return min(candidates, key=lambda candidate: candidate.network_score.error)
-    exact = [c for c in programs if c.exact] or [c for c in programs if c.nearly_exact]
-    least = min(candidate.error for candidate in exact or programs)
-    good = [candidate for candidate in exact or programs if candidate.error <= AS_GOOD * least]
-    return min(good, key=lambda c: (c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, c.network_score.error))
+    if programs[0].member.flow:
+        limit = max(FLOW_AS_GOOD * min(candidate.error for candidate in programs), FLOW_TOLERANCE)
+        good = [candidate for candidate in programs if candidate.error <= limit]
+        chosen = min(good, key=lambda c: (round(c.member.cost, 3), c.member.wiring == "polishing"))
+    else:
+        exact = [c for c in programs if c.exact] or [c for c in programs if c.nearly_exact]
+        least = min(candidate.error for candidate in exact or programs)
+        chosen = min((c for c in exact or programs if c.error <= AS_GOOD * least), key=_preference)
+    return min(
+        (c for c in programs if c.size < chosen.size and c.error < chosen.error), key=_preference, default=chosen
+    )
+
+
+def _preference(c: Candidate) -> tuple[float, ...]:
+    polished = c.member.wiring == "polishing"
+    return c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, polished, c.network_score.error
 
 
 def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:

@@ -3,11 +3,18 @@
 import textwrap
 from collections.abc import Sequence
 
+from w2c.discrete.extract.emit_flow import flow_source
 from w2c.discrete.extract.head_tests import Extremum, FixedOffset
-from w2c.discrete.extract.program import Computed, Routed, State, StepProgram, Variable, WindowSum
+from w2c.discrete.extract.program import Computed, Machine, Routed, State, StepProgram, Variable, WindowSum
 from w2c.expr.printing import helpers, to_python
 from w2c.expr.tree import Expr, Var, substitute
 from w2c.runs.source import docstring_text, format_source
+
+_CHECK_KNOWN = """def check_known(name, values, known):
+    for value in values:
+        if value not in known:
+            raise ValueError(f"Training never saw {value!r} in {name}, only: {known}")
+"""
 
 
 def takes_start(program: StepProgram, from_middle: bool) -> bool:
@@ -23,7 +30,11 @@ def to_module(program: StepProgram, from_middle: bool, paragraphs: Sequence[str]
 
 def to_source(program: StepProgram, from_middle: bool) -> str:
     """`run` and what it calls."""
+    if program.rates:
+        return _joined(*flow_source(program))
     writer = _Writer(program)
+    for index, name in enumerate(program.inputs):
+        writer.check(name, program.words.of_input(index))
     for variable in program.variables:
         writer.define(variable)
     for name, result in zip(program.outputs, program.results, strict=True):
@@ -41,12 +52,20 @@ def to_source(program: StepProgram, from_middle: bool) -> str:
     body = [
         *opening,
         *writer.before,
-        f"for t in range({'start, ' * start}len({program.inputs[0]})):",
+        f"for t in range({'start, ' * start}{f'len({program.inputs[0]})' if program.inputs else 'steps'}):",
         *(f"    {line}" for line in writer.loop),
         f"return {returned}",
     ]
-    signature = f"def run({', '.join(program.inputs)}, history=None{', start=0' * start}):\n"
-    return "\n\n".join([*sorted(writer.helpers), signature + "".join(f"    {line}\n" for line in body)])
+    signature = f"def run({', '.join(program.inputs) or 'steps'}, history=None{', start=0' * start}):\n"
+    return _joined(writer.helpers, signature + "".join(f"    {line}\n" for line in body))
+
+
+def _joined(definitions: set[str], functions: str) -> str:
+    """The imports, then the other definitions, then `functions`."""
+    lines = [line for text in sorted(definitions) for line in f"{text}\n\n".splitlines(keepends=True)]
+    names = ", ".join(line.split()[-1] for line in lines if line.startswith("from math "))
+    imports = [line for line in lines if line.startswith("import ")] + [f"from math import {names}\n"] * bool(names)
+    return "".join([*imports, *(line for line in lines if not line.startswith(("import ", "from math "))), functions])
 
 
 class _Writer:
@@ -66,11 +85,33 @@ class _Writer:
         name, definition = variable.name, variable.definition
         if isinstance(definition, Computed):
             self.loop.append(f"{name} = {self.code(definition.formula)}")
+        elif isinstance(definition, Machine):
+            self._machine(name, definition)
         elif isinstance(definition, State):
             self.before.append(f"{name} = 0")
             self.loop.append(f"{name} = {self.code(definition.update)}")
         else:
             self.loop.append(f"{name} = {self._routed(name, definition)}")
+
+    def check(self, name: str, known: Sequence[int | str]) -> None:
+        """Refuse the values of an input that are not among those `known`, if any are."""
+        if known and (line := f"check_known({name!r}, {name}, {list(known)!r})") not in self.before:
+            self.helpers.add(_CHECK_KNOWN)
+            self.before.append(line)
+
+    def _machine(self, name: str, machine: Machine) -> None:
+        for source, values in zip(machine.sources, zip(*machine.symbols, strict=True), strict=True):
+            self.check(source, sorted(set(values)))
+        lines = ["# For each state and input: the next state, and the answer.", f"{machine.name} = {{"]
+        for state, row in enumerate(machine.table):
+            lines.append(f"    {state}: {{")
+            for symbol, move in zip(machine.symbols, row, strict=True):
+                entry = f"{symbol if len(symbol) > 1 else symbol[0]!r}: ({move.following}, {move.answer!r}),"
+                lines.append(f"        {entry}{'' if move.taken else '  # A guess: training never came here.'}")
+            lines.append("    },")
+        self.helpers.add("\n".join([*lines, "}\n"]))
+        self.before.append("state = 0")
+        self.loop.append(machine.step(name, [self.code(Var(source)) for source in machine.sources]))
 
     def _history(self, source: str) -> str:
         """The list of a variable's values so far."""

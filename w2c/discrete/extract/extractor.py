@@ -7,6 +7,7 @@ import numpy as np
 
 from w2c.discrete.extract.probe import Probe, probe
 from w2c.discrete.extract.program import StepProgram
+from w2c.discrete.extract.units import read_off
 from w2c.discrete.extract.variables import ProgramBuilder, UnexplainedError
 from w2c.discrete.figures import Method
 from w2c.discrete.network.graph import Network, free_mlps, upstream
@@ -14,6 +15,7 @@ from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, comple
 from w2c.discrete.network.trained import Trained
 from w2c.expr.algebra import ONE, absorbed, simplify
 from w2c.expr.tree import Const, Expr, Var, call, const, is_whole, substitute
+from w2c.expr.words import Vocabulary
 from w2c.symreg.constants import fit_terms, refit
 from w2c.symreg.protocol import Formula, Regressor, measure
 
@@ -37,20 +39,28 @@ class Extractor:
     """Turns networks into programs, by watching them run on some inputs."""
 
     def __init__(
-        self, backend: Regressor, inputs: np.ndarray, lengths: np.ndarray, names: tuple[Sequence[str], Sequence[str]]
+        self,
+        backend: Regressor,
+        inputs: np.ndarray,
+        lengths: np.ndarray,
+        names: tuple[Sequence[str], Sequence[str]],
+        words: Vocabulary | None = None,
     ) -> None:
         """`inputs` is [sequence, step, input], and `names` holds the inputs' and the outputs' names."""
         self._backend, self._inputs, self._lengths, self._names = backend, inputs, lengths, names
+        self._words = words or Vocabulary()
         self._fronts: dict[tuple[object, ...], list[Formula]] = {}
 
     def extract(self, member: Trained) -> Extraction:
         """The program that computes what `member`'s network does. Raises UnexplainedError if a head fits no
         hypothesis.
         """
+        if member.read_off:
+            return self._read_off(member)
         network, seen = member.network, probe(member, self._inputs, self._lengths)
         if not seen.rows.any():
             raise UnexplainedError("the network diverges when it runs on its own outputs")
-        builder = ProgramBuilder(network, seen, *self._names)
+        builder = ProgramBuilder(member, seen, self._names, self._words)
         free = free_mlps(network)
         for mlp in (mlp for mlp in network.sub_mlps if mlp not in free):
             builder.define(mlp, self._module_formula(mlp, builder, seen).expr)
@@ -81,6 +91,24 @@ class Extractor:
             results.append(_rounded(formula.expr) if rounds else formula.expr)
             methods.add(method)
         return Extraction(builder.program(results), "merged" if "merged" in methods else max(methods))
+
+    def _read_off(self, member: Trained) -> Extraction:
+        """A network of smooth units, or a state head, is a program already."""
+        network, builder = member.network, ProgramBuilder(member, None, self._names, self._words)
+        results = [
+            read_off(network, index, builder.name, guarded=not member.flow) for index in range(len(network.whole))
+        ]
+        for index in np.flatnonzero(network.whole):
+            read = [module for module, weight in zip(network.columns, network.head[:, index], strict=False) if weight]
+            if np.any(network.head[:, index] % 1) or not all(map(self._is_whole, read)):
+                results[index] = _rounded(results[index])
+        return Extraction(builder.program(results), "weights")
+
+    def _is_whole(self, module: Module) -> bool:
+        if isinstance(module, Input):
+            return not np.any(self._inputs[..., module.index] % 1)
+        function = getattr(module, "function", "product")
+        return function == "is_zero" or (function == "product" and all(map(self._is_whole, module.sources)))
 
     def _front(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
         """Seeds that compute the same from the same columns are regressed once."""

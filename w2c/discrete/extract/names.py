@@ -4,6 +4,7 @@ import builtins
 import keyword
 import re
 import unicodedata
+from collections.abc import Iterable
 from itertools import chain, count
 
 # Builtins that programs call, the names that `run` uses itself, and one that linters reject.
@@ -15,8 +16,8 @@ LONGEST = 24  # Characters, so that a formula with a few names fits on a line.
 class NameAllocator:
     """Hands out Python names that clash neither with each other nor with what a program needs."""
 
-    def __init__(self) -> None:
-        self._taken = set(_RESERVED)
+    def __init__(self, reserved: Iterable[str] = ()) -> None:
+        self._taken = {*_RESERVED, *reserved}
 
     def new(self, wanted: str) -> str:
         """`wanted`, or a variant of it that is still free."""

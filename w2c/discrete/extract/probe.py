@@ -10,6 +10,7 @@ from w2c.discrete.network.modules import Module
 from w2c.discrete.network.trained import Trained
 
 PIECE = 48  # Steps that are probed in each piece of a long series.
+STARTS = 128  # Runs of a network that has no input.
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +30,20 @@ def probe(member: Trained, inputs: np.ndarray, lengths: np.ndarray) -> Probe:
     """Run the network on its own outputs, over `inputs` [sequence, step, input] with these `lengths`."""
     network, steps = member.network, np.arange(inputs.shape[1])
     rows = (steps < lengths[:, None]) & (steps >= member.skipped)
-    context = lookback(network.columns)
-    if math.isfinite(context) and len(steps) > 4 * (width := int(context) + PIECE):
+    context, low, high, first = lookback(network.columns), np.array(member.low), np.array(member.high), None
+    if not inputs.shape[-1] and math.isfinite(context):
+        # With no input, only the start makes one run differ from another. They are drawn from the range.
+        inputs = np.zeros((STARTS, int(context) + PIECE, 0))
+        first = network.rounded(np.random.default_rng(0).uniform(low, high, (STARTS, int(context), len(low))))
+        # Several earlier outputs that were drawn apart are like none that the network has seen.
+        rows = np.tile(np.arange(inputs.shape[1]) >= (context if context < 2 else 2 * context), (STARTS, 1))
+    elif math.isfinite(context) and len(steps) > 4 * (width := int(context) + PIECE):
         # Running free goes a step at a time, so many short pieces are far quicker than one long series.
         starts = np.arange(0, len(steps) - width + 1, PIECE)
         places = starts[:, None] + np.arange(width)
         inputs = inputs[:, places].reshape(-1, width, inputs.shape[-1])
         rows = rows[:, places].reshape(-1, width) & (np.arange(width) >= context)
-    stream = Stream(inputs, network.run_free(inputs, np.array(member.low), np.array(member.high)))
+    stream = Stream(inputs, network.run_free(inputs, low, high, first))
     outputs = network.forward(stream)
     rows = rows & np.all(np.abs(outputs) < 1e150, axis=-1)
     return Probe(stream, rows, outputs[rows])

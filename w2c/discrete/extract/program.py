@@ -1,10 +1,14 @@
 """An extracted program: variables that are worked out at each step, and a formula for each output."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from w2c.discrete.extract.head_tests import Extremum, FixedOffset
 from w2c.expr.printing import to_python
 from w2c.expr.tree import Expr, size, variables
+from w2c.expr.words import Vocabulary
+
+RATE = "_rate"  # After a variable's name, it names its rate of change.
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,38 @@ class Computed:
 
 
 @dataclass(frozen=True)
+class Transition:
+    """Where a machine goes, and what it answers on the way."""
+
+    following: int
+    answer: int | str
+    taken: bool  # False for a guess.
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The answer of a machine that starts in state 0, and reads the inputs `sources`."""
+
+    sources: tuple[str, ...]
+    symbols: tuple[tuple[int | str, ...], ...]  # The values of the sources, for each column of the table.
+    table: tuple[tuple[Transition, ...], ...]  # [state, symbol]
+
+    @property
+    def name(self) -> str:
+        """What the program calls the table."""
+        return f"MACHINE_OF_{len(self.table)}"
+
+    def step(self, answer: str, present: Sequence[str]) -> str:
+        """The line that takes one step, given the code for the present value of each source."""
+        return f"state, {answer} = {self.name}[state][{', '.join(present)}]"
+
+
+@dataclass(frozen=True)
 class Variable:
     """A named value that the program works out at each step."""
 
     name: str
-    definition: Routed | State | Computed
+    definition: Routed | State | Computed | Machine
     module: int | None = None  # Its place among the network's modules, if it has a part of the network to itself.
 
 
@@ -62,24 +93,33 @@ class StepProgram:
     outputs: tuple[str, ...]
     variables: tuple[Variable, ...]  # Each after those that it reads.
     results: tuple[Expr, ...]
+    words: Vocabulary = field(default_factory=Vocabulary)
+    rates: tuple[str, ...] = ()  # For a flow: the names of `results`, which are then the outputs' rates of change.
+
+    @property
+    def machine(self) -> Machine | None:
+        """The table of its state head, if it has one."""
+        return next((v.definition for v in self.variables if isinstance(v.definition, Machine)), None)
 
     @property
     def size(self) -> int:
-        """How much there is to read: the formulas' symbols, and two for each variable."""
+        """How much there is to read: the formulas' symbols, and two for each variable or transition."""
         inner = (v.definition.formula for v in self.variables if isinstance(v.definition, Computed))
-        return sum(map(size, (*self.results, *inner))) + 2 * len(self.variables)
+        entries = 2 * sum(map(len, self.machine.table)) if self.machine else 0
+        return sum(map(size, (*self.results, *inner))) + 2 * len(self.variables) + entries
 
     @property
     def formula(self) -> str:
         """The formulas on one line, for tables."""
-        lines = [
-            f"{v.name} = {to_python(v.definition.update if isinstance(v.definition, State) else v.definition.formula)}"
-            for v in self.variables
-            if not isinstance(v.definition, Routed)
-        ]
-        return "; ".join(
-            lines + [f"{name} = {to_python(e)}" for name, e in zip(self.outputs, self.results, strict=True)]
-        )
+        lines = []
+        for variable in self.variables:
+            match variable.definition:
+                case State(update=expr) | Computed(formula=expr):
+                    lines.append(f"{variable.name} = {to_python(expr)}")
+                case Machine(sources=sources) as machine:
+                    lines.append(machine.step(variable.name, sources))
+        results = zip(self.rates or self.outputs, self.results, strict=True)
+        return "; ".join(lines + [f"{name} = {to_python(expr)}" for name, expr in results])
 
     @property
     def output_lag(self) -> int:
@@ -94,7 +134,7 @@ class StepProgram:
         """How many earlier inputs it reads. None if it depends on all of them, or on the step's number."""
         lags = [0]
         for definition in (variable.definition for variable in self.variables):
-            if isinstance(definition, State):
+            if isinstance(definition, State | Machine):
                 return None
             if isinstance(definition, Routed) and definition.source not in self.outputs:
                 how = definition.how

@@ -3,12 +3,15 @@
 import ast
 import re
 
-_FORMULA_VARIABLE = re.compile(r"(f|state)(_\d+)?")  # The names of sub-MLPs and registers; the others are heads.
+_FORMULA_VARIABLE = re.compile(r"(f|state|.*_rate)(_\d+)?")  # Sub-MLPs, registers and rates; the others are heads.
 
 
 def count_lines(source: str) -> int:
-    """The lines in the body of `run`."""
-    return sum(bool(line.strip()) for line in source.rpartition("\ndef run(")[2].partition("):\n")[2].splitlines())
+    """The lines in the body of `run`, or of `rates` for a flow, and those in the table of a machine."""
+    name = "rates" if "\ndef rates(" in source else "run"
+    body = source.rpartition(f"\ndef {name}(")[2].partition("):\n")[2].partition("\ndef ")[0]
+    table = re.search(r"(?ms)^MACHINE_OF_\d+ = .*?^}", source)
+    return sum(bool(line.strip()) for line in f"{body}\n{table[0] if table else ''}".splitlines())
 
 
 def reads_input(source: str) -> bool:
@@ -21,7 +24,7 @@ def lags(source: str) -> dict[str, int]:
     """How far back each variable's offsets and windows reach, one after another. Totals and state do not count."""
     reach: dict[str, int] = {}
     for line in _inputs_and_loop(source)[1]:
-        if isinstance(line, ast.Assign):
+        if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name):
             nodes = list(ast.walk(line.value))
             read = (re.sub(r"^_(.*)_history$", r"\1", node.id) for node in nodes if isinstance(node, ast.Name))
             indices = (ast.unparse(node.slice) for node in nodes if isinstance(node, ast.Subscript))
@@ -38,6 +41,8 @@ def has_formula(source: str, formula: str) -> bool:
         match line:
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if _FORMULA_VARIABLE.fullmatch(name):
                 lines.append(f"{name} = {ast.unparse(value)}")
+            case ast.Assign(targets=[ast.Tuple()]):
+                lines.append(ast.unparse(line))
             case ast.Expr(value=ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[value])):
                 lines += [] if name.startswith("_") else [f"{name} = {ast.unparse(value)}"]
     try:
@@ -47,14 +52,15 @@ def has_formula(source: str, formula: str) -> bool:
 
 
 def _inputs_and_loop(source: str) -> tuple[set[str], list[ast.stmt]]:
-    """The arguments of `run` that have no default, and the body of its loop. Both are empty if it has none."""
+    """The arguments of `run` that have no default, and the body of its loop, or of `rates`. Empty if there is none."""
     try:
-        run = next(node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef) and node.name == "run")
-    except (SyntaxError, ValueError, StopIteration):
+        functions = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+        run = functions["run"]
+    except (SyntaxError, ValueError, KeyError):
         return set(), []
     names = [argument.arg for argument in run.args.args]
     loop = [line for node in run.body if isinstance(node, ast.For) for line in node.body]
-    return set(names[: len(names) - len(run.args.defaults)]), loop
+    return set(names[: len(names) - len(run.args.defaults)]), functions["rates"].body if "rates" in functions else loop
 
 
 class _PresentValues(ast.NodeTransformer):

@@ -1,17 +1,32 @@
 """The walk back from the output: each module that is used becomes a named variable."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from w2c.discrete.extract.head_tests import Extremum, FixedOffset, explain_head
 from w2c.discrete.extract.names import NameAllocator
 from w2c.discrete.extract.probe import Probe
-from w2c.discrete.extract.program import Computed, Count, Routed, State, StepProgram, Variable, WindowSum
+from w2c.discrete.extract.program import (
+    RATE,
+    Computed,
+    Count,
+    Machine,
+    Routed,
+    State,
+    StepProgram,
+    Transition,
+    Variable,
+    WindowSum,
+)
 from w2c.discrete.network import modules as m
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.machine import StateHead
+from w2c.discrete.network.trained import Trained
 from w2c.expr.algebra import ONE, terms_of, weighted_sum
 from w2c.expr.tree import Expr, Var, variables
+from w2c.expr.words import NO_WORD, TooManyCasesError, Vocabulary, Wording
 
 LEAST_WINDOW = 4  # This many neighbouring steps with one weight are written as a sum over a slice.
+READ_OFF_NAMES = ("sin", "cos", "exp", "log", "rates", "integrate")  # What programs of smooth units call.
 
 
 class UnexplainedError(Exception):
@@ -21,10 +36,17 @@ class UnexplainedError(Exception):
 class ProgramBuilder:
     """The variables of a program that is being extracted."""
 
-    def __init__(self, network: Network, probe: Probe, inputs: Sequence[str], outputs: Sequence[str]) -> None:
-        self._network, self._probe, self._names = network, probe, NameAllocator()
-        self.inputs = tuple(self._names.for_column(name, "x") for name in inputs)
-        self.outputs = tuple(self._names.for_column(name, "y") for name in outputs)
+    def __init__(
+        self, member: Trained, probe: Probe | None, names: tuple[Sequence[str], Sequence[str]], words: Vocabulary
+    ) -> None:
+        """`names` holds those of the inputs and of the outputs. Only content heads need a `probe`."""
+        reserved = [*(READ_OFF_NAMES if member.read_off else ()), *(() if names[0] else ["steps"])]
+        if words.codes or any(isinstance(module, StateHead) for module in member.network.modules):
+            reserved += ["check_known", "state"]
+        self._network, self._probe, self._names = member.network, probe, NameAllocator(reserved)
+        self._flow, self._words = member.flow, words
+        self.inputs = tuple(self._names.for_column(name, "x") for name in names[0])
+        self.outputs = tuple(self._names.for_column(name, "y") for name in names[1])
         self._variables: dict[str, Variable] = {}
         self._of_module: dict[m.Module, str] = {}
 
@@ -39,7 +61,7 @@ class ProgramBuilder:
         self._of_module[module] = self._add("f", Computed(formula), module)
         return self._of_module[module]
 
-    def _add(self, wanted: str, definition: Routed | State | Computed, module: m.Module | None) -> str:
+    def _add(self, wanted: str, definition: Routed | State | Computed | Machine, module: m.Module | None) -> str:
         for variable in self._variables.values():
             if variable.definition == definition:
                 return variable.name
@@ -52,7 +74,7 @@ class ProgramBuilder:
     def _translate(self, module: m.Module) -> str:
         match module:
             case m.Input(index=index):
-                return self.inputs[index]
+                return (*self.outputs, *self.inputs[1:])[index] if self._flow else self.inputs[index]
             case m.Step():
                 return "t"
             case m.Previous(index=index):
@@ -65,7 +87,9 @@ class ProgramBuilder:
                 return self._routed(self.name(source), WindowSum(window), module)
             case m.CountHead(sources=(source,), level=level):
                 return self._routed(self.name(source), Count(level), module)
-            case m.ContentHead():
+            case StateHead():
+                return self._add("answer", self._machine(module.smallest()), module)
+            case m.ContentHead() if self._probe:
                 how, agreement = explain_head(module, self._probe.stream, self._probe.rows)
                 if how is None:
                     raise UnexplainedError(
@@ -83,6 +107,36 @@ class ProgramBuilder:
                 return name
         raise UnexplainedError("a sub-MLP whose column is routed has no formula")
 
+    def _machine(self, head: StateHead) -> Machine:
+        def shown(value: float, column: Sequence[str]) -> int | str:
+            return self._words.words[value] if column else int(value)
+
+        symbols = [[shown(v, self._words.of_input(i)) for i, v in enumerate(values)] for values in head.combinations]
+        rows = zip(head.following.tolist(), head.answers.tolist(), head.taken.tolist(), strict=True)
+        answers = self._words.of_output(0)
+        table = [[Transition(to, shown(v, answers), taken) for to, v, taken in zip(*row, strict=True)] for row in rows]
+        return Machine(tuple(map(self.name, head.sources)), tuple(map(tuple, symbols)), tuple(map(tuple, table)))
+
+    def _in_words(self, results: Sequence[Expr]) -> tuple[Expr, ...]:
+        """Rewrite the results, and the variables, so that no code of a word is left in them."""
+        words = self._words
+        columns = zip((*self.inputs, *self.outputs), (*words.inputs, *words.outputs), strict=True)
+        domains = {name: [words.codes[word] for word in own] for name, own in columns if own}
+        for name, variable in self._variables.items():
+            if isinstance(variable.definition, Routed) and variable.definition.source in domains:
+                domains[name] = [NO_WORD, *domains[variable.definition.source]]
+            elif isinstance(variable.definition, Machine) and self.outputs[0] in domains:
+                domains[name] = domains[self.outputs[0]]
+        wording = Wording(words, domains)
+        try:
+            for name, variable in self._variables.items():
+                if isinstance(variable.definition, Computed):
+                    formula = Computed(wording.in_words(variable.definition.formula))
+                    self._variables[name] = replace(variable, definition=formula)
+            return tuple(wording.in_words(result, words.of_output(index)) for index, result in enumerate(results))
+        except TooManyCasesError:
+            raise UnexplainedError("its formula depends on too many combinations of words to be written out") from None
+
     def _routed(self, source: str, how: FixedOffset | Extremum | WindowSum | Count, module: m.Module | None) -> str:
         match how:
             case FixedOffset(offset=0):
@@ -99,7 +153,10 @@ class ProgramBuilder:
 
     def program(self, results: Iterable[Expr]) -> StepProgram:
         """The program with these outputs, and only the variables that they need."""
-        results = tuple(self._with_window_sums(result) for result in results)
+        if self._flow:
+            rates = tuple(self._names.new(name + RATE) for name in self.outputs)
+            return StepProgram(self.inputs, self.outputs, (), tuple(results), rates=rates)
+        results = tuple(map(self._with_window_sums, self._in_words(list(results)) if self._words.codes else results))
         needed = set().union(*map(variables, results))
         for variable in reversed(self._variables.values()):
             if variable.name in needed:
@@ -109,7 +166,7 @@ class ProgramBuilder:
                     case State(update=formula) | Computed(formula=formula):
                         needed |= variables(formula)
         used = tuple(variable for variable in self._variables.values() if variable.name in needed)
-        return StepProgram(self.inputs, self.outputs, used, results)
+        return StepProgram(self.inputs, self.outputs, used, results, self._words)
 
     def _with_window_sums(self, expr: Expr) -> Expr:
         terms = terms_of(expr)

@@ -83,15 +83,22 @@ class Network:
         """`outputs`, with those that are whole numbers rounded."""
         return np.where(self.whole, np.rint(outputs), outputs)
 
-    def run_free(self, inputs: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """The outputs when the network is fed its own, each held between `low` and `high`."""
+    def run_free(
+        self, inputs: np.ndarray, low: np.ndarray, high: np.ndarray, first: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The outputs when the network is fed its own, each held between `low` and `high`.
+
+        `first` [sequence, step, output] stands for its outputs at the first steps.
+        """
         outputs = np.zeros((*inputs.shape[:2], len(self.whole)))
         if not reads_feedback(self.columns):
             return np.clip(self.forward(Stream(inputs, outputs)), low, high)
         blind = Stream(inputs, outputs)
         fixed = {module: blind[module] for module in self.modules if not reads_feedback([module])}
         context = _feedback_lookback(self.columns)
-        for step in range(inputs.shape[1]):
+        if first is not None:
+            outputs[:, : first.shape[1]] = first
+        for step in range(0 if first is None else first.shape[1], inputs.shape[1]):
             window = slice(int(max(step - context, 0)), step + 1)
             stream = Stream(inputs[:, window], outputs[:, window])
             stream.columns = {module: column[:, window] for module, column in fixed.items()}

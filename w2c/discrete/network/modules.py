@@ -4,6 +4,7 @@ Values are float64 arrays [sequence, step] in the data's own units. Heads only m
 compute. Before the start of a sequence every column is 0.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -254,5 +255,5 @@ def complexity(module: Module) -> float:
     """How far a column is from a plain input, growing with its lags. As a mild prior, it tilts the first logits and
     breaks ties.
     """
-    memory = module.memory if np.isfinite(module.memory) else 1
-    return float(np.log1p(memory)) + sum(complexity(source) for source in module.sources[:1])
+    memory = module.memory if math.isfinite(module.memory) else 1
+    return math.log1p(memory) + sum(complexity(source) for source in module.sources[:1])

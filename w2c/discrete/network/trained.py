@@ -12,6 +12,9 @@ from safetensors.numpy import save
 
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
+from w2c.discrete.network.machine import StateHead
+from w2c.discrete.network.smooth import SmoothUnit
+from w2c.discrete.sizes import Wiring
 from w2c.runs.store import damaged
 
 _TYPES: dict[str, type[m.Module]] = {
@@ -24,7 +27,10 @@ _TYPES: dict[str, type[m.Module]] = {
     "count": m.CountHead,
     "register": m.Register,
     "mlp": m.SubMLP,
+    "smooth": SmoothUnit,
+    "state": StateHead,
 }
+_ARRAYS = {"mlp": ("weights", "mix"), "state": ("following", "answers", "taken")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +49,10 @@ class Trained:
     seed: int = 0  # Its place in the population.
     task: str = ""  # The name of what it was trained on, for the docstring.
     stage: Literal["annealed", "finished", "pruned"] = "finished"
+    wiring: Wiring | None = None  # Format 1 did not record it.
+    read_off: bool = False  # Its weights are final, so its formulas are read off them and not regressed.
+    flow: bool = False  # It takes the state of a flow and then its inputs, and gives the rates.
+    cost: float = 0.0  # What the search for smooth units or states minimised.
 
 
 def to_safetensors(members: Sequence[Trained]) -> bytes:
@@ -88,8 +98,7 @@ def _member(entry: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) 
     for place, described in enumerate(entry["modules"]):
         values = {name: _thaw(value) for name, value in described.items() if name != "kind"}
         values["sources"] = tuple(modules[index] for index in described["sources"])
-        if described["kind"] == "mlp":
-            values |= {name: tensors[f"{prefix}.{place}.{name}"] for name in ("weights", "mix")}
+        values |= {name: tensors[f"{prefix}.{place}.{name}"] for name in _ARRAYS.get(described["kind"], ())}
         modules.append(_TYPES[described["kind"]](**values))
     network = Network(tuple(modules[i] for i in entry["columns"]), tensors[f"{prefix}.head"], tuple(entry["whole"]))
     return Trained(network, **{name: _thaw(value) for name, value in entry["facts"].items()})

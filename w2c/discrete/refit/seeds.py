@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.network.graph import Stream, lookback
+from w2c.discrete.network.graph import Network, Stream, lookback
+from w2c.discrete.network.modules import Module
 from w2c.discrete.network.trained import Trained
 from w2c.discrete.refit.polish import finish, polish, smaller_networks
-from w2c.discrete.refit.weights import Fit, solve_head
-from w2c.discrete.train.anneal import Annealing
-from w2c.discrete.train.harden import harden
+from w2c.discrete.refit.weights import solve_head
 from w2c.discrete.train.space import SearchSpace
 from w2c.runs.seeds import stream
 
@@ -18,32 +17,53 @@ POLISHED = 3  # Seeds in each population.
 USUAL_ERRORS = 4  # A first step that is off by more than this many training errors did not start from zeros.
 
 
-def networks_of(annealing: Annealing, rung: int, job_seed: int) -> Iterator[Trained]:
-    """Every seed's network, the most promising first. Those come finished; `finished` completes the others."""
-    space = annealing.batches.space
-    fits = [
-        solve_head(harden(annealing.population, annealing.batches, seed), space) for seed in range(space.training.seeds)
-    ]
+def networks_of(
+    hardened: Sequence[Sequence[Module]], space: SearchSpace, rung: int, job_seed: int
+) -> Iterator[Trained]:
+    """A network for each seed's hardened columns, the most promising first.
+
+    Those come finished; `finished` completes the others.
+    """
+    fits = [solve_head(columns, space) for columns in hardened]
     for rank, seed in enumerate(sorted(range(len(fits)), key=lambda seed: fits[seed].loss)):
         if rank >= POLISHED:
-            yield replace(_record(fits[seed], space, rung, seed), stage="annealed")
+            yield replace(as_trained(fits[seed].network, space, rung, seed), stage="annealed")
             continue
         improve = polish if space.training.polish else finish
         fit = improve(fits[seed], space, stream(job_seed, f"finishing seed {seed} of rung {rung}"))
-        yield _record(fit, space, rung, seed)
-        for smaller in smaller_networks(fit, space) if rank == 0 else []:
-            yield replace(_record(smaller, space, rung, seed), stage="pruned")
+        for version in [fit, *(smaller_networks(fit, space) if rank == 0 else [])]:
+            member = as_trained(version.network, space, rung, seed)
+            wiring = member.wiring if _only_pruned(fits[seed].network, version.network) else "polishing"
+            yield replace(member, wiring=wiring, stage="finished" if version is fit else "pruned")
+
+
+def _only_pruned(before: Network, after: Network) -> bool:
+    """Whether every head of `after`, and every input of its sub-MLPs, was already chosen in `before`."""
+
+    def same(new: Module, old: Module) -> bool:
+        if new.kind == old.kind == "mlp":
+            return all(any(same(source, other) for other in old.sources) for source in new.sources)
+        return new.kind == old.kind and all(map(same, new.sources, old.sources)) and new.reading(old.sources) == old
+
+    return all(any(same(column, old) for old in before.columns) for column in after.columns)
+
+
+def ranked(members: Sequence[Trained]) -> list[Trained]:
+    """Networks that need no more fitting, best first. Only the first few are scored unless their size is chosen."""
+    return [member if rank < POLISHED else replace(member, stage="annealed") for rank, member in enumerate(members)]
 
 
 def finished(member: Trained, space: SearchSpace, job_seed: int) -> Trained:
     """Fit and prune a network that was only annealed."""
     rng = stream(job_seed, f"finishing seed {member.seed} of rung {member.rung}")
-    return _record(finish(solve_head(member.network.columns, space), space, rng), space, member.rung, member.seed)
+    return as_trained(
+        finish(solve_head(member.network.columns, space), space, rng).network, space, member.rung, member.seed
+    )
 
 
-def _record(fit: Fit, space: SearchSpace, rung: int, seed: int) -> Trained:
+def as_trained(network: Network, space: SearchSpace, rung: int, seed: int) -> Trained:
     """The fitted network, with its error, its outputs' range and the warm-up that it needs."""
-    network, known = fit.network, space.stream.outputs.reshape(-1, len(space.whole))
+    known = space.stream.outputs.reshape(-1, len(space.whole))
     missed = network.forward(Stream(space.stream.inputs, space.stream.outputs)) - space.stream.outputs
     error = np.sqrt(np.mean(np.nan_to_num(missed[space.scored], nan=np.inf) ** 2, axis=0))
     warm_up = int(min(lookback(network.columns), space.skipped))
@@ -52,7 +72,17 @@ def _record(fit: Fit, space: SearchSpace, rung: int, seed: int) -> Trained:
         warm_up = 0
     low, high = _floats(np.nanmin(known, axis=0)), _floats(np.nanmax(known, axis=0))
     return Trained(
-        network, _floats(error), low, high, len(space.target), space.skipped, warm_up, rung, str(space.size), seed
+        network,
+        _floats(error),
+        low,
+        high,
+        len(space.target),
+        space.skipped,
+        warm_up,
+        rung,
+        str(space.size),
+        seed,
+        wiring=space.training.first_wiring,
     )
 
 

@@ -9,6 +9,8 @@ from w2c.discrete.schedules import Schedule
 from w2c.discrete.train.batches import Batches
 from w2c.discrete.train.population import Population, Sampler
 from w2c.discrete.train.space import SearchSpace
+from w2c.discrete.train.states import StatePopulation, TraceBatches
+from w2c.discrete.train.traces import Traces
 
 ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the rate decays.
 CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05  # Logits must travel several units within a few hundred steps.
@@ -20,12 +22,19 @@ CURVE_NAMES = ("soft_loss", "hard_loss", "entropy")
 class Annealing:
     """The state of one population's training, which can be stored between steps and taken up again."""
 
-    def __init__(self, space: SearchSpace, schedule: Schedule, seed: int, device: torch.device) -> None:
-        self.schedule, self.steps, self.step = schedule, space.training.steps, 0
-        self.batches = Batches(space, device)
+    def __init__(self, space: SearchSpace | Traces, schedule: Schedule, seed: int, device: torch.device) -> None:
+        self.schedule, self.steps, self.step = schedule, space.training.steps if space.training.anneal else 1, 0
+        self.learns = space.training.anneal
+        self.batches: Batches | TraceBatches
+        self.population: Population | StatePopulation
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.population = Population(space.size, space.training, self.batches.layout()).to(device)
+            if isinstance(space, Traces):
+                self.batches = TraceBatches(space, device)
+                self.population = StatePopulation(space.size, space.training, space).to(device)
+            else:
+                self.batches = Batches(space, device)
+                self.population = Population(space.size, space.training, self.batches.layout()).to(device)
         self.generator = torch.Generator().manual_seed(seed + 1)
         named = dict(self.population.named_parameters())
         self.parameters = list(named.values())
@@ -51,7 +60,7 @@ class Annealing:
                 point = torch.stack([losses, self.population(batch, Sampler(None)), entropy])
             self.log[:, self.logged_steps.index(self.step)] = point.cpu()
         self.step += 1
-        if losses.requires_grad:
+        if losses.requires_grad and self.learns:
             gradients = torch.autograd.grad(losses.sum(), self.parameters, allow_unused=True, materialize_grads=True)
             self._adam(list(gradients), min((1 - (self.step - 1) / self.steps) / (1 - ANNEALED_SHARE), 1.0))
 

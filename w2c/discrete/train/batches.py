@@ -12,7 +12,7 @@ from w2c.discrete.train.space import SearchSpace
 
 ROWS = 192  # In a batch: several for each column that the linear head is solved for.
 DEEP_WINDOW = 24  # Consecutive steps, where later layers' heads need them.
-PICKING_KINDS: tuple[Kind, ...] = ("offset", "sum", "count", "register")
+PICKING_KINDS: tuple[Kind, ...] = ("offset", "sum", "count", "register", "smooth")
 PRIOR_STRENGTH = 1.5  # Of the first logits' tilt towards plain columns, beside their noise of 1.
 
 

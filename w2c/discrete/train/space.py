@@ -13,8 +13,11 @@ import numpy as np
 
 from w2c.discrete.network.graph import Stream, upstream
 from w2c.discrete.network.modules import CountHead, Input, Module, OffsetHead, Previous, Step, SumHead, sharp_head
+from w2c.discrete.network.smooth import ONE
 from w2c.discrete.sizes import Kind, Size, Training
 from w2c.discrete.train.registers import solve_registers
+from w2c.discrete.train.smooth_options import smooth_options
+from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Sequences
 
 MOST_TRAINING_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
@@ -22,6 +25,9 @@ PADDING = 4  # Padded, they may take this many times the room.
 LONG_SERIES = 128  # Four times the default reach, so that leaving out the first rows costs little.
 MOST_LEVELS = 6  # Columns with more distinct values are not counted value by value.
 SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
+SMOOTH_REACH = 2  # The longest lag that a smooth unit reads.
+ANNEALED_UNITS = 128  # The simplest options of a smooth unit. A step of annealing costs in proportion to them.
+LARGEST_UNIT = 1e150  # Beyond this, a column has no spread in floating point.
 LEAST_ROWS = 8  # With fewer, any network fits.
 KEPT_BY_LAGS = 0.7  # Gaps in the outputs cost rows for each lag of them. This share must remain.
 KEPT_BY_CUT = 0.9  # The longest cut is taken that keeps this share of the most rows that any cut keeps.
@@ -63,6 +69,7 @@ class SearchSpace:
     reach: int
     skipped: int  # Steps left out at the start of each sequence.
     whole: tuple[bool, ...]
+    smooth_terms: tuple[Module, ...] = ()  # All that polishing may point a smooth unit at. `options` has the simplest.
     _rows: WeakKeyDictionary[Module, np.ndarray] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
@@ -97,7 +104,9 @@ class SearchSpace:
         return all(kinds.count(kind) <= count * layers for kind, count in self.size.heads.items())
 
 
-def search_space(data: Sequences, size: Size, training: Training, *, from_zeros: bool = True) -> SearchSpace | None:
+def search_space(
+    data: Sequences, size: Size, training: Training, *, from_zeros: bool = True, words: Vocabulary | None = None
+) -> SearchSpace | None:
     """The options for a network of `size` on the training rows `data`. `from_zeros` says that all before a
     sequence's start is known to be 0.
 
@@ -109,9 +118,12 @@ def search_space(data: Sequences, size: Size, training: Training, *, from_zeros:
     # A table's long series seldom start from zeros, and can spare their first rows, unless heads must count from there.
     only_lags = sum(size.heads.values()) == size.offset_heads and not size.position
     spare = len(data) == 1 or (only_lags and np.median(data.lengths) >= LONG_SERIES)
-    from_middle = size.warm_up or (spare and not from_zeros)
+    from_middle = size.warm_up or ((spare or not data.inputs.shape[-1]) and not from_zeros)
     reach = max(min(training.reach, length // 3 if from_middle else length - 1), 1)
     skipped = reach if from_middle else 0
+    if size.smooth_units:  # Products of many lags would be too many, and a quotient cannot read a 0 before the start.
+        reach = min(training.reach, SMOOTH_REACH) if size.offset_heads else int(size.feedback)
+        skipped = 0 if from_zeros else reach
     scored[:, :skipped] = False
 
     inputs: list[Module] = [Input(index=index) for index in range(data.inputs.shape[-1])]
@@ -138,14 +150,31 @@ def search_space(data: Sequences, size: Size, training: Training, *, from_zeros:
     if size.registers:
         fed = [column for column in (*inputs, *previous) if training.allows(column.kind, "register")]
         options += solve_registers(stream, fed, scored)
+    words = words or Vocabulary()
+    of_words = [column for index, column in enumerate(inputs) if words.of_input(index)]
+    of_words += [column for index, column in enumerate(previous) if words.of_output(index)]
     options = [
         option
         for option in options
         if all(training.allows(source.kind, option.kind) for source in option.sources)
+        and (option.kind == "offset" or not set(option.sources) & set(of_words))  # Codes are not for summing.
         and np.isfinite(stream[option][scored]).all()
     ]
     sources = (*inputs, *previous, *[Step()] * size.position)
-    return SearchSpace(size, training, stream, scored, sources, tuple(options), reach, skipped, whole)
+    terms: list[Module] = []
+    if size.smooth_units:
+        columns = {column: stream[column][scored] for column in (*sources, *options)}
+        terms = smooth_options(columns, [column for column in columns if upstream([column])[0] in of_words])
+        terms = [term for term in terms if _is_allowed(term, training)]
+        units = [term for term in terms if term.kind == "smooth" and term != ONE][:ANNEALED_UNITS]
+        options += [unit for unit in units if np.all(np.abs(stream[unit][scored]) < LARGEST_UNIT)]
+    return SearchSpace(size, training, stream, scored, sources, tuple(options), reach, skipped, whole, tuple(terms))
+
+
+def _is_allowed(term: Module, training: Training) -> bool:
+    parts = upstream([term]) if training.forbid else []
+    flows = [(source.kind, part.kind) for part in parts for source in part.sources if source.kind != part.kind]
+    return training.allows(term.kind, "output") and all(training.allows(*flow) for flow in flows)
 
 
 def _sharp_heads(stream: Stream, inputs: Sequence[Module], reach: int) -> list[Module]:

@@ -1,10 +1,12 @@
 """The form in which every numeric task hands over its data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
+
+from w2c.expr.words import Vocabulary
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,9 @@ class Dataset:
     # Every row of a table, in unbroken series, for the verdict. By default the three splits stand for it.
     whole: tuple[Sequences, ...] = ()
     row_unit: str = "row"  # What `Sequences.places` counts.
+    words: Vocabulary = field(default_factory=Vocabulary)  # Columns of words hold their codes.
+    flow: bool = False  # The first input is the time, and the outputs are the state of a differential equation.
+    long_train: Sequences | None = None  # More of the training split than `train` holds, once that has been cut.
 
 
 @runtime_checkable

@@ -1,14 +1,16 @@
 """Rows into sequences, and sequences into the three splits."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from w2c.expr.words import Vocabulary
 from w2c.runs.errors import UserError
 from w2c.tasks.numeric.data import Sequences
 
 SHARES = (0.6, 0.8)  # Where training and validation end.
+STRETCHES = (0.3, 0.4, 0.5, 0.8, 0.9)  # Where a flow's series is cut: training, test, validation, and the same again.
 MIN_KNOWN_ROWS = 30
 MIN_SEQUENCES_TO_HOLD_OUT = 5
 MAX_PADDED_CELLS = 100_000_000
@@ -25,6 +27,8 @@ class Series:
     lengths: NDArray[np.int64]  # [sequence]
     places: NDArray[np.int64] | None = None  # [row]: where the user finds it, counted in `unit`
     unit: str = "row"
+    words: Vocabulary = field(default_factory=Vocabulary)
+    flow: bool = False  # The first input is the time.
 
     @property
     def starts(self) -> NDArray[np.int64]:
@@ -67,7 +71,7 @@ def split(series: Series) -> tuple[Sequences, Sequences, Sequences]:
             f"{series.source} has too few rows: {known.sum()} with a value for every target. "
             f"At least {MIN_KNOWN_ROWS} are needed, to hold some out."
         )
-    for hold_out in (_by_sequence, _by_time):
+    for hold_out in (_by_sequence, _by_stretches if series.flow else _by_time):
         parts = hold_out(series, known)
         if parts and all(part.scored.all(axis=2).sum() >= _MIN_PART_ROWS for part in parts):
             return parts
@@ -82,6 +86,15 @@ def _by_sequence(series: Series, known: NDArray[np.bool_]) -> tuple[Sequences, S
     middles = (np.cumsum(counts) - counts / 2) / counts.sum()
     part = np.searchsorted(SHARES, middles)
     train, validation, test = (series.padded(series.lengths * (part == index) * (counts > 0)) for index in range(3))
+    return train, validation, test
+
+
+def _by_stretches(series: Series, known: NDArray[np.bool_]) -> tuple[Sequences, Sequences, Sequences]:
+    """A flow often ends at rest, where there is nothing to test. Any stretch of it is a series in its own right."""
+    cuts = np.round(series.lengths[:, None] * np.array([0, *STRETCHES, 1])).astype(np.int64)
+    stretches = replace(series, lengths=np.diff(cuts).ravel())
+    part = np.arange(len(stretches.lengths)) % 3
+    train, test, validation = (stretches.padded(stretches.lengths * (part == index)) for index in range(3))
     return train, validation, test
 
 

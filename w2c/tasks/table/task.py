@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from w2c.expr.words import Vocabulary
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.files import Encoding
@@ -18,6 +19,7 @@ from w2c.tasks.table.dates import check_direction, is_clock
 from w2c.tasks.table.formats import read_cells
 from w2c.tasks.table.numbers import is_numeric, read_numbers
 from w2c.tasks.table.splitting import Series, split
+from w2c.tasks.table.words import holds_words, read_codes, words_of
 
 _NAMED_IN_NOTES = 10
 
@@ -36,10 +38,16 @@ class TableTask:
     time_order: Literal["auto", "oldest_first", "newest_first"] = "auto"
     encoding: Encoding | None = None
     exact_labels: bool = False
+    time: str | None = None
 
     def __post_init__(self) -> None:
-        for key, given in (("target", self.target), ("inputs", self.inputs), ("sequence", self.sequence)):
-            if given is not None and not (_names(given) and all(_names(given))):
+        for key, given in {
+            "target": self.target,
+            "inputs": self.inputs,
+            "sequence": self.sequence,
+            "time": self.time,
+        }.items():
+            if given is not None and (key, given) != ("inputs", ()) and not (_names(given) and all(_names(given))):
                 raise UserError(f"task.{key} is empty. It takes the name of a column.")
 
     def load(self, seed: int) -> Dataset:
@@ -47,65 +55,115 @@ class TableTask:
         series, input_names, output_names, notes = self._read()
         train, validation, test = split(series)
         parts = (train, (validation,), (test,))
-        return Dataset(input_names, output_names, *parts, False, notes, series.whole(), series.unit)
+        return Dataset(
+            input_names, output_names, *parts, False, notes, series.whole(), series.unit, series.words, series.flow
+        )
 
-    def read_whole(self) -> Sequences:
-        """Every row, with nothing held out: for trying a finished program on a new file."""
-        series = self._read()[0]
+    def read_whole(self, words: Vocabulary | None = None) -> Sequences:
+        """Every row, with nothing held out: for trying a finished program, which knows `words`, on a new file."""
+        series = self._read(words)[0]
         return series.padded(series.lengths)
 
-    def _read(self) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-        wanted = [*_names(self.target), *_names(self.inputs), *_names(self.sequence)]
+    def _read(
+        self, words: Vocabulary | None = None
+    ) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+        wanted = [*_names(self.target), *_names(self.inputs), *_names(self.sequence), *_names(self.time)]
         table = read_cells(self.path.expanduser(), wanted, self.sheet, self.encoding)
         targets = [table.column(name, "task.target") for name in _names(self.target)]
         inputs = [table.column(name, "task.inputs") for name in _names(self.inputs)]
         labels = [table.column(name, "task.sequence") for name in _names(self.sequence)]
-        named = [*targets, *inputs, *labels]
+        clock = [table.column(name, "task.time") for name in _names(self.time)]
+        named = [*targets, *inputs, *labels, *clock]
         if repeated := [column.name for column in named if named.count(column) > 1]:
-            raise UserError(f"The column {repeated[0]!r} is named twice in task.target, task.inputs and task.sequence.")
+            raise UserError(
+                f"The column {repeated[0]!r} is named twice in task.target, task.inputs, task.sequence and task.time."
+            )
         if not len(table):
             raise UserError(f"{table.source} has a header, and no rows below it.")
 
         notes = list(table.notes)
-        if labels and not self.exact_labels:
-            labels = [one_spelling(labels[0], notes)]
+        labels = [self._spelt(column, notes) for column in labels]
         order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
         if self.inputs is None:
             inputs = _default_inputs(table, named, order, sequence, notes)
-        given = np.stack([self._input_values(table, column) for column in inputs], axis=1)
-        outputs = np.stack([self._target_values(table, column, notes) for column in targets], axis=1)
+        titles = (*_titles(self.time, clock), *_titles(self.inputs, inputs)), _titles(self.target, targets)
+        inputs = clock + inputs
+        if words is None:
+            words = Vocabulary() if clock else self._vocabulary(table, inputs, targets, notes)
+        given = np.empty((len(table), len(inputs)))
+        for index, column in enumerate(inputs):
+            values = self._values(table, column, words.of_input(index), words, notes)
+            given[:, index] = _without_gaps(table, column, values, "the time" if column in clock else "an input")
+        outputs = np.empty((len(table), len(targets)))
+        for index, column in enumerate(targets):
+            values = self._values(table, column, words.of_output(index), words, notes)
+            outputs[:, index] = (
+                _without_gaps(table, column, values, "a flow") if clock else _target(table, column, values, notes)
+            )
         _refuse_totals(table, np.hstack([given, outputs]))
-        if self.time_order == "auto":
+        if clock:
+            _check_time(table, clock[0], given[order, 0], order, sequence)
+        elif self.time_order == "auto":
             check_direction(table, [other for other in table.columns if other not in targets], order, sequence)
 
-        series = Series(
-            table.source, given[order], outputs[order], np.bincount(sequence), table.positions[order], table.unit
-        )
-        return series, _titles(self.inputs, inputs), _titles(self.target, targets), tuple(notes)
+        rows = given[order], outputs[order], np.bincount(sequence), table.positions[order]
+        return Series(table.source, *rows, table.unit, words, bool(clock)), *titles, tuple(dict.fromkeys(notes))
 
-    def _numbers(self, table: Cells, column: Column) -> NDArray[np.float64]:
+    def _vocabulary(self, table: Cells, inputs: list[Column], targets: list[Column], notes: list[str]) -> Vocabulary:
+        """The words of those columns that are not mostly numbers."""
+        found = {c: words_of(table, self._spelt(c, notes)) for c in (*inputs, *targets) if holds_words(c)}
+        if not found:
+            return Vocabulary()
+        notes.append(f"Read as words: {_listed([f'{column.name!r} ({len(own)})' for column, own in found.items()])}.")
+        return Vocabulary(*(tuple(found.get(column, ()) for column in side) for side in (inputs, targets)))
+
+    def _spelt(self, column: Column, notes: list[str]) -> Column:
+        return column if self.exact_labels else one_spelling(column, notes)
+
+    def _values(
+        self, table: Cells, column: Column, own: tuple[str, ...], words: Vocabulary, notes: list[str]
+    ) -> NDArray[np.float64]:
+        """A column's numbers, or the codes of its `own` words."""
+        if own:
+            return read_codes(table, self._spelt(column, notes), own, words.codes)
         return read_numbers(table, column, None if self.decimal == "auto" else self.decimal)
 
-    def _input_values(self, table: Cells, column: Column) -> NDArray[np.float64]:
-        values = self._numbers(table, column)
-        if len(gaps := np.flatnonzero(np.isnan(values))):
-            cell = column.cells[gaps[0]]
-            raise UserError(
-                f"{table.place(gaps[0], column)}: {f'{cell!r} is not a number' if cell else 'the cell is empty'}, "
-                f"and an input needs a number in every row ({len(gaps):,} of {len(table):,} lack one). "
-                "Fill the gaps, or choose the inputs with task.inputs=[NAME,...]."
-            )
-        return values
 
-    def _target_values(self, table: Cells, column: Column, notes: list[str]) -> NDArray[np.float64]:
-        values = self._numbers(table, column)
-        unknown = int(np.isnan(values).sum())
-        if unknown == len(values):
-            formulas = "" if table.delimiter else " If it holds formulas, open and save the file in a spreadsheet."
-            raise UserError(f"{table.source}: the target column {column.name!r} has no values.{formulas}")
-        if unknown:
-            notes.append(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
-        return values
+def _without_gaps(table: Cells, column: Column, values: NDArray[np.float64], role: str) -> NDArray[np.float64]:
+    if len(gaps := np.flatnonzero(np.isnan(values))):
+        cell = column.cells[gaps[0]]
+        remedy = "choose the inputs with task.inputs=[NAME,...]" if role == "an input" else "delete those rows"
+        raise UserError(
+            f"{table.place(gaps[0], column)}: {f'{cell!r} is not a number' if cell else 'the cell is empty'}, "
+            f"and {role} needs a value in every row ({len(gaps):,} of {len(table):,} lack one). "
+            f"Fill the gaps, or {remedy}."
+        )
+    return values
+
+
+def _target(table: Cells, column: Column, values: NDArray[np.float64], notes: list[str]) -> NDArray[np.float64]:
+    unknown = int(np.isnan(values).sum())
+    if unknown == len(values):
+        formulas = "" if table.delimiter else " If it holds formulas, open and save the file in a spreadsheet."
+        raise UserError(f"{table.source}: the target column {column.name!r} has no values.{formulas}")
+    if unknown:
+        notes.append(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
+    return values
+
+
+def _check_time(
+    table: Cells, column: Column, times: NDArray[np.float64], order: NDArray[np.int64], sequence: NDArray[np.int64]
+) -> None:
+    """Refuse a flow whose time does not rise from row to row within each series."""
+    if len(stuck := np.flatnonzero((np.diff(times) <= 0) & (np.diff(sequence) == 0))):
+        before, row = order[stuck[0] : stuck[0] + 2]
+        repeats = times[stuck[0]] == times[stuck[0] + 1]
+        cause = "time repeats" if repeats else "time runs backwards"
+        remedy = "keep one row for each time" if repeats else "sort the rows, or set task.time_order=newest_first"
+        raise UserError(
+            f"{table.place(row, column)}: {cause} ({column.cells[row]} after {column.cells[before]}). If a new series "
+            f"starts there, name the column that tells them apart with task.sequence=COLUMN. Otherwise {remedy}."
+        )
 
 
 def _names(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
@@ -159,11 +217,12 @@ def _default_inputs(
     inputs = [column for column in others if is_numeric(column.cells) and not is_clock(column, order, sequence)]
     left_out = [repr(column.name) for column in others if column not in inputs]
     listed = _listed(left_out)
-    if not inputs:
-        rest = f" Dates and text are left out: {listed}." if left_out else ""
-        raise UserError(f"{table.source} has no column of numbers to take as an input, besides the target.{rest}")
     if left_out:
-        notes.append(f"Left out of the inputs, as dates, text or empty: {listed}.")
+        notes.append(
+            f"Left out of the inputs, as dates, text or empty: {listed}. To use words, name them in task.inputs."
+        )
+    if not inputs:
+        notes.append("There is no other column of numbers, so the target is explained by its own past.")
     return [table.column(column.name, "task.inputs") for column in inputs]  # Refuses two columns of one name.
 
 

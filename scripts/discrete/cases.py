@@ -1,0 +1,171 @@
+"""The cases of the benchmarks on flows, maps and machines: each gives a table to w2c, and judges the emitted file."""
+
+import json
+import re
+import runpy
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.integrate import solve_ivp
+
+from scripts.discrete import new_systems, peers
+from scripts.discrete.equations import evaluated, recovered, right_terms, vector_field
+from scripts.discrete.new_systems import Machine
+from w2c.runs.seeds import stream
+from w2c.runs.store import Run
+
+TRACES, TRACE_STEPS = 4000, 16
+FRESH_TRACES, FRESH_STEPS, WHOLLY_RIGHT = 1000, 80, 0.99
+MAP_STEPS = 300
+Result = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Case:
+    """`task` names the table's columns for w2c. `peer` runs the other method on the same data."""
+
+    name: str
+    columns: dict[str, Any]
+    task: dict[str, Any]
+    judge: Callable[[Run], Result]
+    peer: Callable[[], Result] | None = None
+
+
+def _program(run: Run) -> dict[str, Any]:
+    return runpy.run_path(str(run.path / "program.py"))
+
+
+def _flow(name: str, true: Sequence[str], times: np.ndarray, states: np.ndarray, noise: float) -> Case:
+    """`states` is [trajectory, sample, variable]."""
+    flat = states.reshape(-1, states.shape[-1])
+    seen = states + noise * flat.std(axis=0) * stream(0, f"noise on {name}").normal(size=states.shape)
+    names = [f"x_{index}" for index in range(flat.shape[1])]
+    columns = {"series": np.repeat(range(len(states)), len(times)), "time": np.tile(times, len(states))}
+    columns |= dict(zip(names, seen.reshape(flat.shape).T, strict=True))
+
+    def judge(run: Run) -> Result:
+        rates = _program(run)["rates"]
+        try:
+            good = recovered(lambda points: np.array([rates(*point) for point in points.tolist()]), true, flat)
+        except ArithmeticError:
+            good = False
+        return {
+            "solved": good,
+            "right terms": right_terms([e["sympy"] for e in run.metrics["program"]["equations"]], true),
+        }
+
+    task = {"target": names, "time": "time", "sequence": "series"}
+    return Case(name, columns, task, judge, partial(peers.sindy, times, seen, true, flat, weak=noise > 0))
+
+
+def odebench(data: Path, noise: float = 0.0) -> Iterator[Case]:
+    for system in json.loads((data / "dynamics/odebench.json").read_text(encoding="utf-8")):
+        solutions = system["solutions"][0]
+        states = np.array([solution["y"] for solution in solutions]).transpose(0, 2, 1)
+        yield _flow(str(system["id"]), system["substituted"][0], np.array(solutions[0]["t"]), states, noise)
+
+
+def _solved(rates: Sequence[str], starts: Sequence[Sequence[float]], times: np.ndarray) -> np.ndarray:
+    field, span = vector_field(rates), (0, times[-1])
+    return np.array([solve_ivp(field, span, start, t_eval=times, rtol=1e-9, atol=1e-11).y.T for start in starts])
+
+
+def new_flows(data: Path) -> Iterator[Case]:
+    for name, (rates, starts, end) in new_systems.FLOWS.items():
+        yield _flow(name, rates, times := np.linspace(0, end, 400), _solved(rates, starts, times), 0.0)
+
+
+def _map(name: str, rule: Sequence[str], first: Sequence[float]) -> Case:
+    step, count = vector_field(rule, len(first)), len(rule)
+
+    def orbit(state: Sequence[float]) -> np.ndarray:
+        states = [list(state)]
+        for _ in range(MAP_STEPS - 1):
+            states.append([*step(0, states[-1]), *states[-1]][: len(first)])
+        return np.array(states)[:, :count]
+
+    def judge(run: Run) -> Result:
+        """One step ahead, along an orbit from another start."""
+        fresh, program = orbit([0.9 * value for value in first]), _program(run)["run"]
+        pasts = (fresh[end - 8 : end].T.tolist() for end in range(8, MAP_STEPS))
+        given = [np.ravel(program(1, history=past if count > 1 else past[0])) for past in pasts]
+        return {"solved": run.verdict == "exact" and np.allclose(given, fresh[8:], rtol=0, atol=1e-6)}
+
+    names = ["x", "y"][:count]
+    return Case(name, dict(zip(names, orbit(first).T, strict=True)), {"target": names}, judge)
+
+
+def new_maps(data: Path) -> Iterator[Case]:
+    return (_map(name, *system) for name, system in new_systems.MAPS.items())
+
+
+def row_formulas(data: Path) -> Iterator[Case]:
+    """Along three or four trajectories of competing species, which the table does not tell apart."""
+    for index, formula in enumerate(new_systems.ROW_FORMULAS):
+        starts = stream(index, "starts").uniform(0.3, 4, (3 + index % 2, 2)).tolist()
+        states = _solved(["x_0*(2 - x_0 - 0.5*x_1)", "x_1*(1.5 - 0.4*x_0 - x_1)"], starts, np.linspace(0, 4, 100))
+        rows = states.reshape(-1, 2)
+        columns = {"x": rows[:, 0], "y": rows[:, 1], "z": evaluated([formula], rows)[:, 0]}
+        yield Case(str(index + 1), columns, {"target": "z"}, partial(_judge_row_formula, formula))
+
+
+def _judge_row_formula(formula: str, run: Run) -> Result:
+    points = stream(0, "fresh points").uniform(0.3, 5, (500, 2))
+    right = np.allclose(_program(run)["run"](*points.T.tolist()), evaluated([formula], points)[:, 0], atol=1e-6)
+    return {"solved": run.verdict == "exact" and right}
+
+
+def _traces(machine: Machine, purpose: str, count: int, steps: int) -> list[tuple[list[str], list[str]]]:
+    traces = []
+    for inputs in stream(0, purpose).choice(machine.inputs, (count, steps)).tolist():
+        state, outputs = machine.start, []
+        for word in inputs:
+            state, output = machine.step(state, word)
+            outputs.append(output)
+        traces.append((inputs, outputs))
+    return traces
+
+
+def _machine(name: str, machine: Machine) -> Case:
+    traces = _traces(machine, f"traces of {name}", TRACES, TRACE_STEPS)
+
+    def judged(run: Callable[[list[str]], Sequence[object]]) -> Result:
+        fresh = _traces(machine, f"fresh traces of {name}", FRESH_TRACES, FRESH_STEPS)
+        share = float(np.mean([list(map(str, run(inputs))) == outputs for inputs, outputs in fresh]))
+        return {"solved": share >= WHOLLY_RIGHT, "traces right": share}
+
+    inputs, outputs = (np.ravel(side) for side in zip(*traces, strict=True))
+    columns = {"trace": np.repeat(range(TRACES), TRACE_STEPS), "input": inputs, "output": outputs}
+    task = {"target": "output", "inputs": ["input"], "sequence": "trace"}
+    return Case(name, columns, task, lambda run: judged(_program(run)["run"]), partial(peers.aalpy, traces, judged))
+
+
+def _from_graphviz(path: Path) -> Machine:
+    text = path.read_text(encoding="utf-8")
+    edges = re.findall(r'(\w+)\s*->\s*(\w+)\s*\[label="([^"/]*)/([^"]*)"', text)
+    moves = {(state, word.strip()): (following, output.strip()) for state, following, word, output in edges}
+    start = re.findall(r"__start0\s*->\s*(\w+)", text)[0]
+    return Machine(sorted({word for _, word in moves}), start, lambda state, word: moves[state, word])
+
+
+def machines(data: Path) -> Iterator[Case]:
+    return (_machine(path.stem, _from_graphviz(path)) for path in sorted((data / "machines").glob("*.dot")))
+
+
+def new_machines(data: Path) -> Iterator[Case]:
+    return (_machine(name, machine) for name, machine in new_systems.MACHINES.items())
+
+
+BENCHMARKS: dict[str, Callable[[Path], Iterator[Case]]] = {
+    "odebench": odebench,
+    "odebench-noisy": partial(odebench, noise=0.01),
+    "machines": machines,
+    "new-flows": new_flows,
+    "new-maps": new_maps,
+    "new-machines": new_machines,
+    "row-formulas": row_formulas,
+}

@@ -1,0 +1,47 @@
+"""A flow's formula as SymPy expressions and as LaTeX. No text is evaluated on the way."""
+
+import ast
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import sympy
+
+from w2c.discrete.extract.program import RATE
+from w2c.discrete.figures import Equation
+
+_SIGNS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.USub: operator.neg,
+}
+_FUNCTIONS = {"sin": sympy.sin, "cos": sympy.cos, "exp": sympy.exp, "log": sympy.log, "abs": sympy.Abs}
+
+
+def equations(formula: str) -> list[Equation]:
+    """One for each `x_rate = ...` in `formula`. Raises ValueError for any other text."""
+    found = []
+    for line in ast.parse(formula).body:
+        if not isinstance(line, ast.Assign):
+            raise ValueError(f"not an equation: {ast.unparse(line)}")
+        variable, rate = ast.unparse(line.targets[0]).rpartition(RATE)[0], _expression(line.value)
+        latex = rf"\frac{{d {sympy.latex(sympy.Symbol(variable))}}}{{d t}} = {sympy.latex(rate)}"
+        found.append(Equation(variable=variable, sympy=str(rate), latex=latex))
+    return found
+
+
+def _expression(node: ast.expr) -> sympy.Expr:
+    match node:
+        case ast.Constant(value=int(value) | float(value)):
+            return sympy.sympify(value)
+        case ast.Name(id=name):
+            return sympy.Symbol(name)
+        case ast.UnaryOp(op=sign, operand=operand) if type(sign) in _SIGNS:
+            return _SIGNS[type(sign)](_expression(operand))
+        case ast.BinOp(left=left, op=sign, right=right) if type(sign) in _SIGNS:
+            return _SIGNS[type(sign)](_expression(left), _expression(right))
+        case ast.Call(func=ast.Name(id=name), args=[argument]) if name in _FUNCTIONS:
+            return _FUNCTIONS[name](_expression(argument))
+    raise ValueError(f"not part of an equation: {ast.unparse(node)}")

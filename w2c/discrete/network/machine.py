@@ -1,0 +1,81 @@
+"""The state head: a hidden state that moves through a table, and gives an answer at each step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, product
+
+import numpy as np
+
+from w2c.discrete.network.modules import Module
+
+FEW_SEQUENCES = 24  # With fewer, a plain loop is faster than a call of numpy for each step.
+
+
+def symbols_of(levels: Sequence[Sequence[int]], columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The place of each step's values among all combinations of `levels`, or -1 where a value is not among them."""
+    symbols, known = np.zeros(columns[0].shape, dtype=int), np.ones(columns[0].shape, dtype=bool)
+    for own, column in zip(map(np.array, levels), columns, strict=True):
+        place = np.searchsorted(own, column).clip(max=len(own) - 1)
+        symbols, known = symbols * len(own) + place, known & (own[place] == column)
+    return np.where(known, symbols, -1)
+
+
+def visited_states(following: np.ndarray, symbols: np.ndarray) -> np.ndarray:
+    """[sequence, step]: the state before each step, under the table `following` [state, symbol]."""
+    if len(symbols) < FEW_SEQUENCES:
+        rows = following.tolist()
+        walks = (accumulate(own, lambda state, symbol: rows[state][symbol], initial=0) for own in symbols.tolist())
+        return np.array([list(walk)[:-1] for walk in walks], dtype=int).reshape(symbols.shape)
+    states = np.zeros(symbols.shape, dtype=int)
+    for step in range(1, symbols.shape[1]):
+        states[:, step] = following[states[:, step - 1], symbols[:, step - 1]]
+    return states
+
+
+@dataclass(frozen=True, eq=False)
+class StateHead(Module):
+    """Starts in state 0. A symbol is a combination of one level of each source.
+
+    At a value that is not among the levels it answers 0.
+    """
+
+    kind = "state"
+    levels: tuple[Sequence[int], ...]  # For each source, ascending.
+    following: np.ndarray  # [state, symbol]: the next state.
+    answers: np.ndarray  # [state, symbol]
+    taken: np.ndarray  # [state, symbol]: false where training never came, so that the entries are guesses.
+
+    @property
+    def combinations(self) -> list[tuple[int, ...]]:
+        """The sources' values for each symbol."""
+        return list(product(*self.levels))
+
+    def compute(self, *columns: np.ndarray) -> np.ndarray:
+        symbols = symbols_of(self.levels, columns)
+        return np.where(symbols < 0, 0.0, self.answers[visited_states(self.following, symbols), symbols])
+
+    @property
+    def memory(self) -> float:
+        return np.inf
+
+    def smallest(self) -> "StateHead":
+        """The head with the fewest states that answers alike, numbered in the order in which they are reached."""
+        classes = np.zeros(len(self.answers), dtype=int)
+        while True:
+            finer = np.unique(np.hstack([self.answers, classes[self.following]]), axis=0, return_inverse=True)[
+                1
+            ].ravel()
+            if finer.max() == classes.max():
+                break
+            classes = finer
+        firsts = {classes[0]: 0}  # A state for each class that can be reached.
+        for state in (waiting := [0]):
+            for reached in self.following[state]:
+                if classes[reached] not in firsts:
+                    firsts[classes[reached]] = reached
+                    waiting.append(reached)
+        numbers = np.zeros(len(classes), dtype=int)
+        numbers[list(firsts)] = np.arange(len(firsts))
+        kept = list(firsts.values())
+        taken = np.array([self.taken[classes == own].any(axis=0) for own in firsts])
+        return StateHead(self.sources, self.levels, numbers[classes[self.following[kept]]], self.answers[kept], taken)

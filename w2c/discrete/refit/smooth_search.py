@@ -1,0 +1,148 @@
+"""Polishing smooth units: the annealed networks are pruned, regrown, and pointed at other options.
+
+Along a trajectory most terms are nearly collinear, so the best single change seldom leads to the best sum. So a beam
+keeps many sums of each length: the seeds' own, pruned to that length, and shorter ones that have regrown a unit. The
+best of them are then improved by exchanges. Every sum descends from a seed's network.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from w2c.discrete.network.modules import Module
+from w2c.discrete.network.smooth import SmoothUnit
+from w2c.discrete.refit.smooth_sums import SmoothSum, SumFitter, constants_of, form_of, sampled
+from w2c.discrete.train.smooth_options import PLAIN_WEIGHTS, description_length, is_constant
+
+# Sums that the beam keeps at each length. Those with constants inside cost a nonlinear fit each.
+PLAIN_BEAM, FITTED_BEAM = 30, 10
+SEEDS_IN_BEAM = 8  # Pruned seeds that join it at each length.
+EXCHANGE_BEAM = 4  # The same, for each kind of exchange.
+PLAIN_OFFERS, FITTED_OFFERS = 8, 4  # Terms of each sort that are proposed for each sum.
+PATIENCE = 3  # Lengths that may bring no gain before the beam stops.
+EXCHANGED, MOST_ROUNDS = 3, 6  # Sums that are improved by exchanges, and the rounds that each gets.
+TRIAL_STEPS, FINAL_STEPS = 6, 40  # Of Levenberg-Marquardt.
+IN_SPAN = 1e-14  # An option with less of its square outside a sum's span is lost in round-off.
+LOOSENED = 1e-3  # How far a plain weight is moved, so that it counts as a constant.
+CHUNK = 256  # Options whose values are held at all samples at once.
+
+
+class SmoothSearch:
+    """Looks for the sum of at most `most_terms` of `options` that has the least cost under `fitter`."""
+
+    def __init__(self, fitter: SumFitter, options: Sequence[Module], most_terms: int) -> None:
+        self.fitter, self.most_terms = fitter, most_terms
+        chunks = (options[start : start + CHUNK] for start in range(0, len(options), CHUNK))
+        values = np.hstack([fitter.observe(np.array([sampled(o, fitter.columns) for o in c]).T) for c in chunks])
+        norms = np.linalg.norm(values, axis=0)
+        usable = np.flatnonzero(np.isfinite(norms) & (norms > 0))
+        self.options = [options[index] for index in usable.tolist()]
+        self._values = values[:, usable] / norms[usable]
+        self._lengths = np.array([description_length(option) for option in self.options])
+        self._fitted = np.array([bool(constants_of(option)) for option in self.options])
+        self._forms = [form_of(option) for option in self.options]
+        self._tried: dict[frozenset[Module], SmoothSum] = {}
+
+    def best(self, annealed: Sequence[SmoothSum], pruned: Sequence[SmoothSum]) -> SmoothSum:
+        """The best sum that edits lead to. `annealed` has each seed's own, and `pruned` those sums cut to every length.
+
+        One of `annealed` is kept unless another is better.
+        """
+        found, beam, waited = list(annealed), list[SmoothSum](), 0
+        for length in range(1, self.most_terms + 1):
+            if self.fitter.cost(0.0, length) >= min(option.cost for option in found) or waited >= PATIENCE:
+                break
+            own = _distinct(option for option in pruned if len(option.terms) == length)[:SEEDS_IN_BEAM]
+            beam = _distinct([*own, *self._extended(beam, PLAIN_BEAM, FITTED_BEAM)])
+            found += beam
+            leader = min(found, key=lambda option: option.cost)
+            waited = waited + 1 if length > len(leader.terms) else 0
+        improved = [self._exchanged(option) for option in _distinct(found)[:EXCHANGED]]
+        return min([*annealed, *improved], key=lambda option: round(option.cost, 6))
+
+    def _extended(self, sums: Sequence[SmoothSum], plain: int, fitted: int) -> list[SmoothSum]:
+        """The best of the sums that have one term more than one of `sums`: so many plain ones, and so many others."""
+        proposals: dict[frozenset[Module], tuple[float, bool, tuple[Module, ...]]] = {}
+        for base in sums:
+            costs = self._costs_with_each_option(base)
+            for has_constants, count in ((False, PLAIN_OFFERS), (True, FITTED_OFFERS)):
+                offered: set[Module] = set()
+                for index in np.argsort(np.where(self._fitted == has_constants, costs, np.inf))[: 4 * count]:
+                    form = base.form | {self._forms[index]}
+                    if len(offered) < count and costs[index] < proposals.get(form, (np.inf,))[0]:
+                        offered.add(self._forms[index])
+                        needs_fit = bool(self._fitted[index] or base.constants)
+                        proposals[form] = costs[index], needs_fit, (*base.terms, self.options[index])
+        ranked = sorted(proposals.values(), key=lambda proposal: proposal[0])
+        chosen = [terms for _, needs_fit, terms in ranked if not needs_fit][:plain]
+        chosen += [terms for _, needs_fit, terms in ranked if needs_fit][:fitted]
+        return _distinct(map(self._fit, chosen))
+
+    def _costs_with_each_option(self, base: SmoothSum) -> np.ndarray:
+        """The cost of `base` plus each option. Its constants may follow, as far as a tangent tells."""
+        span, residual = self.fitter.tangent_span(base)
+        shadows = np.column_stack([span, residual]).T @ self._values
+        outside = 1 - np.sum(shadows[:-1] ** 2, axis=0)
+        losses = (residual @ residual - shadows[-1] ** 2 / np.maximum(outside, IN_SPAN)) / self.fitter.total
+        lengths = sum(map(description_length, base.terms)) + self._lengths
+        # The subtraction loses what lies far below the present loss.
+        return np.where(outside > IN_SPAN, self.fitter.cost(np.maximum(losses, 1e-12 * base.loss), lengths), np.inf)
+
+    def _fit(self, terms: Sequence[Module]) -> SmoothSum:
+        if (key := frozenset(terms)) not in self._tried:
+            self._tried[key] = self.fitter.fit(terms, TRIAL_STEPS)
+        return self._tried[key]
+
+    def _exchanged(self, best: SmoothSum) -> SmoothSum:
+        """Drop terms, exchange one or two for another, or change a unit's form, for as long as the cost falls."""
+        best = self.fitter.fit(best.terms, FINAL_STEPS)
+        for _ in range(MOST_ROUNDS):
+            count = len(best.terms)
+            less_one = _distinct(self._fit(terms) for terms in combinations(best.terms, max(count - 1, 0)))
+            less_two = _distinct(self.fitter.solve(terms) for terms in combinations(best.terms, max(count - 2, 0)))
+            grows = count < self.most_terms and best.loss > self.fitter.floor
+            swapped = self._extended(less_one, EXCHANGE_BEAM, EXCHANGE_BEAM)
+            trials = [*less_one, *swapped, *self._extended(less_two, EXCHANGE_BEAM, EXCHANGE_BEAM)]
+            trials += self._extended([best, *swapped], EXCHANGE_BEAM, EXCHANGE_BEAM) if grows else []
+            for place, term in enumerate(best.terms):
+                others = best.terms[:place] + best.terms[place + 1 :]
+                trials += [self._fit((*others, changed)) for changed in self._variants(term)]
+            leader = min([best, *trials], key=lambda option: option.cost)
+            if leader.cost > best.cost - self.fitter.price / 100:
+                break
+            best = self.fitter.fit(leader.terms, FINAL_STEPS)
+        return best
+
+    def _variants(self, unit: Module) -> Iterator[Module]:
+        """The unit with one weight made plain, one plain weight set free, or one more column in a weighted sum."""
+        if not isinstance(unit, SmoothUnit) or unit.function == "is_zero":
+            return
+        for place, source in enumerate(unit.sources):
+            for changed in self._variants(source):
+                yield replace(unit, sources=(*unit.sources[:place], changed, *unit.sources[place + 1 :]))
+        if unit.function == "product":
+            return
+        values, wave = [*unit.weights, unit.bias], unit.function in ("sin", "cos")
+        # The linear head already scales the other functions, and shifts an exponential.
+        places = range(not wave and unit.function != "exp", len(values) - (unit.function == "exp"))
+        for place in places:
+            nearest = min(PLAIN_WEIGHTS, key=lambda plain: abs(plain - values[place]))
+            new = nearest if is_constant(values[place]) else nearest + LOOSENED
+            *weights, bias = (new if index == place else value for index, value in enumerate(values))
+            if all(weights):
+                yield replace(unit, weights=tuple(weights), bias=bias)
+        size = float(np.std(unit.argument(*(sampled(source, self.fitter.columns) for source in unit.sources))))
+        for column in (o for o in self.options if not isinstance(o, SmoothUnit) and o not in unit.sources):
+            weight = LOOSENED * size / float(self.fitter.columns[column].std())
+            yield replace(unit, sources=(*unit.sources, column), weights=(*unit.weights, weight))
+
+
+def _distinct(sums: Iterable[SmoothSum]) -> list[SmoothSum]:
+    """The best sum of each form, best first."""
+    best: dict[frozenset[Module], SmoothSum] = {}
+    for option in sorted(sums, key=lambda option: option.cost):
+        if np.isfinite(option.cost):
+            best.setdefault(option.form, option)
+    return list(best.values())

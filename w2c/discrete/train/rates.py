@@ -1,0 +1,130 @@
+"""Samples of a flow, as equations that its rates must meet.
+
+Between two samples, a variable's change equals the integral of its rate. That needs no derivative of the data, and
+holds for uneven steps. The equations are then whitened, so that least squares weighs each by what it can tell: on noisy
+data that amounts to integrating over long windows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import cholesky_banded
+from scipy.linalg.lapack import dtbtrs
+from scipy.ndimage import maximum_filter1d
+
+from w2c.tasks.numeric.data import Sequences
+
+STENCILS = (8, 6, 4, 2)  # Samples through which a polynomial is laid, to integrate over one step.
+# How much a stencil may magnify errors in the samples. On very uneven steps, a narrower one takes its place.
+CLEAN_GAIN, NOISY_GAIN = 50.0, 1.5
+NOISY = 3e-4  # Of a variable's spread. Less noise than this is hidden by the errors of sampling and of a solver.
+SOLVER_ERROR = 1e-4  # Of the typical rate: what a solver with usual tolerances leaves.
+SENSITIVITY = 3.0  # A rate changes by about this many times the relative change of the state.
+SMOOTHING = 6  # Samples on each side of a rough rate, on noisy data.
+MOST_EQUATIONS = 1000  # Neighbours are summed down to this many.
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    """The samples of all series of a flow, one series after another."""
+
+    time: np.ndarray  # [sample]
+    state: np.ndarray  # [sample, variable]
+    inputs: np.ndarray  # [sample, input]
+    first: np.ndarray  # [sample]: the first and the last sample of its own series.
+    last: np.ndarray
+
+    @classmethod
+    def of(cls, data: Sequences) -> "Samples":
+        """From sequences whose first input is the time."""
+        inside = np.arange(data.inputs.shape[1]) < data.lengths[:, None]
+        ends = np.repeat(np.cumsum(data.lengths), data.lengths)
+        inputs = data.inputs[inside]
+        return cls(
+            inputs[:, 0], data.outputs[inside], inputs[:, 1:], ends - np.repeat(data.lengths, data.lengths), ends - 1
+        )
+
+    def stencils(self, around: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """For those of the samples `around` whose series is long enough: their places in it, and `width` neighbours."""
+        fits = np.flatnonzero(self.last[around] - self.first[around] >= width - 1)
+        start = np.clip(around - (width - 1) // 2, self.first[around], self.last[around] - width + 1)[fits]
+        return fits, start[:, None] + np.arange(width)
+
+    def roughness(self, order: int) -> np.ndarray:
+        """[sample, variable]: what a polynomial below this order cannot follow. White noise keeps its size in it."""
+        fits, near = self.stencils(np.arange(len(self.time)), order + 1)
+        times = self.time[near]
+        gaps = (times[:, :, None] - times[:, None]) / (times[:, -1] - times[:, 0])[:, None, None]
+        weights = 1 / np.prod(gaps + np.eye(order + 1), axis=2)
+        rough = np.zeros(self.state.shape)
+        rough[fits] = np.einsum("sn,snv->sv", weights / np.linalg.norm(weights, axis=1)[:, None], self.state[near])
+        return np.abs(rough)
+
+    def noise(self) -> np.ndarray:
+        """Each variable's noise, or 0. Unlike the roughness of coarse sampling, it does not shrink with the order."""
+        low, high = (np.median(self.roughness(order), axis=0) / 0.6745 for order in (4, 6))  # The median of |N(0, 1)|.
+        return np.where((high > low / 2) & (high > NOISY * self.state.std(axis=0)), high, 0.0)
+
+    def rough_rates(self) -> np.ndarray:
+        """[sample, variable]: difference quotients, good enough for annealing."""
+        reach, places = SMOOTHING if self.noise().any() else 1, np.arange(len(self.time))
+        before, after = np.maximum(places - reach, self.first), np.minimum(places + reach, self.last)
+        return (self.state[after] - self.state[before]) / np.maximum(self.time[after] - self.time[before], 1e-300)[
+            :, None
+        ]
+
+    def as_rows(self) -> Sequences:
+        """What a flow's network maps: the state and the inputs, to the rates."""
+        return Sequences.whole(np.hstack([self.state, self.inputs])[None], self.rough_rates()[None])
+
+
+class RateEquations:
+    """For one variable: `observe(rates at the samples)` should equal `target`, up to errors of about equal size."""
+
+    def __init__(self, samples: Samples, variable: int) -> None:
+        steps = np.flatnonzero(np.arange(len(samples.time)) < samples.last)
+        noises = samples.noise()
+        noise, self.noisy = noises[variable], bool(noises.any())
+        self._integrate = _integration(samples, steps, NOISY_GAIN if self.noisy else CLEAN_GAIN)
+        relative = SOLVER_ERROR + SENSITIVITY * np.max(noises / np.maximum(samples.state.std(axis=0), 1e-300))
+        rate = np.sqrt(np.mean(samples.rough_rates()[:, variable] ** 2)) or 1.0
+        # Where the samples are too far apart for a fast turn, the integral is not to be trusted.
+        coarse = np.maximum(maximum_filter1d(samples.roughness(6)[:, variable], 3)[steps] - 4 * noise, 0)
+        variance = 2 * noise**2 + (relative * rate * np.diff(samples.time)[steps]) ** 2 + coarse**2
+        shared = -(noise**2) * (np.diff(steps, append=-1) == 1)  # Two neighbouring steps have a sample in common.
+        self._factor = cholesky_banded(np.stack([variance, shared]), lower=True)
+        self._groups = np.arange(0, len(steps), -(-len(steps) // MOST_EQUATIONS))
+        self.target = self._whitened(np.diff(samples.state[:, variable])[steps, None])[:, 0]
+
+    def observe(self, rates: np.ndarray) -> np.ndarray:
+        """[sample, column] to [equation, column]"""
+        return self._whitened(self._integrate @ rates)
+
+    def _whitened(self, changes: np.ndarray) -> np.ndarray:
+        white = np.asarray(dtbtrs(self._factor, changes, uplo="L")[0])
+        return white if len(self._groups) == len(white) else np.add.reduceat(white, self._groups, axis=0)
+
+
+def _integration(samples: Samples, steps: np.ndarray, most_gain: float) -> sparse.csr_array:
+    """[step, sample]: the weights that integrate over each step, from the widest stencil that is stable there."""
+    waiting = np.arange(len(steps))
+    rows, columns, entries = [], [], []
+    for width in STENCILS:
+        fits, near = samples.stencils(steps[waiting], width)
+        start = steps[waiting[fits]]
+        length = (samples.time[start + 1] - samples.time[start])[:, None]
+        nodes = (samples.time[near] - samples.time[start, None]) / length
+        # Gauss's rule integrates each of Lagrange's polynomials exactly.
+        points, shares = np.polynomial.legendre.leggauss(width // 2)
+        others = ~np.eye(width, dtype=bool)
+        below = np.prod(np.where(others, nodes[:, :, None] - nodes[:, None], 1), axis=2)
+        above = (np.prod(np.where(others, (point + 1) / 2 - nodes[:, None], 1), axis=2) for point in points)
+        weights = sum(share / 2 * values for share, values in zip(shares, above, strict=True)) / below
+        stable = np.abs(weights).sum(axis=1) <= most_gain
+        rows.append(np.repeat(waiting[fits[stable]], width))
+        columns.append(near[stable].ravel())
+        entries.append((weights * length)[stable].ravel())
+        waiting = np.delete(waiting, fits[stable])
+    places = (np.concatenate(rows), np.concatenate(columns))
+    return sparse.csr_array((np.concatenate(entries), places), shape=(len(steps), len(samples.time)))
