@@ -21,8 +21,8 @@ from w2c.discrete.extract.program import (
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.trained import Trained
-from w2c.expr.algebra import ONE, terms_of, weighted_sum
-from w2c.expr.tree import Expr, Var, variables
+from w2c.expr.algebra import ONE, ZERO, terms_of, weighted_sum
+from w2c.expr.tree import Expr, Var, call, variables
 from w2c.expr.words import NO_WORD, TooManyCasesError, Vocabulary, Wording
 
 LEAST_WINDOW = 4  # This many neighbouring steps with one weight are written as a sum over a slice.
@@ -103,6 +103,7 @@ class ProgramBuilder:
                 ]
                 name = self._names.new("state")
                 update = weighted_sum([(module.gain, Var(name)), *fed, (module.bias, ONE)])
+                update = call("max", update, ZERO) if module.floor else update
                 self._variables[name] = Variable(name, State(update), self._network.modules.index(module))
                 return name
         raise UnexplainedError("a sub-MLP whose column is routed has no formula")

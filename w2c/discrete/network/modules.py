@@ -147,15 +147,20 @@ def accumulate(column: np.ndarray, gain: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Register(Module):
-    """State that the outputs hide: `r = gain * r + weights · sources + bias`."""
+    """State that the outputs hide: `r = gain * r + weights · sources + bias`.
+
+    With a `floor`, it is a counter of gain 1 that never falls below 0, like the depth of a stack.
+    """
 
     kind = "register"
     gain: int
     weights: tuple[int, ...]
     bias: int
+    floor: bool = False
 
     def compute(self, *columns: np.ndarray) -> np.ndarray:
-        return accumulate(np.stack(columns, axis=-1) @ np.array(self.weights, dtype=float) + self.bias, self.gain)
+        total = accumulate(np.stack(columns, axis=-1) @ np.array(self.weights, dtype=float) + self.bias, self.gain)
+        return total - np.minimum.accumulate(np.minimum(total, 0), axis=1) if self.floor else total
 
     @property
     def memory(self) -> float:

@@ -31,6 +31,16 @@ def solve_registers(stream: Stream, sources: Sequence[Module], scored: np.ndarra
     return [register for register in dict.fromkeys(found) if np.all(np.abs(stream[register][scored]) < BOUND)]
 
 
+def floored_counters(stream: Stream, inputs: Sequence[Module], scored: np.ndarray) -> list[Register]:
+    """Counters that an input's higher values raise and its lower ones lower, or the other way round."""
+    found = []
+    for column in (column for column in inputs if not np.any(stream[column][scored] % 1)):
+        ends = int(stream[column][scored].min() + stream[column][scored].max())
+        weight, bias = (2, -ends) if ends % 2 else (1, -ends // 2)
+        found += [Register((column,), 1, (sign * weight,), sign * bias, floor=True) for sign in (1, -1)]
+    return found
+
+
 def _whole_weights(sums: np.ndarray, target: np.ndarray) -> list[int]:
     """Only the weights' ratios matter, so try each one as a small whole number, and round the rest."""
     fitted = np.linalg.lstsq(sums, target)[0]

@@ -15,7 +15,7 @@ from w2c.discrete.network.graph import Stream, upstream
 from w2c.discrete.network.modules import CountHead, Input, Module, OffsetHead, Previous, Step, SumHead, sharp_head
 from w2c.discrete.network.smooth import ONE
 from w2c.discrete.sizes import Kind, Size, Training
-from w2c.discrete.train.registers import solve_registers
+from w2c.discrete.train.registers import floored_counters, solve_registers
 from w2c.discrete.train.smooth_options import smooth_options
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Sequences
@@ -149,7 +149,7 @@ def search_space(
         options += [head for column in inputs for head in _counting_heads(column, stream[column][scored])]
     if size.registers:
         fed = [column for column in (*inputs, *previous) if training.allows(column.kind, "register")]
-        options += solve_registers(stream, fed, scored)
+        options += solve_registers(stream, fed, scored) + floored_counters(stream, inputs, scored)
     words = words or Vocabulary()
     of_words = [column for index, column in enumerate(inputs) if words.of_input(index)]
     of_words += [column for index, column in enumerate(previous) if words.of_output(index)]
