@@ -86,6 +86,8 @@ class TableTask:
         order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
         if self.inputs is None:
             inputs = _default_inputs(table, named, order, sequence, notes)
+            if not inputs and not clock:
+                notes.append("There is no other column of numbers, so the target is explained by its own past.")
         titles = (*_titles(self.time, clock), *_titles(self.inputs, inputs)), _titles(self.target, targets)
         inputs = clock + inputs
         if words is None:
@@ -221,8 +223,6 @@ def _default_inputs(
         notes.append(
             f"Left out of the inputs, as dates, text or empty: {listed}. To use words, name them in task.inputs."
         )
-    if not inputs:
-        notes.append("There is no other column of numbers, so the target is explained by its own past.")
     return [table.column(column.name, "task.inputs") for column in inputs]  # Refuses two columns of one name.
 
 
