@@ -1,5 +1,7 @@
 """The `w2c` command. Imports stay inside the functions, so that `--help` answers at once."""
 
+import atexit
+import gc
 from typing import Annotated
 
 import typer
@@ -58,5 +60,9 @@ def _options(
 
 
 def main() -> None:
+    # Importing torch makes a million objects that live for ever. Searching them for cycles, again and again and once
+    # more at exit, takes a fifth of a small job's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     with reporting_failures():
         app(prog_name="w2c")

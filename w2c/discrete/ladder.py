@@ -1,38 +1,44 @@
 """Train ever larger populations until one gives an exact program, storing the work as it goes."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeGuard
 
+import numpy as np
 import torch
 
 from w2c.discrete.evaluate.selection import Candidate, Validator, choose
+from w2c.discrete.forks import Forks, usable_cores
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
-from w2c.discrete.plan import planned_rungs
+from w2c.discrete.plan import Plan
 from w2c.discrete.record import ANNEALING, CURVES, POPULATION
 from w2c.discrete.refit.seeds import finished, networks_of
 from w2c.discrete.refit.smooth_seeds import smooth_networks
 from w2c.discrete.refit.state_seeds import state_networks
 from w2c.discrete.schedules import Schedule
-from w2c.discrete.sizes import Size, Training
+from w2c.discrete.sizes import Training
 from w2c.discrete.train.anneal import Annealing
 from w2c.discrete.train.batches import Batches
 from w2c.discrete.train.harden import harden
 from w2c.discrete.train.population import Population
 from w2c.discrete.train.rates import Samples
-from w2c.discrete.train.space import SearchSpace, search_space
+from w2c.discrete.train.space import SearchSpace
 from w2c.discrete.train.states import StatePopulation
-from w2c.discrete.train.traces import Traces, traces_of
+from w2c.discrete.train.traces import Traces
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
-from w2c.runs.progress import track
+from w2c.runs.progress import Tracker, track
 from w2c.runs.seeds import stream
 from w2c.runs.store import read_arrays
 from w2c.tasks.numeric.data import Dataset
 
 SECONDS_BETWEEN_SAVES = 15.0
+LONGEST_FORKED = 2000  # Steps of annealing. With more, a size takes long enough to be worth saving on the way.
+
+Curves = dict[str, np.ndarray]
 
 
 @contextmanager
@@ -65,62 +71,94 @@ class LadderTrainer:
         """
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
         candidates: list[Candidate] = []
-        plan = planned_rungs(self.data, self.model)
-        for place, rung in enumerate(plan, 1):
-            if all(member.rung != rung for member in members) and (space := self._space(self.model.sizes[rung])):
-                members += self._train(space, rung, f"Size {place} of {len(plan)}: {space.size}")
-                self.run.write_bytes(POPULATION, to_safetensors(members))
-            candidates += validator.validate_all(member for member in members if member.rung == rung)
-            if any(map(validator.is_final, candidates)):
-                break
+        plan, stored = Plan(self.data, self.model), {member.rung for member in members}
+        with Forks(partial(self._train_quietly, plan), self._cores) as forks:
+            while waiting := plan.waiting():
+                rung, *later = waiting
+                if rung not in stored and (space := plan.space(rung)):
+                    title = f"Size {len(plan.errors) + 1} of {len(plan.errors) + len(waiting)}: {space.size}"
+                    with track(title, self.model.steps) as progress:
+                        ahead = forks.take(rung, [other for other in later if other not in stored])
+                        trained, curves = ahead or self._train_and_save(space, rung, progress)
+                    members += trained
+                    self._store(members, {f"{rung}.{name}": curve for name, curve in curves.items()})
+                candidates += (own := validator.validate_all(member for member in members if member.rung == rung))
+                if any(map(validator.is_final, own)):
+                    break
+                plan.errors[rung] = min((candidate.network_score.error for candidate in own), default=np.inf)
         (self.run.path / ANNEALING).unlink(missing_ok=True)
         if not candidates:
             raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
 
-        candidates = validator.with_runners_up(candidates)
-
         # Only the chosen size's other seeds are worth finishing: they say how often training succeeds.
+        candidates = validator.with_runners_up(candidates)
         rung = choose(candidates).member.rung
-        space = self._space(self.model.sizes[rung])
-        waiting = [member for member in members if member.rung == rung and member.stage == "annealed"]
-        with track("Finishing the other seeds", len(waiting)) as progress:
-            for member in waiting:
-                done = finished(member, space, self.seed) if _left_to_fit(space) else member
-                members[members.index(member)] = replace(done, stage="finished", task=self.task)
-                progress.advance()
-        self.run.write_bytes(POPULATION, to_safetensors(members))
+        waiting_seeds = [member for member in members if member.rung == rung and member.stage == "annealed"]
+        done = self._finish(waiting_seeds, plan.space(rung))
+        members = [done.get(member, member) for member in members]
+        self._store(members, {})
         validated = {candidate.member for candidate in candidates}
         rest = [member for member in members if member.rung == rung and member not in validated]
         return candidates + validator.validate_all(rest)
 
-    def _space(self, size: Size) -> SearchSpace | Traces | None:
-        """None for a rung of a ladder that has nothing to offer on this data."""
-        data = self.data
-        if size.states:
-            return traces_of(data, size, self.model)
-        rows = Samples.of(data.train).as_rows() if data.flow else data.train
-        space = search_space(rows, size, self.model, from_zeros=data.generated, words=data.words)
-        if space and data.flow:
-            return replace(space, whole=(False,) * len(space.whole))  # Rates are never rounded.
-        return None if len(self.model.sizes) > 1 and space and any(size.heads.values()) and not space.options else space
+    @property
+    def _cores(self) -> int:
+        """A fork can neither use a GPU nor save its progress, so those runs and long ones stay in one process."""
+        return usable_cores() if self.device.type == "cpu" and self.model.steps <= LONGEST_FORKED else 1
 
-    def _train(self, space: SearchSpace | Traces, rung: int, title: str) -> list[Trained]:
+    def _store(self, members: Sequence[Trained], curves: Curves) -> None:
+        if curves:
+            earlier = read_arrays(self.run.path / CURVES) if (self.run.path / CURVES).exists() else {}
+            self.run.write_arrays(CURVES, earlier | curves)
+        self.run.write_bytes(POPULATION, to_safetensors(members))
+
+    def _annealing(self, space: SearchSpace | Traces, rung: int) -> Annealing:
         seed = int(stream(self.seed, f"annealing rung {rung}").integers(2**62))
-        annealing = Annealing(space, self.schedule, seed, self.device)
+        return Annealing(space, self.schedule, seed, self.device)
+
+    def _train_quietly(self, plan: Plan, rung: int) -> tuple[list[Trained], Curves] | None:
+        if (space := plan.space(rung)) is None:
+            return None
+        annealing = self._annealing(space, rung)
+        while annealing.step < annealing.steps:
+            annealing.advance()
+        return self._hardened(annealing, space, rung)
+
+    def _train_and_save(
+        self, space: SearchSpace | Traces, rung: int, progress: Tracker
+    ) -> tuple[list[Trained], Curves]:
+        annealing = self._annealing(space, rung)
         if (self.run.path / ANNEALING).exists() and (state := read_arrays(self.run.path / ANNEALING))["rung"] == rung:
             annealing.restore(state)
         saved = time.monotonic()
-        with track(title, annealing.steps) as progress:
-            progress.advance(annealing.step)
-            while annealing.step < annealing.steps:
-                annealing.advance()
+        progress.advance(annealing.step)
+        while annealing.step < annealing.steps:
+            annealing.advance()
+            progress.advance()
+            if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
+                self.run.write_arrays(ANNEALING, {"rung": rung, **annealing.state()})
+                saved = time.monotonic()
+        return self._hardened(annealing, space, rung)
+
+    def _hardened(self, annealing: Annealing, space: SearchSpace | Traces, rung: int) -> tuple[list[Trained], Curves]:
+        return [replace(member, task=self.task) for member in self._refit(annealing, space, rung)], annealing.curves()
+
+    def _finish(self, members: Sequence[Trained], space: SearchSpace | Traces | None) -> dict[Trained, Trained]:
+        """What each of `members`, which were only annealed, becomes when it is fitted and pruned."""
+        cores = self._cores if _left_to_fit(space) else 1
+
+        def share(core: int) -> list[Trained]:
+            own = members[core::cores]
+            done = [finished(member, space, self.seed) for member in own] if _left_to_fit(space) else own
+            return [replace(member, stage="finished", task=self.task) for member in done]
+
+        results: dict[Trained, Trained] = {}
+        with track("Finishing the other seeds", cores) as progress, Forks(share, cores) as forks:
+            for core in range(cores):
+                done = forks.take(core, range(core + 1, cores)) or share(core)
+                results |= dict(zip(members[core::cores], done, strict=True))
                 progress.advance()
-                if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
-                    self.run.write_arrays(ANNEALING, {"rung": rung, **annealing.state()})
-                    saved = time.monotonic()
-            curves = read_arrays(self.run.path / CURVES) if (self.run.path / CURVES).exists() else {}
-            self.run.write_arrays(CURVES, curves | {f"{rung}.{name}": v for name, v in annealing.curves().items()})
-            return [replace(member, task=self.task) for member in self._refit(annealing, space, rung)]
+        return results
 
     def _refit(self, annealing: Annealing, space: SearchSpace | Traces, rung: int) -> Iterable[Trained]:
         """Harden every seed, and fit it in the way that its modules need."""

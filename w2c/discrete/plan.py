@@ -1,14 +1,89 @@
 """Which of a ladder's sizes suit some data, and in which order they are tried."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from w2c.discrete.sizes import Size, Training
-from w2c.discrete.train.traces import input_levels
+from w2c.discrete.train.rates import Samples
+from w2c.discrete.train.space import SearchSpace, search_space
+from w2c.discrete.train.traces import Traces, input_levels, traces_of
 from w2c.runs.errors import UserError
 from w2c.tasks.numeric.data import Dataset
 
 FORMULAS_FIRST = 3  # Sizes that are tried on words before the state head, as a formula reads better than a table.
 ALIKE = 0.5  # The correlation of neighbouring rows above which an input follows a trajectory.
+LINEAR_SLIPS = (
+    0.1  # Of the variance of whole outputs. If a rounded linear head over all options leaves more, no few do.
+)
+HELPED = 0.95  # A size has helped if it leaves less than this share of the best error so far.
+
+
+class Plan:
+    """Which sizes are still to be tried, given the data and what the earlier sizes showed."""
+
+    def __init__(self, data: Dataset, model: Training) -> None:
+        self._data, self._model = data, model
+        self._latest: dict[int, SearchSpace | Traces | None] = {}
+        self.errors: dict[int, float] = {}  # For each size that was tried, in order: its best network's error.
+        self._whole = not np.any(data.train.outputs[data.train.scored] % 1)
+        order = planned_rungs(data, model)
+        plain = [rung for rung in order if len(order) > 1 and self._is_too_plain(rung)]
+        only_words = bool(data.input_names) and bool(data.words.codes) and all(data.words.inputs)
+        others = [rung for rung in order if rung not in plain]
+        self._order = others if only_words and others else others + plain
+
+    def waiting(self) -> list[int]:
+        """Places in `model.sizes`, the next one first."""
+        return [rung for rung in self._order if rung not in self.errors and not self._is_more_of_the_same(rung)]
+
+    def space(self, rung: int) -> SearchSpace | Traces | None:
+        """What a size can choose from. None for a rung of a ladder that has nothing to offer on this data."""
+        if rung not in self._latest:
+            self._latest = {rung: _space(self._data, self._model.sizes[rung], self._model)}
+        return self._latest[rung]
+
+    def _is_too_plain(self, rung: int) -> bool:
+        """Whether a size with no nonlinear part cannot be exact, whatever its heads choose. It is then tried last."""
+        size = self._model.sizes[rung]
+        if not self._whole or size.sub_mlps or size.smooth_units or size.content_heads or size.layers > 1:
+            return False
+        if not isinstance(space := self.space(rung), SearchSpace):
+            return False
+        design = np.column_stack([space.values(space.readable("output")), np.ones(len(space.target))])
+        fitted = design @ np.linalg.lstsq(design, space.target)[0]
+        return bool(
+            np.any(np.mean((np.rint(fitted) - space.target) ** 2, axis=0) > LINEAR_SLIPS * space.target.var(axis=0))
+        )
+
+    def _is_more_of_the_same(self, rung: int) -> bool:
+        """Whether a size brings no new kind of module, and its smaller versions have stopped lowering the error.
+
+        That tells only of real outputs. A rule on whole numbers, such as a parity, shows no gain until it is complete.
+        """
+        sizes = self._model.sizes
+        own, tried = _kinds(sizes[rung]), list(self.errors)
+        if self._whole or sizes[rung].warm_up or not own <= set().union(*(_kinds(sizes[other]) for other in tried)):
+            return False
+        smaller = [other for other in tried if sizes[other].sub_mlps and _kinds(sizes[other]) <= own][-2:]
+        before = ([self.errors[earlier] for earlier in tried[: tried.index(other)]] for other in smaller)
+        helped = (self.errors[o] < HELPED * min(b, default=np.inf) for o, b in zip(smaller, before, strict=True))
+        return bool(smaller) and not any(helped)
+
+
+def _kinds(size: Size) -> set[str]:
+    counts = {"mlp": size.sub_mlps, "feedback": size.feedback, "step": size.position, "state": size.states}
+    return {kind for kind, count in (*size.heads.items(), *counts.items()) if count}
+
+
+def _space(data: Dataset, size: Size, model: Training) -> SearchSpace | Traces | None:
+    if size.states:
+        return traces_of(data, size, model)
+    rows = Samples.of(data.train).as_rows() if data.flow else data.train
+    space = search_space(rows, size, model, from_zeros=data.generated, words=data.words)
+    if space and data.flow:
+        return replace(space, whole=(False,) * len(space.whole))  # Rates are never rounded.
+    return None if len(model.sizes) > 1 and space and any(size.heads.values()) and not space.options else space
 
 
 def planned_rungs(data: Dataset, model: Training) -> list[int]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from markupsafe import Markup
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from w2c.discrete.network import modules as m
@@ -76,13 +77,15 @@ def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray], chosen: int
     lines = ((loss, "soft_loss", "soft"), (loss, "hard_loss", "hard (argmax)"), (choices, "entropy", None))
     for (axes, name, label), colour in zip(lines, COLOURS, strict=False):
         values = np.maximum(np.nan_to_num(curves[name], nan=1.0), LEAST_LOSS)
-        axes.plot(curves["step"], values, color=colour, alpha=0.15, linewidth=0.7)
+        seeds = np.stack(np.broadcast_arrays(curves["step"], values.T), axis=-1)
+        axes.add_collection(LineCollection(list(seeds), color=colour, alpha=0.15, linewidth=0.7))
         axes.plot(curves["step"], np.median(values, axis=1), color=colour, linewidth=2, label=label)
     if chosen is not None:
         loss.plot(
             curves["step"], np.maximum(curves["hard_loss"][:, chosen], LEAST_LOSS), "k:", label="hard, chosen seed"
         )
     loss.set(xlabel="step", ylabel="loss ÷ variance", yscale="log")
+    loss.minorticks_off()
     loss.legend()
     choices.set(xlabel="step", ylabel="entropy of the choices (nats)")
 

@@ -24,22 +24,24 @@ def simplest_between(low: float, high: float) -> Number:
     if low <= round(middle) <= high and high - low < 20:
         return Fraction(round(middle))
     for digits in range(1, 18):
-        decimal = Fraction(f"{middle:.{digits - 1}e}")
-        if low <= decimal <= high:
+        decimal = f"{middle:.{digits - 1}e}"
+        if low < float(decimal) < high or (float(decimal) in (low, high) and low <= Fraction(decimal) <= high):
             break
-    fraction = _smallest_fraction(Fraction(low), Fraction(high))
+    above, below = _smallest_fraction(*float(low).as_integer_ratio(), *float(high).as_integer_ratio())
     # Some fraction fits any interval by chance. Only one far simpler than that tells something.
-    unlikely = fraction.denominator**2 * (high - low) < 0.2 and fraction.denominator <= LARGEST_DENOMINATOR
-    if unlikely and len(f"{fraction.numerator}{fraction.denominator}") <= digits + 1 and digits > 1:
-        return fraction
-    return decimal if digits <= 6 else float(decimal)
+    unlikely = below <= LARGEST_DENOMINATOR and below**2 * (high - low) < 0.2
+    if unlikely and len(f"{above}{below}") <= digits + 1 and digits > 1:
+        return Fraction(above, below)
+    return Fraction(decimal) if digits <= 6 else float(decimal)
 
 
-def _smallest_fraction(low: Fraction, high: Fraction) -> Fraction:
-    whole = math.floor(low)
-    if math.ceil(low) <= high:
-        return Fraction(math.ceil(low))
-    return whole + 1 / _smallest_fraction(1 / (high - whole), 1 / (low - whole))
+def _smallest_fraction(a: int, b: int, c: int, d: int) -> tuple[int, int]:
+    """The numerator and the least denominator of a fraction from a / b to c / d."""
+    whole, ceiling = a // b, -(-a // b)
+    if ceiling * d <= c:
+        return ceiling, 1
+    above, below = _smallest_fraction(d, c - whole * d, b, a - whole * b)
+    return whole * above + below, above
 
 
 def triangular_factor(design: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -63,9 +65,9 @@ def snapped_weights(design: np.ndarray, target: np.ndarray, slack: float) -> lis
         inverse = np.linalg.pinv(terms[:, free], rcond=1e-12)
         fitted = inverse @ goal / scale[free]
         reach = math.sqrt(budget) * np.linalg.norm(inverse, axis=1) / scale[free]
-        options = [simplest_between(mid - half, mid + half) for mid, half in zip(fitted, reach, strict=True)]
+        options = [simplest_between(*ends) for ends in np.column_stack([fitted - reach, fitted + reach]).tolist()]
         place = min(
-            range(len(free)), key=lambda i: (_digits(options[i]), abs(options[i] - fitted[i]) / (reach[i] or 1))
+            range(len(free)), key=lambda i: (_digits(options[i]), abs(float(options[i]) - fitted[i]) / (reach[i] or 1))
         )
         weights[free[place]] = options[place]
         goal -= terms[:, free[place]] * scale[free[place]] * float(options[place])

@@ -1,6 +1,6 @@
 """Running a program's source, in the sandbox, on sequences."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,34 +47,28 @@ def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np
     Steps that it was not asked for are NaN, and those on which it overflowed are infinite. Where it starts in the
     middle of a series, it is told the outputs before that point, and none after.
     """
-    spans = [(index, _first_step(calling, data, index), int(data.lengths[index])) for index in range(len(data))]
-    return _run(loaded, calling, data, [span for span in spans if span[1] < span[2]])
+    ready = _can_start(calling, data)
+    firsts, ends = ready.argmax(axis=1).tolist(), data.lengths.tolist()
+    spans = [(index, firsts[index], ends[index]) for index in np.flatnonzero(ready.any(axis=1)).tolist()]
+    return _run(loaded, calling, data, spans)
 
 
 def run_one_step(
     loaded: Program, calling: CallingConvention, data: Sequences, most: int | None = MOST_SINGLE_STEPS
 ) -> np.ndarray:
     """The same, but told the true outputs before each of the first `most` steps. For programs with an `input_lag`."""
-    return _run(loaded, calling, data, list(_single_steps(calling, data, most)))
+    steps = np.argwhere(data.scored.all(axis=-1))[:most]
+    steps = steps[_can_start(calling, data)[tuple(steps.T)]]
+    return _run(loaded, calling, data, [(index, step, step + 1) for index, step in steps.tolist()])
 
 
-def _knows_history(calling: CallingConvention, data: Sequences, index: int, step: int) -> bool:
-    history = data.outputs[index, max(step - calling.output_lag, 0) : step]
-    return step >= calling.warm_up and not np.isnan(history).any()
-
-
-def _first_step(calling: CallingConvention, data: Sequences, index: int) -> int:
-    known = np.flatnonzero(~np.isnan(data.outputs[index, data.scored_from[index] :]).any(axis=-1))
-    steps = (int(step) for step in known + data.scored_from[index])
-    if calling.input_lag is None:
-        return next((step for step in steps if step >= calling.warm_up), int(data.lengths[index]))
-    return next((step for step in steps if _knows_history(calling, data, index, step)), int(data.lengths[index]))
-
-
-def _single_steps(calling: CallingConvention, data: Sequences, most: int | None) -> Iterator[tuple[int, int, int]]:
-    for index, step in np.argwhere(data.scored.all(axis=-1))[:most].tolist():
-        if _knows_history(calling, data, index, step):
-            yield index, step, step + 1
+def _can_start(calling: CallingConvention, data: Sequences) -> np.ndarray:
+    """[sequence, step]: the scored steps past the warm-up, before which the outputs that it is told are known."""
+    steps = np.arange(data.outputs.shape[1])
+    gaps = np.pad(np.cumsum(np.isnan(data.outputs).any(axis=-1), axis=1), ((0, 0), (1, 0)))
+    told = 0 if calling.input_lag is None else calling.output_lag
+    knows_history = gaps[:, steps] == gaps[:, np.maximum(steps - told, 0)]
+    return np.asarray(data.scored.all(axis=-1) & (steps >= calling.warm_up) & knows_history)
 
 
 def as_lists(
@@ -100,7 +94,10 @@ def as_shown(outputs: np.ndarray, words: Vocabulary) -> list[Any]:
 
 def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:
     """Each span is a sequence's index, and the steps from and up to which its outputs are wanted."""
-    arguments, keywords, steps, words = [], [], [], calling.words
+    arguments: list[list[Any]] = []
+    keywords, steps, words = [], [], calling.words
+    length = data.inputs.shape[1]
+    columns = as_lists(data.inputs.reshape(len(data) * length, -1), words, words.inputs) if data.inputs.size else []
     for index, first, end in spans:
         begin = 0 if calling.input_lag is None else max(first - calling.input_lag, 0)
         extra: dict[str, Any] = {}
@@ -108,7 +105,8 @@ def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: li
             history = as_lists(data.outputs[index, max(first - calling.output_lag, 0) : first], words, words.outputs)
             extra = {"history": history if len(history) > 1 else history[0]}
             extra |= {"start": first - begin} if calling.start else {}
-        arguments.append(as_arguments(data.inputs[index, begin:end], words))
+        rows = slice(index * length + begin, index * length + end)
+        arguments.append([own[rows] for own in columns] if columns else [end - begin])
         steps.append(end - begin - extra.get("start", 0))
         keywords.append(extra)
     outputs = np.full(data.outputs.shape, np.nan)
