@@ -87,8 +87,9 @@ class Tokenizer:
     def strings(self, ids: Sequence[int]) -> list[str]:
         """Each token's text, with a leading space where it starts a word, and special tokens by name."""
         keys = [(token, self.names_bytes) for token in ids]
-        for new in set(keys) - self._strings.keys():
-            self._strings[new] = self._spell(new[0])
+        for key in keys:
+            if key not in self._strings:
+                self._strings[key] = self._spell(key[0])
         return [self._strings[key] for key in keys]
 
     def _lay_out(self, messages: list[dict[str, str]]) -> str:
