@@ -25,7 +25,10 @@ def encode(tmp_path, rows):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"counterfactual": "ant bee"}, r"unequal lengths.*line 3: the prompt has \d tokens, its counterfactual 3"),
+        ({"prompt": "ant bee cat", "counterfactual": "ant bee"}, r"line 3: .* has 3 tokens, its counterfactual 2\."),
+        ({"counterfactual": "ant " * 200}, "unequal lengths.*its counterfactual 10 or more"),
+        ({"prompt": "ant \ud83d"}, r"a broken character.*line 3: '\\ud83d' is only half"),
+        ({"wrong": "\ud83d"}, "a broken character.*line 3"),
         ({"answer": " ant bee"}, r"several tokens.*line 3: ' ant bee' is \[' ant', ' bee'\]"),
         ({"answer": "ant"}, "line 3: 'ant' .* while ' ant' is one token"),
         ({"answer": None, "correct_idx": 999}, "line 3: planted has no token 999"),
@@ -43,6 +46,17 @@ def test_a_bad_row_is_counted_and_named(tmp_path, change, message):
     assert re.match(f"1 of 21 left out for .*{message}", encoded.notes[0])
     with pytest.raises(UserError, match=f"has 19 usable prompts, and at least 20 are needed.*{message}"):
         encode(tmp_path, rows[:20])
+
+
+@pytest.mark.parametrize(
+    ("fields", "lacking"), [(["prompt"], "counterfactual"), (["prompt", "counterfactual"], "rival")]
+)
+def test_one_answer_for_all_prompts_is_refused_for_what_the_rows_lack(tmp_path, fields, lacking):
+    rows = [
+        {key: row[key] for key in fields} | {"answer": " ant"} for row in planted.rows(60) if "ant" not in row["prompt"]
+    ]
+    with pytest.raises(UserError, match=f"has 0 usable prompts.* left out for no {lacking}"):
+        encode(tmp_path, rows)
 
 
 def test_counterfactuals_and_rivals_are_made_where_the_answer_stands_in_the_prompt(tmp_path):

@@ -20,6 +20,7 @@ from w2c.tasks.prompts.base import Answer, Prompt, PromptTask
 MAX_TOKENS = 128
 FEWEST_PROMPTS = 20  # Fewer cannot be split into prompts to fit, to choose and to test.
 _LOOKALIKE = re.compile("[\u00a0\u202f\u200b‘’“”\u0300-\u036f]")  # Special spaces, curly quotes, loose accents.
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell half of an emoji, and tokenizers crash on it.
 _SPACE_PROBES = 16
 _FAR_LIKELIER = 2.3  # In nats: ten times as likely.
 
@@ -56,7 +57,10 @@ def encode_prompts(task: PromptTask, model: LanguageModel, seed: int) -> Encoded
             faults[error.args[0]].append(f"{prompt.place}: {error.args[1]}")
     complete, alone = complete_pairs(list(pairs.values()), stream(seed, "counterfactuals"))
     for pair in alone:
-        faults["no counterfactual"].append(f"{pair.place}: no prompt of its length has another answer. Give one")
+        if pair.counterfactual:
+            faults["no rival"].append(f"{pair.place}: no other prompt has another answer. Give one in the field wrong")
+        else:
+            faults["no counterfactual"].append(f"{pair.place}: no prompt of its length has another answer. Give one")
     notes = [f"{len(found)} of {len(prompts)} left out for {kind}. {found[0]}." for kind, found in faults.items()]
     if len(complete) < FEWEST_PROMPTS:
         shortage = f"{task.name} has {len(complete)} usable prompts, and at least {FEWEST_PROMPTS} are needed."
@@ -74,6 +78,9 @@ def text_of(model: LanguageModel, ids: Sequence[int]) -> str:
 
 def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int]) -> PromptPair:
     longest = min(MAX_TOKENS, model.max_positions)
+    texts = (prompt.text, prompt.counterfactual, *prompt.answers, *prompt.rivals)
+    if half := _SURROGATE.search("".join(text for text in texts if isinstance(text, str))):
+        raise _UnusableError("a broken character", f"{half[0]!a} is only half of one")
     ids, other = (
         tuple(model.tokenizer.encode(text, longest + 1)) if text else ()
         for text in (prompt.text, prompt.counterfactual)
@@ -81,7 +88,9 @@ def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int]) -> Prom
     if not 2 <= len(ids) <= longest:
         raise _UnusableError("their length", f"a prompt must have from 2 to {longest} tokens")
     if other and len(other) != len(ids):
-        raise _UnusableError("unequal lengths", f"the prompt has {len(ids)} tokens, its counterfactual {len(other)}")
+        own, its = (len(one) - len(model.tokenizer.opening) for one in (ids, other))
+        more = " or more" * (len(other) > longest)
+        raise _UnusableError("unequal lengths", f"the prompt has {own} tokens, its counterfactual {its}{more}")
     if other == ids:
         raise _UnusableError("a counterfactual that is the prompt", "the two have the same tokens")
     answers, rivals = (
