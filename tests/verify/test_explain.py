@@ -57,6 +57,13 @@ def test_an_edit_to_the_program_fails_if_it_changes_a_score(run, old, new, holds
     assert (not failures(run)) == holds
 
 
+def test_a_test_text_that_the_search_saw_fails(run):
+    trials = json.loads((run / "trials.json").read_text(encoding="utf-8"))
+    trials["used"].append(trials["trials"][0]["variation"])
+    (run / "trials.json").write_text(json.dumps(trials), encoding="utf-8")
+    assert failures(run) == ["the test prompts are held out"]
+
+
 def test_new_prompts(run, tmp_path):
     new = planted.task(tmp_path, planted.rows(40, seed=1)).path
     checks = verify_run(run, data=new, device="cpu").checks

@@ -49,6 +49,8 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
         return Verification(tuple(checks))
     if not held_out.trials:
         raise damaged(run.path / files.TRIALS, "it has no trials.")
+    seen = {ids for trial in held_out.trials for ids in (trial.prompt, trial.variation)}.intersection(held_out.used)
+    checks.append(Check("the test prompts are held out", not seen, f"the search saw {len(seen)} of their texts"))
     with Sandbox(IMPORTS) as box:
         program = _open(run, box, model, files.PROGRAM)
         checks += _program_checks(run, stored, box, model, _record(model, held_out.trials), tolerance)
