@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import transformers
 
 from tests import tiny_models
 from tests.explain import planted
@@ -89,6 +90,26 @@ def test_a_program_that_ignores_its_input_says_so(tmp_path):
     run = score(tmp_path, "HEADS = []\n\ndef run(tokens, swap=None):\n    return {' cat': 1}\n")
     assert run.verdict == "failed"
     assert "ignores its input" in run.metrics["explanation"]
+
+
+def test_a_program_that_leaves_out_the_spaces_is_told_so(tmp_path):
+    run = score(tmp_path, OUTPUTS_ALONE.replace("+ 1]:", "+ 1].strip():"))
+    assert run.verdict == "failed"
+    assert "with their leading spaces" in run.metrics["explanation"]
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_the_model_may_be_a_folder_or_in_memory(tmp_path, in_memory):
+    folder = planted.model().path
+    pair = tuple(
+        kind.from_pretrained(folder) for kind in (transformers.AutoModelForCausalLM, transformers.AutoTokenizer)
+    )
+    run = planted.explain(
+        tmp_path / "run", model=pair if in_memory else folder, program=planted.run().path / "program.py"
+    )
+    assert run.metrics["program"] == planted.run().metrics["program"]
+    assert run.metrics["attribution"] == planted.run().metrics["attribution"]
+    assert verify_run(run.path, device="cpu").holds
 
 
 @pytest.mark.parametrize(

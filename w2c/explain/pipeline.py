@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from w2c.explain.settings import PromptCounts, SizeLimits
-from w2c.lm.source import Pretrained
+from w2c.lm.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
@@ -19,7 +19,7 @@ _MAX_PROGRAM_BYTES = 1 << 20
 @checked
 def explain_behaviour(
     *,
-    model: Pretrained | str = "gpt2",
+    model: ModelArgument = "gpt2",
     task: PromptTask | str = "ioi",
     program: Path | None = None,
     prompts: PromptCounts | None = None,
@@ -30,11 +30,11 @@ def explain_behaviour(
     overwrite: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
-    """Write what `model` does on the prompts of `task` as a program, and score it on prompts that played no part.
+    """Write what the decoder `model` does on the prompts of `task` as a program, and score it on held-out ones.
 
     Args:
-        model: A name from `w2c list`, or settings from `w2c.configure("model", ...)`. It must be a decoder.
-        task: The prompts, in the same two forms: `w2c.configure("task", "prompts", path=...)` names a file.
+        model: A name from `w2c list`, a folder, a Hub id, a pair (model, tokenizer), or from `w2c.configure`.
+        task: The prompts, by name or as settings: `w2c.configure("task", "prompts", path=...)` names a file.
         program: A program of your own, such as an edited `program.py`. It is scored, and nothing is searched for.
         prompts: How many prompts to fit on, to choose by and to test on.
         size: The largest program to write.
@@ -44,7 +44,7 @@ def explain_behaviour(
         overwrite: Whether a run in `run_dir` may be replaced.
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
-    source: Pretrained = resolve("model", model, Pretrained)
+    source = model_source(model)
     behaviour: PromptTask = resolve("task", task, PromptTask)
     counts, limits = prompts or PromptCounts(), size or SizeLimits()
     given = program and read_text(program.expanduser(), _MAX_PROGRAM_BYTES, key=None)

@@ -69,7 +69,7 @@ class ProgramFigures(Stored):
     rules: int | None
     composed: bool | None  # Whether any head reads another.
     has_table: bool
-    responds: bool  # Whether any variation changes its scores.
+    responds: bool  # Whether any variation changes its scores for the candidates.
     response: Fit
     swaps: Fit
     top1: float
@@ -166,7 +166,10 @@ class ExplainRecord(Record):
 
     def _shortfall(self, program: ProgramFigures) -> str:
         if not program.responds:
-            return "The program ignores its input: no variation changes its scores."
+            return (
+                "No variation changes its scores for the candidates: it ignores its input, or does not spell them as "
+                "the model does, with their leading spaces."
+            )
         if self.verdict == "failed":
             return f"It does not give the model's outputs: that needs a response of {MIN_RESPONSE}."
         if self._carried < MIN_CARRIED:
