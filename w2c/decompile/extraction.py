@@ -4,13 +4,11 @@ The attempts do not depend on `min_match`, which only adds levels to them and ch
 """
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-import torch
-
 from w2c.decompile.circuit.deadline import Deadline
+from w2c.decompile.circuit.search import helper_threads
 from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
 from w2c.decompile.history import SearchPoint
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
@@ -25,6 +23,8 @@ from w2c.decompile.verdict import MAX_LINES
 USUAL_MATCH, LOWER_LEVELS, HIGHER_LEVELS = 0.9, (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
 # Shares of the time that is left, so that what comes later gets some: for pruning, and for the attempts at one level.
 PRUNING_SHARE, LEVEL_SHARE = 0.75, 0.6
+# Unasked, swaps join the evidence only where that takes about a minute, and twice the lines would still be a program.
+MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
 
 
 class Journal(Protocol):
@@ -60,7 +60,10 @@ class Findings:
 
 @dataclass(frozen=True)
 class Extractor:
-    """Searches for programs. With `spare_core`, the attempt with swaps starts before it is known to be needed."""
+    """Searches for programs.
+
+    A `spare_core` starts the attempt with swaps before it is known to be needed, or else helps to rank candidates.
+    """
 
     subject: Subject
     prune: Prune
@@ -92,42 +95,50 @@ class Extractor:
         wanted, floor = self.options.min_swap_agreement, self.subject.floor(match)
         goal, aside = Goal(match, swap_agreement=wanted or GOOD_SWAP_AGREEMENT), Deadline(deadline.end)
         _ = self.subject.norm_scales, self.subject.with_swaps  # Computed once, before two threads need them.
-        with ThreadPoolExecutor(1, initializer=torch.set_flush_denormal, initargs=(True,)) as pool:
+        tries_swaps = self.subject.ranking_work <= MAX_UNASKED_WORK if wanted is None else wanted > 0
+        with helper_threads(1) as pool:
             try:
-                early = pool.submit(self._attempt, goal, aside) if self.spare_core and wanted != 0 else None
-                found = self._for_outputs(match, deadline)
+                one_core = replace(self, spare_core=False)
+                early = pool.submit(one_core._attempt, goal, aside) if self.spare_core and tries_swaps else None
+                found = (one_core if early else self)._for_outputs(match, deadline, aside)
                 best = choose(found.drafts, floor, self.options)
-                if best is None or best.match < match or keeps_mechanism(best, wanted):
+                if not tries_swaps or best is None or best.match < match or keeps_mechanism(best, wanted):
                     return found
-                if wanted is None and LINES_FACTOR * best.lines > MAX_LINES:  # It would be too long to read anyway.
+                if wanted is None and best.lines > MAX_UNASKED_LINES:
                     return found
-                found.add(self._attempt(goal, deadline) if early is None else early.result())
+                found.add(self._attempt(goal, deadline) if early is None or aside.cancelled else early.result())
             finally:
                 aside.cancel()
-        if wanted and not keeps_mechanism(choose(found.drafts, floor, self.options) or best, wanted):
+        best = choose(found.drafts, floor, self.options) or best
+        if wanted and best.swap_agreement is not None and best.swap_agreement < wanted:
             found.add(self._attempt(replace(goal, exact=True), deadline))
         return found
 
-    def _for_outputs(self, match: float, deadline: Deadline) -> Findings:
+    def _for_outputs(self, match: float, deadline: Deadline, aside: Deadline) -> Findings:
         """Linear norms give the shorter programs, so the exact translation is pruned only where they fail."""
 
         def holds() -> bool:
             return any(draft.match >= match and draft.lines <= MAX_LINES for draft in found.drafts)
 
         has_norms = bool(self.subject.norm_scales)
-        found = self._attempt(goal := Goal(match), deadline.share(LEVEL_SHARE if has_norms else 1))
+        found = self._attempt(goal := Goal(match), deadline.share(LEVEL_SHARE if has_norms else 1), aside)
         if has_norms and not holds():
             found.add(self._attempt(goal := Goal(match, exact=True), deadline))
         if not holds():
             found.add(self._descent(goal, found.states[-1], deadline))
         return found
 
-    def _attempt(self, goal: Goal, deadline: Deadline) -> Findings:
-        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning := deadline.share(PRUNING_SHARE))
+    def _attempt(self, goal: Goal, deadline: Deadline, aside: Deadline | None = None) -> Findings:
+        """`aside` is cancelled once the program looks too long for the attempt with swaps to be needed."""
+        pruning = deadline.share(PRUNING_SHARE)
+        threads = 2 if self.spare_core and self.subject.is_wide else 1
+        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
         state = start = self.journal.last(goal) or attempt.start()
         for state in attempt.advance(start):
             self.journal.note(goal, state)
         cut_short = pruning.passed
+        if aside is not None and self.options.min_swap_agreement is None and state.circuit.lines > MAX_UNASKED_LINES:
+            aside.cancel()
         self.journal.naming(goal, state)
         drafts = list(draft_programs(replace(attempt, deadline=deadline), state))
         return Findings([state] if goal.swap_agreement is None else [], drafts, None, cut_short or deadline.passed)

@@ -14,6 +14,7 @@ NO_PROGRAM = 2.0  # The objective's worst value.
 LEAD_ERRORS = 2  # The standard errors by which a program must lead the baseline, on the same sequences.
 FRONT_STEP = 0.05  # Of match, between the points of the front that the terminal shows.
 OUT_OF_TIME = "The search ran out of time, and ended with its best so far. A larger max_minutes may find more."
+ASK_FOR_SWAPS = f"min_swap_agreement={GOOD_SWAP_AGREEMENT} searches longer for the mechanism, and allows it more lines."
 AT_CHANCE = (
     "Warning: the model is at chance on the task's targets. If it was trained on them, its file may not say all that "
     "it needs: check model.activation, model.causal, model.heads, model.norm and model.pad_token."
@@ -39,6 +40,8 @@ def conclude(figures: Figures, format_version: int) -> Conclusion:
         headline = first | {"swap agreement": figures.swap_agreement} | headline
         headline["match of a constant"] = figures.constant.match
         details += [_front_line(figures.front)] * (verdict == "failed")
+        unasked = figures.min_swap_agreement is None and stage is None and figures.swap_agreement is not None
+        details += [ASK_FOR_SWAPS] * (unasked and (figures.swap_agreement or 0) < GOOD_SWAP_AGREEMENT)
         details += [OUT_OF_TIME] * bool(figures.out_of_time) + [AT_CHANCE] * bool(figures.at_chance)
     objective = NO_PROGRAM if program is None or match is None else 1 - match + program.lines / MAX_LINES
     return Conclusion(verdict, explanation, objective, headline, details)

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 
 from tests.decompile.planted import gpt2, random_examples
 from tests.decompile.toys import CPU, alphabet, hugging_face, lens_weights, network
-from w2c.decompile.circuit.evidence import observe
+from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.fitting import TunableCircuit, ablate
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.rewrites import split_paths, split_products, tidy, write_out
 from w2c.decompile.circuit.scoring import measure
+from w2c.decompile.circuit.search import Search
 from w2c.decompile.circuit.translate import norm_scales, normalised_embeddings, translate
 from w2c.decompile.model.architecture import ACTIVATIONS, Unsaid
 from w2c.decompile.model.importers.loading import from_state
@@ -164,3 +165,11 @@ def test_padding_changes_nothing(rule):
     assert batch.matches(alone) == 5
     assert batch.matches(torch.cat([-alone[:1], alone[1:]])) == 4
     assert batch.divergence(alone).abs().max() < 1e-5
+
+
+def test_two_threads_rank_cuts_exactly_as_one_does():
+    circuit, batch, _ = translated(network(gpt2(spread=0.3, n_layer=2)))
+    means = measure(circuit, [batch]).means
+    cuts = [ablate(circuit, [edge], means) for edge in circuit.edges]
+    one, two = (Search(Observations([batch], [batch]), np.random.default_rng(0), threads=count) for count in (1, 2))
+    assert one.costs(one.scorer([batch], circuit), cuts, 0) == two.costs(two.scorer([batch], circuit), cuts, 0)

@@ -62,11 +62,14 @@ class ObservedBatch:
         """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
         return replace(self, logits=torch.where(self.decisions, SURE, -SURE), strict=True)
 
-    def differ(self, first: Tensor, second: Tensor) -> Tensor:
-        """At each supervised position, whether two sets of logits lead to different predictions."""
-        if self.rule == "argmax":
-            return first.argmax(-1) != second.argmax(-1)
-        return ((first > 0) != (second > 0)).any(-1)
+    def predict(self, logits: Tensor) -> Tensor:
+        """N × 1 ids, or under the multi-label rule N × V flags."""
+        return logits.max(-1, keepdim=True).indices if self.rule == "argmax" else logits > 0
+
+    @cached_property
+    def predictions(self) -> Tensor:
+        """The model's, as `predict` gives them."""
+        return self.predict(self.logits)
 
     @property
     def tokens(self) -> TokenBatch:
@@ -91,12 +94,20 @@ class ObservedBatch:
 
     def divergence(self, logits: Tensor) -> Tensor:
         """KL from the model's prediction, at each supervised position."""
+        return self._cross_entropy(logits) - self._entropy
+
+    def _cross_entropy(self, logits: Tensor) -> Tensor:
         if self.rule == "argmax":
-            target = self.logits.log_softmax(-1)
-            return (target.exp() * (target - logits.log_softmax(-1))).sum(-1)
-        target = self.logits.sigmoid()
-        entropy = F.binary_cross_entropy_with_logits(self.logits, target, reduction="none")
-        return (F.binary_cross_entropy_with_logits(logits, target, reduction="none") - entropy).sum(-1)
+            return -(self._probabilities * logits.log_softmax(-1)).sum(-1)
+        return F.binary_cross_entropy_with_logits(logits, self._probabilities, reduction="none").sum(-1)
+
+    @cached_property
+    def _probabilities(self) -> Tensor:
+        return self.logits.softmax(-1) if self.rule == "argmax" else self.logits.sigmoid()
+
+    @cached_property
+    def _entropy(self) -> Tensor:
+        return self._cross_entropy(self.logits)
 
     @cached_property
     def decisions(self) -> Tensor:
@@ -108,7 +119,7 @@ class ObservedBatch:
     def matches(self, logits: Tensor) -> int:
         """On how many sequences `logits` decide as the model does, at every supervised position."""
         wrong = torch.zeros_like(self.scored)
-        differs = self.differ(logits, self.logits)
+        differs = differ(self.predict(logits), self.predictions)
         wrong[self.scored] = differs | self._unclear(logits) if self.strict else differs
         return int((~wrong.any(-1)).sum())
 
@@ -117,6 +128,11 @@ class ObservedBatch:
             return ((logits > 0) & (logits <= CLEAR_GAP)).any(-1)
         top = logits.amax(-1, keepdim=True)
         return (logits >= top - CLEAR_GAP - CLEAR_SHARE * top.abs()).sum(-1) > 1
+
+
+def differ(first: Tensor, second: Tensor) -> Tensor:
+    """At each supervised position, whether two results of `ObservedBatch.predict` differ."""
+    return (first != second).any(-1)
 
 
 class HeadSwaps:

@@ -41,6 +41,7 @@ class Forward:
         self._joined: dict[tuple[tuple[str, ...], bool], Tensor] = {}
         self._patterns: dict[str, Tensor] = {}
         self._scales: dict[str, Tensor] = {}
+        self._sums: dict[Port, Tensor] = {}  # What ports read, kept once another pass has asked.
         self._same: dict[str, bool] = dict.fromkeys(GIVEN, True)
 
     def logits(self) -> Tensor:
@@ -61,6 +62,8 @@ class Forward:
         if read.plain:
             values = [self.value(source, everywhere) for source in read.weights]
             return values[0] if len(values) == 1 else torch.cat(values, -1)
+        if (total := self._from_base(port)) is not None:
+            return total
         total = read.weights[ONE][None] if ONE in read.weights else self.batch.logits.new_zeros(1, 1, read.width)
         computed = tuple(source for source in read.sources if source not in GIVEN)
         if len(computed) > 1 and torch.is_grad_enabled():  # One product has a faster gradient than several.
@@ -74,6 +77,32 @@ class Forward:
             if source in GIVEN:
                 total = total + F.embedding(self._indices(source, everywhere), read.weights[source])
         return total
+
+    def _from_base(self, port: Port) -> Tensor | None:
+        """The base's sum with the terms that differ exchanged, where those are few."""
+        base, new, everywhere = self._base, self.circuit.reads[port], self.everywhere(port)
+        # Subtracting leaves rounding where a strict batch needs exact zeros and ties.
+        if base is None or self.batch.strict or (old := base.circuit.reads.get(port)) is None:
+            return None
+        if old.plain or old.width != new.width or base.everywhere(port) != everywhere or not new.sources:
+            return None
+        same = {name for name, rows in new.weights.items() if old.weights.get(name) is rows and self._unchanged(name)}
+        if len({*old.sources} - same) >= len(same - {ONE}):
+            return None
+        if port not in base._sums:
+            base._sums[port] = base.read(port)
+        total = base._sums[port]
+        for owner, read, sign in ((base, old, -1), (self, new, 1)):
+            for source in (source for source in read.weights if source not in same):
+                total = total.add(owner._term(source, read.weights[source], everywhere), alpha=sign)
+        return total
+
+    def _term(self, source: str, matrix: Tensor, everywhere: bool) -> Tensor:
+        if source == ONE:
+            return matrix
+        if source in GIVEN:
+            return F.embedding(self._indices(source, everywhere), matrix)
+        return self.value(source, everywhere) @ matrix
 
     def value(self, name: str, everywhere: bool) -> Tensor:
         """B × T × width, or B × S × width if not `everywhere`."""
@@ -148,14 +177,14 @@ class Forward:
                 scores = scores + query @ self.read(port.key).mT
         # Only a decision by sign can tell a leak from 0.
         leaks = self.batch.strict and self.batch.rule == "multilabel"
-        return scores.softmax(-1) + LEAK * (mask == 0) if leaks else scores.softmax(-1)
+        return scores.softmax(-1).add(mask.exp(), alpha=LEAK) if leaks else scores.softmax(-1)
 
     def _hidden_keys(self, node: HeadOutput) -> Tensor:
         """Minus infinity where a query cannot see a key, and else 0."""
         circuit, batch = self.circuit, self.batch
         length = batch.ids.shape[1]
         mask = _reach(circuit.alphabet.positions, circuit.causal, node.window, circuit.device)[:length, :length]
-        mask = mask if node.head in circuit.attended else mask[batch.rows]
+        mask = mask if node.head in circuit.attended else F.embedding(batch.rows, mask)
         if circuit.causal and circuit.padding is None:
             return mask
         seen = batch.real if circuit.padding is None else batch.real & (batch.ids != circuit.padding)

@@ -1,5 +1,7 @@
 """From logits to predictions, in the same way for a model and for a program."""
 
+from itertools import compress
+
 import numpy as np
 
 from w2c.decompile.circuit.evidence import ObservedBatch
@@ -13,7 +15,8 @@ def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
     """A tie for the largest logit goes to the lowest id, and a logit of exactly 0 is a no."""
     if rule == "argmax":
         return [(index,) for index in logits.argmax(-1).tolist()]
-    return [tuple(index for index, flag in enumerate(row) if flag) for row in (logits > 0).tolist()]
+    indices = range(logits.shape[1])
+    return [tuple(compress(indices, row)) for row in (logits > 0).tolist()]
 
 
 def supervised_logits(result: object, example: Example, vocabulary: int) -> np.ndarray:

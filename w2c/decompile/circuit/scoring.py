@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.deadline import Deadline
-from w2c.decompile.circuit.evidence import ObservedBatch
+from w2c.decompile.circuit.evidence import ObservedBatch, differ
 from w2c.decompile.circuit.forward import Forward
-from w2c.decompile.circuit.graph import DISTANCE, ONE, Circuit, Edge, Port
+from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, Circuit, Edge, Port
+from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.figures import MIN_CHANGES
 
 SWAPPED_POSITIONS = 3000  # About how many supervised positions one scoring counts swaps on.
@@ -47,12 +48,14 @@ class SwapTally:
         """Count the swaps of one batch, on which the circuit has these `logits` without any."""
         batch, groups, reacting = clean.batch, clean.swap_groups(), clean.reacting_swaps()
         self.positions += len(logits)
+        before = batch.predict(logits)
         for group, share in groups.items():
             swapped = batch.with_swapped(group)
             ours = clean.swapped(group).logits() if group in reacting else logits
-            changed = batch.differ(swapped.logits, batch.logits) | batch.differ(ours, logits)
+            after = batch.predict(ours) if group in reacting else before
+            changed = differ(swapped.predictions, batch.predictions) | differ(after, before)
             self.changed += share * int(changed.sum())
-            self.agreed += share * int((changed & ~batch.differ(ours, swapped.logits)).sum())
+            self.agreed += share * int((changed & ~differ(after, swapped.predictions)).sum())
             self.divergence += share / sum(groups.values()) * _total_divergence(swapped, ours)
 
 
@@ -94,21 +97,38 @@ class Scorer:
         """The score; or, once the match can no longer reach `give_up_below`, the score on the batches so far."""
         self._deadline.check()
         total = sum(len(batch.ids) for batch in self._batches)
-        divergence, tally = 0.0, SwapTally()
+        divergence, tally, to_swap = 0.0, SwapTally(), []
         matches = sequences = positions = 0
         for index, (batch, base) in enumerate(zip(self._batches, self._bases, strict=True)):
             logits = (clean := Forward(circuit, batch, base)).logits()
             divergence += _total_divergence(batch, logits)
             matches += batch.matches(logits)
-            if index in self._swapped:
-                tally.add(clean, logits)
+            if batch.swaps is not None and index in self._swapped:
+                to_swap.append((clean, logits))
             sequences, positions = sequences + len(batch.ids), positions + len(logits)
             if sequences - matches > (1 - give_up_below) * total:
                 break
+        else:  # Swaps cost several passes, which a hopeless circuit is spared.
+            for clean, logits in to_swap:
+                tally.add(clean, logits)
         # A few changes say little, so they count as if there were enough, and the rest had agreed.
         disagreement = (tally.changed - tally.agreed) / max(tally.changed, MIN_CHANGES)
         match = min(matches / sequences, 1 - self._swap_weight * disagreement)
         return Fidelity(divergence / positions + SWAPPED_SHARE * tally.divergence / max(tally.positions, 1), match)
+
+
+def multiplications(circuit: Circuit, batches: Sequence[ObservedBatch]) -> int:
+    """About how many one pass over these batches takes. Unlike its time, that is the same on every machine."""
+    total = 0
+    for batch in batches:
+        for port, read in circuit.reads.items():
+            each = sum(matrix.numel() for source, matrix in read.weights.items() if source not in GIVEN)
+            if port.role == "query":  # Each key is scored, and its value is added.
+                each += 2 * read.width * batch.ids.shape[1]
+            if isinstance(function := getattr(circuit.variables.get(port.node), "function", None), Mlp):
+                each += sum(tensor.numel() for tensor in function.tensors.values())
+            total += each * Forward(circuit, batch).mask(port).numel()
+    return total
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """What every step of the search for a program works with."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+import torch
 from numpy.random import Generator
 
 from w2c.decompile.circuit.deadline import Deadline
@@ -16,6 +18,11 @@ from w2c.decompile.circuit.scoring import Fidelity, Scorer
 
 SWAPPED_STEPS = 0.5  # A step with swaps takes twice the time, so a refit makes this share of its steps.
 HOPELESS_MATCH = 0.5  # No step accepts a circuit below this, so scoring it further would be wasted.
+
+
+def helper_threads(count: int) -> ThreadPoolExecutor:
+    """Threads that treat denormal numbers as the main one does, so that they round alike."""
+    return ThreadPoolExecutor(count, initializer=torch.set_flush_denormal, initargs=(True,))
 
 
 @dataclass(frozen=True)
@@ -32,11 +39,23 @@ class Search:
     readout: bool = False
     swap_weight: float = 0.0
     deadline: Deadline = field(default_factory=Deadline)
+    threads: int = 1
     _scores: WeakKeyDictionary[Circuit, Fidelity] = field(default_factory=WeakKeyDictionary, init=False)
 
     def scorer(self, batches: Sequence[ObservedBatch], base: Circuit | None = None) -> Scorer:
         """A scorer that counts swaps and watches the time as this search does."""
         return Scorer(batches, base, self.swap_weight, self.deadline)
+
+    def costs(self, score: Scorer, candidates: Iterable[Circuit], give_up_below: float) -> list[float]:
+        """The cost of each candidate. One thread computes each, so the figures do not depend on `threads`."""
+
+        def cost(circuit: Circuit) -> float:
+            return score(circuit, give_up_below).cost
+
+        if self.threads == 1:
+            return list(map(cost, candidates))
+        with helper_threads(self.threads) as pool:
+            return list(pool.map(cost, candidates))
 
     def score(self, circuit: Circuit) -> Fidelity:
         """On the check batches, which no fit has seen. A match below one half is only a rough figure."""

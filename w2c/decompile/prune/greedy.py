@@ -35,9 +35,9 @@ def prune_greedily(
         means = measure(circuit, search.evidence.probe).means
         score = search.scorer(search.evidence.probe, base=circuit)
         start = score(circuit)
-        for cut in cuts:
-            if rises.get(cut, 0) < VITAL:
-                rises[cut] = score(ablate(circuit, cut, means), give_up_below=GIVE_UP).cost - start.cost
+        unsure = [cut for cut in cuts if rises.get(cut, 0) < VITAL]
+        costs = search.costs(score, (ablate(circuit, cut, means) for cut in unsure), GIVE_UP)
+        rises |= {cut: cost - start.cost for cut, cost in zip(unsure, costs, strict=True)}
         saved = {cut: circuit.lines - tidy(ablate(circuit, cut, means)).lines for cut in cuts}
         cuts.sort(key=lambda cut: (max(rises[cut], 0) + FREE) / (1 + saved[cut] / circuit.lines * LINES_WEIGHT))
 

@@ -67,6 +67,7 @@ class Attempt:
     prune: Prune
     options: SearchOptions
     deadline: Deadline
+    threads: int = 1
 
     @property
     def floor(self) -> float:
@@ -79,11 +80,13 @@ class Attempt:
         rng = stream(self.options.seed, purpose)
         if self.goal.swap_agreement is None:
             evidence = self.subject.everything if matrices else self.subject.sample
-            return Search(evidence, rng, matrices, deadline=self.deadline)
+            return Search(evidence, rng, matrices, deadline=self.deadline, threads=self.threads)
         # The swap agreement that is aimed at counts as a match at the floor.
         allowed = max(1 - self.goal.swap_agreement - SWAP_MARGIN, LEAST_SLACK)
         weight = min(max(1 - self.floor, LEAST_SLACK) / allowed, 1.0)
-        return Search(self.subject.with_swaps, rng, matrices, swap_weight=weight, deadline=self.deadline)
+        return Search(
+            self.subject.with_swaps, rng, matrices, swap_weight=weight, deadline=self.deadline, threads=self.threads
+        )
 
     def start(self) -> SearchState:
         """The translation. The first norm becomes a token plus a position term, unless that spoils an exact one."""
