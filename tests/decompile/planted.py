@@ -113,3 +113,26 @@ def write_repeats(path, count=360):
         lines.append(json.dumps({"input_ids": [BOS, *word, *word], "position_offset": offset, "target": target}))
     path.write_text("\n".join(lines))
     return path
+
+
+def planted_adder(period, turns):
+    """`a b =` to their sum, as a grokked network has it: ReLUs of each frequency's waves, at evenly spread phases."""
+    angles = 2 * torch.pi / period * torch.arange(period)[:, None] * torch.tensor(turns)  # tokens × frequencies
+    phases, count = 2 * torch.pi / 16 * torch.arange(16), 2 * len(turns)
+    embedded, fetched, written = torch.eye(3 * count).split(count)
+    waves = torch.stack([angles.cos(), angles.sin()], -1).flatten(1)
+
+    def by_phase(multiple):
+        return torch.block_diag(*[torch.stack([(multiple * phases).cos(), (multiple * phases).sin()])] * len(turns))
+
+    block = {
+        **dict.fromkeys(("attn.W_Q", "attn.W_K"), 0 * embedded.T[None]),
+        **{"attn.W_V": embedded.T[None], "attn.W_O": fetched[None]},
+        **{"mlp.W_in": fetched.T @ by_phase(1), "mlp.b_in": torch.zeros(8 * count)},
+        **{"mlp.W_out": by_phase(2).T @ written, "mlp.b_out": torch.zeros(3 * count)},
+    }
+    return {f"blocks.0.{name}": weight for name, weight in block.items()} | {
+        "embed.W_E": torch.cat([waves, torch.zeros(1, count)]) @ embedded,
+        "pos_embed.W_pos": torch.zeros(3, 3 * count),
+        "unembed.W_U": 30 * written.T @ waves.T,
+    }

@@ -149,3 +149,21 @@ def test_a_tokens_name_stays_text(name):
     namespace = executed(print_program(program, tokens, by_sign=True))
     assert "os" not in namespace
     np.testing.assert_allclose(namespace["run"]([1, 0, 2]), program.run([1, 0, 2]))
+
+
+def test_a_comment_tells_the_query_from_the_key_and_a_share_from_a_token():
+    assert comments(select(token, token, op=PatternSum((entry(3, 3, 9),))))["at_bos"] == (
+        "If the current token is <bos>, look where token is <bos>."
+    )
+    few, many = (PatternSum(tuple(entry(row % 5, row // 5, 1) for row in range(count))) for count in (1, 7))
+    said = [print_program(named([project(aggregate(v=token), op=op)]), TOKENS).comments for op in (few, many)]
+    assert [one["from_histogram"] for one in said] == [
+        "Predict a by the share of histogram that is a.",
+        "A table of what each token in histogram adds to each output.",
+    ]
+
+
+def test_a_threshold_with_mixed_signs_sets_for_against_against():
+    mixed = PatternSum((entry(0, 0, 4), entry(1, 0, -1), entry(2, 0, 300)))
+    code = print_program(named([project(aggregate(v=token), op=mixed)]), TOKENS, by_sign=True).code
+    assert "# a may follow if 4 count(a) + 300 count(7) > count(b)." in code

@@ -2,7 +2,7 @@
 
 from w2c.drasp.learnt import Learnt
 from w2c.drasp.nodes import aggregate, distance, element_wise_op, pos, project, select, token
-from w2c.drasp.operators import balance, combine, difference, equal, exists, for_all, harden, sharpen, times
+from w2c.drasp.operators import balance, combine, difference, equal, exists, for_all, harden, pair_sum, sharpen, times
 from w2c.drasp.program import Program
 from w2c.drasp.tensors import table
 
@@ -19,6 +19,7 @@ __all__ = [
     "exists",
     "for_all",
     "harden",
+    "pair_sum",
     "pos",
     "project",
     "select",

@@ -67,9 +67,11 @@ class Describer:
                     f", for the current {names[q]}." if q else "."
                 )
             case ElementWise(inputs, VectorOperator() as op):
-                return op.meaning.format(*(names[one] for one in inputs))
+                return op.meaning.format(*(listed := [names[one] for one in inputs]), all=" and ".join(listed))
             case Selector(_, _, PatternSum() as rule):
                 return _sentence([self._preference(node, term, rule) for term in _told(rule)])
+            case Projection(v, PatternSum() as rule) if v is not None and _is_table(rule):
+                return f"A table of what each {basis(v) or 'entry'} in {names[v]} adds to each output."
             case Projection(_, PatternSum() as rule):
                 return _sentence([self._vote(node, term) for term in ranked_terms(rule)])
             case Selector(q, k, np.ndarray() as matrix):
@@ -83,7 +85,7 @@ class Describer:
     def _preference(self, node: Selector, term: PatternTerm, rule: PatternSum) -> str:
         q, k = self._names[node.q] if node.q else "", self._names[node.k]
         keys = [self._condition(p, k, basis(node.k), q) for p in term.patterns if p.axis != "q"]
-        when = [self._condition(p, q, basis(node.q), q) for p in term.patterns if p.axis == "q"]
+        when = [self._condition(p, f"the current {q}", basis(node.q), q) for p in term.patterns if p.axis == "q"]
         where = "where " + " and ".join(keys)
         if q == k == "pos" and [p.kind for p in term.patterns] == ["offset"]:
             where = _steps_back(-term.patterns[0].arguments[0])
@@ -111,6 +113,8 @@ class Describer:
         match [(p.kind, *p.arguments) for p in outputs]:
             case [("offset", int(shift))]:
                 what = f"{v} {'plus' if shift > 0 else 'minus'} {abs(shift)}" if shift else f"the token in {v}"
+            case [("wave", _, int(period))]:
+                what = f"{v} modulo {period}, where all the cosines peak"
             case [("is", int(index))]:
                 what = self._outputs[index]
             case []:
@@ -118,6 +122,8 @@ class Describer:
             case _:
                 what = "an output that " + " and ".join(self._condition(p, "", "output", v).strip() for p in outputs)
         phrase = f"{'predict' if term.coefficient > 0 else 'suppress'} {what}"
+        if when and isinstance(node.v, Aggregate) and not node.v.selectors:  # A plain mean is no one token.
+            return f"{phrase} by the share of {v} that {' and '.join(one.removeprefix(f'{v} ') for one in when)}"
         return f"{phrase} if {' and '.join(when)}" if when else phrase
 
     def _condition(self, pattern: IndexPattern, subject: str, axis: str, query: str) -> str:
@@ -133,6 +139,7 @@ class Describer:
             "inverse": "is low",
             "offset": f"equals the current {query}" + (f" {a:+}" if a else ""),
             "periodic": f"is {b} below the current {query}, modulo {a}",
+            "wave": f"is in phase with the current {query}",
             "larger": f"is above the current {query}",
             "smaller": f"is below the current {query}",
             "distance": f"is far from the current {query}",
@@ -144,6 +151,12 @@ def _told(rule: PatternSum) -> list[PatternTerm]:
     """The terms that get a phrase. "The next larger" already tells of the bonus for all that are larger."""
     covered = {term.patterns[:1] for term in rule.terms if next_side(term, rule)}
     return [term for term in ranked_terms(rule) if term.patterns not in covered]
+
+
+def _is_table(rule: PatternSum) -> bool:
+    """Whether the rule relates no rows to columns, and has more single entries than a comment can list."""
+    relates = any(pattern.axis == "both" for term in rule.terms for pattern in term.patterns)
+    return not relates and sum(term.is_entry(has_rows=True) for term in rule.terms) > MAX_PHRASES + 1
 
 
 def _steps_back(steps: int) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 class VectorOperator:
     """An operator that works on the last axis of whole arrays, and knows how it is written.
 
-    `label` names its result, and `meaning` describes it, with `{0}` and `{1}` for the inputs.
+    `label` names its result, and `meaning` describes it, with `{0}` and `{1}` for the inputs, or `{all}`.
     """
 
     function: Callable[..., np.ndarray]
@@ -68,6 +68,24 @@ def difference(period: int) -> VectorOperator:
         return np.stack([(x * np.roll(y, shift, -1)).sum(-1) for shift in range(period)], -1)
 
     return VectorOperator(subtract, f"difference({period})", "phase", f"{{0}} minus {{1}}, modulo {period}.")
+
+
+def pair_sum(period: int) -> VectorOperator:
+    """The distribution of `(i + j) % period`, for indices below `period`.
+
+    With two inputs, one index is drawn from each. With one, they are two different ones of it, if it holds two.
+    """
+
+    def add(*inputs: np.ndarray) -> np.ndarray:
+        x, y = inputs[0][..., :period], inputs[-1][..., :period]
+        sums = np.fft.irfft(np.fft.rfft(x) * np.fft.rfft(y), period)
+        if len(inputs) == 1:
+            different = sums - np.square(x) @ np.eye(period)[2 * np.arange(period) % period]
+            sums = np.where(different.sum(-1, keepdims=True) > 1e-3 * sums.sum(-1, keepdims=True), different, sums)
+        return _normalised(sums)
+
+    meaning = f"The sum of a pair of tokens from {{all}}, modulo {period}."
+    return VectorOperator(add, f"pair_sum({period})", "total", meaning)
 
 
 def _harden(x: np.ndarray) -> np.ndarray:

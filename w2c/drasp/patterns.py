@@ -25,6 +25,10 @@ ON_ONE_AXIS = {
 ON_BOTH_AXES = {
     "offset": PatternKind(lambda q, k, a: k == q + a, "({k} == {q}{0:+})"),
     "periodic": PatternKind(lambda q, k, period, a: (q - k) % period == a, "(({q} - {k}) % {0} == {1})"),
+    "wave": PatternKind(
+        lambda q, k, turns, period: np.cos(2 * np.pi * turns * (k - q) / period),
+        "cos(2 * pi * {0} * ({k} - {q}) / {1})",
+    ),
     "larger": PatternKind(lambda q, k: k > q, "({k} > {q})"),
     "smaller": PatternKind(lambda q, k: k < q, "({k} < {q})"),
     "distance": PatternKind(lambda q, k: abs(k - q), "abs({k} - {q})"),
@@ -66,6 +70,10 @@ class PatternTerm:
     @property
     def on_columns_only(self) -> bool:
         return all(pattern.axis == "k" for pattern in self.patterns)
+
+    @property
+    def is_wave(self) -> bool:
+        return any(pattern.kind == "wave" for pattern in self.patterns)
 
     def is_entry(self, has_rows: bool) -> bool:
         """Whether the term is a single entry of a matrix, or of a vector if there are no rows."""

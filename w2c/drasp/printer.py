@@ -65,7 +65,10 @@ def print_program(
     sizes += f", outputs={program.outputs}" if program.outputs != program.vocabulary else ""
     sizes += f", padding={program.padding}" if program.padding is not None else ""
     body.append(f"program = Program([{outputs}], {sizes}, names=globals())")
-    head = [f"from w2c.drasp import {', '.join(sorted(printer.imports))}"]
+    head = [
+        "from numpy import cos, pi\n" * printer.has_waves
+        + f"from w2c.drasp import {', '.join(sorted(printer.imports))}"
+    ]
     head += ["\n".join(f"{name} = {index}" for index, name in sorted(printer.constants.items()))]
     head += ["learnt = Learnt(__file__)"] if printer.arrays else []
     blocks = filter(None, [*head, *sorted(printer.helpers), "\n".join(body)])
@@ -89,6 +92,7 @@ class _StatementPrinter:
         self._outputs = "token" if program.outputs == program.vocabulary else ""
         self.helpers: set[str] = set()
         self.imports = {"Program"}
+        self.has_waves = False
         self.constants: dict[int, str] = {}
         self.arrays: dict[str, np.ndarray] = {}
 
@@ -150,6 +154,7 @@ class _StatementPrinter:
         return f"lambda {', '.join(axes)}: {' + '.join(parts).replace('+ -', '- ') or 0}"
 
     def _term(self, term: PatternTerm, axes: dict[str, str]) -> str:
+        self.has_waves |= term.is_wave
         factors = [self._pattern(pattern, axes) for pattern in term.patterns]
         # A lone comparison keeps its factor of 1, since a sum of truth values is not a number in numpy.
         return " * ".join([_number(term.coefficient), *factors]).replace("* 1 /", "/")

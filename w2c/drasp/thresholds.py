@@ -51,12 +51,15 @@ def _ratio(weight: float, unit: float) -> str:
 
 
 def _inequality(terms: Sequence[tuple[float, str]]) -> str:
-    """`sum(weight * label) > 0`, with the terms that share a size on the left, as in `count(a) - count(b) < 2.5`."""
+    """`sum(weight * label) > 0`. Terms that share a size stand on the left, as in `count(a) - count(b) < 2.5`."""
     sizes = [abs(weight) for weight, _ in terms]
     unit = max(sizes, key=sizes.count)
     left = [term for term in terms if abs(term[0]) == unit]
     right = [(-weight, label) for weight, label in terms if abs(weight) != unit]
     sign = 1 if left[0][0] > 0 else -1
+    if len({weight > 0 for weight, _ in right}) > 1:  # Then it reads better as what speaks for, and what against.
+        left, sign, unit = [term for term in terms if term[0] > 0], 1, 1
+        right = [(-weight, label) for weight, label in terms if weight < 0]
 
     def side(members: Sequence[tuple[float, str]]) -> str:
         parts = [f"{_ratio(sign * weight, unit)} {label}".strip() for weight, label in members]

@@ -44,7 +44,7 @@ class LibraryFunction:
 
 
 @dataclass(frozen=True)
-class _Sample:
+class MlpSample:
     """An MLP's inputs and its output at some positions, and a matrix through which its readers see that output."""
 
     inputs: dict[str, Tensor]
@@ -65,17 +65,18 @@ class _Sample:
         return float(error), {name: block.to(self.output) for name, block in zip([*features, ONE], blocks, strict=True)}
 
 
-def _inputs(circuit: Circuit, name: str) -> list[str]:
+def mlp_inputs(circuit: Circuit, name: str) -> list[str]:
     """What an MLP is a function of, looking through the MLPs before it."""
     sources = circuit.reads[circuit.port(name)].sources
-    nested = (_inputs(circuit, source) if source in circuit.learnt_operators else [source] for source in sources)
+    nested = (mlp_inputs(circuit, source) if source in circuit.learnt_operators else [source] for source in sources)
     return list(dict.fromkeys(source for group in nested for source in group))
 
 
 @torch.no_grad()
-def _sample(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) -> _Sample:
+def sample_mlp(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) -> MlpSample:
+    """The MLP's inputs and output on some of these batches."""
     port = circuit.port(name)
-    wanted = [*dict.fromkeys([*_inputs(circuit, name), *circuit.reads[port].sources]), name]
+    wanted = [*dict.fromkeys([*mlp_inputs(circuit, name), *circuit.reads[port].sources]), name]
     values: dict[str, list[Tensor]] = {source: [] for source in wanted}
     rows = sum(int(Forward(circuit, batch).mask(port).sum()) for batch in batches)
     for batch in batches[:: max(1, rows // (2 * MAX_ROWS))]:
@@ -86,7 +87,7 @@ def _sample(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) -> _S
     output = columns.pop(name)
     readers = [read.weights[name] for read in circuit.reads.values() if name in read.weights]
     scaled = [matrix / (output @ matrix).std(0).norm().clamp(min=1e-9) for matrix in readers]
-    return _Sample(columns, output, torch.cat(scaled, -1).cpu().double())
+    return MlpSample(columns, output, torch.cat(scaled, -1).cpu().double())
 
 
 def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0) -> Circuit | None:
@@ -105,9 +106,9 @@ def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0)
 
 def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
     """The circuit with a linear map in place of this MLP, if that keeps the match."""
-    sample = _sample(circuit, name, search.evidence.fit)
+    sample = sample_mlp(circuit, name, search.evidence.fit)
     direct = circuit.reads[circuit.port(name)].sources
-    for sources in dict.fromkeys([tuple(_inputs(circuit, name)), tuple(direct)]):
+    for sources in dict.fromkeys([tuple(mlp_inputs(circuit, name)), tuple(direct)]):
         if sum(map(circuit.width, sources)) <= MAX_INPUT_WIDTH:
             error, terms = sample.regress({source: sample.inputs[source] for source in sources})
             if (found := _settled(substitute(circuit, name, terms), search, floor, error)) is not None:
@@ -117,8 +118,8 @@ def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float
 
 def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, formulas: bool) -> Circuit | None:
     """The circuit with a library operator (or a formula) and a linear map in place of this MLP, if one fits."""
-    sample = _sample(circuit, name, search.evidence.fit)
-    inputs = {source: sample.inputs[source] for source in _inputs(circuit, name) if circuit.basis(source)}
+    sample = sample_mlp(circuit, name, search.evidence.fit)
+    inputs = {source: sample.inputs[source] for source in mlp_inputs(circuit, name) if circuit.basis(source)}
     if not inputs or sum(map(circuit.width, inputs)) > MAX_INPUT_WIDTH:
         return None
     options = (

@@ -1,7 +1,6 @@
 """From a pruned circuit to one whose operators and tensors have names, as far as the match allows."""
 
 from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
 from functools import partial
 
 from w2c.decompile.circuit.deadline import OutOfTimeError
@@ -19,7 +18,9 @@ from w2c.decompile.naming.tensors import (
     name_tensor,
     round_terms,
     scale_logits,
+    shorten_numbers,
 )
+from w2c.decompile.naming.waves import name_waves
 from w2c.decompile.prune.greedy import prune_greedily
 
 Replacement = Callable[[Circuit, str, Search, float], Circuit | None]
@@ -39,9 +40,11 @@ def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
     Each step keeps the match at `floor`; or, for a near miss, about where it was.
     """
     named = write_out(circuit)
-    with suppress(OutOfTimeError):
+    try:
         for step in _steps(named, search, floor):
             named = step
+    except OutOfTimeError:
+        named = shorten_numbers(named)
     return tidy(named)
 
 
@@ -84,6 +87,7 @@ def _name_operators(circuit: Circuit, search: Search, floor: float) -> Generator
     replacements: dict[str, Replacement] = {
         "linear": linearise_operator,
         "library": partial(name_operator, formulas=False),
+        "waves": name_waves,
         "split": _split_and_name,
         "formula": partial(name_operator, formulas=True),
     }

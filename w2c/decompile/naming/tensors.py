@@ -21,6 +21,7 @@ COST_OF_TERM = 0.002  # In divergence plus mismatch: it decides only between for
 WORTH_REFIT = 0.3  # A match below this is not one that a longer fit would mend.
 CLOSE = 0.02  # A form that loses no more match than this ends the search for a better one.
 TOLERANCE = 0.007  # The match that tidying one tensor may cost.
+UNCHECKED_DIGITS = 4  # More than a refit of some tens of steps settles.
 BACKGROUND = 0.25  # The weight of the pairs that merely occur together, beside those that attention picks.
 
 
@@ -63,7 +64,7 @@ def name_tensor(circuit: Circuit, edge: Edge, search: Search, floor: float) -> C
     ranked = [(score(nothing, give_up_below=WORTH_REFIT).cost - COST_OF_TERM, nothing)]
     for size, form in _target(start, edge, search.evidence.fit[::3]).candidates():
         trials = [with_form(start, edge, _scaled(form, factor)) for factor in (1, 3)]
-        costs = [score(trial, give_up_below=WORTH_REFIT).cost + COST_OF_TERM * size for trial in trials]
+        costs = [cost + COST_OF_TERM * size for cost in search.costs(score, trials, WORTH_REFIT)]
         ranked.append((min(costs), trials[int(np.argmin(costs))]))
     ranked.sort(key=lambda entry: entry[0])
     best, good = None, max(floor, search.match(circuit) - CLOSE)
@@ -183,7 +184,9 @@ def drop_terms(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Ci
         term = editor.form[term_index]
         return float(np.sum(weights * np.square(term.coefficient * term.grid(*weights.shape))))
 
-    editor.drop(tuple(editor.form[index] for index in sorted(range(len(editor.form)), key=effect)))
+    # One cosine would give the same decisions. They were chosen on the logits, and all are part of the mechanism.
+    terms = (editor.form[index] for index in sorted(range(len(editor.form)), key=effect))
+    editor.drop(tuple(term for term in terms if not term.is_wave))
     return editor.circuit
 
 
@@ -221,6 +224,15 @@ def _roundings(value: float) -> list[float]:
     return list(dict.fromkeys([float(round(significant[0]) or np.sign(value)), *significant]))
 
 
+def shorten_numbers(circuit: Circuit) -> Circuit:
+    """The circuit with each named coefficient cut to `UNCHECKED_DIGITS`, when no time is left to try rounder ones."""
+    for port, read in circuit.reads.items():
+        for source, form in read.forms.items():
+            short = tuple(term.scaled_to(float(f"{term.coefficient:.{UNCHECKED_DIGITS}g}")) for term in form)
+            circuit = with_form(circuit, Edge(port, source), short)
+    return circuit
+
+
 def scale_logits(circuit: Circuit, search: Search, floor: float) -> Circuit:
     """Decisions do not depend on the logits' scale, so named projections can share the smallest whole numbers."""
     read = circuit.reads[OUTPUT]
@@ -229,7 +241,10 @@ def scale_logits(circuit: Circuit, search: Search, floor: float) -> Circuit:
     score, match = search.scorer(search.evidence.check, base=circuit), search.match(circuit)
     least = max(min(floor, match), match - TOLERANCE)
     largest = max(abs(term.coefficient) for form in read.forms.values() for term in form)
+    waves = [abs(term.coefficient) for form in read.forms.values() for term in form if term.is_wave]
     for scale in (1, 2, 3, 4, 5, 10, 20, 50, 100):
+        if scale * min(waves, default=largest) < largest:  # No cosine is rounded away.
+            continue
         trial = circuit
         for source, form in read.forms.items():
             whole = tuple(term.scaled_to(round(term.coefficient * scale / largest)) for term in form)
