@@ -1,146 +1,161 @@
-"""The tables of docs/decompile.md: the published checkpoints, the two back ends, and models trained here."""
+"""The tables of docs/decompile-results.md: published checkpoints and toys, and models trained here."""
 
 import csv
-import statistics
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from scripts.reproduce.jobs import Job, Results, Setup
+from w2c.decompile.record import DecompileRecord
 from w2c.report.table import Cell, Table
 from w2c.runs.store import Run
 
-BACKENDS = ("greedy", "gates")
-TRAINED_QUICKLY = ("bin_majority", "unique_copy")
-TRAINED = (*TRAINED_QUICKLY, "dyck2")
 QUICK = ("unique_copy-2l1h64d", "most_frequent-1l4h256d", "dyck2-1l1h16d", "aastar-1l2h16d", "tomita4-2l2h16d")
-LONG = "101-150"
-GENERALISES = 0.9
-SUCCESS = ("symbolic", "partial")
+TWO_BACKENDS = ("aastar-1l2h16d", "ab_d_bc-1l1h16d", "dyck2-1l1h16d", "tomita4-2l2h16d", "sort-1l1h256d")
+FEW_SWAPS = ("bin_majority-1l1h16d", "tomita1-1l1h16d", "tomita2-1l1h16d")  # Swaps change few of their predictions.
+SHORT_BUDGET = "max_minutes=2"  # For models that may have no short program, and would then use all of the default.
+TOYS = {
+    "sorted_list": ["sorted_list_model.pt"],
+    "first_unique": ["first_unique_char_model.pt", SHORT_BUDGET],
+    "cumsum": ["cumsum_model.pt"],
+    "brackets": ["brackets_model_state_dict.pt", "model.causal=false", "model.pad_token=1", SHORT_BUDGET],
+    "modular_addition": ["mod113_addition.pth"],
+}
+TOY_SEQUENCES = "decompile/toy-sequences"
+
+_ONE_LAYER = ["model.layers=1", "model.width=16"]
+_ROTARY_SHAPES = {
+    "bin_majority": [*_ONE_LAYER, "task.max_length=50"],
+    "dyck2": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
+    "tomita4": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
+    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000"],
+}
+ROTARY = {
+    f"{family}-{task}": ["model=small_llama", f"model.family={family}", f"task={task}", *_ROTARY_SHAPES[task]]
+    for family, other in (("llama", "dyck2"), ("gpt_neox", "tomita4"))
+    for task in ("bin_majority", "unique_copy", other)
+}
+DYCK3 = {f"seed{seed}": ["task=dyck3", *_ONE_LAYER, "model.dropout=0", f"seed={seed}"] for seed in range(4)}
 
 
-def _checkpoints(setup: Setup) -> list[dict[str, str]]:
-    """The rows of the `index.csv` beside the checkpoints, those that the paper decompiled first."""
+class Checkpoint(NamedTuple):
+    """A row of the `index.csv` beside the published checkpoints. `long_accuracy` is on lengths 101 to 150."""
+
+    name: str
+    task: str
+    paper_decompiled: bool
+    long_accuracy: float
+
+
+def _checkpoints(setup: Setup) -> list[Checkpoint]:
     if setup.models is None or not (setup.models / "index.csv").is_file():
         return []
     with (setup.models / "index.csv").open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if setup.full or row["name"] in QUICK]
-    return sorted(rows, key=lambda row: (row["paper_decompiled"] != "yes", row["name"]))
+    return [
+        Checkpoint(row["name"], row["task"], row["paper_decompiled"] == "yes", float(row["acc_101_150"]))
+        for row in rows
+    ]
 
 
-def _trained(setup: Setup) -> Sequence[str]:
-    return TRAINED if setup.full else TRAINED_QUICKLY
+def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
+    """For each group of jobs, the arguments of each by its name."""
+    checkpoints = _checkpoints(setup)
+    papers = [one for one in checkpoints if one.paper_decompiled]
+    hard_tasks = {one.task for one in checkpoints if not one.paper_decompiled}
+
+    def published(chosen: Sequence[Checkpoint], *settings: str) -> dict[str, list[str]]:
+        return {one.name: [f"task={one.task}", f"model.path={setup.models}/{one.name}", *settings] for one in chosen}
+
+    groups = {"checkpoints": published(papers), "rotary": {name: ROTARY[name] for name in list(ROTARY)[:1]}}
+    if setup.full:
+        both = [one for one in papers if one.name in TWO_BACKENDS]
+        groups |= {
+            "swaps": published([one for one in papers if one.name not in FEW_SWAPS], "min_swap_agreement=0.8"),
+            "short": published(
+                [one for one in checkpoints if one.task in hard_tasks],
+                *("task.max_length=50", "min_swap_agreement=0", SHORT_BUDGET),
+            ),
+            "gates": published(both, "backend=gates"),
+            "rotary": ROTARY,
+            "dyck3": DYCK3,
+        }
+    if setup.toys is not None:
+        folder = setup.directory(TOY_SEQUENCES)
+        groups["toys"] = {
+            name: ["task=sequences", f"task.path={folder}/{name}.jsonl", f"model.path={setup.toys}/{file}", *settings]
+            for name, (file, *settings) in TOYS.items()
+            if setup.full or SHORT_BUDGET not in settings
+        }
+    return {group: members for group, members in groups.items() if members}
 
 
 def jobs(setup: Setup) -> list[Job]:
-    def published(backend: str) -> list[Job]:
-        return [
-            Job(
-                f"decompile/{backend}/{row['name']}",
-                "decompile",
-                [f"task={row['task']}", f"model.path={setup.models}/{row['name']}", f"backend={backend}"],
-            )
-            for row in _checkpoints(setup)
-            if backend == BACKENDS[0] or (setup.full and row["paper_decompiled"] == "yes")
-        ]
-
-    trained = [Job(f"decompile/trained/{task}", "decompile", [f"task={task}"]) for task in _trained(setup)]
-    return [*published(BACKENDS[0]), *trained, *published(BACKENDS[1])]
-
-
-def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
-    outputs: dict[str, Table | bytes] = {"decompile-trained": _trained_table(setup, results)}
-    if rows := _checkpoints(setup):
-        outputs["decompile-checkpoints"] = _checkpoint_table(rows, results)
-        outputs["decompile-generalisation"] = _generalisation_table(rows, results)
-    if rows and setup.full:
-        outputs["decompile-snapshots"] = _snapshot_table(rows, results)
-        outputs["decompile-backends"] = _backend_table(
-            [row for row in rows if row["paper_decompiled"] == "yes"], results
+    script = "scripts.decompile.toy_sequences"
+    sequences = [Job(TOY_SEQUENCES, script, [f"{setup.toys}/brackets_data.json"])] if setup.toys else []
+    return sequences + [
+        Job(
+            f"decompile/{group}/{name}",
+            "decompile",
+            arguments,
+            needs=[TOY_SEQUENCES] if group == "toys" else (),
+            alone=group == "checkpoints",
         )
-    return outputs
+        for group, members in _experiments(setup).items()
+        for name, arguments in members.items()
+    ]
 
 
 def _percent(share: float | None) -> float | None:
     return None if share is None else round(100 * share, 1)
 
 
-def _long_accuracy(run: Run) -> float:
-    return float(run.metrics["bands"][LONG]["model_accuracy"])
+def _two_places(value: float | None) -> str | None:
+    return None if value is None else f"{value:.2f}"
 
 
-def _outcome(run: Run) -> list[Cell]:
-    metrics = run.metrics
-    verdict = f"failed in {metrics['failed_stage']}" if metrics["failed_stage"] else run.verdict
-    shares = (metrics[name] for name in ("match", "program_accuracy", "model_accuracy"))
-    lines = metrics["program"] and metrics["program"]["lines"]
-    return [verdict, lines, *map(_percent, shares), _percent(_long_accuracy(run)), round(metrics["cpu_seconds"])]
+def _verdict(run: Run, record: DecompileRecord) -> str:
+    verdict = f"failed in {record.failed_stage}" if record.failed_stage else str(run.verdict)
+    return verdict + ", out of time" * bool(record.out_of_time)
 
 
-OUTCOME = ("verdict", "lines", "match %", "program right %", "model right %", f"model right, {LONG} %", "CPU s")
+COLUMNS: dict[str, Callable[[Run, DecompileRecord], Cell]] = {
+    "verdict": _verdict,
+    "lines": lambda _, record: record.program.lines if record.program else None,
+    "match %": lambda _, record: _percent(record.match),
+    "swap agreement": lambda _, record: _two_places(record.swap_agreement),
+    "model right %": lambda _, record: _percent(record.model_accuracy),
+    "program right %": lambda _, record: _percent(record.program_accuracy),
+    "fewest lines at 90%": lambda _, record: next((one.lines for one in record.front if one.match >= 0.9), None),
+    "norm variation": lambda _, record: _two_places(max(filter(None, record.linearity.norm_variation.values()))),
+    "wall s": lambda run, _: round(run.metrics["seconds"]),
+}
+OUTCOME = ("verdict", "lines", "match %", "swap agreement")
+# For each group of jobs: its title, and the columns that it has beside the outcome.
+TABLES = {
+    "checkpoints": ("The checkpoints that the paper decompiled", ("program right %", "model right %", "wall s")),
+    "swaps": ("The same with min_swap_agreement=0.8", ()),
+    "short": ("Models that generalise or not, on lengths up to 50", ("fewest lines at 90%",)),
+    "gates": ("The same with backend=gates", ()),
+    "toys": ("Published toy transformers", ("model right %",)),
+    "rotary": ("Rotary models trained by w2c", ("model right %",)),
+    "dyck3": ("One-layer dyck3 models", ("model right %", "norm variation")),
+}
 
 
-def _row(results: Results, job: str) -> list[Cell]:
-    run = results.run(job)
-    return _outcome(run) if run else [results.why_missing(job), *[None] * (len(OUTCOME) - 1)]
+def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
+    long_accuracy = {one.name: one.long_accuracy for one in _checkpoints(setup)}
+    return {
+        f"decompile-{group}": _table(group, list(members), results, long_accuracy if group == "short" else {})
+        for group, members in _experiments(setup).items()
+    }
 
 
-def _checkpoint_table(rows: Sequence[dict[str, str]], results: Results) -> Table:
-    cells = [[row["name"], row["paper_decompiled"], *_row(results, f"decompile/greedy/{row['name']}")] for row in rows]
-    note = "Default settings, seed 0. The paper's pipeline has manual steps, and this one has none."
-    return Table(
-        "Decompiling the published checkpoints", ["checkpoint", "paper decompiled it", *OUTCOME], cells, [note]
-    )
-
-
-def _runs(rows: Sequence[dict[str, str]], results: Results, backend: str) -> list[Run]:
-    return [run for row in rows if (run := results.run(f"decompile/{backend}/{row['name']}"))]
-
-
-def _generalisation_table(rows: Sequence[dict[str, str]], results: Results) -> Table:
-    cells: list[list[Cell]] = []
-    for generalises, label in ((True, f"{GENERALISES:.0%} or more"), (False, f"below {GENERALISES:.0%}")):
-        runs = [run for run in _runs(rows, results, "greedy") if (_long_accuracy(run) >= GENERALISES) == generalises]
-        counts = (sum(run.verdict == verdict for run in runs) for verdict in (*SUCCESS, "failed"))
-        cells.append([label, *counts])
-    return Table("Generalising and decompiling", [f"model right on lengths {LONG}", *SUCCESS, "failed"], cells)
-
-
-def _snapshot_table(rows: Sequence[dict[str, str]], results: Results) -> Table:
-    cells: list[list[Cell]] = []
-    snapshots = [row["name"] for row in rows if row["task"] == "unique_copy"]
-    for name in sorted(snapshots, key=lambda name: ("-step" not in name, name)):
-        if run := results.run(f"decompile/greedy/{name}"):
-            accuracies = (_percent(band["model_accuracy"]) for band in run.metrics["bands"].values())
-            translated = _percent(list(run.metrics["linearity"]["match"].values())[-1])
-            cells.append([name.partition("-step")[2] or "final", *accuracies, translated, _outcome(run)[0]])
-    columns = ["step", "right, 1-50 %", "51-100 %", f"{LONG} %", "match with linear LayerNorms %", "verdict"]
-    return Table("One unique_copy model during training", columns, cells)
-
-
-def _backend_table(rows: Sequence[dict[str, str]], results: Results) -> Table:
-    def median(values: Sequence[Any]) -> Cell:
-        return round(statistics.median(values), 1) if values else None
-
-    cells: list[list[Cell]] = []
-    for backend in BACKENDS:
-        runs = _runs(rows, results, backend)
-        found = [run.metrics for run in runs if run.verdict in SUCCESS]
-        pruned = [[point["lines"] for point in one["history"] if point["stage"] != "naming"][-1] for one in found]
-        cells.append(
-            [
-                *(backend, len(runs), len(found), sum(run.verdict == "symbolic" for run in runs)),
-                *(median(pruned), median([one["program"]["lines"] for one in found])),
-                median([100 * one["match"] for one in found]),
-                round(sum(run.metrics["cpu_seconds"] for run in runs)),
-            ]
-        )
-    columns = ["backend", "run", "decompiled", "symbolic", "median lines, pruned", "median lines, named"]
-    note = "On the checkpoints that the paper decompiled. Medians are over the decompiled ones."
-    return Table("The two pruning back ends", [*columns, "median match %", "CPU s in all"], cells, [note])
-
-
-def _trained_table(setup: Setup, results: Results) -> Table:
-    cells = [[task, *_row(results, f"decompile/trained/{task}")] for task in _trained(setup)]
-    return Table(
-        "Models trained by w2c", ["task", *OUTCOME], cells, ["Default settings, seed 0. The time includes training."]
-    )
+def _table(group: str, names: Sequence[str], results: Results, long_accuracy: Mapping[str, float]) -> Table:
+    title, more = TABLES[group]
+    columns, rows = [*OUTCOME, *more], []
+    for name in names:
+        cells: list[Cell] = [results.why_missing(f"decompile/{group}/{name}"), *[None] * (len(columns) - 1)]
+        if run := results.run(f"decompile/{group}/{name}"):
+            cells = [COLUMNS[column](run, DecompileRecord.of(run)) for column in columns]
+        rows.append([name, *([_percent(long_accuracy[name])] if long_accuracy else []), *cells])
+    return Table(title, ["model", *(["right on 101-150 %"] if long_accuracy else []), *columns], rows)

@@ -24,6 +24,7 @@ class Setup:
     results: Path
     data: Path | None = None  # A folder of local texts, question sets and series.
     models: Path | None = None  # A folder of local checkpoints.
+    toys: Path | None = None  # A folder of published toy transformers.
 
     @property
     def full(self) -> bool:
