@@ -34,7 +34,9 @@ ROTARY = {
     for family, other in (("llama", "dyck2"), ("gpt_neox", "tomita4"))
     for task in ("bin_majority", "unique_copy", other)
 }
-DYCK3 = {f"seed{seed}": ["task=dyck3", *_ONE_LAYER, "model.dropout=0", f"seed={seed}"] for seed in range(4)}
+DYCK3 = {
+    f"seed{seed}": ["task=dyck3", *_ONE_LAYER, "model.dropout=0", f"seed={seed}", SHORT_BUDGET] for seed in range(4)
+}
 
 
 class Checkpoint(NamedTuple):
@@ -70,7 +72,9 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
     if setup.full:
         both = [one for one in papers if one.name in TWO_BACKENDS]
         groups |= {
-            "swaps": published([one for one in papers if one.name not in FEW_SWAPS], "min_swap_agreement=0.8"),
+            "swaps": published(
+                [one for one in papers if one.name not in FEW_SWAPS], "min_swap_agreement=0.8", "max_minutes=4"
+            ),
             "short": published(
                 [one for one in checkpoints if one.task in hard_tasks],
                 *("task.max_length=50", "min_swap_agreement=0", SHORT_BUDGET),

@@ -53,8 +53,7 @@ def swap_sentence(agreement: float | None) -> str:
         return f"Swapping heads changes under {MIN_CHANGES} predictions, so its swap agreement is undefined."
     if agreement >= GOOD_SWAP_AGREEMENT:
         return f"Its swap agreement is {agreement:.2f}: it reacts to swapped heads as the model does."
-    # Rounded down, so that it never reads as the bar that it misses.
-    shown = math.floor(round(100 * agreement, 6)) / 100
+    shown = min(agreement, GOOD_SWAP_AGREEMENT - 0.01)  # So that it is never rounded up to the bar that it misses.
     return f"It reproduces the outputs only: its swap agreement is {shown:.2f}, so it is not the model's mechanism."
 
 

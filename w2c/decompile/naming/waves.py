@@ -49,5 +49,5 @@ def _strongest_waves(sums: np.ndarray, logits: np.ndarray) -> list[PatternTerm]:
     spectrum = (np.fft.rfft(sums).conj() * np.fft.rfft(logits)).mean(0)[1:] * 2 / period
     order = np.argsort(-spectrum.real)
     held = np.cumsum(np.square(spectrum.real[order].clip(min=0))) >= KEPT_POWER * np.sum(abs(spectrum) ** 2)
-    kept = order[: int(held.argmax()) + 1] if held.any() else []
+    kept = order[: int(held.argmax()) + 1 if held.any() else 0]
     return [PatternTerm((IndexPattern("wave", (int(at) + 1, period)),), float(spectrum.real[at])) for at in kept]
