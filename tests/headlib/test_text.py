@@ -43,6 +43,10 @@ def test_relations():
     text = read(STORY)
     assert np.argwhere(np.tril(text.duplicate)).tolist() == [[10, 5], [11, 6]]
     assert np.argwhere(text.induction).tolist() == [[10, 6], [11, 7]]
+    assert np.argwhere(text.long_induction).tolist() == [[11, 7]]
+    assert np.flatnonzero(text.occurs_once[9] - text.occurs_once[11]).tolist() == [5, 6]
+    assert np.expm1(text.query_depth[8:, 0]).round().tolist() == [8, 9, 0, 1, 2]
+    assert np.expm1(text.content_distance[12, 8:]).round().tolist() == [2, 2, 2, 1, 0]
     assert np.flatnonzero(text.same_sentence[12]).tolist() == [10, 11, 12]
     assert np.flatnonzero(text.latest("adjective")[11]).tolist() == [6]
     assert np.flatnonzero(text.key_in("THE", "one")).tolist() == [5, 10]

@@ -6,8 +6,9 @@ Heads park their spare weight on the first token, whatever word it is, and on sp
 only for the conditions that name a place (`first_token`, `back`...) and for `key_is("special")`.
 """
 
-from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, wraps
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +19,8 @@ TRAITS = (
     *("content", "punctuation", "capitalised", "repeated", "quoted"),
     *("sentence_start", "clause_start", "first_sentence"),
 )
+
+_Method = TypeVar("_Method", bound=Callable[..., np.ndarray])
 
 
 def read(tokens: Sequence[str]) -> "Text":
@@ -36,6 +39,19 @@ def _frozen(values: np.ndarray) -> np.ndarray:
     return array
 
 
+def _kept(method: _Method) -> _Method:
+    """As `cached_property`, for a condition on one token: many programs name the same one."""
+
+    @wraps(method)
+    def keeping(text: "Text", *arguments: str) -> np.ndarray:
+        key = (method.__name__, *arguments)
+        if key not in text._made:
+            text._made[key] = method(text, *arguments)
+        return text._made[key]
+
+    return cast(_Method, keeping)
+
+
 def _count_before(flags: np.ndarray) -> np.ndarray:
     return np.cumsum(flags) - flags
 
@@ -48,7 +64,10 @@ def _shifted(values: np.ndarray, fill: int) -> np.ndarray:
 class Text:
     """A sequence of tokens, with every condition that a rule can name."""
 
-    def __init__(self, tokens: Sequence[str]) -> None:
+    def __init__(self, tokens: Sequence[str], rows: np.ndarray | slice = slice(None)) -> None:
+        """With `rows`, the conditions have only those rows."""
+        self._rows = rows
+        self._made: dict[object, np.ndarray] = {}
         self._words = [plain(token) for token in tokens]
         tokens = readings(tokens)
         self._read_words = [plain(token) for token in tokens]
@@ -89,39 +108,40 @@ class Text:
         weights /= weights.sum(axis=1, keepdims=True)
         return weights
 
+    @_kept
     def key_is(self, *kinds: str) -> np.ndarray:
         """The key has one of these tags or traits."""
         return _frozen((self._any(kinds) & (self._ordinary | ("special" in kinds)))[None, :])
 
+    @_kept
     def query_is(self, *kinds: str) -> np.ndarray:
         """The query has one of these tags or traits."""
-        return _frozen(self._any(kinds)[:, None])
+        return _frozen(self._of_query(self._any(kinds)))
 
+    @_kept
     def key_follows(self, *kinds: str) -> np.ndarray:
         """The token before the key has one of these tags or traits."""
-        return _frozen(self.query_follows(*kinds).T * self._ordinary)
+        return _frozen(_shifted(self._any(kinds), 0)[None, :] & self._ordinary)
 
+    @_kept
     def query_follows(self, *kinds: str) -> np.ndarray:
         """The token before the query has one of these tags or traits."""
-        return _frozen(_shifted(self._any(kinds), 0)[:, None])
+        return _frozen(self._of_query(_shifted(self._any(kinds), 0)))
 
+    @_kept
     def key_in(self, *words: str) -> np.ndarray:
         """The key is one of these words, whatever its letter case and spacing."""
-        return _frozen(self.query_in(*words).T * self._ordinary)
+        return _frozen(self._listed(words)[None, :] & self._ordinary)
 
+    @_kept
     def query_in(self, *words: str) -> np.ndarray:
         """The query is one of these words, whatever its letter case and spacing, or completes one that is split."""
-        wanted = set(map(plain, words))
-        return _frozen(
-            np.array([not wanted.isdisjoint(forms) for forms in zip(self._words, self._read_words, strict=True)])[
-                :, None
-            ]
-        )
+        return _frozen(self._of_query(self._listed(words)))
 
     def latest(self, *kinds: str) -> np.ndarray:
         """The key is the nearest token before the query that has one of these tags or traits."""
         nearest = np.maximum.accumulate(np.where(self.key_is(*kinds)[0], self._position, -1))
-        return _frozen(_shifted(nearest, -1)[:, None] == self._position)
+        return _frozen(self._of_query(_shifted(nearest, -1)) == self._position)
 
     def back(self, steps: int) -> np.ndarray:
         """The key is this many tokens before the query; after it, if negative."""
@@ -179,7 +199,7 @@ class Text:
     @cached_property
     def query_position(self) -> np.ndarray:
         """ln(1 + i)."""
-        return self.key_position.T
+        return _frozen(self._of_query(np.log1p(self._position)))
 
     @cached_property
     def key_length(self) -> np.ndarray:
@@ -194,61 +214,115 @@ class Text:
     @cached_property
     def duplicate(self) -> np.ndarray:
         """The key is another copy of the query's word."""
-        return _frozen((self._word[:, None] == self._word) & (self._offset != 0) & self._ordinary)
+        return _frozen((self._of_query(self._word) == self._word) & (self._offset != 0) & self._ordinary)
 
     @cached_property
     def occurs_once(self) -> np.ndarray:
         """The key's word has occurred just once, up to the query."""
-        copies = np.cumsum(self._word[:, None] == self._word, axis=0)
-        return _frozen((copies == 1) & (self._offset >= 0) & self._ordinary)
+        repeated, second = self._kinds["repeated"], np.full(len(self._word), len(self._word))
+        np.minimum.at(second, self._word[repeated], self._position[repeated])
+        return _frozen((self._of_query(self._position) < second[self._word]) & (self._offset >= 0) & self._ordinary)
 
     @cached_property
     def induction(self) -> np.ndarray:
         """The key follows an earlier copy of the query's word: in "A B ... A", from the second A to B."""
-        return _frozen((self._word[:, None] == _shifted(self._word, -1)) & (self._offset >= 0))
+        return _frozen((self._of_query(self._word) == _shifted(self._word, -1)) & (self._offset >= 0))
+
+    @cached_property
+    def long_induction(self) -> np.ndarray:
+        """The key follows an earlier copy of the query's last two words: in "A B C ... A B", from the second B to C."""
+        before = _shifted(self._word, -1)
+        return _frozen(self.induction * (self._of_query(before) == _shifted(before, -2)))
+
+    @cached_property
+    def closeness(self) -> np.ndarray:
+        """1 / |i - j|, and 0 for the query itself."""
+        return _frozen((self._offset != 0) / np.abs(self._offset).clip(1) * self._ordinary)
+
+    @cached_property
+    def content_distance(self) -> np.ndarray:
+        """As `log_distance`, where only content words count."""
+        place = np.cumsum(self._kinds["content"])
+        return _frozen(np.log1p(np.abs(self._of_query(place) - place)) * self._ordinary)
+
+    @cached_property
+    def far(self) -> np.ndarray:
+        """ln(|i - j| / 32) beyond 32 tokens, and 0 up to there."""
+        return _frozen(np.log(np.abs(self._offset).clip(32) / 32) * self._ordinary)
+
+    @cached_property
+    def key_depth(self) -> np.ndarray:
+        """ln(1 + the key's position in its sentence)."""
+        return _frozen(self._depth[None, :] * self._ordinary)
+
+    @cached_property
+    def query_depth(self) -> np.ndarray:
+        """ln(1 + the query's position in its sentence)."""
+        return _frozen(self._of_query(self._depth))
 
     @cached_property
     def same_context(self) -> np.ndarray:
         """The key is another token that follows the same word as the query does."""
         before = _shifted(self._word, -1)
-        return _frozen((before[:, None] == before) & (self._offset != 0))
+        return _frozen((self._of_query(before) == before) & (self._offset != 0))
 
     @cached_property
     def same_tag(self) -> np.ndarray:
         """The key is another token with the query's part of speech."""
-        return _frozen((self._tag[:, None] == self._tag) & (self._offset != 0) & self._ordinary)
+        return _frozen((self._of_query(self._tag) == self._tag) & (self._offset != 0) & self._ordinary)
 
     @cached_property
     def tag_induction(self) -> np.ndarray:
         """The key follows an earlier token with the query's part of speech."""
-        return _frozen((self._tag[:, None] == _shifted(self._tag, -1)) & (self._offset >= 0))
+        return _frozen((self._of_query(self._tag) == _shifted(self._tag, -1)) & (self._offset >= 0))
 
     @cached_property
     def same_sentence(self) -> np.ndarray:
         """The key is in the query's sentence."""
-        return _frozen((self._sentence[:, None] == self._sentence) & self._ordinary)
+        return _frozen((self._of_query(self._sentence) == self._sentence) & self._ordinary)
 
     @cached_property
     def previous_sentence(self) -> np.ndarray:
         """The key is in the sentence before the query's."""
-        return _frozen((self._sentence[:, None] == self._sentence + 1) & self._ordinary)
+        return _frozen((self._of_query(self._sentence) == self._sentence + 1) & self._ordinary)
 
     @cached_property
     def same_clause(self) -> np.ndarray:
         """As `same_sentence`, where commas and conjunctions also end a clause."""
-        return _frozen((self._clause[:, None] == self._clause) & self._ordinary)
+        return _frozen((self._of_query(self._clause) == self._clause) & self._ordinary)
 
     @cached_property
     def _offset(self) -> np.ndarray:
-        return self._position[:, None] - self._position
+        return self._of_query(self._position) - self._position
 
     @cached_property
     def _ordinary(self) -> np.ndarray:
         return (self._position > 0) & ~self._kinds["special"]
 
     @cached_property
+    def _places(self) -> dict[str, list[int]]:
+        """Where each word stands, as it is spelt or as it reads."""
+        places: dict[str, list[int]] = {}
+        for at, word in (*enumerate(self._words), *enumerate(self._read_words)):
+            places.setdefault(word, []).append(at)
+        return places
+
+    @cached_property
+    def _depth(self) -> np.ndarray:
+        starts = np.maximum.accumulate(self._position * self._kinds["sentence_start"])
+        return np.asarray(np.log1p(self._position - starts))
+
+    @cached_property
     def _causal_mask(self) -> np.ndarray:
         return _frozen(np.where(self._offset < 0, -np.inf, 0))
+
+    def _of_query(self, values: np.ndarray) -> np.ndarray:
+        return values[self._rows, None]
+
+    def _listed(self, words: Sequence[str]) -> np.ndarray:
+        listed = np.zeros(len(self._words), bool)
+        listed[[at for word in words for at in self._places.get(plain(word), ())]] = True
+        return listed
 
     def _any(self, kinds: Sequence[str]) -> np.ndarray:
         if unknown := [kind for kind in kinds if kind not in self._kinds]:

@@ -72,9 +72,9 @@ class Pairs(Rows):
         always = [condition for term in ALWAYS_TRIED for condition in term if condition.side == "pair"]
         relations = list(dict.fromkeys([*self.main_relations, *other_relations(causal), *always]))
         values = []
-        for tokens, index in zip(documents, indices, strict=True):
-            text, shape = Text(tokens), (len(tokens), len(tokens))  # A new one, so that its matrices are freed.
-            values.append([np.broadcast_to(relation.evaluate(text), shape)[index] for relation in relations])
+        for tokens, kept in zip(documents, rows, strict=True):
+            text, seen = Text(tokens, kept), np.arange(len(tokens)) < row_lengths(len(tokens), causal)[kept, None]
+            values.append([np.broadcast_to(relation.evaluate(text), seen.shape)[seen] for relation in relations])
         self._relations = dict(zip(relations, np.concatenate(values, axis=1), strict=True))
 
     def on_tokens(self, condition: Condition) -> np.ndarray:

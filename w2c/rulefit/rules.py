@@ -1,5 +1,7 @@
 """The tree of a searched program: a sum of rules, each a weight times a product of `headlib` conditions."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -37,6 +39,12 @@ class Rule(NamedTuple):
     term: Term
 
 
+def attention_of(rules: Sequence[Rule], text: Text, causal: bool) -> np.ndarray:
+    """What the program with these rules returns, on the rows that `text` has."""
+    scores = sum(math.prod((part.evaluate(text) for part in term), start=weight) for weight, term in rules)
+    return text.softmax(scores, causal=causal)
+
+
 FIRST_TOKEN = Condition("first_token")
 LOG_DISTANCE = Condition("log_distance")
 QUERY_POSITION = Condition("query_position")
@@ -62,7 +70,8 @@ def main_relations(causal: bool) -> list[Condition]:
 def other_relations(causal: bool) -> list[Condition]:
     """The relations that may stand alone, or be narrowed by the kind of the query."""
     return [
-        *map(Condition, ("same_context", "same_tag", "tag_induction", "previous_sentence")),
+        *map(Condition, ("same_context", "same_tag", "tag_induction", "long_induction", "previous_sentence")),
+        *map(Condition, ("closeness", "content_distance", "far", "occurs_once")),
         *(Condition("back", (steps,)) for steps in ((2, 3) if causal else (2, 3, -2, -3))),
         *(Condition("within", (steps,)) for steps in (2, 8)),
         *(Condition("latest", (kind,)) for kind in (*TAGS, "content", "punctuation", "sentence_start", "clause_start")),
@@ -79,5 +88,13 @@ def token_conditions(side: str) -> list[Condition]:
         *(Condition(f"{side}_is", (trait,)) for trait in TRAITS),
         *(Condition(f"{side}_follows", (kind,)) for kind in (*TAGS, "content", "punctuation", "repeated")),
         Condition(f"{side}_position"),
+        Condition(f"{side}_depth"),
         *([Condition("key_length")] if side == "key" else []),
     ]
+
+
+def condition_names() -> set[str]:
+    """The name of every condition that the search can put in a rule."""
+    conditions = [*main_relations(False), *other_relations(False), *token_conditions("key"), *token_conditions("query")]
+    conditions += [condition for term in ALWAYS_TRIED for condition in term]
+    return {condition.name for condition in conditions} | {"key_in", "query_in"}
