@@ -75,3 +75,14 @@ def test_the_text_blind_mean_of_an_encoder_follows_the_separator():
     blind = TextBlind(1, 8, causal=False)
     blind.add(np.tile(np.eye(6)[-1], (1, 6, 1)))
     np.testing.assert_allclose(blind.predict(4)[0, :, -1], 1)
+
+
+def test_several_sandboxes_give_each_program_its_own_matrix_and_a_failure_spoils_no_other():
+    sources = {key: program(f"return np.ones((n, n)) + {key} * np.eye(n)") for key in range(32)}
+    sources[5] = program("return np.ones((n, n)) * (1 // (n - 3)) ** 0")
+    with HeadPrograms(sources, causal=False, cores=2) as programs:
+        for size in (2, 3, 4):
+            found = programs.attend(TOKENS[:size], range(31, -1, -1))
+            assert len(found) == 32 - (size > 2)
+            assert all(found[key][0, 0] == pytest.approx((1 + key) / (size + key)) for key in found.keys() - {5})
+    assert "ZeroDivisionError" in programs.rejected[5]

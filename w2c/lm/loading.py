@@ -20,7 +20,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from w2c.lm.anatomy import UnsupportedError
 from w2c.lm.fidelity import check_fidelity
-from w2c.lm.kernels import use_fast_kernels
+from w2c.lm.kernels import reuse_freed_memory, use_fast_kernels
 from w2c.lm.model import LanguageModel
 from w2c.lm.source import InMemory, Pretrained
 from w2c.lm.tokens import Tokenizer
@@ -56,6 +56,7 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
         raise UserError(f"{path}: the tokenizer has {len(tokenizer)} tokens, the model {vocabulary}.")
     network.to(target).eval().requires_grad_(False)
     use_fast_kernels(network)
+    reuse_freed_memory()
     words = Tokenizer(tokenizer, causal=causal, bos=source.bos, vocabulary=vocabulary)
     try:
         with quiet():

@@ -2,9 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,11 @@ class LanguageModel:
     def device(self) -> torch.device:
         return torch.device(self.network.device)
 
+    @property
+    def cores(self) -> int:
+        """How many the run may use. A sweep gives each job its share."""
+        return torch.get_num_threads()
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of evenly spaced weights from every tensor. File layout, device and `dtype` do not change it."""
@@ -67,15 +72,15 @@ class LanguageModel:
             raise UserError(f"With {len(heads)} heads the limit is {most} tokens, not {tokens}. Use fewer of either.")
 
     def confine(self, matrices: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
-        """Stand-ins for `heads` (heads, n, n), or one for all, without the weight outside each head's window.
+        """Stand-ins for `heads` (heads, last rows, n), or one for all, without the weight outside each head's window.
 
         Rows are scaled to sum to 1 again. One that has no weight left stays empty, so the head fetches nothing there.
         """
-        size = matrices.shape[-1]
+        queries, size = matrices.shape[-2:]
         reach = np.array([self.windows[head.layer] or size for head in heads])
         if (reach >= size).all():
             return matrices
-        kept = matrices * (np.abs(np.arange(size)[:, None] - np.arange(size)) < reach[:, None, None])
+        kept = matrices * (np.abs(np.arange(size - queries, size)[:, None] - np.arange(size)) < reach[:, None, None])
         totals = kept.sum(axis=-1, keepdims=True)
         return np.asarray(np.divide(kept, totals, out=kept, where=totals > 0))
 
@@ -102,13 +107,19 @@ class LanguageModel:
             self.tap.edit = self.tap.edit_outputs = self.tap.mask = None
         return hidden
 
-    def log_probabilities(self, hidden: torch.Tensor) -> torch.Tensor:
-        """Of every token of the vocabulary, from last hidden states (..., width).
+    def log_probabilities(self, hidden: torch.Tensor, among: torch.Tensor | None = None) -> torch.Tensor:
+        """Of every token, or of a decoder's tokens `among` as if it had no others, from hidden states (..., width).
 
         The network's own forward pass runs, with its body standing still, so that any cap or scale of its logits holds.
         """
         output = self._body_output(last_hidden_state=hidden.reshape(1, -1, hidden.shape[-1]))
-        with returning(self.body, output):
+        with ExitStack() as changes:
+            changes.enter_context(returning(self.body, output))
+            if among is not None:
+                layer = self.network.get_output_embeddings()
+                bias = None if layer.bias is None else layer.bias[among]
+                few = partial(torch.nn.functional.linear, weight=layer.weight[among], bias=bias)
+                changes.enter_context(_running(layer, few))
             logits = self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=self.device)).logits
         scores: torch.Tensor = logits.reshape(*hidden.shape[:-1], logits.shape[-1])
         return scores.log_softmax(dim=-1, dtype=torch.float32)
@@ -135,14 +146,21 @@ class LanguageModel:
         return [captured[span.row, :, : len(span.ids), : len(span.ids)] for span in batch.spans]
 
 
-@contextmanager
-def returning(module: Any, output: object) -> Iterator[None]:
+def returning(module: Any, output: object) -> AbstractContextManager[None]:
     """A block in which `module` does no work, and returns `output` whatever it is given."""
-    module.forward = lambda *_, **__: output
+    return _running(module, lambda *_, **__: output)
+
+
+@contextmanager
+def _running(module: Any, forward: Callable[..., object]) -> Iterator[None]:
+    own, module.forward = vars(module).get("forward"), forward
     try:
         yield
     finally:
-        del module.forward
+        if own is None:
+            del module.forward
+        else:
+            module.forward = own
 
 
 class _CapturedError(Exception):

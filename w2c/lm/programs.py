@@ -1,7 +1,8 @@
 """Head programs in the sandbox: running them, checking what they return, and testing that they are causal."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
@@ -14,6 +15,8 @@ ENTRY_POINT = "attend"
 DEFAULT_SECONDS = 20.0
 _MEMORY_MB = 2048
 _ALLOWANCE_FOR_PARSERS = 4  # They take seconds to import, and map far more address space than they use.
+_PROGRAMS_PER_SANDBOX = 16  # For fewer, another one is not worth starting.
+_MAX_SANDBOXES = 4  # One process checks the matrices, and cannot keep up with more.
 _PREFIXES_OF_FIRST_TEXT = 48
 _CAUSAL_TOLERANCE = 1e-4
 WEIGHT_ROUNDING = 1e-6  # In single precision.
@@ -25,17 +28,26 @@ class HeadPrograms(Generic[Key]):
     """Programs by key. One that fails in any way moves to `rejected`, with its reason, and is not run again."""
 
     def __init__(
-        self, sources: Mapping[Key, str], *, causal: bool, seconds: float = DEFAULT_SECONDS, bubblewrap: bool = True
+        self,
+        sources: Mapping[Key, str],
+        *,
+        causal: bool,
+        seconds: float = DEFAULT_SECONDS,
+        bubblewrap: bool = True,
+        cores: int = 1,
     ) -> None:
-        self.causal = causal
+        """Many programs are shared out among as many sandboxes as there are `cores`."""
+        self.sources, self.causal = sources, causal
         self.rejected: dict[Key, str] = {}
         parsers = any(parser in source for source in sources.values() for parser in _PARSERS)
         scale = _ALLOWANCE_FOR_PARSERS if parsers else 1
-        self._box = Sandbox(IMPORTS, Limits(scale * seconds, scale * _MEMORY_MB), bubblewrap=bubblewrap)
+        count = max(1, min(len(sources) // _PROGRAMS_PER_SANDBOX, cores, _MAX_SANDBOXES))
+        limits = Limits(scale * seconds, scale * _MEMORY_MB)
+        self._boxes = [Sandbox(IMPORTS, limits, bubblewrap=bubblewrap) for _ in range(count)]
         self._programs: dict[Key, Any] = {}
-        for key, source in sources.items():
+        for (key, source), box in zip(sources.items(), itertools.cycle(self._boxes)):
             try:
-                self._programs[key] = self._box.load_source(source)
+                self._programs[key] = box.load_source(source)
             except ProgramError as error:
                 self.rejected[key] = error.reason
 
@@ -43,7 +55,8 @@ class HeadPrograms(Generic[Key]):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._box.close()
+        for box in self._boxes:
+            box.close()
 
     @property
     def accepted(self) -> list[Key]:
@@ -62,8 +75,13 @@ class HeadPrograms(Generic[Key]):
                 self.rejected[key] = error.reason
         return matrices
 
-    def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> list[Any]:
-        return self._box.run([Call(self._programs[key], ENTRY_POINT, [tokens]) for key in keys])
+    def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> Iterator[Any]:
+        calls = [Call(self._programs[key], ENTRY_POINT, [tokens]) for key in keys]
+        with ExitStack() as streams:
+            own = {box: [call for call in calls if call.program.sandbox is box] for box in self._boxes}
+            replies = {box: streams.enter_context(closing(box.stream(own[box]))) for box in self._boxes}
+            for call in calls:
+                yield next(replies[call.program.sandbox])
 
     def attend_checked(self, tokens: Sequence[str], cuts: Iterable[int]) -> dict[Key, np.ndarray]:
         """As `attend`, but for a causal model also rejects a program whose rows differ on prefixes of these lengths."""
@@ -102,8 +120,8 @@ class HeadFunctions(HeadPrograms[Key]):
         super().__init__({}, causal=causal)
         self._programs = dict(functions)
 
-    def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> list[Any]:
-        return [self._programs[key](list(tokens)) for key in keys]
+    def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> Iterator[Any]:
+        return (self._programs[key](list(tokens)) for key in keys)
 
 
 def prefix_cuts(tokens: int, index: int) -> list[int]:

@@ -74,12 +74,12 @@ class Trial:
                 hooks.enter_context(block.register_forward_hook(lambda _, __, out: self._block_outputs.append(out)))
             self._original = self._predict(None)
 
-    def measure(self, stand_ins: StandIns) -> np.ndarray:
+    def measure(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None) -> np.ndarray:
         """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats.
 
         Prompts have two more lines: the logit difference, and 1 where an answer is likelier than every rival.
         """
-        predicted, rows = self._swapped(stand_ins, None), self._rows.cpu().numpy()
+        predicted, rows = self._swapped(stand_ins, gates), self._rows.cpu().numpy()
         sums = np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self._losses(predicted)])
         if not self._prompts:
             return sums

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from w2c.lm.batches import TOKENS_PER_BATCH
 from w2c.lm.names import Head
 from w2c.replace.losses import Example, Trial, batches_of
 from w2c.replace.stand_ins import StandIns, program_stand_ins
@@ -16,6 +17,7 @@ from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 
 _HEADS_PER_STEP = 6
+_COPIES = (1, 2, 3, 6)  # Of a small batch, one for each head, since larger passes are faster. They divide a step.
 _ROUNDS = 12
 _ROUNDS_COVER = 0.75  # Of the heads. The rest do so much damage alone that corrections would not reorder them.
 _PRIOR_ROUNDS = 2
@@ -29,7 +31,9 @@ def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
     with track("Replacing each head alone", len(setup.heads) * len(batches)) as progress:
         sums = np.zeros((len(setup.heads), 2))
         for index, batch in enumerate(batches):
-            swaps = _BatchSwaps(setup, batch)
+            size = len(batch) * max(len(example.ids) for example in batch)
+            copies = max(count for count in _COPIES if count == 1 or count * size <= TOKENS_PER_BATCH)
+            swaps = _BatchSwaps(setup, batch, min(copies, len(setup.heads) or 1))
             for start in range(0, len(setup.heads), _HEADS_PER_STEP):
                 group = setup.heads[start : start + _HEADS_PER_STEP]
                 sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", swaps.each_alone, group)
@@ -79,8 +83,8 @@ def _cheapest(cost: np.ndarray, taken: list[int]) -> list[int]:
 class _BatchSwaps:
     """Measurements on one batch. Nothing runs until one is asked for, since a resumed run may need none."""
 
-    def __init__(self, setup: SwapSetup, examples: Sequence[Example]) -> None:
-        self._setup, self._examples = setup, examples
+    def __init__(self, setup: SwapSetup, examples: Sequence[Example], copies: int = 1) -> None:
+        self._setup, self._examples, self._copies = setup, [*examples] * copies, copies
 
     @cached_property
     def _prepared(self) -> tuple[Trial, StandIns]:
@@ -90,8 +94,14 @@ class _BatchSwaps:
     def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:
         """For each of `heads`, the loss and the KL that its program adds, summed over the batch."""
         trial, stand_ins = self._prepared
-        original = trial.measure({})
-        return [(trial.measure({head: stand_ins[head]}) - original)[:2].sum(axis=1) for head in heads]
+        original, added = trial.measure({}), []
+        gates = torch.eye(self._copies, device=self._setup.model.device)  # (heads, copies)
+        gates = gates.repeat_interleave(len(self._examples) // self._copies, dim=1)[..., None, None]
+        for start in range(0, len(heads), self._copies):
+            group = heads[start : start + self._copies]
+            found = trial.measure({head: stand_ins[head] for head in group}, dict(zip(group, gates, strict=False)))
+            added += list((found - original)[:2].reshape(2, self._copies, -1).sum(axis=2).T[: len(group)])
+        return added
 
     def slopes(self, replaced: set[int]) -> list[list[float]]:
         """Of the loss and of the KL, as each other head moves from its own attention towards its program's."""

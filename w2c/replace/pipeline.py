@@ -123,7 +123,8 @@ def replace_eval(
             question_fractions=_shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads)),
             seed=seed,
         )
-        with HeadPrograms(library.sources, causal=network.causal, seconds=program_seconds) as running:
+        running = HeadPrograms(library.sources, causal=network.causal, seconds=program_seconds, cores=network.cores)
+        with running:
             setup = SwapSetup(network, running, list(library.sources), calibration, test, journal)
             measured = setup.retrying(partial(measure_swaps, plan=plan))
 

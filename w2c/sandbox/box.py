@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -125,30 +125,33 @@ class Sandbox:
 
         After a failure, that program's remaining calls get the same error and are not made. Other programs go on.
         """
-        results: list[Any] = []
-        failed: dict[Program, ProgramError] = {}
-        answered = False
-        try:
-            while len(results) < len(calls):
-                self._exchange(calls[len(results) :], results, failed)
-            answered = True
-        finally:
-            if not answered:  # Ctrl-C: unread replies would be taken for the answers to later calls
-                self.close()
-        return results
+        return list(self.stream(calls))
 
-    def _exchange(self, calls: Sequence[Call], results: list[Any], failed: dict[Program, ProgramError]) -> None:
-        """Extend `results` up to the first new failure, which also retires the worker and whatever state it had."""
+    def stream(self, calls: Sequence[Call]) -> Generator[Any, None, None]:
+        """As `run`, but yields each result as it arrives. Finish or close it before the sandbox's next call."""
+        failed: dict[Program, ProgramError] = {}
+        answered = 0
+        try:
+            while answered < len(calls):
+                for result in self._exchange(calls[answered:], failed):
+                    answered += 1
+                    yield result
+        finally:
+            if answered < len(calls):  # Ctrl-C: unread replies would be taken for the answers to later calls
+                self.close()
+
+    def _exchange(self, calls: Sequence[Call], failed: dict[Program, ProgramError]) -> Iterator[Any]:
+        """The results up to the first new failure, which also retires the worker and whatever state it had."""
         if self._worker is None:
             self._worker = _Worker(self.imports, self.limits, self._folders, isolate=self.isolated)
         self._worker.send([call for call in calls if call.program not in failed])
         for call in calls:
             try:
-                results.append(failed[call.program] if call.program in failed else self._worker.receive(call))
+                yield failed[call.program] if call.program in failed else self._worker.receive(call)
             except ProgramError as error:
                 failed[call.program] = error
-                results.append(error)
                 self.close()
+                yield error
                 return
 
 

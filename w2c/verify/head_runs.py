@@ -48,7 +48,7 @@ def open_programs(run: Run, model: LanguageModel, heads: Sequence[Head]) -> Head
     sources = read_programs(run.path / PROGRAMS)
     if missing := [head for head in heads if head not in sources]:
         raise damaged(run.path / PROGRAMS / f"{missing[0]}.py", "it cannot be read.")
-    return HeadPrograms({head: sources[head] for head in heads}, causal=model.causal)
+    return HeadPrograms({head: sources[head] for head in heads}, causal=model.causal, cores=model.cores)
 
 
 def soundness(programs: HeadPrograms[Head]) -> Check:
