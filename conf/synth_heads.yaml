@@ -8,7 +8,7 @@ defaults:
 
 heads: null  # All of them, or some, as in [L4H11,L5H5].
 tune: false  # Then tune the rules' weights on the model's predictions, with the heads replaced.
-tune_steps: 120  # Each on 256 tokens.
+tune_steps: 160  # Each on 256 tokens.
 documents:  # The most of each kind. A smaller text is split 50:15:35.
   _target_: w2c.heads.documents.DocumentCounts
   fit: 128

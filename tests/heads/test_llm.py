@@ -9,6 +9,7 @@ import pytest
 from tests.tiny_models import PREVIOUS_TOKEN, heads_run, model_folder, synthesise
 from w2c.heads.llm.backend import LanguageModelLoop
 from w2c.heads.llm.candidates import code_of
+from w2c.heads.llm.folder import FolderAuthor
 from w2c.heads.llm.prompts import Case, first_prompt, strongest_pairs
 from w2c.heads.llm.providers import Local, Reply
 from w2c.runs.errors import UserError
@@ -254,3 +255,12 @@ def test_the_prompt_holds_the_top_weights_and_keeps_to_its_size():
 @pytest.mark.parametrize("before", ["", "```python\n", f"{block(UNIFORM)} No, rather:\n```python\n"])
 def test_code_without_a_closing_fence_is_accepted(before):
     assert code_of(Reply(before + PREVIOUS_TOKEN, False, 0)).endswith("return matrix\n")
+
+
+def test_a_reply_to_another_prompt_is_noted(tmp_path):
+    assert FolderAuthor(tmp_path).ask("Which?", 0, "L0H0-1") is None
+    (tmp_path / "L0H0-1.reply.txt").write_text("This.")
+    for prompt, notes in (("Which?", 0), ("What?", 1)):
+        author = FolderAuthor(tmp_path)
+        assert author.ask(prompt, 0, "L0H0-1").text == "This."
+        assert len(author.close()[1]) == notes

@@ -13,6 +13,7 @@ from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder,
 from w2c.heads.documents import DocumentCounts, split_documents
 from w2c.heads.evidence import Synthesis
 from w2c.lm.journal import Journal
+from w2c.lm.model import LanguageModel
 from w2c.lm.record import read_programs
 from w2c.runs.errors import UserError
 from w2c.tasks.text import BundledText, TextFile
@@ -88,6 +89,14 @@ def test_an_interrupted_run_goes_on_to_the_same_programs(tmp_path, monkeypatch, 
     assert read_programs(run.path / "programs") == read_programs(expected.path / "programs")
     assert run.metrics["test"] == pytest.approx(expected.metrics["test"])
     assert len(written) == len(set(written))
+
+
+def test_two_cores_find_the_same_programs_as_one(tmp_path, monkeypatch):
+    found = []
+    for cores in (1, 2):
+        monkeypatch.setattr(LanguageModel, "cores", cores)
+        found.append(read_programs(synthesise("gpt2", tmp_path / str(cores)).path / "programs"))
+    assert found[0] == found[1]
 
 
 def test_bad_input_is_refused_and_leaves_nothing(tmp_path):

@@ -6,12 +6,12 @@ import pytest
 
 from w2c.headlib import Text
 from w2c.heads.behaviour import describe, pattern_weights
-from w2c.heads.emitting import count_rules
-from w2c.heads.search.printing import to_source
+from w2c.heads.search.backend import RuleSearch, _SampledRows
 from w2c.lm.overlap import iou
 from w2c.lm.programs import HeadPrograms
 from w2c.rulefit.fitting import Fit, Target
 from w2c.rulefit.pairs import Pairs, pair_indices
+from w2c.rulefit.printing import count_rules, to_source
 from w2c.rulefit.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
 from w2c.rulefit.screening import Screen
 from w2c.rulefit.stepwise import search_rules
@@ -75,6 +75,18 @@ def test_a_summary_leads_with_what_a_program_does_when_it_is_not_resting(scores,
     found = describe(*np.mean(weights, axis=0))
     assert found[0] == category
     assert re.match(summary, found[1]), found
+
+
+def test_a_head_that_mostly_rests_gets_its_faint_rule():
+    def attention(tokens):
+        t = Text(tokens)
+        return t.softmax(7 * t.first_token + 1.7 * t.induction, causal=True)
+
+    targets = [target(texts, attention, True) for texts in (FITTING, CHOOSING)]
+    fitting, choosing = (_SampledRows(one.pairs, one.attention[None], None) for one in targets)
+    (code,) = RuleSearch()._solve(Screen(fitting.pairs, 8), fitting, choosing, [0])
+    assert "t.induction" in code
+    assert "t.induction" not in to_source(search(attention, True), True)
 
 
 def test_noise_earns_no_rules():

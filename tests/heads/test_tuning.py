@@ -3,14 +3,14 @@ import pytest
 
 from tests.tiny_models import heads_run, sequences, synthesise, tiny_model
 from w2c.heads.evidence import Evidence
-from w2c.heads.search.printing import from_source, to_source
-from w2c.heads.tuning import _RuleSwaps
+from w2c.heads.tuning.swaps import RuleSwaps
 from w2c.lm.journal import Journal
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import read_programs
 from w2c.replace.losses import Example, Trial
 from w2c.replace.stand_ins import program_stand_ins
+from w2c.rulefit.printing import from_source, to_source
 from w2c.rulefit.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
 from w2c.runs.errors import UserError
 
@@ -20,21 +20,17 @@ RULES = {
 }
 
 
-def test_rules_come_back_from_their_source_and_other_code_has_none():
-    assert all(from_source(to_source(rules, True)) == rules for rules in RULES.values())
-    assert from_source("def attend(tokens):\n    return 1\n") == []
-
-
 def test_the_tuned_quantity_is_the_kl_of_the_emitted_programs_and_its_gradient_is_its_slope():
     model, group = tiny_model("llama"), tuple(map(tuple, sequences("llama")))
-    swaps = _RuleSwaps(Evidence(model, list(RULES), list(group), [], 20), RULES)
+    swaps = RuleSwaps(Evidence(model, list(RULES), list(group), [], 20), RULES)
     trial = Trial(model, [Example(ids, tuple(range(len(ids))), ids) for ids in group])
     with HeadPrograms({head: to_source(rules, True) for head, rules in RULES.items()}, causal=True) as programs:
         kl = trial.token_losses(program_stand_ins(model, programs, trial.batch, list(RULES)))[1].mean()
     assert swaps.kl(swaps.weights, group) == pytest.approx(kl.item(), rel=1e-4)
     steps = 0.02 * np.eye(4)
-    slopes = [(swaps.kl(swaps.weights + step, group) - swaps.kl(swaps.weights - step, group)) / 0.04 for step in steps]
-    np.testing.assert_allclose(swaps.gradient(swaps.weights, group, list(RULES)), slopes, rtol=0.02, atol=1e-4)
+    sides = [[swaps.kl(swaps.weights + sign * step, group) for step in steps] for sign in (1, -1)]
+    slopes = np.log(np.divide(*sides)) / 0.04
+    np.testing.assert_allclose(swaps.slopes(swaps.weights, group, list(RULES)).of_weights, slopes, rtol=0.02, atol=1e-3)
 
 
 def test_tuning_lowers_the_kl_on_choosing_documents_changes_only_weights_and_goes_on_after_a_stop(
@@ -57,8 +53,8 @@ def test_tuning_lowers_the_kl_on_choosing_documents_changes_only_weights_and_goe
     assert run.metrics["backend"]["tuning"]["kept"]
     plain, tuned = (read_programs(one.path / "programs").values() for one in (heads_run("llama"), run))
     for before, after in zip(plain, tuned, strict=True):
-        assert {rule.term for rule in from_source(after)} <= {rule.term for rule in from_source(before)}
-    assert list(map(from_source, plain)) != list(map(from_source, tuned))
+        assert {rule.term for rule in from_source(after, True)} <= {rule.term for rule in from_source(before, True)}
+    assert [from_source(code, True) for code in plain] != [from_source(code, True) for code in tuned]
 
 
 def test_an_encoder_cannot_be_tuned(tmp_path):

@@ -1,15 +1,14 @@
 """The finished file of a head: its code, under a docstring that says what it does and how well."""
 
-import ast
 import textwrap
 
 from w2c.heads.record import HeadsRecord
 from w2c.lm.names import Head
-from w2c.runs.source import docstring_text, format_source, without_docstring
+from w2c.runs.source import docstring_text, without_docstring
 
 
 def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
-    """A docstring that `code` has is replaced. Formatting leaves its syntax tree, and so its figures, as they are."""
+    """A docstring that `code` has is replaced."""
     figures, model, corpus = record.heads[str(head)], record.model.name, record.text.name
     tested_on = "the rows that matter in held-out prompts" if record.weighted_rows else "held-out documents"
     details = (
@@ -19,19 +18,4 @@ def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
     )
     details += " It ignores the tokens." * bool(figures.ignores_tokens)
     wrapped = textwrap.fill(details, 88, break_long_words=False, break_on_hyphens=False)
-    return format_source(f'"""{figures.summary}\n\n{wrapped}\n"""\n\n{without_docstring(code)}')
-
-
-def count_rules(code: str) -> int | None:
-    """How many rules a program has, if it has the form that the search writes."""
-    lines = rule_lines(code)
-    return None if lines is None else len(lines)
-
-
-def rule_lines(code: str) -> list[ast.expr] | None:
-    """The items of a program's list `rules`, if it has one."""
-    for node in ast.walk(ast.parse(code)):
-        match node:
-            case ast.Assign(targets=[ast.Name(id="rules")], value=ast.List(elts=rules)):
-                return rules
-    return None
+    return f'"""{figures.summary}\n\n{wrapped}\n"""\n\n{without_docstring(code)}'

@@ -35,7 +35,7 @@ def synth_heads(
     heads: list[str] | str | None = None,
     documents: DocumentCounts | None = None,
     tune: bool = False,
-    tune_steps: Annotated[int, Field(ge=1, le=100_000)] = 120,
+    tune_steps: Annotated[int, Field(ge=1, le=100_000)] = 160,
     seed: Seed = 0,
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
@@ -76,7 +76,7 @@ def synth_heads(
     with open_run("synth-heads", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.heads.importance import row_importance
-        from w2c.heads.tuning import tune_programs
+        from w2c.heads.tuning.descent import tune_programs
         from w2c.lm.loading import load_model, start_with_bos
         from w2c.lm.prompt_sample import sample_prompts
 
@@ -100,7 +100,7 @@ def synth_heads(
         if tune:
             synthesis = tune_programs(evidence, synthesis, tune_steps, seed, journal)
 
-        with HeadPrograms(synthesis.programs, causal=network.causal) as programs:
+        with HeadPrograms(synthesis.programs, causal=network.causal, cores=network.cores) as programs:
             scores = score_held_out(programs, evidence, split.test, split.long_test, journal)
             example = example_arrays(programs, evidence, split.test)
         code = {head: synthesis.programs[head] for head in programs.accepted}

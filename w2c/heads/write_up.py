@@ -16,6 +16,7 @@ from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import DOCUMENTS, EXAMPLE, SCORES, ModelEntry, TextEntry, write_programs
 from w2c.runs.directory import RunDirectory
+from w2c.runs.source import format_sources
 
 _EXAMPLE_TOKENS = 32  # More would not be legible in the page's pictures.
 
@@ -50,8 +51,9 @@ def write_evidence(
 
 
 def write_documented_programs(run: RunDirectory, code: Mapping[Head, str], record: HeadsRecord) -> None:
-    """Write each program under a docstring that has its figures."""
-    write_programs(run, {head: with_docstring(code[head], head, record) for head in code})
+    """Write each program under a docstring that has its figures. Formatting leaves the syntax tree as it is."""
+    files = format_sources([with_docstring(code[head], head, record) for head in code])
+    write_programs(run, dict(zip(code, files, strict=True)))
 
 
 def make_record(

@@ -25,7 +25,7 @@ _PROMPTS = "prompts"  # In the run directory.
 
 @settings
 class LanguageModelLoop:
-    """The settings of the loop and of its provider. docs/synth-heads.md explains each."""
+    """The settings of the loop and of its provider. docs/head-llm-loop.md explains each."""
 
     provider: Literal["openai", "anthropic", "local", "folder"] = "openai"
     model: str | None = None

@@ -1,19 +1,21 @@
 """`backend=search`: sample rows of attention, then search for each head's rules."""
 
+import itertools
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+from joblib import Parallel, delayed
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.search.printing import to_source
 from w2c.lm.journal import Journal
 from w2c.rulefit.fitting import Target
 from w2c.rulefit.pairs import Pairs, pair_indices, row_lengths
+from w2c.rulefit.printing import to_source
 from w2c.rulefit.rules import Condition
 from w2c.rulefit.screening import Screen
 from w2c.rulefit.stepwise import search_rules
@@ -22,8 +24,10 @@ from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
 
 _SHARE_OF_LONG_ROWS = 0.25  # Of the pairs.
-_MAX_THREADS = 8
-_FOR_PROMPTS = (Condition("occurs_once"),)  # In a long text it says little, since most common words have recurred.
+_MAX_PROCESSES = 8
+_HEADS_PER_JOB = 6  # Each job has to be sent the sampled rows.
+_LEAST_ACTIVITY = 0.25  # With a lower bar than this share of `min_gain`, rules would fit noise.
+_FOR_PROMPTS = (Condition("occurs_once"),)  # In prompts it marks the names and things that are in play.
 
 
 @settings
@@ -33,8 +37,8 @@ class RuleSearch:
     max_rules: Annotated[int, Field(ge=1, le=48)] = 12
     max_words: Annotated[int, Field(ge=0, le=64)] = 8
     min_gain: Annotated[float, Field(gt=0, le=1)] = 0.003
-    cross_entropy: Annotated[float, Field(gt=0, le=100)] = 0.3
-    pairs: Annotated[int, Field(ge=1000, le=2_000_000)] = 140_000
+    cross_entropy: Annotated[float, Field(gt=0, le=100)] = 1.0
+    pairs: Annotated[int, Field(ge=1000, le=2_000_000)] = 60_000
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
         """A program for every head of `evidence`. Each goes into the journal as soon as it is found."""
@@ -43,26 +47,37 @@ class RuleSearch:
         return Synthesis({head: journal.get(f"rules-{head}") for head in evidence.heads}, {}, {})
 
     def _search(self, evidence: Evidence, seed: int, journal: Journal) -> None:
-        import torch
-
         fitting = _sample(evidence, evidence.fitting, self.pairs, seed, "fitting")
         choosing = _sample(evidence, evidence.choosing, self.pairs // 2, seed, "choosing")
         screen = Screen(fitting.pairs, self.max_words)
-
-        def solve(slot: int) -> str:
-            fit_to, choose_by = (rows.target(slot, self.cross_entropy) for rows in (fitting, choosing))
-            rules = search_rules(screen, fit_to, choose_by, self.max_rules, self.min_gain)
-            return to_source(rules, evidence.model.causal)
-
         slots = [slot for slot, head in enumerate(evidence.heads) if journal.get(f"rules-{head}") is None]
-        pool = ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_THREADS))
-        try:
-            with threadpool_limits(1, "blas"), track("Searching for rules", len(slots)) as progress:
-                for slot, source in zip(slots, pool.map(solve, slots), strict=True):
-                    journal.put(f"rules-{evidence.heads[slot]}", source)
-                    progress.advance(1, str(evidence.heads[slot]))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        groups = [slots[start : start + _HEADS_PER_JOB] for start in range(0, len(slots), _HEADS_PER_JOB)]
+        # Processes, since the search holds Python's lock for a third of its time.
+        pool = Parallel(min(evidence.model.cores, len(groups), _MAX_PROCESSES), return_as="generator")
+        found = pool(delayed(self._solve)(screen, fitting, choosing, group) for group in groups)
+        with closing(found), track("Searching for rules", len(slots)) as progress:
+            for slot, source in zip(slots, itertools.chain.from_iterable(found), strict=True):
+                journal.put(f"rules-{evidence.heads[slot]}", source)
+                progress.advance(1, str(evidence.heads[slot]))
+
+    def _solve(self, screen: Screen, fitting: "_SampledRows", choosing: "_SampledRows", slots: list[int]) -> list[str]:
+        causal, sources = fitting.pairs.causal, []
+        with threadpool_limits(1, "blas"):
+            for slot in slots:
+                fit_to, choose_by = (rows.target(slot, self.cross_entropy) for rows in (fitting, choosing))
+                min_gain = self.min_gain * _activity(fit_to, causal)
+                sources.append(to_source(search_rules(screen, fit_to, choose_by, self.max_rules, min_gain), causal))
+        return sources
+
+
+def _activity(target: Target, causal: bool) -> float:
+    """The share of a head's weight that does not rest on the first token, or on an encoder's last.
+
+    Resting fetches almost nothing, so what such a head does to the model lies in a small part of its IoU.
+    """
+    starts, attention = target.pairs.starts, target.attention
+    resting = attention[starts] + (0 if causal else attention[starts + target.pairs.lengths - 1])
+    return max(1 - float(target.on_rows(resting).mean()), _LEAST_ACTIVITY)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from w2c.heads.emitting import rule_lines
-from w2c.rulefit.rules import Condition, Rule, Term
+from w2c.rulefit.rules import Condition, Rule, Term, condition_names
 
 _LONGEST_RULE = 79  # What fits on an indented line of ruff's default width.
 _PROGRAM = """\
@@ -29,9 +28,35 @@ def to_source(rules: Sequence[Rule], causal: bool) -> str:
     return _PROGRAM.format(rules="".join(f"        {line},\n" for line in lines), keep_lines=keep_lines, causal=causal)
 
 
-def from_source(code: str) -> list[Rule]:
-    """The rules of a program that `to_source` wrote. Other code has none, or raises ValueError."""
-    return [Rule(*_parse_product(line)) for line in rule_lines(code) or ()]
+def from_source(code: str, causal: bool) -> list[Rule] | None:
+    """The rules of a program that is, but for its docstring and layout, what `to_source` writes. Other code has none.
+
+    Such a program is data: the rules say all that it does.
+    """
+    module = ast.parse(code)
+    try:
+        rules = [Rule(*_parse_product(line)) for line in _rule_lines(module) or ()]
+    except (ValueError, TypeError, OverflowError):
+        return None
+    if not {condition.name for rule in rules for condition in rule.term} <= condition_names():
+        return None
+    body = module.body[ast.get_docstring(module) is not None :]
+    same = list(map(ast.dump, body)) == list(map(ast.dump, ast.parse(to_source(rules, causal)).body))
+    return rules if same else None
+
+
+def count_rules(code: str) -> int | None:
+    """How many rules a program has, if it keeps them in a list `rules`."""
+    lines = _rule_lines(ast.parse(code))
+    return None if lines is None else len(lines)
+
+
+def _rule_lines(module: ast.Module) -> list[ast.expr] | None:
+    for node in ast.walk(module):
+        match node:
+            case ast.Assign(targets=[ast.Name(id="rules")], value=ast.List(elts=rules)):
+                return rules
+    return None
 
 
 def _parse_product(node: ast.expr) -> tuple[float, Term]:
@@ -41,7 +66,7 @@ def _parse_product(node: ast.expr) -> tuple[float, Term]:
         case ast.BinOp(left=left, op=ast.Mult(), right=ast.Call(func=ast.Attribute(attr=name), args=arguments)):
             condition = Condition(name, tuple(map(ast.literal_eval, arguments)))
         case _:
-            return ast.literal_eval(node), ()
+            return float(ast.literal_eval(node)), ()
     weight, term = _parse_product(left)
     return weight, (*term, condition)
 

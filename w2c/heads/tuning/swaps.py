@@ -1,0 +1,118 @@
+"""The model with rules in the place of heads, as a function of the rules' weights."""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from w2c.headlib import Text
+from w2c.heads.evidence import Evidence, Ids
+from w2c.lm.attention import Edit
+from w2c.lm.batches import padded
+from w2c.lm.names import Head
+from w2c.rulefit.rules import Condition, Rule, Term
+
+Group = tuple[Ids, ...]  # The documents of one step.
+
+_LIKELY_TOKENS = 4096  # A step looks at these alone. The whole vocabulary would take 40% of its time in GPT-2.
+_LEAST_KL = 1e-4  # Added before the logarithm, so that rounding is not taken for a signal.
+
+
+class Slopes(NamedTuple):
+    """Of the logarithm of the KL."""
+
+    of_weights: np.ndarray
+    harm: np.ndarray  # For each replaced head, the sum over rows of the squared slope from its own row to the rules'.
+
+
+class RuleSwaps:
+    """`weights` is one vector with those of all the rules, head after head."""
+
+    def __init__(self, evidence: Evidence, rules: Mapping[Head, Sequence[Rule]]) -> None:
+        self._evidence, self._model, self.heads = evidence, evidence.model, list(rules)
+        self._terms = [(head, rule.term) for head, own in rules.items() for rule in own]
+        self.weights = np.array([rule.weight for own in rules.values() for rule in own])
+        self._original = cache(self._read_original)
+
+    def kl(self, weights: np.ndarray, group: Group) -> float:
+        """From the original model's predictions to those with all heads replaced, in nats a token."""
+        scores = self._scores(weights, group, self._conditions(group), self.heads)
+        return float(self._kl(group, self._swapping(scores, {}), among=None))
+
+    def slopes(self, weights: np.ndarray, group: Group, heads: Sequence[Head]) -> Slopes:
+        """With `heads` replaced, and the KL taken over the tokens that are likeliest in these documents.
+
+        Torch follows it back to the scores only. The terms' values are made twice, since all would not fit in memory.
+        """
+        conditions, (_, likely) = self._conditions(group), self._original(group)
+        scores = self._scores(weights, group, conditions, heads)
+        gates = {head: torch.zeros_like(values[..., :1]) for head, values in scores.items()}
+        with torch.enable_grad():
+            leaves = [leaf.requires_grad_() for leaf in (*scores.values(), *gates.values())]
+            loss = (self._kl(group, self._swapping(scores, gates), likely) + _LEAST_KL).log()
+            found = [slope.cpu().numpy() for slope in torch.autograd.grad(loss, leaves)]
+        by_head = dict(zip(heads, found, strict=False))
+        of_weights = [_dot(by_head[head], conditions, term) if head in by_head else 0 for head, term in self._terms]
+        return Slopes(np.array(of_weights), np.array([np.square(slope).sum() for slope in found[len(heads) :]]))
+
+    def _read_original(self, group: Group) -> tuple[torch.Tensor, torch.Tensor]:
+        """The original model's last hidden states, and its likeliest tokens."""
+        states = self._states(group, None)
+        totals = self._model.log_probabilities(states).exp_().sum(dim=0)
+        return states, totals.topk(min(_LIKELY_TOKENS, len(totals))).indices
+
+    def _conditions(self, group: Group) -> dict[Condition, np.ndarray]:
+        """Each condition's values on the padded group, in a shape that broadcasts to (documents, n, n)."""
+        texts, size = [Text(self._evidence.tokens(ids)) for ids in group], max(map(len, group))
+        values = {}
+        for condition in {condition for _, term in self._terms for condition in term}:
+            parts = [condition.evaluate(text) for text in texts]
+            shape = [size if side > 1 else 1 for side in parts[0].shape]
+            values[condition] = np.zeros((len(group), *shape), np.float32)
+            for target, part in zip(values[condition], parts, strict=True):
+                target[: part.shape[0], : part.shape[1]] = part
+        return values
+
+    def _scores(
+        self, weights: np.ndarray, group: Group, conditions: Mapping[Condition, np.ndarray], heads: Sequence[Head]
+    ) -> dict[Head, torch.Tensor]:
+        size = max(map(len, group))
+        scores = {head: np.zeros((len(group), size, size), np.float32) for head in heads}
+        for weight, (head, term) in zip(weights.tolist(), self._terms, strict=True):
+            if head in scores:
+                scores[head] += math.prod(sorted((conditions[part] for part in term), key=np.size), start=weight)
+        return {head: torch.from_numpy(values).to(self._model.device) for head, values in scores.items()}
+
+    def _kl(self, group: Group, edit: Edit, among: torch.Tensor | None) -> torch.Tensor:
+        sides = (self._original(group)[0], self._states(group, edit))
+        original, swapped = (self._model.log_probabilities(states, among) for states in sides)
+        return torch.kl_div(swapped, original, log_target=True).sum() / len(original)
+
+    def _states(self, group: Group, edit: Edit | None) -> torch.Tensor:
+        """The last hidden states at every token, or at the last of each prompt."""
+        rows = zip(self._model.hidden(padded(group, causal=True), edit), map(len, group), strict=True)
+        return torch.cat([row[size - 1 if self._evidence.importance else 0 : size] for row, size in rows])
+
+    def _swapping(self, scores: Mapping[Head, torch.Tensor], gates: Mapping[Head, torch.Tensor]) -> Edit:
+        """The gates are 0, and only there for their slopes."""
+
+        def edit(layer: int, weights: torch.Tensor) -> torch.Tensor:
+            size = weights.shape[-1]
+            visible = torch.ones((size, size), dtype=torch.bool, device=weights.device).tril()
+            visible = visible.triu(1 - (self._model.windows[layer] or size))
+            mask, by_head = torch.where(visible, 0, -math.inf), list(weights.unbind(dim=1))
+            for head in (head for head in scores if head.layer == layer):
+                rows = (scores[head] + mask).softmax(dim=-1)
+                error = (rows - by_head[head.number]).detach()
+                by_head[head.number] = rows.addcmul(gates[head], error) if gates else rows
+            return torch.stack(by_head, dim=1)
+
+        return edit
+
+
+def _dot(slope: np.ndarray, conditions: Mapping[Condition, np.ndarray], term: Term) -> float:
+    """The sum of `slope` times the term's values."""
+    return float(math.prod((conditions[part] for part in term), start=slope).sum())
