@@ -4,12 +4,15 @@ import torch
 
 from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, sequences, tiny_model
 from w2c.lm.batches import padded
+from w2c.lm.journal import MemoryJournal
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import read_programs
 from w2c.replace.losses import Trial, make_example
+from w2c.replace.orders import measure_damage
 from w2c.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
 from w2c.replace.stand_ins import program_stand_ins, swapping
+from w2c.replace.swap_setup import SwapSetup
 from w2c.replace.swapped import swapped, swapped_model
 from w2c.runs.errors import UserError
 from w2c.tasks.questions import Question
@@ -76,6 +79,20 @@ def test_generation_is_the_same_with_and_without_the_cache(family, beams):
     assert network.generate(ids, **options).tolist() == original != cached.tolist()
 
 
+def test_with_the_cache_rules_make_only_new_rows_and_other_programs_the_whole_matrix(monkeypatch):
+    model, (long, short) = tiny_model("llama"), sequences("llama", [9, 5])
+    sources = read_programs(heads_run("llama").path / "programs") | {Head(1, 2): PREVIOUS_TOKEN}
+    ids, mask = torch.tensor([long, [0] * 4 + list(short)]), torch.tensor([[1] * 9, [0] * 4 + [1] * 5])
+    options = {"max_new_tokens": 4, "do_sample": False, "output_logits": True, "return_dict_in_generate": True}
+    options |= {"attention_mask": mask, "pad_token_id": 0}
+    with HeadPrograms(sources, causal=True) as programs, swapped(model, programs):
+        uncached, attend, asked = model.network.generate(ids, use_cache=False, **options), programs.attend, []
+        monkeypatch.setattr(programs, "attend", lambda tokens, heads: asked.append(len(heads)) or attend(tokens, heads))
+        cached = model.network.generate(ids, **options)
+    assert asked == [8] * 2 + [1] * 6
+    torch.testing.assert_close(cached.logits, uncached.logits, **CLOSE)
+
+
 def test_hand_written_programs_are_swapped_in_and_cheats_are_refused(tmp_path):
     (tmp_path / "L1H2.py").write_text(PREVIOUS_TOKEN)
     (tmp_path / "L0H0.py").write_text(PREVIOUS_TOKEN.replace("return matrix", "return matrix + len(tokens)"))
@@ -104,6 +121,17 @@ def test_packed_choices_score_as_they_do_one_by_one(family):
         found = log_likelihoods(model, programs, row, [[], model.heads])
         with swapped(model, programs):
             np.testing.assert_allclose(found, [one_by_one(plain_network(family)), one_by_one(model.network)], rtol=1e-4)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(family):
+    model = tiny_model(family)
+    examples = [make_example(model, ids, 0) for ids in sequences(family)]
+    trial, tokens = Trial(model, examples), sum(len(example.positions) for example in examples)
+    with programs_of(family) as programs:
+        damage = measure_damage(SwapSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000)
+        alone = [trial.measure(program_stand_ins(model, programs, trial.batch, [head])) for head in model.heads]
+    np.testing.assert_allclose(damage, (alone - trial.measure({})).sum(axis=2) / tokens, atol=1e-5)
 
 
 def test_acc_norm_divides_by_characters():

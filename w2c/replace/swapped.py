@@ -15,7 +15,9 @@ from w2c.lm.names import Head, parse_heads
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.lm.source import ModelArgument, model_source
 from w2c.replace.library import open_library
+from w2c.replace.new_rows import new_rows
 from w2c.replace.stand_ins import ProgramLostError, program_stand_ins, swapping
+from w2c.rulefit.printing import from_source
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
 from w2c.runs.store import Run
@@ -67,9 +69,11 @@ class _CacheFollower:
     def __init__(self, model: LanguageModel, programs: HeadPrograms[Head]) -> None:
         self._model, self._programs, self._heads = model, programs, programs.accepted
         self._history = np.zeros((0, 0), np.int64)
+        parsed = {head: from_source(programs.sources[head], model.causal) for head in self._heads}
+        self._rules = {head: rules for head, rules in parsed.items() if rules is not None}
 
     def before_forward(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Run the programs on the whole text so far, and put their last rows in force for this call."""
+        """Put the programs' last rows in force. After the first step, a list of rules makes only those."""
         new = args[0] if args else kwargs.get("input_ids")
         mask = kwargs.get("attention_mask")
         if new is None or (mask is not None and mask.ndim != 2):
@@ -83,11 +87,14 @@ class _CacheFollower:
             if kept.any()
         ]
         batch = Batch(spans, self._model.causal, ids.shape)
+        queries = new.shape[-1]
+        rules = self._rules if queries < ids.shape[1] else {}
+        others = [head for head in self._heads if head not in rules]
         try:
-            stand_ins = program_stand_ins(self._model, self._programs, batch, self._heads, queries=new.shape[-1])
+            stand_ins = program_stand_ins(self._model, self._programs, batch, others, queries) if others else {}
         except ProgramLostError as error:
             raise UserError(str(error)) from None
-        self._model.tap.edit = swapping(stand_ins)
+        self._model.tap.edit = swapping({**stand_ins, **new_rows(self._model, rules, batch, queries)})
 
     def reorder(self, cache: Cache, beams: torch.Tensor) -> Cache:
         """Reorder the remembered tokens along with the cache, when beam search picks its `beams`."""
