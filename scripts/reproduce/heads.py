@@ -1,19 +1,24 @@
 """The tables of `synth-heads`: IoU on GPT-2 beside the paper's, a comparison of models, and the language-model loop."""
 
 from functools import cache
+from pathlib import Path
+from statistics import mean
 
 import huggingface_hub
 
 from scripts.reproduce.jobs import Job, Results, Setup
+from w2c.heads.record import HeadsRecord
 from w2c.report.heads import maps_figure
 from w2c.report.plots import to_png
 from w2c.report.table import Cell, Table
 from w2c.runs.catalog import entry
 
 MODELS = {
+    "pythia_70m": "Pythia-70m",
     "distilgpt2": "DistilGPT-2",
     "bert_base": "BERT-base",
     "gpt2": "GPT-2",
+    "roberta_base": "RoBERTa-base",
     "smollm2_135m": "SmolLM2-135M",
     "tinyllama": "TinyLlama-1.1B",
     "llama_3b": "Llama-3.2-3B",
@@ -21,7 +26,7 @@ MODELS = {
 PAPER_IOU = {"gpt2": 0.69, "tinyllama": 0.74, "llama_3b": 0.79}
 SENTENCES = "heads/gpt2/sentences"
 LLM_LOOP = "heads/gpt2/llm"
-LLM_HEADS = ("L0H1", "L4H11", "L5H5")
+LLM_HEADS = tuple(f"L{layer}H{5 * layer % 12}" for layer in range(12))  # One of each layer, by a rule fixed beforehand.
 
 
 def stories_job(model: str) -> str:
@@ -48,15 +53,15 @@ def unavailable(model: str) -> str | None:
 
 def jobs(setup: Setup) -> list[Job]:
     def synth(name: str, model: str, *arguments: str) -> Job:
-        return Job(name, "synth-heads", [f"model={model}", *arguments], not_run=unavailable(model))
+        timed = name == stories_job("gpt2")
+        return Job(name, "synth-heads", [f"model={model}", *arguments], not_run=unavailable(model), alone=timed)
 
     found = [synth(stories_job(model), model, *text_arguments(setup)) for model in (MODELS if setup.full else ["gpt2"])]
     if "task=text" in (sentences := text_arguments(setup, "sentences.txt")):
         found.append(synth(SENTENCES, "gpt2", *sentences))
-    if setup.full:
-        loop = ["backend=llm", "backend.provider=local", f"backend.model={entry('model', 'smollm2_135m')['path']}"]
-        loop += ["backend.prompt_tokens=1000", "backend.max_tokens=300", "backend.temperature=0.3"]
-        loop += [f"backend.cache_dir={setup.directory(LLM_LOOP) / 'replies'}", f"heads=[{','.join(LLM_HEADS)}]"]
+    if setup.full and "task=text" in sentences:  # The stored replies are to prompts about these sentences.
+        loop = ["backend=llm", "backend.provider=folder", f"backend.folder={Path(__file__).with_name('replies')}"]
+        loop += ["backend.candidates=1", f"heads=[{','.join(LLM_HEADS)}]"]
         found.append(synth(LLM_LOOP, "gpt2", *sentences, *loop))
     return found
 
@@ -103,25 +108,26 @@ def _models(results: Results) -> Table:
         keys = ("iou", "text_blind", "iou_without_first", "text_blind_without_first")
         row: list[Cell] = [label, "decoder" if about["causal"] else "encoder", round(about["parameters"] / 1e6)]
         row += [len(metrics["heads"]), *(round(metrics["test"][key], 3) for key in keys), metrics["median_rules"]]
-        rows.append([*row, round(metrics["cpu_seconds"]), metrics["peak_memory_mb"]])
+        rows.append([*row, metrics["peak_memory_mb"]])
     columns = ["model", "kind", "parameters (M)", "heads", "IoU", "text-blind", "IoU without first column"]
-    columns += ["text-blind without first column", "median rules", "CPU seconds", "peak MB"]
-    note = f"On {', '.join(sorted(texts))} at 64 tokens, default settings, seed 0, one thread."
+    columns += ["text-blind without first column", "median rules", "peak MB"]
+    note = f"On {', '.join(sorted(texts))} at 64 tokens, default settings, seed 0."
     return Table("Head programs across models", columns, rows, [" ".join([note, *missing])])
 
 
 def _llm(results: Results) -> Table:
-    loop, search = results.run(LLM_LOOP), results.run(SENTENCES) or results.run(stories_job("gpt2"))
-    title, columns = "The language-model loop on GPT-2", ["head", "replies", "valid", "IoU", "IoU of the search"]
-    if loop is None:
+    runs, title = [results.run(job) for job in (LLM_LOOP, SENTENCES)], "The language-model loop on GPT-2"
+    columns = ["head", "valid replies", "distance, first", "refined", "IoU", "IoU of the search", "text-blind"]
+    if None in runs:
         return Table(title, columns, [], [f"{results.why_missing(LLM_LOOP).capitalize()}."])
+    loop, search = (HeadsRecord.of(run) for run in runs if run)
     rows: list[list[Cell]] = []
-    backend = loop.metrics["backend"]
     for head in LLM_HEADS:
-        attempts = [attempt for attempt in backend["attempts"] if attempt["head"] == head]
-        scores = [run and run.metrics["heads"].get(head, {}).get("iou") for run in (loop, search)]
-        valid = sum(attempt["problem"] is None for attempt in attempts)
-        rows.append([head, len(attempts), valid, *(round(score, 3) if score else None for score in scores)])
-    text, seconds = loop.metrics["text"]["name"], loop.metrics["cpu_seconds"]
-    note = f"Written by {backend['model']}, on {text}, in {seconds:.0f} CPU seconds."
+        distances = [attempt["distance"] for attempt in loop.backend["attempts"] if attempt["head"] == head]
+        valid = f"{sum(distance is not None for distance in distances)} of {len(distances)}"
+        scores = [*distances, loop.heads[head].iou, search.heads[head].iou, search.heads[head].text_blind]
+        rows.append([head, valid, *(score and round(score, 3) for score in scores)])
+    means = (loop.test.iou, mean(search.heads[head].iou for head in LLM_HEADS), loop.test.text_blind)
+    rows.append(["mean", None, None, None, *(round(value, 3) for value in means)])
+    note = f"IoU on {loop.test.documents} test documents of {loop.text.name}; Jensen-Shannon distance on fitting ones."
     return Table(title, columns, rows, [note])

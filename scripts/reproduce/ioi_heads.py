@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from scripts.reproduce.heads import text_arguments, unavailable
+from scripts.reproduce.heads import stories_job, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.replace.record import ReplaceRecord
 from w2c.replace.verdict import answers_of
@@ -14,14 +14,14 @@ _OTHERS = ["L10H7", "L11H10", "L7H3", "L7H9", "L8H6", "L8H10", "L5H5", "L6H9", "
 _BACKUP_MOVERS = ["L10H10", "L10H6"]
 GROUPS = {"movers": _MOVERS, "circuit": [*_MOVERS, *_OTHERS, *_BACKUP_MOVERS]}
 SOURCES = ("stories", "prompts")
+_ON_PROMPTS = "replace/ioi/prompts/programs"
 
 
 def jobs(setup: Setup) -> list[Job]:
-    found = []
-    for source, task in zip(SOURCES, (text_arguments(setup), ["task=ioi"]), strict=True):
-        made = f"replace/ioi/{source}/programs"
-        arguments = ["model=gpt2", *task, _heads("circuit")]
-        found.append(Job(made, "synth-heads", arguments, not_run=unavailable("gpt2")))
+    found = [
+        Job(_ON_PROMPTS, "synth-heads", ["model=gpt2", "task=ioi", _heads("circuit")], not_run=unavailable("gpt2"))
+    ]
+    for source, made in zip(SOURCES, (stories_job("gpt2"), _ON_PROMPTS), strict=True):
         swap = [f"programs={setup.directory(made)}", "task=ioi", "documents.baselines=100", "documents.damage_tokens=1"]
         found += [
             Job(f"replace/ioi/{source}/{group}", "replace-eval", [*swap, _heads(group), "order=iou"], needs=[made])

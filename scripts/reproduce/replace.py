@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from scripts.reproduce import ioi_heads
+from scripts.reproduce import head_costs, ioi_heads, tuned_heads
 from scripts.reproduce.heads import MODELS, stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.replace.record import ReplaceRecord
@@ -17,6 +17,7 @@ MAIN = "replace/gpt2/stories"
 BY_IOU = "replace/gpt2/by_iou"
 LONG = "replace/gpt2/256_tokens"
 TIMING = "replace/gpt2/timing"
+SCALE = "replace/scale"
 HARNESS = "replace/gpt2/lm_eval"
 
 _TWO_FRACTIONS = "fractions=[0.25,0.5]"
@@ -26,7 +27,8 @@ _SMALL = ("documents.test=32", "documents.baselines=8", "documents.calibration=3
 def jobs(setup: Setup) -> list[Job]:
     def replace(name: str, model: str, *arguments: str) -> Job:
         programs = f"programs={setup.directory(stories_job(model))}"
-        return Job(name, "replace-eval", [programs, *text_arguments(setup), *arguments], needs=[stories_job(model)])
+        arguments = (programs, *text_arguments(setup), *arguments)
+        return Job(name, "replace-eval", arguments, needs=[stories_job(model)], alone=setup.full and name == MAIN)
 
     gpt2 = stories_job("gpt2")
     timing = Job(TIMING, "scripts.time_swap", [f"--programs={setup.directory(gpt2)}"], needs=[gpt2])
@@ -34,14 +36,17 @@ def jobs(setup: Setup) -> list[Job]:
         return [replace(MAIN, "gpt2", *_SMALL), timing]
     local = setup.data / "qa" if setup.data and (setup.data / "qa").is_dir() else None
     questions = [f"questions=[{','.join(QUESTION_SETS)}]", f"questions_dir={local}"] if local else []
+    questions += ["question_count=100", "question_fractions=[0.4]"]
     obstacle = "it needs local question sets" if local is None else None if find_spec("lm_eval") else "it needs lm-eval"
-    long = ("task.max_tokens=256", "task.min_characters=1100", "documents.test=12", "documents.calibration=24")
+    long = tuned_heads.LONG_STORIES
     return [
-        replace(MAIN, "gpt2", *questions),
+        replace(MAIN, "gpt2"),
         replace(BY_IOU, "gpt2", "order=iou", _TWO_FRACTIONS, "baselines=[]", "documents.damage_tokens=64"),
         *([replace(LONG, "gpt2", *long, _TWO_FRACTIONS, "baselines=[]")] if setup.data else []),
         *(replace(f"replace/{name}/stories", name, _TWO_FRACTIONS, *_SMALL) for name in MODELS if name != "gpt2"),
         *ioi_heads.jobs(setup),
+        *tuned_heads.jobs(setup, questions),
+        Job(SCALE, "scripts.time_scale"),
         timing,
         Job(HARNESS, "scripts.compare_lm_eval", [f"--questions={local}"], not_run=obstacle or unavailable("gpt2")),
     ]
@@ -51,14 +56,19 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     outputs: dict[str, Table | bytes] = {}
     if run := results.run(MAIN):
         outputs |= {"replace-curve": curve_table(run), "replace-plot": to_png(curve_figure(run))}
-        if run.metrics["questions"]:
-            outputs["replace-questions"] = question_table(run)
+    if (run := results.run(tuned_heads.STORIES)) and run.metrics["questions"]:
+        outputs["replace-questions"] = question_table(run)
+    if scale := results.result(SCALE):
+        outputs["heads-scale"] = head_costs.scale_table(scale)
     if timing := results.result(TIMING):
         outputs["replace-timing"] = _timing(timing)
     if harness := results.result(HARNESS):
         outputs["replace-lm-eval"] = _harness(harness)
     if setup.full:
         outputs |= {"replace-models": _models(results), "replace-prompts": ioi_heads.table(results)}
+        outputs["replace-tuned"] = tuned_heads.table(results)
+        timed = {stories_job("gpt2"): "synth-heads", tuned_heads.TUNED: "synth-heads tune=true", MAIN: "replace-eval"}
+        outputs["heads-speed"] = head_costs.speed_table(results, timed)
     return outputs
 
 
@@ -67,7 +77,7 @@ def _models(results: Results) -> Table:
     labels |= {f"replace/{name}/stories": label for name, label in MODELS.items() if name != "gpt2"}
     rows: list[list[Cell]] = []
     notes = ["The paper orders by IoU, and reports 16% at 25% of the heads, averaged over its models."]
-    notes.append("BERT's perplexity is over masked tokens.")
+    notes.append("An encoder's perplexity is over masked tokens.")
     for job, label in labels.items():
         if (run := results.run(job)) is None:
             notes.append(f"{job.removeprefix('replace/')}: {results.why_missing(job)}.")
