@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from w2c.runs.atomic import write_atomic
 from w2c.tasks.text import BundledText
@@ -17,8 +18,8 @@ SHAPE |= {"num_attention_heads": 32, "num_key_value_heads": 4, "max_position_emb
 # Few documents, but full batches, which are what memory depends on. The last line has the one backward pass.
 _SWAP = "replace-eval programs=made baselines=[text_blind] documents.damage_tokens=1 documents.calibration=8"
 COMMANDS = {
-    "made": "synth-heads model.path=model documents.fit=16 documents.choose=8 documents.test=8 documents.long=2",
-    "swapped": f"{_SWAP} task.max_tokens=16 documents.test=32 fractions=[1] order=iou",
+    "made": "synth-heads model.path=model documents.fit=8 documents.choose=2 documents.test=2 documents.long=2",
+    "swapped": f"{_SWAP} task.max_tokens=8 documents.test=8 fractions=[1] order=iou",
     "ordered": f"{_SWAP} documents.test=2 heads=[L0H0,L0H1]",
 }
 
@@ -33,7 +34,8 @@ def save_model(folder: Path) -> None:
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer.from_str(words.to_str()))
     tokenizer.save_pretrained(folder)
     torch.manual_seed(0)
-    transformers.LlamaForCausalLM(transformers.AutoConfig.for_model("llama", **SHAPE)).save_pretrained(folder)
+    loader: Any = transformers.AutoModelForCausalLM
+    loader.from_config(transformers.AutoConfig.for_model("llama", **SHAPE)).save_pretrained(folder)
 
 
 def measure(name: str, folder: str) -> dict[str, object]:

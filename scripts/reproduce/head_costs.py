@@ -18,7 +18,7 @@ def speed_table(results: Results, commands: Mapping[str, str]) -> Table:
 def scale_table(result: Mapping[str, Any]) -> Table:
     labels = (
         "synth-heads",
-        "replace-eval, 16 tokens, order=iou",
+        "replace-eval, 8 tokens, order=iou",
         "replace-eval, 64 tokens, order=damage",
     )
     rows: list[list[Cell]] = [

@@ -25,6 +25,7 @@ MODELS = {
 }
 PAPER_IOU = {"gpt2": 0.69, "tinyllama": 0.74, "llama_3b": 0.79}
 SENTENCES = "heads/gpt2/sentences"
+_FEWER_DOCUMENTS = ("documents.fit=64", "documents.choose=16", "documents.test=32", "documents.long=0")
 LLM_LOOP = "heads/gpt2/llm"
 LLM_HEADS = tuple(f"L{layer}H{5 * layer % 12}" for layer in range(12))  # One of each layer, by a rule fixed beforehand.
 
@@ -56,7 +57,9 @@ def jobs(setup: Setup) -> list[Job]:
         timed = name == stories_job("gpt2")
         return Job(name, "synth-heads", [f"model={model}", *arguments], not_run=unavailable(model), alone=timed)
 
-    found = [synth(stories_job(model), model, *text_arguments(setup)) for model in (MODELS if setup.full else ["gpt2"])]
+    stories, others = text_arguments(setup), [model for model in MODELS if model != "gpt2" and setup.full]
+    found = [synth(stories_job("gpt2"), "gpt2", *stories)]
+    found += [synth(stories_job(model), model, *stories, *_FEWER_DOCUMENTS) for model in others]
     if "task=text" in (sentences := text_arguments(setup, "sentences.txt")):
         found.append(synth(SENTENCES, "gpt2", *sentences))
     if setup.full and "task=text" in sentences:  # The stored replies are to prompts about these sentences.
@@ -111,7 +114,8 @@ def _models(results: Results) -> Table:
         rows.append([*row, metrics["peak_memory_mb"]])
     columns = ["model", "kind", "parameters (M)", "heads", "IoU", "text-blind", "IoU without first column"]
     columns += ["text-blind without first column", "median rules", "peak MB"]
-    note = f"On {', '.join(sorted(texts))} at 64 tokens, default settings, seed 0."
+    note = f"On {', '.join(sorted(texts))} at 64 tokens, seed 0. GPT-2 has the default settings; the others "
+    note += "have 64 fitting, 16 choosing and 32 test documents, and no long ones."
     return Table("Head programs across models", columns, rows, [" ".join([note, *missing])])
 
 

@@ -1,6 +1,5 @@
-"""Faster passes on CPUs, for the same arithmetic up to rounding."""
+"""Faster float32 kernels on x86 CPUs, for the same arithmetic up to rounding."""
 
-import ctypes
 import platform
 from functools import partial
 
@@ -11,16 +10,6 @@ from transformers.pytorch_utils import Conv1D
 
 _MIN_ROWS = 32  # Below these sizes, converting to oneDNN's layout costs more than it saves.
 _MIN_WEIGHTS = 100_000
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
-_KEPT_BYTES = 2**30  # About what one batch frees.
-
-
-def reuse_freed_memory() -> None:
-    """Have glibc keep freed blocks. It maps each large tensor afresh, and page faults take a third of a pass."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
 
 
 def use_fast_kernels(network: nn.Module) -> None:

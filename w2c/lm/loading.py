@@ -20,7 +20,8 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from w2c.lm.anatomy import UnsupportedError
 from w2c.lm.fidelity import check_fidelity
-from w2c.lm.kernels import reuse_freed_memory, use_fast_kernels
+from w2c.lm.kernels import use_fast_kernels
+from w2c.lm.memory import reuse_freed_memory
 from w2c.lm.model import LanguageModel
 from w2c.lm.source import InMemory, Pretrained
 from w2c.lm.tokens import Tokenizer

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from w2c.heads.evidence import Evidence, Ids, Synthesis
 from w2c.lm.journal import Journal
+from w2c.lm.memory import reuse_freed_memory
 from w2c.rulefit.fitting import Target
 from w2c.rulefit.pairs import Pairs, pair_indices, row_lengths
 from w2c.rulefit.printing import to_source
@@ -61,6 +62,7 @@ class RuleSearch:
                 progress.advance(1, str(evidence.heads[slot]))
 
     def _solve(self, screen: Screen, fitting: "_SampledRows", choosing: "_SampledRows", slots: list[int]) -> list[str]:
+        reuse_freed_memory()
         causal, sources = fitting.pairs.causal, []
         with threadpool_limits(1, "blas"):
             for slot in slots:
