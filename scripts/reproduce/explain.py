@@ -1,5 +1,6 @@
 """The table of `explain`: the built-in behaviours, circuit finders' files, and the project's own prompt files."""
 
+import ast
 from pathlib import Path
 
 from scripts.reproduce.heads import unavailable
@@ -42,7 +43,16 @@ def jobs(setup: Setup) -> list[Job]:
     ]
 
 
-def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
+def tables(setup: Setup, results: Results) -> dict[str, Table | str]:
+    outputs: dict[str, Table | str] = {"explain": _behaviours(setup, results)}
+    if (run := results.run("explain/ioi")) and (record := ExplainRecord.of(run)).program:
+        source = (run.path / record.program.file).read_text(encoding="utf-8")
+        circuit = next(node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
+        outputs["explain-ioi"] = f"```python\n{ast.get_source_segment(source, circuit)}\n```\n"
+    return outputs
+
+
+def _behaviours(setup: Setup, results: Results) -> Table:
     columns = ["behaviour", "held out", "verdict", "response", "swaps", "swaps without composition", "R² of swaps"]
     columns += ["top-1", "carried", "heads", "lines", "rules", "kB", "CPU s"]
     rows: list[list[Cell]] = []
@@ -72,4 +82,4 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
                 row.append(round(run.metrics["cpu_seconds"]))
         rows.append(row + [None] * (len(columns) - len(row)))
     note = "GPT-2 unless said. Default settings, seed 0, one thread. ± is one standard error over test prompts."
-    return {"explain": Table("Behaviours explained", columns, rows, [note])}
+    return Table("Behaviours explained", columns, rows, [note])

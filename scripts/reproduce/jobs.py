@@ -3,7 +3,7 @@
 Each of `discrete`, `decompile`, `heads`, `replace` and `explain` in this package defines two functions:
 
     def jobs(setup: Setup) -> list[Job]
-    def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]   # bytes are a PNG figure
+    def tables(setup: Setup, results: Results) -> dict[str, Table | bytes | str]   # bytes: a PNG; str: Markdown
 """
 
 import json

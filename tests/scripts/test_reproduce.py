@@ -100,3 +100,5 @@ def test_tables_and_figures_go_where_the_docs_have_a_place(tmp_path):
     assert update_docs({"values": table, "plot": b"png", "spare": table}, tmp_path) == ["spare"]
     assert page.read_text() == f"<!-- table: values -->\n{table.to_markdown()}<!-- /table -->\n{other}"
     assert (tmp_path / "docs/figures/plot.png").read_bytes() == b"png"
+    assert update_docs({"values": "`code`\n"}, tmp_path) == []
+    assert page.read_text() == f"<!-- table: values -->\n`code`\n<!-- /table -->\n{other}"
