@@ -63,7 +63,7 @@ def _behaviours(setup: Setup, results: Results) -> Table:
             row[1:] = [record.prompts.held_out, record.verdict]
             if (program := record.program) and record.pathways:
                 shares = [
-                    record.baseline and record.baseline.swaps.correlation,
+                    record.uncomposed_swaps,
                     program.swaps.r2,
                     program.top1,
                     record.pathways.carried,

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from w2c.circuitlib import copy, heads_of, just_before, key_has, operators, run_circuit, trace_circuit
+from w2c.circuitlib.outputs import Scores
 
 ABA = ["<s>", " Ann", " Bob", " Ann", " to"]
 ABB = ["<s>", " Ann", " Bob", " Bob", " to"]
@@ -73,3 +74,13 @@ def test_operators():
 
 def test_it_needs_no_torch():
     subprocess.run([sys.executable, "-c", "import sys, w2c.circuitlib; sys.exit('torch' in sys.modules)"], check=True)
+
+
+def test_scores_can_be_summed_and_divided():
+    assert sum([Scores(a=1.0), Scores(a=2.0, b=1.0)]) / 2 == {"a": 1.5, "b": 0.5}
+
+
+@pytest.mark.parametrize("returned", [None, {}])
+def test_a_circuit_without_scores_is_told_so(returned):
+    with pytest.raises(ValueError, match="must set `scores`"):
+        run_circuit(lambda t: returned, ["a"])

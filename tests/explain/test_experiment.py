@@ -7,7 +7,7 @@ import torch
 from tests import tiny_models
 from tests.explain import planted
 from w2c.explain.experiment.plan import plan_variations, sequences_of
-from w2c.explain.experiment.splitting import split_prompts, template_of
+from w2c.explain.experiment.splitting import split_prompts
 from w2c.explain.experiment.swapping import draw_trials, record
 from w2c.explain.experiment.table import read_table
 from w2c.explain.experiment.variations import Variation, Varier
@@ -37,11 +37,11 @@ def name_pairs():
     ]
 
 
-def fact_pairs(templates):
+def fact_pairs(templates, frame=lambda number: (0, 10 + number, 20 + number, 7)):
     """Word w -> answer w + 100, which no operator gives."""
     return [
-        PromptPair("", (0, frame, word, 7), (0, frame, other, 7), (word + 100,), (other + 100,))
-        for frame in range(10, 10 + templates)
+        PromptPair("", (*frame(number), word), (*frame(number), other), (word + 100,), (other + 100,))
+        for number in range(templates)
         for word, other in zip(NAMES, np.roll(NAMES, 1).tolist(), strict=True)
     ]
 
@@ -59,8 +59,14 @@ def test_knowledge_of_words_is_tested_on_other_templates_where_there_are_any(tem
     split = split_prompts(fact_pairs(templates), PromptCounts(), spell, random())
     plan = plan_variations(split, PromptCounts(), 0)
     assert (split.held_out, split.rests_on_words) == (held_out, True)
-    assert set(map(template_of, split.test)).isdisjoint(map(template_of, split.fitting)) == (templates > 1)
+    tested, fitted = ({pair.ids[:-1] for pair in side} for side in (split.test, split.fitting))
+    assert tested.isdisjoint(fitted) == (templates > 1)
     assert set(sequences_of(plan.test)).isdisjoint(plan.used)
+
+
+def test_one_other_word_does_not_make_another_template():
+    pairs = fact_pairs(10, frame=lambda number: (0, 10 + number, 5, 6, 7))
+    assert split_prompts(pairs, PromptCounts(), spell, random()).held_out == "prompts"
 
 
 def test_variations_change_the_slots_in_the_ways_that_the_behaviour_allows():
@@ -75,7 +81,7 @@ def test_variations_change_the_slots_in_the_ways_that_the_behaviour_allows():
 
 def test_a_variation_brings_the_answer_of_its_own_words():
     for one in Varier(fact_pairs(2), random()).draw(3):
-        assert one.ids[2] + 100 in one.candidates
+        assert one.ids[-1] + 100 in one.candidates
 
 
 def test_groups_are_most_of_the_heads_in_a_few_adjacent_layers():

@@ -16,10 +16,17 @@ class Scores(dict[str, float]):
     def __add__(self, other: Mapping[str, float]) -> "Scores":
         return Scores(self | {token: self.get(token, 0.0) + score for token, score in other.items()})
 
+    def __radd__(self, zero: int) -> "Scores":
+        """For `sum`, which starts from 0."""
+        return self if zero == 0 else NotImplemented
+
     def __mul__(self, weight: float) -> "Scores":
         return Scores({token: weight * score for token, score in self.items()})
 
     __rmul__ = __mul__
+
+    def __truediv__(self, divisor: float) -> "Scores":
+        return self * (1 / divisor)
 
     def __neg__(self) -> "Scores":
         return self * -1

@@ -39,7 +39,10 @@ def _execute(circuit: Circuit, tokens: Sequence[str], swap: Mapping[str, Sequenc
     readings = {other: Reading(other, vocabulary, {}) for other in others}
     for reading in readings.values():
         circuit(reading)
-    return circuit(Reading(tokens, vocabulary, {head: readings[tuple(other)] for head, other in swap.items()}))
+    variables = circuit(Reading(tokens, vocabulary, {head: readings[tuple(other)] for head, other in swap.items()}))
+    if not isinstance(variables, Mapping) or "scores" not in variables:
+        raise ValueError("the circuit must set `scores`, and end with `return locals()`")
+    return variables
 
 
 def _describe(variable: Variable) -> dict[str, Any]:

@@ -24,6 +24,8 @@ _MIN_ACCURACY = 0.6
 _FALSE_ALARM = 0.01  # The chance that a model which guesses passes a sign test.
 _SHAKY_ACCURACY = 0.8
 _MARGIN = 2.0  # In standard errors.
+_LEAST_GAIN = 0.03  # Programs of one kind, but of other sizes, differ by about this much on swaps.
+_RIGHT_SIZE = 0.5  # Of the correlation squared, which is R² with the scores at their best scale.
 
 HeldOut = Literal["words", "templates", "prompts"]
 _HELD_OUT = {
@@ -109,11 +111,11 @@ class ExplainRecord(Record):
     front: list[ProgramFigures]
 
     def conclusion(self) -> Conclusion:
-        program, baseline = self.program, self.baseline
+        program = self.program
         headline = {
             "response": program and program.response.correlation,
             "swaps": program and program.swaps.correlation,
-            "swaps without composition": baseline and baseline.swaps.correlation,
+            "swaps without composition": self.uncomposed_swaps,
             "top-1 agreement": program and program.top1,
             "logit difference carried": self.pathways and self.pathways.carried,
             "model accuracy": self.behaviour.accuracy,
@@ -134,6 +136,12 @@ class ExplainRecord(Record):
         )
 
     @property
+    def uncomposed_swaps(self) -> float | None:
+        """The highest swaps among the run's programs in which no head reads another."""
+        programs = filter(None, [self.baseline, *self.front, self.baseline and self.program])
+        return max((one.swaps.correlation for one in programs if one.composed is False), default=None)
+
+    @property
     def _carried(self) -> float:
         return (self.pathways and self.pathways.carried) or 0.0
 
@@ -150,7 +158,8 @@ class ExplainRecord(Record):
             f"{'your' if self.given else 'the'} program's changes correlate {fits[0]} with the model's when the "
             f"prompt is varied, and {fits[1]} when heads are swapped."
         )
-        return [opening, measured, self._shortfall(program), self._against_baseline(program), self._mlps(program)]
+        remarks = (self._shortfall, self._scale, self._near_copies, self._against_baseline, self._mlps)
+        return [opening, measured, *(remark(program) for remark in remarks)]
 
     def _absence(self) -> str:
         found, start = self.behaviour, f"{self.model.name} does not show this behaviour:"
@@ -181,14 +190,26 @@ class ExplainRecord(Record):
         close = any(fit.correlation - _MARGIN * fit.standard_error < bar for fit, bar in bars)
         return "It clears the bar by less than sampling error, so try more prompts." * close
 
+    def _scale(self, program: ProgramFigures) -> str:
+        wrong = self.verdict == "explained" and program.swaps.r2 < _RIGHT_SIZE * program.swaps.correlation**2
+        return f"Its changes are of the wrong size, though: R² on swaps is {program.swaps.r2:.2f}." * wrong
+
+    def _near_copies(self, program: ProgramFigures) -> str:
+        if self.given or not program.has_table or self.prompts.held_out != "prompts":
+            return ""
+        return (
+            "Its table may have been read from near copies of the test prompts, which would flatter these figures. "
+            "Give three or more unlike templates for a proper test."
+        )
+
     def _against_baseline(self, program: ProgramFigures) -> str:
         if program.composed is False:
             return "No head in it reads another."
-        if self.baseline is None or self.gain_standard_error is None:
+        if (other := self.uncomposed_swaps) is None or self.gain_standard_error is None:
             return ""
-        other = self.baseline.swaps.correlation
-        beats = program.swaps.correlation - other > _MARGIN * self.gain_standard_error
-        comparison = "That beats" if beats else "That is not clearly above"
+        gain = program.swaps.correlation - other
+        beats = gain > max(_MARGIN * self.gain_standard_error, _LEAST_GAIN)
+        comparison = "That beats" if beats else "That is below" if gain < 0 else "That is not clearly above"
         return f"{comparison} the {other:.2f} on swaps of the best program in which no head reads another."
 
     def _mlps(self, program: ProgramFigures) -> str:
@@ -204,7 +225,7 @@ class HeldOutTrials(Stored):
     behaviour: list[PromptPair]
     test: list[PromptPair]
     trials: list[Trial]
-    used: list[Ids]  # Every sequence that the search saw.
+    used: list[Ids]  # The fitting and choosing prompts, and their variations.
 
 
 class TracedVariable(Stored):

@@ -90,10 +90,8 @@ def _front_figure(record: ExplainRecord) -> Figure:
             axes.plot(
                 [one.rules or 0 for one in front], [getattr(one, kind).correlation for one in front], "o-", label=kind
             )
-        if record.baseline:
-            axes.axhline(
-                record.baseline.swaps.correlation, color=COLOURS[1], linestyle=":", label="swaps without composition"
-            )
+        if record.uncomposed_swaps is not None:
+            axes.axhline(record.uncomposed_swaps, color=COLOURS[1], linestyle=":", label="swaps without composition")
         if record.program and record.program.rules:
             axes.axvline(record.program.rules, color="#999999", linewidth=1, label=files.PROGRAM)
         axes.set(xlabel="rules", ylabel="correlation on the test prompts", ylim=(0, 1))

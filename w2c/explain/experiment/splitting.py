@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 
@@ -11,13 +10,15 @@ from w2c.circuitlib import operators
 from w2c.explain.record import HeldOut
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
-from w2c.lm.pairs import Ids, PromptPair
+from w2c.lm.pairs import PromptPair
 
 _TEST_SHARE = 0.3
 _CHOOSING_SHARE = 0.2  # Of the rest.
 _ENOUGH = (60, 30)  # Holding out words discards the prompts that mix both kinds, so this many must remain.
 _COMMON = 0.3  # A word that stands in a slot of more prompts than this is part of the frame, and cannot be held out.
 _FEWEST_TEMPLATES = 3
+_SAME_TEMPLATE = 2 / 3  # Another name or place outside the slots does not make another template.
+_MOST_COMPARED = 200  # Bounds the time for a file of free text.
 _FEWEST_BY_TEMPLATE = (10, 5)
 _RULES = (operators.copy, operators.first_letter, operators.next_in_list, operators.larger, operators.near)
 
@@ -51,10 +52,17 @@ def split_prompts(
     return Split(rest[cut:][: counts.fit], rest[:cut], test[: counts.test], held_out, words, bool(knowledge))
 
 
-def template_of(pair: PromptPair) -> Ids:
-    """The prompt with -1 for each run of slots."""
-    masked = (-1 if at in pair.slots else token for at, token in enumerate(pair.ids))
-    return tuple(token for token, _ in groupby(masked))
+def _templates(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
+    """For each prompt, the tokens outside the slots of the first prompt that has mostly the same ones."""
+    frames = [frozenset(pair.ids).difference(pair.words) for pair in pairs]
+    firsts: list[frozenset[int]] = []
+    template = {}
+    for frame in dict.fromkeys(frames):
+        alike = (first for first in firsts if len(first & frame) >= _SAME_TEMPLATE * max(len(first), len(frame)))
+        template[frame] = next(alike, frame)
+        if template[frame] is frame and len(firsts) < _MOST_COMPARED:
+            firsts.append(frame)
+    return [template[frame] for frame in frames]
 
 
 def _follows_a_rule(pair: PromptPair, spell: Spell) -> bool:
@@ -77,7 +85,7 @@ def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[
 
 
 def _by_template(pairs: Sequence[PromptPair]) -> tuple[list[PromptPair], list[PromptPair]]:
-    templates = list(map(template_of, pairs))
+    templates = _templates(pairs)
     counts, taken, size = Counter(templates), set(), 0
     for template, count in counts.items() if len(counts) >= _FEWEST_TEMPLATES else ():
         if abs(size + count - _TEST_SHARE * len(pairs)) < abs(size - _TEST_SHARE * len(pairs)):

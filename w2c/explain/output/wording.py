@@ -149,7 +149,7 @@ def _name(line: Line, outputs: list[Output], names: Mapping[int, str], avoided: 
     if flagged := [path_of(part) for part in wanted if part.name == "key_has"]:
         source = names[flagged[0][-1]].removeprefix("at_")
         return "at_repeat" if source.startswith(("duplicate", "induction")) else f"at_{source}"
-    if avoided:
+    if avoided and not any(output.weight > 0 and len(output.path) == 1 for output in outputs):
         return "inhibitor"
     if outputs:
         return (
