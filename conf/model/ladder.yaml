@@ -15,6 +15,7 @@ rungs:
   - {sum_heads: 2, registers: 1, sub_mlps: 1, arity: 3, hidden: 16, feedback: true, position: true}
   - {offset_heads: 5, sub_mlps: 1, arity: 5, hidden: 24, feedback: true}
   - {count_heads: 5, sub_mlps: 1, arity: 5, hidden: 32}
+  - {sum_heads: 1, registers: 1, floor: true, sub_mlps: 1, arity: 3, hidden: 16, position: true}
   - {offset_heads: 2, sum_heads: 1, sub_mlps: 1, arity: 2, hidden: 96, feedback: true, position: true}
   - {layers: 2, offset_heads: 4, sum_heads: 1, sub_mlps: 2, arity: 3, hidden: 12, feedback: true, position: true}
   - {offset_heads: 8, feedback: true, warm_up: true}

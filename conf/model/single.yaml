@@ -9,6 +9,7 @@ content_heads: 0
 sum_heads: 0
 count_heads: 0
 registers: 0
+floor: false  # The registers are counters that never fall below 0.
 sub_mlps: 1
 arity: 2  # k, the columns that a sub-MLP picks.
 hidden: 8

@@ -14,12 +14,12 @@ BITS = 1.0 + (NOISE > 0)
 @pytest.mark.parametrize(
     ("inputs", "outputs", "more", "first", "last"),
     [
-        (BITS, BITS, {}, [0, 1, 2, 3], 17),
-        (NOISE, NOISE, {}, [0, 1, 14, 15, 16, 2], 11),
-        (NOISE.cumsum(axis=1), NOISE, {}, [14, 0, 1, 15], 11),
-        (NOISE[..., :0], NOISE, {}, [1, 15, 16, 3], 11),
-        (NOISE, NOISE, {"flow": True}, [14], 14),
-        (BITS, BITS, {"words": Vocabulary((("a", "b"),), (("a", "b"),))}, [0, 1, 2, 17], 17),
+        (BITS, BITS, {}, [0, 1, 2, 3], 18),
+        (NOISE, NOISE, {}, [0, 1, 15, 16, 17, 2], 12),
+        (NOISE.cumsum(axis=1), NOISE, {}, [15, 0, 1, 16], 12),
+        (NOISE[..., :0], NOISE, {}, [1, 16, 17, 3], 12),
+        (NOISE, NOISE, {"flow": True}, [15], 15),
+        (BITS, BITS, {"words": Vocabulary((("a", "b"),), (("a", "b"),))}, [0, 1, 2, 18], 18),
     ],
 )
 def test_the_data_decides_which_sizes_are_tried(inputs, outputs, more, first, last):

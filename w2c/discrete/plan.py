@@ -72,7 +72,7 @@ class Plan:
 
 
 def _kinds(size: Size) -> set[str]:
-    counts = {"mlp": size.sub_mlps, "feedback": size.feedback, "step": size.position, "state": size.states}
+    counts = {"mlp": size.sub_mlps, "feedback": size.feedback, "step": size.position, "floor": size.floor}
     return {kind for kind, count in (*size.heads.items(), *counts.items()) if count}
 
 
@@ -119,6 +119,8 @@ def _can_read(size: Size, data: Dataset) -> bool:
 def _helps(size: Size, data: Dataset) -> bool:
     if size.warm_up:
         return not data.generated and len(data.train) > 1 and bool(data.input_names)
+    if size.floor:
+        return not np.any(data.train.inputs % 1)
     if size.smooth_units and not data.flow:
         chosen_by_words = any(data.words.inputs) and not all(data.words.inputs) and not size.feedback
         return chosen_by_words or bool(np.any(data.train.outputs[data.train.scored] % 1))

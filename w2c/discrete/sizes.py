@@ -35,6 +35,7 @@ class Size:
     warm_up: bool = False  # For tables of many series that do not start from zeros: leave out each one's first steps.
     smooth_units: Few = 0  # For each output. They go with feedback and offset heads only.
     states: Annotated[int, Field(ge=0, le=256)] = 0  # The most that a state head may have. It goes with nothing else.
+    floor: bool = False  # The registers are counters that never fall below 0, and have no weights to solve.
 
     def __post_init__(self) -> None:
         others = self.content_heads + self.sum_heads + self.count_heads + self.registers + self.sub_mlps + self.position
@@ -59,7 +60,7 @@ class Size:
     def __str__(self) -> str:
         if self.states:
             return f"a state head of up to {self.states} states"
-        names = {"register": "register", "smooth": "smooth unit"}
+        names = {"register": "counter" if self.floor else "register", "smooth": "smooth unit"}
         counts = {names.get(kind, f"{kind} head"): count for kind, count in self.heads.items()}
         counts["sub-MLP"] = self.sub_mlps
         parts = [f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]

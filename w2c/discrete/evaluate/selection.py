@@ -180,8 +180,9 @@ def _nearly_right(candidate: Candidate) -> bool:
         error <= NEARLY_ERROR * (high - low) / 4
         for error, low, high in zip(member.error, member.low, member.high, strict=True)
     )
-    return candidate.network_score.agreement >= NEARLY_AGREES or (
-        trained and candidate.network_score.error < OVERFITTED
+    # Where one answer is rare, a network can agree at nearly every step and still know little.
+    return candidate.network_score.error < OVERFITTED and (
+        trained or candidate.network_score.agreement >= NEARLY_AGREES
     )
 
 

@@ -149,7 +149,7 @@ def search_space(
         options += [head for column in inputs for head in _counting_heads(column, stream[column][scored])]
     if size.registers:
         fed = [column for column in (*inputs, *previous) if training.allows(column.kind, "register")]
-        options += solve_registers(stream, fed, scored) + floored_counters(stream, inputs, scored)
+        options += floored_counters(stream, inputs, scored) if size.floor else solve_registers(stream, fed, scored)
     words = words or Vocabulary()
     of_words = [column for index, column in enumerate(inputs) if words.of_input(index)]
     of_words += [column for index, column in enumerate(previous) if words.of_output(index)]
