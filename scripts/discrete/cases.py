@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from scipy.integrate import solve_ivp
 
-from scripts.discrete import new_systems, peers
+from scripts.discrete import blind_systems, new_systems, peers
 from scripts.discrete.equations import evaluated, recovered, right_terms, vector_field
 from scripts.discrete.new_systems import Machine
 from w2c.runs.seeds import stream
@@ -74,8 +75,8 @@ def _solved(rates: Sequence[str], starts: Sequence[Sequence[float]], times: np.n
     return np.array([solve_ivp(field, span, start, t_eval=times, rtol=1e-9, atol=1e-11).y.T for start in starts])
 
 
-def new_flows(data: Path) -> Iterator[Case]:
-    for name, (rates, starts, end) in new_systems.FLOWS.items():
+def own_flows(systems: ModuleType, data: Path) -> Iterator[Case]:
+    for name, (rates, starts, end) in systems.FLOWS.items():
         yield _flow(name, rates, times := np.linspace(0, end, 400), _solved(rates, starts, times), 0.0)
 
 
@@ -99,8 +100,8 @@ def _map(name: str, rule: Sequence[str], first: Sequence[float]) -> Case:
     return Case(name, dict(zip(names, orbit(first).T, strict=True)), {"target": names}, judge)
 
 
-def new_maps(data: Path) -> Iterator[Case]:
-    return (_map(name, *system) for name, system in new_systems.MAPS.items())
+def own_maps(systems: ModuleType, data: Path) -> Iterator[Case]:
+    return (_map(name, *system) for name, system in systems.MAPS.items())
 
 
 def row_formulas(data: Path) -> Iterator[Case]:
@@ -156,16 +157,19 @@ def machines(data: Path) -> Iterator[Case]:
     return (_machine(path.stem, _from_graphviz(path)) for path in sorted((data / "machines").glob("*.dot")))
 
 
-def new_machines(data: Path) -> Iterator[Case]:
-    return (_machine(name, machine) for name, machine in new_systems.MACHINES.items())
+def own_machines(systems: ModuleType, data: Path) -> Iterator[Case]:
+    return (_machine(name, machine) for name, machine in systems.MACHINES.items())
 
 
 BENCHMARKS: dict[str, Callable[[Path], Iterator[Case]]] = {
     "odebench": odebench,
     "odebench-noisy": partial(odebench, noise=0.01),
     "machines": machines,
-    "new-flows": new_flows,
-    "new-maps": new_maps,
-    "new-machines": new_machines,
+    "blind-flows": partial(own_flows, blind_systems),
+    "blind-maps": partial(own_maps, blind_systems),
+    "blind-machines": partial(own_machines, blind_systems),
+    "first-flows": partial(own_flows, new_systems),
+    "first-maps": partial(own_maps, new_systems),
+    "first-machines": partial(own_machines, new_systems),
     "row-formulas": row_formulas,
 }

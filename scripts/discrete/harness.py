@@ -1,6 +1,7 @@
 """What the benchmarks share: their command line, their result file and their tables."""
 
 import argparse
+import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,14 @@ def main(measure: Callable[..., Any], description: str | None, *names: str) -> N
     result = strict_json(measure(given.out, *(getattr(given, name) for name in names)))
     write_atomic(given.out / "result.json", result)
     print(result)
+
+
+def kept(folder: Path, measure: Callable[[], Any]) -> Any:
+    """What `measure` gives for one case, which is stored in `folder` so that a benchmark can go on after a break."""
+    if not (path := folder / "case.json").exists():
+        folder.mkdir(exist_ok=True)
+        write_atomic(path, strict_json(measure()))
+    return json.loads(path.read_text(encoding="utf-8"))
 
 
 def write_table(path: Path, columns: Mapping[str, Any]) -> Path:

@@ -1,4 +1,4 @@
-"""Model-written flows, maps, machines and formulas, which were committed before w2c first ran on them."""
+"""Model-written flows, maps, machines and formulas, which were in view while the search was built."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
