@@ -45,9 +45,25 @@ def test_any_one_wrong_row_past_the_lag_is_named(program, lengths, pick):
 
 def test_growth_and_spikes_hide_no_wrong_row():
     noise = np.random.default_rng(0).normal(size=(300, 1))
-    for target in (noise * 1.08 ** np.arange(300)[:, None], np.r_[noise[:21], [[1e9]], noise[22:]]):
+    growths = [noise * rate ** np.arange(300)[:, None] for rate in (1.08, 1.2)]
+    for target in (*growths, np.r_[noise[:21], [[1e9]], noise[22:]], np.r_[noise[:99], [[1e15]], noise[100:]]):
         given = target * (1 + 1e-9) + 0.01 * (np.arange(300) == 20)[:, None]
         assert np.flatnonzero(wrong_rows(given, target, Comparison((False,)))).tolist() == [20]
+
+
+@pytest.mark.parametrize("wrong", [[], [200]])
+def test_round_off_that_a_sum_carries_along_is_no_error_and_hides_none(program, wrong):
+    source = "def run(x, history=(0,)):\n    y = history[-1]\n    return [y := y + value for value in x]"
+    x = np.random.default_rng(0).normal(size=300)
+    y = np.cumsum(x)
+    y[50] += 1e13
+    x[[50, 51]] += 1e13, -1e13
+    y[wrong] += 0.01
+    whole = Series("table", x[:, None], y[:, None], np.array([300]), np.arange(300)).whole()
+    data = Dataset(("x",), ("y",), whole[0], (), (), False, whole=whole)
+    calling = CallingConvention(input_lag=0, output_lag=1, warm_up=0, start=False)
+    found = measure_table(program.sandbox.load_source(source), calling, data, Comparison((False,))).first_wrong
+    assert found[:1] == wrong
 
 
 def train(folder, columns, **reading):

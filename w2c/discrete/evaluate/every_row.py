@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 
 from w2c.discrete.evaluate.chaos import Trajectories
-from w2c.discrete.evaluate.execute import as_shown, run_as_judged
+from w2c.discrete.evaluate.execute import as_shown, run_as_judged, run_one_step
 from w2c.discrete.evaluate.scores import REAL_TOLERANCE, Comparison, decimal_step, labels, output_scale, resolution
 from w2c.discrete.figures import CallingConvention, TableFigures, WrongRow
 from w2c.discrete.verdict import ROUNDING_GROWTH
@@ -15,7 +15,10 @@ from w2c.tasks.numeric.data import Dataset, Sequences
 
 NAMED_ROWS = 8  # As many as fit into a sentence.
 NEIGHBOURS = 33  # Rows whose median size stands for that of a row which happens to lie near 0.
-ROUND_OFF = 1e-14  # Of a column's largest value: what is left where large numbers cancel.
+ROUND_OFF = 1e-14  # Of the largest value that a row may depend on: what is left where large numbers cancel.
+LAST_PLACES = (
+    2  # Units in a file's last decimal place by which a row may be off, as the values it reads are rounded too.
+)
 
 
 def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableFigures:
@@ -32,7 +35,7 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
     given, expected, places = (np.concatenate(arrays) for arrays in zip(*pieces, strict=True))
     with np.errstate(all="ignore"):
         errors = np.nan_to_num(by.misses(given, expected) / by.scale(expected), nan=0.0, posinf=np.inf)
-    missed = wrong_rows(given, expected, by)
+    missed = _wrong_even_from_true_outputs(loaded, calling, data, given, expected, by)
     wrong, row = np.sort(places[missed]), int(np.argmax(errors.max(axis=-1) * missed))
     worst = WrongRow(
         place=places[row],
@@ -56,24 +59,48 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
     )
 
 
-def wrong_rows(given: np.ndarray, expected: np.ndarray, by: Comparison) -> np.ndarray:
-    """Which rows of [row, output] are wrong in any cell that has a value on both sides."""
+def _wrong_even_from_true_outputs(
+    loaded: Program, calling: CallingConvention, data: Dataset, given: np.ndarray, expected: np.ndarray, by: Comparison
+) -> np.ndarray:
+    """The wrong rows. One that may only be off by the round-off of much earlier rows gets a second try, one step
+    ahead.
+    """
+    near, far = wrong_rows(given, expected, by), wrong_rows(given, expected, by, carried=True)
+    if calling.input_lag is None:  # It keeps sums of its own, so it cannot be told the truth.
+        return far
+    if not calling.output_lag or np.array_equal(near, far):
+        return near
+    try:
+        ahead = [run_one_step(loaded, calling, part, most=None)[part.scored.any(axis=-1)] for part in data.whole]
+    except ProgramError:
+        return near
+    return np.asarray(far | (near & wrong_rows(np.concatenate(ahead), expected, by)))
+
+
+def wrong_rows(given: np.ndarray, expected: np.ndarray, by: Comparison, carried: bool = False) -> np.ndarray:
+    """Which rows of [row, output] are wrong in any cell that has a value on both sides.
+
+    With `carried`, the round-off of all earlier rows is allowed for, and not only that of the neighbours.
+    """
     if by.flow:
         return np.asarray((by.misses(given, expected) > by.tolerance * by.scale(expected)).any(axis=-1))
     wrong = np.zeros(len(given), dtype=bool)
     for ours, theirs, equal in zip(given.T, expected.T, by.whole, strict=True):
         if (known := ~np.isnan(theirs)).any():
-            wrong[known] |= np.abs(ours[known] - theirs[known]) > (0.0 if equal else _tolerances(theirs[known]))
+            limits = 0.0 if equal else _tolerances(theirs[known], carried)
+            wrong[known] |= np.abs(ours[known] - theirs[known]) > limits
     return wrong
 
 
-def _tolerances(values: np.ndarray) -> np.ndarray:
+def _tolerances(values: np.ndarray, carried: bool) -> np.ndarray:
     """A millionth of the column's spread, or of the row's own size if that is less.
 
     Growth, or one spike, can make the spread so large that it would hide any error in the other rows.
     """
     sizes = np.maximum(np.abs(values), median_filter(np.abs(values), NEIGHBOURS, mode="mirror"))
-    unseen = max(ROUND_OFF * sizes.max(), ROUNDING_GROWTH * decimal_step(values))
+    largest = maximum_filter1d(sizes, NEIGHBOURS)
+    largest, places = (np.maximum.accumulate(largest), ROUNDING_GROWTH) if carried else (largest, LAST_PLACES)
+    unseen = np.maximum(ROUND_OFF * largest, places * decimal_step(values))
     return np.asarray(
         np.minimum(np.maximum(REAL_TOLERANCE * sizes, unseen), REAL_TOLERANCE * output_scale(values[:, None]))
     )
