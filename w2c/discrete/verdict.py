@@ -125,6 +125,7 @@ def _exact_on_table(figures: Figures, table: TableFigures) -> str:
     if figures.is_flow:
         right = "follows the data, in short runs, to a thousandth of the spread"
     text = f"The program {right} in all {table.scored:,} rows, of which {_held_out_steps(figures):,} were held out."
+    text += " Equations with other terms may follow these trajectories as closely." * figures.is_flow
     if unscored := 0 if figures.is_flow else table.rows - table.scored:
         text += f" That leaves out {unscored:,} where its lags reach back to values that the table does not hold."
     return text + ("" if figures.tests[0].target_varies else " The target never changes in the held-out rows.")

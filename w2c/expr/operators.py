@@ -42,11 +42,16 @@ def _log(value: Any) -> Any:
     return np.log(np.where(value > 0, value, 1.0))
 
 
+def _sqrt(value: Any) -> Any:
+    return np.sqrt(np.maximum(value, 0.0))
+
+
 def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *values: reduce(function, values)
 
 
 _LOG = "import math\n\n\ndef log(value):\n    return math.log(value) if value > 0 else 0\n"
+_SQRT = "import math\n\n\ndef sqrt(value):\n    return math.sqrt(value) if value > 0 else 0\n"
 _SIGN = "def sign(value):\n    return int(value > 0) - int(value < 0)\n"
 _ARGMAX = 'def argmax(*values):\n    """The place of the largest value; the first on a tie."""\n    return values.index(max(values))\n'  # noqa: E501
 
@@ -68,6 +73,7 @@ OPERATORS: dict[str, OperatorDefinition] = {
     "exp": OperatorDefinition(np.exp, "exp", numpy="np.exp({0})", cost=2, helper="from math import exp\n"),
     # As with division, what is undefined gives 0.
     "log": OperatorDefinition(_log, "log", numpy="np.log(np.where(({0}) > 0, {0}, 1))", cost=2, helper=_LOG),
+    "sqrt": OperatorDefinition(_sqrt, "sqrt", numpy="np.sqrt(np.maximum({0}, 0))", cost=2, helper=_SQRT),
     "max": OperatorDefinition(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
     "min": OperatorDefinition(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
     "argmax": OperatorDefinition(

@@ -64,7 +64,8 @@ def _joined(definitions: set[str], functions: str) -> str:
     """The imports, then the other definitions, then `functions`."""
     lines = [line for text in sorted(definitions) for line in f"{text}\n\n".splitlines(keepends=True)]
     names = ", ".join(line.split()[-1] for line in lines if line.startswith("from math "))
-    imports = [line for line in lines if line.startswith("import ")] + [f"from math import {names}\n"] * bool(names)
+    imports = sorted({line for line in lines if line.startswith("import ")})
+    imports += [f"from math import {names}\n"] * bool(names)
     return "".join([*imports, *(line for line in lines if not line.startswith(("import ", "from math "))), functions])
 
 

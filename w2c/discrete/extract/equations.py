@@ -17,7 +17,7 @@ _SIGNS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.truediv,
     ast.USub: operator.neg,
 }
-_FUNCTIONS = {"sin": sympy.sin, "cos": sympy.cos, "exp": sympy.exp, "log": sympy.log, "abs": sympy.Abs}
+_FUNCTIONS = {name: getattr(sympy, name) for name in ("sin", "cos", "exp", "log", "sqrt")} | {"abs": sympy.Abs}
 
 
 def equations(formula: str) -> list[Equation]:

@@ -26,7 +26,7 @@ from w2c.expr.tree import Expr, Var, call, variables
 from w2c.expr.words import NO_WORD, TooManyCasesError, Vocabulary, Wording
 
 LEAST_WINDOW = 4  # This many neighbouring steps with one weight are written as a sum over a slice.
-READ_OFF_NAMES = ("sin", "cos", "exp", "log", "rates", "integrate")  # What programs of smooth units call.
+READ_OFF_NAMES = ("sin", "cos", "exp", "log", "sqrt", "rates", "integrate")  # What programs of smooth units call.
 
 
 class UnexplainedError(Exception):

@@ -10,12 +10,12 @@ import numpy as np
 from w2c.discrete.network.modules import Module
 from w2c.expr.operators import OPERATORS
 
-Function = Literal["product", "inverse", "sin", "cos", "exp", "log", "abs", "is_zero"]
+Function = Literal["product", "inverse", "sin", "cos", "exp", "log", "sqrt", "abs", "is_zero"]
 
 _FUNCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "inverse": lambda values: OPERATORS["div"].apply(1.0, values),
     "is_zero": lambda values: (values == 0).astype(float),
-    **{name: OPERATORS[name].apply for name in ("sin", "cos", "exp", "log", "abs")},
+    **{name: OPERATORS[name].apply for name in ("sin", "cos", "exp", "log", "sqrt", "abs")},
 }
 
 

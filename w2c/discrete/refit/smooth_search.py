@@ -12,7 +12,7 @@ from itertools import combinations
 import numpy as np
 
 from w2c.discrete.network.modules import Module
-from w2c.discrete.network.smooth import SmoothUnit
+from w2c.discrete.network.smooth import SmoothUnit, product
 from w2c.discrete.refit.smooth_sums import SmoothSum, SumFitter, constants_of, form_of, sampled
 from w2c.discrete.train.smooth_options import PLAIN_WEIGHTS, description_length, is_constant
 
@@ -109,6 +109,8 @@ class SmoothSearch:
             for place, term in enumerate(best.terms):
                 others = best.terms[:place] + best.terms[place + 1 :]
                 trials += [self._fit((*others, changed)) for changed in self._variants(term)]
+            # A change of form starts far from its best constants, so the most promising ones are fitted for longer.
+            trials += [self.fitter.fit(t.terms, FINAL_STEPS) for t in _distinct(trials)[:EXCHANGE_BEAM] if t.constants]
             leader = min([best, *trials], key=lambda option: option.cost)
             if leader.cost > best.cost - self.fitter.price / 100:
                 break
@@ -116,13 +118,15 @@ class SmoothSearch:
         return best
 
     def _variants(self, unit: Module) -> Iterator[Module]:
-        """The unit with one weight made plain, one plain weight set free, or one more column in a weighted sum."""
+        """The unit with a factor less, a weight made plain or set free, or one more column in a weighted sum."""
         if not isinstance(unit, SmoothUnit) or unit.function == "is_zero":
             return
         for place, source in enumerate(unit.sources):
             for changed in self._variants(source):
                 yield replace(unit, sources=(*unit.sources[:place], changed, *unit.sources[place + 1 :]))
         if unit.function == "product":
+            if constants_of(unit):  # Without constants, the shorter product is among the options anyway.
+                yield from (product(*factors) for factors in combinations(unit.sources, len(unit.sources) - 1))
             return
         values, wave = [*unit.weights, unit.bias], unit.function in ("sin", "cos")
         # The linear head already scales the other functions, and shifts an exponential.

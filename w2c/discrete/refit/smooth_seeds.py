@@ -12,7 +12,7 @@ from w2c.discrete.network.smooth import ONE
 from w2c.discrete.network.trained import Trained
 from w2c.discrete.refit.seeds import as_trained, ranked
 from w2c.discrete.refit.smooth_search import FINAL_STEPS, TRIAL_STEPS, SmoothSearch
-from w2c.discrete.refit.smooth_sums import ROUND_OFF, SmoothSum, SumFitter, form_of
+from w2c.discrete.refit.smooth_sums import ROUND_OFF, SmoothSum, SumFitter, constants_of, form_of
 from w2c.discrete.train.rates import RateEquations, Samples
 from w2c.discrete.train.space import SearchSpace
 
@@ -35,12 +35,9 @@ def smooth_networks(
         sums = [[fitters[i].best_of(own[i], most, TRIAL_STEPS) for i in outputs] for own in paths]
         order = sorted(range(len(sums)), key=lambda seed: sum(output.cost for output in sums[seed]))
         if space.training.polish:
-            sums[order[0]] = [
-                SmoothSearch(fitters[i], space.smooth_terms, most).best(
-                    [sums[seed][i] for seed in order], [option for own in paths for option in own[i]]
-                )
-                for i in outputs
-            ]
+            annealed_sums = [[sums[seed][i] for seed in order] for i in outputs]
+            pruned = [[option for own in paths for option in own[i]] for i in outputs]
+            sums[order[0]] = _polished(fitters, annealed_sums, pruned, space)
         members = []
         for seed in order:
             fitted = [fitter.fit(own.terms, FINAL_STEPS) for fitter, own in zip(fitters, sums[seed], strict=True)]
@@ -51,6 +48,21 @@ def smooth_networks(
             cost = sum(own.cost for own in fitted)
             members.append(replace(member, wiring=wiring, cost=cost, read_off=True, flow=flow is not None))
     return ranked(members)
+
+
+def _polished(
+    fitters: Sequence[SumFitter],
+    annealed: Sequence[Sequence[SmoothSum]],
+    pruned: Sequence[Sequence[SmoothSum]],
+    space: SearchSpace,
+) -> list[SmoothSum]:
+    """The best sum for each output. The outputs that fit best go first, and the later ones may read their units."""
+    best: dict[int, SmoothSum] = {}
+    for output in sorted(range(len(fitters)), key=lambda output: min(own.cost for own in annealed[output])):
+        shared = [term for own in best.values() for term in own.terms if constants_of(term)]
+        search = SmoothSearch(fitters[output], [*space.smooth_terms, *shared], space.size.smooth_units)
+        best[output] = search.best(annealed[output], pruned[output])
+    return [best[output] for output in range(len(fitters))]
 
 
 def _price(rows: int) -> float:

@@ -21,6 +21,7 @@ MOST_PAIRED = 8  # With more columns than this, no function reads two of them or
 HALF_TURNS = (0.7, 1.4, 2.1, 3.1, 4.1, 5.2, 6.4, 7.8)  # Of a wave across a column's range: near enough to fit from.
 FOLDS = (1.1, 4.1)  # By how many factors of e an exponential changes across that range.
 KNEES = (0.04, 0.2, 0.55, 1.3)  # Where a quotient saturates, as shares of the column's largest value.
+STEEP_KNEES = (0.1, 0.17, 0.27, 0.4, 0.58, 0.85)  # The same for higher powers, whose knee is sharper.
 # How much there is to describe, counted in fitted numbers: for a factor, for a function, and for a step of lag.
 FACTOR_COST, FUNCTION_COST, LAG_COST = 0.2, 0.6, 0.2
 TIE = 0.01  # Enough to decide between two spellings of one function.
@@ -128,14 +129,19 @@ def _functions_of_one(column: Module, values: np.ndarray) -> Iterator[SmoothUnit
     if low > -1:
         yield from (_of("log", column, bias=1), _of("inverse", column, bias=1))
     if low >= 0:
+        yield _of("sqrt", column)
         for power in (3, 4, 5):
-            yield from (_of("inverse", product(*[column] * power), bias=(knee * largest) ** power) for knee in KNEES)
+            yield from (
+                _of("inverse", product(*[column] * power), bias=(knee * largest) ** power) for knee in STEEP_KNEES
+            )
 
 
 def _functions_of_two(first: Module, second: Module, columns: Mapping[Module, np.ndarray]) -> Iterator[SmoothUnit]:
     for name in ("sin", "cos"):
         yield from (SmoothUnit((first, second), name, (1.0, sign)) for sign in (1.0, -1.0))
         yield _of(name, product(first, second))
+    if columns[first].min() > 0 and columns[second].min() > 0:
+        yield _of("log", product(first, _of("inverse", second)))
     for bias in (0.0, 1.0):
         yield SmoothUnit((product(first, first), product(second, second)), "inverse", (1.0, 1.0), bias)
         if (columns[first] + columns[second]).min() + bias > 0:
