@@ -23,6 +23,7 @@ EXCHANGE_BEAM = 4  # The same, for each kind of exchange.
 PLAIN_OFFERS, FITTED_OFFERS = 8, 4  # Terms of each sort that are proposed for each sum.
 PATIENCE = 3  # Lengths that may bring no gain before the beam stops.
 EXCHANGED, MOST_ROUNDS = 3, 6  # Sums that are improved by exchanges, and the rounds that each gets.
+SHORT = 3  # The best sum of each length up to this is improved too, and may gain one term.
 TRIAL_STEPS, FINAL_STEPS = 6, 40  # Of Levenberg-Marquardt.
 IN_SPAN = 1e-14  # An option with less of its square outside a sum's span is lost in round-off.
 LOOSENED = 1e-3  # How far a plain weight is moved, so that it counts as a constant.
@@ -59,7 +60,14 @@ class SmoothSearch:
             found += beam
             leader = min(found, key=lambda option: option.cost)
             waited = waited + 1 if length > len(leader.terms) else 0
-        improved = [self._exchanged(option) for option in _distinct(found)[:EXCHANGED]]
+        ranked = _distinct(found)
+        improved = [self._exchanged(option) for option in ranked[:EXCHANGED]]
+        if any(leader.constants for leader in ranked[:1]):
+            # Enough terms with constants can imitate any curve, and crowd out a short sum that is one exchange off.
+            short = {len(own.terms): own for own in reversed(ranked) if len(own.terms) <= SHORT}
+            improved += [
+                self._exchanged(own, len(own.terms) + 1) for own in short.values() if own not in ranked[:EXCHANGED]
+            ]
         return min([*annealed, *improved], key=lambda option: round(option.cost, 6))
 
     def _extended(self, sums: Sequence[SmoothSum], plain: int, fitted: int) -> list[SmoothSum]:
@@ -95,14 +103,14 @@ class SmoothSearch:
             self._tried[key] = self.fitter.fit(terms, TRIAL_STEPS)
         return self._tried[key]
 
-    def _exchanged(self, best: SmoothSum) -> SmoothSum:
+    def _exchanged(self, best: SmoothSum, longest: float = np.inf) -> SmoothSum:
         """Drop terms, exchange one or two for another, or change a unit's form, for as long as the cost falls."""
         best = self.fitter.fit(best.terms, FINAL_STEPS)
         for _ in range(MOST_ROUNDS):
             count = len(best.terms)
             less_one = _distinct(self._fit(terms) for terms in combinations(best.terms, max(count - 1, 0)))
             less_two = _distinct(self.fitter.solve(terms) for terms in combinations(best.terms, max(count - 2, 0)))
-            grows = count < self.most_terms and best.loss > self.fitter.floor
+            grows = count < min(self.most_terms, longest) and best.loss > self.fitter.floor
             swapped = self._extended(less_one, EXCHANGE_BEAM, EXCHANGE_BEAM)
             trials = [*less_one, *swapped, *self._extended(less_two, EXCHANGE_BEAM, EXCHANGE_BEAM)]
             trials += self._extended([best, *swapped], EXCHANGE_BEAM, EXCHANGE_BEAM) if grows else []

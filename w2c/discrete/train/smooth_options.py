@@ -100,7 +100,7 @@ def _goes_with(factors: tuple[Module, ...], unit: SmoothUnit, paired: bool) -> b
     if len(unit.sources) == 1 and not unit.bias and set(below) & set(factors):
         return False  # It would cancel.
     if len(below) > 2:
-        return factors in ((), below)
+        return factors in ((), below[:1], below)
     return len(factors) <= (2 * paired if below[0].kind != "smooth" else paired)
 
 
