@@ -36,6 +36,12 @@ def _command(folder: Path, *arguments: str) -> dict[str, Any]:
     }
 
 
+def _import_seconds() -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-c", "import torch"], check=True)
+    return time.perf_counter() - started
+
+
 def _annealing_seconds(seeds: int, populations: int) -> float:
     model = w2c.configure("model", "single", seeds=seeds)
     space = search_space(
@@ -51,7 +57,9 @@ def _annealing_seconds(seeds: int, populations: int) -> float:
 
 
 def measure(out: Path) -> dict[str, Any]:
-    result: dict[str, Any] = {"xor": _command(out / "xor", "task=xor"), "tables": {}}
+    turns = [(_import_seconds(), _command(out / "xor", "task=xor")) for _ in range(REPEATS)]
+    xor = min((run for _, run in turns), key=lambda run: run["seconds"])
+    result: dict[str, Any] = {"import torch": min(seconds for seconds, _ in turns), "xor": xor, "tables": {}}
     for rows in TABLE_ROWS:
         x = stream(0, "table length").uniform(-1, 1, rows)
         path = write_table(out / f"{rows}.csv", {"x": x, "y": ema(x)})

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from scripts.discrete.new_rules import RULES
+from scripts.reproduce import dynamics
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.report.collect import collect
 from w2c.report.discrete import curves_of, draw_annealing, draw_success
@@ -72,6 +73,14 @@ def jobs(setup: Setup) -> list[Job]:
         listed.append(
             job(f"operon/{task}", "operon_baseline", str(setup.directory(run)), quick=task in QUICK[:4], needs=[run])
         )
+    for benchmark, method in dynamics.RUNS:
+        missing = "needs DATA" if benchmark in dynamics.PEERS and not setup.data else None
+        arguments = [benchmark, method, str(setup.data)]
+        quick = benchmark in ("blind-maps", "blind-machines")
+        listed.append(job(f"dynamics/{benchmark}-{method}", "dynamics", *arguments, quick=quick, not_run=missing))
+    for setting in list(dynamics.SUITE_SETTINGS)[1:]:
+        listed.append(job(f"ablation/{setting}", "ablation", setting, ",".join(SUITE), quick=False))
+    listed.append(job("suite-time", "suite_time", ",".join(SUITE), quick=False, alone=True))
     return [*listed, job("speed", "speed", quick=True, alone=True)]
 
 
@@ -89,9 +98,11 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
         "discrete-new-rules": _per_task("New rules, given as tables", new),
         "discrete-series": _per_task("Real series", {target: metrics(f"series/{target}") for target in SERIES}),
         "discrete-noise": _noise(results),
+        "discrete-dynamics": dynamics.dynamics_table(results),
+        "discrete-stages": dynamics.stages_table(results, {task: tasks[task] for task in SUITE}),
     }
     if speed := results.result("discrete/speed"):
-        made["discrete-speed"] = _speed(speed)
+        made["discrete-speed"] = _speed(speed, results.result("discrete/suite-time"))
     return made | dict(_experiments(setup, results))
 
 
@@ -172,7 +183,7 @@ def _noise(results: Results) -> Table:
     )
 
 
-def _speed(speed: dict[str, Any]) -> Table:
+def _speed(speed: dict[str, Any], suite: dict[str, Any] | None) -> Table:
     commands = {"task=xor": speed["xor"]} | {f"an ema table of {int(n):,} rows": v for n, v in speed["tables"].items()}
     rows = [
         [name, run["verdict"], round(run["seconds"], 1), round(run["cpu_seconds"], 1), round(run["megabytes"])]
@@ -182,6 +193,10 @@ def _speed(speed: dict[str, Any]) -> Table:
         f"Annealing 16 seeds on xor takes {speed['population']:.2f} CPU s as one population and "
         f"{speed['loop']:.2f} in a loop: {speed['loop'] / speed['population']:.1f} times faster."
     )
+    imports = speed["import torch"]
+    note += f" Importing torch takes {imports:.1f} s, and xor {speed['xor']['seconds'] / imports:.1f} times as long."
+    if suite:
+        note += f" The MIPS suite, as one sweep with one task after another, takes {suite['seconds'] / 60:.1f} minutes."
     return Table("Speed", ["whole command", "verdict", "wall s", "CPU s", "peak MB"], rows, [note])
 
 
