@@ -1,6 +1,7 @@
 """The figures of a run, from executing its programs on the test documents."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,7 +12,7 @@ from w2c.heads.evidence import Evidence, Ids
 from w2c.lm.batches import chunks
 from w2c.lm.journal import Journal
 from w2c.lm.names import Head
-from w2c.lm.overlap import first_token, uniform
+from w2c.lm.overlap import TextBlind, first_token, uniform
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.runs.progress import track
 
@@ -55,23 +56,28 @@ def _score_programs(
 def _score_chunk(
     programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], chunk: slice, long: bool
 ) -> dict[str, list]:
-    blind, causal = evidence.text_blind(long=long), evidence.model.causal
-    documents = []
-    for index, actual in enumerate(evidence.attention(test[chunk]), chunk.start):
-        tokens, size = evidence.tokens(test[index]), len(test[index])
-        matrices = programs.attend_checked(tokens, prefix_cuts(size, index + long))
-        predicted = np.array([matrices.get(head, np.zeros((size, size))) for head in evidence.heads], np.float32)
-        mean, overlap = blind.predict(size), partial(evidence.overlap, test[index])
-        documents.append(
-            {
-                "iou": overlap(predicted, actual),
-                "iou_without_first": overlap(predicted, actual, first_key=1),
-                "text_blind": overlap(mean, actual),
-                "text_blind_without_first": overlap(mean, actual, first_key=1),
-                "uniform": overlap(uniform(size, causal), actual),
-                "first_token": overlap(first_token(size), actual),
-                "patterns": pattern_weights(tokens, evidence.model.confine(predicted, evidence.heads), causal),
-            }
-        )
+    blind, measuring = evidence.text_blind(long=long), []
+    with ThreadPoolExecutor(evidence.model.cores) as pool:  # One document is measured while the next is run.
+        for index, actual in enumerate(evidence.attention(test[chunk]), chunk.start):
+            ids = test[index]
+            matrices = programs.attend_checked(evidence.tokens(ids), prefix_cuts(len(ids), index + long))
+            measuring.append(pool.submit(_measure, evidence, ids, matrices, actual, blind))
     rejected = [(evidence.heads.index(head), reason) for head, reason in programs.rejected.items()]
-    return {"documents": documents, "rejected": rejected}
+    return {"documents": [one.result() for one in measuring], "rejected": rejected}
+
+
+def _measure(
+    evidence: Evidence, ids: Ids, matrices: Mapping[Head, np.ndarray], actual: np.ndarray, blind: TextBlind
+) -> Scores:
+    size, causal, nothing = len(ids), evidence.model.causal, np.zeros_like(actual[0])
+    predicted = np.array([matrices.get(head, nothing) for head in evidence.heads], np.float32)
+    mean, overlap = blind.predict(size), partial(evidence.overlap, ids)
+    return {
+        "iou": overlap(predicted, actual),
+        "iou_without_first": overlap(predicted, actual, first_key=1),
+        "text_blind": overlap(mean, actual),
+        "text_blind_without_first": overlap(mean, actual, first_key=1),
+        "uniform": overlap(uniform(size, causal), actual),
+        "first_token": overlap(first_token(size), actual),
+        "patterns": pattern_weights(evidence.tokens(ids), evidence.model.confine(predicted, evidence.heads), causal),
+    }
