@@ -66,6 +66,14 @@ def test_a_program_can_be_called_on_text_or_tokens_and_scores_as_in_its_run():
         w2c.load_program(run, "L7H7")
 
 
+def test_a_runs_program_is_scored_on_its_own_model_and_never_on_what_it_was_made_from():
+    program = w2c.load_program(heads_run("gpt2"), "L0H1")
+    everything = AS_THE_RUN | {"documents": DocumentCounts(fit=1, choose=1, test=30)}
+    assert w2c.score_head(program, "L0H1", **everything).documents == 30 - 16 - 4
+    with pytest.raises(w2c.UserError, match="made for another model"):
+        w2c.score_head(program, "L0H1", model=model_folder("llama"), **AS_THE_RUN)
+
+
 @pytest.mark.parametrize(
     ("attend", "error", "message"),
     [

@@ -9,24 +9,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from w2c.heads.documents import DocumentCounts, split_documents
-from w2c.heads.evidence import Evidence
+from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.figures import mean_figures
 from w2c.heads.record import MeanFigures
 from w2c.heads.scoring import score_held_out
 from w2c.lm.journal import MemoryJournal
 from w2c.lm.names import Head, parse_head
 from w2c.lm.programs import HeadFunctions, HeadPrograms
-from w2c.lm.record import PROGRAMS, ModelEntry, read_programs
+from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_programs
 from w2c.lm.source import ModelArgument, model_source
+from w2c.lm.tokens import ids_fingerprint
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, load_run
-from w2c.tasks.text import TextTask
+from w2c.tasks.text import TextTask, fingerprint
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
+
+_FEWEST_TO_TEST = 2  # One gives no standard error.
 
 
 class CallableProgram:
@@ -34,7 +37,7 @@ class CallableProgram:
 
     def __init__(self, run: Run, head: Head, source: str, model: ModelArgument) -> None:
         self.head, self.source = head, source
-        self._run, self._entry, self._named = run, ModelEntry.of(run), model
+        self.run, self._entry, self._named = run, ModelEntry.of(run), model
 
     def __repr__(self) -> str:
         return f"<program for {self.head} of {self._entry.name}>"
@@ -57,9 +60,13 @@ class CallableProgram:
         """The strings that the program gets for `text`. The first call loads the run's model, for its tokenizer."""
         return self._model.tokenizer.strings(self._model.tokenizer.encode(text))
 
+    def load_model(self, device: str, model: ModelArgument | None = None) -> "LanguageModel":
+        """The run's model, from `model` if that is given. One with other weights is refused."""
+        return self._entry.load(self.run, device, model_source(self._named if model is None else model))
+
     @cached_property
     def _model(self) -> "LanguageModel":
-        return self._entry.load(self._run, "cpu", model_source(self._named))
+        return self.load_model("cpu")
 
 
 def load_program(run: Run | Path | str, head: str, *, model: ModelArgument = "from_programs") -> CallableProgram:
@@ -79,7 +86,7 @@ def score_head(
     attend: Callable[[list[str]], object],
     head: str,
     *,
-    model: ModelArgument = "gpt2",
+    model: ModelArgument | None = None,
     task: TextTask | str = "bundled_text",
     documents: DocumentCounts | None = None,
     seed: Seed = 0,
@@ -89,24 +96,39 @@ def score_head(
 
     `attend` takes tokens and returns an n × n array. It runs in this process, so its errors have their tracebacks. It
     must keep the rules for head programs, or is refused. The other arguments are those of `synth_heads`.
+
+    A program from `load_program` is scored on its run's model, and never on documents that it was made from.
     """
-    target, source, counts = parse_head(head), model_source(model), documents or DocumentCounts()
+    target, counts = parse_head(head), documents or DocumentCounts()
     corpus: TextTask = resolve("task", task, TextTask)
-    texts = counts.draw(corpus, seed)
+    texts, stored = counts.draw(corpus, seed), attend if isinstance(attend, CallableProgram) else None
     from w2c.lm.loading import load_model  # It imports torch, which takes seconds: bad input has been refused by now.
 
-    network = load_model(source, device)
+    network = stored.load_model(device, model) if stored else load_model(model_source(model or "gpt2"), device)
     network.check_heads([target], corpus.max_tokens)
     split = split_documents(texts, corpus, counts, network.tokenizer, min(counts.long_tokens, network.longest_text(1)))
+    test = _unseen(split.test, texts, corpus, network, stored.run) if stored else split.test
     short = [ids for ids in split.fitting if len(ids) <= corpus.max_tokens]
-    evidence = Evidence(network, [target], short, [], corpus.max_tokens)
+    evidence, causal = Evidence(network, [target], short, [], corpus.max_tokens), network.causal
     # Opening a sandbox for each call would take far longer than one for all.
-    stored = isinstance(attend, CallableProgram) and attend.source
-    causal = network.causal
     with (
-        HeadPrograms({target: stored}, causal=causal) if stored else HeadFunctions({target: attend}, causal) as running
+        HeadPrograms({target: stored.source}, causal=causal)
+        if stored
+        else HeadFunctions({target: attend}, causal) as one
     ):
-        scores = score_held_out(running, evidence, split.test, [], MemoryJournal())
-    if running.rejected:
-        raise UserError(f"The function {running.rejected[target]}.")
-    return mean_figures(scores.test, np.ones(1, bool), split.test)
+        scores = score_held_out(one, evidence, test, [], MemoryJournal())
+    if one.rejected:
+        raise UserError(f"The function {one.rejected[target]}.")
+    return mean_figures(scores.test, np.ones(1, bool), test)
+
+
+def _unseen(test: list[Ids], texts: list[str], task: TextTask, model: "LanguageModel", run: Run) -> list[Ids]:
+    """Those of the `test` documents, which were drawn from `texts`, that played no part in the programs of `run`."""
+    made_from = UsedDocuments.read(run.path / DOCUMENTS)
+    seen = {
+        tuple(model.tokenizer.encode(text, task.max_tokens)) for text in texts if fingerprint(text) in made_from.used
+    }
+    unseen = [ids for ids in test if ids not in seen and ids_fingerprint(ids) not in made_from.used_tokens]
+    if len(unseen) < _FEWEST_TO_TEST:
+        raise UserError("The program was made from these test documents. Give its run's seed, or another text.")
+    return unseen
