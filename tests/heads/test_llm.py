@@ -13,6 +13,7 @@ from w2c.heads.llm.folder import FolderAuthor
 from w2c.heads.llm.prompts import Case, first_prompt, strongest_pairs
 from w2c.heads.llm.providers import Local, Reply
 from w2c.runs.errors import UserError
+from w2c.sandbox import ProgramError
 
 KEY = "sk-test-0123456789"
 UNIFORM = (
@@ -257,10 +258,21 @@ def test_code_without_a_closing_fence_is_accepted(before):
     assert code_of(Reply(before + PREVIOUS_TOKEN, False, 0)).endswith("return matrix\n")
 
 
-def test_a_reply_to_another_prompt_is_noted(tmp_path):
-    assert FolderAuthor(tmp_path).ask("Which?", 0, "L0H0-1") is None
+@pytest.mark.parametrize("fence", ["``` python", "```python title=a.py", "~~~python", "Here: ```py"])
+def test_code_is_found_in_any_fence_and_prose_without_one_is_named(fence):
+    reply = Reply(
+        f"In one ```python block:\n{fence}\n{PREVIOUS_TOKEN}{'~~~' if '~' in fence else '```'}\nDone.", False, 0
+    )
+    assert code_of(reply).endswith("return matrix\n")
+    with pytest.raises(ProgramError, match="no fenced block"):
+        code_of(Reply(f"Here it is:\n{PREVIOUS_TOKEN}", False, 0))
+
+
+def test_replies_about_other_documents_are_refused(tmp_path):
+    assert FolderAuthor(tmp_path, "these").ask("Which?", 0, "L0H0-1") is None
     (tmp_path / "L0H0-1.reply.txt").write_text("This.")
-    for prompt, notes in (("Which?", 0), ("What?", 1)):
-        author = FolderAuthor(tmp_path)
-        assert author.ask(prompt, 0, "L0H0-1").text == "This."
-        assert len(author.close()[1]) == notes
+    assert FolderAuthor(tmp_path, "these").close()[1] == []
+    with pytest.raises(UserError, match="another model or other documents"):
+        FolderAuthor(tmp_path, "those")
+    (tmp_path / "asked-about.sha").unlink()
+    assert "may have been written from test" in FolderAuthor(tmp_path, "those").close()[1][0]

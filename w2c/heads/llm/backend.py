@@ -19,6 +19,7 @@ from w2c.lm.programs import DEFAULT_SECONDS
 from w2c.runs.errors import UserError
 from w2c.runs.progress import track
 from w2c.runs.settings import settings
+from w2c.tasks.text import fingerprint
 
 _PROMPTS = "prompts"  # In the run directory.
 
@@ -59,7 +60,7 @@ class LanguageModelLoop:
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
         """Ask for programs for each head in turn, then give each head the best of all that were valid."""
-        author = self._author(str(evidence.model.device), journal)
+        author = self._author(evidence, journal)
         starts = RuleSearch().synthesise(evidence, seed, journal).programs if self.start_from_search else {}
         loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed)
         with track(f"Asking {self.model or 'for programs'}", len(evidence.heads)) as progress:
@@ -79,9 +80,10 @@ class LanguageModelLoop:
             notes,
         )
 
-    def _author(self, device: str, journal: Journal) -> Author:
+    def _author(self, evidence: Evidence, journal: Journal) -> Author:
         if self.provider == "folder":
-            return FolderAuthor(self.folder.expanduser() if self.folder else journal.lasting_folder(_PROMPTS))
+            folder = self.folder.expanduser() if self.folder else journal.lasting_folder(_PROMPTS)
+            return FolderAuthor(folder, fingerprint(f"{evidence.model.fingerprint} {evidence.fitting}"))
         provider = PROVIDERS[self.provider](
             str(self.model),
             self.base_url,
@@ -90,7 +92,7 @@ class LanguageModelLoop:
             self.temperature,
             self.retries,
             self.timeout,
-            device,
+            str(evidence.model.device),
         )
         provider.prepare()
         cache = (self.cache_dir or default_cache()).expanduser()

@@ -14,7 +14,9 @@ from w2c.runs.source import RUFF, format_source, without_docstring
 from w2c.sandbox import ProgramError
 
 CUT_OFF = "was cut off before its code ended"
-_BLOCK = re.compile(r"```[\w+-]*[ \t]*\n(.*?)(```|\Z)", re.DOTALL)
+_BLOCK = re.compile(
+    r"(?:^[ \t]*(?:```|~~~)[^\n]*|```[\w+-]*[ \t]*)\n(.*?)(```|^[ \t]*~~~|\Z)", re.DOTALL | re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ def code_of(reply: Reply) -> str:
     try:
         return format_source(_without_unused_imports(without_docstring(code)))
     except SyntaxError as error:
+        if not blocks:
+            raise ProgramError("has no fenced block of code, and is not code alone") from None
         raise ProgramError(f"has a syntax error on line {error.lineno}: {error.msg}") from None
     except (ValueError, RuntimeError, MemoryError):
         raise ProgramError("is not Python that can be parsed") from None

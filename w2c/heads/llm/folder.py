@@ -9,26 +9,35 @@ from w2c.runs.errors import UserError
 from w2c.tasks.files import read_text
 
 _MAX_REPLY_BYTES = 1 << 20
+_STAMP = "asked-about.sha"
 
 
 class FolderAuthor:
     """Answers from the files NAME.reply.txt of a folder, and writes NAME.prompt.txt where there is none yet."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, subject: str) -> None:
+        """`subject` is a hash of the model and the fitting documents. Replies about others may have seen test texts."""
         self._folder = folder
         self._waiting: list[str] = []
-        self._changed: list[str] = []
+        self._notes: list[str] = []
         self._tokens = 0
+        if not any(folder.glob("*.reply.txt")):
+            write_atomic(folder / _STAMP, subject + "\n")
+        elif not (folder / _STAMP).is_file():
+            self._notes = [f"{folder} has no {_STAMP}, so its replies may have been written from test documents."]
+        elif (folder / _STAMP).read_bytes().strip() != subject.encode():
+            raise UserError(
+                f"The replies in {folder} are about another model or other documents, some of which may now be test "
+                "documents. Give the model, text and seed that they were asked with, or another backend.folder."
+            )
 
     def ask(self, prompt: str, seed: int, name: str) -> Reply | None:
         """The reply called `name`, or None while the user has yet to bring it. An empty file declines to answer."""
-        path, asked = (self._folder / f"{name}.{kind}.txt" for kind in ("reply", "prompt"))
+        path = self._folder / f"{name}.reply.txt"
         if not path.is_file():
-            write_atomic(asked, prompt + "\n")
+            write_atomic(self._folder / f"{name}.prompt.txt", prompt + "\n")
             self._waiting.append(name)
             return None
-        if asked.is_file() and asked.read_bytes().split() != prompt.encode().split():
-            self._changed.append(name)
         text = read_text(path, _MAX_REPLY_BYTES, key=None) if path.read_bytes().strip() else ""
         reply = Reply(text, cut_off=False, tokens=round(len(prompt + text) / CHARACTERS_PER_TOKEN))
         self._tokens += reply.tokens
@@ -43,9 +52,4 @@ class FolderAuthor:
                 f"language model in a new chat, and save its whole answer beside it: {first}.reply.txt for "
                 f"{first}.prompt.txt. An empty file skips a prompt."
             )
-        notes = [
-            f"{counted(len(self._changed), 'prompt file')} in {self._folder} came from other settings or another text, "
-            f"such as {name}.prompt.txt. The replies were used all the same: delete them to be asked again."
-            for name in self._changed[:1]
-        ]
-        return {"tokens": self._tokens, "new_tokens": 0}, notes
+        return {"tokens": self._tokens, "new_tokens": 0}, self._notes
