@@ -12,6 +12,7 @@ from tests.tiny_models import evaluate, heads_run, model_folder, synthesise, tin
 from w2c.lm.loading import load_model
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
+from w2c.tasks.chat import chat_document, chat_messages
 from w2c.tasks.text import BundledText, TextFile
 
 CHAT = [
@@ -75,6 +76,12 @@ def test_a_conversation_goes_through_the_chat_template(folder, tmp_path):
         words.encode(*jsonl(tmp_path / "chat.jsonl", [{"messages": CHAT[::-1]}]).sample(5, 0))
     with pytest.raises(UserError, match=r'line 2: "messages" must be'):
         jsonl(tmp_path / "chat.jsonl", [{"messages": CHAT}, {"messages": ["Hello"]}]).sample(5, 0)
+
+
+def test_the_text_of_any_part_is_kept_and_a_call_of_a_tool_needs_no_content():
+    parts = [{"type": "input_text", "text": "Who "}, {"type": "image_url"}, {"type": "text", "text": "ran?"}]
+    messages = [{"role": "user", "content": parts}, {"role": "assistant", "tool_calls": []}]
+    assert [message["content"] for message in chat_messages(chat_document(messages, "here"))] == ["Who ran?", ""]
 
 
 def test_documents_that_differ_too_late_are_refused_with_the_key_to_change(tmp_path):

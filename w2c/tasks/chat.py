@@ -11,17 +11,20 @@ _MESSAGE, _CONTENT = "\ufdd0", "\ufdd1"
 def chat_document(messages: Any, place: str) -> str:
     """The field `messages` of a record, in the layout of chat APIs. `place` names the record in an error."""
     try:
-        parts = [_MESSAGE + message["role"] + _CONTENT + _text(message["content"]) for message in messages]
-    except (KeyError, TypeError):
+        parts = [_MESSAGE + message["role"] + _CONTENT + _text(message) for message in messages]
+    except (AttributeError, KeyError, TypeError):
         raise UserError(f'{place}: "messages" must be a list of objects, each with a "role" and a "content".') from None
     return "".join(parts)
 
 
-def _text(content: Any) -> str:
-    """Content is text, or parts of which some are text, or null beside a call of a tool."""
+def _text(message: Any) -> str:
+    """Content is text, or parts of which some have text. Beside a call of a tool it may be null or absent."""
+    content = message.get("content") if "tool_calls" in message or "function_call" in message else message["content"]
     if isinstance(content, str):
         return content
-    return "".join(part["text"] for part in content or () if part["type"] == "text")
+    if isinstance(content, dict):  # A single part.
+        content = [content]
+    return "".join(part if isinstance(part, str) else part.get("text", "") for part in content or ())
 
 
 def chat_messages(document: str) -> list[dict[str, str]]:
