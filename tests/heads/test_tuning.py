@@ -51,6 +51,8 @@ def test_tuning_lowers_the_kl_on_choosing_documents_changes_only_weights_and_goe
     run = synthesise("llama", None, tune=True, tune_steps=20, checkpoint=tmp_path / "made")
     assert saved == [5, 10, 15, 20]
     assert run.metrics["backend"]["tuning"]["kept"]
+    assert "weights were tuned" in run.metrics["notes"][0]
+    assert "were tuned" in " ".join((run.path / "programs" / "L0H0.py").read_text().split())
     plain, tuned = (read_programs(one.path / "programs").values() for one in (heads_run("llama"), run))
     for before, after in zip(plain, tuned, strict=True):
         assert {rule.term for rule in from_source(after, True)} <= {rule.term for rule in from_source(before, True)}

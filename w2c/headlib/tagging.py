@@ -14,6 +14,7 @@ CONTENT_TAGS = ("noun", "name", "verb", "adjective", "number", "word_piece")
 PUNCTUATION_TAGS = ("full_stop", "comma", "quote", "symbol", "newline")
 SENTENCE_ENDS = ("full_stop", "newline", "special")
 
+# An encoder's mask is not here: it stands for a word, in the middle of a sentence.
 _SPECIAL = re.compile(r"<\|.*\|>|</?(s|pad|unk|bos|eos|start_of_turn|end_of_turn)>|\[(CLS|SEP|PAD|UNK)\]")
 _CLOSED = {word: tag for tag, words in lexicon.CLOSED_CLASSES.items() for word in words}
 _BEFORE_NOUNS = ("determiner", "possessive", "adjective")

@@ -17,5 +17,9 @@ def with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
         f"where the head's text-blind mean scores {figures.text_blind:.2f}."
     )
     details += " It ignores the tokens." * bool(figures.ignores_tokens)
+    if record.backend.get("tuning", {}).get("kept"):
+        details += (
+            " Its weights were tuned on the model's predictions, together with those of the run's other programs."
+        )
     wrapped = textwrap.fill(details, 88, break_long_words=False, break_on_hyphens=False)
     return f'"""{figures.summary}\n\n{wrapped}\n"""\n\n{without_docstring(code)}'

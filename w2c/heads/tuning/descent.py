@@ -44,7 +44,11 @@ def tune_programs(evidence: Evidence, synthesis: Synthesis, steps: int, seed: in
     for head, own in rules.items():
         changed = [Rule(next(weights), rule.term) for rule in own]
         programs[head] = to_source([rule for rule in changed if rule.weight], causal=True)
-    return replace(synthesis, programs=programs, figures=figures)
+    note = (
+        f"The weights were tuned on the model's predictions, which took the KL from {before:.3g} to {after:.3g} on "
+        "choosing documents with all these heads replaced. A tuned program partly makes up for the others."
+    )
+    return replace(synthesis, programs=programs, figures=figures, notes=[*synthesis.notes, note])
 
 
 def _descend(swaps: RuleSwaps, evidence: Evidence, steps: int, seed: int, journal: Journal) -> np.ndarray:
