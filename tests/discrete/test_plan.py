@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import w2c
-from w2c.discrete.plan import planned_rungs
+from w2c.discrete.plan import Plan, planned_rungs
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Dataset, Sequences
 
@@ -26,6 +26,23 @@ def test_the_data_decides_which_sizes_are_tried(inputs, outputs, more, first, la
     data = Dataset(("x",) * inputs.shape[-1], ("y",), Sequences.whole(inputs, outputs), (), (), False, **more)
     plan = planned_rungs(data, LADDER)
     assert (plan[: len(first)], plan[-1]) == (first, last)
+
+
+def plan_for(inputs, outputs):
+    return Plan(Dataset(("x",), ("y",), Sequences.whole(inputs, outputs), (), (), False), LADDER)
+
+
+def test_linear_sizes_go_last_if_no_line_can_give_the_whole_outputs():
+    digits = np.rint(3 * NOISE)
+    assert plan_for(digits, 2 * digits).waiting()[:2] == [0, 1]
+    assert plan_for(digits, digits % 2).waiting()[-2:] == [0, 1]
+
+
+@pytest.mark.parametrize(("error", "larger_is_tried"), [(0.5, False), (0.3, True)])
+def test_a_larger_size_is_tried_only_if_the_smaller_one_helped(error, larger_is_tried):
+    plan = plan_for(NOISE, NOISE)
+    plan.errors |= {0: 0.5, 2: error}
+    assert (4 in plan.waiting(), 5 in plan.waiting()) == (larger_is_tried, True)
 
 
 def test_feedback_can_be_switched_off_for_every_size():

@@ -55,6 +55,7 @@ UNITS = {
         {SmoothUnit((A, B), "sin", (1, -1)): 1, unit("cos", A, 1.7, 0.4): 3}
     ),
     "y = b * exp(-0.3 * a * a) + log(a)": planted({product(B, unit("exp", product(A, A), -0.3)): 1, unit("log", A): 1}),
+    "y = sqrt(a) + 2 * log(b)": planted({unit("sqrt", A): 1, unit("log", B): 2}),
     "y = 3.7 * a * (1 - a)": planted({A: 3.7, product(A, A): -3.7}),
 }
 

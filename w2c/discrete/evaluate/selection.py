@@ -210,9 +210,9 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
         exact = [c for c in programs if c.exact] or [c for c in programs if c.nearly_exact]
         least = min(candidate.error for candidate in exact or programs)
         chosen = min((c for c in exact or programs if c.error <= AS_GOOD * least), key=_preference)
-    return min(
-        (c for c in programs if c.size < chosen.size and c.error < chosen.error), key=_preference, default=chosen
-    )
+    while better := [c for c in programs if c.size < chosen.size and c.error < chosen.error]:
+        chosen = min(better, key=_preference)
+    return chosen
 
 
 def _preference(c: Candidate) -> tuple[float, ...]:
