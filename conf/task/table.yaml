@@ -5,6 +5,7 @@ path: ???
 target: ???  # The column to explain, or a list of columns. Without a header: numbers, from 1.
 inputs: null  # A list of columns, of numbers or words; [] for none. By default: all other columns of numbers.
 time: null  # A column of times, if the rows are samples of a flow. The program then gives the rates of the target.
+words: []  # Columns that hold words although most look like numbers, such as status codes.
 sequence: null  # A column that tells several series apart.
 sheet: null  # For a workbook in which several sheets have these columns.
 decimal: auto  # point or comma, for a file in which 1.234 could be either.

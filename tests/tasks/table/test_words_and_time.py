@@ -57,3 +57,17 @@ def test_a_flow_is_held_out_in_stretches(save):
 def test_time_that_does_not_rise_is_refused(save, time, cause):
     with pytest.raises(UserError, match=rf"line 52, column 't': {cause} \({time} after 49\).*task.sequence"):
         flow(save, [*range(50), time, *range(51, 100)])
+
+
+@pytest.mark.parametrize("alphabet", [("syn", "ack"), ("a", "#", "%", "//"), ("-", "None", "NA")])
+def test_a_table_of_words_alone_keeps_every_row(tmp_path, alphabet):
+    rows = [f"{alphabet[row % len(alphabet)]},{'ok' if row % 3 else 'no'}" for row in range(60)]
+    (path := tmp_path / "t.csv").write_text("\n".join(["key,y", *rows[:9], "# a note", *rows[9:], "Logged on Monday"]))
+    assert TableTask(path=path, target="y", inputs="key").read_whole().lengths.tolist() == [60]
+
+
+def test_words_that_look_like_numbers_can_be_named(tmp_path):
+    (path := tmp_path / "t.csv").write_text("x,code\n" + "1,200\n2,404\n3,200\n4,timeout\n" * 15)
+    with pytest.raises(UserError, match=r"name it in task\.words"):
+        TableTask(path=path, target="code").load(0)
+    assert TableTask(path=path, target="code", words="code").load(0).words.outputs == (("200", "404", "timeout"),)

@@ -36,7 +36,8 @@ def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | Non
         notes.append(f"The data starts at {unit} {rows.positions[start]}, and its first column is named {names[0]!r}.")
     rows = rows.take(slice(start, None))
     footer = ("below the data", _footer)  # Remarks may stand below the totals, or above them.
-    for kind, find in (("a comment", _comments), ("below the header", _units), footer, ("a total", _totals), footer):
+    steps = (("a comment", _comments), ("below the header", _units), footer, ("a total", _totals), footer)
+    for kind, find in (("a remark", _remarks_among_words),) if _is_all_words(rows.cells) else steps:
         if len(rows.cells) > 1 and len(skipped := find(rows.cells)):
             for row in skipped[:_NOTED_ROWS]:
                 notes.append(f"Skipped {unit} {rows.positions[row]}, {kind}: {' '.join(rows.cells[row]).strip()!r:.60}")
@@ -49,6 +50,22 @@ def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | Non
     if delimiter and len(table) and all(known & {name_key(name), f"column {name}"} for name in wanted):
         _check_fields(rows, wanted, table)
     return table
+
+
+def _is_all_words(cells: np.ndarray) -> bool:
+    """Whether numbers and dates are so rare that their absence says nothing of a row."""
+    body = cells[: _NOTED_ROWS * _FOOTER_ROWS]
+    filled = np.count_nonzero(body != "", axis=1)
+    full = body[filled >= min(2, filled.max(initial=0))]  # Not the remarks of one cell.
+    return len(full) > _FOOTER_ROWS and all(share(is_value, column) < 0.5 for column in full.T)
+
+
+def _remarks_among_words(cells: np.ndarray) -> list[int]:
+    """Rows of one cell that starts with a comment mark and a space, or is a phrase at the end of a wider table."""
+    alone = np.all(cells[:, 1:] == "", axis=1)
+    marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in ("# ", "% ", "// ")], axis=0)
+    closing = np.logical_and.accumulate((alone & (np.strings.find(cells[:, 0], " ") > 0))[::-1])[::-1]
+    return np.flatnonzero(alone & (marked | (closing & ~alone.all()))).tolist()
 
 
 def _comments(cells: np.ndarray) -> list[int]:

@@ -69,7 +69,7 @@ def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
     values, units = _read(np.where(column.stored, "", column.cells), mark or _decimal_mark(table, column))
     for row in np.flatnonzero(pd.isna(units)).tolist():
         if not looks_like_number(column.cells[row]):
-            raise refusal(row, "is not a number")
+            raise refusal(row, "is not a number. Correct it; or if the column holds words, name it in task.words")
         mixed = "has another decimal mark than the numbers above it. Use one mark in the whole column"
         raise refusal(row, f"is not a number with task.decimal={mark}" if mark else mixed)
     counted = np.flatnonzero(np.abs(values) > 0)

@@ -39,6 +39,7 @@ class TableTask:
     encoding: Encoding | None = None
     exact_labels: bool = False
     time: str | None = None
+    words: str | tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key, given in {
@@ -90,6 +91,11 @@ class TableTask:
                 notes.append("There is no other column of numbers, so the target is explained by its own past.")
         titles = (*_titles(self.time, clock), *_titles(self.inputs, inputs)), _titles(self.target, targets)
         inputs = clock + inputs
+        for column in (column for column in named if clock and column not in labels and holds_words(column)):
+            raise UserError(
+                f"{table.place(0, column)}: {column.cells[0]!r} is not a number, and a flow has only numbers. "
+                "Give times as seconds or days from the start, and words as columns of 0 and 1."
+            )
         if words is None:
             words = Vocabulary() if clock else self._vocabulary(table, inputs, targets, notes)
         given = np.empty((len(table), len(inputs)))
@@ -112,8 +118,12 @@ class TableTask:
         return Series(table.source, *rows, table.unit, words, bool(clock)), *titles, tuple(dict.fromkeys(notes))
 
     def _vocabulary(self, table: Cells, inputs: list[Column], targets: list[Column], notes: list[str]) -> Vocabulary:
-        """The words of those columns that are not mostly numbers."""
-        found = {c: words_of(table, self._spelt(c, notes)) for c in (*inputs, *targets) if holds_words(c)}
+        """The words of those columns that `words` names, or that are not mostly numbers."""
+        named = [table.column(name, "task.words") for name in _names(self.words)]
+        if unused := [column.name for column in named if column not in (*inputs, *targets)]:
+            raise UserError(f"task.words names {unused[0]!r}, which is neither an input nor a target.")
+        wordy = [column for column in (*inputs, *targets) if column in named or holds_words(column)]
+        found = {column: words_of(table, self._spelt(column, notes)) for column in wordy}
         if not found:
             return Vocabulary()
         notes.append(f"Read as words: {_listed([f'{column.name!r} ({len(own)})' for column, own in found.items()])}.")

@@ -15,7 +15,9 @@ MOST_DISTINCT_SHARE = 0.5  # Of the rows. Where most words occur once, nothing c
 
 def holds_words(column: Column) -> bool:
     """Whether most of a column's values are not numbers."""
-    return bool(sample(column.cells)) and not is_numeric(column.cells)
+    if not sample(column.cells):  # One sign for "no value" is an empty column, but several are words.
+        return len(set(column.cells.tolist()) - {""}) > 1
+    return not is_numeric(column.cells)
 
 
 def words_of(table: Cells, column: Column) -> tuple[str, ...]:
