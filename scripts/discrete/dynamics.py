@@ -11,6 +11,8 @@ from scripts.discrete.harness import kept, main, write_table
 from scripts.discrete.settings import model_for
 from w2c.discrete.pipeline import train_discrete
 
+PROCESSES = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+
 
 def _by_w2c(case: Case, folder: Path, setting: str) -> dict[str, Any]:
     task = w2c.configure("task", "table", path=write_table(folder / "table.csv", case.columns), **case.task)
@@ -22,7 +24,9 @@ def _by_w2c(case: Case, folder: Path, setting: str) -> dict[str, Any]:
         "agreement": run.metrics["tests"][0]["task"]["agreement"] if program else None,
         "wiring": run.metrics["network"]["wiring"],
         "cpu_seconds": run.metrics["cpu_seconds"],
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,  # So far. Linux counts kB.
+        "seconds": run.metrics["seconds"],
+        # Of this process or any that it started, so far. Linux counts kB.
+        "peak_megabytes": max(resource.getrusage(who).ru_maxrss for who in PROCESSES) / 1024,
     }
 
 

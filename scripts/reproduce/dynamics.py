@@ -12,8 +12,8 @@ TITLES = {
     "odebench": "ODEBench",
     "odebench-noisy": "ODEBench with 1% noise",
     "machines": "machines",
-    "blind-flows": "new flows",
-    "blind-maps": "new maps",
+    "blind-flows": "new flows, no longer blind",
+    "blind-maps": "new maps, no longer blind",
     "blind-machines": "new machines",
     "row-formulas": "formulas along trajectories",
 }
@@ -37,16 +37,21 @@ def _count(cases: Sequence[Any], key: str = "solved") -> str:
 
 def dynamics_table(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    peak = 0.0
+    peak = slowest = 0.0
     for benchmark, title in TITLES.items():
         for method, name in {"default": "w2c", "peer": PEERS.get(benchmark)}.items():
             if name and (cases := _cases(results, benchmark, method)):
                 terms = _count(cases, "right terms") if any("right terms" in case for case in cases) else None
+                flattered = sum(c["verdict"] == "exact" and not c["solved"] for c in cases) if name == "w2c" else None
                 seconds = [case["cpu_seconds"] for case in cases]
-                rows.append([title, name, _count(cases), terms, round(median(seconds), 1), round(max(seconds), 1)])
+                rows.append(
+                    [title, name, _count(cases), terms, flattered, round(median(seconds), 1), round(max(seconds), 1)]
+                )
                 peak = max(peak, *(case.get("peak_megabytes", 0) for case in cases))
-    columns = ["benchmark", "method", "recovered", "right terms", "median CPU s", "most CPU s"]
-    return Table("Flows, maps and machines", columns, rows, [f"No process took more than {peak:.0f} MB."])
+                slowest = max(slowest, *(case.get("seconds", 0) for case in cases))
+    note = f"No case took w2c more than {slowest:.0f} s of wall time, and no process more than {peak:.0f} MB."
+    columns = ["benchmark", "method", "recovered", "right terms", "exact, not recovered", "median CPU s", "most CPU s"]
+    return Table("Flows, maps and machines", columns, rows, [note])
 
 
 def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:

@@ -9,6 +9,8 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import w2c
+from w2c.discrete.evaluate.measure import population_figures
+from w2c.discrete.figures import SeedFigures
 from w2c.discrete.pipeline import train_discrete
 
 QUICK = {"seeds": 2, "steps": 15}
@@ -50,6 +52,7 @@ def test_a_flow_with_an_input_and_uneven_steps(flow):
         "push - 0.2*speed - 1.3*sin(angle)",
     ]
     assert program(flow)["rates"](0, 1, 3) == (1, 2.8)
+    assert program(flow)["run"](t=[0], push=[0], history=[1, 2]) == ([1], [2])
     assert flow.metrics["table"]["free_steps"] == 399
     assert "Data and program" in (flow.path / "report.html").read_text(encoding="utf-8")
     assert w2c.verify_run(flow.path, data=flow.path.parent / "table.csv").holds
@@ -70,7 +73,9 @@ def test_an_edited_flow_fails(flow, tmp_path, file, old, new):
 
 def test_a_noisy_flow_has_the_right_rates_and_is_not_exact(tmp_path):
     run = train(tmp_path, pendulum(noise=0.003), **FLOW)
-    assert run.verdict == "approximate"
+    assert (run.verdict, run.metrics["failed_stage"]) == ("approximate", "data")
+    assert run.metrics["table"]["noise"] == pytest.approx(0.003, rel=0.3)
+    assert w2c.verify_run(run.path).holds
     assert program(run)["rates"](1, 1, 0.2) == pytest.approx((1, -1.3 * np.sin(1)), rel=0.02)
 
 
@@ -149,3 +154,11 @@ def test_random_words_are_not_learnt_by_heart(tmp_path):
     )
     assert run.verdict == "failed"
     assert run.metrics["tests"][0]["task"]["agreement"] < 0.45
+
+
+def test_different_machines_of_one_size_are_different_programs():
+    seeds = [
+        SeedFigures(seed=seed, network_error=0, outcome=outcome, formula="y = answer", table=table)
+        for seed, (outcome, table) in enumerate([("exact", "a"), ("exact", "a"), ("did not train", "b")])
+    ]
+    assert [(found.seeds, found.exact) for found in population_figures(seeds).programs] == [(2, True), (1, False)]

@@ -136,6 +136,7 @@ class TableFigures(Stored):
     rounding: float  # The step to which real targets were rounded, as a share of their spread; or 0.
     free_steps: int | None = None  # For how long a free run stays with the data, out of so many steps.
     steps_run_free: int | None = None
+    noise: float = 0.0  # On the samples of a flow, as a share of their spread: an estimate from their roughness.
 
 
 class SelectionFigures(Stored):
@@ -157,6 +158,7 @@ class SeedFigures(Stored):
     outcome: Outcome
     formula: str | None
     wiring: Wiring | None = None
+    table: str | None = None  # A digest that tells machines apart, as their formula only names their table.
 
 
 class FoundProgram(Stored):

@@ -10,6 +10,7 @@ from w2c.discrete.figures import Baseline, Figures, HeldOutFigures, TableFigures
 USEFUL_ERROR = 0.9  # Always answering the mean has an error of 1.
 USEFUL_AGREEMENT = 0.98  # A program that is right this often is of use, however far off the other steps are.
 ROUNDING_GROWTH = 10  # Feedback carries a table's rounding along, so errors may be this many times as large.
+NOISE_GROWTH = 3  # A stretch of a flow starts from a noisy sample and is compared with others, so its error is larger.
 SHOWN_STEPS, SHOWN_INPUTS = 8, 4  # Of a counterexample, so that it fits a line or two.
 
 
@@ -32,6 +33,7 @@ def decide(figures: Figures) -> Verdict:
     else:
         verdict = _by_format_2(figures)
         remarks = _example(figures) if figures.table is None else naming_wrong_rows(figures.table)
+        remarks = "" if verdict.stage == "data" and within_noise(figures.table, figures.tests) else remarks
         remarks += _about_the_program(figures)
     return Verdict(verdict.word, verdict.stage, verdict.explanation + remarks)
 
@@ -42,12 +44,28 @@ def _about_the_program(figures: Figures) -> str:
         remarks += " The rule is chaotic, so it is judged one step ahead."
     if table and table.free_steps is not None and table.steps_run_free:
         remarks += f" Running free, it stays with the data for {table.free_steps:,} of {table.steps_run_free:,} steps."
+    if program and figures.is_flow and table_is_right(figures):
+        remarks += _about_rivals(figures, program.formula)
     if program and program.machine and (untaken := program.machine.untaken):
         named = "; ".join(untaken[:SHOWN_INPUTS]) + ("; …" if len(untaken) > SHOWN_INPUTS else "")
         remarks += f" Training never took {len(untaken):,} of its transitions, which are guesses: {named}."
     if program and not program.reads_input and len(figures.inputs) > figures.is_flow:
         remarks += " The program ignores its input."
     return remarks
+
+
+def _about_rivals(figures: Figures, formula: str) -> str:
+    """Trajectories seldom pin equations down, so a flow's verdict says what else fits them."""
+    own = sum(found.seeds for found in figures.seeds.programs if found.formula == formula)
+    rivals = sum(found.exact and found.formula != formula for found in figures.seeds.programs)
+    text = " That does not prove its terms: "
+    text += f"{own} of {figures.seeds.total} seeds found these equations"
+    return text + (f", and {rivals} other equations are as exact on the validation split." if rivals else ".")
+
+
+def within_noise(table: TableFigures | None, tests: Sequence[HeldOutFigures]) -> bool:
+    """Whether a flow's samples are noisy, and the program's error is no more than that explains."""
+    return table is not None and 0 < max(part.task.error for part in tests) <= NOISE_GROWTH * table.noise
 
 
 def table_is_right(figures: Figures) -> bool:
@@ -72,6 +90,11 @@ def _by_format_2(figures: Figures) -> Verdict:
             return _rounded(figures)
     elif table is None and selection.within_rounding and not unbeaten:
         return _rounded(figures)
+    if table and within_noise(table, figures.tests) and not (unbeaten or held_out_exact):
+        text = f"The samples have noise of about {table.noise:.2g} of the spread, so no program can be exact."
+        return Verdict(
+            word, "data", f"{text} The error of {_worst_error(figures):.2g} is about what that noise leaves."
+        )
     if held_out_exact:
         there = f" There it does no better than {unbeaten}, beyond sampling error." if unbeaten else ""
         return Verdict(word, "training", f"The program matches the held-out rows, but not the whole table.{there}")
@@ -125,7 +148,6 @@ def _exact_on_table(figures: Figures, table: TableFigures) -> str:
     if figures.is_flow:
         right = "follows the data, in short runs, to a thousandth of the spread"
     text = f"The program {right} in all {table.scored:,} rows, of which {_held_out_steps(figures):,} were held out."
-    text += " Equations with other terms may follow these trajectories as closely." * figures.is_flow
     if unscored := 0 if figures.is_flow else table.rows - table.scored:
         text += f" That leaves out {unscored:,} where its lags reach back to values that the table does not hold."
     return text + ("" if figures.tests[0].target_varies else " The target never changes in the held-out rows.")
@@ -160,6 +182,8 @@ def _inexact(figures: Figures, unbeaten: str | None) -> Verdict:
         return Verdict(word, "extraction", f"{found} {cause} {advice}")
     cause = "Training fell short: the outputs may be noisy, or depend on something that the inputs do not show."
     advice = "Try another seed, model.steps=1500, model.seeds=64 or a longer model.reach."
+    if figures.is_flow or (figures.program and figures.program.machine):
+        advice = "Try more series, from other starts, or another seed."
     return Verdict(word, "training", f"{found} {cause} {advice}")
 
 

@@ -22,7 +22,7 @@ from w2c.discrete.record import (
     SeedProgram,
     SeedPrograms,
 )
-from w2c.discrete.verdict import naming_wrong_rows
+from w2c.discrete.verdict import naming_wrong_rows, within_noise
 from w2c.runs.directory import RunDirectory
 from w2c.runs.store import Run
 from w2c.sandbox import Sandbox
@@ -106,7 +106,7 @@ def _emit(run: RunDirectory, name: str, data: Dataset, candidate: Candidate) -> 
             if trajectories := Trajectories.of(loaded, calling, data):
                 run.write_arrays(TRAJECTORIES, vars(trajectories))
     about += [_sentence(part, all(network.whole)) for part in tests]
-    if table and table.wrong:
+    if table and table.wrong and not within_noise(table, tests):
         about.append(f"It was also run on the whole table.{naming_wrong_rows(table)}")
     source = to_module(program, not data.generated, about)
     run.write_text(name, source)
@@ -134,7 +134,7 @@ def _equations(formula: str) -> list[Equation]:
 def _usage(calling: CallingConvention, outputs: int) -> list[str]:
     """The docstring's paragraph on how to call the program, if it needs one."""
     if calling.flow:
-        return ["`rates` gives the derivatives, and `run` the state at each time. `history` is the state at the first."]
+        return ["`rates` gives the derivatives, and `run` the state at each time, from `history` or else from 0."]
     advice = ["The rule is chaotic, so the figures below are for one step ahead."] if calling.chaotic else []
     if calling.output_lag:
         form = ", as one list for each" if outputs > 1 else ""

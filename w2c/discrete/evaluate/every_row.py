@@ -9,6 +9,7 @@ from w2c.discrete.evaluate.chaos import Trajectories
 from w2c.discrete.evaluate.execute import as_shown, run_as_judged, run_one_step
 from w2c.discrete.evaluate.scores import REAL_TOLERANCE, Comparison, decimal_step, labels, output_scale, resolution
 from w2c.discrete.figures import CallingConvention, TableFigures, WrongRow
+from w2c.discrete.train.rates import Samples
 from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
@@ -56,6 +57,7 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
         rounding=resolution(data.train),
         free_steps=free_steps,
         steps_run_free=steps_run_free,
+        noise=0.0 if by.flow_spread is None else np.max(Samples.of(data.train).noise() / by.flow_spread),
     )
 
 

@@ -1,5 +1,6 @@
 """The figures of a run: the emitted file on the test split, and what each seed came to."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -126,13 +127,21 @@ def seed_figures(seed: Candidate, formula: str | None) -> SeedFigures:
         outcome=outcome,
         formula=formula,
         wiring=seed.member.wiring,
+        table=_table_digest(seed.member.network),
     )
+
+
+def _table_digest(network: Network) -> str | None:
+    heads = [module.smallest() for module in network.modules if isinstance(module, StateHead)]
+    text = repr([(head.following.tolist(), head.answers.tolist()) for head in heads])
+    return hashlib.sha256(text.encode()).hexdigest()[:6] if heads else None
 
 
 def population_figures(each: Sequence[SeedFigures]) -> PopulationFigures:
     """Count the seeds that succeeded, and the distinct programs that they found."""
-    exact = {seed.formula: seed.outcome == "exact" for seed in each}
-    counts = Counter(seed.formula for seed in each if seed.formula)
+    texts = [seed.formula and seed.formula + (f"  # table {seed.table}" if seed.table else "") for seed in each]
+    exact = {text: seed.outcome == "exact" for text, seed in zip(texts, each, strict=True)}
+    counts = Counter(filter(None, texts))
     return PopulationFigures(
         succeeded=sum(seed.outcome == "exact" for seed in each),
         total=len(each),

@@ -16,8 +16,8 @@ LONGEST = 24  # Characters, so that a formula with a few names fits on a line.
 class NameAllocator:
     """Hands out Python names that clash neither with each other nor with what a program needs."""
 
-    def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._taken = {*_RESERVED, *reserved}
+    def __init__(self, reserved: Iterable[str] = (), free: Iterable[str] = ()) -> None:
+        self._taken = {*_RESERVED, *reserved} - set(free)
 
     def new(self, wanted: str) -> str:
         """`wanted`, or a variant of it that is still free."""

@@ -43,7 +43,8 @@ class ProgramBuilder:
         reserved = [*(READ_OFF_NAMES if member.read_off else ()), *(() if names[0] else ["steps"])]
         if words.codes or any(isinstance(module, StateHead) for module in member.network.modules):
             reserved += ["check_known", "state"]
-        self._network, self._probe, self._names = member.network, probe, NameAllocator(reserved)
+        self._network, self._probe = member.network, probe
+        self._names = NameAllocator(reserved, free=["t"] * member.flow)  # A flow's `run` has no loop over steps.
         self._flow, self._words = member.flow, words
         self.inputs = tuple(self._names.for_column(name, "x") for name in names[0])
         self.outputs = tuple(self._names.for_column(name, "y") for name in names[1])

@@ -16,6 +16,7 @@ DEPENDENT = 1e-9  # A term with less than this share outside the span of the oth
 NUDGE = 1e-6  # Of a constant, for its derivative.
 STALLED = 0.99  # Fitting stops at a step that leaves more than this share of the loss.
 DAMPINGS = (1e-9, 1e-3, 1e-1, 10.0)  # Tried in turn at each step.
+FLAT = 1e-4  # If its argument changes by less than this share, a quotient or logarithm only imitates a polynomial.
 CACHED_TERMS = 4096  # A round of the search comes back to about this many.
 
 
@@ -65,15 +66,20 @@ def form_of(term: Module) -> Module:
 
 
 def sampled(module: Module, columns: Mapping[Module, np.ndarray]) -> np.ndarray:
-    """A term's values, from those of the columns that it reads. NaN if it has a pole or no value among them."""
+    """A term's values, from those of the columns that it reads. NaN if it has a pole, or is of no use there."""
     if module in columns or not isinstance(module, SmoothUnit):
         return columns[module]
     if module == ONE:
         return np.ones(len(next(iter(columns.values()))))
     sources = [sampled(source, columns) for source in module.sources]
-    if module.function in ("inverse", "log"):
+    if module.function in ("inverse", "log", "sin", "cos"):
         argument = module.argument(*sources)
-        if not (argument.min() > 0 or (module.function == "inverse" and argument.max() < 0)):
+        low, high = argument.min(), argument.max()
+        if module.function in ("sin", "cos"):
+            usable = high - low < len(argument)  # Any faster, and a wave only scrambles the samples.
+        else:
+            usable = (low > 0 or (module.function == "inverse" and high < 0)) and high - low > FLAT * abs(high)
+        if not usable:
             return argument * np.nan
     return module.compute(*sources)
 
