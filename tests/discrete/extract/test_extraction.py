@@ -55,7 +55,7 @@ CASES = {
     "y = x_count2 - x_times_seen": planted({m.CountHead((X,), 2): 1, m.CountHead((X,), None): -1}),
     "y = x_sum - t": planted({m.SumHead((X,), None): 1, m.Step(): -1}),
     "state = 2 * x - state + 1; y = state": planted({m.Register((X,), -1, (2,), 1): 1}),
-    "state = max(x + state - 1, 0); y = state": planted({m.Register((X,), 1, (1,), -1, floor=True): 1}),
+    "state = max(state + x - 1, 0); y = state": planted({m.Register((X,), 1, (1,), -1, floor=True): 1}),
     "f = abs(x); y = f_prev": planted({m.OffsetHead((MAGNITUDE,), 1): 1}),
     "y = max(abs(x), x_prev)": planted({X1: 1, relus((MAGNITUDE, X1), (1, -1, 0, 1)): 1}),
 }
