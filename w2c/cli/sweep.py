@@ -2,6 +2,7 @@
 
 import json
 import math
+import multiprocessing
 import os
 import shlex
 import subprocess
@@ -9,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -17,9 +19,11 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from w2c.cli.commands import COMMANDS
 from w2c.cli.cores import THREAD_VARIABLES, threads_per_job, usable_cores
 from w2c.cli.failures import BAD_INPUT, reporting_failures
 from w2c.cli.job import Job
+from w2c.cli.sweep_job import execute
 from w2c.runs import catalog
 from w2c.runs.atomic import strict_json, write_atomic
 from w2c.runs.directory import FREE_ON_RESUME
@@ -98,12 +102,24 @@ def _is_repeated(job: Job) -> bool:
 
 
 def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
+    if threads is None and sys.platform == "linux" and (preload := COMMANDS[job.command].preload):
+        return _execute_in_fork(job, preload)
     limits = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
     request = json.dumps({"job": asdict(job), "import_paths": list(import_paths)})
     # -P keeps a user's random.py from hiding a library; a checkout that is run in place needs its own folder.
     in_place = Path(__file__).resolve().parents[2] == Path.cwd().resolve()
     command = [sys.executable, *([] if in_place else ["-P"]), "-m", "w2c.cli.sweep_job"]
     return subprocess.run(command, input=request.encode("ascii"), env=limits | os.environ, check=False).returncode
+
+
+def _execute_in_fork(job: Job, preload: Sequence[str]) -> int:
+    """For jobs that run one after another. This process only imports, so a fork has no threads or GPU to lose."""
+    for module in preload:
+        import_module(module)
+    process = multiprocessing.get_context("fork").Process(target=execute, args=(job,))
+    process.start()
+    process.join()
+    return process.exitcode or 0
 
 
 def has_jobs(directory: Path) -> bool:

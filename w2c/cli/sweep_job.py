@@ -12,13 +12,18 @@ from w2c.runs.failure import Failure, record_failure
 def main() -> None:
     request = json.load(sys.stdin)
     sys.path.extend(request["import_paths"])
-    job = Job(**request["job"])
-    try:
-        job.execute()
-    except Exception as error:
-        message, code = describe(error) or (f"{type(error).__name__}: {error}", 1)
-        record_failure(Path(job.run_dir), Failure(job.overrides, message.removeprefix("Error: "), code))
-        raise
+    execute(Job(**request["job"]))
+
+
+def execute(job: Job) -> None:
+    """Run the job. If it fails, record why, and exit with its code."""
+    with reporting_failures():
+        try:
+            job.execute()
+        except Exception as error:
+            message, code = describe(error) or (f"{type(error).__name__}: {error}", 1)
+            record_failure(Path(job.run_dir), Failure(job.overrides, message.removeprefix("Error: "), code))
+            raise
 
 
 if __name__ == "__main__":
