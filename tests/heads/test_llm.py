@@ -209,7 +209,7 @@ def test_a_folder_gets_prompts_round_by_round_and_the_run_goes_on_from_the_repli
     with pytest.raises(UserError, match="replies to 4 prompts"):
         go_on(run_dir=tmp_path)
     as_notepad_saves_it = block(PREVIOUS_TOKEN).replace("\n", "\r\n").encode("utf-16")
-    reply(L0H0_1=as_notepad_saves_it, L0H0_2=b"", L1H1_1=b"No idea.", L1H1_2=b"\n")
+    reply(L0H0_1=as_notepad_saves_it, L0H0_2=b"\xef\xbb\xbf", L1H1_1=b"No idea.", L1H1_2=b"\n")
     with pytest.raises(UserError, match=r"replies to 2 prompts.*L0H0-3\.reply\.txt"):
         go_on(**resumed)
     assert "Its worst text" in (folder / "L0H0-3.prompt.txt").read_text()
@@ -218,6 +218,8 @@ def test_a_folder_gets_prompts_round_by_round_and_the_run_goes_on_from_the_repli
     run = go_on(**resumed)
     assert [problem is None for problem in problems(run)] == [True, False, True, False, False, False]
     assert list(run.metrics["heads"]) == ["L0H0", "L1H1"]
+    assert problems(run)[1] == "was skipped"
+    assert go_on(run_dir=tmp_path, overwrite=True).metrics["test"] == run.metrics["test"]  # The replies are the user's.
 
 
 def test_an_unset_key_or_an_unusable_cache_stops_the_run_before_any_request(server, run_loop, tmp_path, monkeypatch):

@@ -44,8 +44,8 @@ class Journal:
         return cast(T, self.get(key))
 
     def lasting_folder(self, name: str) -> Path:
-        """A folder of the run that, unlike the steps, is still there when the run has finished."""
-        return self._run.file(name)
+        """A folder in the run for files of the user's. It outlasts the run's end, and `overwrite` leaves it alone."""
+        return self._run.path / name
 
     def discard(self) -> None:
         """Remove all that was kept, once the run is finished."""

@@ -11,6 +11,7 @@ from w2c.heads.llm.providers import CHARACTERS_PER_TOKEN, BusyError, Provider, R
 from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
 
+SKIPPED = "was skipped"
 _FAILURES_IN_A_ROW = 3
 _MOST_CHARACTERS_PER_TOKEN = 4.0  # Prose has about this many. A server that counts fewer tokens has dropped some.
 

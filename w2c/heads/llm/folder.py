@@ -1,7 +1,9 @@
 """`backend.provider=folder`: prompts go out as files, and the user puts the replies beside them."""
 
+import codecs
 from pathlib import Path
 
+from w2c.heads.llm.author import SKIPPED, NoReplyError
 from w2c.heads.llm.providers import CHARACTERS_PER_TOKEN, Reply
 from w2c.lm.wording import counted
 from w2c.runs.atomic import write_atomic
@@ -9,6 +11,7 @@ from w2c.runs.errors import UserError
 from w2c.tasks.files import read_text
 
 _MAX_REPLY_BYTES = 1 << 20
+_BLANK = b" \t\r\n\0" + codecs.BOM_UTF8 + codecs.BOM_UTF16  # An editor may save these for an empty file.
 _STAMP = "asked-about.sha"
 
 
@@ -32,13 +35,15 @@ class FolderAuthor:
             )
 
     def ask(self, prompt: str, seed: int, name: str) -> Reply | None:
-        """The reply called `name`, or None while the user has yet to bring it. An empty file declines to answer."""
+        """The reply called `name`, or None while the user has yet to bring it. An empty file skips the prompt."""
         path = self._folder / f"{name}.reply.txt"
         if not path.is_file():
             write_atomic(self._folder / f"{name}.prompt.txt", prompt + "\n")
             self._waiting.append(name)
             return None
-        text = read_text(path, _MAX_REPLY_BYTES, key=None) if path.read_bytes().strip() else ""
+        if not path.read_bytes().strip(_BLANK):
+            raise NoReplyError(SKIPPED)
+        text = read_text(path, _MAX_REPLY_BYTES, key=None)
         reply = Reply(text, cut_off=False, tokens=round(len(prompt + text) / CHARACTERS_PER_TOKEN))
         self._tokens += reply.tokens
         return reply

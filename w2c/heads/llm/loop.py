@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2c.heads.evidence import Evidence, Ids
-from w2c.heads.llm.author import Author, NoReplyError
+from w2c.heads.llm.author import SKIPPED, Author, NoReplyError
 from w2c.heads.llm.candidates import CandidateRunner, code_of
 from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
 from w2c.lm.overlap import jensen_shannon
@@ -55,6 +55,7 @@ class Loop:
         ]
         opening = first_prompt(cases, causal, self.prompt_tokens)
         found = [] if start is None else [self._score(start, cases)]
+        first = len(self.attempts)
         waiting = False  # For a reply that is to come later. Candidates go on without it, but refinements cannot.
         for number in range(candidates + refinements):
             if number < candidates:
@@ -65,8 +66,10 @@ class Loop:
                 best = min(found, key=lambda scored: float(np.mean(scored.distances)))
                 stage = "refinement"
                 prompt = refinement_prompt(best.code, cases, best.predicted, best.distances, causal, self.prompt_tokens)
+            elif problems := [one["problem"] for one in self.attempts[first:] if one["problem"] != SKIPPED]:
+                stage, prompt = "repair", repair_prompt(opening, problems[-1])
             else:
-                stage, prompt = "repair", repair_prompt(opening, self.attempts[-1]["problem"])
+                return
             head = str(self.evidence.heads[slot])
             attempt: dict[str, Any] = {"head": head, "stage": stage, "problem": None, "distance": None}
             try:
