@@ -124,3 +124,10 @@ def test_both_commands_run_and_hold(kind, tmp_path):
 def test_what_w2c_cannot_reproduce_is_refused_with_the_reason(kind, options, message):
     with pytest.raises(UserError, match=f"a {kind} model: .*{message}"):
         load_model(save(kind, options)[1], "cpu")
+
+
+def test_a_window_that_is_only_in_the_mask_is_refused_once_a_text_reaches_it():
+    options = {"use_sliding_window": True, "num_experts": 4, "moe_intermediate_size": 8, **MIXED, "sliding_window": 24}
+    model = load_model(save("qwen2_moe", options | {"shared_expert_intermediate_size": 8})[1], "cpu")
+    with pytest.raises(UserError, match="see 24 of 30 keys"):
+        next(model.attention([range(30)], model.heads))

@@ -9,6 +9,8 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
+from w2c.runs.errors import UserError
+
 IMPLEMENTATION = "w2c"
 
 # Takes a layer and its weights (batch, query heads, queries, keys), and returns the weights to use.
@@ -69,10 +71,25 @@ def _attend(
     scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scaling is None else scaling)
     if softcap is not None:
         scores = torch.tanh(scores / softcap) * softcap
+    if attention_mask is not None and tap.mask is not None:
+        _check_window(attention_mask, sliding_window)
     if (mask := _joined(attention_mask, tap.mask)) is not None:
         scores = scores + mask
     outputs, weights = tap.fetch(module, scores.softmax(dim=-1, dtype=torch.float32), value, sliding_window)
     return outputs.transpose(1, 2).contiguous(), weights
+
+
+def _check_window(mask: torch.Tensor, window: int | None) -> None:
+    """Refuse a mask that hides other keys from the last query than `window` does, since stand-ins would see them.
+
+    Every pass is checked, as a real window is longer than the text that is tried at load.
+    """
+    keys, seen = mask.shape[-1], int((mask[0, 0, -1] > torch.finfo(mask.dtype).min / 2).sum())
+    if seen != min(keys, window or keys):
+        raise UserError(
+            f"This model's mask lets a token see {seen} of {keys} keys, by a window or chunks that it does not declare "
+            f"to its attention, so w2c cannot keep programs to them. It works on texts that are too short for that."
+        )
 
 
 def _attend_with_own_code(
