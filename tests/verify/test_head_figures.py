@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.tiny_models import FAMILIES, heads_run, replace_run
+from w2c.lm.tokens import ids_fingerprint
 from w2c.runs.atomic import strict_json
 from w2c.runs.errors import UserError
 from w2c.runs.routes import record_of
@@ -126,3 +127,12 @@ def test_a_run_cannot_claim_the_laxer_rule_of_format_1(tmp_path, name):
 def test_what_format_1_does_not_allow_is_listed():
     notes = [check.name for check in verify_run(FIXTURES / "heads", device="cpu").checks if check.passed is None]
     assert any("text-blind" in note for note in notes)
+
+
+@pytest.mark.parametrize("name", ["heads-2", "replace-2"])
+def test_a_test_document_that_made_the_programs_fails(tmp_path, name):
+    path = shutil.copytree(FIXTURES / name, tmp_path / name) / "documents.json"
+    documents = json.loads(path.read_text())
+    ids = documents["test"][0]["ids"] if "test" in documents else documents["scored"][0]
+    path.write_text(json.dumps(documents | {"used_tokens": [ids_fingerprint(ids)]}))
+    assert "held out: 1 of them" in failures(path.parent)

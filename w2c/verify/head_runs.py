@@ -12,6 +12,7 @@ from w2c.lm.pairs import PromptPair
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.prompt_sample import sample_prompts
 from w2c.lm.record import DOCUMENTS, PROGRAMS, SCORES, ModelEntry, read_programs
+from w2c.lm.tokens import ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.record import Record
 from w2c.runs.store import Run, damaged, read_arrays
@@ -91,6 +92,14 @@ def model_checks(entry: ModelEntry, model: LanguageModel) -> Iterator[Check]:
     sizes["adds_bos"] = model.causal and bool(model.tokenizer.opening)
     yield figures_check("the model's description", entry.model_dump(include=set(sizes)), sizes, tolerance=0)
     yield not_measured("the names of the model and of the text", "a hash and the stored documents stand for those")
+
+
+def held_out_check(test: Iterable[Sequence[int]], seen: Iterable[Sequence[int]], used_tokens: Collection[str]) -> Check:
+    """Whether the `test` documents are apart from those `seen` in this run, and from those that made the programs."""
+    others = {*used_tokens, *map(ids_fingerprint, seen)}
+    shared = sum(ids_fingerprint(ids) in others for ids in test)
+    detail = f"{shared or 'none'} of them helped to make or to order the programs"
+    return Check("the test documents were held out", not shared, detail)
 
 
 def relabelling_checks(record: Record, entry: ModelEntry, later_data: bool) -> Iterator[Check]:

@@ -25,6 +25,7 @@ from w2c.verify.head_runs import (
     TOLERANCES,
     StoredScores,
     check_fit,
+    held_out_check,
     model_checks,
     new_ids,
     new_prompts,
@@ -67,6 +68,8 @@ def verify(
         again = program_figures(scores, evidence.heads, measured_sources(run, programs.accepted))
         checks = [overlap, *_figure_checks(record, again, documents), *model_checks(record.model, model)]
         checks += relabelling_checks(record, record.model, bool(documents.fitting))
+        if record.format_version > 1:
+            checks.append(held_out_check(documents.scored, documents.fitting, documents.used_tokens))
         checks += edit_checks(run, model, programs, documents.scored)
         if working and data is not None:
             means = _new_iou(evidence, programs, documents, data, seed).mean(axis=1)

@@ -36,6 +36,7 @@ from w2c.verify.head_runs import (
     TOLERANCES,
     StoredScores,
     check_fit,
+    held_out_check,
     model_checks,
     new_ids,
     new_prompts,
@@ -77,6 +78,8 @@ def verify(
     checks, counterexample = [*model_checks(record.model, model)], None
     checks += relabelling_checks(record, record.model, bool(documents.calibration))
     checks.append(figures_check("the kind of order", record.ordered_by, asked.order, tolerance=0))
+    if record.format_version > 1:
+        checks.append(held_out_check([example.ids for example in test], documents.scored, documents.used_tokens))
     with open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # `soundness` reports it.
         setup = SwapSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
         setup.admit()
