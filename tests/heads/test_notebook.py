@@ -36,6 +36,12 @@ def test_a_model_in_memory_gives_the_same_programs_and_stays_as_it_was(pair, tmp
         assert torch.equal(network(ids).logits, before)
 
 
+def test_a_model_with_a_users_hook_is_refused(pair, tmp_path):
+    pair[0](torch.tensor([[5, 6]]), output_hidden_states=True)  # This leaves hooks of transformers' own.
+    with pair[0].lm_head.register_forward_hook(lambda *_: None), pytest.raises(w2c.UserError, match="hook on lm_head"):
+        synthesise("gpt2", tmp_path, model=pair)
+
+
 def test_a_model_is_a_name_a_place_or_a_pair(pair):
     assert model_source("gpt2").path == "openai-community/gpt2"
     assert [model_source(given).path for given in ("someone/model", "roberta-large")] == [
@@ -62,6 +68,7 @@ def test_a_program_can_be_called_on_text_or_tokens_and_scores_as_in_its_run():
         scores = w2c.score_head(attend, "L0H1", model=model_folder("gpt2"), **AS_THE_RUN)
         stored = run.metrics["heads"]["L0H1"]
         assert (scores.iou, scores.text_blind) == pytest.approx((stored["iou"], stored["text_blind"]))
+        assert repr(scores) == f"<IoU {scores.iou:.3f}, text-blind {scores.text_blind:.3f}, on 6 documents>"
     with pytest.raises(w2c.UserError, match="no program for L7H7"):
         w2c.load_program(run, "L7H7")
 

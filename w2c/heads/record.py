@@ -75,6 +75,9 @@ class MeanFigures(Overlaps):
         """The margin together with its error."""
         return Margin(mean=self.margin, standard_error=self.margin_standard_error, documents=self.documents)
 
+    def __repr__(self) -> str:
+        return f"<IoU {self.iou:.3f}, text-blind {self.text_blind:.3f}, on {self.documents} documents>"
+
 
 class ProgramFigures(Stored):
     """All that comes from executing the programs on held-out documents."""

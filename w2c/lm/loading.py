@@ -73,6 +73,7 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
 def _copy_of(network: Any, dtype: str) -> Any:
     """A network for w2c to hook into, so that the user's own stays as it is. The two share the weights' memory."""
     network = getattr(network, _COMPILED.rstrip("."), network)
+    _check_hooks(network)
     shared = {id(weight): torch.nn.Parameter(weight.detach(), requires_grad=False) for weight in network.parameters()}
     copied = copy.deepcopy(network, shared)
     for weight in copied.parameters():  # Not the buffers: rotary frequencies must keep their precision.
@@ -82,6 +83,16 @@ def _copy_of(network: Any, dtype: str) -> Any:
             vars(module).pop("forward", None)
     copied.config.update(PLAIN_OUTPUTS)
     return copied
+
+
+def _check_hooks(network: Any) -> None:
+    """A user's hook would change what is measured, unknown to the run's record, or overwrite what it had collected."""
+    for name, module in network.named_modules():
+        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
+            if not (getattr(hook, "__module__", None) or "").startswith(("transformers.", "torch.nn.utils.")):
+                raise UserError(
+                    f"The model has a forward hook on {name or 'itself'}. Remove it, or load the model again."
+                )
 
 
 def _read(path: str, source: Pretrained) -> tuple[Any, Any, bool, bool]:
