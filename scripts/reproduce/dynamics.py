@@ -20,6 +20,7 @@ TITLES = {
 ABLATED = ("odebench", "machines")
 STAGES = {"default": "default", "no-polishing": "model.polish=false", "no-annealing": "model.anneal=false"}
 SUITE_SETTINGS = STAGES | {"paper": "model=paper", "no-feedback": "model.feedback=false"}
+WIRINGS = {"annealing": "wired by annealing", "polishing": "rewired by polishing", "none": "least squares alone"}
 RUNS = [
     *((benchmark, "default") for benchmark in TITLES),
     *((benchmark, "peer") for benchmark in PEERS),
@@ -64,7 +65,8 @@ def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:
         columns = [(tasks, "solved"), (flows, "solved"), (flows, "right terms"), (machines, "solved")]
         rows.append([label, *(None if cases is None else _count(cases, key) for cases, key in columns)])
         if setting == "default":
-            annealed = (sum(c[key] and c["wiring"] == "annealing" for c in cases or []) for cases, key in columns)
-            rows.append(["of those, wired by annealing", *map(str, annealed)])
+            for wiring, origin in WIRINGS.items():
+                counts = (sum(c[key] and c["wiring"] == wiring for c in cases or []) for cases, key in columns)
+                rows.append([f"of those, {origin}", *map(str, counts)])
     names = ["settings", "MIPS suite", "ODEBench, recovered", "ODEBench, right terms", "machines"]
     return Table("What annealing and polishing contribute", names, rows)

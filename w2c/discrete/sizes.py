@@ -11,7 +11,7 @@ from w2c.runs.settings import settings
 Kind = Literal[
     "input", "feedback", "step", "offset", "content", "sum", "count", "register", "smooth", "state", "mlp", "output"
 ]
-Wiring = Literal["annealing", "polishing", "chance"]  # What made the choices of a network.
+Wiring = Literal["annealing", "polishing", "chance", "none"]  # What made the choices of a network, if it has any.
 Few = Annotated[int, Field(ge=0, le=32)]
 
 

@@ -11,6 +11,7 @@ USEFUL_ERROR = 0.9  # Always answering the mean has an error of 1.
 USEFUL_AGREEMENT = 0.98  # A program that is right this often is of use, however far off the other steps are.
 ROUNDING_GROWTH = 10  # Feedback carries a table's rounding along, so errors may be this many times as large.
 NOISE_GROWTH = 3  # A stretch of a flow starts from a noisy sample and is compared with others, so its error is larger.
+SHOWN_PROGRAMS = 3  # In the terminal, where more would push the program off the screen.
 SHOWN_STEPS, SHOWN_INPUTS = 8, 4  # Of a counterexample, so that it fits a line or two.
 
 
@@ -91,7 +92,9 @@ def _by_format_2(figures: Figures) -> Verdict:
     elif table is None and selection.within_rounding and not unbeaten:
         return _rounded(figures)
     if table and within_noise(table, figures.tests) and not (unbeaten or held_out_exact):
-        text = f"The samples have noise of about {table.noise:.2g} of the spread, so no program can be exact."
+        text = (
+            f"The samples have noise or rounding of about {table.noise:.2g} of the spread, so no program can be exact."
+        )
         return Verdict(
             word, "data", f"{text} The error of {_worst_error(figures):.2g} is about what that noise leaves."
         )
@@ -247,4 +250,6 @@ def details(figures: Figures) -> list[str]:
         return ["Programs by size and held-out error:", *lines]
     found = figures.seeds.programs
     lines = [f"  {entry.seeds} × {entry.formula}{'' if entry.exact else '  (not exact)'}" for entry in found]
+    if len(lines) > SHOWN_PROGRAMS + 1:
+        lines[SHOWN_PROGRAMS:] = [f"  and {len(lines) - SHOWN_PROGRAMS} more, which the page shows"]
     return ["What the seeds found:", *lines] if len(lines) > 1 else []

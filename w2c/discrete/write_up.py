@@ -22,11 +22,18 @@ from w2c.discrete.record import (
     SeedProgram,
     SeedPrograms,
 )
+from w2c.discrete.sizes import Wiring
 from w2c.discrete.verdict import naming_wrong_rows, within_noise
 from w2c.runs.directory import RunDirectory
 from w2c.runs.store import Run
 from w2c.sandbox import Sandbox
 from w2c.tasks.numeric.data import Dataset
+
+_WIRING: dict[Wiring | None, str] = {
+    "polishing": "Part of that network's wiring came from polishing, a search on the training labels after annealing.",
+    "chance": "That network was not annealed: its wiring is that of a random start.",
+    "none": "That network needed none of its heads or units, so this is a fit by least squares.",
+}
 
 
 @dataclass(frozen=True)
@@ -94,6 +101,7 @@ def _emit(run: RunDirectory, name: str, data: Dataset, candidate: Candidate) -> 
         if data.flow
         else f"{outputs} from {inputs or 'the past'}, step by step.",
         f"Extracted by w2c from a Discrete Transformer ({member.size}) that was trained on {member.task}.",
+        *filter(None, [_WIRING.get(member.wiring)]),
         *_usage(calling, len(data.output_names)),
     ]
     path = run.write_text(name, to_module(program, not data.generated, about))

@@ -57,8 +57,14 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
         rounding=resolution(data.train),
         free_steps=free_steps,
         steps_run_free=steps_run_free,
-        noise=0.0 if by.flow_spread is None else np.max(Samples.of(data.train).noise() / by.flow_spread),
+        noise=0.0 if by.flow_spread is None else np.max(_noise(Samples.of(data.train)) / by.flow_spread),
     )
+
+
+def _noise(samples: Samples) -> np.ndarray:
+    """Each variable's noise, which is at least that of its rounding."""
+    steps = [decimal_step(values) if np.any(values % 1) else 1.0 for values in samples.state.T]
+    return np.asarray(np.maximum(samples.noise(), np.array(steps) / np.sqrt(12)))
 
 
 def _wrong_even_from_true_outputs(

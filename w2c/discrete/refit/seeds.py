@@ -10,6 +10,7 @@ from w2c.discrete.network.modules import Module
 from w2c.discrete.network.trained import Trained
 from w2c.discrete.refit.polish import finish, polish, smaller_networks
 from w2c.discrete.refit.weights import solve_head
+from w2c.discrete.sizes import Wiring
 from w2c.discrete.train.space import SearchSpace
 from w2c.runs.seeds import stream
 
@@ -33,8 +34,13 @@ def networks_of(
         fit = improve(fits[seed], space, stream(job_seed, f"finishing seed {seed} of rung {rung}"))
         for version in [fit, *(smaller_networks(fit, space) if rank == 0 else [])]:
             member = as_trained(version.network, space, rung, seed)
-            wiring = member.wiring if _only_pruned(fits[seed].network, version.network) else "polishing"
+            wiring = wiring_of(member, kept=_only_pruned(fits[seed].network, version.network))
             yield replace(member, wiring=wiring, stage="finished" if version is fit else "pruned")
+
+
+def wiring_of(member: Trained, kept: bool) -> Wiring | None:
+    """Where a network's choices came from. `kept` says that it had them all when it was hardened."""
+    return member.wiring if kept or member.wiring == "none" else "polishing"
 
 
 def _only_pruned(before: Network, after: Network) -> bool:
@@ -82,7 +88,7 @@ def as_trained(network: Network, space: SearchSpace, rung: int, seed: int) -> Tr
         rung,
         str(space.size),
         seed,
-        wiring=space.training.first_wiring,
+        wiring=space.training.first_wiring if any(module.sources for module in network.modules) else "none",
     )
 
 

@@ -2,7 +2,7 @@
 
 Along a trajectory most terms are nearly collinear, so the best single change seldom leads to the best sum. So a beam
 keeps many sums of each length: the seeds' own, pruned to that length, and shorter ones that have regrown a unit. The
-best of them are then improved by exchanges. Every sum descends from a seed's network.
+best of them are then improved by exchanges. The search starts from the seeds, but can replace all their units.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.network.graph import Network, upstream
+from w2c.discrete.network.graph import Network
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.smooth import ONE
 from w2c.discrete.network.trained import Trained
-from w2c.discrete.refit.seeds import as_trained, ranked
+from w2c.discrete.refit.seeds import as_trained, ranked, wiring_of
 from w2c.discrete.refit.smooth_search import FINAL_STEPS, TRIAL_STEPS, SmoothSearch
 from w2c.discrete.refit.smooth_sums import ROUND_OFF, SmoothSum, SumFitter, constants_of, form_of
 from w2c.discrete.train.rates import RateEquations, Samples
@@ -42,9 +42,9 @@ def smooth_networks(
         for seed in order:
             fitted = [fitter.fit(own.terms, FINAL_STEPS) for fitter, own in zip(fitters, sums[seed], strict=True)]
             snapped = [fitter.snapped(own) for fitter, own in zip(fitters, fitted, strict=True)]
-            annealed = {form_of(module) for module in upstream([ONE, *hardened[seed]])}
+            annealed = {form_of(module) for module in (ONE, *hardened[seed])}
             member = as_trained(_network(snapped, space), space, rung, seed)
-            wiring = member.wiring if all(own.form <= annealed for own in fitted) else "polishing"
+            wiring = wiring_of(member, kept=all(own.form <= annealed for own in fitted))
             cost = sum(own.cost for own in fitted)
             members.append(replace(member, wiring=wiring, cost=cost, read_off=True, flow=flow is not None))
     return ranked(members)
