@@ -75,7 +75,8 @@ def test_a_noisy_flow_has_the_right_rates_and_is_not_exact(tmp_path):
     run = train(tmp_path, pendulum(noise=0.003), **FLOW)
     assert (run.verdict, run.metrics["failed_stage"]) == ("approximate", "data")
     assert run.metrics["table"]["noise"] == pytest.approx(0.003, rel=0.3)
-    assert w2c.verify_run(run.path).holds
+    pd.DataFrame(pendulum()).to_csv(tmp_path / "clean.csv", index=False)
+    assert w2c.verify_run(run.path, data=tmp_path / "clean.csv").holds
     assert program(run)["rates"](1, 1, 0.2) == pytest.approx((1, -1.3 * np.sin(1)), rel=0.02)
 
 

@@ -100,10 +100,14 @@ class Wording:
 
     def _as_answer(self, expr: Expr, answers: Sequence[str]) -> Expr:
         """Conditions that end in single words, in place of arithmetic that gives a code."""
-        if isinstance(expr, Const) or self._is_word(expr):
+        if isinstance(expr, Const):  # It may be no answer's code, in a branch that the data never takes.
+            codes = (self._vocabulary.codes[word] for word in answers)
+            return const(min(codes, key=lambda code: abs(code - float(expr.value))))
+        if self._is_word(expr):
             return expr
         if isinstance(expr, Call) and expr.op == "where":
-            return call("where", expr.args[0], *(self._as_answer(arg, answers) for arg in expr.args[1:]))
+            yes, no = (self._as_answer(arg, answers) for arg in expr.args[1:])
+            return yes if yes == no else call("where", expr.args[0], yes, no)
         if test := next(filter(is_truth, walk(expr)), None):
             yes, no = (self._as_answer(simplify(_replaced(expr, test, value)), answers) for value in (ONE, ZERO))
             return yes if yes == no else call("where", test, yes, no)

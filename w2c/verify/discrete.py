@@ -171,7 +171,10 @@ class _Trial:
             elif not stated or not drawn or not np.isfinite([stated.error, result.error]).all():
                 yield Check(label, None, detail)
             else:
-                yield self._within_sampling_error(label, given, expected, stated)
+                check = self._within_sampling_error(label, given, expected, stated)
+                # A user's table may have less noise than the run's. A rule's sequences are all alike.
+                better = self.source is None and result.error < stated.error and result.agreement >= stated.agreement
+                yield replace(check, passed=True) if better else check
 
     def _within_sampling_error(self, label: str, given: np.ndarray, expected: np.ndarray, stated: Score) -> Check:
         judged = ~np.isnan(given + expected).any(axis=-1)
