@@ -17,6 +17,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.store import is_finished, load_config
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, TokenTask
 from w2c.tasks.tokens.generated import GeneratedTask
+from w2c.tasks.tokens.sequences import MIN_SEQUENCES
 
 if TYPE_CHECKING:
     from w2c.decompile.model.network import Network
@@ -62,9 +63,9 @@ def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: 
 
         network = from_memory(model, pick_device(device))
         stored = None if checkpoint is None or is_finished(checkpoint) else _stored_model(checkpoint, None)
+        model = InMemory(name="in a state dict" if isinstance(model, Mapping) else type(model).__name__)
         if stored is None:
-            return ModelOrigin(InMemory(name=type(model).__name__), None, network.config, lambda: network)
-        model = InMemory(name=type(model).__name__)
+            return ModelOrigin(model, None, network.config, lambda: network)
     source: SmallTransformer | Pretrained | InMemory = resolve("model", model, SmallTransformer | Pretrained | InMemory)
     source = Gpt2(path=source.path) if isinstance(source, Pretrained) else source
     if isinstance(source, InMemory):
@@ -96,12 +97,37 @@ def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: i
     alphabet = replace(alphabet, outputs=None if shape.outputs == shape.vocabulary else shape.outputs)
     if shape.rotary and isinstance(task, GeneratedTask):
         task = replace(task, random_offsets=False)  # At another offset, a test sequence is the same input.
-        splits = task.splits(alphabet, sizes, seed, never_test=_MostInputs())
+        drawn = task.splits(alphabet, sizes, seed, never_test=_MostInputs())
+        splits = Splits(*map(_different_tokens, (drawn.fit, drawn.validation, drawn.test)))
+        _check_enough(splits.test, f"The test of task={task.name} would have", "Raise task.max_length.")
     else:
         splits = task.splits(alphabet, sizes, seed)
+        splits = _split_by_tokens(splits) if shape.rotary else splits
     alphabet = task.with_markers(alphabet, splits.fit)
     splits = Splits(_thinned(splits.fit, shape.outputs), _thinned(splits.validation, shape.outputs), splits.test)
     return TaskInputs(task, task.rule, alphabet, splits)
+
+
+def _different_tokens(examples: Sequence[Example]) -> list[Example]:
+    """Each string of tokens once, at offset 0."""
+    return list({example.input_ids: replace(example, position_offset=0) for example in examples}.values())
+
+
+def _split_by_tokens(splits: Splits) -> Splits:
+    """The same examples split anew, so that no two differ only in their offset."""
+    pool = _different_tokens([*splits.test, *splits.validation, *splits.fit])
+    _check_enough(pool, "The task has", "Bring more sequences.")
+    test = min(len(splits.test), len(pool) // 3)
+    held_out = test + min(len(splits.validation), len(pool) // 3)
+    return Splits(pool[held_out:], pool[test:held_out], pool[:test])
+
+
+def _check_enough(examples: Sequence[Example], subject: str, advice: str) -> None:
+    if len(examples) < MIN_SEQUENCES:
+        raise UserError(
+            f"{subject} {len(examples)} different sequences, and needs at least {MIN_SEQUENCES}. "
+            f"To a rotary model, the same tokens at another offset are the same input. {advice}"
+        )
 
 
 class _MostInputs:
