@@ -168,3 +168,21 @@ def test_published_toys_load_as_saved(shared):
         ids = torch.tensor([[0, *(3 + (char == ")") for char in text), 2] + [1] * (40 - len(text))])
         positions = torch.arange(42)[None]
         assert brackets.logits(TokenBatch(ids, positions, ids >= 0), positions)[0, 0].argmax() == balanced
+
+
+def test_a_window_is_read_from_the_mask(tmp_path):
+    weights, causal = lens_weights(), torch.ones(12, 12, dtype=torch.bool).tril()
+    local = saved(tmp_path, weights | {"blocks.0.attn.mask": causal.triu(-2)})
+    assert local.description.blocks[0].attention.window == 3
+    changed = (logits(local) - logits(local, IDS.index_fill(1, torch.tensor(0), 7))).abs().amax(-1)[0] > 1e-6
+    assert changed.tolist() == [True] * 3 + [False] * 4
+    with pytest.raises(UserError, match="neither a causal mask nor a window"):
+        saved(tmp_path, weights | {"blocks.0.attn.mask": causal.T})
+
+
+def test_an_object_in_a_folders_weights_is_named_and_not_loaded(tmp_path):
+    model = hugging_face("gpt2")
+    model.config.save_pretrained(tmp_path)
+    torch.save(model.state_dict() | {"args": SimpleNamespace()}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(UserError, match=r"plain data: it holds a types\.SimpleNamespace"):
+        load_network(tmp_path, CPU)

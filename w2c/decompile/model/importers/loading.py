@@ -27,6 +27,7 @@ from w2c.decompile.model.importers.transformer_lens import (
     LensNetwork,
     in_todays_layout,
     lens_config,
+    lens_masks,
     lens_settings,
     understands_lens,
 )
@@ -38,7 +39,7 @@ from w2c.runs.store import damaged
 
 SHOWN_KEYS = 8
 MAX_FILE_BYTES = 2 << 30  # A model at every limit, with its optimiser's state, is under a third of this.
-CHECKED_TOKENS, TOLERANCE = 12, 1e-3  # A model in memory must give these logits to within this share of the largest.
+TOLERANCE = 1e-3  # A model in memory must give its logits to within this share of the largest.
 WEIGHT_ENTRIES = ("model", "state_dict", "model_state_dict")  # Where training scripts put the weights.
 
 
@@ -51,7 +52,12 @@ def load_network(location: str | Path, device: torch.device, unsaid: Unsaid = NO
     changes = unsaid.changes(config)
     check_architecture(config | changes, name)
     if config["model_type"] != LENS:
-        return _finite(load_pretrained(name, changes, device), name)
+        try:
+            return _finite(load_pretrained(name, changes, device), name)
+        except UserError as error:
+            if isinstance(error.__cause__, pickle.UnpicklingError):
+                raise _not_plain_data(f"The pytorch_model.bin of {name}", error.__cause__) from error
+            raise
     try:
         weights = safetensors.torch.load_file(Path(location) / WEIGHTS, device=str(device))
         return _runnable(LensNetwork(config | changes, weights), name)
@@ -97,13 +103,13 @@ def from_state(
     if unknown := [key for key in weights if not understands(key)]:
         more = f" and {len(unknown) - SHOWN_KEYS} more" if len(unknown) > SHOWN_KEYS else ""
         raise UserError(
-            f"{name} is not laid out as TransformerLens or nanoGPT saves a model. These keys were not understood: "
-            f"{', '.join(unknown[:SHOWN_KEYS])}{more}. A Hugging Face model is given as its folder."
+            f"{name} is not laid out as TransformerLens or nanoGPT saves a model, and a Hugging Face model is given "
+            f"as its folder. These keys were not understood: {', '.join(unknown[:SHOWN_KEYS])}{more}."
         )
     try:
         if understands is understands_lens:
-            weights = in_todays_layout(weights)
-            config = lens_config(weights) | dict(settings or {})
+            masks, weights = lens_masks(weights), in_todays_layout(weights)
+            config = lens_config(weights) | masks | dict(settings or {})
         else:
             config = nanogpt_config(weights, _nanogpt_heads(saved, name, unsaid))
         config |= unsaid.changes(config)
@@ -124,12 +130,18 @@ def _read_file(path: Path) -> object:
             return safetensors.torch.load_file(path)
         return torch.load(path, weights_only=True, map_location="cpu")
     except pickle.UnpicklingError as error:
-        raise UserError(
-            f"{path} is not a file of tensors and plain data, so it is not loaded. "
-            "Save the weights alone, with torch.save(model.state_dict(), FILE)."
-        ) from error
+        raise _not_plain_data(path, error) from error
     except Exception as error:  # A damaged archive fails in many ways, which have no common base class.
         raise UserError(f"{path} cannot be read as weights: {' '.join(repr(error).split())[:300]}") from error
+
+
+def _not_plain_data(path: str | Path, error: pickle.UnpicklingError) -> UserError:
+    """In place of torch's own message, which advises running the file."""
+    found = re.search(r"GLOBAL ([\w.]+)", str(error))
+    return UserError(
+        f"{path} is not a file of tensors and plain data{f': it holds a {found[1]}' if found else ''}. So it is not "
+        "loaded. Save the weights alone, with torch.save(model.state_dict(), FILE)."
+    )
 
 
 def _weights(saved: object, name: str, device: torch.device) -> dict[str, Tensor]:
@@ -148,7 +160,10 @@ def _weights(saved: object, name: str, device: torch.device) -> dict[str, Tensor
 def _nanogpt_heads(saved: Any, name: str, unsaid: Unsaid) -> int:
     arguments = saved.get("model_args")
     if (heads := (isinstance(arguments, Mapping) and arguments.get("n_head")) or unsaid.heads) is None:
-        raise UserError(f"{name} has no model_args, and its shapes hide the number of heads. Give model.heads.")
+        raise UserError(
+            f"{name} has no model_args, and its shapes hide the number of heads. "
+            "Give model.heads, with the file as model.path."
+        )
     return heads
 
 
@@ -166,8 +181,9 @@ def _runnable(network: Network, name: str) -> Network:
 
 
 def _some_tokens(network: Network) -> TokenBatch:
+    """One input of every position, which is longer than any window."""
     shape = check_architecture(network.config, "The model")
-    positions = torch.arange(min(CHECKED_TOKENS, shape.positions), device=network.device)[None]
+    positions = torch.arange(shape.positions, device=network.device)[None]
     return TokenBatch(positions % shape.vocabulary, positions, torch.ones_like(positions, dtype=torch.bool))
 
 

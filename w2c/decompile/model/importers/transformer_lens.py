@@ -31,7 +31,7 @@ def understands_lens(key: str) -> bool:
 
 
 def in_todays_layout(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The weights with inputs as rows, and a key and a value for each head. The masks say nothing, and are dropped."""
+    """The weights with inputs as rows, and a key and a value for each head. `lens_masks` reads the masks."""
     weights = {key: value for key, value in weights.items() if not key.endswith((".mask", ".IGNORE"))}
     heads = len(weights["blocks.0.attn.W_Q"])
     for key in [key for key in weights if "._" in key]:
@@ -70,6 +70,18 @@ def lens_config(weights: Mapping[str, Tensor]) -> dict[str, Any]:
     }
 
 
+def lens_masks(weights: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Each layer's window, as a change to `lens_config`. A model that looks both ways keeps a causal mask, unused."""
+    windows = {}
+    for key, mask in weights.items():
+        if key.endswith(".mask") and mask.numel() and not mask.all():
+            seen, window = mask.bool(), int(mask[-1].count_nonzero())
+            if not seen.equal(torch.ones_like(seen).tril().triu(1 - window)):
+                raise ValueError(f"{key} is neither a causal mask nor a window")
+            windows |= {key.removesuffix("attn.mask"): window} if window < len(mask) else {}
+    return {"windows": windows}
+
+
 def lens_settings(cfg: Any) -> dict[str, Any]:
     """What the `cfg` of a `HookedTransformer` says and its weights do not, as changes to `lens_config`."""
     kind = str(getattr(cfg, "normalization_type", None))
@@ -90,6 +102,7 @@ class LensNetwork(Network):
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
         super().__init__(config, weights)
         self._layers = [f"blocks.{layer}." for layer in range(config["num_hidden_layers"])]
+        self._windows: Mapping[str, int] = config.get("windows", {})
         self._taps = [torch.nn.Identity() for _ in self._layers]
 
     def _head_readers(self) -> Sequence[torch.nn.Module]:
@@ -134,6 +147,11 @@ class LensNetwork(Network):
                 x, y = vectors[..., first], vectors[..., second]
                 vectors[..., first] = x * cos[..., first] - y * sin[..., first]
                 vectors[..., second] = y * cos[..., second] + x * sin[..., second]
+        if layer in self._windows:
+            steps = torch.arange(stream.shape[1], device=self.device)
+            gaps = (steps[:, None] - steps).abs()
+            visible = visible & (gaps < self._windows[layer])
+            visible = visible | ((gaps == 0) & ~visible.any(-1, keepdim=True))
         scores = torch.einsum("bihs,bjhs->bhij", q, k) / self.config["temperature"]
         return torch.einsum("bhij,bjhs->bihs", scores.masked_fill(~visible, -torch.inf).softmax(-1), v).flatten(2)
 
@@ -176,7 +194,8 @@ class LensNetwork(Network):
             order = [*first, *second, *range(2 * len(first), query.bias.shape[1])]
             query, key = (Linear(one.matrix[..., order], one.bias[..., order]) for one in (query, key))
         output = Linear.of(weights[f"{layer}attn.W_O"].flatten(0, 1), weights.get(f"{layer}attn.b_O"))
-        return Attention(self._norm(f"{layer}ln1"), query, key, value, output, self.config["temperature"], frequencies)
+        norm, window = self._norm(f"{layer}ln1"), self._windows.get(layer)
+        return Attention(norm, query, key, value, output, self.config["temperature"], frequencies, window)
 
     def _mlp(self, layer: str) -> FeedForward | None:
         weights = self.weights
