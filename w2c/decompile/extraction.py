@@ -4,6 +4,8 @@ The attempts do not depend on `min_match`, which only adds levels to them and ch
 """
 
 import time
+from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from typing import Protocol
 
@@ -25,6 +27,8 @@ USUAL_MATCH, LOWER_LEVELS, HIGHER_LEVELS = 0.9, (0.8, 0.5, 0.1), (0.95, 0.98, 1.
 PRUNING_SHARE, LEVEL_SHARE = 0.75, 0.6
 # Unasked, swaps join the evidence only where that takes about a minute, and twice the lines would still be a program.
 MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
+
+Watcher = Callable[[SearchState], None]  # Is shown each state of an attempt.
 
 
 class Journal(Protocol):
@@ -62,7 +66,7 @@ class Findings:
 class Extractor:
     """Searches for programs.
 
-    A `spare_core` starts the attempt with swaps before it is known to be needed, or else helps to rank candidates.
+    A `spare_core` helps to rank candidates, and starts the attempt with swaps before it is known to be needed.
     """
 
     subject: Subject
@@ -76,7 +80,8 @@ class Extractor:
         wanted, floor = self.options.min_match, self.subject.floor
         deadline, found = Deadline(time.monotonic() + 60 * self.options.max_minutes), Findings()
         found.add(self._level(USUAL_MATCH, deadline.share(1 if wanted == USUAL_MATCH else LEVEL_SHARE)))
-        found.chosen, reached = choose(found.drafts, floor(USUAL_MATCH), self.options), USUAL_MATCH
+        usual = replace(self.options, min_match=USUAL_MATCH)
+        found.chosen, reached = choose(found.drafts, floor(USUAL_MATCH), usual), USUAL_MATCH
         for level in LOWER_LEVELS if wanted < USUAL_MATCH else HIGHER_LEVELS:
             if reached == wanted:
                 break
@@ -92,53 +97,57 @@ class Extractor:
 
     def _level(self, match: float, deadline: Deadline) -> Findings:
         """A program for the outputs; and if that does not keep the mechanism, one that is fitted on swaps too."""
-        wanted, floor = self.options.min_swap_agreement, self.subject.floor(match)
+        options, floor = replace(self.options, min_match=match), self.subject.floor(match)
+        wanted = options.min_swap_agreement
         goal, aside = Goal(match, swap_agreement=wanted or GOOD_SWAP_AGREEMENT), Deadline(deadline.end)
         _ = self.subject.norm_scales, self.subject.with_swaps  # Computed once, before two threads need them.
         tries_swaps = self.subject.ranking_work <= MAX_UNASKED_WORK if wanted is None else wanted > 0
+        early: list[Future[Findings]] = []
+
+        def look_ahead(state: SearchState) -> None:
+            may_be_needed = wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES
+            if self.spare_core and tries_swaps and may_be_needed and not early:
+                early.append(pool.submit(replace(self, spare_core=False)._attempt, goal, aside))
+
         with helper_threads(1) as pool:
             try:
-                one_core = replace(self, spare_core=False)
-                early = pool.submit(one_core._attempt, goal, aside) if self.spare_core and tries_swaps else None
-                found = (one_core if early else self)._for_outputs(match, deadline, aside)
-                best = choose(found.drafts, floor, self.options)
+                found = self._for_outputs(match, deadline, look_ahead)
+                best = choose(found.drafts, floor, options)
                 if not tries_swaps or best is None or best.match < match or keeps_mechanism(best, wanted):
                     return found
                 if wanted is None and best.lines > MAX_UNASKED_LINES:
                     return found
-                found.add(self._attempt(goal, deadline) if early is None or aside.cancelled else early.result())
+                found.add(early[0].result() if early else self._attempt(goal, deadline))
             finally:
                 aside.cancel()
-        best = choose(found.drafts, floor, self.options) or best
+        best = choose(found.drafts, floor, options) or best
         if wanted and best.swap_agreement is not None and best.swap_agreement < wanted:
             found.add(self._attempt(replace(goal, exact=True), deadline))
         return found
 
-    def _for_outputs(self, match: float, deadline: Deadline, aside: Deadline) -> Findings:
+    def _for_outputs(self, match: float, deadline: Deadline, watch: Watcher) -> Findings:
         """Linear norms give the shorter programs, so the exact translation is pruned only where they fail."""
 
         def holds() -> bool:
             return any(draft.match >= match and draft.lines <= MAX_LINES for draft in found.drafts)
 
         has_norms = bool(self.subject.norm_scales)
-        found = self._attempt(goal := Goal(match), deadline.share(LEVEL_SHARE if has_norms else 1), aside)
+        found = self._attempt(goal := Goal(match), deadline.share(LEVEL_SHARE if has_norms else 1), watch)
         if has_norms and not holds():
-            found.add(self._attempt(goal := Goal(match, exact=True), deadline))
+            found.add(self._attempt(goal := Goal(match, exact=True), deadline, watch))
         if not holds():
             found.add(self._descent(goal, found.states[-1], deadline))
         return found
 
-    def _attempt(self, goal: Goal, deadline: Deadline, aside: Deadline | None = None) -> Findings:
-        """`aside` is cancelled once the program looks too long for the attempt with swaps to be needed."""
+    def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
         pruning = deadline.share(PRUNING_SHARE)
         threads = 2 if self.spare_core and self.subject.is_wide else 1
         attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
         state = start = self.journal.last(goal) or attempt.start()
         for state in attempt.advance(start):
             self.journal.note(goal, state)
+            watch(state)
         cut_short = pruning.passed
-        if aside is not None and self.options.min_swap_agreement is None and state.circuit.lines > MAX_UNASKED_LINES:
-            aside.cancel()
         self.journal.naming(goal, state)
         drafts = list(draft_programs(replace(attempt, deadline=deadline), state))
         return Findings([state] if goal.swap_agreement is None else [], drafts, None, cut_short or deadline.passed)
