@@ -12,12 +12,14 @@ import torch
 from tests.decompile.planted import BOS, gpt2, planted_induction, planted_rotary, planted_twins, write_repeats
 from tests.decompile.toys import lens_weights
 from w2c.decompile import extraction, journal, stages
+from w2c.decompile.backends import Pruner
 from w2c.decompile.model.training import Trainer
 from w2c.decompile.pipeline import decompile_model
 from w2c.decompile.prune.staged import Attempt
 from w2c.report.page import run_page
 from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
+from w2c.runs.settings import settings
 from w2c.verify.pipeline import verify_run
 
 SMALL = {"fit_sequences": 96, "validation_sequences": 96, "test_sequences": 60}
@@ -274,3 +276,18 @@ def test_extraction_is_given_no_target(tmp_path, monkeypatch):
     monkeypatch.setattr(stages, "extract", inspect)
     with pytest.raises(LookupError, match=r"^{None}"):
         decompile(tmp_path, planted_induction())
+
+
+def test_a_pruner_written_for_the_first_release_is_given_what_it_imports(tmp_path):
+    from w2c.decompile.circuit import Circuit
+    from w2c.decompile.search import Search
+
+    @settings
+    class Inspect(Pruner):
+        def prune(self, circuit, search, floor):
+            raise LookupError(
+                isinstance(circuit, Circuit) and isinstance(search, Search) and search.match(circuit) > floor
+            )
+
+    with pytest.raises(LookupError, match="True"):
+        decompile(tmp_path, planted_induction(), backend=Inspect(), min_swap_agreement=0)
