@@ -129,7 +129,7 @@ def test_a_comment_keeps_the_condition_on_a_slope():
     largest = select(
         k=token, op=PatternSum((PatternTerm((IndexPattern("below", (3,), "k"), IndexPattern("index", (), "k")), 2),))
     )
-    assert comments(largest)["at_largest"] == "Look at the largest token where token comes before <bos>."
+    assert comments(largest)["at_largest"] == "Look at the largest token where token has an id below that of <bos>."
 
 
 def test_an_aggregate_is_named_for_what_it_is_known_to_seek():

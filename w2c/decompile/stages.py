@@ -33,6 +33,7 @@ from w2c.decompile.record import (
 )
 from w2c.decompile.source import SmallTransformer
 from w2c.decompile.verdict import AT_CHANCE
+from w2c.lm.memory import reuse_freed_memory
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.progress import say, track
@@ -139,7 +140,7 @@ def finish(
     measured = summary.shares(outcomes, inputs.rule)
     if draft is not None:
         docstring = artifacts.describe_program(
-            draft, origin.source.name, inputs.task.name, inputs.rule, measured, agreement
+            draft, origin.source.name, inputs.task.name, inputs.rule, measured, results.swaps or ()
         )
         artifacts.write_program(run, draft, docstring)
         run.write_arrays(CHECKSUMS, {"test": np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)})
@@ -176,6 +177,7 @@ def finish(
 @contextmanager
 def torch_settings() -> Iterator[None]:
     """Sharp attention is full of denormal numbers, which are slow. A notebook gets its random state back."""
+    reuse_freed_memory()
     torch.set_flush_denormal(True)
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():

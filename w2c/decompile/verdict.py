@@ -3,7 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from w2c.decompile.figures import GOOD_SWAP_AGREEMENT, MIN_CHANGES, ConstantBaseline, Figures
+from w2c.decompile.figures import (
+    GOOD_SWAP_AGREEMENT,
+    MIN_CHANGES,
+    ConstantBaseline,
+    Figures,
+    SwapCounts,
+    pooled_agreement,
+)
 from w2c.decompile.history import NAMING, PRUNING, TRANSLATION, SearchPoint
 from w2c.runs.record import Conclusion
 
@@ -34,7 +41,7 @@ def conclude(figures: Figures, format_version: int) -> Conclusion:
     headline, details = _headline(figures), []
     if format_version > 1 and figures.constant is not None:
         if stage is None:
-            explanation += f" {swap_sentence(figures.swap_agreement)}"
+            explanation += f" {swap_sentence(figures.swaps or ())}"
         verdict, explanation = _beside_baseline(figures, figures.constant, verdict, explanation)
         first = {label: headline[label] for label in ("lines", "opaque parameters", "match")}
         headline = first | {"swap agreement": figures.swap_agreement} | headline
@@ -47,14 +54,17 @@ def conclude(figures: Figures, format_version: int) -> Conclusion:
     return Conclusion(verdict, explanation, objective, headline, details)
 
 
-def swap_sentence(agreement: float | None) -> str:
+def swap_sentence(swaps: Sequence[SwapCounts]) -> str:
     """What a program's swap agreement says about it."""
-    if agreement is None:
+    if (agreement := pooled_agreement(swaps)) is None:
         return f"Swapping heads changes under {MIN_CHANGES} predictions, so its swap agreement is undefined."
     if agreement >= GOOD_SWAP_AGREEMENT:
-        return f"Its swap agreement is {agreement:.2f}: it reacts to swapped heads as the model does."
+        together = "".join(f" {', '.join(one.heads)} were swapped only together." for one in swaps if one.heads[1:])
+        return f"Its swap agreement is {agreement:.2f}: it reacts to swapped heads as the model does.{together}"
     shown = min(agreement, GOOD_SWAP_AGREEMENT - 0.01)  # So that it is never rounded up to the bar that it misses.
-    return f"It reproduces the outputs only: its swap agreement is {shown:.2f}, so it is not the model's mechanism."
+    worst = max(swaps, key=lambda counts: counts.changed - counts.agreed)
+    where = f", and it differs most when {', '.join(worst.heads)} {'are' if worst.heads[1:] else 'is'} swapped"
+    return f"It reproduces the outputs only: its swap agreement is {shown:.2f}{where * (len(swaps) > 1)}."
 
 
 def _front_line(front: Sequence[SearchPoint]) -> str:
@@ -108,7 +118,7 @@ def _failure(figures: Figures, stage: str, format_version: int) -> str:
     if stage == "swaps":
         return (
             f"The closest program agrees with the model on {figures.match:.1%} of the test sequences, and "
-            f"min_swap_agreement is {figures.min_swap_agreement:g}. {swap_sentence(figures.swap_agreement)} "
+            f"min_swap_agreement is {figures.min_swap_agreement:g}. {swap_sentence(figures.swaps or ())} "
             "Try a lower min_match or min_swap_agreement, or another seed."
         )
     if stage == "pruning" and format_version > 1:

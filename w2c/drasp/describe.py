@@ -14,8 +14,10 @@ from w2c.drasp.nodes import (
     Projection,
     Selector,
     Statement,
+    Variable,
     distance,
     pos,
+    token,
 )
 from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import IndexPattern, PatternTerm
@@ -73,7 +75,9 @@ class Describer:
             case Projection(v, PatternSum() as rule) if v is not None and _is_table(rule):
                 return f"A table of what each {basis(v) or 'entry'} in {names[v]} adds to each output."
             case Projection(_, PatternSum() as rule):
-                return _sentence([self._vote(node, term) for term in ranked_terms(rule)])
+                terms = ranked_terms(rule)
+                mixed = not all(term.on_columns_only for term in terms)
+                return _sentence(["by default, " * (mixed and t.on_columns_only) + self._vote(node, t) for t in terms])
             case Selector(q, k, np.ndarray() as matrix):
                 return (
                     f"Learnt scores of {names[k]}" + (f" for the current {names[q]}" if q else "") + _likeness(matrix)
@@ -95,6 +99,8 @@ class Describer:
                 action, where = "look", f"at the next {side} {k}"
             case ["is"] if node.k is distance:
                 where = _steps_back(term.patterns[-1].arguments[0])
+            case ["is"] if node.k is pos:
+                where = f"at position {term.patterns[-1].arguments[0]}"
             case ["index" | "inverse" as kind] if node.k is distance:
                 action, where = "look", "far away" if (term.coefficient > 0) == (kind == "index") else "nearby"
             case ["index"] if node.k is pos:
@@ -103,7 +109,7 @@ class Describer:
                 action, where = "look", f"at the {'largest' if term.coefficient > 0 else 'smallest'} {k}"
                 where += f" where {' and '.join(keys[:-1])}" if keys[:-1] else ""
             case ["periodic"] if q == k == "pos" and term.patterns[0].arguments[1] == 0:
-                where = f"a multiple of {term.patterns[0].arguments[0]} positions back"
+                where = f"at positions that lie a multiple of {term.patterns[0].arguments[0]} back"
         return f"if {' and '.join(when)}, {action} {where}" if when else f"{action} {where}"
 
     def _vote(self, node: Projection, term: PatternTerm) -> str:
@@ -112,7 +118,7 @@ class Describer:
         when = [self._condition(p, v, basis(node.v), v) for p in term.patterns if p.axis == "q"]
         match [(p.kind, *p.arguments) for p in outputs]:
             case [("offset", int(shift))]:
-                what = f"{v} {'plus' if shift > 0 else 'minus'} {abs(shift)}" if shift else f"the token in {v}"
+                what = f"{v} {'plus' if shift > 0 else 'minus'} {abs(shift)}" if shift else _held_by(node.v, v)
             case [("wave", _, int(period))]:
                 what = f"{v} modulo {period}, where all the cosines peak"
             case [("is", int(index))]:
@@ -133,7 +139,7 @@ class Describer:
         return f"{subject} " + {
             "is": f"is {label}",
             "not": f"is not {label}",
-            "below": f"comes before {label}",
+            "below": f"has an id below that of {label}",
             "residue": f"is {b} modulo {a}",
             "index": "is high",
             "inverse": "is low",
@@ -151,6 +157,12 @@ def _told(rule: PatternSum) -> list[PatternTerm]:
     """The terms that get a phrase. "The next larger" already tells of the bonus for all that are larger."""
     covered = {term.patterns[:1] for term in rule.terms if next_side(term, rule)}
     return [term for term in ranked_terms(rule) if term.patterns not in covered]
+
+
+def _held_by(variable: Variable | None, name: str) -> str:
+    if isinstance(variable, Aggregate) and not variable.selectors:
+        return f"each token by its share of {name}"
+    return "the current token" if variable is token else f"the token in {name}"
 
 
 def _is_table(rule: PatternSum) -> bool:

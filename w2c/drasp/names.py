@@ -22,7 +22,8 @@ from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.tensors import PatternSum
 
-LONGEST_PART = 18  # A longer name is not built into another.
+LONGEST_PART = 18  # A longer name is shortened where it is built into another.
+VAGUE = ("favoured", "other")  # Words for a selector that seeks nothing with a name. Its head's name says more.
 RESERVED = (
     "token",
     "pos",
@@ -70,22 +71,27 @@ def name_statements(
 def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], head: str | None) -> str:
     def short(variable: Variable) -> str:
         name = variable.name if isinstance(variable, Given) else names[variable]
-        return name if len(name) <= LONGEST_PART else basis(variable) or "value"
+        words = name.split("_")
+        while len("_".join(words)) > LONGEST_PART and len(words) > 2:  # The ends tell it from the given variables.
+            del words[1]
+        return "_".join(words)
 
     match node:
         case Selector(q, k, np.ndarray() | LearntRotary()):
             sides = [basis(one) or short(one) for one in (q, k) if one is not None]
-            return "_".join([head or "score", "on", *dict.fromkeys(sides)])
+            pairs = ["pairs"] * (len(set(sides)) < len(sides))
+            return "_".join([head or "score", "on", *dict.fromkeys(sides), *pairs])
         case Selector():
-            return f"at_{_target(node, tokens)}"
+            target = _target(node, tokens)
+            return f"{head}_scores" if head and target in VAGUE else f"at_{target}"
         case Aggregate((), v):
             return "histogram" if short(v) == "token" else f"mean_{short(v)}"
         case Aggregate(selectors, v):
-            if target := _joint_target(selectors, tokens):
+            if (target := _joint_target(selectors, tokens)) and not (head and target in VAGUE):
                 return f"{target}_{basis(v) if short(v).startswith(target) else short(v)}"
             return f"{head or 'fetched'}_{short(v)}"
         case ElementWise(inputs, VectorOperator() as op):
-            return f"{op.label}_{short(inputs[0])}" if op.keeps_basis else op.label
+            return f"{op.label}_{short(inputs[0]).replace(f'{op.label}_', '')}" if op.keeps_basis else op.label
         case Projection(v):
             return "bias" if v is None else f"from_{short(v)}"
     return "feature"
@@ -103,7 +109,7 @@ def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
         if not isinstance(selector.op, PatternSum):
             return ""
         word = _target(selector, tokens)
-        specific = word not in ("favoured", "other") and not word.startswith("non_")
+        specific = word not in VAGUE and not word.startswith("non_")
         options.append((specific, max(abs(term.coefficient) for term in selector.op.terms), word))
     return max(options)[-1]
 

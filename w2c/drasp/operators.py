@@ -99,4 +99,6 @@ def _combine(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 harden = VectorOperator(_harden, "harden", "top", "Keep only the largest entry of {0}.", keeps_basis=True)
 equal = VectorOperator(lambda x, y: (x * y).sum(-1, keepdims=True), "equal", "equal", "How far {0} and {1} agree.")
 combine = VectorOperator(_combine, "combine", "pair", "Each pair of an entry of {0} and an entry of {1}.")
-times = VectorOperator(lambda x, y: x * y, "times", "scaled", "{0} times {1}.", keeps_basis=True)
+times = VectorOperator(
+    lambda x, y: x * y, "times", "scaled", "{0} as a norm passes it on: times {1}.", keeps_basis=True
+)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import safetensors.torch
 
-from w2c.decompile.figures import Agreement
+from w2c.decompile.figures import Agreement, SwapCounts
 from w2c.decompile.model.network import Network
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
@@ -49,7 +49,7 @@ def describe_program(
     task: str,
     rule: Decision,
     measured: Agreement | None = None,
-    swap_agreement: float | None = None,
+    swaps: Sequence[SwapCounts] = (),
 ) -> str:
     """The text of the program's docstring, with its figures once they are measured."""
     text = f"It was decompiled from the model {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
@@ -59,7 +59,7 @@ def describe_program(
         text += " It ignores its input." if figures.position_free else " It ignores its input's tokens."
     if measured is not None:
         text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
-        text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(swap_agreement)}"
+        text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(swaps)}"
     title = f"The logits of a model on {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 
