@@ -66,7 +66,7 @@ class Findings:
 class Extractor:
     """Searches for programs.
 
-    A `spare_core` helps to rank candidates, and starts the attempt with swaps before it is known to be needed.
+    For a wide model, a `spare_core` helps to rank candidates, and starts the attempt with swaps ahead of need.
     """
 
     subject: Subject
@@ -74,6 +74,10 @@ class Extractor:
     options: SearchOptions
     journal: Journal
     spare_core: bool
+
+    @property
+    def _uses_spare_core(self) -> bool:
+        return self.spare_core and self.subject.is_wide
 
     def run(self) -> Findings:
         """All that was found, and the program to emit."""
@@ -106,7 +110,7 @@ class Extractor:
 
         def look_ahead(state: SearchState) -> None:
             may_be_needed = wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES
-            if self.spare_core and tries_swaps and may_be_needed and not early:
+            if self._uses_spare_core and tries_swaps and may_be_needed and not early:
                 early.append(pool.submit(replace(self, spare_core=False)._attempt, goal, aside))
 
         with helper_threads(1) as pool:
@@ -131,9 +135,9 @@ class Extractor:
         def holds() -> bool:
             return any(draft.match >= match and draft.lines <= MAX_LINES for draft in found.drafts)
 
-        has_norms = bool(self.subject.norm_scales)
-        found = self._attempt(goal := Goal(match), deadline.share(LEVEL_SHARE if has_norms else 1), watch)
-        if has_norms and not holds():
+        found = self._attempt(goal := Goal(match), deadline, watch)
+        # An attempt that only ran out of time has not failed, and the descent goes on from where it was.
+        if self.subject.norm_scales and not holds() and not found.out_of_time:
             found.add(self._attempt(goal := Goal(match, exact=True), deadline, watch))
         if not holds():
             found.add(self._descent(goal, found.states[-1], deadline))
@@ -141,8 +145,7 @@ class Extractor:
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
         pruning = deadline.share(PRUNING_SHARE)
-        threads = 2 if self.spare_core and self.subject.is_wide else 1
-        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
+        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, 2 if self._uses_spare_core else 1)
         state = start = self.journal.last(goal) or attempt.start()
         for state in attempt.advance(start):
             self.journal.note(goal, state)

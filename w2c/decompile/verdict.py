@@ -128,7 +128,8 @@ def _failure(figures: Figures, stage: str, format_version: int) -> str:
             "of the sequences. "
             + (f"The shortest circuit that does has {enough[0]:,}. " if enough else "")
             + ("" if figures.match is None else f"The closest program matches on {figures.match:.1%}. ")
-            + f"Try {SHORTER}, the other backend, or a lower min_match."
+            + f"Try {'a larger max_minutes, ' * bool(figures.out_of_time)}{SHORTER}, "
+            + "the other backend, or a lower min_match."
         )
     if stage == "translation":
         return (
