@@ -18,6 +18,7 @@ from w2c.tasks.tokens.base import Alphabet
 
 MAX_LABELS = 40
 ROLES = {"select": ("query", "key"), "project": ("input", "output"), "element_wise_op": ("input", "residual stream")}
+PASSED_OVER = "Only the stage naming gives programs. A symbolic one is preferred to any that keeps learnt numbers."
 
 
 def render(run: Run) -> Markup:
@@ -45,7 +46,7 @@ def render(run: Run) -> Markup:
         differences=Table("Differences", ["input so far", "offset", "model", "program", "task"], differences),
         front=_front(record.history, record.front, record.min_match),
         swaps=Table("Swaps", ["heads", "aggregates", "predictions changed", "agreed"], swaps),
-        sizes=Table("Front", ["lines", "match", "swap agreement", "stage"], sizes),
+        sizes=Table("Front", ["lines", "match", "swap agreement", "stage"], sizes, [PASSED_OVER]),
         norms=Table("Norms", ["norm", "variation of its scale"], list(linearity.norm_variation.items())),
         translation=Table("Translation", ["after", "match"], list(linearity.match.items())),
         training=_training(TrainingLog.read(run.path / TRAINING)) if (run.path / TRAINING).is_file() else None,
@@ -73,7 +74,8 @@ def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
             )
         else:
             shown = _values(values, example, columns, line.columns or "coordinate")
-        picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *ROLES[kind], "tensor")
+        axes = ROLES[kind][0], "distance" if line.columns == "distance" else ROLES[kind][1]
+        picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *axes, "tensor")
         lines.append(
             dict(line)
             | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown}

@@ -186,3 +186,10 @@ def test_an_object_in_a_folders_weights_is_named_and_not_loaded(tmp_path):
     torch.save(model.state_dict() | {"args": SimpleNamespace()}, tmp_path / "pytorch_model.bin")
     with pytest.raises(UserError, match=r"plain data: it holds a types\.SimpleNamespace"):
         load_network(tmp_path, CPU)
+
+
+def test_a_last_norm_without_a_bias_is_an_rms_norm(tmp_path):
+    weights = lens_weights()
+    del weights["ln_final.b"]
+    description = saved(tmp_path, weights).description
+    assert (description.blocks[0].attention.norm.kind, description.final_norm.kind) == ("layer", "rms")

@@ -197,5 +197,5 @@ def _check_against(model: torch.nn.Module, network: Network) -> None:
     if own.shape != ours.shape or not (own - ours).abs().max() <= TOLERANCE * (1 + ours.abs().max()):
         raise UserError(
             "The model's own logits differ from those that w2c computes from its weights, so it has a hook or an "
-            "option that w2c does not know. Save its state dict, and describe it with the keys under model."
+            "option that w2c does not know, such as TransformerLens's shortformer positions or soft caps."
         )

@@ -17,6 +17,7 @@ from w2c.decompile.model.architecture import ACTIVATIONS, CAUSAL, LENS, MASKED_T
 from w2c.decompile.model.batching import TokenBatch
 from w2c.decompile.model.description import Attention, Block, FeedForward, Linear, Norm, Transformer
 from w2c.decompile.model.network import Network
+from w2c.drasp.learnt import NormKind
 
 EPSILON = 1e-5  # TransformerLens's default, which a state dict does not hold.
 _KEY = re.compile(
@@ -127,10 +128,15 @@ class LensNetwork(Network):
                 stream = stream + self._feed_forward(layer, before if self.config["parallel"] else stream)
         return self._normalise("ln_final", stream)
 
+    def _kind(self, name: str) -> NormKind:
+        """A gain without a bias is an RMSNorm's, as the last norm of a model with `final_rms` has."""
+        is_rms = self.config["norm"] == "layer" and f"{name}.w" in self.weights and f"{name}.b" not in self.weights
+        return "rms" if is_rms else self.config["norm"]
+
     def _normalise(self, name: str, x: Tensor) -> Tensor:
         if self.config["norm"] == "none":
             return x
-        normalise = F.layer_norm if self.config["norm"] == "layer" else F.rms_norm
+        normalise = F.layer_norm if self._kind(name) == "layer" else F.rms_norm
         x = normalise(x, x.shape[-1:], eps=self.config["epsilon"])
         return x * self.weights.get(f"{name}.w", 1) + self.weights.get(f"{name}.b", 0)
 
@@ -183,7 +189,7 @@ class LensNetwork(Network):
     def _norm(self, name: str) -> Norm:
         ones = torch.ones(self.config["hidden_size"], device=self.device)
         gain, bias = self.weights.get(f"{name}.w", ones), self.weights.get(f"{name}.b", 0 * ones)
-        return Norm(self.config["norm"], gain, bias, self.config["epsilon"])
+        return Norm(self._kind(name), gain, bias, self.config["epsilon"])
 
     def _attention(self, layer: str) -> Attention:
         weights, frequencies = self.weights, None
