@@ -35,7 +35,10 @@ ROTARY = {
     for task in ("bin_majority", "unique_copy", other)
 }
 DYCK3 = {
-    f"seed{seed}": ["task=dyck3", *_ONE_LAYER, "model.dropout=0", f"seed={seed}", SHORT_BUDGET] for seed in range(4)
+    f"decay{decay}-seed{seed}": [
+        *("task=dyck3", *_ONE_LAYER, "model.dropout=0", f"model.weight_decay={decay}", f"seed={seed}", SHORT_BUDGET)
+    ]
+    for decay, seed in ((0.1, 0), (0.1, 1), (1.0, 0))
 }
 
 
