@@ -74,8 +74,11 @@ def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
             )
         else:
             shown = _values(values, example, columns, line.columns or "coordinate")
-        axes = ROLES[kind][0], "distance" if line.columns == "distance" else ROLES[kind][1]
-        picture = None if tensor is None else _heatmap(np.atleast_2d(tensor), rows, columns, *axes, "tensor")
+        picture = None
+        if tensor is not None:
+            y, x = ROLES[kind]
+            x = "distance" if line.columns == "distance" else x
+            picture = _heatmap(np.atleast_2d(tensor), rows, columns, y, x, "tensor")
         lines.append(
             dict(line)
             | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown}

@@ -126,7 +126,7 @@ def test_a_file_with_objects_is_refused_and_runs_nothing(tmp_path):
         saved(tmp_path, {"model": lens_weights(), "extra": Trap(tmp_path / "ran")})
     hugging_face("gpt2").config.save_pretrained(tmp_path)
     (tmp_path / "model.pt").rename(tmp_path / "pytorch_model.bin")
-    with pytest.raises(UserError, match="Cannot load the model"):
+    with pytest.raises(UserError, match=r"pytorch_model\.bin of .* is not a file of tensors"):
         load_network(tmp_path, CPU)
     assert not (tmp_path / "ran").exists()
 
@@ -135,7 +135,7 @@ def test_a_file_with_objects_is_refused_and_runs_nothing(tmp_path):
     ("change", "cause"),
     [
         (lambda old: {"encoder.weight": torch.ones(2)}, "not understood: encoder.weight"),
-        (lambda old: old | {"blocks.0.attn.gate": torch.ones(2)}, r"not understood: blocks\.0\.attn\.gate\. "),
+        (lambda old: old | {"blocks.0.attn.gate": torch.ones(2)}, r"not understood: blocks\.0\.attn\.gate\.$"),
         (lambda old: {"net": old}, "not understood: net"),
         (lambda old: [1], "holds no state dict"),
         (
