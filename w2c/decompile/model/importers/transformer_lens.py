@@ -73,7 +73,7 @@ def lens_config(weights: Mapping[str, Tensor]) -> dict[str, Any]:
 
 def lens_masks(weights: Mapping[str, Tensor]) -> dict[str, Any]:
     """Each layer's window, as a change to `lens_config`. A model that looks both ways keeps a causal mask, unused."""
-    windows = {}
+    windows: dict[str, int] = {}
     for key, mask in weights.items():
         if key.endswith(".mask") and mask.numel() and not mask.all():
             seen, window = mask.bool(), int(mask[-1].count_nonzero())
