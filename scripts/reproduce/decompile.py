@@ -10,14 +10,15 @@ from w2c.report.table import Cell, Table
 from w2c.runs.store import Run
 
 QUICK = ("unique_copy-2l1h64d", "most_frequent-1l4h256d", "dyck2-1l1h16d", "aastar-1l2h16d", "tomita4-2l2h16d")
-TWO_BACKENDS = ("aastar-1l2h16d", "ab_d_bc-1l1h16d", "dyck2-1l1h16d", "tomita4-2l2h16d", "sort-1l1h256d")
-FEW_SWAPS = ("bin_majority-1l1h16d", "tomita1-1l1h16d", "tomita2-1l1h16d")  # Swaps change few of their predictions.
+# Those whose default program reproduces the outputs only.
+ASKED = ("aaaastar-2l1h64d", "bin_majority_interleave-4l1h64d", "count-1l4h256d-a", "dyck4-1l2h256d", "tomita4-2l2h16d")
 SHORT_BUDGET = "max_minutes=2"  # For models that may have no short program, and would then use all of the default.
+TOY_BUDGET = "max_minutes=1"
 TOYS = {
     "sorted_list": ["sorted_list_model.pt"],
-    "first_unique": ["first_unique_char_model.pt", SHORT_BUDGET],
+    "first_unique": ["first_unique_char_model.pt", TOY_BUDGET],
     "cumsum": ["cumsum_model.pt"],
-    "brackets": ["brackets_model_state_dict.pt", "model.causal=false", "model.pad_token=1", SHORT_BUDGET],
+    "brackets": ["brackets_model_state_dict.pt", "model.causal=false", "model.pad_token=1", TOY_BUDGET],
     "modular_addition": ["mod113_addition.pth"],
 }
 TOY_SEQUENCES = "decompile/toy-sequences"
@@ -27,7 +28,7 @@ _ROTARY_SHAPES = {
     "bin_majority": [*_ONE_LAYER, "task.max_length=50"],
     "dyck2": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
     "tomita4": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
-    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000"],
+    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000", TOY_BUDGET],
 }
 ROTARY = {
     f"{family}-{task}": ["model=small_llama", f"model.family={family}", f"task={task}", *_ROTARY_SHAPES[task]]
@@ -73,16 +74,13 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
 
     groups = {"checkpoints": published(papers), "rotary": {name: ROTARY[name] for name in list(ROTARY)[:1]}}
     if setup.full:
-        both = [one for one in papers if one.name in TWO_BACKENDS]
         groups |= {
-            "swaps": published(
-                [one for one in papers if one.name not in FEW_SWAPS], "min_swap_agreement=0.8", "max_minutes=4"
-            ),
+            "swaps": published([one for one in papers if one.name in ASKED], "min_swap_agreement=0.8", "max_minutes=4"),
             "short": published(
                 [one for one in checkpoints if one.task in hard_tasks],
                 *("task.max_length=50", "min_swap_agreement=0", SHORT_BUDGET),
             ),
-            "gates": published(both, "backend=gates"),
+            "gates": published([one for one in papers if one.name in QUICK], "backend=gates"),
             "rotary": ROTARY,
             "dyck3": DYCK3,
         }
@@ -91,7 +89,7 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
         groups["toys"] = {
             name: ["task=sequences", f"task.path={folder}/{name}.jsonl", f"model.path={setup.toys}/{file}", *settings]
             for name, (file, *settings) in TOYS.items()
-            if setup.full or SHORT_BUDGET not in settings
+            if setup.full or TOY_BUDGET not in settings
         }
     return {group: members for group, members in groups.items() if members}
 
@@ -134,12 +132,12 @@ COLUMNS: dict[str, Callable[[Run, DecompileRecord], Cell]] = {
     "program right %": lambda _, record: _percent(record.program_accuracy),
     "fewest lines at 90%": lambda _, record: next((one.lines for one in record.front if one.match >= 0.9), None),
     "norm variation": lambda _, record: _two_places(max(filter(None, record.linearity.norm_variation.values()))),
-    "wall s": lambda run, _: round(run.metrics["seconds"]),
+    "CPU s": lambda run, _: round(run.metrics["cpu_seconds"]),
 }
 OUTCOME = ("verdict", "lines", "match %", "swap agreement")
 # For each group of jobs: its title, and the columns that it has beside the outcome.
 TABLES = {
-    "checkpoints": ("The checkpoints that the paper decompiled", ("program right %", "model right %", "wall s")),
+    "checkpoints": ("The checkpoints that the paper decompiled", ("program right %", "model right %", "CPU s")),
     "swaps": ("The same with min_swap_agreement=0.8", ()),
     "short": ("Models that generalise or not, on lengths up to 50", ("fewest lines at 90%",)),
     "gates": ("The same with backend=gates", ()),
