@@ -94,7 +94,7 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     operon = {task: results.result(f"discrete/operon/{task}") for task in tasks}
     made: dict[str, Table | bytes] = {
         "discrete-summary": _summary(tasks, new, operon, [metrics(f"xor/{seed}") for seed in XOR_SEEDS]),
-        "discrete-tasks": _per_task("Every built-in task", tasks, operon),
+        "discrete-tasks": _per_task("Every built-in task", tasks, operon if any(operon.values()) else None),
         "discrete-new-rules": _per_task("New rules, given as tables", new),
         "discrete-series": _per_task("Real series", {target: metrics(f"series/{target}") for target in SERIES}),
         "discrete-noise": _noise(results),
@@ -135,6 +135,7 @@ def _summary(tasks: dict[str, Any], new: dict[str, Any], operon: dict[str, Any],
         row("new rules as tables: w2c", list(new.values())),
         row("xor with seed=0 to 9: w2c", xor),
     ]
+    rows = [cells for cells in rows if cells[1] != "not run"]
     note = (
         "The published counts are those of Michaud et al. (arXiv 2402.05110), on their own data and by their own test; "
         "they stand in the column of the weaker test here. MIPS reads recurrent networks, which are not shown "
@@ -186,18 +187,18 @@ def _noise(results: Results) -> Table:
 def _speed(speed: dict[str, Any], suite: dict[str, Any] | None) -> Table:
     commands = {"task=xor": speed["xor"]} | {f"an ema table of {int(n):,} rows": v for n, v in speed["tables"].items()}
     rows = [
-        [name, run["verdict"], round(run["seconds"], 1), round(run["cpu_seconds"], 1), round(run["megabytes"])]
+        [name, run["verdict"], round(run["cpu_seconds"], 1), run["megabytes"] and round(run["megabytes"])]
         for name, run in commands.items()
     ]
     note = (
         f"Annealing 16 seeds on xor takes {speed['population']:.2f} CPU s as one population and "
         f"{speed['loop']:.2f} in a loop: {speed['loop'] / speed['population']:.1f} times faster."
     )
-    imports = speed["import torch"]
-    note += f" Importing torch takes {imports:.1f} s, and xor {speed['xor']['seconds'] / imports:.1f} times as long."
+    imports, xor = speed["import torch"], speed["xor"]["seconds"]
+    note += f" In wall time, xor takes {xor:.1f} s, which is {xor / imports:.1f} times as long as importing torch."
     if suite:
         note += f" The MIPS suite, as one sweep with one task after another, takes {suite['seconds'] / 60:.1f} minutes."
-    return Table("Speed", ["whole command", "verdict", "wall s", "CPU s", "peak MB"], rows, [note])
+    return Table("Speed", ["whole command", "verdict", "CPU s", "peak MB"], rows, [note])
 
 
 def _experiments(setup: Setup, results: Results) -> Iterator[tuple[str, Table | bytes]]:

@@ -1,5 +1,6 @@
 """The Discrete Transformer's tables on flows, maps and machines, and on what each stage of training contributes."""
 
+import json
 from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import Any
@@ -28,8 +29,10 @@ RUNS = [
 ]
 
 
-def _cases(results: Results, benchmark: str, method: str) -> list[Any]:
-    return list((results.result(f"discrete/dynamics/{benchmark}-{method}") or {}).values())
+def _cases(results: Results, job: str) -> dict[str, Any]:
+    """The finished cases of a job, which need not be finished itself."""
+    paths = sorted(results.setup.directory(f"discrete/{job}").glob("*/case.json"))
+    return {path.parent.name: json.loads(path.read_text(encoding="utf-8")) for path in paths}
 
 
 def _count(cases: Sequence[Any], key: str = "solved") -> str:
@@ -38,10 +41,10 @@ def _count(cases: Sequence[Any], key: str = "solved") -> str:
 
 def dynamics_table(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    peak = slowest = 0.0
+    peak = 0.0
     for benchmark, title in TITLES.items():
         for method, name in {"default": "w2c", "peer": PEERS.get(benchmark)}.items():
-            if name and (cases := _cases(results, benchmark, method)):
+            if name and (cases := list(_cases(results, f"dynamics/{benchmark}-{method}").values())):
                 terms = _count(cases, "right terms") if any("right terms" in case for case in cases) else None
                 flattered = sum(c["verdict"] == "exact" and not c["solved"] for c in cases) if name == "w2c" else None
                 seconds = [case["cpu_seconds"] for case in cases]
@@ -49,24 +52,35 @@ def dynamics_table(results: Results) -> Table:
                     [title, name, _count(cases), terms, flattered, round(median(seconds), 1), round(max(seconds), 1)]
                 )
                 peak = max(peak, *(case.get("peak_megabytes", 0) for case in cases))
-                slowest = max(slowest, *(case.get("seconds", 0) for case in cases))
-    note = f"No case took w2c more than {slowest:.0f} s of wall time, and no process more than {peak:.0f} MB."
+    note = f"No process took more than {peak:.0f} MB. On a free core, wall time is no more than CPU time."
     columns = ["benchmark", "method", "recovered", "right terms", "exact, not recovered", "median CPU s", "most CPU s"]
     return Table("Flows, maps and machines", columns, rows, [note])
 
 
 def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:
     """`suite` has the metrics of each task under the default settings."""
+
+    def columns(setting: str) -> list[tuple[dict[str, Any], str]]:
+        tasks = {task: m for task, m in suite.items() if m}
+        tasks = tasks if setting == "default" else _cases(results, f"ablation/{setting}")
+        flows, machines = (_cases(results, f"dynamics/{benchmark}-{setting}") for benchmark in ABLATED)
+        return [(tasks, "solved"), (flows, "solved"), (flows, "right terms"), (machines, "solved")]
+
+    def cell(cases: Mapping[str, Any], key: str, default: Mapping[str, Any]) -> str:
+        if not cases or len(cases) >= len(default):
+            return _count(list(cases.values()), key)
+        return f"{_count(list(cases.values()), key)} (default: {sum(default[name][key] for name in cases)})"
+
     rows: list[list[Cell]] = []
+    defaults = columns("default")
     for setting, label in SUITE_SETTINGS.items():
-        own = suite if setting == "default" else results.result(f"discrete/ablation/{setting}") or {}
-        tasks = [task | {"wiring": task["network"]["wiring"]} for task in own.values() if task]
-        flows, machines = (_cases(results, benchmark, setting) if setting in STAGES else None for benchmark in ABLATED)
-        columns = [(tasks, "solved"), (flows, "solved"), (flows, "right terms"), (machines, "solved")]
-        rows.append([label, *(None if cases is None else _count(cases, key) for cases, key in columns)])
-        if setting == "default":
-            for wiring, origin in WIRINGS.items():
-                counts = (sum(c[key] and c["wiring"] == wiring for c in cases or []) for cases, key in columns)
-                rows.append([f"of those, {origin}", *map(str, counts)])
+        cells = [cell(*own, default) for own, (default, _) in zip(columns(setting), defaults, strict=True)]
+        rows.append([label, *cells] if setting in STAGES else [label, cells[0], None, None, None])
+        for wiring, origin in WIRINGS.items() if setting == "default" else ():
+            counts = (
+                sum(c[key] and c.get("network", c)["wiring"] == wiring for c in cs.values()) for cs, key in defaults
+            )
+            rows.append([f"of those, {origin}", *map(str, counts)])
     names = ["settings", "MIPS suite", "ODEBench, recovered", "ODEBench, right terms", "machines"]
-    return Table("What annealing and polishing contribute", names, rows)
+    note = "Where only some cases were run, the default's score on those same cases is in brackets."
+    return Table("What annealing and polishing contribute", names, rows, [note])
