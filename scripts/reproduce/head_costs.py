@@ -10,8 +10,9 @@ from w2c.report.table import Cell, Table
 def speed_table(results: Results, commands: Mapping[str, str]) -> Table:
     """`commands` has the label of each job that ran alone."""
     runs = {label: results.run(job) for job, label in commands.items()}
-    rows: list[list[Cell]] = [[label, round(run.metrics["seconds"])] for label, run in runs.items() if run]
-    note = "All 144 heads of GPT-2 at the default settings, on two cores, with loading. One run each."
+    whole = {label: run.metrics for label, run in runs.items() if run and not run.metrics["resumed"]}
+    rows: list[list[Cell]] = [[label, round(metrics["seconds"])] for label, metrics in whole.items()]
+    note = "All 144 heads of GPT-2 at the default settings, on two cores, without the page. One run each."
     return Table("Time of the head commands", ["command", "wall seconds"], rows, [note])
 
 

@@ -15,11 +15,8 @@ from w2c.runs.catalog import entry
 
 MODELS = {
     "pythia_70m": "Pythia-70m",
-    "distilgpt2": "DistilGPT-2",
-    "bert_base": "BERT-base",
     "gpt2": "GPT-2",
     "roberta_base": "RoBERTa-base",
-    "smollm2_135m": "SmolLM2-135M",
     "tinyllama": "TinyLlama-1.1B",
     "llama_3b": "Llama-3.2-3B",
 }

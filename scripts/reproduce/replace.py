@@ -14,8 +14,6 @@ from w2c.report.table import Cell, Table
 from w2c.tasks.questions import QUESTION_SETS
 
 MAIN = "replace/gpt2/stories"
-BY_IOU = "replace/gpt2/by_iou"
-LONG = "replace/gpt2/256_tokens"
 TIMING = "replace/gpt2/timing"
 SCALE = "replace/scale"
 HARNESS = "replace/gpt2/lm_eval"
@@ -28,7 +26,7 @@ def jobs(setup: Setup) -> list[Job]:
     def replace(name: str, model: str, *arguments: str) -> Job:
         programs = f"programs={setup.directory(stories_job(model))}"
         arguments = (programs, *text_arguments(setup), *arguments)
-        return Job(name, "replace-eval", arguments, needs=[stories_job(model)], alone=setup.full and name == MAIN)
+        return Job(name, "replace-eval", arguments, needs=[stories_job(model)])
 
     gpt2 = stories_job("gpt2")
     timing = Job(TIMING, "scripts.time_swap", [f"--programs={setup.directory(gpt2)}"], needs=[gpt2])
@@ -36,16 +34,13 @@ def jobs(setup: Setup) -> list[Job]:
         return [replace(MAIN, "gpt2", *_SMALL), timing]
     local = setup.data / "qa" if setup.data and (setup.data / "qa").is_dir() else None
     questions = [f"questions=[{','.join(QUESTION_SETS)}]", f"questions_dir={local}"] if local else []
-    questions += ["question_count=100", "question_fractions=[0.4]"]
     obstacle = "it needs local question sets" if local is None else None if find_spec("lm_eval") else "it needs lm-eval"
-    long = tuned_heads.LONG_STORIES
+    by_iou = (_TWO_FRACTIONS, *tuned_heads.ORDERED_BY_IOU)
     return [
-        replace(MAIN, "gpt2"),
-        replace(BY_IOU, "gpt2", "order=iou", _TWO_FRACTIONS, "baselines=[]", "documents.damage_tokens=64"),
-        *([replace(LONG, "gpt2", *long, _TWO_FRACTIONS, "baselines=[]")] if setup.data else []),
-        *(replace(f"replace/{name}/stories", name, _TWO_FRACTIONS, *_SMALL) for name in MODELS if name != "gpt2"),
+        replace(MAIN, "gpt2", *questions),
+        *tuned_heads.jobs(setup),
+        *(replace(f"replace/{name}/stories", name, *by_iou) for name in MODELS if name != "gpt2"),
         *ioi_heads.jobs(setup),
-        *tuned_heads.jobs(setup, questions),
         Job(SCALE, "scripts.time_scale"),
         timing,
         Job(HARNESS, "scripts.compare_lm_eval", [f"--questions={local}"], not_run=obstacle or unavailable("gpt2")),
@@ -56,8 +51,8 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     outputs: dict[str, Table | bytes] = {}
     if run := results.run(MAIN):
         outputs |= {"replace-curve": curve_table(run), "replace-plot": to_png(curve_figure(run))}
-    if (run := results.run(tuned_heads.STORIES)) and run.metrics["questions"]:
-        outputs["replace-questions"] = question_table(run)
+        if run.metrics["questions"]:
+            outputs["replace-questions"] = question_table(run)
     if scale := results.result(SCALE):
         outputs["heads-scale"] = head_costs.scale_table(scale)
     if timing := results.result(TIMING):
@@ -67,14 +62,13 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     if setup.full:
         outputs |= {"replace-models": _models(results), "replace-prompts": ioi_heads.table(results)}
         outputs["replace-tuned"] = tuned_heads.table(results)
-        timed = {stories_job("gpt2"): "synth-heads", tuned_heads.TUNED: "synth-heads tune=true", MAIN: "replace-eval"}
+        timed = {stories_job("gpt2"): "synth-heads", tuned_heads.TUNED: "synth-heads tune=true"}
         outputs["heads-speed"] = head_costs.speed_table(results, timed)
     return outputs
 
 
 def _models(results: Results) -> Table:
-    labels = {MAIN: "GPT-2", BY_IOU: "GPT-2", LONG: "GPT-2"}
-    labels |= {f"replace/{name}/stories": label for name, label in MODELS.items() if name != "gpt2"}
+    labels = {f"replace/{name}/stories": label for name, label in MODELS.items() if name != "gpt2"}
     rows: list[list[Cell]] = []
     notes = ["The paper orders by IoU, and reports 16% at 25% of the heads, averaged over its models."]
     notes.append("An encoder's perplexity is over masked tokens.")

@@ -1,7 +1,5 @@
 """GPT-2's programs before and after `tune=true`: their IoU, and their cost on stories, long stories and WikiText."""
 
-from collections.abc import Sequence
-
 from scripts.reproduce.heads import stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.heads.record import HeadsRecord
@@ -11,52 +9,59 @@ from w2c.report.table import Cell, Table
 
 TUNED = "replace/tuned/programs"
 STORIES = "replace/tuned/stories"
-LONG_STORIES = ("task.max_tokens=256", "task.min_characters=1100", "documents.test=12", "documents.calibration=84")
-_WIKITEXT = "wikitext2_test_raw.txt"
-# The job, the label of its text, and the shares of the heads that the table shows.
-_ROWS = (
-    ("stories", "stories", (0.5, 1.0)),
-    ("256_tokens", "stories, 256 tokens", (0.5,)),
-    ("wikitext", "WikiText, in order of IoU", (0.5, 1.0)),
+BY_IOU = "replace/gpt2/by_iou"
+_LONG = ("task.max_tokens=256", "task.min_characters=1100", "documents.test=12", "documents.calibration=24")
+# The order of IoU needs no damage, so one document will do for that.
+ORDERED_BY_IOU = (
+    "order=iou",
+    "baselines=[]",
+    "documents.test=32",
+    "documents.damage_tokens=1",
+    "documents.calibration=8",
 )
+# Each job, with the labels of its programs and of its text.
+_ROWS = {
+    STORIES: ("tuned", "stories"),
+    "replace/tuned/256_tokens": ("tuned", "stories, 256 tokens"),
+    BY_IOU: ("untuned", "stories"),
+    "replace/tuned/wikitext": ("tuned", "WikiText"),
+    "replace/gpt2/wikitext": ("untuned", "WikiText"),
+}
 
 
-def jobs(setup: Setup, questions: Sequence[str]) -> list[Job]:
-    def swap(name: str, programs: str, *arguments: str) -> Job:
-        return Job(name, "replace-eval", [f"programs={setup.directory(programs)}", *arguments], needs=[programs])
+def jobs(setup: Setup) -> list[Job]:
+    def swap(name: str, *arguments: str) -> Job:
+        programs = TUNED if _ROWS[name][0] == "tuned" else stories_job("gpt2")
+        arguments = (f"programs={setup.directory(programs)}", *arguments)
+        return Job(name, "replace-eval", arguments, needs=[programs])
 
-    stories = text_arguments(setup)
+    stories, makers = text_arguments(setup), ("tuned", "gpt2")
     found = [
         Job(TUNED, "synth-heads", ["model=gpt2", *stories, "tune=true"], not_run=unavailable("gpt2"), alone=True),
-        swap(STORIES, TUNED, *stories, "fractions=[0.5,1]", "baselines=[]", *questions),
+        swap(STORIES, *stories, "fractions=[0.5,1]", "baselines=[text_blind]", "documents.baselines=8"),
+        swap(BY_IOU, *stories, *ORDERED_BY_IOU, "fractions=[0.25,0.5,1]"),
     ]
-    if "task=text" in (wikitext := text_arguments(setup, _WIKITEXT)):
-        wikitext += ["task.min_characters=400", "fractions=[0.5,1]", "baselines=[]", "order=iou", "documents.test=32"]
-        wikitext += ["documents.damage_tokens=1", "documents.calibration=8"]
-        found += [
-            swap("replace/tuned/256_tokens", TUNED, *stories, *LONG_STORIES, "fractions=[0.25,0.5]", "baselines=[]"),
-            swap("replace/tuned/wikitext", TUNED, *wikitext),
-            swap("replace/gpt2/wikitext", stories_job("gpt2"), *wikitext),
-        ]
+    if "task=text" in (wikitext := text_arguments(setup, "wikitext2_test_raw.txt")):
+        wikitext += ["task.min_characters=400", "fractions=[0.5,1]", *ORDERED_BY_IOU]
+        found.append(swap("replace/tuned/256_tokens", *stories, *_LONG, "fractions=[0.25,0.5]", "baselines=[]"))
+        found += [swap(f"replace/{maker}/wikitext", *wikitext) for maker in makers]
     return found
 
 
 def table(results: Results) -> Table:
-    makers = {"gpt2": results.run(stories_job("gpt2")), "tuned": results.run(TUNED)}
     rows: list[list[Cell]] = []
-    for job, label, fractions in _ROWS:
-        runs = [results.run(f"replace/{maker}/{job}") for maker in makers]
-        curves = [{point.fraction: point for point in ReplaceRecord.of(run).curve} if run else {} for run in runs]
-        for fraction in fractions:
-            points = [curve.get(fraction) for curve in curves]
-            cells: list[Cell] = [percent(point) if point else None for point in points]
-            rows.append(
-                [label, f"{fraction:.0%}", *cells, *(round(point.kl, 3) if point else None for point in points)]
-            )
-    notes = []
-    for label, run in zip(("Untuned", "Tuned"), makers.values(), strict=True):
-        if run and (record := HeadsRecord.of(run)).long_test:
-            scores = f"{record.test.iou:.3f} on stories, and {record.long_test.iou:.3f} at 256 tokens"
-            notes.append(f"{label}, the programs have an IoU of {scores}.")
-    columns = ["text", "replaced", "added perplexity", "tuned", "KL", "KL, tuned"]
+    for job, labels in _ROWS.items():
+        if run := results.run(job):
+            record = ReplaceRecord.of(run)
+            iou = sum(head.iou for head in record.heads.values()) / len(record.heads)
+            row: list[Cell] = [*labels, record.ordered_by, record.documents.test, round(iou, 3)]
+            for point in map({point.fraction: point for point in record.curve}.get, (0.5, 1.0)):
+                row += [percent(point), round(point.kl, 3)] if point else [None, None]
+            rows.append(row)
+    notes = ["IoU is on the calibration documents of that text."]
+    for label, job in (("Untuned", stories_job("gpt2")), ("Tuned", TUNED)):
+        if (run := results.run(job)) and (made := HeadsRecord.of(run)).long_test:
+            scores = f"{made.test.iou:.3f} on the test stories, and {made.long_test.iou:.3f} at 256 tokens"
+            notes.append(f"{label}, it is {scores}.")
+    columns = ["programs", "text", "order", "test documents", "IoU", "added at 50%", "KL", "added at 100%", "KL"]
     return Table("GPT-2's programs before and after tuning on stories", columns, rows, [" ".join(notes)])
