@@ -141,6 +141,9 @@ class Extractor:
             found.add(self._attempt(goal := Goal(match, exact=True), deadline, watch))
         if not holds():
             found.add(self._descent(goal, found.states[-1], deadline))
+        if self.subject.norm_scales and not holds() and not goal.exact:  # The front still ends at a perfect match.
+            exact = Attempt(self.subject, Goal(match, exact=True), self.prune, self.options, deadline)
+            found.states.append(exact.start())
         return found
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
