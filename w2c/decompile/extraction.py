@@ -66,7 +66,7 @@ class Findings:
 class Extractor:
     """Searches for programs.
 
-    For a wide model, a `spare_core` helps to rank candidates, and starts the attempt with swaps ahead of need.
+    A `spare_core` starts the attempt with swaps ahead of need, and helps to rank a wide model's candidates.
     """
 
     subject: Subject
@@ -74,10 +74,6 @@ class Extractor:
     options: SearchOptions
     journal: Journal
     spare_core: bool
-
-    @property
-    def _uses_spare_core(self) -> bool:
-        return self.spare_core and self.subject.is_wide
 
     def run(self) -> Findings:
         """All that was found, and the program to emit."""
@@ -110,7 +106,7 @@ class Extractor:
 
         def look_ahead(state: SearchState) -> None:
             may_be_needed = wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES
-            if self._uses_spare_core and tries_swaps and may_be_needed and not early:
+            if self.spare_core and tries_swaps and may_be_needed and not early:
                 early.append(pool.submit(replace(self, spare_core=False)._attempt, goal, aside))
 
         with helper_threads(1) as pool:
@@ -148,7 +144,8 @@ class Extractor:
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
         pruning = deadline.share(PRUNING_SHARE)
-        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, 2 if self._uses_spare_core else 1)
+        threads = 2 if self.spare_core and self.subject.is_wide else 1
+        attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
         state = start = self.journal.last(goal) or attempt.start()
         for state in attempt.advance(start):
             self.journal.note(goal, state)
