@@ -1,17 +1,16 @@
 """`train-discrete`: data, networks, programs, verdict."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from threadpoolctl import threadpool_limits
 
-from w2c.discrete.evaluate.selection import Candidate, Validator
 from w2c.discrete.loading import load_data
 from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.record import CURVES, DATA, POPULATION
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.sizes import Training
 from w2c.discrete.stored import data_arrays, read_probe
-from w2c.discrete.write_up import write_up
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName, check_device, pick_device
 from w2c.runs.directory import RunDirectory, open_run
@@ -20,6 +19,9 @@ from w2c.runs.store import Run, load_config, read_arrays
 from w2c.sandbox import Limits, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import NumericTask
+
+if TYPE_CHECKING:
+    from w2c.discrete.evaluate.selection import Candidate, Validator
 
 VALIDATION_LIMITS = Limits(seconds=20)  # A validation part has a few thousand steps.
 
@@ -57,6 +59,9 @@ def train_discrete(
         "train-discrete", config, **where, overwrite=overwrite, may_change=["backend"], fixed=["model", "schedule"]
     ) as run:
         data = load_data(source, seed, checkpoint)
+        from w2c.discrete.evaluate.selection import Validator  # A faulty table is refused before these imports.
+        from w2c.discrete.write_up import write_up
+
         finished = None if run.resumed else checkpoint
         probe = data.train if finished is None else read_probe(finished)
         run.write_arrays(DATA, data_arrays(data, probe))
@@ -78,7 +83,7 @@ def _default(group: str, name: str, checkpoint: Path | None) -> object:
     return build(stored[group], group, stored=True) if stored.get("command") == "train-discrete" else name
 
 
-def _extract_again(finished: Path, run: RunDirectory, validator: Validator) -> list[Candidate]:
+def _extract_again(finished: Path, run: RunDirectory, validator: "Validator") -> list["Candidate"]:
     members = from_safetensors(finished / POPULATION)
     run.write_arrays(CURVES, read_arrays(finished / CURVES))
     run.write_bytes(POPULATION, (finished / POPULATION).read_bytes())
