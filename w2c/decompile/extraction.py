@@ -104,24 +104,26 @@ class Extractor:
         tries_swaps = self.subject.ranking_work <= MAX_UNASKED_WORK if wanted is None else wanted > 0
         early: list[Future[Findings]] = []
 
+        def is_promising(state: SearchState) -> bool:
+            """Pruning with swaps keeps more than pruning without, so it is no use where even that keeps much."""
+            return tries_swaps and (wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES)
+
         def look_ahead(state: SearchState) -> None:
-            may_be_needed = wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES
-            if self.spare_core and tries_swaps and may_be_needed and not early:
+            if self.spare_core and is_promising(state) and not early:
                 early.append(pool.submit(replace(self, spare_core=False)._attempt, goal, aside))
 
         with helper_threads(1) as pool:
             try:
                 found = self._for_outputs(match, deadline, look_ahead)
                 best = choose(found.drafts, floor, options)
-                if not tries_swaps or best is None or best.match < match or keeps_mechanism(best, wanted):
-                    return found
-                if wanted is None and best.lines > MAX_UNASKED_LINES:
+                needs_swaps = best is not None and best.match >= match and not keeps_mechanism(best, wanted)
+                if not (needs_swaps and is_promising(found.states[0])):
                     return found
                 found.add(early[0].result() if early else self._attempt(goal, deadline))
             finally:
                 aside.cancel()
         best = choose(found.drafts, floor, options) or best
-        if wanted and best.swap_agreement is not None and best.swap_agreement < wanted:
+        if wanted and best and best.swap_agreement is not None and best.swap_agreement < wanted:
             found.add(self._attempt(replace(goal, exact=True), deadline))
         return found
 
@@ -132,14 +134,16 @@ class Extractor:
             return any(draft.match >= match and draft.lines <= MAX_LINES for draft in found.drafts)
 
         found = self._attempt(goal := Goal(match), deadline, watch)
-        # An attempt that only ran out of time has not failed, and the descent goes on from where it was.
-        if self.subject.norm_scales and not holds() and not found.out_of_time:
-            found.add(self._attempt(goal := Goal(match, exact=True), deadline, watch))
+        front_end: list[SearchState] = []
+        if self.subject.norm_scales and not holds():
+            exact = Goal(match, exact=True)
+            if found.out_of_time:  # That is no failure, so the descent goes on from there. The front still ends at 1.
+                front_end.append(Attempt(self.subject, exact, self.prune, self.options, deadline).start())
+            else:
+                found.add(self._attempt(goal := exact, deadline, watch))
         if not holds():
             found.add(self._descent(goal, found.states[-1], deadline))
-        if self.subject.norm_scales and not holds() and not goal.exact:  # The front still ends at a perfect match.
-            exact = Attempt(self.subject, Goal(match, exact=True), self.prune, self.options, deadline)
-            found.states.append(exact.start())
+        found.states += front_end
         return found
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:

@@ -133,7 +133,7 @@ def _failure(figures: Figures, stage: str, format_version: int) -> str:
         )
     if stage == "translation":
         return (
-            f"The match was lost in translation: with linear LayerNorms the model agrees with itself on "
+            f"The match was lost in translation: with linear norms the model agrees with itself on "
             f"{_last(figures.history, TRANSLATION).match:.0%} of the sequences. That is usual for a model that errs on "
             f"long inputs. Try {SHORTER}, more finetune_steps, or a lower min_match."
         )

@@ -40,6 +40,7 @@ class Search:
     swap_weight: float = 0.0
     deadline: Deadline = field(default_factory=Deadline)
     threads: int = 1
+    patience: int = 1  # Multiplies the steps of each refit.
     _scores: WeakKeyDictionary[Circuit, Fidelity] = field(default_factory=WeakKeyDictionary, init=False)
 
     def scorer(self, batches: Sequence[ObservedBatch], base: Circuit | None = None) -> Scorer:
@@ -73,7 +74,7 @@ class Search:
         circuit = self.resolve(circuit)
         if self.readout and self.match(circuit) == 1:
             return circuit
-        steps = math.ceil(steps * SWAPPED_STEPS) if self.swap_weight else steps
+        steps = self.patience * (math.ceil(steps * SWAPPED_STEPS) if self.swap_weight else steps)
         fitted = fit(
             circuit, self.evidence, self.rng, steps, ports=ports, matrices=self.matrices, deadline=self.deadline
         )

@@ -14,6 +14,7 @@ from w2c.decompile.circuit.scoring import swap_agreement
 from w2c.decompile.figures import ProgramFigures
 from w2c.decompile.history import NAMING, TRANSLATION, SearchPoint
 from w2c.decompile.model.batching import groups
+from w2c.decompile.naming.shortening import is_worth_shortening, shorten
 from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
 from w2c.decompile.prune.options import Subject
@@ -26,6 +27,7 @@ from w2c.runs.source import format_source
 
 MAX_LINES_TO_NAME = 40  # Naming seldom removes more than a quarter of the lines, so a longer circuit stays too long.
 MAX_LINES_TO_RETRY = 12  # Up to here a fallback is named even if a partial program already holds.
+PATIENCE = 3  # Of naming, after shortening has shown that longer refits pay.
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,18 +80,27 @@ def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraf
     search = attempt.search(state, "naming")
     search = replace(search, evidence=search.evidence.decisions_only(), matrices=True, readout=True)
     smallest, fallback = state.circuit, state.fallback or state.circuit
+    patient = replace(attempt.search(state, "shortening"), matrices=True)
+    if smallest.lines <= MAX_LINES_TO_NAME and is_worth_shortening(smallest, patient):
+        shorter = shorten(smallest, patient, attempt.floor)
+        if shorter.lines < smallest.lines:
+            yield draft_program(smallest, attempt.subject)  # It stays on the front, and is the closer to the network.
+            smallest, search = shorter, replace(search, patience=PATIENCE)
     untimed = replace(search, deadline=Deadline())
     may_retry = attempt.goal.swap_agreement is None  # With swaps, naming costs several times as much.
     closer = may_retry and fallback.lines <= MAX_LINES_TO_NAME and untimed.match(fallback) > untimed.match(smallest)
+    one_holds = False
     for circuit in [smallest, fallback] if closer else [smallest]:
         if circuit.lines > MAX_LINES_TO_NAME or attempt.deadline.cancelled:
             return
-        named = name_circuit(circuit, search, attempt.floor)
+        # A longer circuit can beat one that holds only by being symbolic.
+        named = name_circuit(circuit, search, attempt.floor, only_if_symbolic=one_holds)
         yield (draft := draft_program(named, attempt.subject))
         if draft.match < attempt.floor:
-            yield draft_program(circuit, attempt.subject)
+            yield (draft := draft_program(circuit, attempt.subject))
         elif not (named.learnt_tensors or named.learnt_operators) or fallback.lines > MAX_LINES_TO_RETRY:
             return
+        one_holds = draft.match >= attempt.floor
 
 
 def draft_program(circuit: Circuit, subject: Subject) -> ProgramDraft:
