@@ -6,7 +6,7 @@ import pytest
 
 import w2c
 from w2c.discrete import ladder
-from w2c.discrete.forks import Forks, usable_cores
+from w2c.discrete.forks import Forks, process_count
 from w2c.discrete.pipeline import train_discrete
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
@@ -29,13 +29,13 @@ def test_work_that_fails_or_is_not_wanted_is_dropped(capfd):
 
 def test_a_job_keeps_to_its_share_of_the_cores(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert usable_cores() == 1
+    assert process_count() == 1
 
 
 def test_the_networks_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
     rungs = [{"sub_mlps": 1}, {"offset_heads": 1, "sub_mlps": 1}]
     for cores in (1, 3):
-        monkeypatch.setattr(ladder, "usable_cores", lambda cores=cores: cores)
+        monkeypatch.setattr(ladder, "process_count", lambda cores=cores: cores)
         model = w2c.configure("model", "ladder", rungs=rungs, seeds=6, steps=20)
         train_discrete("xor", model=model, run_dir=tmp_path / str(cores))
     for name in ("population.safetensors", "program.py"):

@@ -1,14 +1,13 @@
 """Sharing the machine's cores among the jobs of a sweep."""
 
-import os
 from collections.abc import Mapping
 from typing import Any
 
+from w2c.runs.cores import usable_cores
+
+__all__ = ["THREAD_VARIABLES", "threads_per_job", "usable_cores"]
+
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def threads_per_job(launcher: Mapping[str, Any], cores: int) -> int | None:

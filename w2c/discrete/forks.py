@@ -12,18 +12,20 @@ from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Generic, Self, TypeVar
 
+from w2c.runs.cores import usable_cores
+
 MOST_CORES = 4  # Work further ahead than this is seldom needed.
 
 Key = TypeVar("Key", bound=Hashable)
 Result = TypeVar("Result")
 
 
-def usable_cores() -> int:
+def process_count() -> int:
     """How many processes to keep busy. A sweep gives each job its share in OMP_NUM_THREADS. Only Linux forks safely."""
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 1
     share = os.environ.get("OMP_NUM_THREADS", "")
-    return max(min(len(os.sched_getaffinity(0)), int(share) if share.isdecimal() else MOST_CORES, MOST_CORES), 1)
+    return max(min(usable_cores(), int(share) if share.isdecimal() else MOST_CORES, MOST_CORES), 1)
 
 
 class Forks(Generic[Key, Result]):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from w2c.discrete.evaluate.selection import Candidate, Validator, choose
-from w2c.discrete.forks import Forks, usable_cores
+from w2c.discrete.forks import Forks, process_count
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
 from w2c.discrete.plan import Plan
 from w2c.discrete.record import ANNEALING, CURVES, POPULATION
@@ -104,7 +104,7 @@ class LadderTrainer:
     @property
     def _cores(self) -> int:
         """A fork can neither use a GPU nor save its progress, so those runs and long ones stay in one process."""
-        return usable_cores() if self.device.type == "cpu" and self.model.steps <= LONGEST_FORKED else 1
+        return process_count() if self.device.type == "cpu" and self.model.steps <= LONGEST_FORKED else 1
 
     def _store(self, members: Sequence[Trained], curves: Curves) -> None:
         if curves:

@@ -138,7 +138,8 @@ class ExplainRecord(Record):
     @property
     def uncomposed_swaps(self) -> float | None:
         """The highest swaps among the run's programs in which no head reads another."""
-        programs = filter(None, [self.baseline, *self.front, self.baseline and self.program])
+        chosen = self.program if self.baseline is not None else None  # It counts only beside a baseline.
+        programs = filter(None, [self.baseline, *self.front, chosen])
         return max((one.swaps.correlation for one in programs if one.composed is False), default=None)
 
     @property

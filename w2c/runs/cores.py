@@ -1,0 +1,8 @@
+"""How many cores this process may use."""
+
+import os
+
+
+def usable_cores() -> int:
+    """Those that it is allowed on, where the system tells, and else all."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
