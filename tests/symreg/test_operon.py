@@ -35,6 +35,16 @@ def test_finds_a_short_exact_formula(name):
     np.testing.assert_allclose(evaluate(best.expr, fresh), rule(*fresh.values()), atol=1e-9)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "exp", "log"])
+def test_names_a_smooth_function_that_it_is_offered(name):
+    columns, fresh = ({"a": np.random.default_rng(0).uniform(0.2, high, 300)} for high in (3, 6))
+    front = configure("backend", "operon", operators=["add", name]).fit(
+        columns, 2 * getattr(np, name)(columns["a"]), 1e-6
+    )
+    best = next(formula for formula in front if formula.error < 1e-6)
+    np.testing.assert_allclose(evaluate(best.expr, fresh), 2 * getattr(np, name)(fresh["a"]), atol=1e-6)
+
+
 def test_noise_is_not_fitted_and_the_front_repeats():
     columns, noise = draw(0, (0, 100)), np.random.default_rng(2).normal(size=500)
     search = configure("backend", "operon", population=40, generations=4, restarts=1, operators=["add", "div", "max"])

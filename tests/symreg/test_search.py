@@ -44,6 +44,24 @@ def test_finds_the_formula_as_it_was_written(formula):
     assert to_python(found.expr) == formula
 
 
+SMOOTH = {
+    "sin(a - b)": lambda a, b: np.sin(a - b),
+    "3 * a * cos(b)": lambda a, b: 3 * a * np.cos(b),
+    "exp(-a) + 2 * log(b)": lambda a, b: np.exp(-a) + 2 * np.log(b),
+}
+
+
+@pytest.mark.parametrize("formula", SMOOTH)
+def test_names_smooth_functions(formula):
+    columns, fresh = draw([(0.2, 5.0)] * 2, 0, rows=400), draw([(5.0, 9.0)] * 2, 1)
+    target = SMOOTH[formula](**columns)
+    found = next(f for f in BuiltinSearch(max_terms=2, max_depth=0).fit(columns, target, 0.0) if f.error < 1e-9)
+    assert len(to_python(found.expr)) <= len(formula)
+    np.testing.assert_allclose(evaluate(found.expr, fresh), SMOOTH[formula](**fresh), atol=1e-9)
+    without = BuiltinSearch(max_terms=2, max_depth=0, functions=False)
+    assert min(f.error for f in without.fit(columns, target, 0.0)) > 1e-3
+
+
 def test_a_few_wrong_rows_do_not_hide_the_formula():
     columns = draw([(0, 6)] * 3, 1)
     truth = np.argmax(list(columns.values()), axis=0) * 1.0

@@ -24,7 +24,7 @@ def _calling(op: str) -> Callable[..., Expr]:
     return lambda *args: call(op, *args)
 
 
-OperonOperator = Literal["add", "sub", "mul", "div", "abs", "max", "min"]
+OperonOperator = Literal["add", "sub", "mul", "div", "abs", "max", "min", "sin", "cos", "exp", "log"]
 PySROperator = Literal[OperonOperator, "mod", "sign", "greater"]
 
 FOREIGN_OPERATORS = {
@@ -35,6 +35,7 @@ FOREIGN_OPERATORS = {
     "abs": ForeignOperator(1, _calling("abs"), "abs", "abs"),
     "max": ForeignOperator(2, _calling("max"), "max", "fmax"),
     "min": ForeignOperator(2, _calling("min"), "min", "fmin"),
+    **{name: ForeignOperator(1, _calling(name), name, name) for name in ("sin", "cos", "exp", "log")},
     "mod": ForeignOperator(2, _calling("mod"), "mod", None),
     "sign": ForeignOperator(1, _calling("sign"), "sign", None),
     "greater": ForeignOperator(2, _calling("gt"), "greater", None),

@@ -17,17 +17,19 @@ from w2c.symreg.remainders import remainder_formulas
 from w2c.symreg.sums import deepening_sums
 
 BRANCH_FORMS = 40  # Fewer than for a whole formula, as each split searches twice.
+SMOOTH_TERMS = 3  # With more, sums of sines and exponentials fit any gentle curve.
 # The sizes of `abs(a - b)`, of a sum around it, of a condition, of a remainder of a sum, and of a full line.
 TINY, SMALL, CONDITION, REMAINDER, LINE = 5, 7, 9, 14, 20
 
 
 @settings
 class BuiltinSearch:
-    """A `Regressor` that tries sums of terms, remainders, conditions and lookup tables."""
+    """A `Regressor` that tries sums of terms, remainders, conditions, lookup tables and smooth functions."""
 
     max_terms: Annotated[int, Field(ge=1, le=8)] = 4  # Nonlinear terms in a sum.
     max_depth: Annotated[int, Field(ge=0, le=3)] = 2  # Nested conditions.
     lookups: bool = True
+    functions: bool = True  # Whether to try sin, cos, exp and log where nothing else fits.
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
         problem = RegressionProblem.of(columns, target, tolerance)
@@ -59,6 +61,10 @@ class BuiltinSearch:
             yield [branched(problem, test, partial(_branch, depth=depth)) for test in splits[:2]], LINE
         for formulas in sums:
             yield formulas, LINE
+        if self.functions and not problem.whole.all():
+            # A function of an arbitrary scale can bend towards anything, so it is named only where it fits.
+            for formulas in islice(deepening_sums(problem, 0, smooth=True), 1, min(self.max_terms, SMOOTH_TERMS) + 1):
+                yield list(filter(problem.solved_by, formulas)), np.inf
 
 
 def _branch(problem: RegressionProblem, depth: int) -> Formula:

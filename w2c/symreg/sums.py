@@ -27,10 +27,12 @@ class _PartialSum:
         return float(np.linalg.norm(self.error))
 
 
-def deepening_sums(problem: RegressionProblem, most_forms: int = MOST_FORMS) -> Iterator[list[Formula]]:
-    """The best sums with no nonlinear term, then with one, then with two, and so on."""
+def deepening_sums(
+    problem: RegressionProblem, most_forms: int = MOST_FORMS, *, smooth: bool = False
+) -> Iterator[list[Formula]]:
+    """The best sums with no nonlinear term, then with one, then with two, and so on. `smooth` offers functions too."""
     yield [problem.sum_of([])]
-    library, beam = TermLibrary(problem, most_forms), [_partial_sum(problem, ())]
+    library, beam = TermLibrary(problem, most_forms, smooth=smooth), [_partial_sum(problem, ())]
     while beam:
         states = [grown for state in beam for grown in _extensions(library, state, TERMS_TRIED)]
         states.sort(key=lambda state: max(state.misfit, problem.tolerance))

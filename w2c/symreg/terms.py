@@ -18,6 +18,7 @@ _CLASSES = np.array([(modulus, rest) for modulus in MODULI for rest in range(mod
 # [modulus and shift, class]: the remainder of a shifted value.
 _SAWS = block_diag(*(np.add.outer(np.arange(m), np.arange(m)) % m for m in MODULI)).astype(float)
 WIDEST = 6  # With more columns than this, only terms in two of them are offered.
+LARGEST_EXPONENT = 20  # Beyond it, an exponential only picks out the largest row.
 
 
 @dataclass(frozen=True)
@@ -40,10 +41,11 @@ class TermLibrary:
     form.
     """
 
-    def __init__(self, problem: RegressionProblem, most_forms: int) -> None:
+    def __init__(self, problem: RegressionProblem, most_forms: int, *, smooth: bool = False) -> None:
         self.problem = problem
         self.forms = linear_forms(problem, most_forms)
         self.fixed = [Term(spellings) for spellings in _fixed_terms(problem)]
+        self.fixed += [Term((term,)) for term in _smooth_terms(problem)] if smooth else []
         self.sizes = np.array([size(term.spellings[0]) for term in self.fixed])
         values = [problem.value(term.spellings[0]) * problem.weight for term in self.fixed]
         self.values = np.nan_to_num(np.reshape(values, (len(values), len(problem.target))), posinf=0.0, neginf=0.0)
@@ -141,3 +143,18 @@ def _fixed_terms(problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
         yield from ((call("argmax", *group),) for group in permutations(whole, problem.class_count))
     for left, right in combinations_with_replacement(whole, 2) if len(whole) <= 3 else []:
         yield from ((call("mod", call("mul", left, right), const(modulus)),) for modulus in MODULI)
+
+
+def _smooth_terms(problem: RegressionProblem) -> Iterator[Expr]:
+    """`sin`, `cos`, `exp` and `log` of a column or of two, alone or times a column."""
+    reals = [name for name, is_whole in zip(problem.variables, problem.whole, strict=True) if not is_whole]
+    arguments = [weighted_sum([(factor, name)]) for name in reals for factor in (1, 2)]
+    for left, right in combinations(reals, 2):
+        arguments += [*(weighted_sum([(1, left), (sign, right)]) for sign in (1, -1)), call("mul", left, right)]
+    functions = [call(op, argument) for argument in arguments for op in ("sin", "cos")]
+    for argument in (side for one in arguments for side in (one, weighted_sum([(-1, one)]))):
+        functions += [call("exp", argument)] if problem.value(argument).max() < LARGEST_EXPONENT else []
+    functions += [call("log", name) for name in reals if problem.value(name).min() > 0]
+    yield from functions
+    if len(problem.variables) <= WIDEST:
+        yield from (call("mul", name, function) for function in functions for name in problem.variables)

@@ -33,7 +33,7 @@ def find_formulas(inputs: Mapping[str, Tensor], outputs: Tensor) -> Iterator[tup
     directions, strengths, _ = np.linalg.svd(seen - seen.mean(0), full_matrices=False)
     count = 1 + int(np.sum(np.cumsum(strengths**2) < EXPLAINED * np.sum(strengths**2)))
     targets = (directions[:, : min(count, MAX_OUTPUTS)] * len(seen) ** 0.5).T
-    fronts = [BuiltinSearch().fit(columns, target, tolerance=TOLERANCE) for target in targets]
+    fronts = [BuiltinSearch(functions=False).fit(columns, target, tolerance=TOLERANCE) for target in targets]
     usable = [[one.expr for one in front if variables(one.expr) and size(one.expr) <= MAX_SIZE] for front in fronts]
     for rank in range(1, 1 + max(map(len, usable))):
         yield formula_operator([front[-min(rank, len(front))] for front in usable if front], len(arrays)), tuple(inputs)
