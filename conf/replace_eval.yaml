@@ -10,12 +10,12 @@ heads: null  # All that have a program, or some, as in [L4H11,L5H5].
 order: damage  # damage, iou or random
 fractions: null  # Shares of those heads. null is [0.1,0.25,0.5,0.75,1], or [1] if heads are named.
 baselines: [text_blind, uniform, first_token, removed]
-documents:
-  _target_: w2c.replace.documents.DocumentCounts
-  test: 100
-  baselines: 24  # The baselines are scored on this many of the test documents.
-  calibration: 64  # For IoU, the order and the text-blind mean.
-  damage_tokens: 256  # Each head is replaced alone on this much of the calibration text.
+documents:  # null is the first number, or the second for a heavy job such as all of GPT-2.
+  _target_: w2c.replace.workload.SuitedCounts
+  test: null  # 100 or 40.
+  baselines: null  # 24 or 8. The baselines are scored on this many of the test documents.
+  calibration: null  # 64 or 32. For IoU, the order and the text-blind mean.
+  damage_tokens: null  # 256 or 64. Each head is replaced alone on this much of the calibration text.
 questions: null  # Any of [hellaswag,piqa,sciq,arc_easy,social_i_qa,copa].
 questions_dir: null  # A folder with NAME.jsonl for each; null reads the Hub.
 question_count: 200

@@ -11,15 +11,17 @@ import numpy as np
 from scripts.discrete.equations import evaluated, recovered, right_terms
 
 THRESHOLDS = (1e-3, 1e-2, 1e-1)
+RIDGES = (0.05, 1e-9)  # Its default, and next to none.
+DIFFERENCE_ORDER = 8  # With its default of 2, it recovers a quarter fewer systems.
 
 
 def sindy(times: np.ndarray, seen: np.ndarray, true: Sequence[str], states: np.ndarray, weak: bool) -> dict[str, Any]:
-    """The best of six settings, chosen with the truth in hand: cubics, with or without waves, at three thresholds."""
+    """The best of twelve settings, chosen with the truth in hand: cubics, with or without waves, by each optimiser."""
     import pysindy
 
     names = [f"x_{index}" for index in range(seen.shape[-1])]
     result = {"solved": False, "right terms": False, "cpu_seconds": 0.0}
-    for waves, threshold in product((False, True), THRESHOLDS):
+    for waves, threshold, ridge in product((False, True), THRESHOLDS, RIDGES):
         library = pysindy.PolynomialLibrary(degree=3)
         library = library + pysindy.FourierLibrary() if waves else library
         np.random.seed(0)  # The weak form draws its windows from the global generator.
@@ -27,7 +29,11 @@ def sindy(times: np.ndarray, seen: np.ndarray, true: Sequence[str], states: np.n
             library = pysindy.WeakPDELibrary(function_library=library, spatiotemporal_grid=times, K=200)
         started = time.process_time()
         with warnings.catch_warnings(action="ignore"):
-            model = pysindy.SINDy(optimizer=pysindy.STLSQ(threshold=threshold), feature_library=library)
+            model = pysindy.SINDy(
+                optimizer=pysindy.STLSQ(threshold=threshold, alpha=ridge),
+                feature_library=library,
+                differentiation_method=pysindy.FiniteDifference(order=DIFFERENCE_ORDER),
+            )
             model.fit(list(seen), t=[times] * len(seen), feature_names=names)
         result["cpu_seconds"] += time.process_time() - started
         terms = [term.replace(" ", "*").replace("^", "**") for term in model.get_feature_names()]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
 from tests.tiny_models import PREVIOUS_TOKEN
-from w2c.lm.overlap import TextBlind, iou, jensen_shannon, uniform
+from w2c.lm.overlap import TextBlind, iou, iou_with_and_without_first, jensen_shannon, uniform
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 
 TOKENS = ["A", " cat", " saw", " a", " dog", ".", " It", " ran"]
@@ -86,3 +86,12 @@ def test_several_sandboxes_give_each_program_its_own_matrix_and_a_failure_spoils
             assert len(found) == 32 - (size > 2)
             assert all(found[key][0, 0] == pytest.approx((1 + key) / (size + key)) for key in found.keys() - {5})
     assert "ZeroDivisionError" in programs.rejected[5]
+
+
+@pytest.mark.parametrize("size", [1, 5, 200])
+def test_both_ious_at_once_equal_each_alone(size):
+    random = np.random.default_rng(size)
+    actual = random.random((3, size, size), np.float32)
+    for predicted in (random.random((3, size, size), np.float32), uniform(size, True)):
+        alone = [iou(predicted, actual), iou(predicted[..., 1:], actual[..., 1:])]
+        np.testing.assert_allclose(iou_with_and_without_first(predicted, actual), alone, rtol=1e-5)

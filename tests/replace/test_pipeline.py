@@ -114,7 +114,7 @@ def test_an_interrupted_run_goes_on_to_the_same_figures(tmp_path, monkeypatch):
     def interrupt(journal, key, value):
         put(journal, key, value)
         written.append(key)
-        if key.endswith("round-2"):
+        if key.endswith("slopes-0"):
             raise KeyboardInterrupt
 
     expected = replace_run("gpt2").metrics["curve"]

@@ -52,8 +52,8 @@ def pattern_weights(tokens: Sequence[str], matrices: np.ndarray, causal: bool) -
     text, shape = Text(tokens), matrices.shape[1:]
     masks = np.array([np.broadcast_to(pattern.keys(text), shape) for pattern in _PATTERNS])
     masks[len(_RESTING) :] *= 1 - masks[: len(_RESTING)].sum(axis=0)
-    stacked = np.concatenate([matrices, uniform(len(tokens), causal)[None]])
-    return np.asarray(stacked.reshape(len(stacked), -1) @ masks.reshape(len(masks), -1).T / len(tokens))
+    flat, sides = masks.reshape(len(masks), -1).T, (matrices, uniform(len(tokens), causal)[None])
+    return np.concatenate([side.reshape(len(side), -1) @ flat for side in sides]) / len(tokens)
 
 
 def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:

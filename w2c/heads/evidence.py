@@ -8,7 +8,7 @@ import numpy as np
 
 from w2c.lm.journal import Journal
 from w2c.lm.names import Head
-from w2c.lm.overlap import TextBlind, iou
+from w2c.lm.overlap import TextBlind, iou_with_and_without_first
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
@@ -50,13 +50,13 @@ class Evidence:
                 self._baseline(long=len(ids) > self.max_tokens).add(attention)
             yield attention
 
-    def overlap(self, ids: Ids, predicted: np.ndarray, actual: np.ndarray, first_key: int = 0) -> np.ndarray:
-        """Each head's IoU on `ids`, over the keys from `first_key` on, with rows weighted by any importance."""
-        predicted = self.model.confine(predicted, self.heads)[..., first_key:]
+    def overlaps(self, ids: Ids, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+        """Each head's IoU on `ids`, over all keys and over all but the first (2, heads). Rows count by importance."""
+        predicted = self.model.confine(predicted, self.heads)
         if ids not in self.importance:
-            return iou(predicted, actual[..., first_key:])
+            return iou_with_and_without_first(predicted, actual)
         weights = self.importance[ids][..., None]
-        return iou(predicted * weights, actual[..., first_key:] * weights)
+        return iou_with_and_without_first(predicted * weights, actual * weights)
 
     def text_blind(self, *, long: bool) -> TextBlind:
         """The mean attention over the fitting sequences of the usual length, or over the long ones."""

@@ -71,13 +71,14 @@ def _measure(
 ) -> Scores:
     size, causal, nothing = len(ids), evidence.model.causal, np.zeros_like(actual[0])
     predicted = np.array([matrices.get(head, nothing) for head in evidence.heads], np.float32)
-    mean, overlap = blind.predict(size), partial(evidence.overlap, ids)
+    overlaps = partial(evidence.overlaps, ids, actual=actual)
+    own, of_mean = overlaps(predicted), overlaps(blind.predict(size))
     return {
-        "iou": overlap(predicted, actual),
-        "iou_without_first": overlap(predicted, actual, first_key=1),
-        "text_blind": overlap(mean, actual),
-        "text_blind_without_first": overlap(mean, actual, first_key=1),
-        "uniform": overlap(uniform(size, causal), actual),
-        "first_token": overlap(first_token(size), actual),
+        "iou": own[0],
+        "iou_without_first": own[1],
+        "text_blind": of_mean[0],
+        "text_blind_without_first": of_mean[1],
+        "uniform": overlaps(uniform(size, causal))[0],
+        "first_token": overlaps(first_token(size))[0],
         "patterns": pattern_weights(evidence.tokens(ids), evidence.model.confine(predicted, evidence.heads), causal),
     }

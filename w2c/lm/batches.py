@@ -62,12 +62,12 @@ def packed(sequences: Sequence[Sequence[int]]) -> Batch:
     return Batch(spans, True, (1, len(column_of)))
 
 
-def chunks(sequences: Sequence[Sequence[int]]) -> Iterator[slice]:
-    """Consecutive runs of sequences that, padded, fit in one batch."""
+def chunks(sequences: Sequence[Sequence[int]], tokens: int = TOKENS_PER_BATCH) -> Iterator[slice]:
+    """Consecutive runs of sequences that, padded, fit in one batch of this many tokens."""
     start, longest = 0, 0
     for index, ids in enumerate(sequences):
         longest = max(longest, len(ids))
-        if index > start and longest * (index + 1 - start) > TOKENS_PER_BATCH:
+        if index > start and longest * (index + 1 - start) > tokens:
             yield slice(start, index)
             start, longest = index, len(ids)
     if sequences:

@@ -3,10 +3,28 @@
 import numpy as np
 from scipy.special import rel_entr
 
+_CACHED_WEIGHTS = 2**16
+
 
 def iou(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
     """sum(min) / sum(max) over the last two axes; 1 where both are all zero."""
     shared, covered = np.minimum(predicted, actual).sum(axis=(-2, -1)), np.maximum(predicted, actual).sum(axis=(-2, -1))
+    return np.asarray(np.divide(shared, covered, out=np.ones_like(covered), where=covered > 0))
+
+
+def iou_with_and_without_first(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """`iou` of each head (heads, n, n), and the same over all keys but the first: (2, heads).
+
+    `predicted` may be one matrix for all. Heads go a few at a time, so that long texts stay in the processor's cache.
+    """
+    predicted, step = np.broadcast_to(predicted, actual.shape), max(1, _CACHED_WEIGHTS // actual[0].size)
+    sums = np.empty((2, 2, len(actual)))  # Shared and covered; the first key and the rest.
+    for start in range(0, len(actual), step):
+        heads = slice(start, start + step)
+        for own, extreme in zip(sums, (np.minimum, np.maximum), strict=True):
+            by_key = np.ones(actual.shape[1], np.float32) @ extreme(predicted[heads], actual[heads])
+            own[:, heads] = by_key[:, 0], by_key[:, 1:].sum(axis=1)
+    shared, covered = (np.array([first + rest, rest]) for first, rest in sums)
     return np.asarray(np.divide(shared, covered, out=np.ones_like(covered), where=covered > 0))
 
 
@@ -38,15 +56,23 @@ class TextBlind:
         self._causal = causal
         self._sums = np.zeros((heads, max_tokens, max_tokens), np.float32)
         self._counts = np.zeros((max_tokens, max_tokens), np.float32)
+        self._latest: np.ndarray | None = None  # Most texts have the same length.
 
     def add(self, attention: np.ndarray) -> None:
         """Count the attention (heads, n, n) on one more text."""
         rows, columns = self._places(attention.shape[-1])
         self._sums[:, rows, columns] += attention
         self._counts[rows, columns] += 1
+        self._latest = None
 
     def predict(self, tokens: int) -> np.ndarray:
         """(heads, tokens, tokens). A row beyond the longest text seen repeats the last row that was."""
+        if (means := self._latest) is None or means.shape[-1] != tokens:
+            means = self._latest = self._means(tokens)
+            means.flags.writeable = False
+        return means
+
+    def _means(self, tokens: int) -> np.ndarray:
         rows, columns = self._places(tokens)
         counts = self._counts[rows, columns]
         means = self._sums[:, rows, columns] / counts.clip(1)

@@ -22,21 +22,31 @@ class Examples:
     text: TextEntry
     notes: list[str]
 
+    @property
+    def tokens(self) -> float:
+        """The mean length of a test document."""
+        return sum(len(example.ids) for example in self.test) / len(self.test)
 
-def text_examples(
-    model: LanguageModel, task: TextTask, texts: tuple[list[str], list[str]], library: Library, seed: int
+
+def draw_examples(
+    model: LanguageModel, task: TextTask | PromptTask, counts: DocumentCounts, library: Library, seed: int
 ) -> Examples:
-    """From the test and calibration `texts` that `DocumentCounts.draw` gave."""
+    """None of the test documents is one that the programs were made from."""
+    if isinstance(task, TextTask):
+        return _from_text(model, task, counts, library, seed)
+    return _from_prompts(model, task, counts, library, seed)
+
+
+def _from_text(model: LanguageModel, task: TextTask, counts: DocumentCounts, library: Library, seed: int) -> Examples:
     model.check_heads(list(library.sources), task.max_tokens)
-    parts = encode_documents(model.tokenizer, task, texts, library.used_tokens)
+    parts = encode_documents(model.tokenizer, task, counts.draw(task, seed, library.used), library.used_tokens)
     test, calibration = ([make_example(model, ids, seed) for ids in part] for part in parts)
     return Examples(test, calibration, TextEntry(name=task.name, max_tokens=task.max_tokens), [])
 
 
-def prompt_examples(
+def _from_prompts(
     model: LanguageModel, task: PromptTask, counts: DocumentCounts, library: Library, seed: int
 ) -> Examples:
-    """From prompts. None that the programs were made from is a test."""
     sample = sample_prompts(task, model, seed)
     test, calibration = counts.divide(sample.pairs, library.used, task.name)
     text = TextEntry(name=task.name, max_tokens=max(len(pair.ids) for pair in (*test, *calibration)))

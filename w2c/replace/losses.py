@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from w2c.lm.attention import Edit
-from w2c.lm.batches import chunks, padded
+from w2c.lm.batches import TOKENS_PER_BATCH, chunks, padded
 from w2c.lm.model import LanguageModel, returning
 from w2c.lm.names import Head
 from w2c.lm.pairs import PromptPair
@@ -52,9 +52,9 @@ def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example
     return Example(masked, positions, tuple(ids[at] for at in positions))
 
 
-def batches_of(examples: Sequence[Example]) -> list[Sequence[Example]]:
+def batches_of(examples: Sequence[Example], tokens: int = TOKENS_PER_BATCH) -> list[Sequence[Example]]:
     """The examples in order, in groups that each fit one forward pass."""
-    return [examples[chunk] for chunk in chunks([example.ids for example in examples])]
+    return [examples[chunk] for chunk in chunks([example.ids for example in examples], tokens)]
 
 
 class Trial:

@@ -1,7 +1,5 @@
 """The damage that each program does alone, and the orders in which heads are replaced."""
 
-import itertools
-import math
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -11,6 +9,7 @@ import torch
 from w2c.lm.batches import TOKENS_PER_BATCH
 from w2c.lm.names import Head
 from w2c.replace.losses import Example, Trial, batches_of
+from w2c.replace.ranking import Slopes, rank_heads
 from w2c.replace.stand_ins import StandIns, program_stand_ins
 from w2c.replace.swap_setup import SwapSetup
 from w2c.runs.progress import track
@@ -18,15 +17,12 @@ from w2c.runs.seeds import stream
 
 _HEADS_PER_STEP = 6
 _COPIES = (1, 2, 3, 6)  # Of a small batch, one for each head, since larger passes are faster. They divide a step.
-_ROUNDS = 12
-_ROUNDS_COVER = 0.75  # Of the heads. The rest do so much damage alone that corrections would not reorder them.
-_PRIOR_ROUNDS = 2
+_MOST_ROUNDS, _TOKENS_PER_ROUND = 16, 256
 
 
 def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
     """For each head replaced alone, the added loss and the KL per token (heads, 2), on about `tokens` tokens."""
-    filled = np.cumsum([len(example.ids) for example in setup.calibration])
-    examples = setup.calibration[: int(np.searchsorted(filled, tokens)) + 1]
+    examples = _leading(setup.calibration, tokens)
     batches = batches_of(examples)
     with track("Replacing each head alone", len(setup.heads) * len(batches)) as progress:
         sums = np.zeros((len(setup.heads), 2))
@@ -38,15 +34,21 @@ def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
                 group = setup.heads[start : start + _HEADS_PER_STEP]
                 sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", swaps.each_alone, group)
                 progress.advance(len(group))
-    return np.asarray(sums / sum(len(example.positions) for example in examples))
+    return np.asarray(sums / _scored(examples))
 
 
-def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, seed: int) -> list[Head]:
-    """The heads in the order of replacement, `by` damage, iou or random. `damage` is from `measure_damage`."""
+def _leading(examples: Sequence[Example], tokens: int) -> Sequence[Example]:
+    """The fewest from the start that have this many tokens together."""
+    filled = np.cumsum([len(example.ids) for example in examples])
+    return examples[: int(np.searchsorted(filled, tokens)) + 1]
+
+
+def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, tokens: int, seed: int) -> list[Head]:
+    """The heads in the order of replacement, `by` damage, iou or random. `damage` is `measure_damage` on `tokens`."""
     if not setup.heads:
         return []
     if by == "damage":
-        slots = _by_damage(setup, damage[:, 1])
+        slots = _by_damage(setup, damage[:, 1], _scored(_leading(setup.calibration, tokens)))
     elif by == "iou":
         slots = np.argsort(-setup.iou.mean(axis=0), kind="stable").tolist()
     else:
@@ -54,30 +56,22 @@ def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, seed: int) -> lis
     return [setup.heads[slot] for slot in slots]
 
 
-def _by_damage(setup: SwapSetup, alone: np.ndarray) -> list[int]:
-    """Greedily, a few heads a round, by the mean of the loss and the KL that each would add to those already replaced.
-
-    To second order, either is the head's KL when replaced alone, plus a slope as it starts to be replaced, and one
-    backward pass gives every head's slope. The loss's slope is the KL's, which changes from round to round, plus a
-    noisy part that comes from the text and does not, so that part is averaged over the rounds. Loss alone would
-    favour programs that happen to suit the text, however far they take the model from the original.
-    """
-    per_round = math.ceil(_ROUNDS_COVER * len(alone) / _ROUNDS)
-    rounds = min(_ROUNDS, (len(alone) - 1) // per_round)
-    order: list[int] = []
-    cost, from_text = alone, np.zeros(len(alone))
-    with track("Ordering the heads", rounds) as progress:
-        for index, batch in zip(range(rounds), itertools.cycle(batches_of(setup.calibration)[::-1])):
-            loss_slope, kl_slope = np.array(setup.step(f"round-{index}", _BatchSwaps(setup, batch).slopes, set(order)))
-            from_text += loss_slope - kl_slope
-            cost = alone + kl_slope + from_text / (index + 1 + _PRIOR_ROUNDS) / 2
-            order += _cheapest(cost, order)[:per_round]
+def _by_damage(setup: SwapSetup, alone: np.ndarray, alone_scored: int) -> list[int]:
+    """Each round takes the slopes on one more batch, with the first half of the order so far replaced."""
+    batches = batches_of(setup.calibration[::-1], _TOKENS_PER_ROUND)[: _MOST_ROUNDS if len(alone) > 1 else 0]
+    found: list[Slopes] = []
+    with track("Ordering the heads", len(batches)) as progress:
+        for index, batch in enumerate(batches):
+            replaced = np.zeros(len(alone), bool)
+            replaced[rank_heads(alone, alone_scored, found)[: len(alone) // 2]] = True
+            slopes = setup.step(f"slopes-{index}", _BatchSwaps(setup, batch).slopes, replaced)
+            found.append(Slopes(_scored(batch), replaced, *np.array(slopes)))
             progress.advance()
-    return order + _cheapest(cost, order)
+    return rank_heads(alone, alone_scored, found)
 
 
-def _cheapest(cost: np.ndarray, taken: list[int]) -> list[int]:
-    return [slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in taken]
+def _scored(examples: Sequence[Example]) -> int:
+    return sum(len(example.positions) for example in examples)
 
 
 class _BatchSwaps:
@@ -103,11 +97,12 @@ class _BatchSwaps:
             added += list((found - original)[:2].reshape(2, self._copies, -1).sum(axis=2).T[: len(group)])
         return added
 
-    def slopes(self, replaced: set[int]) -> list[list[float]]:
-        """Of the loss and of the KL, as each other head moves from its own attention towards its program's."""
+    def slopes(self, replaced: np.ndarray) -> list[list[float]]:
+        """The last three fields of `Slopes`. Each row of each head has a gate, which is 1 if the head is `replaced`."""
         trial, stand_ins = self._prepared
         with torch.enable_grad():
-            gates = torch.zeros(len(stand_ins), device=self._setup.model.device, requires_grad=True)
-            open_gates = {head: gates[slot] for slot, head in enumerate(self._setup.heads) if slot not in replaced}
-            objectives = trial.token_losses(stand_ins, open_gates)
-            return [torch.autograd.grad(value.mean(), gates, retain_graph=True)[0].tolist() for value in objectives]
+            gates = torch.tensor(replaced, dtype=torch.float32, device=self._setup.model.device)
+            gates = gates[:, None, None, None].repeat(1, *trial.batch.shape, 1).requires_grad_()
+            objectives = trial.token_losses(stand_ins, dict(zip(self._setup.heads, gates.unbind(), strict=True)))
+            loss, kl = (torch.autograd.grad(value.mean(), gates, retain_graph=True)[0] for value in objectives)
+        return [rows.flatten(1).sum(dim=1).tolist() for rows in (kl, loss - kl, (loss - kl).square())]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from pydantic import Field
 
@@ -16,12 +16,14 @@ from w2c.replace.documents import DocumentCounts
 from w2c.replace.library import open_library
 from w2c.replace.record import ReplaceDocuments, ReplaceRecord
 from w2c.replace.schema import BASELINES, Baseline
+from w2c.replace.workload import SuitedCounts, Workload, lean_note
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
-from w2c.runs.settings import Seed, checked
-from w2c.runs.store import Run
+from w2c.runs.progress import say
+from w2c.runs.settings import Seed, build, checked
+from w2c.runs.store import Run, load_config
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.questions import read_questions
 from w2c.tasks.text import TextTask
@@ -45,7 +47,7 @@ def replace_eval(
     order: Literal["damage", "iou", "random"] = "damage",
     fractions: list[Fraction] | None = None,
     baselines: tuple[Baseline, ...] = BASELINES,
-    documents: DocumentCounts | None = None,
+    documents: DocumentCounts | SuitedCounts | None = None,
     questions: list[str] | str | None = None,
     questions_dir: Path | None = None,
     question_count: Annotated[int, Field(ge=1, le=100_000)] = 200,
@@ -67,7 +69,7 @@ def replace_eval(
         order: Which heads are replaced first: those that do least damage, that have the best IoU, or any.
         fractions: The shares of those heads at which the loss is measured.
         baselines: What stands in for the same heads, for comparison.
-        documents: How many documents to test on and to calibrate on.
+        documents: How many documents to test on and to calibrate on. By default, fewer for a heavy job.
         questions: Names of multiple-choice sets to score too.
         questions_dir: A folder with NAME.jsonl for each of them. By default, they come from the Hub.
         question_count: How many questions of each set to ask.
@@ -81,7 +83,8 @@ def replace_eval(
     """
     programs, named = Path(programs), model_source(model)
     corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
-    library, counts = open_library(programs, parse_heads(heads)), documents or DocumentCounts()
+    library, wanted = open_library(programs, parse_heads(heads)), documents or _default_counts(checkpoint)
+    counts = wanted.usual if isinstance(wanted, SuitedCounts) else wanted
     source = library.source(named)
     if overwrite and run_dir is not None and programs.expanduser().resolve().is_relative_to(run_dir.resolve()):
         raise UserError(f"{run_dir} holds the programs themselves. Choose another run directory.")
@@ -89,35 +92,41 @@ def replace_eval(
     if questions_dir is not None and not names:
         raise UserError("questions_dir is set, but no question set is asked for. Add, say, questions=[piqa,copa].")
     asked = {name: read_questions(name, questions_dir, question_count) for name in names}
-    texts = counts.draw(corpus, seed, library.used) if isinstance(corpus, TextTask) else ([], [])
+    if isinstance(corpus, TextTask):
+        counts.draw(corpus, seed, library.used)  # Too small a text is refused before the model is loaded.
     config = {"programs": programs, "model": named, "task": corpus, "heads": heads, "order": order}
-    config |= {"fractions": fractions, "baselines": baselines, "documents": counts, "questions": questions}
+    config |= {"fractions": fractions, "baselines": baselines, "documents": wanted, "questions": questions}
     config |= {"questions_dir": questions_dir, "question_count": question_count}
     config |= {"question_fractions": question_fractions, "program_seconds": program_seconds}
     config |= {"seed": seed, "device": device}
     with open_run("replace-eval", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.lm.loading import start_with_bos
-        from w2c.replace.examples import as_stored, prompt_examples, text_examples
+        from w2c.replace.examples import as_stored, draw_examples
         from w2c.replace.figures import swap_figures
         from w2c.replace.stages import SwapPlan, measure_swaps
         from w2c.replace.swap_setup import SwapSetup
 
         network, journal = library.load_model(named, device), Journal(run)
         _check_outputs(network, asks_questions=bool(asked))
-        if isinstance(corpus, TextTask):
-            examples = text_examples(network, corpus, texts, library, seed)
-        else:
-            source = start_with_bos(network, source)
-            examples = prompt_examples(network, corpus, counts, library, seed)
+        source = source if isinstance(corpus, TextTask) else start_with_bos(network, source)
+        shares, compared = _shares(fractions, SWEEP, heads_named=bool(heads)), list(dict.fromkeys(baselines))
+        examples = draw_examples(network, corpus, counts, library, seed)
+        if isinstance(wanted, SuitedCounts):
+            size = network.network.num_parameters()
+            counts = wanted.suited_to(Workload(size, examples.tokens, len(library.sources), len(shares), len(compared)))
+            run.settle("documents", counts)
+            if counts != wanted.usual:
+                say(lean_note(counts, wanted.usual))
+                examples = draw_examples(network, corpus, counts, library, seed)
         test, calibration = examples.test, examples.calibration
         keep_spelling(network, journal)
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
 
         plan = SwapPlan(
             order=order,
-            fractions=_shares(fractions, SWEEP, heads_named=bool(heads)),
-            baselines=list(dict.fromkeys(baselines)),
+            fractions=shares,
+            baselines=compared,
             documents=counts,
             questions=asked,
             question_fractions=_shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads)),
@@ -149,6 +158,14 @@ def replace_eval(
         ).write(run)
         journal.discard()
         return finished
+
+
+def _default_counts(checkpoint: Path | None) -> DocumentCounts | SuitedCounts:
+    """A resumed run keeps the counts that it has settled on."""
+    stored = {} if checkpoint is None else load_config(checkpoint)
+    if stored.get("command") != "replace-eval":
+        return SuitedCounts()
+    return cast(DocumentCounts | SuitedCounts, build(stored["documents"], "documents", stored=True))
 
 
 def _shares(given: list[float] | None, sweep: Sequence[float], *, heads_named: bool) -> Sequence[float]:

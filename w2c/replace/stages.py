@@ -32,7 +32,7 @@ def measure_swaps(setup: SwapSetup, plan: SwapPlan) -> Measurements:
     setup.admit()
     iou = setup.iou
     damage = measure_damage(setup, plan.documents.damage_tokens)
-    order = order_heads(setup, plan.order, damage, plan.seed)
+    order = order_heads(setup, plan.order, damage, plan.documents.damage_tokens, plan.seed)
     baselines = plan.baselines if len(counts) > 1 else ()
     sums = measure_curve(setup, [order[:count] for count in counts], baselines, plan.documents.baselines, setup.test)
     replaced = [order[:count] for count in asked_at]

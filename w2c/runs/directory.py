@@ -40,6 +40,11 @@ class RunDirectory:
         self._seed = seed
         self._started = (time.monotonic(), _cpu_seconds())
 
+    def settle(self, key: str, value: object) -> None:
+        """Store what a setting that was left to the job came to, so that resuming and `verify` find it."""
+        config = load_config(self.path) | {key: to_config(value)}
+        self.write_text(CONFIG, _as_yaml(config))
+
     def file(self, name: str) -> Path:
         """Where a file or folder of this run goes. Use it for whatever a library writes by itself."""
         top = Path(name).parts[0]
@@ -120,7 +125,7 @@ def open_run(
             _make_room(path, overwrite)
         run = RunDirectory(path, command, config.get("seed"), resumed)
         try:
-            run.write_text(CONFIG, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+            run.write_text(CONFIG, _as_yaml(config))
             yield run
         except BaseException as error:
             did_nothing = not resumed and set(_manifest(path)) <= {CONFIG}
@@ -129,6 +134,10 @@ def open_run(
             elif (path / CONFIG).is_file() and not is_finished(path):
                 error.add_note(f"Finished work is kept. Go on with: {resume_command(command, path)}")
             raise
+
+
+def _as_yaml(config: Mapping[str, Any]) -> str:
+    return yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
 
 
 def _check_source(

@@ -146,7 +146,7 @@ def _iou(evidence: Evidence, programs: HeadPrograms[Head], documents: Sequence[I
         for index, (ids, actual) in enumerate(zip(documents, evidence.attention(documents), strict=True)):
             found = programs.attend_checked(evidence.tokens(ids), prefix_cuts(len(ids), index))
             predicted = np.array([found.get(head, np.zeros_like(actual[0])) for head in evidence.heads])
-            scores.append(evidence.overlap(ids, predicted, actual))
+            scores.append(evidence.overlaps(ids, predicted, actual)[0])
             progress.advance()
     return np.array(scores)
 

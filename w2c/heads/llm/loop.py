@@ -91,7 +91,7 @@ class Loop:
         matrices = self._runner.run(code)
         fitted, held_out = matrices[: len(cases)], matrices[len(cases) :]
         compared = zip(self._choosing_ids, held_out, self._choosing, strict=True)
-        self.library[code] = np.mean([self.evidence.overlap(*sides) for sides in compared], axis=0)
+        self.library[code] = np.mean([self.evidence.overlaps(*sides)[0] for sides in compared], axis=0)
         return _Scored(code, fitted, [jensen_shannon(p, case.actual) for p, case in zip(fitted, cases, strict=True)])
 
     def _affordable(self, texts: Sequence[Ids]) -> Sequence[Ids]:

@@ -1,0 +1,59 @@
+"""The order of least damage, from slopes that backward passes give for all heads at once.
+
+To second order, what a head adds to the loss has three parts: its KL when replaced alone; its interaction with the
+heads that are replaced already; and a part that comes from the text, on which a program may do better or worse than
+the head. Each is small beside the noise of one batch, so each is averaged over all batches before any head is placed.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# Loss alone would favour programs that happen to suit the text, however far they take the model from the original.
+_WEIGHT_OF_TEXT = 0.5
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """For each head, of one batch's mean over `scored` tokens, as the head moves towards its program."""
+
+    scored: int
+    replaced: np.ndarray  # Whether the head was replaced during the pass.
+    of_kl: np.ndarray
+    of_text: np.ndarray  # The loss's slope less the KL's.
+    variance: np.ndarray  # Of `of_text`: the sum of its squares over the rows of attention.
+
+
+def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[Slopes]) -> list[int]:
+    """The heads' indices, least damage first. `alone` is the KL of each, measured on `alone_scored` tokens."""
+    if not batches:
+        return list(np.argsort(alone, kind="stable").tolist())
+    sizes = np.array([batch.scored for batch in batches])
+    shares, scored = sizes / sizes.sum(), sizes.sum()
+    variance = shares**2 @ np.array([batch.variance for batch in batches])
+    # The variance is the Fisher information, and so a second estimate of the KL alone, on far more text.
+    own = (alone_scored * alone + scored * _rescaled(variance, alone)) / (alone_scored + scored)
+    interaction = shares @ np.array([batch.of_kl - 2 * own * batch.replaced for batch in batches])
+    text = _shrunk(shares @ np.array([batch.of_text for batch in batches]), variance)
+    order: list[int] = []
+    replaced = max(int(batches[-1].replaced.sum()), 1)
+    for place in range(len(alone)):
+        cost = own + _WEIGHT_OF_TEXT * text + interaction * min(place / replaced, 1)
+        order.append(next(slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in order))
+    return order
+
+
+def _rescaled(estimate: np.ndarray, measured: np.ndarray) -> np.ndarray:
+    """`estimate` on the scale of `measured`, going by the median head."""
+    known = (estimate > 0) & (measured > 0)
+    return estimate * np.median(measured[known] / estimate[known]) if known.any() else measured
+
+
+def _shrunk(values: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """Each value drawn towards 0 by its own noise, or else the noisiest heads would come first, by luck."""
+    noisy = variance > 0
+    if not noisy.any():
+        return values
+    spread = max(np.sum(values[noisy] ** 2 / variance[noisy] - 1) / np.sum(1 / variance[noisy]), 0)
+    return np.asarray(values * np.divide(spread, spread + variance, out=np.ones_like(variance), where=noisy))
