@@ -10,10 +10,9 @@ from w2c.report.table import Cell, Table
 from w2c.runs.store import Run
 
 QUICK = ("unique_copy-2l1h64d", "most_frequent-1l4h256d", "dyck2-1l1h16d", "aastar-1l2h16d", "tomita4-2l2h16d")
-# Those whose default program reproduces the outputs only.
-ASKED = ("aaaastar-2l1h64d", "bin_majority_interleave-4l1h64d", "count-1l4h256d-a", "dyck4-1l2h256d", "tomita4-2l2h16d")
+UNMOVED = ("tomita1-1l1h16d", "tomita2-1l1h16d")  # Swaps change too few predictions for an agreement.
 SHORT_BUDGET = "max_minutes=2"  # For models that may have no short program, and would then use all of the default.
-TOY_BUDGET = "max_minutes=1"
+TOY_BUDGET = "max_minutes=3"
 TOYS = {
     "sorted_list": ["sorted_list_model.pt"],
     "first_unique": ["first_unique_char_model.pt", TOY_BUDGET],
@@ -28,7 +27,7 @@ _ROTARY_SHAPES = {
     "bin_majority": [*_ONE_LAYER, "task.max_length=50"],
     "dyck2": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
     "tomita4": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
-    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000", TOY_BUDGET],
+    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000", "max_minutes=1"],
 }
 ROTARY = {
     f"{family}-{task}": ["model=small_llama", f"model.family={family}", f"task={task}", *_ROTARY_SHAPES[task]]
@@ -37,7 +36,7 @@ ROTARY = {
 }
 DYCK3 = {
     f"decay{decay}-seed{seed}": [
-        *("task=dyck3", *_ONE_LAYER, "model.dropout=0", f"model.weight_decay={decay}", f"seed={seed}", SHORT_BUDGET)
+        *("task=dyck3", *_ONE_LAYER, "model.dropout=0", f"model.weight_decay={decay}", f"seed={seed}", "max_minutes=4")
     ]
     for decay, seed in ((0.1, 0), (0.1, 1), (1.0, 0))
 }
@@ -75,7 +74,9 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
     groups = {"checkpoints": published(papers), "rotary": {name: ROTARY[name] for name in list(ROTARY)[:1]}}
     if setup.full:
         groups |= {
-            "swaps": published([one for one in papers if one.name in ASKED], "min_swap_agreement=0.8", "max_minutes=4"),
+            "swaps": published(
+                [one for one in papers if one.name not in UNMOVED], "min_swap_agreement=0.8", "max_minutes=4"
+            ),
             "short": published(
                 [one for one in checkpoints if one.task in hard_tasks],
                 *("task.max_length=50", "min_swap_agreement=0", SHORT_BUDGET),

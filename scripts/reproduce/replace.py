@@ -13,7 +13,7 @@ from w2c.report.replace import curve_figure, curve_table, percent, question_tabl
 from w2c.report.table import Cell, Table
 from w2c.tasks.questions import QUESTION_SETS
 
-MAIN = "replace/gpt2/stories"
+MAIN = tuned_heads.UNTUNED
 TIMING = "replace/gpt2/timing"
 SCALE = "replace/scale"
 HARNESS = "replace/gpt2/lm_eval"
@@ -63,6 +63,7 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
         outputs |= {"replace-models": _models(results), "replace-prompts": ioi_heads.table(results)}
         outputs["replace-tuned"] = tuned_heads.table(results)
         timed = {stories_job("gpt2"): "synth-heads", tuned_heads.TUNED: "synth-heads tune=true"}
+        timed[tuned_heads.STORIES] = "replace-eval"
         outputs["heads-speed"] = head_costs.speed_table(results, timed)
     return outputs
 

@@ -1,5 +1,7 @@
 """GPT-2's programs before and after `tune=true`: their IoU, and their cost on stories, long stories and WikiText."""
 
+from dataclasses import replace
+
 from scripts.reproduce.heads import stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.heads.record import HeadsRecord
@@ -9,8 +11,8 @@ from w2c.report.table import Cell, Table
 
 TUNED = "replace/tuned/programs"
 STORIES = "replace/tuned/stories"
-BY_IOU = "replace/gpt2/by_iou"
-_LONG = ("task.max_tokens=256", "task.min_characters=1100", "documents.test=12", "documents.calibration=24")
+UNTUNED = "replace/gpt2/stories"  # Its job is in `replace`.
+_LONG = ("task.max_tokens=256", "task.min_characters=1100", "documents.test=24", "documents.calibration=16")
 # The order of IoU needs no damage, so one document will do for that.
 ORDERED_BY_IOU = (
     "order=iou",
@@ -23,7 +25,7 @@ ORDERED_BY_IOU = (
 _ROWS = {
     STORIES: ("tuned", "stories"),
     "replace/tuned/256_tokens": ("tuned", "stories, 256 tokens"),
-    BY_IOU: ("untuned", "stories"),
+    UNTUNED: ("untuned", "stories"),
     "replace/tuned/wikitext": ("tuned", "WikiText"),
     "replace/gpt2/wikitext": ("untuned", "WikiText"),
 }
@@ -38,12 +40,11 @@ def jobs(setup: Setup) -> list[Job]:
     stories, makers = text_arguments(setup), ("tuned", "gpt2")
     found = [
         Job(TUNED, "synth-heads", ["model=gpt2", *stories, "tune=true"], not_run=unavailable("gpt2"), alone=True),
-        swap(STORIES, *stories, "fractions=[0.5,1]", "baselines=[text_blind]", "documents.baselines=8"),
-        swap(BY_IOU, *stories, *ORDERED_BY_IOU, "fractions=[0.25,0.5,1]"),
+        replace(swap(STORIES, *stories), alone=True),
     ]
     if "task=text" in (wikitext := text_arguments(setup, "wikitext2_test_raw.txt")):
         wikitext += ["task.min_characters=400", "fractions=[0.5,1]", *ORDERED_BY_IOU]
-        found.append(swap("replace/tuned/256_tokens", *stories, *_LONG, "fractions=[0.25,0.5]", "baselines=[]"))
+        found.append(swap("replace/tuned/256_tokens", *stories, *_LONG, "fractions=[0.5]", "baselines=[]"))
         found += [swap(f"replace/{maker}/wikitext", *wikitext) for maker in makers]
     return found
 
