@@ -66,6 +66,7 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
     """For each group of jobs, the arguments of each by its name."""
     checkpoints = _checkpoints(setup)
     papers = [one for one in checkpoints if one.paper_decompiled]
+    moved = [one for one in papers if one.name not in UNMOVED]
     hard_tasks = {one.task for one in checkpoints if not one.paper_decompiled}
 
     def published(chosen: Sequence[Checkpoint], *settings: str) -> dict[str, list[str]]:
