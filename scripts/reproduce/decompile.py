@@ -75,9 +75,7 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
     groups = {"checkpoints": published(papers), "rotary": {name: ROTARY[name] for name in list(ROTARY)[:1]}}
     if setup.full:
         groups |= {
-            "swaps": published(
-                [one for one in papers if one.name not in UNMOVED], "min_swap_agreement=0.8", "max_minutes=4"
-            ),
+            "swaps": published(moved, "min_swap_agreement=0.8", "max_minutes=4"),
             "short": published(
                 [one for one in checkpoints if one.task in hard_tasks],
                 *("task.max_length=50", "min_swap_agreement=0", SHORT_BUDGET),
