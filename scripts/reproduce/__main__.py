@@ -16,9 +16,9 @@ from scripts.reproduce import plan
 from scripts.reproduce.jobs import ROOT, Job, Setup
 from scripts.reproduce.publish import update_docs, write_outputs
 from scripts.reproduce.runner import is_current, run_jobs
-from w2c.cli.cores import usable_cores
 from w2c.cli.failures import reporting_failures
 from w2c.report.table import Table
+from w2c.runs.cores import usable_cores
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
 

@@ -15,6 +15,8 @@ from tests.tiny_models import (
     tiny_model,
 )
 from w2c.lm.journal import Journal
+from w2c.lm.names import parse_head
+from w2c.replace import stages
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.figures import head_counts
 from w2c.replace.library import open_library
@@ -123,6 +125,22 @@ def test_an_interrupted_run_goes_on_to_the_same_figures(tmp_path, monkeypatch):
         evaluate(heads_run("gpt2").path, tmp_path / "run")
     assert evaluate(heads_run("gpt2").path, None, checkpoint=tmp_path / "run").metrics["curve"] == expected
     assert len(written) == len(set(written))
+
+
+def test_a_resumed_run_does_not_keep_losses_that_were_measured_in_another_order(tmp_path, monkeypatch):
+    put = Journal.put
+
+    def interrupt(journal, key, value):
+        put(journal, key, value)
+        if "curve" in key:
+            raise KeyboardInterrupt
+
+    expected = replace_run("gpt2").metrics
+    with monkeypatch.context() as earlier_release, pytest.raises(KeyboardInterrupt):
+        earlier_release.setattr(stages, "order_heads", lambda *_: list(map(parse_head, expected["order"][::-1])))
+        earlier_release.setattr(Journal, "put", interrupt)
+        evaluate(heads_run("gpt2").path, tmp_path / "run")
+    assert evaluate(heads_run("gpt2").path, None, checkpoint=tmp_path / "run").metrics["curve"] == expected["curve"]
 
 
 @pytest.mark.parametrize(

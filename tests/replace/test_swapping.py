@@ -9,7 +9,7 @@ from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import read_programs
 from w2c.replace.losses import Trial, make_example
-from w2c.replace.orders import measure_damage
+from w2c.replace.orders import _BatchSwaps, measure_damage
 from w2c.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
 from w2c.replace.stand_ins import program_stand_ins, swapping
 from w2c.replace.swap_setup import SwapSetup
@@ -132,6 +132,25 @@ def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(fa
         damage = measure_damage(SwapSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000)
         alone = [trial.measure(program_stand_ins(model, programs, trial.batch, [head])) for head in model.heads]
     np.testing.assert_allclose(damage, (alone - trial.measure({})).sum(axis=2) / tokens, atol=1e-5)
+
+
+def test_the_slopes_that_order_the_heads_equal_finite_differences():
+    model, step = tiny_model("gpt2"), 0.02
+    examples = [make_example(model, ids, 0) for ids in sequences("gpt2")]
+    trial, replaced = Trial(model, examples), np.arange(len(model.heads)) % 2 == 0
+    with programs_of("gpt2") as programs:
+        setup = SwapSetup(model, programs, model.heads, examples, examples, MemoryJournal())
+        slopes = _BatchSwaps(setup, examples).slopes(replaced)
+        stand_ins = program_stand_ins(model, programs, trial.batch, model.heads)
+
+    def means(gates):
+        losses = trial.token_losses(stand_ins, dict(zip(model.heads, torch.tensor(gates).float(), strict=True)))
+        return np.array([values.mean().item() for values in losses])
+
+    moves = step * np.eye(len(replaced))
+    loss, kl = np.transpose([(means(replaced + move) - means(replaced - move)) / (2 * step) for move in moves])
+    assert np.abs(kl).max() > 0.01
+    np.testing.assert_allclose([slopes["of_kl"], slopes["of_text"]], [kl, loss - kl], rtol=0.02, atol=5e-4)
 
 
 def test_acc_norm_divides_by_characters():

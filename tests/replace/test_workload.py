@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from tests.tiny_models import heads_run
@@ -5,10 +7,10 @@ from w2c import replace_eval, verify_run
 from w2c.lm.journal import Journal
 from w2c.replace import workload
 from w2c.replace.documents import DocumentCounts
-from w2c.replace.workload import LEAN, SuitedCounts, Workload
+from w2c.replace.workload import LEAN, SuitedCounts, Workload, lean_note
 from w2c.tasks.text import BundledText
 
-GPT2 = {"parameters": 124_000_000, "tokens": 64, "baselines": 4}
+GPT2 = {"parameters": 124_000_000, "tokens": 64, "baselines": 4, "counts": DocumentCounts()}
 
 
 def test_only_a_heavy_job_gets_fewer_documents_and_given_counts_stand():
@@ -19,7 +21,13 @@ def test_only_a_heavy_job_gets_fewer_documents_and_given_counts_stand():
     assert (mixed.test, mixed.baselines) == (100, LEAN.baselines)
 
 
-def test_a_run_keeps_the_counts_that_it_settled_on(tmp_path, monkeypatch, capsys):
+def test_the_note_offers_only_what_the_text_has():
+    assert lean_note(LEAN, replace(LEAN, test=5)) is None
+    assert lean_note(LEAN, replace(LEAN, test=70)).endswith("add documents.test=70.")
+
+
+@pytest.mark.parametrize("documents", [None, {"calibration": 4}])
+def test_a_run_keeps_the_counts_that_it_settled_on(tmp_path, monkeypatch, capsys, documents):
     def interrupt(journal, key, value):
         if key.endswith("admitted"):
             raise KeyboardInterrupt
@@ -27,12 +35,13 @@ def test_a_run_keeps_the_counts_that_it_settled_on(tmp_path, monkeypatch, capsys
 
     put, lean = Journal.put, DocumentCounts(test=5, baselines=3, calibration=4, damage_tokens=1)
     settings = {"programs": heads_run("gpt2").path, "task": BundledText(max_tokens=16), "fractions": [1.0]}
+    settings["documents"] = documents
     with monkeypatch.context() as heavy, pytest.raises(KeyboardInterrupt):
         heavy.setattr(workload, "HEAVY", 0)
         heavy.setattr(workload, "LEAN", lean)
         heavy.setattr(Journal, "put", interrupt)
         replace_eval(**settings, run_dir=tmp_path / "run")
-    assert "documents.test=100" in capsys.readouterr().err
+    assert "heavy job" in capsys.readouterr().err
 
     run = replace_eval(**settings, checkpoint=tmp_path / "run")
     totals = run.metrics["documents"]

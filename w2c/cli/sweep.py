@@ -20,12 +20,13 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from w2c.cli.commands import COMMANDS
-from w2c.cli.cores import THREAD_VARIABLES, threads_per_job, usable_cores
+from w2c.cli.cores import THREAD_VARIABLES, threads_per_job
 from w2c.cli.failures import BAD_INPUT, reporting_failures
 from w2c.cli.job import Job
 from w2c.cli.sweep_job import execute
 from w2c.runs import catalog
 from w2c.runs.atomic import strict_json, write_atomic
+from w2c.runs.cores import usable_cores
 from w2c.runs.directory import FREE_ON_RESUME
 from w2c.runs.failure import FAILURE, Failure, read_failure, record_failure
 from w2c.runs.progress import say

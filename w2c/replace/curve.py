@@ -1,5 +1,6 @@
 """Loss and KL on the test documents as more and more heads are replaced, by programs and by baselines."""
 
+import hashlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -28,9 +29,10 @@ def measure_curve(
     first, rest = examples[:shared], examples[shared:]
     work = [(batch, baselines) for batch in batches_of(first)] + [(batch, ()) for batch in batches_of(rest)]
     parts: dict[str, list[np.ndarray]] = {}
+    sets = _digest(replaced)
     with track("Measuring the replacement curve", len(examples)) as progress:
         for index, (batch, names) in enumerate(work):
-            for name, sums in setup.step(f"curve-{index}", _measure, setup, batch, replaced, names).items():
+            for name, sums in setup.step(f"curve-{sets}-{index}", _measure, setup, batch, replaced, names).items():
                 parts.setdefault(name, []).append(np.array(sums))
             progress.advance(len(batch))
     return {name: np.concatenate(sums, axis=-1) for name, sums in parts.items()}
@@ -48,9 +50,14 @@ def measure_choices(
     with track(f"Answering {name}", len(rows)) as progress:
         for start in range(0, len(rows), _ROWS_PER_STEP):
             group = rows[start : start + _ROWS_PER_STEP]
-            parts.append(setup.step(f"{name}-{start}", score, group))
+            parts.append(setup.step(f"{name}-{_digest(replaced)}-{start}", score, group))
             progress.advance(len(group))
     return np.hstack(parts)
+
+
+def _digest(replaced: Sequence[Sequence[Head]]) -> str:
+    """For the journal's keys. A run that another release started may have put the heads in another order."""
+    return hashlib.sha256(repr([sorted(map(str, heads)) for heads in replaced]).encode()).hexdigest()[:12]
 
 
 def _measure(

@@ -14,15 +14,20 @@ T = TypeVar("T")
 
 _MIN_OF_EACH = 2
 
+TestCount = Annotated[int, Field(ge=_MIN_OF_EACH, le=20_000)]
+BaselineCount = Annotated[int, Field(ge=1, le=20_000)]
+CalibrationCount = Annotated[int, Field(ge=_MIN_OF_EACH, le=5000)]
+TokenCount = Annotated[int, Field(ge=1, le=1_000_000)]
+
 
 @settings
 class DocumentCounts:
     """The most documents of each kind. Baselines are scored on the first `baselines` of the test documents."""
 
-    test: Annotated[int, Field(ge=_MIN_OF_EACH, le=20_000)] = 100
-    baselines: Annotated[int, Field(ge=1, le=20_000)] = 24
-    calibration: Annotated[int, Field(ge=_MIN_OF_EACH, le=5000)] = 64
-    damage_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 256
+    test: TestCount = 100
+    baselines: BaselineCount = 24
+    calibration: CalibrationCount = 64
+    damage_tokens: TokenCount = 256
 
     def draw(self, task: TextTask, seed: int, used: Collection[str]) -> tuple[list[str], list[str]]:
         """Test and calibration documents. `used` holds the fingerprints of those that the programs were made from."""

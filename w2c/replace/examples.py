@@ -1,6 +1,6 @@
 """The documents of a `replace-eval` run as the model reads them, from a text or from prompts, and as they are kept."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from w2c.lm.model import LanguageModel
 from w2c.lm.prompt_sample import sample_prompts
@@ -26,6 +26,11 @@ class Examples:
     def tokens(self) -> float:
         """The mean length of a test document."""
         return sum(len(example.ids) for example in self.test) / len(self.test)
+
+    def within(self, counts: DocumentCounts) -> DocumentCounts:
+        """The `counts` that these were drawn with, cut to what the task had to give."""
+        tested = len(self.test)
+        return replace(counts, test=tested, baselines=min(counts.baselines, tested), calibration=len(self.calibration))
 
 
 def draw_examples(

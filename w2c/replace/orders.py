@@ -9,7 +9,7 @@ import torch
 from w2c.lm.batches import TOKENS_PER_BATCH
 from w2c.lm.names import Head
 from w2c.replace.losses import Example, Trial, batches_of
-from w2c.replace.ranking import Slopes, rank_heads
+from w2c.replace.ranking import TOKENS_PER_ROUND, Slopes, ordering_rounds, rank_heads
 from w2c.replace.stand_ins import StandIns, program_stand_ins
 from w2c.replace.swap_setup import SwapSetup
 from w2c.runs.progress import track
@@ -17,7 +17,6 @@ from w2c.runs.seeds import stream
 
 _HEADS_PER_STEP = 6
 _COPIES = (1, 2, 3, 6)  # Of a small batch, one for each head, since larger passes are faster. They divide a step.
-_MOST_ROUNDS, _TOKENS_PER_ROUND = 16, 256
 
 
 def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
@@ -58,14 +57,14 @@ def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, tokens: int, seed
 
 def _by_damage(setup: SwapSetup, alone: np.ndarray, alone_scored: int) -> list[int]:
     """Each round takes the slopes on one more batch, with the first half of the order so far replaced."""
-    batches = batches_of(setup.calibration[::-1], _TOKENS_PER_ROUND)[: _MOST_ROUNDS if len(alone) > 1 else 0]
+    batches = batches_of(setup.calibration[::-1], TOKENS_PER_ROUND)[: ordering_rounds(len(alone))]
     found: list[Slopes] = []
     with track("Ordering the heads", len(batches)) as progress:
         for index, batch in enumerate(batches):
             replaced = np.zeros(len(alone), bool)
             replaced[rank_heads(alone, alone_scored, found)[: len(alone) // 2]] = True
             slopes = setup.step(f"slopes-{index}", _BatchSwaps(setup, batch).slopes, replaced)
-            found.append(Slopes(_scored(batch), replaced, *np.array(slopes)))
+            found.append(Slopes(_scored(batch), replaced, **{name: np.array(one) for name, one in slopes.items()}))
             progress.advance()
     return rank_heads(alone, alone_scored, found)
 
@@ -97,12 +96,13 @@ class _BatchSwaps:
             added += list((found - original)[:2].reshape(2, self._copies, -1).sum(axis=2).T[: len(group)])
         return added
 
-    def slopes(self, replaced: np.ndarray) -> list[list[float]]:
-        """The last three fields of `Slopes`. Each row of each head has a gate, which is 1 if the head is `replaced`."""
+    def slopes(self, replaced: np.ndarray) -> dict[str, list[float]]:
+        """The measured fields of `Slopes`. Each row of each head has a gate, which is 1 if the head is `replaced`."""
         trial, stand_ins = self._prepared
         with torch.enable_grad():
             gates = torch.tensor(replaced, dtype=torch.float32, device=self._setup.model.device)
             gates = gates[:, None, None, None].repeat(1, *trial.batch.shape, 1).requires_grad_()
             objectives = trial.token_losses(stand_ins, dict(zip(self._setup.heads, gates.unbind(), strict=True)))
             loss, kl = (torch.autograd.grad(value.mean(), gates, retain_graph=True)[0] for value in objectives)
-        return [rows.flatten(1).sum(dim=1).tolist() for rows in (kl, loss - kl, (loss - kl).square())]
+        by_row = {"of_kl": kl, "of_text": loss - kl, "variance": (loss - kl).square()}
+        return {name: rows.flatten(1).sum(dim=1).tolist() for name, rows in by_row.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, cast
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
@@ -47,7 +47,7 @@ def replace_eval(
     order: Literal["damage", "iou", "random"] = "damage",
     fractions: list[Fraction] | None = None,
     baselines: tuple[Baseline, ...] = BASELINES,
-    documents: DocumentCounts | SuitedCounts | None = None,
+    documents: SuitedCounts | DocumentCounts | None = None,
     questions: list[str] | str | None = None,
     questions_dir: Path | None = None,
     question_count: Annotated[int, Field(ge=1, le=100_000)] = 200,
@@ -83,8 +83,8 @@ def replace_eval(
     """
     programs, named = Path(programs), model_source(model)
     corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
-    library, wanted = open_library(programs, parse_heads(heads)), documents or _default_counts(checkpoint)
-    counts = wanted.usual if isinstance(wanted, SuitedCounts) else wanted
+    library, wanted = open_library(programs, parse_heads(heads)), _as_settled(documents or SuitedCounts(), checkpoint)
+    counts = wanted.filled_from(DocumentCounts()) if isinstance(wanted, SuitedCounts) else wanted
     source = library.source(named)
     if overwrite and run_dir is not None and programs.expanduser().resolve().is_relative_to(run_dir.resolve()):
         raise UserError(f"{run_dir} holds the programs themselves. Choose another run directory.")
@@ -113,12 +113,12 @@ def replace_eval(
         shares, compared = _shares(fractions, SWEEP, heads_named=bool(heads)), list(dict.fromkeys(baselines))
         examples = draw_examples(network, corpus, counts, library, seed)
         if isinstance(wanted, SuitedCounts):
-            size = network.network.num_parameters()
-            counts = wanted.suited_to(Workload(size, examples.tokens, len(library.sources), len(shares), len(compared)))
-            run.settle("documents", counts)
-            if counts != wanted.usual:
-                say(lean_note(counts, wanted.usual))
-                examples = draw_examples(network, corpus, counts, library, seed)
+            size, possible = network.network.num_parameters(), examples.within(counts)
+            job = Workload(size, examples.tokens, len(library.sources), len(shares), len(compared), possible)
+            run.settle("documents", counts := wanted.suited_to(job))
+            examples = draw_examples(network, corpus, counts, library, seed)
+            if note := lean_note(counts, possible):
+                say(note)
         test, calibration = examples.test, examples.calibration
         keep_spelling(network, journal)
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
@@ -160,12 +160,13 @@ def replace_eval(
         return finished
 
 
-def _default_counts(checkpoint: Path | None) -> DocumentCounts | SuitedCounts:
-    """A resumed run keeps the counts that it has settled on."""
+def _as_settled(wanted: SuitedCounts | DocumentCounts, checkpoint: Path | None) -> SuitedCounts | DocumentCounts:
+    """A resumed run keeps the counts that it has settled on, where the user leaves them open."""
     stored = {} if checkpoint is None else load_config(checkpoint)
-    if stored.get("command") != "replace-eval":
-        return SuitedCounts()
-    return cast(DocumentCounts | SuitedCounts, build(stored["documents"], "documents", stored=True))
+    if isinstance(wanted, SuitedCounts) and stored.get("command") == "replace-eval":
+        settled = build(stored["documents"], "documents", stored=True)
+        return wanted.filled_from(settled) if isinstance(settled, DocumentCounts) else wanted
+    return wanted
 
 
 def _shares(given: list[float] | None, sweep: Sequence[float], *, heads_named: bool) -> Sequence[float]:

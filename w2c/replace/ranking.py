@@ -12,6 +12,7 @@ import numpy as np
 
 # Loss alone would favour programs that happen to suit the text, however far they take the model from the original.
 _WEIGHT_OF_TEXT = 0.5
+_MOST_ROUNDS, TOKENS_PER_ROUND = 16, 256  # A round takes the slopes on one batch.
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class Slopes:
     of_kl: np.ndarray
     of_text: np.ndarray  # The loss's slope less the KL's.
     variance: np.ndarray  # Of `of_text`: the sum of its squares over the rows of attention.
+
+
+def ordering_rounds(heads: int) -> int:
+    """The most rounds that are worth their time. A few heads have few orders to tell apart."""
+    return min(_MOST_ROUNDS, heads - 1)
 
 
 def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[Slopes]) -> list[int]:
@@ -37,9 +43,9 @@ def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[Slopes]) 
     interaction = shares @ np.array([batch.of_kl - 2 * own * batch.replaced for batch in batches])
     text = _shrunk(shares @ np.array([batch.of_text for batch in batches]), variance)
     order: list[int] = []
-    replaced = max(int(batches[-1].replaced.sum()), 1)
+    measured_at = max(int(batches[-1].replaced.sum()), 1)
     for place in range(len(alone)):
-        cost = own + _WEIGHT_OF_TEXT * text + interaction * min(place / replaced, 1)
+        cost = own + _WEIGHT_OF_TEXT * text + interaction * min(place / measured_at, 1)
         order.append(next(slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in order))
     return order
 

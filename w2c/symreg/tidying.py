@@ -76,6 +76,9 @@ def _plain(expr: Expr, problem: RegressionProblem, rounding: float) -> Expr:
             scale, bottom = _normalised(args[1], problem, rounding)
             parts = terms_of(args[0]).items() if scale else ()
             return weighted_sum((weight / scale, simplify(call("div", top, bottom))) for top, weight in parts)
+        case "sin" | "cos" if all(weight < 0 for weight in terms_of(args[0]).values()):
+            mirrored = _plain(call(expr.op, weighted_sum([(-1, args[0])])), problem, rounding)
+            return weighted_sum([(-1 if expr.op == "sin" else 1, mirrored)])
         case "gt":
             scale, unit = _normalised(weighted_sum([(1, args[0]), (-1, args[1])]), problem, rounding)
             return simplify(call("gt" if scale > 0 else "lt", *sides(unit)))

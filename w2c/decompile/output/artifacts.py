@@ -60,7 +60,7 @@ def describe_program(
     if measured is not None:
         text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
         text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(swaps)}"
-    title = f"The logits of a model on {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
+    title = f"The logits of a model on the task {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 
 

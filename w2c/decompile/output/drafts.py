@@ -27,6 +27,7 @@ from w2c.runs.source import format_source
 
 MAX_LINES_TO_NAME = 40  # Naming seldom removes more than a quarter of the lines, so a longer circuit stays too long.
 MAX_LINES_TO_RETRY = 12  # Up to here a fallback is named even if a partial program already holds.
+SHORTENING = 0.5  # Its share of the time that is left, so that naming gets some.
 PATIENCE = 3  # Of naming, after shortening has shown that longer refits pay.
 
 
@@ -80,11 +81,11 @@ def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraf
     search = attempt.search(state, "naming")
     search = replace(search, evidence=search.evidence.decisions_only(), matrices=True, readout=True)
     smallest, fallback = state.circuit, state.fallback or state.circuit
-    patient = replace(attempt.search(state, "shortening"), matrices=True)
+    patient = replace(attempt.search(state, "shortening"), matrices=True, deadline=attempt.deadline.share(SHORTENING))
     if smallest.lines <= MAX_LINES_TO_NAME and is_worth_shortening(smallest, patient):
         shorter = shorten(smallest, patient, attempt.floor)
         if shorter.lines < smallest.lines:
-            yield draft_program(smallest, attempt.subject)  # It stays on the front, and is the closer to the network.
+            yield draft_program(smallest, attempt.subject)  # It may be the one that keeps the mechanism.
             smallest, search = shorter, replace(search, patience=PATIENCE)
     untimed = replace(search, deadline=Deadline())
     may_retry = attempt.goal.swap_agreement is None  # With swaps, naming costs several times as much.
