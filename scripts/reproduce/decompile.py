@@ -12,7 +12,7 @@ from w2c.runs.store import Run
 QUICK = ("unique_copy-2l1h64d", "most_frequent-1l4h256d", "dyck2-1l1h16d", "aastar-1l2h16d", "tomita4-2l2h16d")
 UNMOVED = ("tomita1-1l1h16d", "tomita2-1l1h16d")  # Swaps change too few predictions for an agreement.
 SHORT_BUDGET = "max_minutes=2"  # For models that may have no short program, and would then use all of the default.
-TOY_BUDGET = "max_minutes=3"
+TOY_BUDGET = "max_minutes=1"
 TOYS = {
     "sorted_list": ["sorted_list_model.pt"],
     "first_unique": ["first_unique_char_model.pt", TOY_BUDGET],
@@ -27,7 +27,7 @@ _ROTARY_SHAPES = {
     "bin_majority": [*_ONE_LAYER, "task.max_length=50"],
     "dyck2": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
     "tomita4": [*_ONE_LAYER, "task.max_length=50", "model.max_steps=1600"],
-    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000", "max_minutes=1"],
+    "unique_copy": ["task.max_length=20", "model.train_length=20", "model.max_steps=3000", TOY_BUDGET],
 }
 ROTARY = {
     f"{family}-{task}": ["model=small_llama", f"model.family={family}", f"task={task}", *_ROTARY_SHAPES[task]]

@@ -21,10 +21,14 @@ REFIT_STEPS, RETRIES, MAX_RISE = 250, 4, 0.2
 MAX_OPENED_LINES = 80  # A linear map multiplies the paths through an MLP, and pruning has to rank them all.
 
 
+def is_cheap(circuit: Circuit, search: Search) -> bool:
+    """Whether a refit of the circuit costs so little that unlikely attempts are worth making."""
+    return not search.swap_weight and multiplications(circuit, search.evidence.probe) <= CHEAP
+
+
 def is_worth_shortening(circuit: Circuit, search: Search) -> bool:
     """Whether the circuit is too long for its tensors to be named, and long refits can be afforded."""
-    is_long = circuit.lines > MAX_LINES_TO_NAME_TENSORS
-    return is_long and not search.swap_weight and multiplications(circuit, search.evidence.probe) <= CHEAP
+    return circuit.lines > MAX_LINES_TO_NAME_TENSORS and is_cheap(circuit, search)
 
 
 def shorten(circuit: Circuit, search: Search, floor: float) -> Circuit:

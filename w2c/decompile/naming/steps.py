@@ -34,27 +34,25 @@ NOISE = 0.01  # The match that a circuit below the floor may still lose: about w
 EXTRA_LINES, EXTRA_LINES_FOR_LAST = 2, 6
 
 
-def name_circuit(circuit: Circuit, search: Search, floor: float, *, only_if_symbolic: bool = False) -> Circuit:
+def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
     """The circuit with as many MLPs and matrices named as the match and the time allow.
 
-    Each step keeps the match at `floor`; or, for a near miss, about where it was. With `only_if_symbolic`, no time is
-    spent on the matrices once an MLP has resisted.
+    Each step keeps the match at `floor`; or, for a near miss, about where it was.
     """
     named = write_out(circuit)
     try:
-        for step in _steps(named, search, floor, only_if_symbolic):
+        for step in _steps(named, search, floor):
             named = step
     except OutOfTimeError:
         named = shorten_numbers(named)
     return tidy(named)
 
 
-def _steps(circuit: Circuit, search: Search, floor: float, only_if_symbolic: bool) -> Iterator[Circuit]:
+def _steps(circuit: Circuit, search: Search, floor: float) -> Iterator[Circuit]:
     if circuit.lines > MAX_LINES_TO_NAME_TENSORS:
         circuit = yield from _try_diagonals(circuit, search, min(floor, search.match(circuit) - NOISE))
     circuit = yield from _name_operators(circuit, search, min(floor, search.match(circuit) - NOISE))
-    # With swaps, slow refits would buy a few names in a partial program.
-    if circuit.learnt_operators and (only_if_symbolic or search.swap_weight):
+    if circuit.learnt_operators and search.swap_weight:  # Slow refits would buy a few names in a partial program.
         return
     # An MLP that stays can at least be fitted well, which leaves room for naming the tensors around it.
     for _ in range(POLISH_ROUNDS):
@@ -124,8 +122,8 @@ def _split_and_name(circuit: Circuit, name: str, search: Search, floor: float) -
 def _name_tensors(circuit: Circuit, search: Search, floor: float) -> Iterator[Circuit]:
     """Selectors come first, while the learnt readout can still adapt to them."""
     tabulate = search.evidence.fit[0].rule == "multilabel" and is_solvable(circuit)
-    # What resists gets a second try, once the others have been named, if that could make the program symbolic.
-    for _ in range(1 if circuit.learnt_operators else 2):
+    # What resists gets a second try, once the others have been named.
+    for _ in range(2):
         before = len(circuit.learnt_tensors)
         for edge in sorted(circuit.learnt_tensors, key=lambda edge: (edge.port == OUTPUT, edge.source == ONE)):
             waits = (

@@ -14,7 +14,7 @@ from w2c.decompile.circuit.scoring import swap_agreement
 from w2c.decompile.figures import ProgramFigures
 from w2c.decompile.history import NAMING, TRANSLATION, SearchPoint
 from w2c.decompile.model.batching import groups
-from w2c.decompile.naming.shortening import is_worth_shortening, shorten
+from w2c.decompile.naming.shortening import is_cheap, is_worth_shortening, shorten
 from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
 from w2c.decompile.prune.options import Subject
@@ -90,18 +90,18 @@ def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraf
     untimed = replace(search, deadline=Deadline())
     may_retry = attempt.goal.swap_agreement is None  # With swaps, naming costs several times as much.
     closer = may_retry and fallback.lines <= MAX_LINES_TO_NAME and untimed.match(fallback) > untimed.match(smallest)
-    one_holds = False
     for circuit in [smallest, fallback] if closer else [smallest]:
         if circuit.lines > MAX_LINES_TO_NAME or attempt.deadline.cancelled:
             return
-        # A longer circuit can beat one that holds only by being symbolic.
-        named = name_circuit(circuit, search, attempt.floor, only_if_symbolic=one_holds)
+        named = name_circuit(circuit, search, attempt.floor)
         yield (draft := draft_program(named, attempt.subject))
         if draft.match < attempt.floor:
-            yield (draft := draft_program(circuit, attempt.subject))
+            yield (unnamed := draft_program(circuit, attempt.subject))
+            # Naming lost the match and still left learnt parts. With more of those to name, it seldom does better.
+            if unnamed.match >= attempt.floor and not draft.symbolic and not is_cheap(fallback, search):
+                return
         elif not (named.learnt_tensors or named.learnt_operators) or fallback.lines > MAX_LINES_TO_RETRY:
             return
-        one_holds = draft.match >= attempt.floor
 
 
 def draft_program(circuit: Circuit, subject: Subject) -> ProgramDraft:
