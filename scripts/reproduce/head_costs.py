@@ -26,5 +26,5 @@ def scale_table(result: Mapping[str, Any]) -> Table:
         [label, row["heads"], round(row["cpu_seconds"]), round(row["bytes"] / 1e9, 1)]
         for label, row in zip(labels, result["rows"], strict=True)
     ]
-    note = "1.1 billion random weights in float32, on one thread. `scripts/time_scale.py` has the settings."
+    note = "1.1 billion random weights in float32, on one thread. scripts/time_scale.py has the settings."
     return Table("A model of TinyLlama's shape", ["command", "heads", "CPU seconds", "peak GB"], rows, [note])
