@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from w2c.decompile.circuit.deadline import Deadline
+from w2c.decompile.circuit.halves import helped_by
 from w2c.decompile.circuit.search import helper_threads
 from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
 from w2c.decompile.history import SearchPoint
@@ -66,7 +67,7 @@ class Findings:
 class Extractor:
     """Searches for programs.
 
-    A `spare_core` starts the attempt with swaps ahead of need, and helps to rank a wide model's candidates.
+    A `spare_core` starts the attempt with swaps ahead of need, and helps with a wide model's candidates and MLPs.
     """
 
     subject: Subject
@@ -151,12 +152,13 @@ class Extractor:
         threads = 2 if self.spare_core and self.subject.is_wide else 1
         attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
         state = start = self.journal.last(goal) or attempt.start()
-        for state in attempt.advance(start):
-            self.journal.note(goal, state)
-            watch(state)
-        cut_short = pruning.passed
-        self.journal.naming(goal, state)
-        drafts = list(draft_programs(replace(attempt, deadline=deadline), state))
+        with helper_threads(1) as helper, helped_by(helper if threads > 1 else None):
+            for state in attempt.advance(start):
+                self.journal.note(goal, state)
+                watch(state)
+            cut_short = pruning.passed
+            self.journal.naming(goal, state)
+            drafts = list(draft_programs(replace(attempt, deadline=deadline), state))
         return Findings([state] if goal.swap_agreement is None else [], drafts, None, cut_short or deadline.passed)
 
     def _descent(self, goal: Goal, start: SearchState, deadline: Deadline) -> Findings:
