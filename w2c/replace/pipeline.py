@@ -115,8 +115,10 @@ def replace_eval(
         if isinstance(wanted, SuitedCounts):
             size, possible = network.network.num_parameters(), examples.within(counts)
             job = Workload(size, examples.tokens, len(library.sources), len(shares), len(compared), possible)
-            run.settle("documents", counts := wanted.suited_to(job))
-            examples = draw_examples(network, corpus, counts, library, seed)
+            usual, counts = counts, wanted.suited_to(job)
+            run.settle("documents", counts)
+            if counts != usual:
+                examples = draw_examples(network, corpus, counts, library, seed)
             if note := lean_note(counts, possible):
                 say(note)
         test, calibration = examples.test, examples.calibration

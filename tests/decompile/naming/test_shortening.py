@@ -6,11 +6,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tests.decompile.planted import gpt2, random_examples
-from tests.decompile.toys import network
+from tests.decompile.naming.evidence import answers_of
 from w2c.decompile.circuit.deadline import Deadline
-from w2c.decompile.circuit.evidence import Observations, observe
-from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, OUTPUT, Circuit, FunctionOutput, HeadOutput, Port, Read
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.naming.shortening import is_worth_shortening, shorten
@@ -38,13 +35,7 @@ def cluttered_previous_token():
 
 
 def search_for(circuit):
-    model = network(gpt2(vocab_size=3, n_positions=12))
-
-    def batches(seed):
-        observed = observe(model, random_examples(ALPHABET, 120, seed), "argmax")
-        return [replace(batch, logits=Forward(circuit, batch).logits()) for batch in observed]
-
-    return Search(Observations(batches(0), batches(1)), np.random.default_rng(0), matrices=True)
+    return Search(answers_of(circuit, "argmax"), np.random.default_rng(0), matrices=True)
 
 
 def test_only_the_head_that_decides_is_left():

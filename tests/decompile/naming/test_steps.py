@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
+from tests.decompile.naming.evidence import answers_of
 from tests.decompile.planted import gpt2, random_examples
 from tests.decompile.toys import network
 from w2c.decompile.circuit.evidence import Observations, observe
-from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, OUTPUT, UNIFORM, Circuit, FunctionOutput, HeadOutput, Port, Read
 from w2c.decompile.circuit.readout import tabulate_readout
 from w2c.decompile.circuit.search import Search
@@ -35,13 +35,7 @@ def mlp_of_histogram(function, with_token=False):
 
 
 def search_for(circuit):
-    model = network(gpt2(vocab_size=3, n_positions=20))
-
-    def batches(seed):
-        observed = observe(model, random_examples(ALPHABET, 120, seed), "multilabel")
-        return [replace(batch, logits=Forward(circuit, batch).logits()) for batch in observed]
-
-    return Search(Observations(batches(0), batches(1)).decisions_only(), np.random.default_rng(0), True, True)
+    return Search(answers_of(circuit, "multilabel").decisions_only(), np.random.default_rng(0), True, True)
 
 
 def listing(circuit, search):
