@@ -114,18 +114,25 @@ def _values(values: np.ndarray, example: Sequence[str], labels: Sequence[str] | 
 def _heatmap(
     matrix: np.ndarray, rows: Sequence[str] | None, columns: Sequence[str] | None, y: str, x: str, title: str
 ) -> Markup:
-    limit = float(np.nanmax(np.abs(matrix))) or 1.0
-    with plotting(5.4, 1.7 if len(matrix) == 1 else 3.8) as figure:
-        axes = figure.subplots()
+    limit, flat = float(np.nanmax(np.abs(matrix))) or 1.0, len(matrix) == 1
+    rows, columns = (
+        [label[:12] for label in labels] if labels and len(labels) <= MAX_LABELS else [] for labels in (rows, columns)
+    )
+    # In inches. A page has dozens of these pictures, so their layout is not left to matplotlib.
+    left, bottom = (0.45 + 0.1 * max(map(len, labels), default=3) for labels in (rows, columns))
+    width, height = left + 4.8, bottom + (0.9 if flat else 3.0)
+    with plotting(width, height, arranged=False) as figure:
+        axes, bar = (
+            figure.add_axes((start / width, bottom / height, size / width, (height - bottom - 0.35) / height))
+            for start, size in ((left, 3.8), (left + 3.95, 0.15))
+        )
         image = axes.imshow(matrix, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
-        figure.colorbar(image, ax=axes)
-        axes.set(xlabel=x, ylabel=y if len(matrix) > 1 else "", title=title)
-        if columns and len(columns) <= MAX_LABELS:
-            axes.set_xticks(range(len(columns)), [label[:12] for label in columns], rotation=90, fontsize=8)
-        if rows and len(rows) <= MAX_LABELS:
-            axes.set_yticks(range(len(rows)), [label[:12] for label in rows], fontsize=8)
-        elif len(matrix) == 1:
-            axes.set_yticks([])
+        figure.colorbar(image, cax=bar)
+        axes.set(xlabel=x, ylabel="" if flat else y, title=title)
+        if columns:
+            axes.set_xticks(range(len(columns)), columns, rotation=90, fontsize=8)
+        if rows or flat:
+            axes.set_yticks(range(len(rows)), rows, fontsize=8)
         return inline(figure, f"{title}: {y} by {x}")
 
 

@@ -29,10 +29,13 @@ _STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def plotting(width: float = 6.4, height: float = 3.4) -> Iterator[Figure]:
-    """A new figure, sized in inches. It needs no display, and leaves pyplot's state alone."""
+def plotting(width: float = 6.4, height: float = 3.4, *, arranged: bool = True) -> Iterator[Figure]:
+    """A new figure, sized in inches. It needs no display, and leaves pyplot's state alone.
+
+    Having the axes `arranged` around their labels takes longer than drawing them.
+    """
     with matplotlib.rc_context(_STYLE):
-        yield Figure(figsize=(width, height), layout="constrained")
+        yield Figure(figsize=(width, height), layout="constrained" if arranged else "none")
 
 
 def inline(figure: Figure, description: str) -> Markup:
