@@ -10,8 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from w2c.decompile.circuit.deadline import Deadline
-from w2c.decompile.circuit.halves import helped_by
-from w2c.decompile.circuit.search import helper_threads
+from w2c.decompile.circuit.helper import helped_by, helper_threads
 from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
 from w2c.decompile.history import SearchPoint
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
@@ -67,7 +66,7 @@ class Findings:
 class Extractor:
     """Searches for programs.
 
-    A `spare_core` starts the attempt with swaps ahead of need, and helps with a wide model's candidates and MLPs.
+    A `spare_core` starts the attempt with swaps ahead of need, and helps with a wide model's cuts, fits and scores.
     """
 
     subject: Subject

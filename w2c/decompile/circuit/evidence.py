@@ -58,6 +58,21 @@ class ObservedBatch:
             order.append(min(others, key=lengths.__getitem__, default=row))
         return replace(self, ids=self.ids[order], positions=self.positions[order], real=self.real[order], swaps=None)
 
+    @cached_property
+    def halves(self) -> list["ObservedBatch"]:
+        """Every other sequence, and the rest. With swaps it stays whole, as its sequences are each other's donors."""
+        if self.swaps is not None or len(self.ids) < 2:
+            return [self]
+        parity, by_sequence = self.scored.nonzero()[:, 0] % 2, ("ids", "positions", "real", "rows", "scored")
+        return [
+            replace(
+                self,
+                logits=self.logits[parity == first],
+                **{name: getattr(self, name)[first::2].contiguous() for name in by_sequence},
+            )
+            for first in (0, 1)
+        ]
+
     def decisions_only(self) -> "ObservedBatch":
         """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
         return replace(self, logits=torch.where(self.decisions, SURE, -SURE), strict=True)

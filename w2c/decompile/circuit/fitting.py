@@ -13,7 +13,8 @@ from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import Observations, ObservedBatch
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, Circuit, Edge, Form, Port, Read
-from w2c.decompile.circuit.scoring import SWAPPED_SHARE, Moments, measure
+from w2c.decompile.circuit.helper import in_pairs
+from w2c.decompile.circuit.scoring import SWAPPED_SHARE, Moments, is_worth_sharing, measure
 from w2c.drasp.patterns import PatternTerm
 
 LEARNING_RATE = 0.08  # High, since a refit has only some tens of steps.
@@ -170,19 +171,33 @@ def fit(
     if not steps or not tunable.parameters:
         return circuit
     optimiser = torch.optim.Adam(tunable.parameters, betas=BETAS, fused=circuit.device.type != "mps")
+    halved = is_worth_sharing(circuit, evidence.probe)
     for step, batch in zip(range(steps), cycle(evidence.fit, rng), strict=False):
         if deadline is not None:
             deadline.check()
         warm = min(1, (step + 1) / WARM_UP_STEPS)
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * warm * math.cos(math.pi / 2 * step / steps) ** 2
-        loss = fitting_loss(tunable.circuit(), batch, rng)
-        if not loss.requires_grad:
+        if not _set_gradients(tunable, batch.halves if halved else [batch], rng):
             return circuit
-        optimiser.zero_grad()
-        loss.backward()
         optimiser.step()
     with torch.no_grad():
         return tunable.circuit()
+
+
+def _set_gradients(tunable: TunableCircuit, parts: Sequence[ObservedBatch], rng: np.random.Generator) -> bool:
+    """Give the parameters the slopes of the mean loss on a batch that comes in `parts`. False if none has any."""
+    circuit, parameters, positions = tunable.circuit(), tunable.parameters, sum(len(part.logits) for part in parts)
+
+    @torch.enable_grad()
+    def slopes(part: ObservedBatch) -> Sequence[Tensor | None]:
+        loss = fitting_loss(circuit, part, rng) * (len(part.logits) / positions)
+        if not loss.requires_grad:
+            return [None] * len(parameters)
+        return torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
+
+    for parameter, *shares in zip(parameters, *in_pairs(slopes, parts), strict=True):
+        parameter.grad = None if shares[0] is None else reduce(torch.add, shares).contiguous()
+    return any(parameter.grad is not None for parameter in parameters)
 
 
 def ablate(circuit: Circuit, edges: Collection[Edge], means: Mapping[Edge, Tensor]) -> Circuit:

@@ -5,12 +5,10 @@ from dataclasses import dataclass, replace
 import torch.nn.functional as F
 from torch import Tensor
 
-from w2c.decompile.circuit.halves import in_halves
 from w2c.decompile.model.description import FeedForward
 from w2c.drasp.learnt import NormKind
 
 MLP_TENSORS = ("up", "up_bias", "down", "down_bias", "gate", "gate_bias")
-WORTH_HALVING = 4e7  # Multiplications in the first product. For fewer, handing over to a thread costs what it saves.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +40,6 @@ class Mlp:
         return {name: tensor for name in MLP_TENSORS if (tensor := getattr(self, name)) is not None}
 
     def __call__(self, stream: Tensor) -> Tensor:
-        is_large = stream.numel() * self.up.shape[1] >= WORTH_HALVING and stream.ndim > 1 and len(stream) > 1
-        return in_halves(self._compute, stream) if is_large else self._compute(stream)
-
-    def _compute(self, stream: Tensor) -> Tensor:
         if self.norm != "none":
             stream = (F.layer_norm if self.norm == "layer" else F.rms_norm)(stream, stream.shape[-1:], eps=self.epsilon)
         up = F.linear(stream, self.up.T, self.up_bias)

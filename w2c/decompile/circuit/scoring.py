@@ -10,6 +10,7 @@ from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import ObservedBatch, differ
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, Circuit, Edge, Port
+from w2c.decompile.circuit.helper import WORTH_SHARING, in_pairs
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.figures import MIN_CHANGES
 
@@ -99,8 +100,9 @@ class Scorer:
         total = sum(len(batch.ids) for batch in self._batches)
         divergence, tally, to_swap = 0.0, SwapTally(), []
         matches = sequences = positions = 0
-        for index, (batch, base) in enumerate(zip(self._batches, self._bases, strict=True)):
-            logits = (clean := Forward(circuit, batch, base)).logits()
+        passes = [Forward(circuit, batch, base) for batch, base in zip(self._batches, self._bases, strict=True)]
+        for index, logits in enumerate(in_pairs(torch.no_grad()(Forward.logits), passes)):
+            clean, batch = passes[index], passes[index].batch
             divergence += _total_divergence(batch, logits)
             matches += batch.matches(logits)
             if batch.swaps is not None and index in self._swapped:
@@ -129,6 +131,11 @@ def multiplications(circuit: Circuit, batches: Sequence[ObservedBatch]) -> int:
                 each += sum(tensor.numel() for tensor in function.tensors.values())
             total += each * Forward(circuit, batch).mask(port).numel()
     return total
+
+
+def is_worth_sharing(circuit: Circuit, batches: Sequence[ObservedBatch]) -> bool:
+    """Whether a pass spends its time in large products, during which another thread can run."""
+    return multiplications(circuit, batches) >= WORTH_SHARING * len(batches)
 
 
 @dataclass(frozen=True)

@@ -2,27 +2,21 @@
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-import torch
 from numpy.random import Generator
 
 from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import Observations, ObservedBatch
 from w2c.decompile.circuit.fitting import fit
 from w2c.decompile.circuit.graph import Circuit, Port
+from w2c.decompile.circuit.helper import helper_threads
 from w2c.decompile.circuit.readout import is_solvable, solve_readout
 from w2c.decompile.circuit.scoring import Fidelity, Scorer
 
 SWAPPED_STEPS = 0.5  # A step with swaps takes twice the time, so a refit makes this share of its steps.
 HOPELESS_MATCH = 0.5  # No step accepts a circuit below this, so scoring it further would be wasted.
-
-
-def helper_threads(count: int) -> ThreadPoolExecutor:
-    """Threads that treat denormal numbers as the main one does, so that they round alike."""
-    return ThreadPoolExecutor(count, initializer=torch.set_flush_denormal, initargs=(True,))
 
 
 @dataclass(frozen=True)

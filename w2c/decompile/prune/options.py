@@ -6,7 +6,7 @@ from functools import cached_property
 
 from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.graph import Circuit
-from w2c.decompile.circuit.scoring import Scorer, multiplications
+from w2c.decompile.circuit.scoring import Scorer, is_worth_sharing, multiplications
 from w2c.decompile.circuit.translate import NormScale, norm_scales, translate
 from w2c.decompile.model.network import Network
 from w2c.runs.errors import UserError
@@ -14,7 +14,6 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
 EXACT = 1e-3  # In divergence: far above rounding, and far below what a missing part of a model costs.
 FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are run only for fitting whole matrices.
-WIDE = 5e8  # From this many multiplications in a pass, a second thread gains more than Python's lock costs it.
 STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over a wanted match, and its cap for few sequences.
 
 
@@ -78,8 +77,8 @@ class Subject:
 
     @property
     def is_wide(self) -> bool:
-        """Whether a pass spends its time in large products, during which another thread can run."""
-        return multiplications(self._linear, self.sample.probe) >= WIDE
+        """Whether a second thread can help with the passes of the translation."""
+        return is_worth_sharing(self._linear, self.sample.probe)
 
     @cached_property
     def _linear(self) -> Circuit:
