@@ -11,8 +11,8 @@ tune: false  # Then tune the rules' weights on the model's predictions, with the
 tune_steps: 160  # Each on 256 tokens.
 documents:  # The most of each kind. A smaller text is split 50:15:35.
   _target_: w2c.heads.documents.DocumentCounts
-  fit: 128
-  choose: 32
+  fit: 96
+  choose: 16
   test: 100
-  long: 16  # This many of the fitting and of the test documents are also read to long_tokens.
+  long: 8  # This many of the fitting and of the test documents are also read to long_tokens.
   long_tokens: 256

@@ -85,7 +85,7 @@ def test_an_interrupted_run_goes_on_to_the_same_programs(tmp_path, monkeypatch, 
     monkeypatch.setattr(Journal, "put", interrupt)
     with pytest.raises(KeyboardInterrupt):
         synthesise("gpt2", tmp_path)
-    run = synthesise("gpt2", None, checkpoint=tmp_path)
+    run = synthesise("gpt2", None, checkpoint=tmp_path, documents=None)  # It keeps its counts, whatever the defaults.
     assert read_programs(run.path / "programs") == read_programs(expected.path / "programs")
     assert run.metrics["test"] == pytest.approx(expected.metrics["test"])
     assert len(written) == len(set(written))

@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.headlib.test_text import CAUSAL_CONDITIONS
 from w2c.headlib import Text
 from w2c.heads.behaviour import describe, pattern_weights
 from w2c.heads.search.backend import RuleSearch, _SampledRows
@@ -40,6 +41,16 @@ def target(texts, attention, causal):
 def search(attention, causal, max_rules=12):
     fitting, choosing = target(FITTING, attention, causal), target(CHOOSING, attention, causal)
     return search_rules(Screen(fitting.pairs, 8), fitting, choosing, max_rules, 0.003)
+
+
+def test_sampled_pairs_have_the_values_that_each_document_gives():
+    texts = [["<s>", " The", "<0xE2><0x80>", "<0x9C>", "the"], ["The", " old", ".", " the", "<s>"]]
+    pairs = Pairs(texts, [np.arange(5)] * 2, causal=True)
+    lists = [("in", ("the", "“", "<s>")), ("is", ("noun", "special", "quote"))]
+    listed = [Condition(f"{side}_{name}", arguments) for side in ("key", "query") for name, arguments in lists]
+    for condition in (*CAUSAL_CONDITIONS, *listed):
+        expected = [np.broadcast_to(condition.evaluate(Text(text)), (5, 5))[np.tril_indices(5)] for text in texts]
+        np.testing.assert_array_equal(pairs.factor(condition), np.concatenate(expected), str(condition))
 
 
 @pytest.mark.parametrize("category", PLANTED)

@@ -16,12 +16,13 @@ from w2c.lm.names import parse_heads
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import TextEntry, keep_model, keep_spelling
 from w2c.lm.source import ModelArgument, model_source
+from w2c.rulefit.printing import is_surely_causal
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
-from w2c.runs.settings import Seed, checked
-from w2c.runs.store import Run
+from w2c.runs.settings import Seed, build, checked
+from w2c.runs.store import Run, is_finished, load_config
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.text import TextTask
 
@@ -61,7 +62,7 @@ def synth_heads(
     source = model_source(model)
     corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
-    chosen, counts = parse_heads(heads), documents or DocumentCounts()
+    chosen, counts = parse_heads(heads), documents or _default_counts(checkpoint)
     if tune and not isinstance(writer, RuleSearch):
         raise UserError("tune=true tunes the weights of rules, so it needs backend=search.")
     texts = counts.draw(corpus, seed) if isinstance(corpus, TextTask) else []
@@ -100,7 +101,9 @@ def synth_heads(
         if tune:
             synthesis = tune_programs(evidence, synthesis, tune_steps, seed, journal)
 
-        with HeadPrograms(synthesis.programs, causal=network.causal, cores=network.cores) as programs:
+        with HeadPrograms(
+            synthesis.programs, causal=network.causal, cores=network.cores, surely_causal=is_surely_causal
+        ) as programs:
             scores = score_held_out(programs, evidence, split.test, split.long_test, journal)
             example = example_arrays(programs, evidence, split.test)
         code = {head: synthesis.programs[head] for head in programs.accepted}
@@ -115,3 +118,10 @@ def synth_heads(
         finished = record.write(run)
         journal.discard()
         return finished
+
+
+def _default_counts(checkpoint: Path | None) -> DocumentCounts:
+    """An unfinished run keeps its counts, which may be the defaults of another release."""
+    stored = {} if checkpoint is None or is_finished(checkpoint) else load_config(checkpoint)
+    counts = build(stored["documents"], "documents", stored=True) if stored.get("command") == "synth-heads" else None
+    return counts if isinstance(counts, DocumentCounts) else DocumentCounts()

@@ -35,8 +35,12 @@ class HeadPrograms(Generic[Key]):
         seconds: float = DEFAULT_SECONDS,
         bubblewrap: bool = True,
         cores: int = 1,
+        surely_causal: Callable[[str], bool] = lambda source: False,
     ) -> None:
-        """Many programs are shared out among as many sandboxes as there are `cores`."""
+        """Many programs are shared out among as many sandboxes as there are `cores`.
+
+        One whose source is `surely_causal` is spared the test on prefixes, which doubles the calls.
+        """
         self.sources, self.causal = sources, causal
         self.rejected: dict[Key, str] = {}
         parsers = any(parser in source for source in sources.values() for parser in _PARSERS)
@@ -50,6 +54,7 @@ class HeadPrograms(Generic[Key]):
                 self._programs[key] = box.load_source(source)
             except ProgramError as error:
                 self.rejected[key] = error.reason
+        self._known_causal = {key for key in self._programs if causal and surely_causal(sources[key])}
 
     def __enter__(self) -> Self:
         return self
@@ -86,10 +91,11 @@ class HeadPrograms(Generic[Key]):
     def attend_checked(self, tokens: Sequence[str], cuts: Iterable[int]) -> dict[Key, np.ndarray]:
         """As `attend`, but for a causal model also rejects a program whose rows differ on prefixes of these lengths."""
         # Prefixes go first, so that a program cannot answer them from its memory of the whole text.
-        prefixes = [(cut, self.attend(tokens[:cut])) for cut in sorted(cuts) if self.causal and 0 < cut < len(tokens)]
+        unsure = [key for key in self._programs if self.causal and key not in self._known_causal]
+        prefixes = [(cut, self.attend(tokens[:cut], unsure)) for cut in sorted(cuts) if 0 < cut < len(tokens)]
         matrices = self.attend(tokens)
         for cut, shorter in prefixes:
-            for key in list(matrices):
+            for key in [key for key in shorter if key in matrices]:
                 change = np.abs(matrices[key][:cut, :cut] - shorter[key]).max(axis=1)
                 if change.max() > _CAUSAL_TOLERANCE:
                     del matrices[key]

@@ -17,6 +17,7 @@ from w2c.replace.library import open_library
 from w2c.replace.record import ReplaceDocuments, ReplaceRecord
 from w2c.replace.schema import BASELINES, Baseline
 from w2c.replace.workload import SuitedCounts, Workload, lean_note
+from w2c.rulefit.printing import is_surely_causal
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
@@ -134,8 +135,13 @@ def replace_eval(
             question_fractions=_shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads)),
             seed=seed,
         )
-        running = HeadPrograms(library.sources, causal=network.causal, seconds=program_seconds, cores=network.cores)
-        with running:
+        with HeadPrograms(
+            library.sources,
+            causal=network.causal,
+            seconds=program_seconds,
+            cores=network.cores,
+            surely_causal=is_surely_causal,
+        ) as running:
             setup = SwapSetup(network, running, list(library.sources), calibration, test, journal)
             measured = setup.retrying(partial(measure_swaps, plan=plan))
 

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from w2c.headlib import Text
-from w2c.rulefit.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations
+from w2c.headlib.tagging import TAGS
+from w2c.rulefit.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations, token_conditions
+
+_SIDES = ("query", "key")
+_ON_TOKENS = (
+    *(condition for side in _SIDES for condition in token_conditions(side)),
+    *(Condition(f"{side}_is", (tag,)) for side in _SIDES for tag in TAGS),
+)
 
 
 def row_lengths(tokens: int, causal: bool) -> np.ndarray:
@@ -48,7 +55,10 @@ class Rows:
 
 
 class Pairs(Rows):
-    """Rows sampled from documents. Tokens are numbered through all the documents."""
+    """Rows sampled from documents. Tokens are numbered through all the documents.
+
+    It keeps a few large arrays and no object for each document, since it is sent to other processes again and again.
+    """
 
     def __init__(
         self,
@@ -59,15 +69,19 @@ class Pairs(Rows):
     ) -> None:
         """`more` are relations that the search may use beside its main ones."""
         self.causal, self.main_relations = causal, [*main_relations(causal), *more]
-        self._texts = [Text(tokens) for tokens in documents]
-        self.words = [word for text in self._texts for word in text.words]
+        self._joined = Text([token for tokens in documents for token in tokens])  # Good for words alone.
+        self.words = self._joined.words
         indices = [pair_indices(len(tokens), kept, causal) for tokens, kept in zip(documents, rows, strict=True)]
         first_tokens = np.cumsum([0, *map(len, documents)])[:-1]
         self.key_of_pair = np.concatenate([keys + at for (_, keys), at in zip(indices, first_tokens, strict=True)])
         query_of_pair = np.concatenate([queries + at for (queries, _), at in zip(indices, first_tokens, strict=True)])
         self.query_of_row, lengths = np.unique(query_of_pair, return_counts=True)
         super().__init__(lengths)
-        self._token_values: dict[Condition, np.ndarray] = {}
+
+        self._on_tokens = {condition: line for line, condition in enumerate(_ON_TOKENS)}
+        texts = map(Text, documents)
+        self._token_values = np.hstack([[one.evaluate(text).ravel() for one in _ON_TOKENS] for text in texts])
+        self._is_key = self.on_tokens(Condition("key_is", tuple(tag for tag in TAGS if tag != "special")))
 
         always = [condition for term in ALWAYS_TRIED for condition in term if condition.side == "pair"]
         relations = list(dict.fromkeys([*self.main_relations, *other_relations(causal), *always]))
@@ -75,19 +89,19 @@ class Pairs(Rows):
         for tokens, kept in zip(documents, rows, strict=True):
             text, seen = Text(tokens, kept), np.arange(len(tokens)) < row_lengths(len(tokens), causal)[kept, None]
             values.append([np.broadcast_to(relation.evaluate(text), seen.shape)[seen] for relation in relations])
-        self._relations = dict(zip(relations, np.concatenate(values, axis=1), strict=True))
+        self._relations = {relation: line for line, relation in enumerate(relations)}
+        self._relation_values = np.concatenate(values, axis=1)
 
     def on_tokens(self, condition: Condition) -> np.ndarray:
         """The value, for every token, of a condition on the query or the key."""
-        if len(condition.arguments) > 1:
-            parts = [self.on_tokens(Condition(condition.name, (argument,))) for argument in condition.arguments]
-            return np.asarray(np.max(parts, axis=0))
-        if condition not in self._token_values:
-            self._token_values[condition] = np.concatenate([condition.evaluate(text).ravel() for text in self._texts])
-        return self._token_values[condition]
+        if condition.is_word_list:
+            listed = Condition("query_in", condition.arguments).evaluate(self._joined).ravel()
+            return listed * self._is_key if condition.side == "key" else listed
+        parts = [Condition(condition.name, (argument,)) for argument in condition.arguments] or [condition]
+        return np.asarray(self._token_values[[self._on_tokens[part] for part in parts]].max(axis=0))
 
     def factor(self, condition: Condition) -> np.ndarray:
         if condition.side == "pair":
-            return np.asarray(self._relations[condition])
+            return np.asarray(self._relation_values[self._relations[condition]])
         values = self.on_tokens(condition)
         return values.take(self.key_of_pair) if condition.side == "key" else self.spread(values[self.query_of_row])

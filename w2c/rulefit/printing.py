@@ -45,6 +45,12 @@ def from_source(code: str, causal: bool) -> list[Rule] | None:
     return rules if same else None
 
 
+def is_surely_causal(code: str) -> bool:
+    """Whether `code` is a decoder's list of rules, and none has the one condition that looks at later tokens."""
+    rules = from_source(code, causal=True)
+    return rules is not None and all(part.name != "last_token" for rule in rules for part in rule.term)
+
+
 def count_rules(code: str) -> int | None:
     """How many rules a program has, if it keeps them in a list `rules`."""
     lines = _rule_lines(ast.parse(code))

@@ -41,22 +41,24 @@ class Screen:
             *(base for base in main if base[0].name not in ("first_token", "last_token")),
         ]
         self._by_row = _Sums(pairs, self._row_bases, pairs.spread(np.arange(pairs.rows)), pairs.rows)
-        self._by_key = _Sums(pairs, self._key_bases, pairs.key_of_pair, len(pairs.words))
+        keys, key_of_pair = np.unique(pairs.key_of_pair, return_inverse=True)  # Many tokens are in no sampled row.
+        self._by_key = _Sums(pairs, self._key_bases, key_of_pair, len(keys))
         self._queries = _Narrowings(pairs, "query", pairs.query_of_row, max_words)
-        self._keys = _Narrowings(pairs, "key", np.arange(len(pairs.words)), max_words)
+        self._keys = _Narrowings(pairs, "key", keys, max_words)
 
     def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
         """The most promising terms to add to `terms`, whose current fit is `fit`, and those always tried."""
-        candidates = sorted([*self._on_queries(fit, terms), *self._on_keys(fit, terms)], key=lambda c: -c[0])
+        enough = count + len(terms)
+        candidates = [*self._on_queries(fit, terms, enough), *self._on_keys(fit, terms, enough)]
         known = set(map(frozenset, terms))
         chosen: list[Term] = []
-        for _, term in candidates:
-            if frozenset(term) not in known and len(chosen) < count:
+        for _, term in sorted(candidates, key=lambda candidate: -candidate[0]):
+            if len(chosen) < count and frozenset(term) not in known:
                 known.add(frozenset(term))
                 chosen.append(term)
         return [*ALWAYS_TRIED, *chosen]
 
-    def _on_queries(self, fit: Fit, terms: Sequence[Term]) -> Iterator[Candidate]:
+    def _on_queries(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[Candidate]:
         pull, mean = self._by_row.of(fit.pull), self._by_row.of(fit.predicted)
         curvature = self._by_row.squared(fit.predicted, mean) - mean**2
         own = _extendable(terms, self._row_bases, "query")
@@ -68,16 +70,17 @@ class Screen:
         bases = self._row_bases + [terms[index] for index in own]
         alone = expected_gain(pull.sum(axis=1), curvature.sum(axis=1) + _PRIOR_CURVATURE)
         yield from zip(alone.tolist(), bases, strict=True)
-        yield from self._queries.by_kind(bases, pull, curvature, np.array([base in terms for base in bases]))
+        yield from self._queries.by_kind(bases, pull, curvature, np.array([base in terms for base in bases]), enough)
         wordy = np.r_[: self._main, len(self._row_bases) : len(bases)]
-        yield from self._queries.by_word([bases[index] for index in wordy], pull[wordy], curvature[wordy])
+        yield from self._queries.by_word([bases[index] for index in wordy], pull[wordy], curvature[wordy], enough)
 
-    def _on_keys(self, fit: Fit, terms: Sequence[Term]) -> Iterator[Candidate]:
+    def _on_keys(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[Candidate]:
         variance = fit.target.on_pairs(fit.target.stiffness * fit.predicted * (1 - fit.predicted))
         pull, curvature = self._by_key.of(fit.pull), self._by_key.squared(variance, self._by_key.of(variance))
         bases = self._key_bases
-        yield from self._keys.by_kind(bases, pull, curvature, np.array([not base or base in terms for base in bases]))
-        yield from self._keys.by_word(bases, pull, curvature)
+        present = np.array([not base or base in terms for base in bases])
+        yield from self._keys.by_kind(bases, pull, curvature, present, enough)
+        yield from self._keys.by_word(bases, pull, curvature, enough)
 
 
 def _extendable(terms: Sequence[Term], bases: Sequence[Term], side: str) -> list[int]:
@@ -116,14 +119,18 @@ class _Sums:
 
 
 class _Narrowings:
-    """The conditions on one side. Its methods take gradient and curvature as (bases, tokens)."""
+    """The conditions on one side. Its methods take gradient and curvature as (bases, tokens).
+
+    Of each kind of candidate, they build only as many of the best as are `enough`.
+    """
 
     def __init__(self, pairs: Pairs, side: str, tokens: np.ndarray, max_words: int) -> None:
         self._side, self._max_words = side, max_words
         self._singles = token_conditions(side)
         tags = [Condition(f"{side}_is", (tag,)) for tag in TAGS]
-        self._values = np.array([pairs.on_tokens(condition)[tokens] for condition in (*self._singles, *tags)]).T
-        self._squares = self._values**2
+        self._values = np.column_stack([pairs.on_tokens(condition)[tokens] for condition in (*self._singles, *tags)])
+        (self._graded,) = np.nonzero((self._values**2 != self._values).any(axis=0))  # The others are their own squares.
+        self._squares = self._values[:, self._graded] ** 2
         vocabulary: dict[str, int] = {}
         word_ids = [vocabulary.setdefault(pairs.words[token], len(vocabulary)) for token in tokens]
         members = sparse.csr_array((np.ones(len(tokens), np.float32), (word_ids, np.arange(len(tokens)))))
@@ -132,32 +139,36 @@ class _Narrowings:
         self._words, self._members = [spellings[index] for index in common], members[common]
 
     def by_kind(
-        self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray, present: np.ndarray
+        self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray, present: np.ndarray, enough: int
     ) -> Iterator[Candidate]:
         """For each base, its best single condition and its best list of tags."""
-        descent, bend = pull @ self._values, curvature @ self._squares
+        descent, overlap = np.split(np.vstack([pull, curvature]) @ self._values, 2)
+        bend = overlap.copy()
+        bend[:, self._graded] = curvature @ self._squares
         # Where the base is itself a rule, its weight absorbs whatever the narrowed term has in common with it.
         shared = present[:, None] / (curvature.sum(axis=1, keepdims=True) + _PRIOR_CURVATURE)
         singles = len(self._singles)
-        apart = (bend - shared * (curvature @ self._values) ** 2).clip(0)
+        apart = (bend - shared * overlap**2).clip(0)
         gains = expected_gain(descent, apart + _PRIOR_CURVATURE)[:, :singles]
-        for base, row in zip(bases, gains, strict=True):
-            yield float(row.max()), (*base, self._singles[row.argmax()])
-        for index, gain, members in _best_lists(descent[:, singles:], bend[:, singles:], MAX_TAGS, shared):
+        for index in _largest(gains.max(axis=1), enough):
+            yield float(gains[index].max()), (*bases[index], self._singles[gains[index].argmax()])
+        for index, gain, members in _best_lists(descent[:, singles:], bend[:, singles:], MAX_TAGS, shared, enough):
             yield gain, (*bases[index], Condition(f"{self._side}_is", tuple(TAGS[tag] for tag in sorted(members))))
 
-    def by_word(self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray) -> Iterator[Candidate]:
+    def by_word(
+        self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray, enough: int
+    ) -> Iterator[Candidate]:
         if not (self._words and self._max_words):
             return
         descent, bend, noise = ((self._members @ values.T).T for values in (pull, curvature, pull**2))
         descent = np.where(descent**2 > _WORD_EVIDENCE * noise, descent, 0)
-        for index, gain, members in _best_lists(descent, bend, self._max_words, np.zeros((len(bases), 1))):
+        for index, gain, members in _best_lists(descent, bend, self._max_words, np.zeros((len(bases), 1)), enough):
             words = tuple(sorted(self._words[word] for word in members))
             yield gain, (*bases[index], Condition(f"{self._side}_in", words))
 
 
 def _best_lists(
-    descent: np.ndarray, curvature: np.ndarray, longest: int, shared: np.ndarray
+    descent: np.ndarray, curvature: np.ndarray, longest: int, shared: np.ndarray, enough: int
 ) -> Iterator[tuple[int, float, np.ndarray]]:
     """For each base and each sign, the disjoint classes that gain most from one common weight."""
     for sign in (1, -1):
@@ -166,6 +177,10 @@ def _best_lists(
         total, bend = (np.take_along_axis(values, order, axis=1).cumsum(axis=1) for values in (wanted, curvature))
         gains = expected_gain(total, (bend - shared * bend**2).clip(0) + _PRIOR_CURVATURE)
         gains *= 0.97 ** np.arange(gains.shape[1])  # Each further member must earn its place.
-        for index, last in enumerate(gains.argmax(axis=1)):
-            if gains[index, last] > 0:
+        for index in _largest(gains.max(axis=1), enough):
+            if gains[index, last := gains[index].argmax()] > 0:
                 yield index, float(gains[index, last]), order[index, : last + 1]
+
+
+def _largest(gains: np.ndarray, count: int) -> list[int]:
+    return list(np.argsort(-gains, kind="stable")[:count].tolist())
