@@ -122,7 +122,7 @@ def test_a_file_with_two_way_attention_and_few_outputs_is_decompiled_verified_an
 def test_swaps_bring_back_the_heads_that_the_outputs_do_not_need(tmp_path, monkeypatch):
     task = configure("task", "sequences", path=write_repeats(tmp_path / "data.jsonl"))
 
-    monkeypatch.setattr("w2c.decompile.circuit.scoring.WORTH_SHARING", 0)
+    monkeypatch.setattr("w2c.decompile.circuit.scoring.HEAVY", 0)
 
     def run_on(cores, **options):
         monkeypatch.setattr(torch, "get_num_threads", lambda: cores)

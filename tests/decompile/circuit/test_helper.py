@@ -41,7 +41,7 @@ def test_the_halves_of_a_batch_give_the_slopes_of_the_whole(damaged):
 
 @torch.enable_grad()
 def test_a_helper_changes_no_bit_of_a_fit_or_a_score(damaged, monkeypatch):
-    monkeypatch.setattr("w2c.decompile.circuit.scoring.WORTH_SHARING", 0)
+    monkeypatch.setattr("w2c.decompile.circuit.scoring.HEAVY", 0)
     (circuit, batch), scores = damaged, []
     for threads in (nullcontext(), helper_threads(1)):
         with threads as helper, helped_by(helper):

@@ -14,7 +14,7 @@ from w2c.decompile.circuit.evidence import Observations, ObservedBatch
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import ONE, Circuit, Edge, Form, Port, Read
 from w2c.decompile.circuit.helper import in_pairs
-from w2c.decompile.circuit.scoring import SWAPPED_SHARE, Moments, is_worth_sharing, measure
+from w2c.decompile.circuit.scoring import SWAPPED_SHARE, Moments, is_heavy, measure
 from w2c.drasp.patterns import PatternTerm
 
 LEARNING_RATE = 0.08  # High, since a refit has only some tens of steps.
@@ -171,7 +171,7 @@ def fit(
     if not steps or not tunable.parameters:
         return circuit
     optimiser = torch.optim.Adam(tunable.parameters, betas=BETAS, fused=circuit.device.type != "mps")
-    halved = is_worth_sharing(circuit, evidence.probe)
+    halved = is_heavy(circuit, evidence.probe)
     for step, batch in zip(range(steps), cycle(evidence.fit, rng), strict=False):
         if deadline is not None:
             deadline.check()

@@ -8,9 +8,6 @@ from typing import TypeVar
 
 import torch
 
-# From this many multiplications in a pass over one batch, a second thread gains more than Python's lock costs it.
-WORTH_SHARING = 5e7
-
 _HELPER: ContextVar[Executor | None] = ContextVar("helper", default=None)
 
 Item, Result = TypeVar("Item"), TypeVar("Result")

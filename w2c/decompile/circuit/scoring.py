@@ -10,13 +10,14 @@ from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import ObservedBatch, differ
 from w2c.decompile.circuit.forward import Forward
 from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, Circuit, Edge, Port
-from w2c.decompile.circuit.helper import WORTH_SHARING, in_pairs
+from w2c.decompile.circuit.helper import in_pairs
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.figures import MIN_CHANGES
 
 SWAPPED_POSITIONS = 3000  # About how many supervised positions one scoring counts swaps on.
 SWAPPED_SHARE = 0.5  # The weight of a swapped run's divergence beside a plain run's, which must be matched better.
 SUM_ERROR = 1e-4  # Of a sum of attention weights in single precision.
+HEAVY = 5e7  # Multiplications in a pass over one batch. From here, a second thread gains more than Python's lock costs.
 DIVERGED = 1e9  # The divergence of logits that are not numbers.
 
 
@@ -133,9 +134,9 @@ def multiplications(circuit: Circuit, batches: Sequence[ObservedBatch]) -> int:
     return total
 
 
-def is_worth_sharing(circuit: Circuit, batches: Sequence[ObservedBatch]) -> bool:
-    """Whether a pass spends its time in large products, during which another thread can run."""
-    return multiplications(circuit, batches) >= WORTH_SHARING * len(batches)
+def is_heavy(circuit: Circuit, batches: Sequence[ObservedBatch]) -> bool:
+    """Whether a pass spends its time in large products, which make it slow and let another thread run."""
+    return multiplications(circuit, batches) >= HEAVY * len(batches)
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from w2c.decompile.circuit.fitting import fit
 from w2c.decompile.circuit.graph import Circuit, Port
 from w2c.decompile.circuit.helper import helper_threads
 from w2c.decompile.circuit.readout import is_solvable, solve_readout
-from w2c.decompile.circuit.scoring import Fidelity, Scorer
+from w2c.decompile.circuit.scoring import Fidelity, Scorer, is_heavy
 
 SWAPPED_STEPS = 0.5  # A step with swaps takes twice the time, so a refit makes this share of its steps.
 HOPELESS_MATCH = 0.5  # No step accepts a circuit below this, so scoring it further would be wasted.
@@ -73,6 +73,16 @@ class Search:
             circuit, self.evidence, self.rng, steps, ports=ports, matrices=self.matrices, deadline=self.deadline
         )
         return self._better(self.resolve(fitted), circuit)
+
+    def is_near_miss(self, circuit: Circuit, floor: float, least: float) -> bool:
+        """Whether the match lies between `least` and `floor`, so that a longer refit may close the gap.
+
+        Wide gaps seldom close, so a circuit whose refits are slow has to be in the upper half. With swaps, a match
+        moves in larger jumps, and all of the range counts.
+        """
+        if not self.swap_weight and is_heavy(circuit, self.evidence.probe):
+            least = (least + floor) / 2
+        return least < self.match(circuit) < floor
 
     def resolve(self, circuit: Circuit) -> Circuit:
         """The better of `circuit` and the one with its best readout, where that can be solved for."""

@@ -99,7 +99,7 @@ def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0)
     fitted = search.refit(circuit, REFIT_STEPS)
     if search.match(fitted) < floor and (sketched := sketch_readout(circuit, search.evidence.fit[::3])) is not None:
         fitted = max(fitted, search.refit(sketched, 3 * REFIT_STEPS, ports={OUTPUT}), key=search.match)
-    if WORTH_REFIT < search.match(fitted) < floor:
+    if search.is_near_miss(fitted, floor, WORTH_REFIT):
         fitted = search.refit(fitted, 2 * REFIT_STEPS)
     return fitted if search.match(fitted) >= floor else None
 

@@ -76,7 +76,7 @@ def _mended(circuit: Circuit, search: Search, before: float, floor: float, steps
         return circuit
     circuit = search.refit(circuit, steps)
     # A near miss is often a fit that has not finished.
-    return search.refit(circuit, 2 * steps) if floor - NEAR_MISS < search.match(circuit) < floor else circuit
+    return search.refit(circuit, 2 * steps) if search.is_near_miss(circuit, floor, floor - NEAR_MISS) else circuit
 
 
 def _cuts(circuit: Circuit) -> list[Cut]:

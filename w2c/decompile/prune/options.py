@@ -6,7 +6,7 @@ from functools import cached_property
 
 from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.graph import Circuit
-from w2c.decompile.circuit.scoring import Scorer, is_worth_sharing, multiplications
+from w2c.decompile.circuit.scoring import Scorer, is_heavy, multiplications
 from w2c.decompile.circuit.translate import NormScale, norm_scales, translate
 from w2c.decompile.model.network import Network
 from w2c.runs.errors import UserError
@@ -78,7 +78,7 @@ class Subject:
     @property
     def is_wide(self) -> bool:
         """Whether a second thread can help with the passes of the translation."""
-        return is_worth_sharing(self._linear, self.sample.probe)
+        return is_heavy(self._linear, self.sample.probe)
 
     @cached_property
     def _linear(self) -> Circuit:
