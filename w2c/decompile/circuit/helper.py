@@ -10,7 +10,8 @@ import torch
 
 _HELPER: ContextVar[Executor | None] = ContextVar("helper", default=None)
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def helper_threads(count: int) -> ThreadPoolExecutor:
