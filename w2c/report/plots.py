@@ -35,7 +35,9 @@ def plotting(width: float = 6.4, height: float = 3.4, *, arranged: bool = True) 
     Having the axes `arranged` around their labels takes longer than drawing them.
     """
     with matplotlib.rc_context(_STYLE):
-        yield Figure(figsize=(width, height), layout="constrained" if arranged else "none")
+        figure = Figure(figsize=(width, height))
+        figure.set_layout_engine("constrained" if arranged else "none")
+        yield figure
 
 
 def inline(figure: Figure, description: str) -> Markup:
