@@ -26,6 +26,12 @@ def test_a_gain_on_the_text_counts_only_beyond_its_noise():
     assert rank_heads(alone, 10, [batch(**gains, variance=alone)]) == [0, 1, 2, 3]
 
 
+def test_a_program_that_is_all_but_exact_does_not_hide_the_gains_of_the_others():
+    alone = np.array([1e-9, 1.1, 1.2, 1.3]) / 1000
+    slopes = batch(of_text=np.array([0, 0, 0, -0.01]), variance=alone / 1000, replaced=[False] * 4)
+    assert rank_heads(alone, 10, [slopes]) == [3, 0, 1, 2]
+
+
 def test_a_head_that_undoes_the_replaced_ones_moves_up_but_not_to_the_front():
     alone = np.array([1.0, 2, 3, 4])
     assert rank_heads(alone, 10, [batch(of_kl=np.array([2, 4, 0, -3]))]) == [0, 1, 3, 2]

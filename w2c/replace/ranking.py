@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 # Loss alone would favour programs that happen to suit the text, however far they take the model from the original.
-_WEIGHT_OF_TEXT = 0.5
+_WEIGHT_OF_TEXT = 1 / 3
 _MOST_ROUNDS, TOKENS_PER_ROUND = 16, 256  # A round takes the slopes on one batch.
 
 
@@ -57,9 +57,11 @@ def _rescaled(estimate: np.ndarray, measured: np.ndarray) -> np.ndarray:
 
 
 def _shrunk(values: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """Each value drawn towards 0 by its own noise, or else the noisiest heads would come first, by luck."""
+    """`values`, less the share of them that is noise.
+
+    The share is one for all heads, since a head's effect on the text grows with its noise. A common spread in place
+    of that would be set by the quietest head, and leave nothing of the others.
+    """
     noisy = variance > 0
-    if not noisy.any():
-        return values
-    spread = max(np.sum(values[noisy] ** 2 / variance[noisy] - 1) / np.sum(1 / variance[noisy]), 0)
-    return np.asarray(values * np.divide(spread, spread + variance, out=np.ones_like(variance), where=noisy))
+    signal = np.mean(values[noisy] ** 2 / variance[noisy]) if noisy.any() else np.inf
+    return np.asarray(values * (1 - 1 / max(signal, 1)))
