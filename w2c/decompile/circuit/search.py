@@ -74,13 +74,16 @@ class Search:
         )
         return self._better(self.resolve(fitted), circuit)
 
+    def is_slow(self, circuit: Circuit) -> bool:
+        """Whether to be sparing with its refits. With swaps, a match moves in larger jumps, so each may succeed."""
+        return not self.swap_weight and is_heavy(circuit, self.evidence.probe)
+
     def is_near_miss(self, circuit: Circuit, floor: float, least: float) -> bool:
         """Whether the match lies between `least` and `floor`, so that a longer refit may close the gap.
 
-        Wide gaps seldom close, so a circuit whose refits are slow has to be in the upper half. With swaps, a match
-        moves in larger jumps, and all of the range counts.
+        Wide gaps seldom close, so a slow circuit has to be in the upper half.
         """
-        if not self.swap_weight and is_heavy(circuit, self.evidence.probe):
+        if self.is_slow(circuit):
             least = (least + floor) / 2
         return least < self.match(circuit) < floor
 

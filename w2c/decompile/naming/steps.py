@@ -26,7 +26,7 @@ from w2c.decompile.prune.greedy import prune_greedily
 Replacement = Callable[[Circuit, str, Search, float], Circuit | None]
 
 SLACK = 0.02  # The match that pruning may give up after a replacement.
-POLISH_ROUNDS, POLISH_STEPS = 2, 300  # Refits of a circuit that keeps an MLP.
+POLISH_STEPS = 300  # Of each of the two refits of a circuit that keeps an MLP.
 MAX_LINES_TO_NAME_TENSORS = 16  # Each tensor costs several refits, and a longer program is hard to read anyway.
 REFIT_STEPS, LINEAR_RETRIES = 20, 3  # Of the pruning that follows a replacement, which starts from a fitted circuit.
 NOISE = 0.01  # The match that a circuit below the floor may still lose: about what a refit changes by chance.
@@ -55,8 +55,8 @@ def _steps(circuit: Circuit, search: Search, floor: float) -> Iterator[Circuit]:
     if circuit.learnt_operators and search.swap_weight:  # Slow refits would buy a few names in a partial program.
         return
     # An MLP that stays can at least be fitted well, which leaves room for naming the tensors around it.
-    for _ in range(POLISH_ROUNDS):
-        if circuit.learnt_operators and search.match(circuit) < floor + SLACK:
+    for room in (SLACK, 0 if search.is_slow(circuit) else SLACK):
+        if circuit.learnt_operators and search.match(circuit) < floor + room:
             yield (circuit := search.refit(circuit, POLISH_STEPS))
     # A program that will be partial anyway should not spend its margin on names.
     match = search.match(circuit)

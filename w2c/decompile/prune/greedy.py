@@ -74,7 +74,9 @@ def _mended(circuit: Circuit, search: Search, before: float, floor: float, steps
     """The circuit, refitted unless its match is still about what it was `before`."""
     if search.match(circuit) >= max(before - HARMLESS, 1 - 4 * HARMLESS, floor):
         return circuit
-    circuit = search.refit(circuit, steps)
+    # A short refit mends large damage, and seldom closes a narrow gap.
+    if not (search.is_slow(circuit) and search.is_near_miss(circuit, floor, floor - NEAR_MISS)):
+        circuit = search.refit(circuit, steps)
     # A near miss is often a fit that has not finished.
     return search.refit(circuit, 2 * steps) if search.is_near_miss(circuit, floor, floor - NEAR_MISS) else circuit
 
