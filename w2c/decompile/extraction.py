@@ -66,7 +66,7 @@ class Findings:
 class Extractor:
     """Searches for programs.
 
-    A `spare_core` starts the attempt with swaps ahead of need, and helps with a wide model's cuts, fits and scores.
+    A `spare_core` starts the attempt with swaps ahead of need, and helps with a heavy circuit's cuts, fits and scores.
     """
 
     subject: Subject
@@ -148,7 +148,7 @@ class Extractor:
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
         pruning = deadline.share(PRUNING_SHARE)
-        threads = 2 if self.spare_core and self.subject.is_wide else 1
+        threads = 2 if self.spare_core and self.subject.is_heavy else 1
         attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
         state = start = self.journal.last(goal) or attempt.start()
         with helper_threads(1) as helper, helped_by(helper if threads > 1 else None):

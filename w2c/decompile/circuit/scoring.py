@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -101,9 +102,8 @@ class Scorer:
         total = sum(len(batch.ids) for batch in self._batches)
         divergence, tally, to_swap = 0.0, SwapTally(), []
         matches = sequences = positions = 0
-        passes = [Forward(circuit, batch, base) for batch, base in zip(self._batches, self._bases, strict=True)]
-        for index, logits in enumerate(in_pairs(torch.no_grad()(Forward.logits), passes)):
-            clean, batch = passes[index], passes[index].batch
+        for index, (clean, logits) in enumerate(in_pairs(partial(self._run, circuit), range(len(self._batches)))):
+            batch = clean.batch
             divergence += _total_divergence(batch, logits)
             matches += batch.matches(logits)
             if batch.swaps is not None and index in self._swapped:
@@ -118,6 +118,12 @@ class Scorer:
         disagreement = (tally.changed - tally.agreed) / max(tally.changed, MIN_CHANGES)
         match = min(matches / sequences, 1 - self._swap_weight * disagreement)
         return Fidelity(divergence / positions + SWAPPED_SHARE * tally.divergence / max(tally.positions, 1), match)
+
+    @torch.no_grad()
+    def _run(self, circuit: Circuit, index: int) -> tuple[Forward, Tensor]:
+        """A pass keeps its attention patterns, so each is made only when its turn comes."""
+        clean = Forward(circuit, self._batches[index], self._bases[index])
+        return clean, clean.logits()
 
 
 def multiplications(circuit: Circuit, batches: Sequence[ObservedBatch]) -> int:

@@ -76,7 +76,7 @@ class Subject:
         return len(self._linear.edges) * multiplications(self._linear, self.sample.probe)
 
     @property
-    def is_wide(self) -> bool:
+    def is_heavy(self) -> bool:
         """Whether a second thread can help with the passes of the translation."""
         return is_heavy(self._linear, self.sample.probe)
 
