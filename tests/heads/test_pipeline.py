@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from itertools import product
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ import torch
 from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, synthesise, tiny_model
 from w2c.heads.documents import DocumentCounts, split_documents
 from w2c.heads.evidence import Synthesis
+from w2c.heads.search.backend import RuleSearch
 from w2c.lm.journal import Journal
 from w2c.lm.model import LanguageModel
 from w2c.lm.record import read_programs
@@ -89,6 +91,13 @@ def test_an_interrupted_run_goes_on_to_the_same_programs(tmp_path, monkeypatch, 
     assert read_programs(run.path / "programs") == read_programs(expected.path / "programs")
     assert run.metrics["test"] == pytest.approx(expected.metrics["test"])
     assert len(written) == len(set(written))
+
+
+def test_a_resumed_run_keeps_the_settings_of_its_search(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Journal, "put", Mock(side_effect=KeyboardInterrupt))
+        synthesise("gpt2", tmp_path, backend=RuleSearch(max_rules=1))
+    assert synthesise("gpt2", None, checkpoint=tmp_path).metrics["max_rules"] == 1
 
 
 def test_two_cores_find_the_same_programs_as_one(tmp_path, monkeypatch):

@@ -1,7 +1,7 @@
 """`synth-heads`: documents -> attention -> programs -> scores on held-out documents -> files."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import Field
 
@@ -25,6 +25,8 @@ from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, is_finished, load_config
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.text import TextTask
+
+T = TypeVar("T")
 
 
 @checked
@@ -61,8 +63,9 @@ def synth_heads(
     """
     source = model_source(model)
     corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
+    backend = _default(RuleSearch, "backend", checkpoint) if backend == "search" else backend
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
-    chosen, counts = parse_heads(heads), documents or _default_counts(checkpoint)
+    chosen, counts = parse_heads(heads), documents or _default(DocumentCounts, "documents", checkpoint)
     if tune and not isinstance(writer, RuleSearch):
         raise UserError("tune=true tunes the weights of rules, so it needs backend=search.")
     texts = counts.draw(corpus, seed) if isinstance(corpus, TextTask) else []
@@ -120,8 +123,8 @@ def synth_heads(
         return finished
 
 
-def _default_counts(checkpoint: Path | None) -> DocumentCounts:
-    """An unfinished run keeps its counts, which may be the defaults of another release."""
+def _default(kind: type[T], key: str, checkpoint: Path | None) -> T:
+    """An unfinished run keeps its settings, which may be the defaults of another release."""
     stored = {} if checkpoint is None or is_finished(checkpoint) else load_config(checkpoint)
-    counts = build(stored["documents"], "documents", stored=True) if stored.get("command") == "synth-heads" else None
-    return counts if isinstance(counts, DocumentCounts) else DocumentCounts()
+    kept = build(stored[key], key, stored=True) if stored.get("command") == "synth-heads" else None
+    return kept if isinstance(kept, kind) else kind()
