@@ -37,6 +37,7 @@ def test_list_has_a_line_for_each_entry(cli):
     [
         (["train-discrete", "task=xorr"], "Did you mean xor"),
         (["train-discrete", "task.lenght=3"], "Unknown key task.lenght"),
+        (["decompile", "task.path=mine.jsonl"], "Unknown key task.path. It goes with task=sequences."),
         (["train-discrete", "task=table"], "task.path and task.target must be given"),
         (["train-discrete", "task=table", "task.path=no (such).csv", "task.target=y"], "no (such).csv does not exist"),
         (["train-discrete", "seed=0,1"], "Add -m"),

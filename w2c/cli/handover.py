@@ -17,6 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 from w2c.cli.commands import Command
 from w2c.cli.failures import describe, reporting_failures
 from w2c.cli.job import Job
+from w2c.cli.listing import choices_with
 from w2c.cli.quoting import quote_overrides
 from w2c.cli.sweep import SweepWatcher, conclude_sweep, has_jobs, repeat_with, run_sweep_job
 from w2c.runs import catalog
@@ -24,6 +25,7 @@ from w2c.runs.errors import UserError, did_you_mean
 from w2c.sandbox.launch import check_platform
 
 _LONGEST_CAUSE = 600
+_MOST_CHOICES = 4  # To name for a key that was given without its choice.
 
 
 def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
@@ -86,7 +88,9 @@ def _explain(error: Exception, command: Command) -> str:
         return f"Cannot read {error.override!r}. Write KEY=VALUE, and quote a value with special characters."
     lines = str(error).strip().splitlines()
     if unknown := re.match(r"Could not override '(.*?)'", lines[0]):
-        return f"Unknown key {unknown[1]}. `w2c {command.name} --help`, with the same choices, shows the keys."
+        choices = choices_with(unknown[1], command.name)
+        owners = f" It goes with {' or '.join(choices)}." if 0 < len(choices) <= _MOST_CHOICES else ""
+        return f"Unknown key {unknown[1]}.{owners} `w2c {command.name} --help`, with the same choices, shows the keys."
     if several := re.match(r"Ambiguous value for argument '(.*)'", lines[0]):
         return f"{several[1]} has several values. Add -m to sweep over them, or write a list in brackets."
     return " ".join(lines[:4])

@@ -28,6 +28,14 @@ def print_catalog(only: str | None) -> None:
                 typer.echo("\n".join(lines) + "\n")
 
 
+def choices_with(key: str, command: str) -> list[str]:
+    """The choices, such as task=text, that give `command` a key such as task.path."""
+    group, _, name = key.partition(".")
+    entries = catalog.names(group) if group in catalog.GROUPS else []
+    fitting = (one for one in entries if command in _commands(group, one).split(", "))
+    return [f"{group}={one}" for one in fitting if name in catalog.entry(group, one)]
+
+
 def _commands(group: str, name: str) -> str:
     if group == "experiment":
         return "train-discrete"

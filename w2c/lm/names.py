@@ -21,7 +21,7 @@ class Head(NamedTuple):
 
 def parse_head(name: str) -> Head:
     """The head that a name such as L4H11 stands for."""
-    if not (match := NAME.fullmatch(name.strip())):
+    if not (match := NAME.fullmatch(str(name).strip())):
         raise UserError(f"{name!r} is not the name of a head. Write L4H11 for layer 4, head 11.")
     return Head(int(match[1]), int(match[2]))
 
