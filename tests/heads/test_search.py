@@ -44,9 +44,9 @@ def search(attention, causal, max_rules=12):
 
 
 def test_sampled_pairs_have_the_values_that_each_document_gives():
-    texts = [["<s>", " The", "<0xE2><0x80>", "<0x9C>", "the"], ["The", " old", ".", " the", "<s>"]]
+    texts = [["<s>", " The", "<0xE2><0x80>", "<0x9C>", "the"], ["Tom", " old", ".", " the", "<s>"]]
     pairs = Pairs(texts, [np.arange(5)] * 2, causal=True)
-    lists = [("in", ("the", "“", "<s>")), ("is", ("noun", "special", "quote"))]
+    lists = [("in", ("the", "“", "<s>")), ("is", ("noun", "name", "special", "quote"))]
     listed = [Condition(f"{side}_{name}", arguments) for side in ("key", "query") for name, arguments in lists]
     for condition in (*CAUSAL_CONDITIONS, *listed):
         expected = [np.broadcast_to(condition.evaluate(Text(text)), (5, 5))[np.tril_indices(5)] for text in texts]

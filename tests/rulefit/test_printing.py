@@ -54,10 +54,10 @@ def test_every_rule_that_counts_as_surely_causal_gives_a_prefix_its_own_rows(tok
     conditions = [*CAUSAL_CONDITIONS, *main_relations(False), *other_relations(False), *LISTS]
     assert {condition.name for condition in conditions} == condition_names()
     whole, prefix = Text(tokens), Text(tokens[:cut])
-    for condition in set(conditions) - {Condition("last_token")}:
-        rules = [Rule(3.0, (condition,))]
+    lists = [[Rule(3.0, (condition,))] for condition in set(conditions)]
+    for rules in (rules for rules in lists if is_surely_causal(to_source(rules, True))):
         expected = attention_of(rules, whole, True)[:cut, :cut]
-        np.testing.assert_allclose(attention_of(rules, prefix, True), expected, atol=1e-6, err_msg=str(condition))
+        np.testing.assert_allclose(attention_of(rules, prefix, True), expected, atol=1e-6, err_msg=str(rules))
 
 
 def test_only_rules_that_look_at_the_last_token_are_tried_on_prefixes():

@@ -93,11 +93,12 @@ class Pairs(Rows):
         self._relation_values = np.concatenate(values, axis=1)
 
     def on_tokens(self, condition: Condition) -> np.ndarray:
-        """The value, for every token, of a condition on the query or the key."""
+        """For every token, a condition on the query or the key. A list with "special" takes the first token too."""
         if condition.is_word_list:
             listed = Condition("query_in", condition.arguments).evaluate(self._joined).ravel()
             return listed * self._is_key if condition.side == "key" else listed
-        parts = [Condition(condition.name, (argument,)) for argument in condition.arguments] or [condition]
+        name = "query_is" if condition.name == "key_is" and "special" in condition.arguments else condition.name
+        parts = [Condition(name, (argument,)) for argument in condition.arguments] or [condition]
         return np.asarray(self._token_values[[self._on_tokens[part] for part in parts]].max(axis=0))
 
     def factor(self, condition: Condition) -> np.ndarray:
