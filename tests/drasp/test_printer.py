@@ -126,9 +126,9 @@ def test_a_penalty_on_distance_finds_the_next_token_only_with_a_bonus_for_its_si
 
 
 def test_a_comment_keeps_the_condition_on_a_slope():
-    largest = select(
-        k=token, op=PatternSum((PatternTerm((IndexPattern("below", (3,), "k"), IndexPattern("index", (), "k")), 2),))
-    )
+    patterns = (IndexPattern("below", (3,), "k"), IndexPattern("index", (), "k"))
+    largest, smallest = (select(k=token, op=PatternSum((PatternTerm(patterns, slope),))) for slope in (2, -2))
+    assert comments(smallest)["at_smallest"] == "Look less at a larger token where token has an id below that of <bos>."
     assert comments(largest)["at_largest"] == "Look at the largest token where token has an id below that of <bos>."
 
 

@@ -105,6 +105,8 @@ class Describer:
                 action, where = "look", "far away" if (term.coefficient > 0) == (kind == "index") else "nearby"
             case ["index"] if node.k is pos:
                 action, where = "look", f"at {'later' if term.coefficient > 0 else 'earlier'} positions"
+            case [_, *_, "index"] if term.coefficient < 0:  # The other keys score 0, as the smallest does.
+                where = f"at a larger {k} where {' and '.join(keys[:-1])}"
             case [*_, "index"]:
                 action, where = "look", f"at the {'largest' if term.coefficient > 0 else 'smallest'} {k}"
                 where += f" where {' and '.join(keys[:-1])}" if keys[:-1] else ""

@@ -120,7 +120,7 @@ def _heatmap(
     )
     # In inches. A page has dozens of these pictures, so their layout is not left to matplotlib.
     left, bottom = (0.45 + 0.1 * max(map(len, labels), default=3) for labels in (rows, columns))
-    width, height = left + 4.8, bottom + (0.9 if flat else 3.0)
+    width, height = left + 5.1, bottom + (0.9 if flat else 3.0)
     with plotting(width, height, arranged=False) as figure:
         axes, bar = (
             figure.add_axes((start / width, bottom / height, size / width, (height - bottom - 0.35) / height))
