@@ -45,7 +45,9 @@ def test_chunks_cover_every_sequence_once_within_the_budget():
     assert [(chunk.start, chunk.stop) for chunk in chunks(texts)] == [(0, 1), (1, 3), (3, 5), (5, 6)]
 
 
-def test_fast_kernels_keep_outputs_and_gradients():
+@pytest.mark.parametrize("cpu", ["AMD EPYC", "Intel Xeon"])
+def test_fast_kernels_keep_outputs_and_gradients(monkeypatch, cpu):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": cpu}, raising=False)
     torch.manual_seed(0)
     config = transformers.GPT2Config(vocab_size=600, n_embd=192, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
     network = transformers.GPT2LMHeadModel(config).eval().requires_grad_(False)

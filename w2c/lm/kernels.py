@@ -13,18 +13,25 @@ _MIN_WEIGHTS = 100_000
 
 
 def use_fast_kernels(network: nn.Module) -> None:
-    """Send large linear layers through oneDNN, since PyTorch's default library leaves AVX-512 unused on AMD CPUs."""
+    """Fuse GELU, and send large linear layers through oneDNN where that is faster."""
     weight = next(network.parameters())
     on_x86 = weight.device.type == "cpu" and platform.machine() in ("x86_64", "AMD64")
     if not (on_x86 and weight.dtype == torch.float32 and torch.backends.mkldnn.is_available()):
         return
+    by_onednn = _prefers_onednn()
     for module in network.modules():
         if isinstance(module, NewGELUActivation):
             module.forward = partial(nn.functional.gelu, approximate="tanh")  # type: ignore[method-assign]
-        elif isinstance(module, nn.Linear | Conv1D) and module.weight.numel() >= _MIN_WEIGHTS:
+        elif by_onednn and isinstance(module, nn.Linear | Conv1D) and module.weight.numel() >= _MIN_WEIGHTS:
             if isinstance(module, Conv1D):
                 module.weight.data = module.weight.data.T.contiguous().T  # The same values, laid out as Linear's are.
             module.forward = partial(_linear, module)  # type: ignore[method-assign]
+
+
+def _prefers_onednn() -> bool:
+    """PyTorch's default library leaves AVX-512 unused on AMD CPUs, and is a fifth faster than oneDNN on Intel's."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases lack it.
+    return "Intel" not in capabilities.get("cpu_name", "")
 
 
 def _linear(module: nn.Linear | Conv1D, inputs: torch.Tensor) -> torch.Tensor:
