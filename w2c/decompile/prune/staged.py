@@ -139,6 +139,9 @@ class Attempt:
             hoped_for = match + max(0, match - before) * (most - state.finetune_steps) / FINETUNE_ROUND / 2
             if state.finetune_steps and hoped_for < self.goal.match - NEAR_MISS / 2:
                 break
+            stalled = state.finetune_steps and match >= self.floor and match - before < LEAST_SLACK
+            if stalled and self.search(state, "").is_slow(state.circuit):  # More headroom is not worth a slow round.
+                break
             steps = min(FINETUNE_ROUND, most - state.finetune_steps)
             state = replace(state, finetune_steps=state.finetune_steps + steps)
             search = self.search(state, f"fine-tuning {state.finetune_steps}")
