@@ -79,12 +79,12 @@ def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
     strongest = (max(group, key=strength) for group in (_COPYING, _SPECIFIC))
     found = [pattern for pattern in strongest if strength(pattern) >= 1] or [_NEARBY] * (strength(_NEARBY) >= 1)
     rests = [pattern for pattern in _RESTING if weight[pattern] >= _MIN_RESTING]
-    resting, rested = " or ".join(pattern.phrase for pattern in rests), f"{1 - active:.0%} of its weight"
-    otherwise = f" when not resting on {resting} (which has {rested})" if rests else ""
+    resting = f"{' or '.join(pattern.phrase for pattern in rests)} ({1 - active:.0%} of its weight)"
+    otherwise = f" when not resting on {resting}" if rests else ""
     if found:
         return found[0].category, f"Attends to {places(found)}{otherwise}."
     if active < _MIN_ACTIVE:
-        return max(_RESTING, key=weight.__getitem__).category, f"Rests on {resting} ({rested})."
+        return max(_RESTING, key=weight.__getitem__).category, f"Rests on {resting}."
     leanings = [max(group, key=leaning) for group in (_COPYING, (*_SPECIFIC, _NEARBY))]
     leanings = sorted(filter(leaning, leanings), key=leaning, reverse=True)
     return "broad", f"{f'Leans to {places(leanings)}' if leanings else 'Spreads its attention widely'}{otherwise}."

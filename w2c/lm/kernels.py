@@ -30,8 +30,8 @@ def use_fast_kernels(network: nn.Module) -> None:
 
 def _prefers_onednn() -> bool:
     """PyTorch's default library leaves AVX-512 unused on AMD CPUs, and is a fifth faster than oneDNN on Intel's."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # Older releases lack it.
-    return "Intel" not in capabilities.get("cpu_name", "")
+    can_tell = hasattr(torch.cpu, "get_capabilities")  # Older releases lack it.
+    return not (can_tell and "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""))
 
 
 def _linear(module: nn.Linear | Conv1D, inputs: torch.Tensor) -> torch.Tensor:
