@@ -11,9 +11,9 @@ from scripts.reproduce.jobs import ROOT, Job, Setup
 _PACKAGES = {
     "discrete": ("discrete", "expr", "symreg", "tasks"),
     "decompile": ("decompile", "drasp", "tasks"),
-    "heads": ("heads", "headlib", "lm", "rulefit", "tasks"),
+    "heads": ("heads", "headlib", "lm", "fit", "tasks"),
     "replace": ("replace", "headlib", "lm", "tasks"),
-    "explain": ("explain", "circuitlib", "headlib", "lm", "rulefit", "tasks"),
+    "explain": ("explain", "circuitlib", "headlib", "lm", "fit", "tasks"),
 }
 _SHARED_PACKAGES = ("runs", "sandbox")
 

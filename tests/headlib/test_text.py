@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from w2c.fit.rules.rules import ALWAYS_TRIED, key_kinds, main_relations, other_relations, token_conditions
 from w2c.headlib import Text, read
 from w2c.headlib.fragments import readings, spell_bytes
-from w2c.rulefit.rules import ALWAYS_TRIED, key_kinds, main_relations, other_relations, token_conditions
 
 STORY = ["One", " day", " Mia", " quickly", " painted", " the", " old", " fen", "ce", ".", " The", " old", " dog"]
 WORDS = st.sampled_from(

@@ -5,17 +5,17 @@ import numpy as np
 import pytest
 
 from tests.headlib.test_text import CAUSAL_CONDITIONS
+from w2c.fit.rules.fitting import Fit, Target
+from w2c.fit.rules.pairs import Pairs, pair_indices
+from w2c.fit.rules.printing import count_rules, to_source
+from w2c.fit.rules.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
+from w2c.fit.rules.screening import Screen
+from w2c.fit.rules.stepwise import search_rules
 from w2c.headlib import Text
 from w2c.heads.behaviour import describe, pattern_weights
 from w2c.heads.search.backend import RuleSearch, _SampledRows
 from w2c.lm.overlap import iou
 from w2c.lm.programs import HeadPrograms
-from w2c.rulefit.fitting import Fit, Target
-from w2c.rulefit.pairs import Pairs, pair_indices
-from w2c.rulefit.printing import count_rules, to_source
-from w2c.rulefit.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
-from w2c.rulefit.screening import Screen
-from w2c.rulefit.stepwise import search_rules
 from w2c.tasks.text import BundledText
 
 TEXTS = [re.findall(r" ?\w+|\S", text)[:48] for text in BundledText().sample(60, 0)]

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from w2c.fit.rules.rules import Condition, Rule, Term
 from w2c.lm.names import Head
-from w2c.rulefit.rules import Condition, Rule, Term
 
 # Line numbers. (3,) is what line 3 writes, (3, 1) is line 3 via line 1.
 Path = tuple[int, ...]

@@ -6,13 +6,13 @@ from statistics import median
 
 import numpy as np
 
+from w2c.fit.rules.printing import count_rules
 from w2c.heads.behaviour import describe
 from w2c.heads.evidence import Ids
 from w2c.heads.record import BASELINES, HeadFigures, MeanFigures, Overlaps, ProgramFigures
 from w2c.heads.scoring import HeldOutScores, Scores
 from w2c.lm.margins import Margin
 from w2c.lm.names import Head
-from w2c.rulefit.printing import count_rules
 
 _PROGRAM_MEASURES = ("iou", "iou_without_first")
 

@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
+from w2c.fit.rules.printing import is_surely_causal
 from w2c.heads.documents import DocumentCounts, split_documents, split_prompts
 from w2c.heads.evidence import Evidence, HeadBackend
 from w2c.heads.figures import program_figures
@@ -16,7 +17,6 @@ from w2c.lm.names import parse_heads
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import TextEntry, keep_model, keep_spelling
 from w2c.lm.source import ModelArgument, model_source
-from w2c.rulefit.printing import is_surely_causal
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run

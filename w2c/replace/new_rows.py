@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
+from w2c.fit.rules.rules import Rule, attention_of
 from w2c.headlib import Text
 from w2c.lm.batches import Batch
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head
 from w2c.replace.stand_ins import StandIns
-from w2c.rulefit.rules import Rule, attention_of
 
 
 def new_rows(model: LanguageModel, rules: Mapping[Head, Sequence[Rule]], batch: Batch, queries: int) -> StandIns:

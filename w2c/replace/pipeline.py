@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from pydantic import Field
 
+from w2c.fit.rules.printing import is_surely_causal
 from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
@@ -17,7 +18,6 @@ from w2c.replace.library import open_library
 from w2c.replace.record import ReplaceDocuments, ReplaceRecord
 from w2c.replace.schema import BASELINES, Baseline
 from w2c.replace.workload import SuitedCounts, Workload, lean_note
-from w2c.rulefit.printing import is_surely_causal
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run

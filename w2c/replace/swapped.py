@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from transformers import Cache
 
+from w2c.fit.rules.printing import from_source
 from w2c.lm.batches import Batch, Span
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_heads
@@ -17,7 +18,6 @@ from w2c.lm.source import ModelArgument, model_source
 from w2c.replace.library import open_library
 from w2c.replace.new_rows import new_rows
 from w2c.replace.stand_ins import ProgramLostError, program_stand_ins, swapping
-from w2c.rulefit.printing import from_source
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
 from w2c.runs.store import Run

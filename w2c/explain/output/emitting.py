@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 
 from w2c.explain.circuit import ANYWHERE, HERE, RELATIONS, Circuit, Line, Output, path_of
 from w2c.explain.output.wording import describe, line_names, path_text
-from w2c.rulefit.rules import Condition
+from w2c.fit.rules.rules import Condition
 from w2c.runs.source import format_source
 
 _WIDTH = 88

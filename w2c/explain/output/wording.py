@@ -14,7 +14,7 @@ from w2c.explain.circuit import (
     path_of,
     reads_a_line,
 )
-from w2c.rulefit.rules import Condition, Rule
+from w2c.fit.rules.rules import Condition, Rule
 
 _WORTH_SAYING = 0.35  # Of the line's strongest rule.
 _MOST_SAID = 2

@@ -12,9 +12,9 @@ import numpy as np
 from w2c.circuitlib.variables import Reading
 from w2c.explain.circuit import reads_a_line
 from w2c.explain.trials import Trial
+from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Term
 from w2c.headlib.tagging import CONTENT_TAGS, TAGS, plain
 from w2c.headlib.text import TRAITS
-from w2c.rulefit.rules import FIRST_TOKEN, Condition, Term
 
 KEY_LISTED = Condition("key_listed")
 

@@ -14,9 +14,9 @@ from w2c.circuitlib import operators
 from w2c.circuitlib.variables import Reading
 from w2c.explain.search.conditions import evaluate
 from w2c.explain.trials import PROMPT, ROLES, SWAPPED, VARIATION, RankedHead, Recording, Spell, roles_of
+from w2c.fit.rules.rules import Condition
 from w2c.headlib.tagging import plain
 from w2c.lm.names import Head
-from w2c.rulefit.rules import Condition
 
 _ANY_ROW = 0.5  # Against 1 for the rows that matter. With none, a rule could name anything that those rows share.
 _PAIRS_PER_BLOCK = 100_000  # Of one run: T × n × n.

@@ -8,8 +8,8 @@ from torch.nn.functional import pad
 from w2c.explain.circuit import ANYWHERE, HERE, RELATIONS, Circuit, Line, Output, Path, path_of
 from w2c.explain.search.evidence import Block
 from w2c.explain.trials import SWAPPED, VARIATION
+from w2c.fit.rules.rules import Condition, Term
 from w2c.lm.names import Head
-from w2c.rulefit.rules import Condition, Term
 
 
 class Forward:

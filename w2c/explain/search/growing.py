@@ -12,7 +12,7 @@ from w2c.explain.search.forward import Forward
 from w2c.explain.search.rules import may_join
 from w2c.explain.search.tuning import residuals_of
 from w2c.explain.search.wiring import Wiring
-from w2c.rulefit.rules import Condition, Rule, Term
+from w2c.fit.rules.rules import Condition, Rule, Term
 
 _ADDED_PER_LINE = 3
 _ROWS_PER_RUN = 2  # Of a line that is read at every position, the rows with the steepest loss stand for all.

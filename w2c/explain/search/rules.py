@@ -1,4 +1,4 @@
-"""Each line's rules, fitted to the model's attention on the rows that matter, by `rulefit`'s stepwise search."""
+"""Each line's rules, fitted to the model's attention on the rows that matter, by `fit.rules`'s stepwise search."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,10 +12,10 @@ from w2c.explain.search.conditions import is_incidental
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.forward import Forward
 from w2c.explain.search.wiring import Wiring
-from w2c.rulefit.fitting import Fit, Target, expected_gain
-from w2c.rulefit.pairs import Rows
-from w2c.rulefit.rules import FIRST_TOKEN, Condition, Rule, Term
-from w2c.rulefit.stepwise import search_rules
+from w2c.fit.rules.fitting import Fit, Target, expected_gain
+from w2c.fit.rules.pairs import Rows
+from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
+from w2c.fit.rules.stepwise import search_rules
 
 _ROWS = 1500  # Sampled for each line.
 _RUN_SHARES = (0.15, 0.25, 0.6)  # Most rows come from swapped runs, which alone tell a cause from a coincidence.

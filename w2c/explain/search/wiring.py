@@ -10,7 +10,7 @@ from w2c.explain.circuit import READS_AT_QUERY, RELATIONS, Line, Path
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.forward import Forward
 from w2c.explain.trials import LAST, PROMPT, SWAPPED
-from w2c.rulefit.rules import Condition
+from w2c.fit.rules.rules import Condition
 
 _MOSTLY_EARLIER = 0.6  # Lines span layers, so one may read another that is earlier for this share of their heads.
 _INFLUENTIAL = 0.07  # Of all that swapping other lines does to a line's attention.

@@ -11,15 +11,15 @@ from joblib import Parallel, delayed
 from pydantic import Field
 from threadpoolctl import threadpool_limits
 
+from w2c.fit.rules.fitting import Target
+from w2c.fit.rules.pairs import Pairs, pair_indices, row_lengths
+from w2c.fit.rules.printing import to_source
+from w2c.fit.rules.rules import Condition
+from w2c.fit.rules.screening import Screen
+from w2c.fit.rules.stepwise import search_rules
 from w2c.heads.evidence import Evidence, Ids, Synthesis
 from w2c.lm.journal import Journal
 from w2c.lm.memory import reuse_freed_memory
-from w2c.rulefit.fitting import Target
-from w2c.rulefit.pairs import Pairs, pair_indices, row_lengths
-from w2c.rulefit.printing import to_source
-from w2c.rulefit.rules import Condition
-from w2c.rulefit.screening import Screen
-from w2c.rulefit.stepwise import search_rules
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings

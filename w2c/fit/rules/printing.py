@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Sequence
 
-from w2c.rulefit.rules import Condition, Rule, Term, condition_names
+from w2c.fit.rules.rules import Condition, Rule, Term, condition_names
 
 _LONGEST_RULE = 79  # What fits on an indented line of ruff's default width.
 _PROGRAM = """\

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from w2c.fit.rules.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations, token_conditions
 from w2c.headlib import Text
 from w2c.headlib.tagging import TAGS
-from w2c.rulefit.rules import ALWAYS_TRIED, Condition, Term, main_relations, other_relations, token_conditions
 
 _SIDES = ("query", "key")
 _ON_TOKENS = (

@@ -7,8 +7,8 @@ from typing import Protocol
 
 import numpy as np
 
-from w2c.rulefit.fitting import Fit, Target, expected_gain, improve
-from w2c.rulefit.rules import Rule, Term
+from w2c.fit.rules.fitting import Fit, Target, expected_gain, improve
+from w2c.fit.rules.rules import Rule, Term
 
 _SHORTLIST = 14
 _SPARE_ROUNDS = 3

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from w2c.rulefit.pairs import Rows
+from w2c.fit.rules.pairs import Rows
 
 RIDGE = 0.02  # Keeps the weight of a rule that never misses finite.
 _MAX_STEP = 3.0

@@ -4,10 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.headlib.test_text import CAUSAL_CONDITIONS, WORDS
-from w2c.headlib import Text
-from w2c.lm.programs import HeadPrograms
-from w2c.rulefit.printing import from_source, is_surely_causal, to_source
-from w2c.rulefit.rules import (
+from w2c.fit.rules.printing import from_source, is_surely_causal, to_source
+from w2c.fit.rules.rules import (
     FIRST_TOKEN,
     Condition,
     Rule,
@@ -16,6 +14,8 @@ from w2c.rulefit.rules import (
     main_relations,
     other_relations,
 )
+from w2c.headlib import Text
+from w2c.lm.programs import HeadPrograms
 
 LISTS = [Condition("key_in", ('"', "the")), Condition("query_in", ("\n", "old"))]
 TERMS = st.lists(st.sampled_from([*CAUSAL_CONDITIONS, *LISTS]), min_size=1, max_size=3).map(tuple)

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from w2c.headlib.tagging import TAGS
-from w2c.rulefit.fitting import Fit, expected_gain
-from w2c.rulefit.pairs import Pairs
-from w2c.rulefit.rules import (
+from w2c.fit.rules.fitting import Fit, expected_gain
+from w2c.fit.rules.pairs import Pairs
+from w2c.fit.rules.rules import (
     ALWAYS_TRIED,
     Condition,
     Term,
@@ -20,6 +19,7 @@ from w2c.rulefit.rules import (
     other_relations,
     token_conditions,
 )
+from w2c.headlib.tagging import TAGS
 
 MAX_CONDITIONS = 3
 MAX_TAGS = 4

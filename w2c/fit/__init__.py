@@ -1,0 +1,1 @@
+"""Fitting methods that several commands share: Pareto fronts, nonlinear least squares and attention rules."""
