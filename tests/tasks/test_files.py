@@ -1,14 +1,16 @@
 import pytest
 
 from w2c.runs.errors import UserError
-from w2c.tasks.files import PROSE_MESS, TABLE_MESS, read_records, read_text
+from w2c.tasks.files import read_records, read_text
 from w2c.tasks.text import TextFile
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
-def test_encodings_and_line_ends(tmp_path, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_encodings_are_read_and_named(tmp_path, capsys, encoding):
     (path := tmp_path / "a.txt").write_bytes("Prix (€)\r\nété\r".encode(encoding))
     assert read_text(path) == "Prix (€)\nété\n"
+    said = capsys.readouterr().err
+    assert said == "" if "utf-8" in encoding else f"read as {encoding.replace('cp', 'windows-')}" in said
 
 
 @pytest.mark.parametrize(("data", "cause"), [(b"", "empty"), (b" \n", "empty"), (bytes(range(256)), "binary")])
@@ -36,8 +38,14 @@ def test_bad_records_are_placed(tmp_path, text, cause):
 RUSSIAN = "Сегодня хорошая погода, и мы идём гулять в парк.\n" * 4
 
 
-@pytest.mark.parametrize("data", [RUSSIAN.encode("cp1251"), RUSSIAN.encode()[:-3]], ids=["cp1251", "cut short"])
-def test_text_that_would_be_garbled_is_refused(tmp_path, data):
+def test_utf_8_that_is_cut_short_is_shown_as_it_was_read(tmp_path):
+    (path := tmp_path / "a.txt").write_bytes("piñata\nniño\nñ".encode()[:-1])
+    read_text(path, notes=(notes := []))
+    assert "read as windows-1252. If 'piÃ±ata' is garbled" in notes[0]
+
+
+@pytest.mark.parametrize("data", [RUSSIAN.encode()[:-3], "a,b\n".encode("utf-16-le"), "a,b".encode("utf-16")[:-1]])
+def test_text_that_fits_none_of_the_usual_encodings_is_refused(tmp_path, data):
     (path := tmp_path / "a.txt").write_bytes(data)
     with pytest.raises(UserError, match=r"a\.txt .*task\.encoding="):
         read_text(path)
@@ -63,10 +71,10 @@ def test_an_encoding_that_the_text_mentions_is_not_taken_for_its_own(tmp_path):
     [
         '{"text": "é €7"}\n{"text": "µV ½"}\n',
         '{"text": "€7"}\n{"text": "日本語"}\n{"text": "да"}\n{"text": "猫 à"}\n',
+        "coin\n" + "5€\n20¢\n£1\n" * 30,
         "u,y\na,0\ncat,1\nмир Zürich,2\n",
     ],
 )
-@pytest.mark.parametrize("mess", [PROSE_MESS, TABLE_MESS])
-def test_a_few_short_rows_of_utf_8_are_not_taken_for_another_encoding(tmp_path, text, mess):
+def test_a_few_short_rows_of_utf_8_are_not_taken_for_another_encoding(tmp_path, text):
     (path := tmp_path / "a.txt").write_text(text, encoding="utf-8")
-    assert read_text(path, mess=mess) == text
+    assert read_text(path) == text

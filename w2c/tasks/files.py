@@ -2,25 +2,19 @@
 
 import json
 import re
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-from charset_normalizer import from_bytes
+from bs4 import UnicodeDammit
 from pydantic import AfterValidator
 
 from w2c.runs.errors import UserError
+from w2c.runs.progress import say
 
 MAX_BYTES = 1 << 30
 
-# With every code page to choose from, detection garbles short Windows-1252 tables. Any other encoding must be named.
-# With ASCII among them, the library settles for UTF-8 that reads well before it has tried the others.
-_DETECTED = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
-# Not preemptive: a document that quotes "charset=cp1252" need not be in that encoding.
-_detect = partial(from_bytes, cp_isolation=_DETECTED, preemptive_behaviour=False)
-# How garbled the library may find a text. Prose gets its default, since at 0.5 it takes UTF-8 that is cut short for
-# Windows-1252. A table of amounts such as "7 €" needs more, and garbled words would not change its numbers.
-PROSE_MESS, TABLE_MESS = 0.2, 1.0
+# What a file may be read as when its encoding is not named. UTF-16 and UTF-32 are known by their byte order marks.
+_UNNAMED_ENCODINGS = ("utf-8", "utf-16le", "utf-16be", "utf-32le", "utf-32be", "windows-1252")
 _NEXT_RECORD = re.compile(r"[^\s,\ufeff]")  # Files that were joined may each have brought a byte order mark.
 
 
@@ -49,29 +43,39 @@ def read_text(
     encoding: str | None = None,
     *,
     key: str | None = "task.encoding",
-    mess: float = PROSE_MESS,
+    notes: list[str] | None = None,
 ) -> str:
-    """The text of a file, with `\\n` at the line ends.
+    """Return the text of a file, with `\\n` at the line ends.
 
     Args:
         path: The file.
         max_bytes: A larger file is refused unread.
-        encoding: The file's encoding. Without it, UTF-8, UTF-16, UTF-32 and Windows-1252 are told apart.
-        key: The config key that sets `encoding`, for the message; None where there is no such key.
-        mess: The most that detection allows of odd signs and letters, by charset-normalizer's measure.
+        encoding: The file's encoding. Without it, valid UTF-8 is UTF-8, a byte order mark identifies UTF-16 and
+            UTF-32, and other text is taken for Windows-1252. The user is told when the file was not read as UTF-8.
+        key: The config key that sets `encoding`, for the messages; None where there is no such key.
+        notes: A list that receives the sentence about the encoding. Without it, the sentence is printed.
     """
     check_file(path, max_bytes)
     data = path.read_bytes()
-    try:
-        decoded = data.decode(encoding) if encoding else _detect(data, threshold=mess).best()
-    except UnicodeError as error:
-        raise UserError(f"{path} is not {encoding} text: {error}.") from None
-    if decoded is None or "\0" in (text := str(decoded)):
-        remedy = f", or name its encoding, as in {key}=cp1251" if key else ""
+    remedy = "save it as UTF-8" + (f", or name its encoding, as in {key}=cp1251" if key else "")
+    if encoding:
+        try:
+            text, taken = data.decode(encoding), None
+        except UnicodeError as error:
+            raise UserError(f"{path} is not {encoding} text: {error}.") from None
+    else:
+        decoded = UnicodeDammit(data, known_definite_encodings=["utf-8"], user_encodings=["windows-1252"])
+        text, taken = decoded.unicode_markup or "", decoded.original_encoding
+    if "\0" in text or (taken and (taken not in _UNNAMED_ENCODINGS or decoded.contains_replacement_characters)):
         raise UserError(
-            f"{path} is a binary file, is cut short, or is text in another encoding than UTF-8, UTF-16, UTF-32 and "
-            f"Windows-1252. Save it as UTF-8{remedy}."
+            f"{path} is a binary file, is cut short, or is text in another encoding than UTF-8, Windows-1252, and "
+            f"UTF-16 or UTF-32 with a byte order mark. If it is text, {remedy}."
         )
+    if taken and taken != "utf-8":
+        note = f"{path.name} is not valid UTF-8, and was read as {taken}."
+        if taken == "windows-1252" and (example := re.search(r"\w{0,12}[^\0-\x7f]+\w{0,12}", text)):
+            note += f" If {example[0][:40]!r} is garbled, {remedy}."
+        (say if notes is None else notes.append)(note)
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").lstrip("\ufeff")
     if not text.strip():
         raise UserError(f"{path} is empty.")

@@ -94,7 +94,7 @@ def test_years_can_name_columns(task):
     assert_right(task(["Issued,2024,", "shop,2022,2023", *lines("a,{u},{y}")], target=2023, inputs=2022))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 @pytest.mark.parametrize("form", ["£{u};£{y}", "{u} €;{y} €"])
 def test_a_table_that_is_dense_with_currency_signs_needs_no_encoding(task, form, encoding):
     made = task([])
@@ -175,6 +175,6 @@ def test_rows_keep_their_lines_past_blank_lines_and_cells_of_several_lines(task)
 def test_what_pandas_writes_comes_back(tmp_path_factory, cells, delimiter):
     text = pd.DataFrame(cells, columns=["p", "q"]).to_csv(index=False, sep=delimiter, lineterminator="\n")
     (path := tmp_path_factory.mktemp("csv") / "t.csv").write_text(text, encoding="utf-8")
-    rows, found = read_delimited(path, ["p", "q"], "utf-8")
+    rows, found = read_delimited(path, ["p", "q"], "utf-8", [])
     assert found == delimiter
     assert rows.cells[: len(cells) + 1, :2].tolist() == [["p", "q"], *map(list, cells)]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.files import TABLE_MESS, read_text
+from w2c.tasks.files import read_text
 from w2c.tasks.table.cells import MAX_COLUMNS, TEXT, Rows, check_size, name_key
 from w2c.tasks.table.header import find_header
 
@@ -19,14 +19,14 @@ _END = "\x1e"  # A field added to each line: pandas pads short rows, and would n
 _LAST = _END + '"'  # A line added to the file. It closes a quotation that was left open, whose row is then the last.
 
 
-def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None = None) -> tuple[Rows, str]:
+def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, notes: list[str]) -> tuple[Rows, str]:
     """All rows of a text file, and the delimiter that best splits it into columns with the `wanted` names."""
     with path.open("rb") as file:  # A huge file is refused here, before the seconds that decoding it would take.
         counts = np.zeros(4, dtype=np.int64)
         while block := file.read(1 << 24):
             counts += [block.count(sign) for sign in b"\n,;\t"]
             check_size(path, counts[0] - 1, 0, counts[1:].max())
-    text = read_text(path, encoding=encoding, mess=TABLE_MESS)
+    text = read_text(path, encoding=encoding, notes=notes)
     lines = text.count("\n") - text.endswith("\n")
     top = text[:_SAMPLE_CHARACTERS].lstrip("\n").split("\n")[:_SAMPLE_LINES]
     trials = {option: _trial(top, option, wanted) for option in _DELIMITERS}

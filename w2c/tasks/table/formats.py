@@ -3,6 +3,7 @@
 import warnings
 import zipfile
 from collections.abc import Sequence
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -31,8 +32,10 @@ def read_cells(path: Path, wanted: Sequence[str], sheet: str | None, encoding: s
         if sheet is not None and kind != "xlsx":
             raise UserError(f"task.sheet is {sheet!r}, but {path} is not an xlsx workbook.")
         if kind is None:
-            rows, delimiter = read_delimited(path, wanted, encoding)
-            return lay_out(rows, wanted, str(path), delimiter)
+            notes: list[str] = []
+            rows, delimiter = read_delimited(path, wanted, encoding, notes)
+            table = lay_out(rows, wanted, str(path), delimiter)
+            return replace(table, notes=(*notes, *table.notes))
         try:
             with warnings.catch_warnings(action="ignore"):  # They are about a workbook's styles.
                 return _read_workbook(file, wanted, sheet) if kind == "xlsx" else _read_parquet(file)
