@@ -38,6 +38,8 @@ class CallingConvention(Stored):
     start: bool  # It takes the `start` argument.
     words: Vocabulary = Vocabulary()
     flow: bool = False  # Its first input is the time, and `history` is the state at the first of those times.
+    # The places among a flow's inputs of those that keep their value until the next row. The others are ramped.
+    held: tuple[NonNegativeInt, ...] = ()
     chaotic: bool = False  # It magnifies any error, so it is judged one step ahead.
 
 
@@ -95,7 +97,7 @@ class Lead(Stored):
 
     baseline: Baseline
     lead: float
-    margin: Unbounded
+    margin: Unbounded  # Infinite if the baseline is undefined on these rows.
 
 
 class HeldOutFigures(Stored):

@@ -43,6 +43,9 @@ def _about_the_program(figures: Figures) -> str:
     program, table, remarks = figures.program, figures.table, ""
     if program and program.calling.chaotic:
         remarks += " The rule is chaotic, so it is judged one step ahead."
+    if program and program.calling.held:
+        held = ", ".join(name for place, name in enumerate(figures.inputs) if place in program.calling.held)
+        remarks += f" It holds {held} constant from each row until the next."
     if table and table.free_steps is not None and table.steps_run_free:
         remarks += f" Running free, it stays with the data for {table.free_steps:,} of {table.steps_run_free:,} steps."
     if program and figures.is_flow and table_is_right(figures):
@@ -129,8 +132,10 @@ def _unbeaten_baseline(part: HeldOutFigures) -> str | None:
     """A baseline that the program does not beat by more than sampling error, if there is one."""
     if not (part.task.error < USEFUL_ERROR or part.task.agreement >= USEFUL_AGREEMENT):
         return "a constant"
-    beaten = {lead.baseline for lead in part.leads if lead.lead > lead.margin}
-    return next((baseline for baseline in get_args(Baseline) if baseline not in beaten), None)
+    passed = {lead.baseline for lead in part.leads if lead.lead > lead.margin}
+    # Where labels are sparse, as with one for each sequence, there is no last output to repeat.
+    passed |= {lead.baseline for lead in part.leads if math.isinf(lead.margin)} & {"repeating the last output"}
+    return next((baseline for baseline in get_args(Baseline) if baseline not in passed), None)
 
 
 def _held_out_steps(figures: Figures) -> int:

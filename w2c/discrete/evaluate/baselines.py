@@ -48,9 +48,12 @@ def leads(data: Sequences, free: np.ndarray, one_step: np.ndarray | None, by: Co
 
 
 def _lead(baseline: Baseline, theirs: np.ndarray, ours: np.ndarray) -> Lead:
-    """A one-sided t-test on (theirs - ours) / (theirs + ours) in each block, which one wild step cannot sway."""
+    """Run a one-sided t-test on (theirs - ours) / (theirs + ours) in each block, which one wild step cannot sway.
+
+    The margin is infinite if the baseline is undefined: it has too few answers to fill the blocks, and lacks most.
+    """
     both = np.column_stack([theirs, ours])[~np.isnan(theirs + ours)]
-    if len(both) < 2:
+    if len(both) < max(2, min(BLOCKS, np.sum(~np.isnan(ours)) / 2)):
         return Lead(baseline=baseline, lead=0.0, margin=np.inf)
     means = np.array([block.mean(axis=0) for block in np.array_split(both, min(BLOCKS, len(both)))])
     gaps = (means[:, 0] - means[:, 1]) / (means.sum(axis=1) + REAL_TOLERANCE**2)

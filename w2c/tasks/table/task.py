@@ -91,7 +91,7 @@ class TableTask:
                 notes.append("There is no other column of numbers, so the target is explained by its own past.")
         titles = (*_titles(self.time, clock), *_titles(self.inputs, inputs)), _titles(self.target, targets)
         inputs = clock + inputs
-        for column in (column for column in named if clock and column not in labels and holds_words(column)):
+        for column in (column for column in (*targets, *inputs) if clock and holds_words(column)):
             raise UserError(
                 f"{table.place(0, column)}: {column.cells[0]!r} is not a number, and a flow has only numbers. "
                 "Give times as seconds or days from the start, and words as columns of 0 and 1."
