@@ -9,10 +9,10 @@ from scripts.reproduce.jobs import ROOT, Job, Setup
 
 # An edit to one route leaves the results of the others standing.
 _PACKAGES = {
-    "discrete": ("discrete", "expr", "symreg", "tasks"),
-    "decompile": ("decompile", "drasp", "tasks"),
+    "discrete": ("discrete", "expr", "fit", "symreg", "tasks"),
+    "decompile": ("decompile", "drasp", "fit", "tasks"),
     "heads": ("heads", "headlib", "lm", "fit", "tasks"),
-    "replace": ("replace", "headlib", "lm", "tasks"),
+    "replace": ("replace", "headlib", "fit", "lm", "tasks"),
     "explain": ("explain", "circuitlib", "headlib", "lm", "fit", "tasks"),
 }
 _SHARED_PACKAGES = ("runs", "sandbox")

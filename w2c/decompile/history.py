@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from w2c.fit.pareto import pareto_front
+
 # An attempt goes through the first three, or starts from the last.
 TRANSLATION = ("linear LayerNorm", "gains", "fine-tuning", "variable scales")
 PRUNING = ("components", "paths", "products")
@@ -21,8 +23,4 @@ class SearchPoint:
 
 def front(points: Sequence[SearchPoint]) -> list[SearchPoint]:
     """The points that no shorter one matches or beats, shortest first."""
-    best: list[SearchPoint] = []
-    for point in sorted(points, key=lambda point: (point.lines, -point.match)):
-        if not best or point.match > best[-1].match:
-            best.append(point)
-    return best
+    return pareto_front(points, lambda point: point.lines, lambda point: -point.match)

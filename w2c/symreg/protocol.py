@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 import numpy as np
 
 from w2c.expr.tree import Expr, evaluate, size
+from w2c.fit.pareto import pareto_front
 
 FRONT_STEP = 0.999  # A larger formula must leave less than this share of the error, or it gains only round-off.
 
@@ -45,8 +46,4 @@ def measure(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray) -
 
 def front(formulas: Iterable[Formula]) -> list[Formula]:
     """Those that no smaller formula matches in error, smallest first."""
-    kept: list[Formula] = []
-    for formula in sorted(formulas, key=lambda formula: (formula.size, formula.error)):
-        if formula.error < (FRONT_STEP * kept[-1].error if kept else np.inf):
-            kept.append(formula)
-    return kept
+    return pareto_front(formulas, lambda formula: formula.size, lambda formula: formula.error, ratio=FRONT_STEP)

@@ -15,6 +15,7 @@ from w2c.discrete.figures import CallingConvention, Score
 from w2c.discrete.network.trained import Trained
 from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.expr.tree import Call
+from w2c.fit.pareto import pareto_front
 from w2c.sandbox import Program, ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
@@ -222,9 +223,6 @@ def _preference(c: Candidate) -> tuple[float, ...]:
 
 def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
     """The programs that no smaller one matches in error, smallest first, with the chosen one among them."""
-    kept: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda c: (c.size, c is not chosen, c.error)):
-        if candidate is chosen or candidate.error < FRONT_STEP * (kept[-1].error if kept else np.inf):
-            kept.append(candidate)
+    kept = pareto_front(candidates, lambda c: c.size, lambda c: c.error, ratio=FRONT_STEP, keep=chosen)
     place = kept.index(chosen)
     return kept[max(min(place - 2, len(kept) - FRONT_LENGTH), 0) :][:FRONT_LENGTH]

@@ -9,13 +9,14 @@ import numpy as np
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.smooth import ONE, SmoothUnit
 from w2c.discrete.train.smooth_options import description_length, is_constant
+from w2c.fit.least_squares import Damping, levenberg_marquardt
 from w2c.symreg.constants import snapped_weights
 
 ROUND_OFF = 1e-26  # A loss below this tells nothing more.
 DEPENDENT = 1e-9  # A term with less than this share outside the span of the others adds nothing.
 NUDGE = 1e-6  # Of a constant, for its derivative.
 STALLED = 0.99  # Fitting stops at a step that leaves more than this share of the loss.
-DAMPINGS = (1e-9, 1e-3, 1e-1, 10.0)  # Tried in turn at each step.
+DAMPING = Damping(1e-9, lambda damping: max(100 * damping, 1e-3), lambda _: 1e-9, tries=4)  # Each step starts undamped.
 FLAT = 1e-4  # If its argument changes by less than this share, a quotient or logarithm only imitates a polynomial.
 CACHED_TERMS = 4096  # A round of the search comes back to about this many.
 
@@ -127,20 +128,24 @@ class SumFitter:
 
     def fit(self, terms: Sequence[Module], steps: int) -> SmoothSum:
         """The same, after up to `steps` steps on the constants inside the terms."""
-        best = self.solve(terms)
-        for _ in range(steps if best.constants and np.isfinite(best.cost) else 0):
-            slopes = self._slopes(best)
-            slopes -= best.span @ (best.span.T @ slopes)
-            norms = np.linalg.norm(slopes, axis=0)
-            if best.loss < ROUND_OFF or not np.all(np.isfinite(norms) & (norms > 0)):
-                break
-            curvature, pull = (slopes / norms).T @ (slopes / norms), best.residual @ slopes / norms
-            moves = (np.linalg.solve(curvature + damping * np.eye(len(pull)), pull) / norms for damping in DAMPINGS)
-            trials = (self.solve(_replaced(best.terms, best.constants + move)) for move in moves)
-            before, best = best, next((trial for trial in trials if trial.loss < best.loss), best)
-            if best.loss > STALLED * before.loss or not best.constants:
-                break
-        return best
+        return levenberg_marquardt(self.solve(terms), self._linearise, DAMPING, steps, _converged)
+
+    def _linearise(self, fitted: SmoothSum) -> Callable[[float], SmoothSum] | None:
+        """Return the damped step on the constants, with the weights projected out, or None if there is none."""
+        if not fitted.constants or not np.isfinite(fitted.cost):
+            return None
+        slopes = self._slopes(fitted)
+        slopes -= fitted.span @ (fitted.span.T @ slopes)
+        norms = np.linalg.norm(slopes, axis=0)
+        if not np.all(np.isfinite(norms) & (norms > 0)):
+            return None
+        curvature, pull = (slopes / norms).T @ (slopes / norms), fitted.residual @ slopes / norms
+
+        def step(damping: float) -> SmoothSum:
+            move = np.linalg.solve(curvature + damping * np.eye(len(pull)), pull) / norms
+            return self.solve(_replaced(fitted.terms, fitted.constants + move))
+
+        return step
 
     def _slopes(self, fitted: SmoothSum) -> np.ndarray:
         """[row, constant]: how the sum changes with each constant."""
@@ -199,6 +204,10 @@ class SumFitter:
             # The constants were moved along a tangent, which a long move leaves.
             fitted = trial if trial.cost <= fitted.cost + self.price * len(fitted.constants) else fitted
         return replace(fitted, weights=simple(design_of(fitted.terms), fitted.weights)) if fitted.terms else fitted
+
+
+def _converged(losses: Sequence[float]) -> bool:
+    return losses[-1] < ROUND_OFF or (len(losses) > 1 and losses[-1] > STALLED * losses[-2])
 
 
 def _replaced(terms: Sequence[Module], constants: np.ndarray) -> list[Module]:

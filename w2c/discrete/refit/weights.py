@@ -1,20 +1,23 @@
 """Fitting the weights of a hardened network: the linear head by least squares, sub-MLPs by Levenberg-Marquardt."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, cho_solve
+from scipy.linalg import cho_factor, cho_solve
 
 from w2c.discrete.network.graph import Network, free_mlps
 from w2c.discrete.network.modules import Module, SubMLP, units
 from w2c.discrete.train.space import SearchSpace
+from w2c.fit.least_squares import Damping, levenberg_marquardt
 
 MOST_ROWS = 1200  # Several for each weight of the largest sub-MLP; a step's cost grows with them.
 EXACT = 1e-20  # A loss below this is round-off.
 WHOLE_MARGIN = 1e-3  # A rounded output is settled once its root mean square error is below this.
 PATIENCE, STALLED = 6, 0.97  # Fitting stops once that many steps have left this share of the loss.
-MOST_DAMPING = 1e4  # Beyond this, a step is too short to matter.
+# Beyond the limit, a step is too short to matter.
+DAMPING = Damping(1e-2, lambda damping: damping * 4, lambda damping: max(damping / 4, 1e-12), limit=1e4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +78,12 @@ def distinct_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> tu
     return rows[kept], np.sqrt(counts[kept] / counts[kept].sum())
 
 
+class _Point(NamedTuple):
+    vector: np.ndarray
+    residual: np.ndarray
+    loss: float
+
+
 class _Residuals:
     """The free sub-MLPs' weights as one vector, in whitened coordinates, with the linear columns projected out."""
 
@@ -107,7 +116,7 @@ class _Residuals:
         mlps = {mlp: (next(parts).reshape(mlp.weights.shape), next(parts)) for mlp in self.mlps}
         return mlps, {mlp: next(parts) for mlp in self.head}
 
-    def residual(self, vector: np.ndarray) -> np.ndarray:
+    def at(self, vector: np.ndarray) -> _Point:
         mlps, head = self._unpack(vector)
         self.trace = {}
         for mlp, (weights, mix) in mlps.items():
@@ -118,10 +127,23 @@ class _Residuals:
         error = (sum(self.values[mlp][:, None] * weights for mlp, weights in head.items()) - self.target) * self.weight[
             :, None
         ]
-        return np.asarray((error - self.linear @ (self.linear.T @ error)).T.ravel())
+        residual = (error - self.linear @ (self.linear.T @ error)).T.ravel()
+        return _Point(vector, residual, residual @ residual)
+
+    def linearise(self, point: _Point) -> Callable[[float], _Point]:
+        """Return the damped Gauss-Newton step from `point`, as a function of the damping."""
+        jacobian = self.jacobian(point.vector)
+        curvature, gradient = jacobian.T @ jacobian, jacobian.T @ point.residual
+        scale = np.diag(curvature.diagonal() + 0.1 * np.median(curvature.diagonal()) + 1e-9 * curvature.max())
+
+        def step(damping: float) -> _Point:
+            factor = cho_factor(curvature + damping * scale, check_finite=False)
+            return self.at(point.vector - cho_solve(factor, gradient, check_finite=False))
+
+        return step
 
     def jacobian(self, vector: np.ndarray) -> np.ndarray:
-        """At the vector that `residual` saw last."""
+        """Return the Jacobian of the residuals at `vector`, which must be the one last given to `at`."""
         mlps, head = self._unpack(vector)
         blocks = []
         for output in range(self.target.shape[1]):
@@ -160,32 +182,10 @@ def refine(fit: Fit, space: SearchSpace, rng: np.random.Generator, iterations: i
         return fit
     problem = _Residuals(fit.network, space, rng)
     with np.errstate(all="ignore"):
-        refined = solve_head(problem.columns(_levenberg_marquardt(problem, iterations)), space)
+        best = levenberg_marquardt(problem.at(problem.start), problem.linearise, DAMPING, iterations, _converged)
+        refined = solve_head(problem.columns(best.vector), space)
     return refined if refined.loss < fit.loss else fit
 
 
-def _levenberg_marquardt(problem: _Residuals, iterations: int) -> np.ndarray:
-    vector, damping = problem.start, 1e-2
-    residual = problem.residual(vector)
-    losses = [residual @ residual]
-    for _ in range(iterations):
-        if losses[-1] < EXACT * 1e-4 or (len(losses) > PATIENCE and losses[-1] > STALLED * losses[-1 - PATIENCE]):
-            break
-        jacobian = problem.jacobian(vector)
-        curvature, gradient = jacobian.T @ jacobian, jacobian.T @ residual
-        scale = np.diag(curvature.diagonal() + 0.1 * np.median(curvature.diagonal()) + 1e-9 * curvature.max())
-        while damping < MOST_DAMPING:
-            try:
-                trial = vector - cho_solve(cho_factor(curvature + damping * scale), gradient)
-            except (LinAlgError, ValueError):
-                damping *= 10
-                continue
-            residual = problem.residual(trial)
-            if residual @ residual < losses[-1]:
-                vector, damping = trial, max(damping / 4, 1e-12)
-                losses.append(residual @ residual)
-                break
-            damping *= 4
-        else:
-            break
-    return vector
+def _converged(losses: Sequence[float]) -> bool:
+    return losses[-1] < EXACT * 1e-4 or (len(losses) > PATIENCE and losses[-1] > STALLED * losses[-1 - PATIENCE])

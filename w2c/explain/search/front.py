@@ -16,6 +16,7 @@ from w2c.explain.search.rules import fit_rules
 from w2c.explain.search.tuning import Tuned, faithfulness, tune
 from w2c.explain.search.wiring import Wiring
 from w2c.explain.settings import SizeLimits
+from w2c.fit.pareto import pareto_front
 
 _ROUNDS = 2  # Of growing and pruning again.
 _PRICE = 7e-4  # What a rule must be worth, in loss, to stay between rounds of growing.
@@ -49,10 +50,7 @@ def choose(candidates: Sequence[Candidate], slack: float) -> Candidate | None:
 
 def thin_out(candidates: Sequence[Candidate]) -> list[Candidate]:
     """A few of the programs that no shorter one beats, from the shortest to the best."""
-    front: list[Candidate] = []
-    for one in sorted(candidates, key=lambda one: (one.rules, -one.merit)):
-        if not front or one.merit > front[-1].merit:
-            front.append(one)
+    front = pareto_front(candidates, lambda one: one.rules, lambda one: -one.merit)
     return [front[at] for at in sorted(set(np.linspace(0, len(front) - 1, min(len(front), _KEPT)).round().astype(int)))]
 
 

@@ -7,6 +7,7 @@ even where the logits would not mind.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from w2c.explain.circuit import Circuit
 from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.forward import Forward
 from w2c.explain.trials import PROMPT, SWAPPED, VARIATION
+from w2c.fit.least_squares import Damping, levenberg_marquardt
 
 _EFFECTS = (0.5, 1.0, 0.05)  # The weights of response, swaps and logits.
 _ATTENTION = 0.08  # For each line, on the squared error of a row.
@@ -24,7 +26,7 @@ _RIDGE = 2e-5  # Keeps weights finite, and keeps them from magnifying what a res
 OUTPUT_RIDGE = _RIDGE / 4
 _MAX_STEP = 4.0  # A longer step saturates a softmax, where the quadratic model no longer holds.
 _FIRST_DAMPING = 0.03
-_TRIES = 4  # Of one step, each with more damping.
+_DAMPING = Damping(_FIRST_DAMPING, lambda damping: damping * 6, lambda damping: damping / 4, tries=4)
 _CONVERGED = 2e-3  # The share of the loss that a step must gain for another to be tried.
 
 
@@ -45,26 +47,20 @@ def effect_weights(evidence: Evidence) -> torch.Tensor:
 
 def tune(circuit: Circuit, evidence: Evidence, steps: int) -> Tuned:
     """Take up to `steps` steps. The loss never rises."""
-    current, damping = linearise(circuit, evidence), _FIRST_DAMPING
-    for _ in range(steps):
-        for _ in range(_TRIES):
-            trial = _step(current, damping)
-            if (loss := loss_of(trial, evidence)) < current.loss:
-                break
-            damping *= 6
-        else:
-            break
-        gained, current, damping = current.loss - loss, linearise(trial, evidence), damping / 4
-        if gained < _CONVERGED * loss:
-            break
-    return current
+    start = linearise(circuit, evidence)
+    return levenberg_marquardt(start, lambda tuned: partial(_step, tuned, evidence), _DAMPING, steps, _converged)
 
 
-def _step(start: Tuned, damping: float) -> Circuit:
+def _converged(losses: Sequence[float]) -> bool:
+    return len(losses) > 1 and losses[-2] - losses[-1] < _CONVERGED * losses[-1]
+
+
+def _step(start: Tuned, evidence: Evidence, damping: float) -> Tuned | None:
     diagonal = start.curvature.diagonal()
     damped = start.curvature + np.diag(damping * (diagonal + _FIRST_DAMPING * diagonal.mean()))
     step = -np.linalg.solve(damped, start.gradient)
-    return start.circuit.with_parameters(start.circuit.parameters() + step / max(np.abs(step).max() / _MAX_STEP, 1))
+    trial = start.circuit.with_parameters(start.circuit.parameters() + step / max(np.abs(step).max() / _MAX_STEP, 1))
+    return linearise(trial, evidence) if loss_of(trial, evidence) < start.loss else None
 
 
 def linearise(circuit: Circuit, evidence: Evidence) -> Tuned:
