@@ -13,6 +13,12 @@ def test_encodings_are_read_and_named(tmp_path, capsys, encoding):
     assert said == "" if "utf-8" in encoding else f"read as {encoding.replace('cp', 'windows-')}" in said
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_a_byte_order_mark_wins_although_the_bytes_after_it_are_valid_utf_8(tmp_path, encoding):
+    (path := tmp_path / "a.txt").write_text("\ufeffx,y\n", encoding=encoding)
+    assert read_text(path) == "x,y\n"
+
+
 @pytest.mark.parametrize(("data", "cause"), [(b"", "empty"), (b" \n", "empty"), (bytes(range(256)), "binary")])
 def test_refusals(tmp_path, data, cause):
     (path := tmp_path / "a.txt").write_bytes(data)
@@ -41,7 +47,7 @@ RUSSIAN = "Сегодня хорошая погода, и мы идём гуля
 def test_utf_8_that_is_cut_short_is_shown_as_it_was_read(tmp_path):
     (path := tmp_path / "a.txt").write_bytes("piñata\nniño\nñ".encode()[:-1])
     read_text(path, notes=(notes := []))
-    assert "read as windows-1252. If 'piÃ±ata' is garbled" in notes[0]
+    assert "read as windows-1252. If 'piÃ±ata' is garbled" in " ".join(notes)
 
 
 @pytest.mark.parametrize("data", [RUSSIAN.encode()[:-3], "a,b\n".encode("utf-16-le"), "a,b".encode("utf-16")[:-1]])

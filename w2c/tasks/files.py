@@ -2,6 +2,7 @@
 
 import json
 import re
+from codecs import BOM_UTF8
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -53,10 +54,12 @@ def read_text(
         encoding: The file's encoding. Without it, valid UTF-8 is UTF-8, a byte order mark identifies UTF-16 and
             UTF-32, and other text is taken for Windows-1252. The user is told when the file was not read as UTF-8.
         key: The config key that sets `encoding`, for the messages; None where there is no such key.
-        notes: A list that receives the sentence about the encoding. Without it, the sentence is printed.
+        notes: A list that receives the sentences about the encoding, of which the first names it. Without it,
+            they are printed.
     """
     check_file(path, max_bytes)
-    data = path.read_bytes()
+    if not (data := path.read_bytes()).removeprefix(BOM_UTF8):
+        raise UserError(f"{path} is empty.")
     remedy = "save it as UTF-8" + (f", or name its encoding, as in {key}=cp1251" if key else "")
     if encoding:
         try:
@@ -64,7 +67,7 @@ def read_text(
         except UnicodeError as error:
             raise UserError(f"{path} is not {encoding} text: {error}.") from None
     else:
-        decoded = UnicodeDammit(data, known_definite_encodings=["utf-8"], user_encodings=["windows-1252"])
+        decoded = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"])  # In turn, after a byte order mark.
         text, taken = decoded.unicode_markup or "", decoded.original_encoding
     if "\0" in text or (taken and (taken not in _UNNAMED_ENCODINGS or decoded.contains_replacement_characters)):
         raise UserError(
@@ -72,10 +75,13 @@ def read_text(
             f"UTF-16 or UTF-32 with a byte order mark. If it is text, {remedy}."
         )
     if taken and taken != "utf-8":
-        note = f"{path.name} is not valid UTF-8, and was read as {taken}."
+        sentences = [f"The file {path.name} is not UTF-8, and was read as {taken}."]
         if taken == "windows-1252" and (example := re.search(r"\w{0,12}[^\0-\x7f]+\w{0,12}", text)):
-            note += f" If {example[0][:40]!r} is garbled, {remedy}."
-        (say if notes is None else notes.append)(note)
+            sentences.append(f"If {example[0][:40]!r} is garbled, {remedy}.")
+        if notes is None:
+            say(" ".join(sentences))
+        else:
+            notes += sentences
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a").lstrip("\ufeff")
     if not text.strip():
         raise UserError(f"{path} is empty.")
