@@ -1,1 +1,1 @@
-"""Fitting weighted rules to rows of attention: the terms, their weights, and the stepwise choice among them."""
+"""Fits weighted rules to rows of an attention matrix. Start at `stepwise.search_rules`."""

@@ -1,7 +1,8 @@
-"""The weights of a fixed set of terms, for one head.
+"""Fits the weights of a fixed set of terms to one head's attention.
 
-The loss is the absolute error, which IoU is a function of, plus some cross-entropy. Without the second part, weight
-that a program misses altogether would give no gradient, and rare but strong attention would be written off.
+The loss is the absolute error, which determines the intersection over union (IoU), plus some cross-entropy. Without the
+cross-entropy, attention that a program misses altogether would give no gradient, and rare but strong attention would be
+ignored.
 """
 
 from dataclasses import dataclass
@@ -11,15 +12,15 @@ import numpy as np
 
 from w2c.fit.rules.pairs import Rows
 
-RIDGE = 0.02  # Keeps the weight of a rule that never misses finite.
-_MAX_STEP = 3.0
-_MAX_SCORE = 40.0
-_ABSOLUTE_ERROR_CURVATURE = 1.5  # Roughly, as a multiple of the Fisher information.
+RIDGE = 0.02  # This keeps the weight of a rule finite when the rule never misses.
+_MAX_STEP = 3.0  # A longer step in a weight saturates the softmax.
+_MAX_SCORE = 40.0  # Scores are clipped here, so that their exponentials fit in float32.
+_ABSOLUTE_ERROR_CURVATURE = 1.5  # This is approximate, and a multiple of the Fisher information.
 
 
 @dataclass(frozen=True)
 class Target:
-    """One head's attention on the pairs. `row_weights`, with a mean of 1, says how much each row counts."""
+    """One head's attention (pairs,), and the loss's weights: on cross-entropy, and on each row (with a mean of 1)."""
 
     pairs: Rows
     attention: np.ndarray
@@ -32,11 +33,11 @@ class Target:
         return None if self.row_weights is None else self.pairs.spread(self.row_weights)
 
     def on_rows(self, values: np.ndarray) -> np.ndarray:
-        """`values` (..., rows), weighted."""
+        """Return `values` (..., rows) times the rows' weights."""
         return values if self.row_weights is None else values * self.row_weights
 
     def on_pairs(self, values: np.ndarray) -> np.ndarray:
-        """`values` (..., pairs), weighted."""
+        """Return `values` (..., pairs) times the weights of the pairs' rows."""
         return values if self.pair_weights is None else values * self.pair_weights
 
     @property
@@ -46,7 +47,7 @@ class Target:
 
 
 class Fit:
-    """The prediction and the loss for one setting of the weights. `columns` is (terms, pairs)."""
+    """The predicted attention and the loss of one setting of `weights` (terms,) for `columns` (terms, pairs)."""
 
     def __init__(self, target: Target, columns: np.ndarray, weights: np.ndarray) -> None:
         self.target, self.columns, self.weights = target, columns, weights
@@ -61,7 +62,7 @@ class Fit:
 
     @cached_property
     def pull(self) -> np.ndarray:
-        """For each pair, how fast the loss falls as its score rises."""
+        """The negative gradient of the loss with respect to each pair's score, with shape (pairs,)."""
         signed = np.copysign(self.predicted, self._error)
         signed -= self.predicted * self.target.pairs.spread(self.target.pairs.row_sums(signed))
         return self.target.on_pairs(signed + self.target.cross_entropy * self._error)
@@ -71,19 +72,19 @@ class Fit:
         return np.asarray(self.columns @ self.pull - RIDGE * self.weights)
 
     def curvature(self, columns: np.ndarray) -> np.ndarray:
-        """An estimate of the loss's Hessian in the weights of `columns`."""
+        """Estimate the Hessian (terms, terms) of the loss with respect to the weights of `columns` (terms, pairs)."""
         root = np.sqrt(self.predicted)
         scaled = columns * np.sqrt(self.target.on_pairs(self.predicted))
         squares = (scaled @ scaled.T).astype(np.float64)
         scaled *= root
         means = self.target.pairs.row_sums(scaled).astype(np.float64)
-        # The last part outweighs float32 rounding, which could leave the difference indefinite.
+        # This diagonal outweighs float32 rounding, which could otherwise make the matrix indefinite.
         safety = np.diag(RIDGE + 1e-4 * squares.diagonal())
         return np.asarray(self.target.stiffness * (squares - means @ means.T) + safety)
 
 
 def improve(fit: Fit, curvature: np.ndarray, evaluations: int) -> Fit:
-    """BFGS, starting from `curvature`. The loss never rises."""
+    """Return the fit after at most `evaluations` BFGS steps from the Hessian `curvature`. The loss never rises."""
     inverse, scale = np.linalg.inv(curvature), 1.0
     for _ in range(evaluations):
         step = inverse @ fit.descent
@@ -103,6 +104,6 @@ def improve(fit: Fit, curvature: np.ndarray, evaluations: int) -> Fit:
 
 
 def expected_gain(descent: np.ndarray, curvature: np.ndarray) -> np.ndarray:
-    """The fall in loss from moving one weight. It is Newton's estimate, damped for long steps, which saturate."""
+    """Estimate how far one weight can lower the loss: Newton's estimate, reduced for long steps, which saturate."""
     step = np.abs(descent) / curvature
     return np.asarray(curvature * ((1 + step) * np.log1p(step) - step))

@@ -1,4 +1,4 @@
-"""Sampled rows of attention as one flat list of (query, key) pairs, and the value of any term on them."""
+"""Stores sampled rows of attention as one flat list of (query, key) pairs, and evaluates terms on them."""
 
 from collections.abc import Sequence
 
@@ -20,20 +20,20 @@ def row_lengths(tokens: int, causal: bool) -> np.ndarray:
 
 
 def pair_indices(tokens: int, rows: np.ndarray, causal: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The query and the key of every pair in these rows of one sequence, row after row."""
+    """Return the query and key positions, both (pairs,), of the given `rows` of a sequence of length `tokens`."""
     which, keys = np.nonzero(np.arange(tokens) < row_lengths(tokens, causal)[rows, None])
     return rows[which], keys
 
 
 class Rows:
-    """Rows of attention as one flat list of pairs, in which a row is a slice. A subclass gives terms their values."""
+    """Rows of attention as consecutive slices of one flat list of pairs. A subclass evaluates the conditions."""
 
     def __init__(self, lengths: np.ndarray) -> None:
         self.lengths, self.starts = lengths, np.cumsum(lengths) - lengths
         self.size, self.rows = int(lengths.sum()), len(lengths)
 
     def column(self, term: Term) -> np.ndarray:
-        """The value of `term` on every pair. The caller must not change it."""
+        """Return the value of `term` on every pair, with shape (pairs,). The caller must not change it."""
         product = self.factor(term[0]) if term else np.ones(self.size, np.float32)
         for condition in term[1:]:
             product = product * self.factor(condition)
@@ -43,21 +43,27 @@ class Rows:
         return np.array([self.column(term) for term in terms], np.float32).reshape(len(terms), self.size)
 
     def factor(self, condition: Condition) -> np.ndarray:
-        """The value of one condition on every pair."""
+        """Return the value of one condition on every pair, with shape (pairs,)."""
         raise NotImplementedError
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.starts, axis=-1)
 
     def spread(self, row_values: np.ndarray) -> np.ndarray:
-        """Each pair gets the value of its row."""
+        """Repeat each row's value for all of its pairs: (rows,) becomes (pairs,)."""
         return np.repeat(row_values, self.lengths)
 
 
 class Pairs(Rows):
-    """Rows sampled from documents. Tokens are numbered through all the documents.
+    """Rows of attention sampled from documents, whose tokens are numbered consecutively across the documents.
 
-    It keeps a few large arrays and no object for each document, since it is sent to other processes again and again.
+    It holds a few large arrays rather than an object for each document, since it is often sent to other processes.
+
+    Args:
+        documents: The tokens of each document.
+        rows: The sampled query positions of each document.
+        causal: Whether a query sees only the keys up to its own position.
+        more: Relations that the search may use beside its main ones.
     """
 
     def __init__(
@@ -67,9 +73,8 @@ class Pairs(Rows):
         causal: bool,
         more: Sequence[Condition] = (),
     ) -> None:
-        """`more` are relations that the search may use beside its main ones."""
         self.causal, self.main_relations = causal, [*main_relations(causal), *more]
-        self._joined = Text([token for tokens in documents for token in tokens])  # Good for words alone.
+        self._joined = Text([token for tokens in documents for token in tokens])  # Valid for word lists only.
         self.words = self._joined.words
         indices = [pair_indices(len(tokens), kept, causal) for tokens, kept in zip(documents, rows, strict=True)]
         first_tokens = np.cumsum([0, *map(len, documents)])[:-1]
@@ -93,7 +98,7 @@ class Pairs(Rows):
         self._relation_values = np.concatenate(values, axis=1)
 
     def on_tokens(self, condition: Condition) -> np.ndarray:
-        """For every token, a condition on the query or the key. A list with "special" takes the first token too."""
+        """Return a query or key condition's value on every token. A list with "special" includes the first token."""
         if condition.is_word_list:
             listed = Condition("query_in", condition.arguments).evaluate(self._joined).ravel()
             return listed * self._is_key if condition.side == "key" else listed

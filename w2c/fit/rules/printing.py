@@ -1,11 +1,11 @@
-"""Rules as the source code of a program, and back."""
+"""Prints rules as the source of an attention program, and parses such source back without executing it."""
 
 import ast
 from collections.abc import Sequence
 
 from w2c.fit.rules.rules import Condition, Rule, Term, condition_names
 
-_LONGEST_RULE = 79  # What fits on an indented line of ruff's default width.
+_LONGEST_RULE = 79  # This many characters fit on an indented line at ruff's default width.
 _PROGRAM = """\
 import numpy as np
 
@@ -21,7 +21,7 @@ def attend(tokens: list[str]) -> np.ndarray:
 
 
 def to_source(rules: Sequence[Rule], causal: bool) -> str:
-    """A module whose `attend` is the softmax of the sum of `rules`, one to a line."""
+    """Return the source of a module whose `attend` is the softmax of the sum of `rules`."""
     lines = [" * ".join([repr(rule.weight), *map(_condition, rule.term)]) for rule in rules]
     # One long line reads better than the formatter's one line for each factor.
     keep_lines = "  # fmt: skip" if any(len(line) > _LONGEST_RULE for line in lines) else ""
@@ -29,9 +29,9 @@ def to_source(rules: Sequence[Rule], causal: bool) -> str:
 
 
 def from_source(code: str, causal: bool) -> list[Rule] | None:
-    """The rules of a program that is, but for its docstring and layout, what `to_source` writes. Other code has none.
+    """Return the rules of a program that `to_source` could have written, or None for any other code.
 
-    Such a program is data: the rules say all that it does.
+    Only the docstring and layout may differ, so the rules describe everything that the program does.
     """
     module = ast.parse(code)
     try:
@@ -46,13 +46,13 @@ def from_source(code: str, causal: bool) -> list[Rule] | None:
 
 
 def is_surely_causal(code: str) -> bool:
-    """Whether `code` is a decoder's list of rules, and none has the one condition that looks at later tokens."""
+    """Return whether `code` is a decoder's list of rules, none of which looks at later tokens."""
     rules = from_source(code, causal=True)
     return rules is not None and all(part.name != "last_token" for rule in rules for part in rule.term)
 
 
 def count_rules(code: str) -> int | None:
-    """How many rules a program has, if it keeps them in a list `rules`."""
+    """Return the length of the program's list `rules`, or None if it has no such list."""
     lines = _rule_lines(ast.parse(code))
     return None if lines is None else len(lines)
 
@@ -83,5 +83,5 @@ def _condition(condition: Condition) -> str:
 
 
 def _literal(value: str | int) -> str:
-    """In double quotes where that needs no escape, as the formatter would write it."""
+    """Return the value as the formatter would write it: in double quotes, where that needs no escape."""
     return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and '"' not in value else repr(value)

@@ -1,4 +1,4 @@
-"""The tree of a searched program: a sum of rules, each a weight times a product of `headlib` conditions."""
+"""The syntax tree of an attention program: a sum of rules, each a weight times a product of `headlib` conditions."""
 
 import math
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class Condition(NamedTuple):
 
     @property
     def side(self) -> str:
-        """Whether it reads the "query" alone, the "key" alone, or the "pair"."""
+        """What the condition reads: the "query" alone, the "key" alone, or the "pair"."""
         return next((side for side in ("query", "key") if self.name.startswith(f"{side}_")), "pair")
 
     @property
@@ -27,6 +27,7 @@ class Condition(NamedTuple):
         return self.name.endswith("_in")
 
     def evaluate(self, text: Text) -> np.ndarray:
+        """Return the condition's values on `text`, in a shape that broadcasts to (queries, keys)."""
         found = getattr(text, self.name)
         return np.asarray(found(*self.arguments) if self.arguments else found)
 
@@ -35,12 +36,14 @@ Term = tuple[Condition, ...]
 
 
 class Rule(NamedTuple):
+    """A weight that is added to the attention score wherever the conditions of `term` hold."""
+
     weight: float
     term: Term
 
 
 def attention_of(rules: Sequence[Rule], text: Text, causal: bool) -> np.ndarray:
-    """What the program with these rules returns, on the rows that `text` has."""
+    """Return the attention (queries, keys) that the program with these rules gives on the rows of `text`."""
     scores = sum(math.prod((part.evaluate(text) for part in term), start=weight) for weight, term in rules)
     return text.softmax(scores, causal=causal)
 
@@ -49,7 +52,7 @@ FIRST_TOKEN = Condition("first_token")
 LOG_DISTANCE = Condition("log_distance")
 QUERY_POSITION = Condition("query_position")
 
-# Terms that overlap so much with others that only the exact test can tell their worth, so every round tries them.
+# These terms overlap too much with others for screening to judge them, so every round fits them.
 ALWAYS_TRIED: tuple[Term, ...] = (
     (FIRST_TOKEN,),
     (LOG_DISTANCE,),
@@ -61,14 +64,14 @@ ALWAYS_TRIED: tuple[Term, ...] = (
 
 
 def main_relations(causal: bool) -> list[Condition]:
-    """The relations that may be narrowed by any condition on the key or on the query, word lists included."""
+    """Return the relations that may be narrowed by any condition on the key or the query, including word lists."""
     names = ["first_token", "itself", "previous_token", "log_distance", "same_sentence", "same_clause"]
     names += ["duplicate", "same_word", "induction"] + ([] if causal else ["last_token", "next_token", "later"])
     return [*map(Condition, names), Condition("within", (4,))]
 
 
 def other_relations(causal: bool) -> list[Condition]:
-    """The relations that may stand alone, or be narrowed by the kind of the query."""
+    """Return the relations that may stand alone, or be narrowed by the query's kind."""
     return [
         *map(Condition, ("same_context", "same_tag", "tag_induction", "long_induction", "previous_sentence")),
         *map(Condition, ("closeness", "content_distance", "far", "occurs_once")),
@@ -83,7 +86,7 @@ def key_kinds() -> list[Condition]:
 
 
 def token_conditions(side: str) -> list[Condition]:
-    """The conditions on the query or the key, apart from lists of tags or of words."""
+    """Return the conditions on one side, "query" or "key", other than lists of tags or words."""
     return [
         *(Condition(f"{side}_is", (trait,)) for trait in TRAITS),
         *(Condition(f"{side}_follows", (kind,)) for kind in (*TAGS, "content", "punctuation", "repeated")),
@@ -94,7 +97,7 @@ def token_conditions(side: str) -> list[Condition]:
 
 
 def condition_names() -> set[str]:
-    """The name of every condition that the search can put in a rule."""
+    """Return the name of every condition that the search can put in a rule."""
     conditions = [*main_relations(False), *other_relations(False), *token_conditions("key"), *token_conditions("query")]
     conditions += [condition for term in ALWAYS_TRIED for condition in term]
     return {condition.name for condition in conditions} | {"key_in", "query_in"}

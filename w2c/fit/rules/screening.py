@@ -1,4 +1,4 @@
-"""A shortlist from some ten thousand terms, by an estimate of what each would gain if it were added alone.
+"""Shortlists the best of some ten thousand terms, by estimating what each would gain if it were added alone.
 
 A term is a base (a relation, or a rule already chosen) narrowed by a condition on the query or the key. Gradient and
 curvature are summed once for each base and token, after which every narrowing is a small matrix product.
@@ -11,25 +11,20 @@ from scipy import sparse
 
 from w2c.fit.rules.fitting import Fit, expected_gain
 from w2c.fit.rules.pairs import Pairs
-from w2c.fit.rules.rules import (
-    ALWAYS_TRIED,
-    Condition,
-    Term,
-    key_kinds,
-    other_relations,
-    token_conditions,
-)
+from w2c.fit.rules.rules import ALWAYS_TRIED, Condition, Term, key_kinds, other_relations, token_conditions
 from w2c.headlib.tagging import TAGS
 
 MAX_CONDITIONS = 3
 MAX_TAGS = 4
-_PRIOR_CURVATURE = 2.0  # Discounts terms that only a few pairs support.
+_PRIOR_CURVATURE = 2.0  # This discounts terms that only a few pairs support.
 _WORD_EVIDENCE = 5.0  # A word joins a list if its occurrences agree as well as this many identical ones would.
 
-Candidate = tuple[float, Term]
+_ScoredTerm = tuple[float, Term]
 
 
 class Screen:
+    """Shortlists terms on `pairs`. A word list in a term holds at most `max_words` words."""
+
     def __init__(self, pairs: Pairs, max_words: int) -> None:
         self._pairs = pairs
         main: list[Term] = [(relation,) for relation in pairs.main_relations]
@@ -47,7 +42,7 @@ class Screen:
         self._keys = _Narrowings(pairs, "key", keys, max_words)
 
     def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
-        """The most promising terms to add to `terms`, whose current fit is `fit`, and those always tried."""
+        """Return the terms that are always tried, and the `count` most promising ones to add to `terms`."""
         enough = count + len(terms)
         candidates = [*self._on_queries(fit, terms, enough), *self._on_keys(fit, terms, enough)]
         known = set(map(frozenset, terms))
@@ -58,7 +53,7 @@ class Screen:
                 chosen.append(term)
         return [*ALWAYS_TRIED, *chosen]
 
-    def _on_queries(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[Candidate]:
+    def _on_queries(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
         pull, mean = self._by_row.of(fit.pull), self._by_row.of(fit.predicted)
         curvature = self._by_row.squared(fit.predicted, mean) - mean**2
         own = _extendable(terms, self._row_bases, "query")
@@ -74,7 +69,7 @@ class Screen:
         wordy = np.r_[: self._main, len(self._row_bases) : len(bases)]
         yield from self._queries.by_word([bases[index] for index in wordy], pull[wordy], curvature[wordy], enough)
 
-    def _on_keys(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[Candidate]:
+    def _on_keys(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
         variance = fit.target.on_pairs(fit.target.stiffness * fit.predicted * (1 - fit.predicted))
         pull, curvature = self._by_key.of(fit.pull), self._by_key.squared(variance, self._by_key.of(variance))
         bases = self._key_bases
@@ -94,7 +89,7 @@ def _extendable(terms: Sequence[Term], bases: Sequence[Term], side: str) -> list
 
 
 class _Sums:
-    """Sums a value on the pairs, times each base, into groups: (pairs,) -> (bases, groups)."""
+    """Multiplies values on the pairs by each base, and sums them in groups: (pairs,) becomes (bases, groups)."""
 
     def __init__(self, pairs: Pairs, bases: Sequence[Term], group_of_pair: np.ndarray, groups: int) -> None:
         self._groups = groups
@@ -111,7 +106,7 @@ class _Sums:
         return np.asarray((self._matrix @ values).reshape(-1, self._groups))
 
     def squared(self, values: np.ndarray, sums: np.ndarray) -> np.ndarray:
-        """The same with each base squared. `sums` is `of(values)`, which already holds it for bases of 0 and 1."""
+        """Return the sums with each base squared. `sums` is `of(values)`, which is already right for 0/1 bases."""
         result = sums.copy()
         for index, block in self._squares.items():
             result[index] = block @ values
@@ -119,9 +114,9 @@ class _Sums:
 
 
 class _Narrowings:
-    """The conditions on one side. Its methods take gradient and curvature as (bases, tokens).
+    """Scores the conditions on the query or the key that could narrow each base.
 
-    Of each kind of candidate, they build only as many of the best as are `enough`.
+    Its methods take gradient and curvature as (bases, tokens), and yield the best `enough` terms of each kind.
     """
 
     def __init__(self, pairs: Pairs, side: str, tokens: np.ndarray, max_words: int) -> None:
@@ -140,8 +135,8 @@ class _Narrowings:
 
     def by_kind(
         self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray, present: np.ndarray, enough: int
-    ) -> Iterator[Candidate]:
-        """For each base, its best single condition and its best list of tags."""
+    ) -> Iterator[_ScoredTerm]:
+        """Yield each base with its best single condition, and with its best list of tags."""
         descent, overlap = np.split(np.vstack([pull, curvature]) @ self._values, 2)
         bend = overlap.copy()
         bend[:, self._graded] = curvature @ self._squares
@@ -157,7 +152,7 @@ class _Narrowings:
 
     def by_word(
         self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray, enough: int
-    ) -> Iterator[Candidate]:
+    ) -> Iterator[_ScoredTerm]:
         if not (self._words and self._max_words):
             return
         descent, bend, noise = ((self._members @ values.T).T for values in (pull, curvature, pull**2))
@@ -170,13 +165,13 @@ class _Narrowings:
 def _best_lists(
     descent: np.ndarray, curvature: np.ndarray, longest: int, shared: np.ndarray, enough: int
 ) -> Iterator[tuple[int, float, np.ndarray]]:
-    """For each base and each sign, the disjoint classes that gain most from one common weight."""
+    """Yield, for each base and sign, the list of tags or words that gains most from one common weight."""
     for sign in (1, -1):
         wanted = (sign * descent).clip(0)
         order = np.argsort(-(wanted**2) / (curvature + _PRIOR_CURVATURE), axis=1, kind="stable")[:, :longest]
         total, bend = (np.take_along_axis(values, order, axis=1).cumsum(axis=1) for values in (wanted, curvature))
         gains = expected_gain(total, (bend - shared * bend**2).clip(0) + _PRIOR_CURVATURE)
-        gains *= 0.97 ** np.arange(gains.shape[1])  # Each further member must earn its place.
+        gains *= 0.97 ** np.arange(gains.shape[1])  # A longer list must gain more.
         for index in _largest(gains.max(axis=1), enough):
             if gains[index, last := gains[index].argmax()] > 0:
                 yield index, float(gains[index, last]), order[index, : last + 1]

@@ -1,4 +1,4 @@
-"""One head's rules: add the best terms round by round, drop the weakest, and let other documents pick the size."""
+"""Stepwise selection of one head's rules: add the best terms, drop the weakest, and pick the size on validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,8 +10,8 @@ import numpy as np
 from w2c.fit.rules.fitting import Fit, Target, expected_gain, improve
 from w2c.fit.rules.rules import Rule, Term
 
-_SHORTLIST = 14
-_SPARE_ROUNDS = 3
+_SHORTLIST = 14  # The number of screened terms that each round judges jointly with the current ones.
+_SPARE_ROUNDS = 3  # These extra rounds make up for the terms that are pruned on the way.
 _ADDED_PER_ROUND = 2
 _REMOVALS_TRIED = 3
 _CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simpler wins.
@@ -19,11 +19,11 @@ _CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simple
 
 class Shortlister(Protocol):
     def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
-        """About `count` terms that are worth adding to `terms`, whose current fit is `fit`."""
+        """Return about `count` terms that are worth adding to `terms`, whose current fit is `fit`."""
 
 
 @dataclass(frozen=True)
-class _Model:
+class _RuleSet:
     terms: Sequence[Term]
     fit: Fit
 
@@ -37,10 +37,10 @@ class _Model:
         return sorted(rules, key=lambda rule: (len(rule.term), -abs(rule.weight)))
 
 
-def search_rules(screen: Shortlister, fitting: Target, choosing: Target, max_rules: int, min_gain: float) -> list[Rule]:
-    """At most `max_rules` rules, each of which is worth about `min_gain` of IoU on the choosing documents."""
-    price = min_gain * fitting.pairs.rows
-    model = _Model([], Fit(fitting, fitting.pairs.columns([]), np.zeros(0)))
+def search_rules(screen: Shortlister, train: Target, validation: Target, max_rules: int, min_gain: float) -> list[Rule]:
+    """Return at most `max_rules` rules fitted to `train`, each worth about `min_gain` of IoU on `validation`."""
+    price = min_gain * train.pairs.rows
+    model = _RuleSet([], Fit(train, train.pairs.columns([]), np.zeros(0)))
     for _ in range(max_rules // _ADDED_PER_ROUND + _SPARE_ROUNDS):
         grown = _grow(screen, model)
         gained = model.fit.loss - grown.fit.loss
@@ -50,7 +50,7 @@ def search_rules(screen: Shortlister, fitting: Target, choosing: Target, max_rul
         model = _prune(grown, max(gained / 4, price / 2), max_rules)
     best, best_score = model, -np.inf
     while True:
-        score = _iou(model.rules(), choosing) - min_gain * len(model.terms)
+        score = _iou(model.rules(), validation) - min_gain * len(model.terms)
         if score >= best_score:
             best, best_score = model, score
         if score < best_score - min_gain or not model.terms:
@@ -64,7 +64,7 @@ def _iou(rules: Sequence[Rule], target: Target) -> float:
     return (target.pairs.rows - missed) / (target.pairs.rows + missed)
 
 
-def _grow(screen: Shortlister, model: _Model) -> _Model:
+def _grow(screen: Shortlister, model: _RuleSet) -> _RuleSet:
     """Add the shortlisted terms that gain most once the weights of all the others may adjust."""
     fit, size = model.fit, len(model.terms)
     terms = list(dict.fromkeys([*model.terms, *screen.shortlist(fit, model.terms, _SHORTLIST)]))
@@ -80,14 +80,14 @@ def _grow(screen: Shortlister, model: _Model) -> _Model:
         gains[kept] = -1
         kept.append(int(gains.argmax()))
     start = Fit(fit.target, columns[kept], np.pad(fit.weights, (0, len(kept) - size)))
-    return _Model([terms[index] for index in kept], improve(start, curvature[np.ix_(kept, kept)], 6))
+    return _RuleSet([terms[index] for index in kept], improve(start, curvature[np.ix_(kept, kept)], 6))
 
 
-def _refit(model: _Model, evaluations: int) -> _Model:
-    return _Model(model.terms, improve(model.fit, model.curvature, evaluations)) if model.terms else model
+def _refit(model: _RuleSet, evaluations: int) -> _RuleSet:
+    return _RuleSet(model.terms, improve(model.fit, model.curvature, evaluations)) if model.terms else model
 
 
-def _prune(model: _Model, price: float, max_rules: int) -> _Model:
+def _prune(model: _RuleSet, price: float, max_rules: int) -> _RuleSet:
     """Drop terms while there are too many, or while the weakest is worth less than `price`."""
     while len(model.terms) > 1:
         smaller = _drop_weakest(model)
@@ -97,7 +97,7 @@ def _prune(model: _Model, price: float, max_rules: int) -> _Model:
     return model
 
 
-def _drop_weakest(model: _Model) -> _Model:
+def _drop_weakest(model: _RuleSet) -> _RuleSet:
     target, weights, inverse = model.fit.target, model.fit.weights, np.linalg.inv(model.curvature)
     without = {}
     for index in np.argsort(weights**2 / inverse.diagonal(), kind="stable")[:_REMOVALS_TRIED]:
@@ -106,11 +106,11 @@ def _drop_weakest(model: _Model) -> _Model:
     dropped = min(without, key=lambda index: without[index].loss)
     kept = [index for index in range(len(weights)) if index != dropped]
     fit = Fit(target, model.fit.columns[kept], without[dropped].weights[kept])
-    return _Model([model.terms[index] for index in kept], improve(fit, model.curvature[np.ix_(kept, kept)], 1))
+    return _RuleSet([model.terms[index] for index in kept], improve(fit, model.curvature[np.ix_(kept, kept)], 1))
 
 
-def _simplify(model: _Model, price: float) -> _Model:
-    """Strike out each condition that is worth less than half a rule."""
+def _simplify(model: _RuleSet, price: float) -> _RuleSet:
+    """Remove each condition that is worth less than half the price of a rule."""
     for index in range(len(model.terms)):
         for condition in model.terms[index][:0:-1]:
             fit, terms = model.fit, list(model.terms)
@@ -120,7 +120,7 @@ def _simplify(model: _Model, price: float) -> _Model:
             columns, weights = fit.columns.copy(), fit.weights.copy()
             columns[index] = fit.target.pairs.column(terms[index])
             weights[index] *= (fit.columns[index] @ columns[index]) / (columns[index] @ columns[index])
-            simpler = _Model(terms, Fit(fit.target, columns, weights))
+            simpler = _RuleSet(terms, Fit(fit.target, columns, weights))
             if simpler.fit.loss < fit.loss + 10 * price:
                 simpler = _refit(simpler, 3)
             if simpler.fit.loss < fit.loss + price / 2:
