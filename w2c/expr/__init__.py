@@ -1,1 +1,1 @@
-"""The expression tree, its table of operators and its printers. Needs numpy only."""
+"""The expressions of `train-discrete` programs: their tree, operators, algebra and printers. They need only numpy."""

@@ -1,4 +1,4 @@
-"""Building and simplifying expressions: sums are kept flat, with like terms collected."""
+"""Builds and simplifies expressions. Sums are kept flat, with like terms collected."""
 
 from collections.abc import Iterable
 from fractions import Fraction
@@ -10,7 +10,7 @@ ZERO, ONE = const(0), const(1)
 
 
 def terms_of(expr: Expr) -> dict[Expr, Number]:
-    """`expr` as a weighted sum. The constant is the weight of `ONE`."""
+    """Return the weight of each term of `expr`, read as a sum. The constant is the weight of `ONE`."""
     if isinstance(expr, Const):
         return {ONE: expr.value}
     if isinstance(expr, Call) and expr.op == "add":
@@ -30,7 +30,7 @@ def _collect(parts: Iterable[tuple[Number | int, Expr]]) -> dict[Expr, Number]:
 
 
 def weighted_sum(parts: Iterable[tuple[Number | int, Expr]]) -> Expr:
-    """The sum, in the order given but for the constant, which goes last, and led by a positive term if there is one."""
+    """Return the sum of (weight, term) pairs in their order, but with a positive term first and the constant last."""
     terms = [(term, weight) for term, weight in _collect(parts).items() if weight != 0]
     terms.sort(key=lambda item: item[0] == ONE)
     lead = next((index for index, (_, weight) in enumerate(terms) if weight > 0), 0)
@@ -42,12 +42,16 @@ def weighted_sum(parts: Iterable[tuple[Number | int, Expr]]) -> Expr:
 def _scaled(weight: Number, term: Expr) -> Expr:
     if term == ONE:
         return const(weight)
-    factors = term.args if isinstance(term, Call) and term.op == "mul" else (term,)
-    return term if weight == 1 else Call("mul", (const(weight), *factors))
+    return term if weight == 1 else call("mul", const(weight), *flattened("mul", [term]))
+
+
+def flattened(op: str, args: Iterable[Expr]) -> list[Expr]:
+    """Return `args`, with each that is itself a call of `op` replaced by its own arguments."""
+    return [part for arg in args for part in (arg.args if isinstance(arg, Call) and arg.op == op else [arg])]
 
 
 def sides(expr: Expr) -> tuple[Expr, Expr]:
-    """`left` and `right` with `expr == left - right`, with no minus signs but on a lone constant."""
+    """Return `left` and `right` with `expr == left - right`. Only a lone constant may have a minus sign."""
     terms = terms_of(expr)
     constant = terms.pop(ONE, Fraction(0))
     left = [(weight, term) for term, weight in terms.items() if weight > 0]
@@ -58,7 +62,7 @@ def sides(expr: Expr) -> tuple[Expr, Expr]:
 
 
 def negate(test: Expr) -> Expr:
-    """The opposite of a truth value."""
+    """Return the logical negation of `test`."""
     if isinstance(test, Call) and test.op in OPPOSITE:
         return Call(OPPOSITE[test.op], test.args)
     if isinstance(test, Call) and test.op in ("and", "or"):
@@ -67,7 +71,7 @@ def negate(test: Expr) -> Expr:
 
 
 def conditional(test: Expr, yes: Expr, no: Expr) -> Expr:
-    """`yes if test else no`, as plain logic where the branches are truth values."""
+    """Return `yes if test else no`, written with `and` and `or` where the branches are truth values."""
     if yes == no:
         return yes
     if yes in (ZERO, ONE) and no in (ZERO, ONE):
@@ -103,15 +107,14 @@ def simplify(expr: Expr) -> Expr:
     if expr.op == "where" and is_truth(args[0]):
         return conditional(*args)
     if expr.op in ("max", "min", "and", "or"):
-        args = [part for arg in args for part in (arg.args if isinstance(arg, Call) and arg.op == expr.op else [arg])]
-        args = list(dict.fromkeys(args))
+        args = list(dict.fromkeys(flattened(expr.op, args)))
         if len(args) == 1 and not OPERATORS[expr.op].truth:
             return args[0]
     return Call(expr.op, tuple(args))
 
 
 def absorbed(total: Expr) -> Expr:
-    """`max(a, b)` for `b + max(a - b, 0)`: the rest of a sum moves inside an extremum where that is shorter."""
+    """Move the rest of a sum inside a max or min if that is shorter: `b + max(a - b, 0)` becomes `max(a, b)`."""
     options = [total]
     for term, weight in terms_of(total).items():
         if isinstance(term, Call) and term.op in ("max", "min"):
@@ -125,12 +128,9 @@ def absorbed(total: Expr) -> Expr:
 def _product(args: list[Expr]) -> Expr:
     weight: Number = Fraction(1)
     factors: list[Expr] = []
-    for arg in args:
-        for factor in arg.args if isinstance(arg, Call) and arg.op == "mul" else [arg]:
-            if isinstance(factor, Const):
-                weight *= factor.value
-            else:
-                factors.append(factor)
-    return weighted_sum(
-        [(weight, ONE if not factors else factors[0] if len(factors) == 1 else Call("mul", tuple(factors)))]
-    )
+    for factor in flattened("mul", args):
+        if isinstance(factor, Const):
+            weight *= factor.value
+        else:
+            factors.append(factor)
+    return weighted_sum([(weight, ONE if not factors else factors[0] if len(factors) == 1 else call("mul", *factors))])

@@ -1,4 +1,4 @@
-"""The one table of operators: what each computes, and how Python and numpy spell it."""
+"""The table of operators: what each computes, and how Python and numpy spell it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,13 +25,13 @@ class Binding(IntEnum):
 class OperatorDefinition:
     """What an operator computes, how it is written, and what it adds to a formula's size."""
 
-    apply: Callable[..., Any]  # On float arrays.
+    apply: Callable[..., Any]  # It takes and returns float arrays.
     symbol: str  # The infix sign, or the function's name.
     binding: Binding = Binding.ATOM
     numpy: str | None = None  # A template over {0}, {1}... or {all}, where numpy spells it differently.
-    truth: bool = False  # Gives 0 or 1.
+    truth: bool = False  # Whether the result is 0 or 1.
     cost: int = 1
-    helper: str | None = None  # A definition that a program needs, to call it.
+    helper: str | None = None  # The definition or import that a program needs in order to call it.
 
 
 def _divide(top: Any, bottom: Any) -> Any:
@@ -67,11 +67,11 @@ OPERATORS: dict[str, OperatorDefinition] = {
     "abs": OperatorDefinition(np.abs, "abs", numpy="np.abs({0})"),
     "round": OperatorDefinition(np.rint, "round", numpy="np.rint({0})"),
     "sign": OperatorDefinition(np.sign, "sign", numpy="np.sign({0})", cost=2, helper=_SIGN),
-    "over": OperatorDefinition(np.divide, "/", Binding.PRODUCT),  # For a divisor that is not expected to be 0.
+    "over": OperatorDefinition(np.divide, "/", Binding.PRODUCT),  # This assumes a divisor other than 0.
     "sin": OperatorDefinition(np.sin, "sin", numpy="np.sin({0})", cost=2, helper="from math import sin\n"),
     "cos": OperatorDefinition(np.cos, "cos", numpy="np.cos({0})", cost=2, helper="from math import cos\n"),
     "exp": OperatorDefinition(np.exp, "exp", numpy="np.exp({0})", cost=2, helper="from math import exp\n"),
-    # As with division, what is undefined gives 0.
+    # As with division, an undefined result is 0.
     "log": OperatorDefinition(_log, "log", numpy="np.log(np.where(({0}) > 0, {0}, 1))", cost=2, helper=_LOG),
     "sqrt": OperatorDefinition(_sqrt, "sqrt", numpy="np.sqrt(np.maximum({0}, 0))", cost=2, helper=_SQRT),
     "max": OperatorDefinition(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),

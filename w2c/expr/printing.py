@@ -1,4 +1,4 @@
-"""Expressions as source code: plain Python on numbers, or numpy on arrays."""
+"""Prints expressions as source code, either plain Python on numbers or numpy on arrays."""
 
 from decimal import Decimal
 from fractions import Fraction
@@ -10,17 +10,17 @@ Code = tuple[str, Binding]
 
 
 def to_python(expr: Expr) -> str:
-    """`expr` as Python on plain numbers. It needs the definitions of `helpers(expr)`."""
+    """Return `expr` as Python on plain numbers. The code needs the definitions in `helpers(expr)`."""
     return _Printer(arrays=False).number(expr)[0]
 
 
 def to_numpy(expr: Expr) -> str:
-    """`expr` as Python on arrays, element by element. It needs `import numpy as np`."""
+    """Return `expr` as element-wise Python on arrays. The code needs `import numpy as np`."""
     return _Printer(arrays=True).number(expr)[0]
 
 
 def helpers(expr: Expr) -> list[str]:
-    """The source of the functions that `to_python(expr)` calls and Python lacks."""
+    """Return the source of the functions that `to_python(expr)` calls and that Python does not have built in."""
     used = (OPERATORS[node.op].helper for node in walk(expr) if isinstance(node, Call))
     return sorted({helper for helper in used if helper})
 
@@ -33,7 +33,7 @@ def _number(value: Number) -> Code:
 
 
 def _is_decimal(value: Fraction) -> bool:
-    """Whether it is at least as short in decimals: 0.8 and 0.0981, but 1 / 64."""
+    """Return whether the exact decimal is no longer than the fraction, as for 0.8 and 0.0981 but not 1 / 64."""
     text = repr(float(value))
     exact = Fraction(Decimal(text)) == value
     return exact and len(text) <= len(f"{value.numerator} / {value.denominator}")
@@ -48,7 +48,7 @@ class _Printer:
         self.arrays = arrays
 
     def number(self, expr: Expr) -> Code:
-        """`expr` where a number is wanted: truth values become 0 and 1."""
+        """Print `expr` where a number is needed, so that truth values become 0 and 1."""
         code = self.code(expr)
         if not (is_truth(expr) or _is_membership(expr)):
             return code
@@ -127,7 +127,7 @@ def _is_membership(expr: Expr) -> bool:
 
 
 def _without_minus(expr: Expr) -> Expr:
-    """`-expr` if `expr` is written with a leading minus, and else `expr` itself."""
+    """Return `-expr` if `expr` is written with a leading minus, and otherwise `expr` itself."""
     if isinstance(expr, Const) and expr.value < 0:
         return Const(-expr.value)
     if isinstance(expr, Call) and expr.op == "mul" and isinstance(lead := expr.args[0], Const) and lead.value < 0:

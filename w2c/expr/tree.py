@@ -1,4 +1,4 @@
-"""Immutable expressions, and their values on arrays."""
+"""Immutable expression trees, and their evaluation on arrays."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Var:
 
 @dataclass(frozen=True)
 class Call:
-    """An operator, applied to expressions."""
+    """An operator applied to expressions."""
 
     op: str  # A key of OPERATORS.
     args: tuple["Expr", ...]
@@ -46,17 +46,17 @@ Expr = Const | Var | Call | Lookup
 
 
 def const(value: Number | int) -> Const:
-    """`value` as an expression. A whole number is held exactly."""
+    """Return `value` as an expression. A whole number is held exactly."""
     return Const(Fraction(int(value)) if value == int(value) and -(2**53) < value < 2**53 else value)
 
 
 def call(op: str, *args: Expr) -> Call:
-    """The operator named `op` in OPERATORS, applied to `args`."""
+    """Return the expression that applies `op`, a key of `operators.OPERATORS`, to `args`."""
     return Call(op, args)
 
 
 def evaluate(expr: Expr, columns: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The value of `expr` in each row, as floats."""
+    """Return the value of `expr` as floats, in the shape to which the named `columns` broadcast."""
     shape = np.broadcast_shapes(*(np.shape(column) for column in columns.values()))
     with np.errstate(all="ignore"):
         return np.broadcast_to(_value(expr, columns), shape)
@@ -77,7 +77,7 @@ def _value(expr: Expr, columns: Mapping[str, np.ndarray]) -> np.ndarray:
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
-    """`expr` and every expression inside it."""
+    """Yield `expr` and every expression inside it."""
     yield expr
     if isinstance(expr, Call | Lookup):
         for arg in expr.args:
@@ -85,12 +85,12 @@ def walk(expr: Expr) -> Iterator[Expr]:
 
 
 def variables(expr: Expr) -> set[str]:
-    """The names that `expr` reads."""
+    """Return the names of the variables that `expr` reads."""
     return {node.name for node in walk(expr) if isinstance(node, Var)}
 
 
 def substitute(expr: Expr, replacements: Mapping[str, Expr]) -> Expr:
-    """`expr` with the named variables replaced."""
+    """Return `expr` with the named variables replaced."""
     if isinstance(expr, Const):
         return expr
     if isinstance(expr, Var):
@@ -100,7 +100,7 @@ def substitute(expr: Expr, replacements: Mapping[str, Expr]) -> Expr:
 
 
 def size(expr: Expr) -> int:
-    """How much there is to read: about one for each name, sign and short number."""
+    """Return the expression's size: about one for each name, operator and short number."""
     if isinstance(expr, Var):
         return 1
     if isinstance(expr, Const):
@@ -114,12 +114,12 @@ def size(expr: Expr) -> int:
 
 
 def is_truth(expr: Expr) -> bool:
-    """Whether `expr` is a comparison or a logical operation, which gives 0 or 1."""
+    """Return whether `expr` is a comparison or a logical operation, which gives 0 or 1."""
     return isinstance(expr, Call) and OPERATORS[expr.op].truth
 
 
 def is_whole(expr: Expr, whole_variables: set[str]) -> bool:
-    """Whether `expr` can only give whole numbers."""
+    """Return whether `expr` always gives a whole number, provided that `whole_variables` do."""
     if isinstance(expr, Var):
         return expr.name in whole_variables
     if isinstance(expr, Const):

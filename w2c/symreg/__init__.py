@@ -1,1 +1,1 @@
-"""Symbolic regression: back ends that turn columns and a target into formulas, behind one protocol."""
+"""Symbolic regression, with which `train-discrete` finds a formula for each sub-MLP (arXiv 2601.05770)."""

@@ -1,4 +1,4 @@
-"""Formulas with a condition: split the rows where two linear fits do best, and search each side."""
+"""Finds formulas with a condition, by splitting the rows where two linear fits do best and searching each side."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,12 +11,12 @@ from w2c.symreg.forms import LinearForm, linear_forms
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 
-MOST_FORMS = 40  # The simplest forms, on which a condition may be made.
-MOST_CUTS = 48  # Thresholds on a form of several columns; each needs a least-squares fit.
+MOST_FORMS = 40  # A condition may test one of this many of the simplest linear forms.
+MOST_CUTS = 48  # The most thresholds tried on a form of several columns, since each needs a least-squares fit.
 
 
 def best_splits(problem: RegressionProblem, count: int) -> list[Expr]:
-    """Conditions that make a side linear, or both sides more nearly so."""
+    """Return up to `count` conditions that make one side linear, or both sides more nearly linear."""
     rows = np.column_stack([problem.values, problem.target])
     rows = rows - problem.weight**2 @ rows
     rows = np.column_stack([np.ones(len(rows)), rows / np.maximum(rows.std(axis=0), 1e-300)]) * problem.weight[:, None]
@@ -52,7 +52,7 @@ def _candidates(form: LinearForm, moments: np.ndarray) -> Iterator[tuple[np.ndar
 
 
 def _cost(moments: np.ndarray) -> np.ndarray:
-    """For each side: its share of the rows, times the log of what a linear fit leaves there."""
+    """Return each side's share of the rows times the logarithm of the error that a linear fit leaves there."""
     width = round(moments.shape[1] ** 0.5)
     gram = moments.reshape(-1, width, width)
     share, pull = np.maximum(gram[:, 0, 0], 1e-12), gram[:, :-1, -1:]
@@ -61,13 +61,13 @@ def _cost(moments: np.ndarray) -> np.ndarray:
 
 
 def branched(problem: RegressionProblem, test: Expr, search: Callable[[RegressionProblem], Formula]) -> Formula:
-    """A condition on `test`, with the formula that `search` finds for each side."""
+    """Return a conditional on `test`, with the formula that `search` finds for each side."""
     holds = problem.value(test) != 0
     return problem.measure(conditional(test, search(problem.where(holds)).expr, search(problem.where(~holds)).expr))
 
 
 def fitted_bend(problem: RegressionProblem, test: Expr) -> list[Formula]:
-    """Two linear pieces that meet anywhere, not only on a whole-numbered form: refit both, and move the border."""
+    """Return the max and min of two linear pieces, found by refitting them and moving their border in turn."""
     design = np.column_stack([problem.values, np.ones(len(problem.target))])
     holds = problem.value(test) != 0
     for _ in range(12):

@@ -9,13 +9,13 @@ import numpy as np
 from w2c.expr.algebra import ONE, simplify, terms_of, weighted_sum
 from w2c.expr.tree import Expr, Number, evaluate
 
-ROUND_OFF = 1e-11  # Of the target's size: what float arithmetic may have cost.
+ROUND_OFF = 1e-11  # The relative error that float arithmetic may have caused.
 SHARE_OF_MISFIT = 0.25  # Snapping may add this share to the squared error that is there anyway.
 LARGEST_DENOMINATOR = 1000
 
 
 def simplest_between(low: float, high: float) -> Number:
-    """The number in the interval that takes the fewest digits, as a decimal or as a fraction."""
+    """Return the number from `low` to `high` that takes the fewest digits, as a decimal or a fraction."""
     if low <= 0 <= high:
         return Fraction(0)
     if high < 0:
@@ -28,7 +28,7 @@ def simplest_between(low: float, high: float) -> Number:
         if low < float(decimal) < high or (float(decimal) in (low, high) and low <= Fraction(decimal) <= high):
             break
     above, below = _smallest_fraction(*float(low).as_integer_ratio(), *float(high).as_integer_ratio())
-    # Some fraction fits any interval by chance. Only one far simpler than that tells something.
+    # Some fraction fits any interval by chance, so only a much simpler one than that is evidence.
     unlikely = below <= LARGEST_DENOMINATOR and below**2 * (high - low) < 0.2
     if unlikely and len(f"{above}{below}") <= digits + 1 and digits > 1:
         return Fraction(above, below)
@@ -36,7 +36,7 @@ def simplest_between(low: float, high: float) -> Number:
 
 
 def _smallest_fraction(a: int, b: int, c: int, d: int) -> tuple[int, int]:
-    """The numerator and the least denominator of a fraction from a / b to c / d."""
+    """Return the numerator and denominator of the fraction from a / b to c / d with the least denominator."""
     whole, ceiling = a // b, -(-a // b)
     if ceiling * d <= c:
         return ceiling, 1
@@ -45,14 +45,14 @@ def _smallest_fraction(a: int, b: int, c: int, d: int) -> tuple[int, int]:
 
 
 def triangular_factor(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """A few rows on which least squares for any of the terms gives the same as on all rows. The target is last."""
+    """Return R of the QR factorisation of [design, target], whose few rows give the same least-squares solutions."""
     return np.asarray(np.linalg.qr(np.column_stack([design, target]), mode="r"))
 
 
 def snapped_weights(design: np.ndarray, target: np.ndarray, slack: float) -> list[Number]:
-    """Least-squares weights for `design` [rows, terms], made simple one at a time while the others adjust.
+    """Return least-squares weights, snapped to simple numbers one at a time while the others adjust.
 
-    `slack` is the root mean square error that each snapped constant may add.
+    `design` is (rows, terms) and `target` is (rows,). Each snapped weight may add a root mean square error of `slack`.
     """
     rows, count = design.shape
     scale = np.maximum(np.linalg.norm(design, axis=0), 1e-300)
@@ -79,7 +79,10 @@ def _digits(value: Number) -> float:
 
 
 def fit_terms(terms: Sequence[Expr], columns: Mapping[str, np.ndarray], target: np.ndarray, slack: float) -> Expr:
-    """The best weighted sum of `terms`."""
+    """Return the weighted sum of `terms` that best fits `target`, with its weights snapped to simple numbers.
+
+    `target` and each column are (rows,). Each snapped weight may add a root mean square error of `slack`.
+    """
     if not terms:
         return weighted_sum([])
     design = np.column_stack([np.broadcast_to(evaluate(term, columns), target.shape) for term in terms])
@@ -87,7 +90,7 @@ def fit_terms(terms: Sequence[Expr], columns: Mapping[str, np.ndarray], target: 
 
 
 def refit(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray, slack: float) -> Expr:
-    """`expr` with the weights of its outermost sum fitted again and snapped."""
+    """Return `expr` with the weights of its outermost sum fitted again, as by `fit_terms`."""
     terms = list({**terms_of(simplify(expr)), ONE: 0})
     if not all(np.isfinite(evaluate(term, columns)).all() for term in terms):
         return expr

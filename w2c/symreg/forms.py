@@ -12,7 +12,7 @@ from w2c.expr.tree import Expr, Number, call, size
 from w2c.symreg.problem import RegressionProblem
 
 MOST_FORMS = 160
-MOST_LEVELS = 600  # Of a form that is searched level by level. Others get a grid of round numbers.
+MOST_LEVELS = 600  # A form with more distinct values is searched on a grid of round numbers, not value by value.
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,14 +21,13 @@ class LinearForm:
 
     expr: Expr
     width: int  # How many columns it reads.
-    values: np.ndarray
     whole: bool
     levels: np.ndarray  # Its distinct values, ascending.
-    order: np.ndarray  # The rows, by value.
+    order: np.ndarray  # The row indices, sorted by value.
     starts: np.ndarray  # Where each level starts in `order`.
 
     def by_level(self, rows: np.ndarray) -> np.ndarray:
-        """[row, ...] summed to [level, ...]"""
+        """Sum `rows` (rows, ...) over the rows of each level, which gives (levels, ...)."""
         return np.asarray(np.add.reduceat(rows[self.order], self.starts, axis=0))
 
     @property
@@ -37,18 +36,18 @@ class LinearForm:
         return self.whole and len(self.levels) <= MOST_LEVELS
 
     def cuts(self) -> np.ndarray:
-        """Where a threshold or a kink may lie."""
+        """Return the values at which a threshold or a hinge may lie."""
         if self.countable:
             return self.levels[1:]
         step = 10.0 ** math.floor(math.log10((self.levels[-1] - self.levels[0]) / 30))
         return np.arange(math.floor(self.levels[0] / step) + 1, math.ceil(self.levels[-1] / step)) * step
 
     def minus(self, cut: Number) -> Expr:
-        """The form, less `cut`."""
+        """Return the form minus `cut`."""
         return weighted_sum([(1, self.expr), (-exact(cut), ONE)])
 
     def at_least(self, cut: float) -> Expr:
-        """The shortest way to tell the rows at or above `cut` from those below."""
+        """Return the shortest comparison that separates the rows at or above `cut` from those below."""
         below = self.levels[max(int(np.searchsorted(self.levels, cut)) - 1, 0)]
         if not self.whole:
             return call("ge" if cut in self.levels else "gt", *sides(self.minus(cut)))
@@ -57,17 +56,17 @@ class LinearForm:
         return min(tests, key=size)
 
     def equals(self, level: float) -> Expr:
-        """The test whether the form has the value `level`."""
+        """Return the comparison that tests whether the form equals `level`."""
         return call("eq", *sides(self.minus(level)))
 
 
 def exact(value: Number) -> Fraction:
-    """A level or a grid point as the number that it stands for."""
+    """Return a level or a grid point as an exact fraction, without its floating-point error."""
     return Fraction(int(value)) if value == int(value) else Fraction(f"{float(value):.12g}")
 
 
 def linear_forms(problem: RegressionProblem, most: int = MOST_FORMS) -> list[LinearForm]:
-    """Up to `most` forms that vary over the problem's rows, simplest first."""
+    """Return up to `most` forms that vary over the problem's rows, simplest first."""
     forms = []
     for weights in list(dict.fromkeys(_weights(problem)))[:most]:
         values = problem.values @ np.array(weights, dtype=float)
@@ -76,7 +75,7 @@ def linear_forms(problem: RegressionProblem, most: int = MOST_FORMS) -> list[Lin
         if levels[-1] - levels[0] > 1e-9 * np.abs(levels).max():
             expr = weighted_sum(zip(weights, problem.variables, strict=True))
             whole = bool(problem.whole[np.flatnonzero(weights)].all())
-            forms.append(LinearForm(expr, int(np.count_nonzero(weights)), values, whole, levels, order, starts))
+            forms.append(LinearForm(expr, int(np.count_nonzero(weights)), whole, levels, order, starts))
     return forms
 
 
@@ -101,7 +100,7 @@ def _weights(problem: RegressionProblem) -> list[tuple[int, ...]]:
 
 
 def _fitted(problem: RegressionProblem) -> list[tuple[int, ...]]:
-    """The direction in which the target rises, in whole numbers."""
+    """Return whole-number weights that point in the direction in which the target rises."""
     centred = (problem.values - problem.weight**2 @ problem.values) * problem.weight[:, None]
     slopes = np.linalg.lstsq(centred, problem.target * problem.weight)[0]
     found = []

@@ -1,4 +1,4 @@
-"""Small lookup tables, where no formula fits."""
+"""Finds small lookup tables, for targets that no formula fits."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,13 +13,13 @@ from w2c.symreg.forms import linear_forms
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 
-MOST_ENTRIES = 64  # A longer table is no longer a program that anyone reads.
-LEAST_ROWS_A_CELL = 4  # With fewer, a table would only be a copy of the rows.
+MOST_ENTRIES = 64  # A longer table is too long to read.
+LEAST_ROWS_A_CELL = 4  # With fewer rows for each cell, a table would only memorise the data.
 
 
 def lookup_formulas(problem: RegressionProblem) -> Iterator[Formula]:
-    """A table on a few columns or on one form, plus a linear part in the other columns. Only those that fit."""
-    whole = [name for name, is_whole in zip(problem.variables, problem.whole, strict=True) if is_whole]
+    """Yield the tables that fit, each keyed by a few columns or one linear form, plus a linear part in the rest."""
+    whole = problem.whole_variables
     keys: list[tuple[Expr, ...]] = [group for width in range(1, 6) for group in combinations(whole[:7], width)]
     keys += [(form.expr,) for form in linear_forms(problem, 40) if form.countable and form.width > 1]
     for args in keys:

@@ -1,4 +1,4 @@
-"""The operators that outside back ends may use, and reading their formulas back without evaluating any text."""
+"""The operators that Operon and PySR may use, and a parser for their formulas that executes no text."""
 
 import ast
 import math
@@ -12,11 +12,11 @@ from w2c.expr.tree import Expr, call, const
 
 @dataclass(frozen=True)
 class ForeignOperator:
-    """An operator of an outside back end: how to build it as an expression, and what each back end calls it."""
+    """An operator of an external back end: how to build its expression, and its name in each back end."""
 
     arity: int
     build: Callable[..., Expr]
-    julia: str  # Only operators that PySR has built in, and can export to SymPy after its search.
+    julia: str  # PySR must have the operator built in, and be able to export it to SymPy.
     operon: str | None
 
 
@@ -44,7 +44,7 @@ _INFIX = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 
 
 def parse_formula(text: str, variables: Mapping[str, Expr]) -> Expr | None:
-    """None for a formula with an infinite or undefined constant. Raises ValueError for anything unknown."""
+    """Return the expression, or None if a constant is infinite or NaN. Raise ValueError for unknown syntax."""
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except SyntaxError:

@@ -16,7 +16,7 @@ from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.tidying import tidy_front
 
-_ROWS = 256  # The search sees this many; the constants are fitted again on more.
+_ROWS = 256  # The search sees this many rows, and the constants are then fitted again on more.
 _PRINTED_DECIMALS = 12
 
 
@@ -32,7 +32,7 @@ class OperonSearch:
     seed: Seed = 0
 
     def __post_init__(self) -> None:
-        require("pyoperon", "operon")  # Before any training.
+        require("pyoperon", "operon")  # A missing package is reported before any training.
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
         problem = RegressionProblem.of(columns, target, tolerance)
@@ -57,12 +57,12 @@ class OperonSearch:
             max_evaluations=2**31 - 1,
             max_length=self.max_size,
             optimizer_iterations=5,
-            n_threads=1,  # With more, a seed does not repeat.
+            n_threads=1,  # With more threads, a seed does not give the same result twice.
             random_state=seed,
         )
         names = [f"x{index}" for index in range(len(problem.names))]
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # About formulas without variables, which a front may well hold.
+            warnings.simplefilter("ignore")  # It warns of formulas without variables, which a Pareto front may hold.
             try:
                 regressor.fit((problem.values / scales)[:_ROWS], (problem.target / target_scale)[:_ROWS])
             except ValueError as error:

@@ -1,4 +1,4 @@
-"""What a symbolic-regression back end is."""
+"""The interface of a symbolic-regression back end, and helpers for measuring and ranking its formulas."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,41 +9,44 @@ import numpy as np
 from w2c.expr.tree import Expr, evaluate, size
 from w2c.fit.pareto import pareto_front
 
-FRONT_STEP = 0.999  # A larger formula must leave less than this share of the error, or it gains only round-off.
+FRONT_STEP = 0.999  # A larger formula must bring the error below this fraction, or it gains only round-off.
 
 
 @dataclass(frozen=True)
 class Formula:
-    """An expression, and how well it fits."""
+    """An expression and its error."""
 
     expr: Expr
-    error: float  # Root mean square, on the rows that it was fitted to.
+    error: float  # The root mean square error on the rows that it was fitted to.
 
     @property
     def size(self) -> int:
-        """How much there is to read in the expression."""
+        """The expression's size: about one for each name, operator and short number."""
         return size(self.expr)
 
 
 @runtime_checkable
 class Regressor(Protocol):
-    """What extraction needs of a back end."""
+    """A symbolic-regression back end."""
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
-        """A front of formulas over the columns' names, smallest first.
+        """Return a Pareto front of formulas for `target`, smallest first.
 
-        The names are Python identifiers. `tolerance` is the root mean square error at which the search may stop.
+        Args:
+            columns: The inputs, each with shape (rows,), by names that are Python identifiers.
+            target: The values to fit, with shape (rows,).
+            tolerance: The root mean square error at which the search may stop.
         """
         ...
 
 
 def measure(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray) -> Formula:
-    """`expr` with its root mean square error against `target`, which is infinite if it is undefined in any row."""
+    """Return `expr` with its root mean square error on `target`, which is infinite if any row is undefined."""
     with np.errstate(all="ignore"):
         error = float(np.sqrt(np.mean((evaluate(expr, columns) - target) ** 2)))
     return Formula(expr, error if np.isfinite(error) else np.inf)
 
 
 def front(formulas: Iterable[Formula]) -> list[Formula]:
-    """Those that no smaller formula matches in error, smallest first."""
+    """Return the Pareto front of size against error, smallest first."""
     return pareto_front(formulas, lambda formula: formula.size, lambda formula: formula.error, ratio=FRONT_STEP)

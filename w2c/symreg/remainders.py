@@ -1,4 +1,4 @@
-"""Formulas of the form `(...) % m`, for targets that are small whole numbers."""
+"""Finds formulas of the form `(...) % m` for small whole-number targets, with a Fourier transform."""
 
 import math
 from dataclasses import replace
@@ -12,17 +12,17 @@ from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.sums import deepening_sums
 
-LARGEST_MODULUS = 256  # A byte. Two columns of it just fit the grid.
-MOST_CELLS = 70_000  # Of the grid that is transformed, which bounds the time.
-PURE_PEAK = 0.98  # The strength of a peak runs to 1. Short of this, products are tried as well.
-PRODUCT_PEAK = 0.9  # There are many products, so one must explain nearly all.
+LARGEST_MODULUS = 256  # This is a byte, two columns of which just fit the grid.
+MOST_CELLS = 70_000  # The size of the transformed grid, which bounds the time.
+PURE_PEAK = 0.98  # A peak's strength is at most 1. Below this, products of columns are tried too.
+PRODUCT_PEAK = 0.9  # There are many products, so one must explain nearly all the rows to count.
 TIED_PEAK = 0.7  # Peaks with this share of the best strength count as tied with it.
-FAINT_PEAK = 0.2  # Chance gives as much.
+FAINT_PEAK = 0.2  # A peak this weak arises by chance.
 
 
 def remainder_formulas(problem: RegressionProblem) -> list[Formula]:
-    """A Fourier transform scores all weights modulo m at once. What the best leave over is fitted as a sum."""
-    names = [name for name, whole in zip(problem.variables, problem.whole, strict=True) if whole]
+    """Score all weights modulo m at once, and return formulas for the best, with their residuals fitted as sums."""
+    names = problem.whole_variables
     if not names or not 2 <= (modulus := problem.class_count) <= LARGEST_MODULUS:
         return []
     peaks = _peaks(problem, names, [], modulus)
@@ -38,7 +38,7 @@ def remainder_formulas(problem: RegressionProblem) -> list[Formula]:
     formulas: list[Formula] = []
     for inner, strength in {inner: strength for strength, inner in peaks}.items():
         if strength > FAINT_PEAK and not any(map(problem.solved_by, formulas)):
-            formulas += _with_left_over(problem, inner, modulus)
+            formulas += _with_residual(problem, inner, modulus)
     return formulas
 
 
@@ -60,18 +60,18 @@ def _peaks(problem: RegressionProblem, names: list[Expr], extra: list[Expr], mod
 
 
 def _nearest(weight: int, modulus: int) -> int:
-    """Of the two representatives, the one that reads better: -1 rather than 6, but 3 rather than -2."""
+    """Return the representative of `weight` that reads better: -1 rather than 6, but 3 rather than -2."""
     return -1 if weight == modulus - 1 and modulus > 3 else weight
 
 
-def _with_left_over(problem: RegressionProblem, inner: Expr, modulus: int) -> list[Formula]:
-    left_over = (problem.target - problem.value(inner)) % modulus
-    usual = int(np.argmax(np.bincount(left_over.astype(int), problem.counts)))
+def _with_residual(problem: RegressionProblem, inner: Expr, modulus: int) -> list[Formula]:
+    residual = (problem.target - problem.value(inner)) % modulus
+    usual = int(np.argmax(np.bincount(residual.astype(int), problem.counts)))
     plain = problem.measure(call("mod", weighted_sum([(1, inner), (usual, ONE)]), const(modulus)))
     if problem.solved_by(plain):
         return [plain]
     low = usual - (modulus - 1) // 2 if modulus > 2 else 0
-    rest = replace(problem, target=(left_over - low) % modulus + low)
+    rest = replace(problem, target=(residual - low) % modulus + low)
     sums = [formula.expr for formulas in islice(deepening_sums(rest), 2) for formula in formulas]
     whole = [expr for expr in sums if is_whole(expr, set(problem.names))]
     return [plain, *(problem.measure(call("mod", weighted_sum([(1, inner), (1, e)]), const(modulus))) for e in whole)]

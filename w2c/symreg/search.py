@@ -16,9 +16,9 @@ from w2c.symreg.protocol import Formula, front, measure
 from w2c.symreg.remainders import remainder_formulas
 from w2c.symreg.sums import deepening_sums
 
-BRANCH_FORMS = 40  # Fewer than for a whole formula, as each split searches twice.
-SMOOTH_TERMS = 3  # With more, sums of sines and exponentials fit any gentle curve.
-# The sizes of `abs(a - b)`, of a sum around it, of a condition, of a remainder of a sum, and of a full line.
+BRANCH_FORMS = 40  # A branch tries fewer linear forms than a whole formula, since each split searches twice.
+SMOOTH_TERMS = 3  # With more terms, sums of sines and exponentials fit any gentle curve.
+# These are the sizes of `abs(a - b)`, a sum around it, a condition, a remainder of a sum, and a full line of code.
 TINY, SMALL, CONDITION, REMAINDER, LINE = 5, 7, 9, 14, 20
 
 
@@ -26,8 +26,8 @@ TINY, SMALL, CONDITION, REMAINDER, LINE = 5, 7, 9, 14, 20
 class BuiltinSearch:
     """A `Regressor` that tries sums of terms, remainders, conditions, lookup tables and smooth functions."""
 
-    max_terms: Annotated[int, Field(ge=1, le=8)] = 4  # Nonlinear terms in a sum.
-    max_depth: Annotated[int, Field(ge=0, le=3)] = 2  # Nested conditions.
+    max_terms: Annotated[int, Field(ge=1, le=8)] = 4  # The most nonlinear terms in a sum.
+    max_depth: Annotated[int, Field(ge=0, le=3)] = 2  # The most nested conditions.
     lookups: bool = True
     functions: bool = True  # Whether to try sin, cos, exp and log where nothing else fits.
 
@@ -42,7 +42,7 @@ class BuiltinSearch:
         return front(measure(formula.expr, columns, target) for formula in found)
 
     def _stages(self, problem: RegressionProblem) -> Iterator[tuple[list[Formula], float]]:
-        """Formulas, and the size up to which one that fits makes the later stages pointless."""
+        """Yield each stage's formulas, with the size up to which a formula that fits ends the search."""
         sums = islice(deepening_sums(problem), self.max_terms + 1)
         yield next(sums), np.inf
         yield next(sums, []), TINY
@@ -62,13 +62,13 @@ class BuiltinSearch:
         for formulas in sums:
             yield formulas, LINE
         if self.functions and not problem.whole.all():
-            # A function of an arbitrary scale can bend towards anything, so it is named only where it fits.
+            # A freely scaled function can imitate almost anything, so it is kept only if it fits fully.
             for formulas in islice(deepening_sums(problem, 0, smooth=True), 1, min(self.max_terms, SMOOTH_TERMS) + 1):
                 yield list(filter(problem.solved_by, formulas)), np.inf
 
 
 def _branch(problem: RegressionProblem, depth: int) -> Formula:
-    """One side of a condition: a sum with at most one nonlinear term, or a further condition."""
+    """Return the formula for one side of a condition: a sum with at most one nonlinear term, or another condition."""
     found: list[Formula] = []
     for formulas in islice(deepening_sums(problem, BRANCH_FORMS), 2):
         found += formulas

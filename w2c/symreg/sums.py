@@ -1,4 +1,4 @@
-"""Formulas that are sums of a few terms: a beam search, one term deeper at a time."""
+"""A beam search for formulas that are sums of a few terms, which adds one nonlinear term at each depth."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.terms import Term, TermLibrary
 
-BEAM = 3  # Partial sums that are taken one term deeper.
-TERMS_TRIED = 6  # For each of those, the most promising terms that are really fitted.
+BEAM = 3  # The number of partial sums that are extended by another term.
+TERMS_TRIED = 6  # The number of promising terms that are fitted for each partial sum.
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class _PartialSum:
 def deepening_sums(
     problem: RegressionProblem, most_forms: int = MOST_FORMS, *, smooth: bool = False
 ) -> Iterator[list[Formula]]:
-    """The best sums with no nonlinear term, then with one, then with two, and so on. `smooth` offers functions too."""
+    """Yield the best sums with no nonlinear term, then one, two and so on. `smooth` allows sin, cos, exp and log."""
     yield [problem.sum_of([])]
     library, beam = TermLibrary(problem, most_forms, smooth=smooth), [_partial_sum(problem, ())]
     while beam:
@@ -58,7 +58,7 @@ def _extensions(library: TermLibrary, state: _PartialSum, count: int) -> list[_P
 
 
 def _exchanged(library: TermLibrary, state: _PartialSum) -> _PartialSum:
-    """A term that was chosen early stood in for later ones too. Choose each again, given the others."""
+    """Choose each term again given the others, since an early term also had to approximate the later ones."""
     for _ in range(3 * len(state.terms)):
         if state.misfit <= library.problem.tolerance:
             break
@@ -70,7 +70,7 @@ def _exchanged(library: TermLibrary, state: _PartialSum) -> _PartialSum:
 
 
 def _spell(problem: RegressionProblem, state: _PartialSum) -> Iterator[Formula]:
-    """The sum, with the spelling of each term that makes it shortest."""
+    """Yield the sum with the shortest spelling of each term, and versions in which two hinges become a clamp."""
     chosen = [term.spellings[0] for term in state.terms]
     best = problem.sum_of(chosen)
     for place, term in enumerate(state.terms):

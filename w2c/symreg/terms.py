@@ -1,4 +1,4 @@
-"""The nonlinear terms on offer, and how much of an error each would explain."""
+"""The library of nonlinear terms, and how much of a residual each term would explain."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,18 +15,18 @@ from w2c.symreg.problem import RegressionProblem
 
 MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
 _CLASSES = np.array([(modulus, rest) for modulus in MODULI for rest in range(modulus)]).T
-# [modulus and shift, class]: the remainder of a shifted value.
+# The remainder of each shifted residue class, with shape (moduli and shifts, classes).
 _SAWS = block_diag(*(np.add.outer(np.arange(m), np.arange(m)) % m for m in MODULI)).astype(float)
 WIDEST = 6  # With more columns than this, only terms in two of them are offered.
-LARGEST_EXPONENT = 20  # Beyond it, an exponential only picks out the largest row.
+LARGEST_EXPONENT = 20  # Beyond this, an exponential only picks out the largest row.
 
 
 @dataclass(frozen=True)
 class Term:
-    """Spellings that differ only by a linear part, such as `abs(a - b)` and `max(a, b)`."""
+    """Spellings of a nonlinear term that differ only by a linear part, such as `abs(a - b)` and `max(a, b)`."""
 
     spellings: tuple[Expr, ...]
-    kink: tuple[Expr, float] | None = None  # For a hinge: its form, and where it bends.
+    kink: tuple[Expr, float] | None = None  # A hinge's linear form, and the value at which it bends.
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,7 @@ class _ScoredTerm:
 
 
 class TermLibrary:
-    """The nonlinear terms that a sum may use on one problem: fixed ones, and those with a threshold on a linear
-    form.
-    """
+    """The nonlinear terms that a sum may use: fixed ones, and those with a threshold on a linear form."""
 
     def __init__(self, problem: RegressionProblem, most_forms: int, *, smooth: bool = False) -> None:
         self.problem = problem
@@ -51,9 +49,9 @@ class TermLibrary:
         self.values = np.nan_to_num(np.reshape(values, (len(values), len(problem.target))), posinf=0.0, neginf=0.0)
 
     def best(self, span: np.ndarray, error: np.ndarray, count: int) -> list[Term]:
-        """The terms that best explain `error`, which is orthogonal to `span`. Of equally good ones, the smallest."""
+        """Return the `count` terms that best explain `error`, which is orthogonal to `span`. Smaller terms win ties."""
         weight = self.problem.weight
-        # A term's gain needs its products with the error, with itself and with the span, so these travel together.
+        # A term's gain needs its products with the error, itself and the span, so all are summed at once.
         rows = np.column_stack([weight * error, weight**2, weight[:, None] * span])
         gains = _gains(self.values @ error, np.sum(self.values**2, axis=1), self.values @ span)
         scored = [_ScoredTerm(gain, self.sizes[i], partial(self.fixed.__getitem__, i)) for i, gain in enumerate(gains)]
@@ -74,7 +72,7 @@ def _from_above(sums: np.ndarray) -> np.ndarray:
 
 
 def _scored_terms(form: LinearForm, sums: np.ndarray) -> Iterator[_ScoredTerm]:
-    """The best step, hinge, equality and remainders on one form. `sums` is [level, error + weight + span]."""
+    """Yield the best step, hinge, equality and remainders on a form. `sums` is (levels, error + weight + span)."""
 
     def best_of(pull: np.ndarray, norm: np.ndarray, extra: int, make: Callable[[int], Term]) -> _ScoredTerm:
         gains = _gains(pull[:, 0], norm, pull[:, 2:])
@@ -127,7 +125,7 @@ def _fixed_terms(problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
     yield from ((call("mul", *factors),) for factors in combinations_with_replacement(names, 2))
     yield from ((call("sign", side),) for side in (*names, *differences))
     for top, bottom in permutations(names, 2):
-        if np.mean(problem.value(bottom) == 0) < 0.25:  # Else a quotient is only an odd way to write a condition.
+        if np.mean(problem.value(bottom) == 0) < 0.25:  # Otherwise it only disguises a condition.
             yield call("div", weighted_sum([(1, top), (-1, bottom)]), bottom), call("div", top, bottom)
     if len(names) > WIDEST:
         return
@@ -138,7 +136,7 @@ def _fixed_terms(problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
     )
     for width in range(3, len(names) + 1):
         yield from ((call(op, *group),) for group in combinations(names, width) for op in ("max", "min"))
-    whole = [name for name, is_whole in zip(names, problem.whole, strict=True) if is_whole]
+    whole = problem.whole_variables
     if 3 <= problem.class_count <= 5:
         yield from ((call("argmax", *group),) for group in permutations(whole, problem.class_count))
     for left, right in combinations_with_replacement(whole, 2) if len(whole) <= 3 else []:
@@ -146,8 +144,8 @@ def _fixed_terms(problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
 
 
 def _smooth_terms(problem: RegressionProblem) -> Iterator[Expr]:
-    """`sin`, `cos`, `exp` and `log` of a column or of two, alone or times a column."""
-    reals = [name for name, is_whole in zip(problem.variables, problem.whole, strict=True) if not is_whole]
+    """Yield `sin`, `cos`, `exp` and `log` of one or two columns, alone and multiplied by a column."""
+    reals = [name for name in problem.variables if name not in problem.whole_variables]
     arguments = [weighted_sum([(factor, name)]) for name in reals for factor in (1, 2)]
     for left, right in combinations(reals, 2):
         arguments += [*(weighted_sum([(1, left), (sign, right)]) for sign in (1, -1)), call("mul", left, right)]

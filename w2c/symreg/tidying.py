@@ -1,7 +1,7 @@
-"""From what a genetic search evolves to what a person would write.
+"""Rewrites the formulas of a genetic search as a person would write them.
 
-An evolved formula has a fitted weight on every leaf, as in `0.31 * abs(3.2 * x - 3.19997 * y)`. It is taken apart
-into terms, the weights inside each are scaled and rounded (`abs(x - y)`), and the sum of the terms is fitted again.
+An evolved formula has a fitted weight on every leaf, as in `0.31 * abs(3.2 * x - 3.19997 * y)`. It is taken apart into
+terms, the weights inside each are scaled and rounded (`abs(x - y)`), and the sum of the terms is fitted again.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,13 +9,13 @@ from functools import reduce
 
 import numpy as np
 
-from w2c.expr.algebra import ONE, ZERO, sides, simplify, terms_of, weighted_sum
+from w2c.expr.algebra import ONE, ZERO, flattened, sides, simplify, terms_of, weighted_sum
 from w2c.expr.tree import Call, Const, Expr, Number, Var, call, const
 from w2c.symreg.constants import simplest_between
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula, front, measure
 
-# How far a weight inside a term may move, as a share of what it is added to. The front keeps whichever is best.
+# How far a weight inside a term may move, relative to the sum that holds it. The Pareto front keeps the best.
 _ROUNDINGS = (0.05, 3e-3, 1e-4, 1e-6)
 _MOST_TERMS = 12
 
@@ -23,7 +23,7 @@ _MOST_TERMS = 12
 def tidy_front(
     evolved: Iterable[Expr], problem: RegressionProblem, columns: Mapping[str, np.ndarray], target: np.ndarray
 ) -> list[Formula]:
-    """The front among the evolved formulas, their tidied forms and the plain linear fit."""
+    """Return the Pareto front of the evolved formulas, their tidied forms and the plain linear fit."""
     exprs = [simplify(expr) for expr in evolved]
     with np.errstate(all="ignore"):
         bases = dict.fromkeys(basis for expr in exprs for basis in _bases(expr, problem))
@@ -36,7 +36,7 @@ def _bases(expr: Expr, problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]
     for rounding in _ROUNDINGS:
         terms = [term for term in terms_of(_plain(expr, problem, rounding)) if not isinstance(term, Const | Var)]
         if len(terms) <= _MOST_TERMS and all(np.isfinite(problem.value(term)).all() for term in terms):
-            # Beside linear terms, these three span the same functions; one of them needs the fewest.
+            # Together with linear terms these three span the same functions, but one needs the fewest terms.
             yield from (tuple(_respell(term, bend) for term in terms) for bend in ("abs", "max", "min"))
 
 
@@ -47,7 +47,7 @@ def _respell(term: Expr, bend: str) -> Expr:
 
 
 def _plain(expr: Expr, problem: RegressionProblem, rounding: float) -> Expr:
-    """`expr` as a flat sum, with products multiplied out and every bend written as an absolute value."""
+    """Return `expr` as a flat sum, with products multiplied out and every max or min written with `abs`."""
     if not isinstance(expr, Call):
         return expr
     args = [_plain(arg, problem, rounding) for arg in expr.args]
@@ -93,14 +93,11 @@ def _multiplied_out(left: Expr, right: Expr) -> Expr:
 
 
 def _product(*terms: Expr) -> Expr:
-    factors = [
-        part for term in terms for part in (term.args if isinstance(term, Call) and term.op == "mul" else [term])
-    ]
-    return simplify(call("mul", *sorted(factors, key=repr)))
+    return simplify(call("mul", *sorted(flattened("mul", terms), key=repr)))
 
 
 def _normalised(expr: Expr, problem: RegressionProblem, rounding: float) -> tuple[Number, Expr]:
-    """`scale` and `unit` with `expr ≈ scale * unit`, where the lightest term that matters has the weight 1."""
+    """Return `scale` and `unit` with `expr ≈ scale * unit`, where the least weight that matters in `unit` is 1."""
     weights = dict(sorted(terms_of(expr).items(), key=lambda item: repr(item[0])))
     sizes = {term: abs(float(weight)) * _size(term, problem) for term, weight in weights.items()}
     largest = max(sizes.values())
