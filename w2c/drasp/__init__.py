@@ -1,4 +1,4 @@
-"""D-RASP, the language of decompiled transformers. It needs numpy alone; `docs/drasp.md` is the reference."""
+"""D-RASP, the language of decompiled transformers (arXiv 2602.08857), with an interpreter that needs only numpy."""
 
 from w2c.drasp.learnt import Learnt
 from w2c.drasp.nodes import aggregate, distance, element_wise_op, pos, project, select, token

@@ -1,4 +1,4 @@
-"""What the coordinates of a variable, and the logits, stand for."""
+"""Works out what the coordinates of a variable, and the logits, stand for."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from w2c.drasp.operators import VectorOperator
 
 
 def basis(variable: Variable | None) -> str:
-    """What a variable's coordinates stand for: `token`, `pos`, or nothing that has a name."""
+    """Return what a variable's coordinates stand for: "token", "pos", "distance", or "" if they have no name."""
     match variable:
         case Given(name):
             return name
@@ -19,10 +19,10 @@ def basis(variable: Variable | None) -> str:
 
 
 def output_names(tokens: Sequence[str], outputs: int | None) -> Sequence[str]:
-    """What each logit stands for: a token if there is one for each, and else a class."""
+    """Return a name for each logit: the tokens if there is one logit for each, and otherwise numbered classes."""
     return tokens if outputs in (None, len(tokens)) else [f"class {index}" for index in range(outputs or 0)]
 
 
 def is_distribution(variable: Variable | None) -> bool:
-    """Whether the variable is a distribution over tokens or positions, whatever the input."""
+    """Return whether the variable is a distribution over tokens or positions on every input."""
     return isinstance(variable, Given) or (isinstance(variable, Aggregate) and is_distribution(variable.v))

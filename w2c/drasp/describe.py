@@ -1,4 +1,4 @@
-"""Comments for a program's statements, derived from what each computes."""
+"""Writes the comment above each statement of a printed program, from what the statement computes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,13 +23,12 @@ from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.resemblance import nearest_diagonal
 from w2c.drasp.tensors import PatternSum
-from w2c.drasp.thresholds import thresholds
 
 MAX_PHRASES = 4
 
 
 class Describer:
-    """Writes the comments of a program, whose statements have these `names`."""
+    """Writes the comments of a program whose statements have these `names`."""
 
     def __init__(
         self,
@@ -39,17 +38,13 @@ class Describer:
         heads: Mapping[str, Sequence[str]] | None = None,
     ) -> None:
         self._names, self._heads = names, heads or {}
-        self._tokens = [name if name.isprintable() and name.strip() == name != "" else ascii(name) for name in tokens]
-        self._outputs = output_names(self._tokens, outputs)
+        self.tokens = [name if name.isprintable() and name.strip() == name != "" else ascii(name) for name in tokens]
+        self.outputs = output_names(self.tokens, outputs)
 
     def comment(self, node: Statement) -> str:
-        """A sentence on what one statement does, and for an aggregate the heads that it came from."""
+        """Return a sentence on what a statement does. For an aggregate it also names the heads that it came from."""
         heads = self._heads.get(self._names[node])
         return (f"Head{'s' * (len(heads) > 1)} {', '.join(heads)}. " if heads else "") + self._meaning(node)
-
-    def thresholds(self, projections: Sequence[Projection]) -> list[str]:
-        """For logits that are read by sign, the inequality behind each. Empty unless every projection is a table."""
-        return thresholds(projections, self._names, self._tokens, self._outputs)
 
     def _meaning(self, node: Statement) -> str:
         names = self._names
@@ -71,13 +66,15 @@ class Describer:
             case ElementWise(inputs, VectorOperator() as op):
                 return op.meaning.format(*(listed := [names[one] for one in inputs]), all=" and ".join(listed))
             case Selector(_, _, PatternSum() as rule):
-                return _sentence([self._preference(node, term, rule) for term in _told(rule)])
+                return _sentence([self._preference(node, term, rule) for term in _described_terms(rule)])
             case Projection(v, PatternSum() as rule) if v is not None and _is_table(rule):
                 return f"A table of what each {basis(v) or 'entry'} in {names[v]} adds to each output."
             case Projection(_, PatternSum() as rule):
                 terms = ranked_terms(rule)
                 mixed = not all(term.on_columns_only for term in terms)
-                return _sentence(["by default, " * (mixed and t.on_columns_only) + self._vote(node, t) for t in terms])
+                return _sentence(
+                    ["by default, " * (mixed and t.on_columns_only) + self._prediction(node, t) for t in terms]
+                )
             case Selector(q, k, np.ndarray() as matrix):
                 return (
                     f"Learnt scores of {names[k]}" + (f" for the current {names[q]}" if q else "") + _likeness(matrix)
@@ -114,7 +111,7 @@ class Describer:
                 where = f"at positions that lie a multiple of {term.patterns[0].arguments[0]} back"
         return f"if {' and '.join(when)}, {action} {where}" if when else f"{action} {where}"
 
-    def _vote(self, node: Projection, term: PatternTerm) -> str:
+    def _prediction(self, node: Projection, term: PatternTerm) -> str:
         v = self._names[node.v] if node.v else ""
         outputs = [p for p in term.patterns if p.axis != "q"]
         when = [self._condition(p, v, basis(node.v), v) for p in term.patterns if p.axis == "q"]
@@ -124,7 +121,7 @@ class Describer:
             case [("wave", _, int(period))]:
                 what = f"{v} modulo {period}, where all the cosines peak"
             case [("is", int(index))]:
-                what = self._outputs[index]
+                what = self.outputs[index]
             case []:
                 what = "every output"
             case _:
@@ -136,7 +133,7 @@ class Describer:
 
     def _condition(self, pattern: IndexPattern, subject: str, axis: str, query: str) -> str:
         a, b = (*pattern.arguments, 0, 0)[:2]
-        labels = {"token": self._tokens, "output": self._outputs}.get(axis, [])
+        labels = {"token": self.tokens, "output": self.outputs}.get(axis, [])
         label = labels[a] if 0 <= a < len(labels) else str(a)
         return f"{subject} " + {
             "is": f"is {label}",
@@ -155,8 +152,8 @@ class Describer:
         }[pattern.kind]  # fmt: skip
 
 
-def _told(rule: PatternSum) -> list[PatternTerm]:
-    """The terms that get a phrase. "The next larger" already tells of the bonus for all that are larger."""
+def _described_terms(rule: PatternSum) -> list[PatternTerm]:
+    """Return the terms that get a phrase. "The next larger" already covers the bonus for all larger keys."""
     covered = {term.patterns[:1] for term in rule.terms if next_side(term, rule)}
     return [term for term in ranked_terms(rule) if term.patterns not in covered]
 
@@ -168,7 +165,7 @@ def _held_by(variable: Variable | None, name: str) -> str:
 
 
 def _is_table(rule: PatternSum) -> bool:
-    """Whether the rule relates no rows to columns, and has more single entries than a comment can list."""
+    """Return whether the rule relates no rows to columns, and has more entries than a comment can list."""
     relates = any(pattern.axis == "both" for term in rule.terms for pattern in term.patterns)
     return not relates and sum(term.is_entry(has_rows=True) for term in rule.terms) > MAX_PHRASES + 1
 

@@ -1,4 +1,4 @@
-"""Learnt tensors and operators: the part of a program that is not written in its text."""
+"""Learnt tensors and operators, which a program loads from `learnt.npz` because they have no short text."""
 
 import math
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ NormKind = Literal["layer", "rms", "none"]
 
 
 class LearntOperator(VectorOperator):
-    """A part of the network whose numbers are in `arrays`. `embed` and `embed_bias` take its inputs to the stream."""
+    """A part of the network with its weights. `embed` and `embed_bias` map its inputs to the residual stream."""
 
     arrays: Mapping[str, np.ndarray]
 
@@ -33,19 +33,19 @@ class LearntOperator(VectorOperator):
         vars(self).update(arrays=arrays)
 
     def call(self, name: str) -> str:
-        """How a program's text gets this operator, if its statement has this name."""
+        """Return the source text that loads this operator for the statement called `name`."""
         raise NotImplementedError
 
-    def _of_stream(self, stream: np.ndarray) -> np.ndarray:
+    def _from_stream(self, stream: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _apply(self, *inputs: np.ndarray) -> np.ndarray:
         stream = np.concatenate(inputs, -1).astype(np.float32) @ self.arrays["embed"] + self.arrays["embed_bias"]
-        return np.asarray(self._of_stream(stream), dtype=float)
+        return np.asarray(self._from_stream(stream), dtype=float)
 
 
 class LearntMlp(LearntOperator):
-    """An MLP of the network with its norm. If it has a `gate`, the activation of that multiplies `up`."""
+    """An MLP of the network, with the norm before it. In a gated MLP, the activated `gate` multiplies `up`."""
 
     activation: str
     norm: NormKind
@@ -58,7 +58,7 @@ class LearntMlp(LearntOperator):
         norm = "" if self.norm == "layer" else f', norm="{self.norm}"'
         return f'learnt.mlp("{name}", "{self.activation}"{norm})'
 
-    def _of_stream(self, stream: np.ndarray) -> np.ndarray:
+    def _from_stream(self, stream: np.ndarray) -> np.ndarray:
         arrays, activation = self.arrays, ACTIVATIONS[self.activation]
         if self.norm == "layer":
             stream = stream - stream.mean(-1, keepdims=True)
@@ -70,7 +70,7 @@ class LearntMlp(LearntOperator):
 
 
 class LearntScale(LearntOperator):
-    """What one of the network's norms multiplies by: one over the root mean square of its input."""
+    """The factor by which one of the network's norms multiplies: one over the root mean square of its input."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().__init__(arrays, "scale", "A norm's scale: one over the learnt length of {inputs}.")
@@ -78,26 +78,26 @@ class LearntScale(LearntOperator):
     def call(self, name: str) -> str:
         return f'learnt.scale("{name}")'
 
-    def _of_stream(self, stream: np.ndarray) -> np.ndarray:
+    def _from_stream(self, stream: np.ndarray) -> np.ndarray:
         return np.square(stream).mean(-1, keepdims=True) ** -0.5
 
 
 @dataclass(frozen=True, eq=False)
 class LearntRotary:
-    """A selector's `op` that turns query and key by their positions, so that their product depends on the distance.
+    """A selector's `op` with rotary position embeddings, which make the score depend on the distance.
 
-    With F `frequencies`, coordinates f and F + f turn together, and those from 2 F on stay.
+    With F `frequencies`, coordinates f and F + f rotate together, and those from 2 F on do not rotate.
     """
 
     arrays: Mapping[str, np.ndarray]
 
     def scores(self, q: np.ndarray | None, k: np.ndarray) -> np.ndarray:
-        """Queries × keys, from each variable's values at every position."""
+        """Return the scores (queries, keys), given `q` and `k` with shape (positions, width)."""
         arrays = self.arrays
         queries = arrays["query_bias"] + (np.zeros((len(k), 1)) if q is None else q @ arrays["query"])
-        return self._turned(queries) @ self._turned(k @ arrays["key"] + arrays["key_bias"]).T
+        return self._rotated(queries) @ self._rotated(k @ arrays["key"] + arrays["key_bias"]).T
 
-    def _turned(self, vectors: np.ndarray) -> np.ndarray:
+    def _rotated(self, vectors: np.ndarray) -> np.ndarray:
         frequencies = self.arrays["frequencies"]
         angles = np.arange(len(vectors))[:, None] * frequencies
         x, y, rest = np.split(vectors, [len(frequencies), 2 * len(frequencies)], -1)
@@ -113,22 +113,21 @@ class Learnt:
             self._arrays = dict(arrays)
 
     def tensor(self, name: str) -> np.ndarray:
-        """The `op` of the selector or projection of this name."""
+        """Return the `op` of the selector or projection called `name`."""
         return self._arrays[name]
 
     def mlp(self, name: str, activation: str, norm: NormKind = "layer") -> LearntMlp:
-        """The `op` of the element-wise statement of this name, which is an MLP."""
-        return LearntMlp(self._of(name), activation, norm)
+        """Return the MLP that is the `op` of the element-wise statement called `name`."""
+        return LearntMlp(self._arrays_of(name), activation, norm)
 
     def scale(self, name: str) -> LearntScale:
-        """The `op` of the element-wise statement of this name, which is a norm's scale."""
-        return LearntScale(self._of(name))
+        """Return the norm's scale that is the `op` of the element-wise statement called `name`."""
+        return LearntScale(self._arrays_of(name))
 
     def rotary(self, name: str) -> LearntRotary:
-        """The `op` of the selector of this name, which is part of a rotary head."""
-        return LearntRotary(self._of(name))
+        """Return the rotary `op` of the selector called `name`."""
+        return LearntRotary(self._arrays_of(name))
 
-    def _of(self, name: str) -> dict[str, np.ndarray]:
-        return {
-            key.removeprefix(f"{name}."): array for key, array in self._arrays.items() if key.startswith(f"{name}.")
-        }
+    def _arrays_of(self, name: str) -> dict[str, np.ndarray]:
+        prefix = f"{name}."
+        return {key.removeprefix(prefix): array for key, array in self._arrays.items() if key.startswith(prefix)}

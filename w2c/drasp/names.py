@@ -1,4 +1,4 @@
-"""Names for a program's statements, derived from what each computes."""
+"""Names a program's statements after what each computes."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,37 +23,22 @@ from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.tensors import PatternSum
 
 LONGEST_PART = 18  # A longer name is shortened where it is built into another.
-VAGUE = ("favoured", "other")  # Words for a selector that seeks nothing with a name. Its head's name says more.
-RESERVED = (
-    "token",
-    "pos",
-    "program",
-    "run",
-    "trace",
-    "learnt",
-    "logits",
-    "table",
-    "equal",
-    "balance",
-    "distance",
-    "times",
-    "q",
-    "k",
-    "v",
-)
+VAGUE = ("favoured", "other")  # These say nothing of what a selector seeks, so its head's name is used instead.
+RESERVED = {"program", "run", "trace", "learnt", "logits", "q", "k", "v"}  # A printed program defines these.
+RESERVED |= {"token", "pos", "distance", "table", "equal", "balance", "times"}  # It imports these.
 
 
 def identifier(text: str) -> str:
-    """The ASCII letters and digits of a token's name, such as `bos` for `<bos>`."""
+    """Return the ASCII letters and digits of a token's name, such as `bos` for `<bos>`."""
     return "".join(char for char in text if char.isascii() and char.isalnum())[:12]
 
 
 def name_statements(
     statements: Sequence[Statement], tokens: Sequence[str], heads: Mapping[Node, Sequence[str]] | None = None
 ) -> dict[Node, str]:
-    """A different name for each statement, which says what it computes.
+    """Return a unique name for each statement, which says what it computes.
 
-    `heads` gives the network's heads behind each aggregate. They name what is learnt, and tell namesakes apart.
+    `heads` gives the network's heads behind each aggregate, which name learnt statements and separate equal names.
     """
     owners: dict[Node, str] = {}
     for node, origins in (heads or {}).items():
@@ -72,7 +57,7 @@ def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], hea
     def short(variable: Variable) -> str:
         name = variable.name if isinstance(variable, Given) else names[variable]
         words = name.split("_")
-        while len("_".join(words)) > LONGEST_PART and len(words) > 2:  # The ends tell it from the given variables.
+        while len("_".join(words)) > LONGEST_PART and len(words) > 2:  # The first and last words identify it best.
             del words[1]
         return "_".join(words)
 
@@ -98,12 +83,12 @@ def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], hea
 
 
 def ranked_terms(rule: PatternSum) -> list[PatternTerm]:
-    """Relations between query and key first, and then by size."""
+    """Return the terms with relations between query and key first, and then by falling magnitude."""
     return sorted(rule.terms, key=lambda t: (all(p.axis != "both" for p in t.patterns), -abs(t.coefficient)))
 
 
 def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
-    """The word of the strongest selector that looks for something. Beside a learnt one, no word is known to hold."""
+    """Return the word for the strongest specific selector, or "" if any selector is learnt."""
     options = []
     for selector in selectors:
         if not isinstance(selector.op, PatternSum):
@@ -115,7 +100,7 @@ def _joint_target(selectors: Sequence[Selector], tokens: Sequence[str]) -> str:
 
 
 def next_side(term: PatternTerm, rule: PatternSum) -> str:
-    """`larger` or `smaller`, if the term picks the nearest key on that side.
+    """Return "larger" or "smaller" if the term picks the nearest key on that side of the query, and otherwise "".
 
     A penalty on distance needs a bonus for the side too, or the other side would win.
     """
@@ -129,7 +114,7 @@ def next_side(term: PatternTerm, rule: PatternSum) -> str:
 
 
 def _target(selector: Selector, tokens: Sequence[str]) -> str:
-    """One word for where a selector looks."""
+    """Return one word for where a selector attends."""
     if not isinstance(selector.op, PatternSum):
         return "fetched"
     for term in selector.op.terms:

@@ -13,14 +13,14 @@ TensorLike = np.ndarray | Sequence[Any] | Callable[..., Any]
 
 @dataclass(frozen=True, eq=False)
 class Given:
-    """`token`, `pos` or `distance`: a one-hot variable that every program starts from."""
+    """An input variable, which is one-hot: `token`, `pos` or `distance`."""
 
     name: str
 
 
 @dataclass(frozen=True, eq=False)
 class Selector:
-    """The result of `select`."""
+    """A `select` statement, which gives attention scores."""
 
     q: "Variable | None"
     k: "Variable"
@@ -29,7 +29,7 @@ class Selector:
 
 @dataclass(frozen=True, eq=False)
 class Aggregate:
-    """The result of `aggregate`."""
+    """An `aggregate` statement, which gives an attention-weighted mean."""
 
     selectors: tuple[Selector, ...]
     v: "Variable"
@@ -39,7 +39,7 @@ class Aggregate:
 
 @dataclass(frozen=True, eq=False)
 class ElementWise:
-    """The result of `element_wise_op`."""
+    """An `element_wise_op` statement, which applies a function at each position."""
 
     inputs: "tuple[Variable, ...]"
     op: Callable[..., Any]
@@ -47,7 +47,7 @@ class ElementWise:
 
 @dataclass(frozen=True, eq=False)
 class Projection:
-    """The result of `project`."""
+    """A `project` statement, which gives a term of the logits."""
 
     v: "Variable | None"
     op: TensorLike
@@ -59,11 +59,14 @@ Node = Given | Statement
 
 token = Given("token")
 pos = Given("pos")
-distance = Given("distance")  # One-hot in how far a key lies from the query. Only a selector's `k` can read it.
+distance = Given("distance")  # The one-hot distance from query to key. Only a selector's `k` can read it.
 
 
 def select(q: Variable | None = None, k: Variable | None = None, *, op: TensorLike | LearntRotary) -> Selector:
-    """The score `q(i) @ op @ k(j)` with which position i attends to j; with no `q`, the score `op @ k(j)`."""
+    """Return a selector that gives query i and key j the score `q(i) @ op @ k(j)`, or `op @ k(j)` without `q`.
+
+    `op` is an array (width of q, width of k), or a function of those indices. Without `q` it has only the second axis.
+    """
     return Selector(
         None if q is None else _variable(q, "select's q"), distance if k is distance else _variable(k, "select's k"), op
     )
@@ -76,9 +79,9 @@ def aggregate(
     both_ways: bool = False,
     window: int | None = None,
 ) -> Aggregate:
-    """The mean of `v` up to the current position, weighted by the softmax of the selectors' sum.
+    """Return the mean of `v` up to the current position, weighted by the softmax of the selectors' sum.
 
-    With `both_ways` it takes in later positions too, and with `window` only those at a distance below that.
+    `both_ways` includes later positions too, and `window` keeps only the positions at a distance below it.
     """
     if window is not None and window < 1:
         raise ValueError(f"A window holds at least the current position, so it cannot be {window}.")
@@ -89,13 +92,13 @@ def aggregate(
 
 
 def element_wise_op(inputs: Variable | Sequence[Variable], op: Callable[..., Any]) -> ElementWise:
-    """`op` at each position. It takes one vector for each input, and returns a number or a vector."""
+    """Return `op` applied at each position. It takes one vector for each input, and returns a number or a vector."""
     given = inputs if isinstance(inputs, Sequence) else [inputs]
     return ElementWise(tuple(_variable(one, "an input of element_wise_op") for one in given), op)
 
 
 def project(v: Variable | None = None, *, op: TensorLike) -> Projection:
-    """The term `v(i) @ op` of the logits; with no `v`, a bias."""
+    """Return the term `v(i) @ op` of the logits, where `op` is (width of v, outputs). Without `v`, `op` is a bias."""
     return Projection(None if v is None else _variable(v, "project's v"), op)
 
 
@@ -108,7 +111,7 @@ def _variable(value: object, role: str) -> Variable:
 
 
 def operands(node: Node) -> list[Node]:
-    """The nodes that a statement reads."""
+    """Return the nodes that a statement reads."""
     match node:
         case Selector(q, k):
             return [k] if q is None else [q, k]

@@ -1,4 +1,4 @@
-"""The library of element-wise operators."""
+"""The library of element-wise operators, with which the decompiler replaces MLPs (step 3 of arXiv 2602.08857)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class VectorOperator:
-    """An operator that works on the last axis of whole arrays, and knows how it is written.
+    """An operator on the last axis of arrays, together with its source text.
 
-    `label` names its result, and `meaning` describes it, with `{0}` and `{1}` for the inputs, or `{all}`.
+    `label` names its result, and `meaning` is its comment, with `{0}`, `{1}` or `{all}` in place of the inputs.
     """
 
     function: Callable[..., np.ndarray]
@@ -18,7 +18,7 @@ class VectorOperator:
     label: str
     meaning: str
     keeps_basis: bool = False
-    helpers: tuple[str, ...] = ()  # Definitions that `source` needs.
+    helpers: tuple[str, ...] = ()  # The definitions that `source` needs.
 
     def __call__(self, *inputs: np.ndarray) -> np.ndarray:
         return self.function(*inputs)
@@ -30,7 +30,7 @@ def _normalised(x: np.ndarray) -> np.ndarray:
 
 
 def sharpen(power: float) -> VectorOperator:
-    """Each entry to this power, scaled to sum to 1."""
+    """Return an operator that raises each entry to this power, and scales the entries to sum to 1."""
     meaning = "Shift the weight of {0} towards its largest entries."
     return VectorOperator(
         lambda x: _normalised(abs(x) ** power), f"sharpen({power})", "sharp", meaning, keeps_basis=True
@@ -38,19 +38,19 @@ def sharpen(power: float) -> VectorOperator:
 
 
 def exists(threshold: float = 1e-3) -> VectorOperator:
-    """1 for each entry above the threshold."""
+    """Return an operator that gives 1 for each entry above the threshold, and 0 for the others."""
     meaning = "Mark what occurs in {0}."
     return VectorOperator(lambda x: 1.0 * (x > threshold), f"exists({threshold})", "any", meaning, keeps_basis=True)
 
 
 def for_all(threshold: float = 0.95) -> VectorOperator:
-    """1 for an entry that holds nearly all the weight."""
+    """Return an operator that gives 1 for an entry that holds nearly all the weight, and 0 for the others."""
     meaning = "Mark an entry that makes up nearly all of {0}."
     return VectorOperator(lambda x: 1.0 * (x > threshold), f"for_all({threshold})", "all", meaning, keeps_basis=True)
 
 
 def balance(first: int, second: int, tolerance: float = 1e-3) -> VectorOperator:
-    """One-hot over three cases: entry `first` is below, level with, or above entry `second`."""
+    """Return an operator that says, one-hot, whether entry `first` is below, level with or above entry `second`."""
 
     def compare(x: np.ndarray) -> np.ndarray:
         gap = x[..., first] - x[..., second]
@@ -61,7 +61,7 @@ def balance(first: int, second: int, tolerance: float = 1e-3) -> VectorOperator:
 
 
 def difference(period: int) -> VectorOperator:
-    """The distribution of `(i - j) % period`, for `i` drawn from the first input and `j` from the second."""
+    """Return an operator for the distribution of `(i - j) % period`, with `i` and `j` drawn from its two inputs."""
 
     def subtract(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         x, y = (z @ np.eye(period)[np.arange(z.shape[-1]) % period] for z in (x, y))
@@ -71,9 +71,9 @@ def difference(period: int) -> VectorOperator:
 
 
 def pair_sum(period: int) -> VectorOperator:
-    """The distribution of `(i + j) % period`, for indices below `period`.
+    """Return an operator for the distribution of `(i + j) % period`, for indices below `period`.
 
-    With two inputs, one index is drawn from each. With one, they are two different ones of it, if it holds two.
+    With two inputs, one index is drawn from each. With one input, both are drawn from it, and differ if they can.
     """
 
     def add(*inputs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Named patterns, from which tensors are written as short sums. Rows are indexed by `q`, and columns by `k`."""
+"""Named index patterns, of which a tensor can be a short sum. Rows are indexed by `q`, and columns by `k`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 
 class PatternKind(NamedTuple):
-    """How a pattern is computed from the indices `q` and `k`, or from one of them as `x`, and how it is written."""
+    """A pattern's function and source text, in the indices `q` and `k`, or in one of them as `x`."""
 
     values: Callable[..., Any]
     source: str
@@ -58,7 +58,7 @@ class PatternTerm:
     coefficient: float = 1.0
 
     def grid(self, rows: int, columns: int) -> np.ndarray:
-        """The product of the patterns, without the coefficient."""
+        """Return the product of the patterns, without the coefficient, with shape (rows, columns)."""
         grid = np.ones((rows, columns))
         for pattern in self.patterns:
             grid *= pattern.values(np.arange(rows)[:, None], np.arange(columns))
@@ -76,6 +76,6 @@ class PatternTerm:
         return any(pattern.kind == "wave" for pattern in self.patterns)
 
     def is_entry(self, has_rows: bool) -> bool:
-        """Whether the term is a single entry of a matrix, or of a vector if there are no rows."""
+        """Return whether the term is a single entry of a matrix, or of a vector if there are no rows."""
         wanted = [("is", "q"), ("is", "k")] if has_rows else [("is", "k")]
         return [(pattern.kind, pattern.axis) for pattern in self.patterns] == wanted

@@ -1,4 +1,4 @@
-"""A program as the text of a `program.py`, and the arrays that the text does not hold."""
+"""Prints a program as the text of a `program.py`, and collects the learnt arrays that the text does not hold."""
 
 import keyword
 import textwrap
@@ -17,6 +17,7 @@ from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import ON_BOTH_AXES, ON_ONE_AXIS, IndexPattern, PatternTerm
 from w2c.drasp.program import Program
 from w2c.drasp.tensors import PatternSum
+from w2c.drasp.thresholds import thresholds
 
 COMMENT_WIDTH = 86
 TABLE_FROM = 3  # Fewer entries read better as terms of a formula.
@@ -33,7 +34,7 @@ def run(input_ids, position_offset=0):
 
 @dataclass(frozen=True)
 class Listing:
-    """`code` has no docstring and is not yet formatted. `arrays` belong in the `learnt.npz` beside it."""
+    """A printed program: its unformatted code, the arrays for `learnt.npz`, and each statement's comment by name."""
 
     code: str
     arrays: dict[str, np.ndarray]
@@ -43,23 +44,25 @@ class Listing:
 def print_program(
     program: Program, tokens: Sequence[str], *, by_sign: bool = False, heads: Mapping[str, Sequence[str]] | None = None
 ) -> Listing:
-    """The text of a program whose tokens have these names.
+    """Return the program's source text, with a comment on each statement.
 
-    `by_sign` says that each logit is read as yes or no, so that the comments can give its threshold. `heads` gives, for
-    each aggregate by name, the heads of the network that its comment names.
+    Args:
+        program: A program whose ops are pattern sums, library operators or learnt arrays.
+        tokens: The name of each token id.
+        by_sign: Whether each logit is read as yes or no, so that the comments can give its threshold.
+        heads: The network's heads behind each aggregate, by the aggregate's name.
     """
     printer, describer = _StatementPrinter(program, tokens), Describer(program.names, tokens, program.outputs, heads)
     comments = {program.names[node]: describer.comment(node) for node in program.statements}
-    thresholds = describer.thresholds(program.projections) if by_sign else []
-    for projection in program.projections if thresholds else ():
+    rules = thresholds(program.projections, program.names, describer.tokens, describer.outputs) if by_sign else []
+    for projection in program.projections if rules else ():
         comments[program.names[projection]] = (
             f"The part of {program.names[projection.v] if projection.v else 'the constants'} in the thresholds below."
         )
     body = []
     for node in program.statements:
         body += [*_comment(comments[program.names[node]]), f"{program.names[node]} = {printer.statement(node)}", ""]
-    for threshold in thresholds:
-        body += _comment(threshold)
+    body += [line for rule in rules for line in _comment(rule)]
     outputs = ", ".join(program.names[node] for node in program.projections)
     sizes = f"vocabulary={program.vocabulary}, positions={program.positions}"
     sizes += f", outputs={program.outputs}" if program.outputs != program.vocabulary else ""
@@ -135,7 +138,7 @@ class _StatementPrinter:
         return node.op.source
 
     def _tensor(self, node: Selector | Projection, axes: dict[str, str]) -> str:
-        """`axes` gives, for each parameter of the tensor's formula, what its indices stand for."""
+        """Print a statement's tensor. `axes` maps each parameter of its formula to what the indices stand for."""
         if isinstance(node.op, LearntRotary):
             self._keep(self._names[node], node.op.arrays)
             return f'learnt.rotary("{self._names[node]}")'
@@ -181,7 +184,7 @@ class _StatementPrinter:
         return f"table({cells.get('') or '{' + ', '.join(f'{row}: {text}' for row, text in cells.items()) + '}'})"
 
     def _index(self, index: int, axis: str) -> str:
-        """A token's constant, if its name makes one that no other token's does."""
+        """Print an index as its token's constant, if the token's name gives a unique identifier, or as a number."""
         word = self._words[index] if axis == "token" and index < len(self._words) else ""
         if not word.isidentifier() or keyword.iskeyword(word) or self._words.count(word) > 1:
             return str(index)

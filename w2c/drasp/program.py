@@ -1,4 +1,4 @@
-"""A whole program, and its interpreter."""
+"""A D-RASP program, and the interpreter that runs it."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -27,10 +27,15 @@ LOGITS = "logits"
 
 
 class Program:
-    """The sum of some projections.
+    """A D-RASP program, whose logits are the sum of its projections.
 
-    Pass `names=globals()`, and `trace` knows each statement by its variable's name. `outputs` is the number of logits,
-    if that is not the vocabulary's size. No aggregate attends to the token `padding`.
+    Args:
+        projections: The results of `project`. The program consists of these and every statement that they read.
+        vocabulary: The number of token ids.
+        positions: The number of positions.
+        names: Statements by name, usually `globals()`. `trace` uses these names.
+        outputs: The number of logits, if that is not the size of the vocabulary.
+        padding: The id of a token to which no aggregate attends.
     """
 
     def __init__(
@@ -58,7 +63,7 @@ class Program:
         self.tensors: dict[Node, np.ndarray] = {}  # Each `op` as an array, once a run has needed it.
 
     def run(self, input_ids: Sequence[int], position_offset: int = 0, *, bits: int | None = None) -> np.ndarray:
-        """The logits, tokens × outputs. With `bits`, each variable is rounded to a multiple of `2 ** -bits`."""
+        """Return the logits (tokens, outputs). With `bits`, each variable is rounded to a multiple of `2 ** -bits`."""
         return _Evaluation(self, input_ids, position_offset, {}, bits).logits()
 
     def trace(
@@ -69,7 +74,7 @@ class Program:
         patch: Mapping[str, Any] | None = None,
         bits: int | None = None,
     ) -> dict[str, np.ndarray]:
-        """Every statement's values by name, and the `logits`. `patch` gives values to use in place of computed ones.
+        """Return every statement's values by name, and the `logits`. `patch` replaces the values of named statements.
 
         A named statement that no projection reads is computed when it is looked up.
         """
@@ -83,7 +88,7 @@ class Program:
         return self.names.get(node) or self._unused.get(node, "a statement with no name")
 
     def tensor(self, node: Selector | Projection, shape: tuple[int, ...]) -> np.ndarray:
-        """A statement's `op` as an array of this shape."""
+        """Return a statement's `op` as an array of this shape."""
         assert not isinstance(node.op, LearntRotary)
         if node not in self.tensors:
             try:
@@ -119,7 +124,7 @@ def _in_order(projections: Sequence[Projection]) -> tuple[Statement, ...]:
 
 
 class _Trace(dict[str, np.ndarray]):
-    """Unused statements wait until they are asked for, since in a notebook they may belong to another program."""
+    """A trace that computes unused statements on demand, since in a notebook they may belong to another program."""
 
     def __init__(self, values: Mapping[str, np.ndarray], unused: Mapping[Node, str], run: "_Evaluation") -> None:
         super().__init__(values)
@@ -130,7 +135,7 @@ class _Trace(dict[str, np.ndarray]):
 
 
 class _Evaluation:
-    """One program on one sequence."""
+    """The values of one program on one sequence, each computed once."""
 
     def __init__(
         self, program: Program, input_ids: Sequence[int], offset: int, patch: Mapping[str, Any], bits: int | None
@@ -186,7 +191,7 @@ class _Evaluation:
                 return self._rows(node, v, self._program.outputs)
 
     def _rows(self, node: Selector | Projection, variable: Variable | None, columns: int) -> np.ndarray:
-        """`variable @ op` at each position, or `op` itself if there is no variable."""
+        """Return `variable @ op` at each position, or `op` itself if there is no variable."""
         if variable is None:
             return np.broadcast_to(self._program.tensor(node, (columns,)), (self._length, columns))
         tensor = self._program.tensor(node, (self._width(variable), columns))
@@ -194,7 +199,7 @@ class _Evaluation:
         return tensor[self._indices[variable]] if isinstance(variable, Given) else self.value(variable) @ tensor
 
     def _check_product(self, node: Node, variable: Variable, factor: np.ndarray) -> None:
-        """0 times infinity would make every later value NaN."""
+        """Refuse an infinite factor, since 0 times infinity would make every later value NaN."""
         if not isinstance(variable, Given) and np.isinf(factor).any():
             names = self._program.name(node), self._program.name(variable)
             raise ValueError("In {}: an infinite op cannot be multiplied by {}. Use a large number.".format(*names))
@@ -218,7 +223,7 @@ class _Evaluation:
         return self._weights[head]
 
     def _visible(self, node: Aggregate) -> np.ndarray:
-        """Queries × keys. A position that could see nothing but padding sees itself."""
+        """Return the attention mask (queries, keys). A position that could see only padding sees itself."""
         visible = (self._gaps >= 0) | node.both_ways
         if node.window is not None:
             visible &= abs(self._gaps) < node.window

@@ -1,4 +1,4 @@
-"""What a learnt tensor is close to."""
+"""Finds the shifted identity matrix that a learnt tensor is close to, for the tensor's comment."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ MIN_SIZE = 4  # Smaller matrices resemble a diagonal by chance.
 
 
 class Diagonal(NamedTuple):
-    """`coefficient` where the column is the row plus `shift`."""
+    """A matrix that holds `coefficient` where the column is the row plus `shift`, and 0 elsewhere."""
 
     shift: int
     coefficient: float
@@ -21,7 +21,7 @@ class Diagonal(NamedTuple):
 
 
 def nearest_diagonal(matrix: np.ndarray) -> Diagonal | None:
-    """The diagonal that the matrix is close to, apart from a constant in each row and each column, if there is one."""
+    """Return the diagonal that `matrix` is close to, up to a constant in each row and column, or None."""
     if matrix.ndim != 2 or min(matrix.shape) < MIN_SIZE:
         return None
 

@@ -1,4 +1,4 @@
-"""Ways to write the `op` of a selector or a projection."""
+"""The ways to write the tensor `op` of a selector or a projection: sums of patterns, sparse tables and arrays."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
@@ -12,13 +12,13 @@ from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 @dataclass(frozen=True)
 class PatternSum:
-    """A sum of named terms, as the decompiler finds it. It prints as a `lambda` or a `table`."""
+    """A tensor as a weighted sum of named patterns. It prints as a `lambda` or a `table`."""
 
     terms: tuple[PatternTerm, ...]
 
     @classmethod
     def of(cls, terms: Iterable[PatternTerm]) -> "PatternSum":
-        """The sum, with terms of the same patterns added up."""
+        """Return the sum of `terms`, with like terms collected."""
         totals: dict[tuple[IndexPattern, ...], float] = defaultdict(float)
         for term in terms:
             totals[term.patterns] += term.coefficient
@@ -31,7 +31,7 @@ class PatternSum:
 
 
 def table(entries: Mapping[int, Mapping[int, float]] | Mapping[int, float]) -> Callable[..., np.ndarray]:
-    """A sparse tensor: `{row: {column: value}}`, or `{column: value}` for a vector. All other entries are 0."""
+    """Return a sparse tensor from `{row: {column: value}}`, or `{column: value}` for a vector. Other entries are 0."""
 
     def lookup(*indices: np.ndarray) -> np.ndarray:
         values = np.zeros(np.broadcast_shapes(*(index.shape for index in indices)))
@@ -49,7 +49,7 @@ def table(entries: Mapping[int, Mapping[int, float]] | Mapping[int, float]) -> C
 
 
 def dense(op: TensorLike, shape: tuple[int, ...]) -> np.ndarray:
-    """`op` as an array of this shape. A function is given the indices of each axis, ready to broadcast."""
+    """Return `op` as an array of this shape. A function is called with each axis's indices, ready to broadcast."""
     if callable(op):
         return np.broadcast_to(np.asarray(op(*np.indices(shape, sparse=True)), dtype=float), shape)
     array = np.asarray(op, dtype=float)

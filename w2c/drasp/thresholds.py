@@ -1,4 +1,4 @@
-"""For logits that are read by sign, the inequality behind each output."""
+"""Writes the inequality behind each output as a comment, for programs whose logits are read by their sign."""
 
 import re
 from collections import defaultdict
@@ -13,7 +13,7 @@ from w2c.drasp.tensors import PatternSum
 def thresholds(
     projections: Sequence[Projection], names: Mapping[Node, str], tokens: Sequence[str], outputs: Sequence[str]
 ) -> list[str]:
-    """A sentence for each output that may ever follow. Empty unless every projection is a table."""
+    """Return a sentence for each output that can be predicted, or none unless every projection is a table."""
     sums: dict[int, list[tuple[float, str]]] = defaultdict(list)
     for node in projections:
         if not isinstance(node.op, PatternSum):
@@ -45,19 +45,19 @@ def _permission(terms: Sequence[tuple[float, str]]) -> str:
 
 
 def _ratio(weight: float, unit: float) -> str:
-    """Exact, since a rounded threshold would be wrong for the counts that lie on it."""
+    """Return the ratio exactly, since a rounded threshold would be wrong for the counts that lie on it."""
     exact, decimal = Fraction(str(weight)) / Fraction(str(unit)), f"{weight / unit:g}"
     return decimal if Fraction(decimal) == exact or exact.denominator > 10_000 else str(exact)
 
 
 def _inequality(terms: Sequence[tuple[float, str]]) -> str:
-    """`sum(weight * label) > 0`. Terms that share a size stand on the left, as in `count(a) - count(b) < 2.5`."""
+    """Write `sum(weight * label) > 0`, with terms of equal weight on the left: `count(a) - count(b) < 2.5`."""
     sizes = [abs(weight) for weight, _ in terms]
     unit = max(sizes, key=sizes.count)
     left = [term for term in terms if abs(term[0]) == unit]
     right = [(-weight, label) for weight, label in terms if abs(weight) != unit]
     sign = 1 if left[0][0] > 0 else -1
-    if len({weight > 0 for weight, _ in right}) > 1:  # Then it reads better as what speaks for, and what against.
+    if len({weight > 0 for weight, _ in right}) > 1:  # Mixed signs read better as positive against negative.
         left, sign, unit = [term for term in terms if term[0] > 0], 1, 1
         right = [(-weight, label) for weight, label in terms if weight < 0]
 
