@@ -18,7 +18,7 @@ from w2c.lm.model import LanguageModel
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.source import Pretrained
 from w2c.replace.questions import accuracy, encode_choices, log_likelihoods, rows_of
-from w2c.runs.atomic import write_atomic
+from w2c.runs.writing import write_atomic
 from w2c.tasks.files import read_records
 from w2c.tasks.questions import QUESTION_SETS, read_questions
 

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from w2c.runs.atomic import write_atomic
+from w2c.runs.writing import write_atomic
 from w2c.tasks.text import BundledText
 
 SHAPE = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "vocab_size": 32000}

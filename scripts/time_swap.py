@@ -17,7 +17,7 @@ from w2c.lm.programs import HeadPrograms
 from w2c.lm.source import Pretrained
 from w2c.replace.library import Library, open_library
 from w2c.replace.swapped import swapped
-from w2c.runs.atomic import write_atomic
+from w2c.runs.writing import write_atomic
 from w2c.tasks.text import BundledText
 
 SHAPES = ((1, 64), (8, 64), (1, 256))

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from scripts.reproduce.jobs import RESULT
-from w2c.runs.atomic import strict_json, write_atomic
+from w2c.runs.store import strict_json
+from w2c.runs.writing import write_atomic
 
 SEQUENCES = 3000  # What `decompile` takes by default for fitting, validation and test together.
 MODULUS = 113

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from w2c.runs.atomic import strict_json, write_atomic
+from w2c.runs.store import strict_json
+from w2c.runs.writing import write_atomic
 
 
 def main(measure: Callable[..., Any], description: str | None, *names: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from w2c.report.table import Table, markdown_text
-from w2c.runs.atomic import write_atomic
+from w2c.runs.writing import write_atomic
 
 _BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- /table -->)", re.DOTALL)
 

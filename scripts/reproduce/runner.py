@@ -11,9 +11,9 @@ from pathlib import Path
 
 from scripts.reproduce.jobs import ROOT, Job, Setup
 from w2c.cli.cores import THREAD_VARIABLES
-from w2c.runs.atomic import strict_json, write_atomic
 from w2c.runs.progress import say
-from w2c.runs.store import CONFIG, read_json
+from w2c.runs.store import CONFIG, read_json, strict_json
+from w2c.runs.writing import write_atomic
 
 _POLL_SECONDS = 0.1
 

@@ -124,3 +124,13 @@ def test_a_stored_config_cannot_name_a_function_to_import(cli, tmp_path):
     (tmp_path / "config.yaml").write_text(json.dumps({"format_version": 1, "command": "train-discrete", "task": task}))
     done = cli("train-discrete", "checkpoint=.")
     assert (done.returncode, "theirs.rule as task.rule" in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("where", [["hydra.run.dir=~/runs/0"], ["-m", "hydra.sweep.dir=~/runs"]])
+def test_a_tilde_is_the_home_folder(cli, tmp_path, small_run, monkeypatch, where):
+    monkeypatch.setenv("HOME", str(home := small_run.parent / tmp_path.name))
+    shutil.copytree(small_run, home / "old")
+    done = cli("train-discrete", "checkpoint=~/old", *where)
+    assert done.returncode == 0, done.stderr
+    assert w2c.load_run("~/runs/0").verdict == "exact"
+    assert not list(tmp_path.iterdir())

@@ -144,3 +144,12 @@ def test_optuna_goes_on_past_a_refused_trial(cli, tmp_path, small_run):
 )
 def test_jobs_share_out_the_cores(launcher, threads):
     assert threads_per_job(launcher, 16) == threads
+
+
+@pytest.mark.parametrize("name", ["multirun.yaml", "report.tex", "0/failure.json"])
+def test_a_sweep_keeps_the_users_files(cli, tmp_path, small_run, name):
+    (mine := tmp_path / "sweep" / name).parent.mkdir(parents=True)
+    mine.write_text("mine")
+    done = cli("train-discrete", "-m", f"checkpoint={small_run}", "seed=0", "hydra.sweep.dir=sweep")
+    assert (done.returncode, f"{name} is in the way" in done.stderr, mine.read_text()) == (2, True, "mine")
+    assert not list(tmp_path.rglob("metrics.json"))

@@ -11,12 +11,13 @@ import torch
 
 from tests.decompile.planted import BOS, gpt2, planted_induction, planted_rotary, planted_twins, write_repeats
 from tests.decompile.toys import lens_weights
-from w2c.decompile import extraction, journal, stages
+from w2c.decompile import extraction, stages
 from w2c.decompile.backends import Pruner
 from w2c.decompile.model.training import Trainer
 from w2c.decompile.pipeline import decompile_model
 from w2c.decompile.prune.staged import Attempt
 from w2c.report.page import run_page
+from w2c.runs import journal
 from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
@@ -162,7 +163,7 @@ def test_a_killed_search_goes_on_without_the_original_model(tmp_path, monkeypatc
     run = decompile(tmp_path, None, checkpoint=tmp_path / "run")
     assert run.metrics["resumed"]
     assert code(run) == code(planted)
-    assert not (run.path / "search.npz").exists()
+    assert not (run.path / "progress").exists()
 
 
 def test_a_killed_run_does_not_go_on_with_other_sequences(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 
 import w2c
 from w2c.discrete.record import DiscreteRecord
-from w2c.runs.atomic import strict_json
+from w2c.runs.store import strict_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
 

@@ -14,10 +14,10 @@ from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder,
 from w2c.heads.documents import DocumentCounts, split_documents
 from w2c.heads.evidence import Synthesis
 from w2c.heads.search.backend import RuleSearch
-from w2c.lm.journal import Journal
 from w2c.lm.model import LanguageModel
 from w2c.lm.record import read_programs
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.tasks.text import BundledText, TextFile
 
 

@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.tiny_models import FAMILIES, heads_run, tiny_model
-from w2c.lm.journal import MemoryJournal
 from w2c.lm.record import ModelEntry, keep_spelling
 from w2c.runs.errors import UserError
+from w2c.runs.journal import MemoryJournal
 from w2c.runs.store import load_run
 
 FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "runs" / "heads"

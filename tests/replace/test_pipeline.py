@@ -14,13 +14,13 @@ from tests.tiny_models import (
     source,
     tiny_model,
 )
-from w2c.lm.journal import Journal
 from w2c.lm.names import parse_head
 from w2c.replace import stages
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.figures import head_counts
 from w2c.replace.library import open_library
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.tasks.text import BundledText, TextFile, fingerprint
 
 PIQA = [{"goal": f"Open jar {number}.", "sol1": "Turn the lid.", "sol2": "Sing.", "label": 0} for number in range(3)]

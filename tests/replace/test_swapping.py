@@ -4,7 +4,6 @@ import torch
 
 from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, sequences, tiny_model
 from w2c.lm.batches import padded
-from w2c.lm.journal import MemoryJournal
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.lm.record import read_programs
@@ -15,6 +14,7 @@ from w2c.replace.stand_ins import program_stand_ins, swapping
 from w2c.replace.swap_setup import SwapSetup
 from w2c.replace.swapped import swapped, swapped_model
 from w2c.runs.errors import UserError
+from w2c.runs.journal import MemoryJournal
 from w2c.tasks.questions import Question
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}

@@ -4,10 +4,10 @@ import pytest
 
 from tests.tiny_models import heads_run
 from w2c import replace_eval, verify_run
-from w2c.lm.journal import Journal
 from w2c.replace import workload
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.workload import LEAN, SuitedCounts, Workload, lean_note
+from w2c.runs.journal import Journal
 from w2c.tasks.text import BundledText
 
 GPT2 = {"parameters": 124_000_000, "tokens": 64, "baselines": 4, "counts": DocumentCounts()}

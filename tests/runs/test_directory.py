@@ -50,7 +50,7 @@ def test_an_overwritten_run_is_given_up_only_for_new_work(tmp_path, stop):
     assert contents(tmp_path) == before
     with open_run("train-discrete", CONFIG, **again) as run:
         finish(run)
-    assert {path.name for path in tmp_path.iterdir()} == {".files", "config.yaml", "emitted.json", "metrics.json"}
+    assert {path.name for path in tmp_path.iterdir()} == {".w2c-files", "config.yaml", "emitted.json", "metrics.json"}
 
 
 def test_two_jobs_never_share_a_directory(tmp_path):

@@ -119,7 +119,7 @@ def test_a_report_on_a_read_only_run_names_the_file_and_the_remedy(tmp_path, mon
     opened, run = Path.open, shutil.copytree(FIXTURES / "decompile", tmp_path / "0")
     with monkeypatch.context() as disk, pytest.raises(OSError) as caught:
         disk.setattr(
-            Path, "open", lambda path, mode="r", *a, **k: (refuse if "w" in mode else opened)(path, mode, *a, **k)
+            Path, "open", lambda path, mode="r", *a, **k: (refuse if mode[0] in "wa" else opened)(path, mode, *a, **k)
         )
         disk.setattr(Path, "unlink", refuse)
         report_runs(run)

@@ -11,10 +11,9 @@ import pytest
 
 from tests.tiny_models import FAMILIES, heads_run, replace_run
 from w2c.lm.tokens import ids_fingerprint
-from w2c.runs.atomic import strict_json
 from w2c.runs.errors import UserError
 from w2c.runs.routes import record_of
-from w2c.runs.store import load_run, read_arrays
+from w2c.runs.store import load_run, read_arrays, strict_json
 from w2c.verify.pipeline import verify_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"

@@ -19,7 +19,8 @@ from w2c.cli.failures import describe, reporting_failures
 from w2c.cli.job import Job
 from w2c.cli.listing import choices_with
 from w2c.cli.quoting import quote_overrides
-from w2c.cli.sweep import SweepWatcher, conclude_sweep, has_jobs, repeat_with, run_sweep_job
+from w2c.cli.sweep import conclude_sweep, has_jobs, repeat_with, run_sweep_job
+from w2c.cli.watcher import Watcher
 from w2c.runs import catalog
 from w2c.runs.errors import UserError, did_you_mean
 from w2c.sandbox.launch import check_platform
@@ -36,14 +37,17 @@ def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     # Hydra's parser wants its flags on one side of the overrides.
     flags, overrides = _split(quote_overrides(arguments))
-    ours = [f"hydra.job.name={command.name}", f"+hydra.callbacks.w2c._target_={SweepWatcher.__module__}.SweepWatcher"]
+    ours = [f"hydra.job.name={command.name}", f"+hydra.callbacks.w2c._target_={Watcher.__module__}.Watcher"]
     sys.argv = [f"w2c {command.name}", *ours, *overrides, *flags]
 
     def task(config: DictConfig) -> float | None:
         if HydraConfig.get().mode == RunMode.MULTIRUN:
             return run_sweep_job(Job.of(config), import_paths)
         with reporting_failures():  # Here, since Hydra would add a line of its own to the message.
-            Job.of(config).execute()
+            try:
+                Job.of(config).execute()
+            finally:
+                Watcher.remove_unused_run_dir()
         return None
 
     main = hydra.main(config_path=str(catalog.CONF), config_name=command.config_name, version_base="1.3")(task)
@@ -54,16 +58,16 @@ def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
         except (HydraException, OmegaConfBaseException) as error:
             raise UserError(_explain(error, command)) from None
         except KeyboardInterrupt as error:
-            if SweepWatcher.directory:
-                error.add_note(f"To go on, {repeat_with(SweepWatcher.directory)}")
+            if Watcher.sweep_dir:
+                error.add_note(f"To go on, {repeat_with(Watcher.sweep_dir)}")
             raise
         except Exception as error:
-            if describe(error) or not SweepWatcher.directory or not has_jobs(SweepWatcher.directory):
+            if describe(error) or not Watcher.sweep_dir or not has_jobs(Watcher.sweep_dir):
                 raise
             # As when Slurm ends a job at its time limit. The other jobs still get their report.
             stopped = f"{type(error).__name__}: {' '.join(str(error).split())[:_LONGEST_CAUSE]}"
-        if SweepWatcher.directory:
-            raise SystemExit(conclude_sweep(SweepWatcher.directory, stopped))
+        if Watcher.sweep_dir:
+            raise SystemExit(conclude_sweep(Watcher.sweep_dir, stopped))
 
 
 def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:

@@ -1,7 +1,6 @@
 """One Hydra job: config in, frozen settings to the pipeline, a finished run out."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -41,13 +40,7 @@ class Job:
         )
 
     def execute(self) -> Run:
-        try:
-            arguments = _arguments(self)
-            run: Run = getattr(w2c, COMMANDS[self.command].function)(**arguments, run_dir=Path(self.run_dir))
-        finally:
-            with suppress(OSError):
-                # Hydra makes it first; it stays empty when a job is refused, or resumes elsewhere.
-                Path(self.run_dir).rmdir()
+        run: Run = getattr(w2c, COMMANDS[self.command].function)(**_arguments(self), run_dir=Path(self.run_dir))
         print_run(run)
         return run
 
@@ -56,7 +49,7 @@ def _arguments(job: Job) -> dict[str, Any]:
     values = job.values
     inherited: dict[str, Any] = {}
     if values["checkpoint"] is not None:
-        inherited = _inherited(COMMANDS[job.command], Path(values["checkpoint"]), values, job.overrides)
+        inherited = _inherited(COMMANDS[job.command], Path(values["checkpoint"]).expanduser(), values, job.overrides)
     if missing := [key for key in job.missing if key.split(".")[0] not in inherited]:
         raise UserError(f"{' and '.join(missing)} must be given, as in {missing[0]}=...")
     return {key: build(value, key, stored=key in inherited) for key, value in (values | inherited).items()}

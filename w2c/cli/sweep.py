@@ -12,54 +12,24 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib import import_module
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, OmegaConf
 
 from w2c.cli.commands import COMMANDS
 from w2c.cli.cores import THREAD_VARIABLES, threads_per_job
-from w2c.cli.failures import BAD_INPUT, reporting_failures
+from w2c.cli.failures import BAD_INPUT
 from w2c.cli.job import Job
 from w2c.cli.sweep_job import execute
-from w2c.runs import catalog
-from w2c.runs.atomic import strict_json, write_atomic
 from w2c.runs.cores import usable_cores
-from w2c.runs.directory import FREE_ON_RESUME
+from w2c.runs.directory import FREE_ON_RESUME, SWEEP_MARK
 from w2c.runs.failure import FAILURE, Failure, read_failure, record_failure
 from w2c.runs.progress import say
 from w2c.runs.record import Summary
-from w2c.runs.store import CONFIG, is_finished, load_run
+from w2c.runs.store import CONFIG, is_finished, load_run, strict_json
+from w2c.runs.writing import OwnedFolder
 
 JOBS_FAILED = 1
-_STARTED_WITH = ".sweep-job.json"
-
-
-class SweepWatcher(Callback):
-    """Learns where the sweep goes: `hydra.main` returns nothing to its caller."""
-
-    directory: ClassVar[Path | None] = None
-
-    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        with reporting_failures():  # It exits: Hydra would make a mere warning of an exception.
-            _refuse_secrets(config)
-        SweepWatcher.directory = Path(config.hydra.sweep.dir)
-
-
-def _refuse_secrets(config: DictConfig) -> None:
-    """Have the back end refuse a key that stands in its settings, before Hydra writes them to the sweep's folder."""
-    if not str(OmegaConf.select(config, "backend._target_")).startswith("w2c."):
-        return
-    overrides = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))
-    for key in ("api_key_env", "base_url"):
-        values = [OmegaConf.select(config, f"backend.{key}")]
-        for override in overrides:
-            if override.key_or_group == f"backend.{key}" and override.is_choice_sweep():
-                values += [getattr(value, "text", value) for value in override.sweep_iterator()]
-        for value in filter(None, values):
-            catalog.configure("backend", "llm", model="any", **{key: value})
 
 
 def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
@@ -69,7 +39,6 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
     label = f"Job {hydra.job.num} ({' '.join(job.overrides)})"
     worst = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
 
-    (folder / FAILURE).unlink(missing_ok=True)
     again = _is_repeated(job)
     if again and is_finished(folder):
         say(f"{label} has finished before.")
@@ -84,6 +53,8 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
                 killed = " It was killed, perhaps for want of memory." if code < 0 else ""
                 with suppress(OSError):
                     record_failure(folder, Failure(job.overrides, f"The job ended with code {code}.{killed}", code))
+            if is_finished(folder) and not again:  # That is another job's run, which this one was to overwrite.
+                OwnedFolder(folder).remove(SWEEP_MARK)
             say(f"{label} failed.")
             return worst
     # A job that went on with an unfinished checkpoint has finished there.
@@ -96,9 +67,12 @@ def _is_repeated(job: Job) -> bool:
     folder = Path(job.run_dir)
     free = set(FREE_ON_RESUME) - {"checkpoint"}
     mark = strict_json([job.command, {key: value for key, value in job.values.items() if key not in free}])
-    if (folder / CONFIG).is_file() and not job.values["overwrite"]:
-        return (folder / _STARTED_WITH).is_file() and (folder / _STARTED_WITH).read_text(encoding="utf-8") == mark
-    write_atomic(folder / _STARTED_WITH, mark)
+    with OwnedFolder(folder, "choose another hydra.sweep.dir") as files:
+        files.refuse_clashes([SWEEP_MARK, FAILURE])
+        files.remove(FAILURE)
+        if (folder / CONFIG).is_file() and not job.values["overwrite"]:
+            return files.holds(SWEEP_MARK, mark)
+        files.write(SWEEP_MARK, mark)
     return False
 
 
@@ -124,7 +98,7 @@ def _execute_in_fork(job: Job, preload: Sequence[str]) -> int:
 
 
 def has_jobs(directory: Path) -> bool:
-    return any(directory.rglob(_STARTED_WITH))
+    return any(directory.rglob(SWEEP_MARK))
 
 
 def repeat_with(directory: Path) -> str:

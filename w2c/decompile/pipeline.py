@@ -7,6 +7,7 @@ from pydantic import Field
 
 from w2c.decompile.backends import Pruner
 from w2c.decompile.inputs import draw_inputs, find_model
+from w2c.decompile.record import FILES
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
@@ -74,7 +75,13 @@ def decompile_model(
         "device": device,
     }
     with open_run(
-        "decompile", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite, may_change=("max_minutes",)
+        "decompile",
+        config,
+        FILES,
+        run_dir=run_dir,
+        checkpoint=checkpoint,
+        overwrite=overwrite,
+        may_change=("max_minutes",),
     ) as run:
         from w2c.decompile import stages  # It imports torch, which bad input should not wait for.
 

@@ -6,6 +6,7 @@ from pydantic import model_validator
 
 from w2c.decompile.figures import Figures
 from w2c.decompile.verdict import conclude, failed_stage
+from w2c.drasp.learnt import FILE_NAME
 from w2c.runs.emitted import before_edits, program_sources
 from w2c.runs.record import Conclusion, Record, Stored
 from w2c.runs.store import METRICS, Run
@@ -14,8 +15,7 @@ PROGRAM = "program.py"
 MODEL_CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TEST, CHECKSUMS = "test.jsonl", "checksums.npz"
 LINES, PICTURES, TRAINING = "lines.json", "pictures.npz", "training.json"
-# Kept only until the run finishes. The search has a file for its first attempt, and one for each other.
-TRAINER_STATE, SEARCH_STATE, SEARCH_STATES = "trainer.npz", "search.npz", "search*.npz"
+FILES = (PROGRAM, FILE_NAME, MODEL_CONFIG, WEIGHTS, TEST, CHECKSUMS, LINES, PICTURES, TRAINING)
 
 
 class DecompileRecord(Figures, Record):

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
 
+from w2c.decompile.attempt_log import STEPS, AttemptLog
 from w2c.decompile.backends import Pruner
 from w2c.decompile.extraction import Extractor, Findings
 from w2c.decompile.figures import Linearity, ModelEntry, SwapCounts, pooled_agreement
 from w2c.decompile.history import TRANSLATION, front
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
-from w2c.decompile.journal import STEPS, RunJournal
 from w2c.decompile.model.network import Network
 from w2c.decompile.model.training import Trainer
 from w2c.decompile.output import artifacts, summary
@@ -21,23 +21,15 @@ from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
 from w2c.decompile.output.swaps import measure_swaps
 from w2c.decompile.prune.options import SearchOptions, Subject
-from w2c.decompile.record import (
-    CHECKSUMS,
-    PROGRAM,
-    SEARCH_STATES,
-    TRAINER_STATE,
-    TRAINING,
-    WEIGHTS,
-    DecompileRecord,
-    TrainingLog,
-)
+from w2c.decompile.record import CHECKSUMS, PROGRAM, TRAINING, WEIGHTS, DecompileRecord, TrainingLog
 from w2c.decompile.source import SmallTransformer
 from w2c.decompile.verdict import AT_CHANCE
 from w2c.lm.memory import reuse_freed_memory
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
+from w2c.runs.journal import Journal
 from w2c.runs.progress import say, track
-from w2c.runs.store import Run, read_arrays, read_json
+from w2c.runs.store import Run, read_json
 from w2c.tasks.tokens.generated import GeneratedTask
 
 WARNING_SEQUENCES = 100  # Enough to tell a model that is at chance.
@@ -68,13 +60,14 @@ def load_or_train(run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, se
 
 
 def _train(run: RunDirectory, trainer: Trainer, max_steps: int) -> Network:
-    if run.resumed and (run.path / TRAINER_STATE).is_file():
-        trainer.restore(read_arrays(run.path / TRAINER_STATE))
+    journal = Journal(run)
+    if state := journal.get_arrays("trainer"):
+        trainer.restore(state)
     with track("Training the model", max_steps) as bar:
         bar.advance(trainer.step)
         while not trainer.finished:
             start, done = trainer.step, trainer.train_round()
-            run.write_arrays(TRAINER_STATE, trainer.state())
+            journal.put_arrays("trainer", trainer.state())
             bar.advance(done.step - start, f"right on {done.short_accuracy:.0%} of short, {done.accuracy:.0%} of all")
     run.write_json(
         TRAINING, TrainingLog(steps=trainer.step, kept=trainer.best_round, rounds=trainer.rounds).model_dump()
@@ -99,7 +92,7 @@ def extract(run: RunDirectory, subject: Subject, pruner: Pruner, options: Search
     torch.set_num_threads(1)
     try:
         with threadpool_limits(1, "blas"), track("Translating, pruning and naming", len(STEPS)) as bar:
-            return Extractor(subject, pruner.prune, options, RunJournal(run, subject, bar), cores > 1).run()
+            return Extractor(subject, pruner.prune, options, AttemptLog(Journal(run), subject, bar), cores > 1).run()
     finally:
         torch.set_num_threads(cores)
 
@@ -168,10 +161,7 @@ def finish(
         history=history,
         alphabet=inputs.alphabet,
     )
-    finished = record.model_copy(update={"failed_stage": record.due_failed_stage()}).write(run)
-    for path in (run.path / TRAINER_STATE, *run.path.glob(SEARCH_STATES)):
-        path.unlink(missing_ok=True)
-    return finished
+    return record.model_copy(update={"failed_stage": record.due_failed_stage()}).write(run)
 
 
 @contextmanager

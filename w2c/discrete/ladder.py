@@ -1,6 +1,5 @@
 """Train ever larger populations until one gives an exact program, storing the work as it goes."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from w2c.discrete.evaluate.selection import Candidate, Validator, choose
 from w2c.discrete.forks import Forks, process_count
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
 from w2c.discrete.plan import Plan
-from w2c.discrete.record import ANNEALING, CURVES, POPULATION
+from w2c.discrete.record import CURVES, POPULATION
 from w2c.discrete.refit.seeds import finished, networks_of
 from w2c.discrete.refit.smooth_seeds import smooth_networks
 from w2c.discrete.refit.state_seeds import state_networks
@@ -30,12 +29,12 @@ from w2c.discrete.train.states import StatePopulation
 from w2c.discrete.train.traces import Traces
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.runs.progress import Tracker, track
 from w2c.runs.seeds import stream
 from w2c.runs.store import read_arrays
 from w2c.tasks.numeric.data import Dataset
 
-SECONDS_BETWEEN_SAVES = 15.0
 LONGEST_FORKED = 2000  # Steps of annealing. With more, a size takes long enough to be worth saving on the way.
 
 Curves = dict[str, np.ndarray]
@@ -86,7 +85,6 @@ class LadderTrainer:
                 if any(map(validator.is_final, own)):
                     break
                 plan.errors[rung] = min((candidate.network_score.error for candidate in own), default=np.inf)
-        (self.run.path / ANNEALING).unlink(missing_ok=True)
         if not candidates:
             raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
 
@@ -127,17 +125,14 @@ class LadderTrainer:
     def _train_and_save(
         self, space: SearchSpace | Traces, rung: int, progress: Tracker
     ) -> tuple[list[Trained], Curves]:
-        annealing = self._annealing(space, rung)
-        if (self.run.path / ANNEALING).exists() and (state := read_arrays(self.run.path / ANNEALING))["rung"] == rung:
+        annealing, journal = self._annealing(space, rung), Journal(self.run)
+        if (state := journal.get_arrays("annealing")) and state["rung"] == rung:
             annealing.restore(state)
-        saved = time.monotonic()
         progress.advance(annealing.step)
         while annealing.step < annealing.steps:
             annealing.advance()
             progress.advance()
-            if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
-                self.run.write_arrays(ANNEALING, {"rung": rung, **annealing.state()})
-                saved = time.monotonic()
+            journal.put_arrays_if_due("annealing", lambda: {"rung": rung, **annealing.state()})
         return self._hardened(annealing, space, rung)
 
     def _hardened(self, annealing: Annealing, space: SearchSpace | Traces, rung: int) -> tuple[list[Trained], Curves]:

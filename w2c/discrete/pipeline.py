@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from w2c.discrete.loading import load_data
 from w2c.discrete.network.trained import from_safetensors
-from w2c.discrete.record import CURVES, DATA, POPULATION
+from w2c.discrete.record import CURVES, DATA, FILES, POPULATION
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.sizes import Training
 from w2c.discrete.stored import data_arrays, read_probe
@@ -56,7 +56,13 @@ def train_discrete(
     where = {"run_dir": run_dir, "checkpoint": checkpoint}
     check_device(device)
     with open_run(
-        "train-discrete", config, **where, overwrite=overwrite, may_change=["backend"], fixed=["model", "schedule"]
+        "train-discrete",
+        config,
+        FILES,
+        **where,
+        overwrite=overwrite,
+        may_change=["backend"],
+        fixed=["model", "schedule"],
     ) as run:
         data = load_data(source, seed, checkpoint)
         from w2c.discrete.evaluate.selection import Validator  # A faulty table is refused before these imports.

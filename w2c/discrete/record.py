@@ -17,9 +17,9 @@ SEED_PROGRAMS = "seed_programs.json"
 MODEL = "model.safetensors"  # The network that program.py comes from.
 POPULATION = "population.safetensors"  # The hardened networks of every size that was tried.
 CURVES = "curves.npz"  # Under "<rung>.<curve>".
-ANNEALING = "annealing.npz"  # The population that is being annealed; gone once the run has finished.
 DATA = "data.npz"
 TRAJECTORIES = "trajectories.npz"  # The program running free beside the data, for the page.
+FILES = (PROGRAM, FRONT.format(place="[0-9]*"), SEED_PROGRAMS, MODEL, POPULATION, CURVES, DATA, TRAJECTORIES)
 
 
 class SeedProgram(Stored):

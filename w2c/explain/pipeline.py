@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from w2c.explain.record import FILES
 from w2c.explain.settings import PromptCounts, SizeLimits
 from w2c.lm.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
@@ -47,12 +48,12 @@ def explain_behaviour(
     source = model_source(model)
     behaviour: PromptTask = resolve("task", task, PromptTask)
     counts, limits = prompts or PromptCounts(), size or SizeLimits()
-    given = program and read_text(program.expanduser(), _MAX_PROGRAM_BYTES, key=None)
+    given = program and read_text(program, _MAX_PROGRAM_BYTES, key=None)
     if isinstance(behaviour, PromptFile):
         behaviour.read(seed, list)  # A faulty file is refused before torch is imported, which takes seconds.
     config = {"model": source, "task": behaviour, "program": program, "prompts": counts, "size": limits}
     config |= {"seed": seed, "device": device}
-    with open_run("explain", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
+    with open_run("explain", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         from w2c.explain import stages
         from w2c.explain.study import Sources
         from w2c.explain.write_up import write_up

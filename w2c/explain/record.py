@@ -6,7 +6,7 @@ from scipy import stats
 
 from w2c.explain.trials import RankedHead, Trial
 from w2c.lm.pairs import Ids, PromptPair
-from w2c.lm.record import ModelEntry
+from w2c.lm.record import MODEL_FILES, ModelEntry
 from w2c.runs.record import Conclusion, Record, Stored
 
 PROGRAM = "program.py"
@@ -15,6 +15,7 @@ FRONT = "front"
 TRIALS = "trials.json"
 EFFECTS = "effects.npz"
 EXAMPLE = "example.json"
+FILES = (PROGRAM, BASELINE, f"{FRONT}/[0-9]*.py", TRIALS, EFFECTS, EXAMPLE, *MODEL_FILES)
 
 MIN_RESPONSE = 0.8
 MIN_SWAPS = 0.65

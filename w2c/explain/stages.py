@@ -1,6 +1,5 @@
 """The stages of `explain`. Each keeps its result in the run's journal, so that a resumed run skips it."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -20,17 +19,16 @@ from w2c.explain.search.evidence import Evidence
 from w2c.explain.search.front import Candidate, choose, search_front, thin_out
 from w2c.explain.settings import PromptCounts, SizeLimits
 from w2c.explain.study import Sources, Study
-from w2c.explain.trials import RankedHead, Recording, Trial
-from w2c.lm.journal import FOLDER, Journal
+from w2c.explain.trials import RankedHead, Recording
 from w2c.lm.loading import load_model, start_with_bos
 from w2c.lm.names import Head
 from w2c.lm.prompts import encode_prompts
 from w2c.lm.source import Pretrained
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.runs.progress import say, track
 from w2c.runs.seeds import stream
-from w2c.runs.store import read_arrays
 from w2c.sandbox import ProgramError, Sandbox
 from w2c.tasks.prompts.base import PromptTask
 
@@ -109,20 +107,13 @@ def _record(
     attention: list[np.ndarray] = []
     with track(f"Swapping heads on the {side} prompts", len(trials)) as progress:
         for portion in portions(trials):
-            arrays = _kept_or_recorded(study, f"{FOLDER}/{side}-{len(logits)}.npz", portion, watched)
+            if (arrays := study.journal.get_arrays(key := f"{side}-{len(logits)}")) is None:
+                made = record(study.model, portion, watched)
+                arrays = {
+                    f"{kind}{at}": one for kind in ("logits", "attention") for at, one in enumerate(getattr(made, kind))
+                }
+                study.journal.put_arrays(key, arrays)
             logits += [arrays[f"logits{at}"] for at in range(len(portion))]
             attention += [arrays[f"attention{at}"] for at in range(len(portion))]
             progress.advance(len(portion))
     return Recording(trials, logits, attention)
-
-
-def _kept_or_recorded(
-    study: Study, name: str, trials: Sequence[Trial], watched: Sequence[Head]
-) -> dict[str, np.ndarray]:
-    if (study.run.path / name).is_file():
-        return read_arrays(study.run.path / name)
-    made, buffer = record(study.model, trials, watched), io.BytesIO()
-    arrays = {f"{kind}{at}": one for kind in ("logits", "attention") for at, one in enumerate(getattr(made, kind))}
-    np.savez(buffer, allow_pickle=False, **arrays)  # Compressing would take seconds, for a file that is soon removed.
-    study.run.write_bytes(name, buffer.getvalue())
-    return arrays

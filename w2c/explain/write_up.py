@@ -57,9 +57,7 @@ def write_up(
             raise UserError(f"On a test prompt, the program {error.reason.rstrip('.')}.") from None
     held_out = HeldOutTrials(behaviour=study.checked, test=study.split.test, trials=trials, used=plan.used)
     run.write_text(files.TRIALS, held_out.model_dump_json())
-    finished = record.write(run)
-    study.journal.discard()
-    return finished
+    return record.write(run)
 
 
 def _with_programs(record: ExplainRecord, study: Study, main: str, sources: Sources, test: Recording) -> ExplainRecord:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from w2c.lm.journal import Journal
 from w2c.lm.names import Head
 from w2c.lm.overlap import TextBlind, iou_with_and_without_first
+from w2c.runs.journal import Journal
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel

@@ -13,7 +13,6 @@ from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.figures import mean_figures
 from w2c.heads.record import MeanFigures
 from w2c.heads.scoring import score_held_out
-from w2c.lm.journal import MemoryJournal
 from w2c.lm.names import Head, parse_head
 from w2c.lm.programs import HeadFunctions, HeadPrograms
 from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_programs
@@ -22,6 +21,7 @@ from w2c.lm.tokens import ids_fingerprint
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
+from w2c.runs.journal import MemoryJournal
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, load_run
 from w2c.tasks.text import TextTask, fingerprint

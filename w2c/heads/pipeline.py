@@ -12,15 +12,15 @@ from w2c.heads.figures import program_figures
 from w2c.heads.scoring import score_held_out
 from w2c.heads.search.backend import RuleSearch
 from w2c.heads.write_up import example_arrays, make_record, write_documented_programs, write_evidence
-from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import TextEntry, keep_model, keep_spelling
+from w2c.lm.record import EXAMPLE, HEAD_RUN_FILES, TextEntry, keep_model, keep_spelling
 from w2c.lm.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, is_finished, load_config
 from w2c.tasks.prompts.base import PromptTask
@@ -77,7 +77,8 @@ def synth_heads(
         "documents": counts,
     }
     config |= {"tune": tune, "tune_steps": tune_steps, "seed": seed, "device": device}
-    with open_run("synth-heads", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
+    files = (*HEAD_RUN_FILES, EXAMPLE)
+    with open_run("synth-heads", config, files, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.heads.importance import row_importance
         from w2c.heads.tuning.descent import tune_programs
@@ -118,9 +119,7 @@ def synth_heads(
         record = make_record(keep_model(run, source, network), text, split, synthesis, figures, rejected)
         write_documented_programs(run, code, record)
         write_evidence(run, targets, split, scores, example)
-        finished = record.write(run)
-        journal.discard()
-        return finished
+        return record.write(run)
 
 
 def _default(kind: type[T], key: str, checkpoint: Path | None) -> T:

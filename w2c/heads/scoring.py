@@ -10,10 +10,10 @@ import numpy as np
 from w2c.heads.behaviour import pattern_weights
 from w2c.heads.evidence import Evidence, Ids
 from w2c.lm.batches import chunks
-from w2c.lm.journal import Journal
 from w2c.lm.names import Head
 from w2c.lm.overlap import TextBlind, first_token, uniform
 from w2c.lm.programs import HeadPrograms, prefix_cuts
+from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 
 # Each measure for each document and head (documents, heads), and `patterns` for `describe`.

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from w2c.lm.journal import Journal
 from w2c.lm.names import NAME, Head, parse_head
 from w2c.lm.source import ModelArgument, Pretrained, model_source
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.runs.record import Stored
 from w2c.runs.store import METRICS, Run, damaged, read_arrays, read_json
 from w2c.tasks.files import read_text
@@ -25,6 +25,12 @@ DOCUMENTS = "documents.json"
 SCORES = "scores.npz"
 EXAMPLE = "example.npz"
 KEPT_MODEL = "model"
+_SAVED_BY_TRANSFORMERS = (
+    *("config.json", "generation_config.json", "model.safetensors", "tokenizer*.json", "tokenizer.model"),
+    *("chat_template.jinja", "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
+)
+MODEL_FILES = tuple(f"{KEPT_MODEL}/{name}" for name in _SAVED_BY_TRANSFORMERS)
+HEAD_RUN_FILES = (*MODEL_FILES, f"{PROGRAMS}/L*H*.py", DOCUMENTS, SCORES)
 _MAX_KEPT_PARAMETERS = 2_000_000
 _MAX_PROGRAM_BYTES = 1 << 20
 
@@ -144,9 +150,9 @@ def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") ->
     path, parameters = str(source.path), model.network.num_parameters()
     kept = parameters <= _MAX_KEPT_PARAMETERS and model.predicts_tokens
     if kept:
-        with quiet():
-            model.network.save_pretrained(run.file(KEPT_MODEL))
-            model.tokenizer.backend.save_pretrained(run.file(KEPT_MODEL))
+        with quiet(), run.staged(KEPT_MODEL) as folder:
+            model.network.save_pretrained(folder)
+            model.tokenizer.backend.save_pretrained(folder)
     return ModelEntry(
         name=model.name,
         path=KEPT_MODEL if kept else str(Path(path).resolve()) if Path(path).is_dir() else path,

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from pydantic import Field
 
 from w2c.fit.rules.printing import is_surely_causal
-from w2c.lm.journal import Journal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
-from w2c.lm.record import DOCUMENTS, SCORES, keep_model, keep_spelling, write_programs
+from w2c.lm.record import DOCUMENTS, HEAD_RUN_FILES, SCORES, keep_model, keep_spelling, write_programs
 from w2c.lm.source import ModelArgument, model_source
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.library import open_library
@@ -22,6 +21,7 @@ from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
+from w2c.runs.journal import Journal
 from w2c.runs.progress import say
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, load_config
@@ -87,8 +87,6 @@ def replace_eval(
     library, wanted = open_library(programs, parse_heads(heads)), _as_settled(documents or SuitedCounts(), checkpoint)
     counts = wanted.filled_from(DocumentCounts()) if isinstance(wanted, SuitedCounts) else wanted
     source = library.source(named)
-    if overwrite and run_dir is not None and programs.expanduser().resolve().is_relative_to(run_dir.resolve()):
-        raise UserError(f"{run_dir} holds the programs themselves. Choose another run directory.")
     names = [questions] if isinstance(questions, str) else questions or []
     if questions_dir is not None and not names:
         raise UserError("questions_dir is set, but no question set is asked for. Add, say, questions=[piqa,copa].")
@@ -100,7 +98,9 @@ def replace_eval(
     config |= {"questions_dir": questions_dir, "question_count": question_count}
     config |= {"question_fractions": question_fractions, "program_seconds": program_seconds}
     config |= {"seed": seed, "device": device}
-    with open_run("replace-eval", config, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
+    with open_run(
+        "replace-eval", config, HEAD_RUN_FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite
+    ) as run:
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.lm.loading import start_with_bos
         from w2c.replace.examples import as_stored, draw_examples
@@ -156,7 +156,7 @@ def replace_eval(
             questions=asked,
         )
         run.write_text(DOCUMENTS, kept.model_dump_json())
-        finished = ReplaceRecord(
+        return ReplaceRecord(
             **dict(swap_figures(measured, asked)),
             model=keep_model(run, source, network),
             text=examples.text,
@@ -164,8 +164,6 @@ def replace_eval(
             ordered_by=order,
             rejected={str(head): reason for head, reason in running.rejected.items()},
         ).write(run)
-        journal.discard()
-        return finished
 
 
 def _as_settled(wanted: SuitedCounts | DocumentCounts, checkpoint: Path | None) -> SuitedCounts | DocumentCounts:

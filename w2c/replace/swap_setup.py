@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from w2c.lm.journal import Journal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.overlap import TextBlind, iou
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.replace.losses import Example
 from w2c.replace.stand_ins import ProgramLostError
+from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 
 T = TypeVar("T")

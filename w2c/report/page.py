@@ -9,10 +9,10 @@ from markupsafe import Markup
 
 from w2c.report.html import render_template
 from w2c.report.warning import warning_about
-from w2c.runs.atomic import write_atomic
 from w2c.runs.record import Stored, Summary
 from w2c.runs.routes import guarded, route_of
 from w2c.runs.store import METRICS, PAGE, Run
+from w2c.runs.writing import OwnedFolder
 
 
 class _Named(Stored):
@@ -25,13 +25,12 @@ class _Sources(Stored):
 
 
 def write_run_page(run: Run) -> Path:
-    path = run.path / PAGE
     try:
-        write_atomic(path, run_page(run))
+        with OwnedFolder(run.path) as folder:
+            return folder.write(PAGE, run_page(run))
     except BaseException as error:
         error.add_note(f"The run is finished. Make its page with: w2c report {shlex.quote(str(run.path))}")
         raise
-    return path
 
 
 def run_page(run: Run) -> str:

@@ -16,11 +16,11 @@ from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
 from w2c.report.warning import warning_about, with_warnings
-from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
 from w2c.runs.record import Summary
 from w2c.runs.routes import ROUTES, guarded, shown_program
 from w2c.runs.store import CONFIG, METRICS, PAGE, Run, load_run
+from w2c.runs.writing import OwnedFolder
 
 _MAX_PLOTTED_SETTINGS = 80
 
@@ -37,8 +37,8 @@ class Report:
 
 def report_runs(directory: Path | str | Run, *, out: Path | str | None = None) -> Report:
     """Write `report.html`, `.csv`, `.md` and `.tex` into `out`, which by default is `directory` itself."""
-    directory = Path(directory)
-    out = directory if out is None else Path(out)
+    directory = Path(directory).expanduser()
+    out = directory if out is None else Path(out).expanduser()
     if not directory.is_dir():
         raise UserError(f"{directory} is not a folder." if directory.exists() else f"{directory} does not exist.")
     single = (directory / CONFIG).is_file() or (directory / METRICS).is_file()
@@ -64,8 +64,10 @@ def report_runs(directory: Path | str | Run, *, out: Path | str | None = None) -
         "report.tex": "\n".join(table.to_latex() for table in tables),
     }
     try:
-        for name, text in contents.items():
-            write_atomic(out / name, text)
+        with OwnedFolder(out, "write the report into another folder with --out FOLDER") as folder:
+            folder.refuse_clashes(name for name, text in contents.items() if not folder.holds(name, text))
+            for name, text in contents.items():
+                folder.write(name, text)
     except OSError as error:
         error.add_note("To write the report into another folder, add --out FOLDER.")
         raise

@@ -3,7 +3,7 @@
 import io
 import os
 import platform
-import shutil
+import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,27 +16,44 @@ import numpy as np
 import yaml
 from filelock import FileLock, Timeout
 
-from w2c.runs.atomic import strict_json, write_atomic
 from w2c.runs.emitted import EMITTED, program_sources
 from w2c.runs.errors import UserError
+from w2c.runs.migrate import SAVED_STATES
 from w2c.runs.settings import to_config
-from w2c.runs.store import CONFIG, FORMAT_VERSION, METRICS, Run, is_finished, load_config, load_run, resume_command
+from w2c.runs.store import (
+    CONFIG,
+    FORMAT_VERSION,
+    METRICS,
+    PAGE,
+    REPORT_FILES,
+    Run,
+    is_finished,
+    load_config,
+    load_run,
+    resume_command,
+    strict_json,
+)
+from w2c.runs.writing import OwnedFolder
 
 LOCK = ".lock"
-MANIFEST = ".files"  # What the run wrote, so that `overwrite` removes nothing of the user's.
-REPLACED = ".replaced"  # Holds the run that is being overwritten, until the new one has work of its own to keep.
-RESERVED = (CONFIG, METRICS, "program.py", "programs", "model.safetensors", "report.html")
+PROGRESS = "progress/"  # Holds the journal, until the run finishes.
+REPLACED = ".replaced/"  # Holds the run that is being overwritten, until the new one has work of its own to keep.
+SWEEP_MARK = ".sweep-job.json"  # A sweep writes it before the job starts, so it is no part of the run.
+COMMON_FILES = (CONFIG, METRICS, EMITTED, PAGE, f"{PROGRESS}*.json", f"{PROGRESS}*.npz")
 FREE_ON_RESUME = ("device", "checkpoint", "overwrite", "run_dir")
 LIBRARIES = ("w2c", "torch", "transformers", "numpy", "scipy", "hydra-core")
+_INPUT_KEYS = ("path", "program", "programs", "questions_dir")
 
 
 class RunDirectory:
     """The folder of a job that is running."""
 
-    def __init__(self, path: Path, command: str, seed: object, resumed: bool) -> None:
-        self.path = path
+    def __init__(self, folder: OwnedFolder, command: str, seed: object, resumed: bool) -> None:
+        self.path = folder.path
         self.command = command
         self.resumed = resumed
+        self.has_work = resumed  # Whether it holds more than its config.
+        self._folder = folder
         self._seed = seed
         self._started = (time.monotonic(), _cpu_seconds())
 
@@ -45,18 +62,19 @@ class RunDirectory:
         config = load_config(self.path) | {key: to_config(value)}
         self.write_text(CONFIG, _as_yaml(config))
 
-    def file(self, name: str) -> Path:
-        """Where a file or folder of this run goes. Use it for whatever a library writes by itself."""
-        top = Path(name).parts[0]
-        if top != CONFIG:
-            shutil.rmtree(self.path / REPLACED, ignore_errors=True)
-        if top not in (written := _manifest(self.path)):
-            write_atomic(self.path / MANIFEST, "\n".join([*written, top]) + "\n")
-        return self.path / name
-
     def write_bytes(self, name: str, data: bytes) -> Path:
-        write_atomic(path := self.file(name), data)
-        return path
+        if name != CONFIG:
+            self._folder.remove(*self._folder.owned(REPLACED))
+            self.has_work = True
+        return self._folder.write(name, data)
+
+    @contextmanager
+    def staged(self, name: str) -> Iterator[Path]:
+        """Yield a scratch folder for a library to save into. Its files then become the run's folder `name`."""
+        with tempfile.TemporaryDirectory(prefix="w2c-") as scratch:
+            yield Path(scratch)
+            for path in sorted(filter(Path.is_file, Path(scratch).rglob("*"))):
+                self.write_bytes(f"{name}/{path.relative_to(scratch).as_posix()}", path.read_bytes())
 
     def write_text(self, name: str, text: str) -> Path:
         return self.write_bytes(name, text.encode("utf-8"))
@@ -64,9 +82,9 @@ class RunDirectory:
     def write_json(self, name: str, value: Any) -> Path:
         return self.write_text(name, strict_json(value))
 
-    def write_arrays(self, name: str, arrays: Mapping[str, Any]) -> Path:
+    def write_arrays(self, name: str, arrays: Mapping[str, Any], *, compress: bool = True) -> Path:
         buffer = io.BytesIO()
-        np.savez_compressed(buffer, allow_pickle=False, **arrays)
+        (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, **arrays)
         return self.write_bytes(name, buffer.getvalue())
 
     def finish(
@@ -92,8 +110,10 @@ class RunDirectory:
             "versions": _versions(),
             "headline": headline,
         }
-        self.write_json(EMITTED, program_sources(self.path))
+        programs = {name: text for name, text in program_sources(self.path).items() if self._folder.owns(name)}
+        self.write_json(EMITTED, programs)
         self.write_json(METRICS, common | dict(figures))
+        self._folder.remove(*self._folder.owned(PROGRESS))
         return load_run(self.path)
 
 
@@ -101,6 +121,7 @@ class RunDirectory:
 def open_run(
     command: str,
     config: Mapping[str, Any],
+    files: Collection[str] = (),
     *,
     run_dir: Path | None = None,
     checkpoint: Path | None = None,
@@ -109,6 +130,9 @@ def open_run(
     fixed: Collection[str] = (),
 ) -> Iterator[RunDirectory]:
     """Claim a directory for a job: `checkpoint` itself if that run is unfinished, and else `run_dir` or a new one.
+
+    `files` are the names, with wildcards, that the command may write besides `COMMON_FILES`. If a file of the user's
+    has one of them, the job is refused.
 
     A resumed run must have the config that it started with, but for the keys in `may_change`. The keys in `fixed`
     describe training, so they cannot change for a finished run either.
@@ -120,17 +144,18 @@ def open_run(
     path = checkpoint if checkpoint is not None and resumed else run_dir or _new_path(command)
     if checkpoint is not None and not resumed and path.resolve() == checkpoint.resolve():
         raise UserError(f"The run in {checkpoint} is finished. Extracting from it again needs another run directory.")
-    with _locked(path):
-        if not resumed:
-            _make_room(path, overwrite)
-        run = RunDirectory(path, command, config.get("seed"), resumed)
+    with _locked(path), OwnedFolder(path) as folder:
+        if resumed:
+            _prepare_to_resume(folder, files)
+        else:
+            _make_room(folder, files, config, overwrite)
+        run = RunDirectory(folder, command, config.get("seed"), resumed)
         try:
             run.write_text(CONFIG, _as_yaml(config))
             yield run
         except BaseException as error:
-            did_nothing = not resumed and set(_manifest(path)) <= {CONFIG}
-            if did_nothing and (isinstance(error, UserError) or (path / REPLACED).exists()):
-                _withdraw(path)
+            if not run.has_work and (isinstance(error, UserError) or folder.owned(REPLACED)):
+                _withdraw(folder)
             elif (path / CONFIG).is_file() and not is_finished(path):
                 error.add_note(f"Finished work is kept. Go on with: {resume_command(command, path)}")
             raise
@@ -160,7 +185,7 @@ def _agrees(stored: Any, given: Any) -> bool:
         return all(_agrees(value, given.get(key)) for key, value in stored.items())
     if isinstance(stored, list) and isinstance(given, list) and stored and isinstance(stored[0], dict):
         return len(stored) <= len(given) and all(map(_agrees, stored, given))
-    return bool(stored == given)
+    return bool(stored == given or (isinstance(stored, str) and os.path.expanduser(stored) == given))
 
 
 def _new_path(command: str) -> Path:
@@ -171,6 +196,9 @@ def _new_path(command: str) -> Path:
 def _locked(path: Path) -> Iterator[None]:
     if path.exists() and not path.is_dir():
         raise UserError(f"The run directory {path} is a file.")
+    if (path / LOCK).is_symlink() or ((path / LOCK).exists() and (path / LOCK).stat().st_size):
+        OwnedFolder(path).refuse_clashes([LOCK])  # A lock of w2c's is empty.
+    is_new = not path.exists()
     path.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path / LOCK, timeout=0)
     try:
@@ -183,40 +211,53 @@ def _locked(path: Path) -> Iterator[None]:
         lock.release()
         with suppress(OSError):
             (path / LOCK).unlink(missing_ok=True)
-            path.rmdir()  # Succeeds only for a job that was refused before it wrote anything.
+            if is_new:
+                path.rmdir()  # Succeeds only for a job that was refused before it wrote anything.
 
 
-def _make_room(path: Path, overwrite: bool) -> None:
-    taken = [name for name in RESERVED if (path / name).exists()]
-    if taken and not overwrite:
-        if is_finished(path):
-            holds = "a finished run"
-        else:
-            holds = f"an unfinished run (go on with checkpoint={path})" if _manifest(path) else taken[0]
+def _prepare_to_resume(folder: OwnedFolder, files: Collection[str]) -> None:
+    folder.refuse_clashes(name for name in (*COMMON_FILES, *files) if name != CONFIG)
+    folder.adopt(CONFIG)  # An edit to it is not lost: the job has just taken its settings from there.
+    for name in folder.owned():
+        if "/" not in name and any(map(Path(name).match, SAVED_STATES)):
+            folder.move(name, PROGRESS + name)
+
+
+def _make_room(folder: OwnedFolder, files: Collection[str], config: Mapping[str, Any], overwrite: bool) -> None:
+    """Refuse a folder in which the job would destroy something, and set aside the run that it is to overwrite."""
+    path = folder.path
+    earlier = [name for name in folder.owned() if name != SWEEP_MARK and not name.startswith(REPLACED)]
+    holds_run = bool(set(earlier) - set(REPORT_FILES))
+    if holds_run and not overwrite:
+        holds = "a finished run" if is_finished(path) else f"an unfinished run (go on with checkpoint={path})"
         raise UserError(f"{path} already holds {holds}. Choose another directory, or add overwrite=true.")
-    if taken:
-        shutil.rmtree(path / REPLACED, ignore_errors=True)
-        (path / REPLACED).mkdir()
-        for name in (METRICS, *_manifest(path), "report.html", MANIFEST):
-            with suppress(FileNotFoundError):
-                (path / name).rename(path / REPLACED / name)
+    folder.refuse_clashes([*COMMON_FILES, *files])
+    if not holds_run:
+        return
+    for source in _inputs(config):
+        place = Path(source).expanduser().resolve()
+        if place.is_relative_to(path.resolve()) and any((path.resolve() / n).is_relative_to(place) for n in earlier):
+            raise UserError(f"The job reads {source}, which overwrite=true would remove. Choose another run directory.")
+    folder.refuse_clashes(REPLACED + name for name in earlier)
+    folder.remove(*folder.owned(REPLACED))
+    for name in sorted(earlier, key=lambda name: name != METRICS):  # The run is never finished but incomplete.
+        folder.move(name, REPLACED + name)
 
 
-def _withdraw(path: Path) -> None:
+def _inputs(config: Mapping[str, Any]) -> Iterator[str]:
+    """Yield the files and folders that a config names for the job to read."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _inputs(value)
+        elif key in _INPUT_KEYS and isinstance(value, str):
+            yield value
+
+
+def _withdraw(folder: OwnedFolder) -> None:
     """Take back a job that has written only its config, and restore the run that it was to overwrite."""
-    for name in (CONFIG, MANIFEST):
-        (path / name).unlink(missing_ok=True)
-    if (path / REPLACED).exists():
-        for entry in sorted((path / REPLACED).iterdir(), key=lambda entry: entry.name == METRICS):
-            entry.rename(path / entry.name)
-        (path / REPLACED).rmdir()
-
-
-def _manifest(path: Path) -> list[str]:
-    if not (path / MANIFEST).is_file():
-        return []
-    present = {entry.name for entry in path.iterdir()} - {REPLACED, LOCK}
-    return [name for name in (path / MANIFEST).read_text(encoding="utf-8").splitlines() if name in present]
+    folder.remove(CONFIG)
+    for name in sorted(folder.owned(REPLACED), key=lambda name: name == REPLACED + METRICS):
+        folder.move(name, name.removeprefix(REPLACED))
 
 
 def _cpu_seconds() -> float:

@@ -13,11 +13,17 @@ def program_sources(run_dir: Path) -> dict[str, str]:
     return {path.relative_to(run_dir).as_posix(): path.read_text(encoding="utf-8", errors="replace") for path in paths}
 
 
-def before_edits(run_dir: Path) -> dict[str, str]:
-    """The first text of the programs that have changed since. Empty for a run that does not keep it."""
+def emitted_programs(run_dir: Path) -> dict[str, str]:
+    """Return the text of each program as w2c wrote it, by file name. It is empty for a run that does not keep it."""
     if not (run_dir / EMITTED).exists():
         return {}
     emitted = read_json(run_dir / EMITTED)
     if not isinstance(emitted, dict) or not all(isinstance(source, str) for source in emitted.values()):
         raise damaged(run_dir / EMITTED, "it does not map file names to their text.")
+    return emitted
+
+
+def before_edits(run_dir: Path) -> dict[str, str]:
+    """Return the emitted text of the programs that have been edited since, by file name."""
+    emitted = emitted_programs(run_dir)
     return {name: emitted[name] for name, now in program_sources(run_dir).items() if emitted.get(name, now) != now}

@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from w2c.runs.atomic import strict_json, write_atomic
-from w2c.runs.store import damaged, read_json
+from w2c.runs.store import damaged, read_json, strict_json
+from w2c.runs.writing import OwnedFolder
 
 FAILURE = "failure.json"
 
@@ -17,7 +17,8 @@ class Failure:
 
 
 def record_failure(path: Path, failure: Failure) -> None:
-    write_atomic(path / FAILURE, strict_json(asdict(failure)))
+    with OwnedFolder(path) as folder:
+        folder.write(FAILURE, strict_json(asdict(failure)))
 
 
 def read_failure(path: Path) -> Failure:

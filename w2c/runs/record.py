@@ -10,9 +10,8 @@ from typing import Annotated, Any, Self
 
 import pydantic
 
-from w2c.runs.atomic import strict_json
 from w2c.runs.directory import RunDirectory
-from w2c.runs.store import FORMAT_VERSION, METRICS, Run, damaged, read_json
+from w2c.runs.store import FORMAT_VERSION, METRICS, Run, damaged, read_json, strict_json
 
 # A figure that may be infinite, and is then stored as null.
 Unbounded = Annotated[float, pydantic.BeforeValidator(lambda value: math.inf if value is None else value)]

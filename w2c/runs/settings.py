@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, dataclass_transform, get_type_hints
 
 import pydantic
@@ -40,7 +40,8 @@ def checked(function: Callable[P, T]) -> Callable[P, T]:
         for name, value in bound.arguments.items():
             # Objects come from config groups, and `catalog.resolve` has a better message for a wrong one.
             if value is None or isinstance(value, str | int | float | list | tuple | dict):
-                bound.arguments[name] = _convert(name, value, hints[name])
+                value = _convert(name, value, hints[name])
+            bound.arguments[name] = value.expanduser() if isinstance(value, Path) else value
         return function(*bound.args, **bound.kwargs)
 
     return call

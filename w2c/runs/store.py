@@ -1,12 +1,14 @@
-"""Reading run directories."""
+"""Reading run directories, and the strict JSON in which they are stored."""
 
 import html
 import json
+import math
 import shlex
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ FORMAT_VERSION = 2
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
 PAGE = "report.html"
+REPORT_FILES = (PAGE, "report.csv", "report.md", "report.tex")
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def is_finished(path: Path) -> bool:
 
 def load_run(path: Path | str | Run) -> Run:
     """Open a finished run directory."""
-    path = Path(path)
+    path = Path(path).expanduser()
     config = load_config(path)
     if not is_finished(path):
         raise UserError(f"The run in {path} did not finish. Go on with: {resume_command(config['command'], path)}")
@@ -84,6 +87,23 @@ def load_config(path: Path) -> dict[str, Any]:
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise damaged(path / CONFIG, error) from None
     return _versioned(path / CONFIG, config, ("command",))
+
+
+def strict_json(value: Any) -> str:
+    """Return JSON that every parser reads: NaN and infinities become null."""
+    return json.dumps(_plain(value), indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, PurePath) else value
 
 
 def read_json(path: Path) -> Any:

@@ -10,13 +10,13 @@ from w2c.heads.figures import program_figures
 from w2c.heads.importance import row_importance
 from w2c.heads.record import HeadsDocuments, HeadsRecord, ProgramFigures, most_telling_program
 from w2c.heads.scoring import score_held_out
-from w2c.lm.journal import MemoryJournal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.pairs import Ids, PromptPair
 from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.lm.record import DOCUMENTS, SCORES
 from w2c.lm.source import ModelArgument
+from w2c.runs.journal import MemoryJournal
 from w2c.runs.progress import track
 from w2c.runs.store import METRICS, Run, damaged
 from w2c.verify.figure_trees import figures_check

@@ -12,7 +12,6 @@ from pathlib import Path
 import numpy as np
 from pydantic import PositiveInt
 
-from w2c.lm.journal import MemoryJournal
 from w2c.lm.model import LanguageModel
 from w2c.lm.names import Head, parse_head
 from w2c.lm.record import DOCUMENTS, SCORES
@@ -27,6 +26,7 @@ from w2c.replace.record import ReplaceDocuments, ReplaceRecord
 from w2c.replace.schema import Baseline, SwapFigures
 from w2c.replace.stand_ins import ProgramLostError
 from w2c.replace.swap_setup import SwapSetup
+from w2c.runs.journal import MemoryJournal
 from w2c.runs.record import Stored
 from w2c.runs.seeds import stream
 from w2c.runs.store import CONFIG, METRICS, Run, damaged

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Protocol
 
 from w2c.heads.llm.providers import CHARACTERS_PER_TOKEN, BusyError, Provider, Reply
-from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
+from w2c.runs.writing import write_atomic
 
 SKIPPED = "was skipped"
 _FAILURES_IN_A_ROW = 3

@@ -6,8 +6,8 @@ from pathlib import Path
 from w2c.heads.llm.author import SKIPPED, NoReplyError
 from w2c.heads.llm.providers import CHARACTERS_PER_TOKEN, Reply
 from w2c.lm.wording import counted
-from w2c.runs.atomic import write_atomic
 from w2c.runs.errors import UserError
+from w2c.runs.writing import OwnedFolder
 from w2c.tasks.files import read_text
 
 _MAX_REPLY_BYTES = 1 << 20
@@ -21,11 +21,12 @@ class FolderAuthor:
     def __init__(self, folder: Path, subject: str) -> None:
         """`subject` is a hash of the model and the fitting documents. Replies about others may have seen test texts."""
         self._folder = folder
+        self._files = OwnedFolder(folder, "choose another backend.folder")
         self._waiting: list[str] = []
         self._notes: list[str] = []
         self._tokens = 0
         if not any(folder.glob("*.reply.txt")):
-            write_atomic(folder / _STAMP, subject + "\n")
+            self._files.write(_STAMP, subject + "\n")
         elif not (folder / _STAMP).is_file():
             self._notes = [f"{folder} has no {_STAMP}, so its replies may have been written from test documents."]
         elif (folder / _STAMP).read_bytes().strip() != subject.encode():
@@ -38,7 +39,7 @@ class FolderAuthor:
         """The reply called `name`, or None while the user has yet to bring it. An empty file skips the prompt."""
         path = self._folder / f"{name}.reply.txt"
         if not path.is_file():
-            write_atomic(self._folder / f"{name}.prompt.txt", prompt + "\n")
+            self._files.write(f"{name}.prompt.txt", prompt + "\n")
             self._waiting.append(name)
             return None
         if not path.read_bytes().strip(_BLANK):

@@ -18,8 +18,8 @@ from w2c.fit.rules.rules import Condition
 from w2c.fit.rules.screening import Screen
 from w2c.fit.rules.stepwise import search_rules
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.lm.journal import Journal
 from w2c.lm.memory import reuse_freed_memory
+from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
