@@ -170,7 +170,7 @@ def test_a_report_without_a_ledger_is_brought_up_to_date_unless_it_was_edited(tm
     shutil.copytree(FIXTURES / "decompile-2", tmp_path / "1")
     written = table.stat().st_mtime
     os.utime(table, (written + 60, written + 60))
-    with pytest.raises(UserError, match="report.tex is in the way"):
+    with pytest.raises(UserError, match=r"report\.tex is in the way"):
         w2c.report_runs(tmp_path)
     os.utime(table, (written, written))
     assert "decompile" in w2c.report_runs(tmp_path).files[-1].read_text()
