@@ -54,6 +54,7 @@ def test_a_flow_with_an_input_and_uneven_steps(flow):
     assert program(flow)["rates"](0, 1, 3) == (1, 2.8)
     assert program(flow)["run"](t=[0], push=[0], history=[1, 2]) == ([1], [2])
     assert flow.metrics["table"]["free_steps"] == 399
+    assert not flow.metrics["program"]["calling"]["held"]
     assert "Data and program" in (flow.path / "report.html").read_text(encoding="utf-8")
     assert w2c.verify_run(flow.path, data=flow.path.parent / "table.csv").holds
 
@@ -78,6 +79,51 @@ def test_a_noisy_flow_has_the_right_rates_and_is_not_exact(tmp_path):
     pd.DataFrame(pendulum()).to_csv(tmp_path / "clean.csv", index=False)
     assert w2c.verify_run(run.path, data=tmp_path / "clean.csv").holds
     assert program(run)["rates"](1, 1, 0.2) == pytest.approx((1, -1.3 * np.sin(1)), rel=0.02)
+
+
+def driven(noise=0.0, rows=150):
+    """`valve` jumps at every row and is held, `heat` is ramped, and the times are uneven."""
+    rng = np.random.default_rng(0)
+    t, (valve, heat) = np.cumsum(rng.uniform(0.1, 0.3, rows)), rng.uniform(-1, 1, (2, rows))
+
+    def rate(now, x, held):
+        return 2 * held + np.interp(now, t, heat) - 0.7 * np.sin(x)
+
+    x = [1.0]
+    for row in range(rows - 1):
+        x.append(solve_ivp(rate, t[row : row + 2], x[-1:], args=[valve[row]], rtol=1e-9, atol=1e-9).y[0, -1])
+    return {"t": t, "heat": heat, "valve": valve, "x": x + noise * np.std(x) * rng.normal(size=rows)}
+
+
+DRIVEN = FLOW | {"target": "x"}
+
+
+def test_each_input_of_a_flow_is_held_or_ramped_as_the_data_shows(tmp_path):
+    run = train(tmp_path, driven(), page=True, **DRIVEN)
+    assert (run.verdict, run.metrics["program"]["calling"]["held"]) == ("exact", [2])
+    assert run.metrics["program"]["equations"][0]["sympy"] == "heat + 2*valve - 0.7*sin(x)"
+    assert "holds valve constant" in run.metrics["explanation"]
+    assert program(run)["run"]([0, 1], heat=[0, 0], valve=[0, 9]) == [0, 0]
+    assert program(run)["run"]([0, 1], heat=[0, 9], valve=[0, 0])[1] > 1
+    assert "held until the next row" in (run.path / "report.html").read_text(encoding="utf-8")
+    assert w2c.verify_run(run.path, data=tmp_path / "table.csv").holds
+
+    source = (run.path / "program.py").read_text(encoding="utf-8")
+    (run.path / "program.py").write_text(source.replace("[False, True]", "[False, False]"), encoding="utf-8")
+    assert not w2c.verify_run(run.path).holds
+
+
+def test_the_jumps_of_a_held_input_are_not_taken_for_noise(tmp_path):
+    run = train(tmp_path, driven(noise=0.002), **DRIVEN)
+    assert (run.metrics["failed_stage"], run.metrics["program"]["calling"]["held"]) == ("data", [2])
+    assert run.metrics["table"]["noise"] == pytest.approx(0.002, rel=0.4)
+
+
+def test_the_series_of_a_flow_may_have_names(tmp_path):
+    t, starts = np.tile(np.arange(10) / 4, 6), np.repeat(np.arange(1, 7), 10)
+    columns = {"flask": np.repeat([*"ABCDEF"], 10), "t": t, "x": starts * np.exp(-0.4 * t)}
+    run = train(tmp_path, columns, sequence="flask", **DRIVEN)
+    assert (run.verdict, run.metrics["program"]["formula"]) == ("exact", "x_rate = -0.4 * x")
 
 
 def test_noise_is_no_flow(tmp_path):
@@ -155,6 +201,15 @@ def test_random_words_are_not_learnt_by_heart(tmp_path):
     )
     assert run.verdict == "failed"
     assert run.metrics["tests"][0]["task"]["agreement"] < 0.45
+
+
+def test_one_label_for_each_string_leaves_no_last_output_to_beat(tmp_path):
+    rng = np.random.default_rng(0)
+    words = rng.choice(["a", "b"], (400, 3))
+    labels = np.full(words.shape, np.nan)
+    labels[:, -1] = (words[:, -1] == "a") ^ (rng.random(400) < 0.05)
+    columns = {"id": np.repeat(range(400), 3), "word": words.ravel(), "y": labels.ravel()}
+    assert train(tmp_path, columns, **MACHINE).verdict == "approximate"
 
 
 def test_different_machines_of_one_size_are_different_programs():

@@ -154,7 +154,10 @@ def _tables(record: DiscreteRecord) -> list[Table]:
         for part in record.tests
     ]
     leads: list[list[Cell]] = [
-        [lead.baseline, lead.lead, lead.margin] for part in record.tests[:1] for lead in part.leads
+        [lead.baseline, lead.lead, lead.margin]
+        for part in record.tests[:1]
+        for lead in part.leads
+        if np.isfinite(lead.margin)
     ]
     front: list[list[Cell]] = [
         [entry.file, entry.size, entry.test_error, Code(entry.formula)] for entry in record.front
@@ -166,9 +169,15 @@ def _tables(record: DiscreteRecord) -> list[Table]:
     equations: list[list[Cell]] = [
         [one.variable, Code(one.sympy), Code(one.latex)] for one in (record.program.equations if record.program else [])
     ]
+    held = record.program.calling.held if record.program else ()
+    inputs: list[list[Cell]] = [
+        [name, "held until the next row" if place in held else "on a straight line to the next row"]
+        for place, name in enumerate(record.inputs[1:] if record.is_flow else [], 1)
+    ]
     against = ["agreement with the task", "error", "agreement with the network", "error against it"]
     tables = [
         Table("The equations", ["rate of", "SymPy", "LaTeX"], equations),
+        Table("The inputs between two rows", ["input", "taken to be"], inputs),
         Table("The emitted file on the test split", ["length", "sequences", *against], tests),
         Table("Its lead over the baselines, from -1 to 1", ["baseline", "lead", "sampling error"], leads),
         Table("Programs by size and held-out error", ["file", "size", "error", "formula"], front),

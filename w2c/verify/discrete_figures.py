@@ -108,6 +108,7 @@ class Remeasuring:
         calling, data = described.calling, self.data
         stored = {"words": asdict(calling.words), "flow": calling.flow, "machine": described.machine}
         found = {"words": asdict(data.words), "flow": data.flow}
+        stored["held inputs"], found["held inputs"] = calling.held, self.member.network.held
         found["machine"] = measure.machine_figures(self.member.network, data.words)
         if data.flow and has_formula(source, described.formula):
             stored["equations"], found["equations"] = described.equations, _equations(described.formula)

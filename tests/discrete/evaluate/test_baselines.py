@@ -31,3 +31,10 @@ def test_following_a_random_walk_loosely_does_not_beat_repeating_it():
 
 def test_silence_about_rare_events_is_no_better_than_the_median():
     assert "the median" in unbeaten(1.0 * (np.arange(2000) % 170 == 9), np.zeros(2000))
+
+
+def test_a_few_neighbouring_labels_do_not_define_the_last_output():
+    target = np.random.default_rng(0).normal(size=(1, 300, 1))
+    target[:, 7::2] = np.nan
+    found = leads(Sequences.whole(np.zeros(target.shape), target), target + 0.01, None, Comparison((False,)))
+    assert [lead.baseline for lead in found if np.isinf(lead.margin)] == ["repeating the last output"]

@@ -14,7 +14,7 @@ def samples(times, states):
 @given(st.integers(0, 10**6))
 def test_the_true_rates_meet_the_equations_on_uneven_steps(seed):
     times = np.random.default_rng(seed).uniform(0.02, 0.1, (2, 60)).cumsum(axis=1)
-    equations = RateEquations(samples(times, np.sin(times) + np.c_[[0, 5]]), 0)
+    equations = RateEquations(samples(times, np.sin(times) + np.c_[[0, 5]]), 0, np.zeros(1))
     missed = equations.observe(np.cos(times).reshape(-1, 1))[:, 0] - equations.target
     assert len(missed) == 118
     assert np.linalg.norm(missed) < 1e-6 * np.linalg.norm(equations.target)

@@ -1,5 +1,6 @@
 """The emitted file on every row of a table, since `exact` is a claim about all of them."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -57,14 +58,19 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
         rounding=resolution(data.train),
         free_steps=free_steps,
         steps_run_free=steps_run_free,
-        noise=0.0 if by.flow_spread is None else np.max(_noise(Samples.of(data.train)) / by.flow_spread),
+        noise=0.0 if by.flow_spread is None else np.max(_noise(loaded, calling, data.train) / by.flow_spread),
     )
 
 
-def _noise(samples: Samples) -> np.ndarray:
-    """Each variable's noise, which is at least that of its rounding."""
+def _noise(loaded: Program, calling: CallingConvention, train: Sequences) -> np.ndarray:
+    """Return the noise of each variable of a flow, which is at least that of its rounding."""
+    samples, explained = Samples.of(train), None
+    if calling.held:  # The jumps of a held input make the state rough, and are no noise.
+        with suppress(ProgramError):
+            ahead = run_one_step(loaded, calling, train, most=None)[train.scored.all(axis=-1)]
+            explained = np.nan_to_num(ahead[samples.steps + 1] - samples.state[samples.steps], posinf=0, neginf=0)
     steps = [decimal_step(values) if np.any(values % 1) else 1.0 for values in samples.state.T]
-    return np.asarray(np.maximum(samples.noise(), np.array(steps) / np.sqrt(12)))
+    return np.asarray(np.maximum(samples.noise(explained), np.array(steps) / np.sqrt(12)))
 
 
 def _wrong_even_from_true_outputs(

@@ -20,7 +20,7 @@ MOST_SINGLE_STEPS = 2000  # Each is a call of its own, and this many give the er
 def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> CallingConvention:
     """How to call `program`. Of its network's `warm_up`, it is spared only the steps that its own lags cannot reach."""
     if program.rates:
-        return CallingConvention(input_lag=1, output_lag=1, warm_up=1, start=False, flow=True)
+        return CallingConvention(input_lag=1, output_lag=1, warm_up=1, start=False, flow=True, held=program.held)
     return CallingConvention(
         input_lag=program.input_lag,
         output_lag=program.output_lag,

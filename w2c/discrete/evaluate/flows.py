@@ -21,6 +21,7 @@ def stretch_starts(data: Sequences) -> np.ndarray:
 def integrated(network: Network, data: Sequences) -> np.ndarray:
     """[sequence, step, output]: the states that the network's rates lead to. The first input is the time."""
     steps = data.outputs.shape[1]
+    held = np.isin(np.arange(data.inputs.shape[-1]), network.held)
     firsts = np.arange(0, steps - 1, STRETCH)
     outputs, state = np.full(data.outputs.shape, np.nan), data.outputs[:, firsts]
 
@@ -30,10 +31,8 @@ def integrated(network: Network, data: Sequences) -> np.ndarray:
     with np.errstate(all="ignore"):
         for ahead in range(1, min(STRETCH + 1, steps)):
             places = np.minimum(firsts + ahead, steps - 1)
-            inputs, change = (
-                data.inputs[:, places - 1],
-                (data.inputs[:, places] - data.inputs[:, places - 1]) / SUBSTEPS,
-            )
+            inputs = data.inputs[:, places - 1]
+            change = np.where(held, 0.0, data.inputs[:, places] - inputs) / SUBSTEPS
             length = change[..., :1]
             for _ in range(SUBSTEPS):
                 a = rates(state, inputs)

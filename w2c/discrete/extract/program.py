@@ -95,6 +95,7 @@ class StepProgram:
     results: tuple[Expr, ...]
     words: Vocabulary = field(default_factory=Vocabulary)
     rates: tuple[str, ...] = ()  # For a flow: the names of `results`, which are then the outputs' rates of change.
+    held: tuple[int, ...] = ()  # For a flow: the places in `inputs` of those that are held until the next row.
 
     @property
     def machine(self) -> Machine | None:

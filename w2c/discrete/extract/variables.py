@@ -157,7 +157,7 @@ class ProgramBuilder:
         """The program with these outputs, and only the variables that they need."""
         if self._flow:
             rates = tuple(self._names.new(name + RATE) for name in self.outputs)
-            return StepProgram(self.inputs, self.outputs, (), tuple(results), rates=rates)
+            return StepProgram(self.inputs, self.outputs, (), tuple(results), rates=rates, held=self._network.held)
         results = tuple(map(self._with_window_sums, self._in_words(list(results)) if self._words.codes else results))
         needed = set().union(*map(variables, results))
         for variable in reversed(self._variables.values()):

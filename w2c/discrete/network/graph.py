@@ -60,6 +60,8 @@ class Network:
     columns: tuple[Module, ...]  # What the linear head reads.
     head: np.ndarray  # [columns + 1, outputs]; the last row is the bias.
     whole: tuple[bool, ...]  # The outputs that are rounded, as they were whole numbers in training.
+    # For a flow, the places among the data's inputs of those that keep their value until the next row.
+    held: tuple[int, ...] = ()
 
     @cached_property
     def modules(self) -> list[Module]:

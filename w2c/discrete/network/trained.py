@@ -67,7 +67,8 @@ def to_safetensors(members: Sequence[Trained]) -> bytes:
         ]
         columns = [network.modules.index(column) for column in network.columns]
         facts = {field.name: getattr(member, field.name) for field in fields(member) if field.name != "network"}
-        described.append({"modules": modules, "columns": columns, "whole": network.whole, "facts": facts})
+        entry = {"modules": modules, "columns": columns, "whole": network.whole, "facts": facts}
+        described.append(entry | ({"held": network.held} if network.held else {}))
     return bytes(save(tensors, metadata={"discrete_transformers": json.dumps(described)}))
 
 
@@ -100,7 +101,8 @@ def _member(entry: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) 
         values["sources"] = tuple(modules[index] for index in described["sources"])
         values |= {name: tensors[f"{prefix}.{place}.{name}"] for name in _ARRAYS.get(described["kind"], ())}
         modules.append(_TYPES[described["kind"]](**values))
-    network = Network(tuple(modules[i] for i in entry["columns"]), tensors[f"{prefix}.head"], tuple(entry["whole"]))
+    columns = tuple(modules[index] for index in entry["columns"])
+    network = Network(columns, tensors[f"{prefix}.head"], tuple(entry["whole"]), tuple(entry.get("held", ())))
     return Trained(network, **{name: _thaw(value) for name, value in entry["facts"].items()})
 
 

@@ -1,6 +1,5 @@
 """From an annealed population of smooth units to trained networks."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,43 +9,68 @@ from w2c.discrete.network.graph import Network
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.smooth import ONE
 from w2c.discrete.network.trained import Trained
+from w2c.discrete.refit.collocation import collocate
 from w2c.discrete.refit.seeds import as_trained, ranked, wiring_of
 from w2c.discrete.refit.smooth_search import FINAL_STEPS, TRIAL_STEPS, SmoothSearch
 from w2c.discrete.refit.smooth_sums import ROUND_OFF, SmoothSum, SumFitter, constants_of, form_of
-from w2c.discrete.train.rates import RateEquations, Samples
+from w2c.discrete.train.rates import RateEquations, Samples, noise_price
 from w2c.discrete.train.space import SearchSpace
 
 MOST_ROWS = 800  # Many times the constants of any sum. Each round of the search reads them all.
-# What a flow without noise leaves is the solver's error. That is smooth, so each further term would fit some of it.
-SOLVER_PRICE, SOLVER_LOSS = 0.5, 1e-9
+MOST_COLLOCATIONS = 3  # Better rates give better states between the samples, so the search may run this often.
+COLLOCATION_LOSS = 1e-11  # The error of collocation can hide in the weights, so snapping allows at least this loss.
 
 
 def smooth_networks(
     hardened: Sequence[Sequence[Module]], space: SearchSpace, rung: int, flow: Samples | None
 ) -> list[Trained]:
-    """A network for each seed's hardened columns, best first. The best is polished, starting from what all seeds found.
+    """Return a network for each seed's hardened columns, best first.
 
-    `flow` holds the samples if the outputs are the rates of a flow.
+    `flow` holds the training samples if the outputs are the rates of a flow. If they show that an input is held or
+    ramped between rows, the networks are fitted again by collocation, and record which inputs are held.
     """
-    outputs, most = range(len(space.whole)), space.size.smooth_units
+    outputs = range(len(space.whole))
     with np.errstate(all="ignore"):
-        fitters = [_step_fitter(space, i) if flow is None else _rate_fitter(space, flow, i) for i in outputs]
-        paths = [[fitter.pruned([ONE, *columns], TRIAL_STEPS) for fitter in fitters] for columns in hardened]
-        sums = [[fitters[i].best_of(own[i], most, TRIAL_STEPS) for i in outputs] for own in paths]
-        order = sorted(range(len(sums)), key=lambda seed: sum(output.cost for output in sums[seed]))
-        if space.training.polish:
-            annealed_sums = [[sums[seed][i] for seed in order] for i in outputs]
-            pruned = [[option for own in paths for option in own[i]] for i in outputs]
-            sums[order[0]] = _polished(fitters, annealed_sums, pruned, space)
-        members = []
-        for seed in order:
-            fitted = [fitter.fit(own.terms, FINAL_STEPS) for fitter, own in zip(fitters, sums[seed], strict=True)]
-            snapped = [fitter.snapped(own) for fitter, own in zip(fitters, fitted, strict=True)]
-            annealed = {form_of(module) for module in (ONE, *hardened[seed])}
-            member = as_trained(_network(snapped, space), space, rung, seed)
-            wiring = wiring_of(member, kept=all(own.form <= annealed for own in fitted))
-            cost = sum(own.cost for own in fitted)
-            members.append(replace(member, wiring=wiring, cost=cost, read_off=True, flow=flow is not None))
+        if flow is None:
+            return _fitted(hardened, [_step_fitter(space, output) for output in outputs], space, rung)
+        equations = [RateEquations(flow, output, flow.noise()) for output in outputs]
+        members = if_smooth = _fitted(hardened, _rate_fitters(_columns(space, slice(None)), equations), space, rung)
+        used = None
+        for _ in range(MOST_COLLOCATIONS if flow.inputs.size else 0):
+            inside = collocate(flow, members[0].network.columns, used.noise if used else flow.noise())
+            if inside is None or (used and inside.is_close_to(used)):
+                members = members if inside else if_smooth
+                break
+            fitters, used = _rate_fitters(inside.columns, inside.equations()), inside
+            members = _fitted(hardened, fitters, space, rung, least_loss=COLLOCATION_LOSS)
+            members = [replace(member, network=replace(member.network, held=inside.held)) for member in members]
+    return [replace(member, flow=True) for member in members]
+
+
+def _fitted(
+    hardened: Sequence[Sequence[Module]],
+    fitters: Sequence[SumFitter],
+    space: SearchSpace,
+    rung: int,
+    least_loss: float = 0.0,
+) -> list[Trained]:
+    """Fit and prune every seed, and improve the best by a local search that starts from what all of them found."""
+    outputs, most = range(len(fitters)), space.size.smooth_units
+    paths = [[fitter.pruned([ONE, *columns], TRIAL_STEPS) for fitter in fitters] for columns in hardened]
+    sums = [[fitters[i].best_of(own[i], most, TRIAL_STEPS) for i in outputs] for own in paths]
+    order = sorted(range(len(sums)), key=lambda seed: sum(output.cost for output in sums[seed]))
+    if space.training.polish:
+        annealed_sums = [[sums[seed][i] for seed in order] for i in outputs]
+        pruned = [[option for own in paths for option in own[i]] for i in outputs]
+        sums[order[0]] = _polished(fitters, annealed_sums, pruned, space)
+    members = []
+    for seed in order:
+        fitted = [fitter.fit(own.terms, FINAL_STEPS) for fitter, own in zip(fitters, sums[seed], strict=True)]
+        snapped = [fitters[i].snapped(replace(fitted[i], loss=max(fitted[i].loss, least_loss))) for i in outputs]
+        annealed = {form_of(module) for module in (ONE, *hardened[seed])}
+        member = as_trained(_network(snapped, space), space, rung, seed)
+        wiring = wiring_of(member, kept=all(own.form <= annealed for own in fitted))
+        members.append(replace(member, wiring=wiring, cost=sum(own.cost for own in fitted), read_off=True))
     return ranked(members)
 
 
@@ -65,11 +89,6 @@ def _polished(
     return [best[output] for output in range(len(fitters))]
 
 
-def _price(rows: int) -> float:
-    """For white noise: the Bayesian information criterion, and as much again for having chosen among many terms."""
-    return 1.5 * (math.log(rows) + 4) / rows
-
-
 def _columns(space: SearchSpace, rows: np.ndarray | slice) -> Mapping[Module, np.ndarray]:
     columns = [*space.sources, *(option for option in space.options if option.kind != "smooth")]
     return dict(zip(columns, np.ascontiguousarray(space.values(columns)[rows].T), strict=True))
@@ -77,14 +96,11 @@ def _columns(space: SearchSpace, rows: np.ndarray | slice) -> Mapping[Module, np
 
 def _step_fitter(space: SearchSpace, output: int) -> SumFitter:
     rows = np.sort(np.random.default_rng(0).permutation(len(space.target))[:MOST_ROWS])
-    return SumFitter(_columns(space, rows), np.asarray, space.target[rows, output], _price(len(rows)), ROUND_OFF)
+    return SumFitter(_columns(space, rows), np.asarray, space.target[rows, output], noise_price(len(rows)), ROUND_OFF)
 
 
-def _rate_fitter(space: SearchSpace, flow: Samples, output: int) -> SumFitter:
-    equations = RateEquations(flow, output)
-    price = _price(len(equations.target))
-    price = price if equations.noisy else max(price, SOLVER_PRICE)
-    return SumFitter(_columns(space, slice(None)), equations.observe, equations.target, price, SOLVER_LOSS)
+def _rate_fitters(columns: Mapping[Module, np.ndarray], equations: Sequence[RateEquations]) -> list[SumFitter]:
+    return [SumFitter(columns, own.observe, own.target, own.price, own.least_loss) for own in equations]
 
 
 def _network(sums: Sequence[SmoothSum], space: SearchSpace) -> Network:

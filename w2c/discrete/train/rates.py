@@ -5,7 +5,8 @@ holds for uneven steps. The equations are then whitened, so that least squares w
 data that amounts to integrating over long windows.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -21,8 +22,19 @@ CLEAN_GAIN, NOISY_GAIN = 50.0, 1.5
 NOISY = 3e-4  # Of a variable's spread. Less noise than this is hidden by the errors of sampling and of a solver.
 SOLVER_ERROR = 1e-4  # Of the typical rate: what a solver with usual tolerances leaves.
 SENSITIVITY = 3.0  # A rate changes by about this many times the relative change of the state.
+MEDIAN_OF_NORMAL = 0.6745  # The median size of a standard normal draw.
 SMOOTHING = 6  # Samples on each side of a rough rate, on noisy data.
 MOST_EQUATIONS = 1000  # Neighbours are summed down to this many.
+# What a flow without noise leaves is the solver's error. That is smooth, so each further term would fit some of it.
+SOLVER_PRICE, SOLVER_LOSS = 0.5, 1e-9
+
+
+def noise_price(rows: int) -> float:
+    """Return by how much one more fitted number must lower the log of the loss on `rows` rows with white noise.
+
+    This is the Bayesian information criterion, raised for having chosen among many terms.
+    """
+    return 1.5 * (math.log(rows) + 4) / rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +57,11 @@ class Samples:
             inputs[:, 0], data.outputs[inside], inputs[:, 1:], ends - np.repeat(data.lengths, data.lengths), ends - 1
         )
 
+    @property
+    def steps(self) -> np.ndarray:
+        """The samples at which a step starts: all but the last of each series."""
+        return np.flatnonzero(np.arange(len(self.time)) < self.last)
+
     def stencils(self, around: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
         """For those of the samples `around` whose series is long enough: their places in it, and `width` neighbours."""
         fits = np.flatnonzero(self.last[around] - self.first[around] >= width - 1)
@@ -61,9 +78,22 @@ class Samples:
         rough[fits] = np.einsum("sn,snv->sv", weights / np.linalg.norm(weights, axis=1)[:, None], self.state[near])
         return np.abs(rough)
 
-    def noise(self) -> np.ndarray:
-        """Each variable's noise, or 0. Unlike the roughness of coarse sampling, it does not shrink with the order."""
-        low, high = (np.median(self.roughness(order), axis=0) / 0.6745 for order in (4, 6))  # The median of |N(0, 1)|.
+    def noise(self, explained: np.ndarray | None = None) -> np.ndarray:
+        """Return the standard deviation of each variable's noise, or 0 where there is too little to matter.
+
+        Noise is the roughness that does not shrink with the order, as that of coarse sampling does. An input that jumps
+        at every row makes the state just as rough, so the changes [step, variable] that rates have `explained` can be
+        taken out first.
+        """
+        if explained is None:
+            return self._noise_of(self.state)
+        changes = np.zeros(self.state.shape)
+        changes[self.steps + 1] = explained
+        return np.minimum(self.noise(), self._noise_of(self.state - np.cumsum(changes, axis=0)))
+
+    def _noise_of(self, values: np.ndarray) -> np.ndarray:
+        series = replace(self, state=values)
+        low, high = (np.median(series.roughness(order), axis=0) / MEDIAN_OF_NORMAL for order in (4, 6))
         return np.where((high > low / 2) & (high > NOISY * self.state.std(axis=0)), high, 0.0)
 
     def rough_rates(self) -> np.ndarray:
@@ -80,22 +110,37 @@ class Samples:
 
 
 class RateEquations:
-    """For one variable: `observe(rates at the samples)` should equal `target`, up to errors of about equal size."""
+    """The equations of one variable: `observe(rates)` should equal `target`, up to errors of about equal size.
 
-    def __init__(self, samples: Samples, variable: int) -> None:
-        steps = np.flatnonzero(np.arange(len(samples.time)) < samples.last)
-        noises = samples.noise()
-        noise, self.noisy = noises[variable], bool(noises.any())
-        self._integrate = _integration(samples, steps, NOISY_GAIN if self.noisy else CLEAN_GAIN)
+    Attributes:
+        price: By how much one more fitted number must lower the log of the loss.
+        least_loss: The loss that the precision of the samples leaves.
+    """
+
+    least_loss = SOLVER_LOSS
+
+    def __init__(
+        self, samples: Samples, variable: int, noises: np.ndarray, integrate: sparse.csr_array | None = None
+    ) -> None:
+        """Set up the equations, given the noise of every variable.
+
+        `integrate` [step, point] takes the rates at some points to their integrals over the steps. By default the
+        points are the samples, and a polynomial is laid through them.
+        """
+        steps, noise, coarse = samples.steps, noises[variable], np.zeros(1)
+        if integrate is None:
+            integrate = _integration(samples, steps, NOISY_GAIN if noises.any() else CLEAN_GAIN)
+            # Where the samples are too far apart for a fast turn, the polynomial is not to be trusted.
+            coarse = np.maximum(maximum_filter1d(samples.roughness(6)[:, variable], 3)[steps] - 4 * noise, 0)
+        self._integrate = integrate
         relative = SOLVER_ERROR + SENSITIVITY * np.max(noises / np.maximum(samples.state.std(axis=0), 1e-300))
         rate = np.sqrt(np.mean(samples.rough_rates()[:, variable] ** 2)) or 1.0
-        # Where the samples are too far apart for a fast turn, the integral is not to be trusted.
-        coarse = np.maximum(maximum_filter1d(samples.roughness(6)[:, variable], 3)[steps] - 4 * noise, 0)
         variance = 2 * noise**2 + (relative * rate * np.diff(samples.time)[steps]) ** 2 + coarse**2
         shared = -(noise**2) * (np.diff(steps, append=-1) == 1)  # Two neighbouring steps have a sample in common.
         self._factor = cholesky_banded(np.stack([variance, shared]), lower=True)
         self._groups = np.arange(0, len(steps), -(-len(steps) // MOST_EQUATIONS))
         self.target = self._whitened(np.diff(samples.state[:, variable])[steps, None])[:, 0]
+        self.price = max(noise_price(len(self.target)), 0.0 if noises.any() else SOLVER_PRICE)
 
     def observe(self, rates: np.ndarray) -> np.ndarray:
         """[sample, column] to [equation, column]"""
