@@ -98,6 +98,19 @@ def rows(count=120, seed=0):
     return made
 
 
+def shared_rows(texts, seed=0):
+    """Three rows for each of `texts` prompts, with different counterfactuals and rivals."""
+    random, made = np.random.default_rng(seed), []
+    for _ in range(texts):
+        words = random.choice(WORDS, 7, replace=False).tolist()
+        for decoy in (3, 4, 5):
+            other = [{0: words[decoy], decoy: words[0]}.get(at, word) for at, word in enumerate(words)]
+            prompt, counterfactual = (" ".join([*listed, words[0]]) for listed in (words, other))
+            answers = {"answer": f" {words[1]}", "wrong": f" {words[decoy + 1]}"}
+            made.append({"prompt": prompt, "counterfactual": counterfactual, **answers})
+    return made
+
+
 def task(folder, made):
     (path := folder / "prompts.jsonl").write_text("".join(json.dumps(row) + "\n" for row in made), encoding="utf-8")
     return PromptFile(path=path)

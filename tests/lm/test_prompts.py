@@ -8,6 +8,7 @@ from tests import tiny_models
 from tests.explain import planted
 from w2c.lm.attribution import attribute
 from w2c.lm.loading import load_model, start_with_bos
+from w2c.lm.prompt_sample import sample_prompts
 from w2c.lm.prompts import candidate_logits, encode_prompts
 from w2c.runs.errors import UserError
 
@@ -31,19 +32,20 @@ def encode(tmp_path, rows):
         ({"wrong": "\ud83d"}, "a broken character.*line 3"),
         ({"answer": " ant bee"}, r"several tokens.*line 3: ' ant bee' is \[' ant', ' bee'\]"),
         ({"answer": "ant"}, "line 3: 'ant' .* while ' ant' is one token"),
-        ({"answer": None, "correct_idx": 999}, "line 3: planted has no token 999"),
+        ({"answer": ""}, "a blank cell.*line 3: it has no answer"),
         ({"answer": " ant", "wrong": " ant"}, "line 3: ' ant' is both"),
         ({"prompt": "ant " * 200}, "line 3: a prompt must have from 2 to 10 tokens"),
         ({"prompt": "ant bee", "counterfactual": "ant bee"}, "line 3: the two have the same tokens"),
         (planted.rows(1)[0], "line 3: the same as .*line 1"),
     ],
 )
-def test_a_bad_row_is_counted_and_named(tmp_path, change, message):
+def test_a_bad_row_is_counted_and_named(tmp_path, capsys, change, message):
     rows = planted.rows(21)
     rows[2] |= change
     encoded = encode(tmp_path, rows)
     assert (len(encoded.pairs), encoded.left_out) == (20, 1)
-    assert re.match(f"1 of 21 left out for .*{message}", encoded.notes[0])
+    assert re.search(f"1 of 21 left out for .*{message}", capsys.readouterr().err)
+    assert re.fullmatch(r"1 of 21 left out for [a-z ]+\. The first is .*line 3\.", encoded.notes[0])
     with pytest.raises(UserError, match=f"has 19 usable prompts, and at least 20 are needed.*{message}"):
         encode(tmp_path, rows[:20])
 
@@ -112,3 +114,42 @@ def test_a_sign_that_an_editor_put_in_is_named(tmp_path):
     rows = planted.rows(21)
     rows[1] |= {key: rows[1][key] + "\u00a0" for key in ("prompt", "counterfactual")}
     assert re.search("used as written: no-break space in .*line 2", encode(tmp_path, rows).notes[-1])
+
+
+def test_a_decoded_example_is_shown_and_the_group_is_kept_out_of_the_repr(tmp_path, capsys):
+    rows = [row | {"group": "short"} for row in planted.rows(20)]
+    pairs, row = encode(tmp_path, rows).pairs, rows[0]
+    shown = "{prompt!r} (counterfactual {counterfactual!r}, answer {answer!r}, wrong answer {wrong!r})".format(**row)
+    assert f"Read 20 prompts, such as {shown}" in capsys.readouterr().err
+    assert {pair.group for pair in pairs} == {"short"}
+    assert repr(pairs[0]).endswith(f"rivals={pairs[0].rivals})")
+
+
+def test_the_ids_of_another_tokenizer_are_refused_with_a_decoded_answer(tmp_path):
+    def rows(ids):
+        return [{"prompt": row["prompt"], "correct_idx": ids(row)} for row in planted.rows(30)]
+
+    def own(row):
+        return 1 + planted.WORDS.index(row["answer"][1:])
+
+    assert len(encode(tmp_path, rows(own)).pairs) == 30
+    with pytest.raises(UserError, match=r"another tokenizer's.*has only 17 tokens.*the id \d+ reads ' \w+'"):
+        encode(tmp_path, rows(lambda row: own(row) + 3))
+
+
+def test_ids_within_the_vocabulary_are_refused_if_the_model_would_never_say_them(tmp_path, monkeypatch):
+    made = [row for row in planted.rows(150) if "ant" not in row["prompt"] and "bee" not in row["prompt"]]
+    rows = [{"prompt": row["prompt"], "correct_idx": 1, "incorrect_idx": 2} | row for row in made]
+    rows = [row | {"answer": None, "wrong": None} for row in rows]
+    monkeypatch.setattr("w2c.lm.prompts._IMPLAUSIBLE", 4)  # The planted model's logits span only 6.
+    with pytest.raises(UserError, match=r"less likely than its own choice.*the id 1 reads ' ant'"):
+        encode(tmp_path, rows)
+
+
+def test_pairs_that_share_a_prompt_are_all_kept_and_make_one_document(tmp_path):
+    task = planted.task(tmp_path, rows := planted.shared_rows(8))
+    assert len(encode_prompts(task, model(), 0).pairs) == len(rows) == 24
+    documents = sample_prompts(task, model(), 0).pairs.values()
+    assert [(len(one.answers), len(one.rivals)) for one in documents] == [(1, 3)] * 8
+    with pytest.raises(UserError, match="only 6 different prompt texts"):
+        encode(tmp_path, [*rows[:18], *(row | {"wrong": [row["wrong"], "<s>"]} for row in rows[:18])])

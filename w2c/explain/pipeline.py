@@ -12,7 +12,7 @@ from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.tasks.files import read_text
 from w2c.tasks.prompts.base import PromptTask
-from w2c.tasks.prompts.file import PromptFile
+from w2c.tasks.prompts.file import PromptFile, as_first_read
 
 _MAX_PROGRAM_BYTES = 1 << 20
 
@@ -46,7 +46,7 @@ def explain_behaviour(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source = model_source(model)
-    behaviour: PromptTask = resolve("task", task, PromptTask)
+    behaviour: PromptTask = as_first_read(resolve("task", task, PromptTask), checkpoint)
     counts, limits = prompts or PromptCounts(), size or SizeLimits()
     given = program and read_text(program, _MAX_PROGRAM_BYTES, key=None)
     if isinstance(behaviour, PromptFile):

@@ -40,8 +40,6 @@ def prepare(
     model = load_model(source, device)
     source = start_with_bos(model, source)
     encoded = encode_prompts(task, model, seed)
-    for note in encoded.notes:
-        say(note)
     split = split_prompts(encoded.pairs, counts, model.tokenizer.strings, stream(seed, "split"))
     checked = [*split.fitting, *split.choosing][:BEHAVIOUR_PROMPTS]
     plan, behaviour = plan_variations(split, counts, seed), measure_behaviour(model, checked)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,13 +15,18 @@ _MOST_NAMED_CANDIDATES = 8  # More than these are a class, whose members may sta
 
 @dataclass(frozen=True)
 class PromptPair:
-    """`place` names the prompt in messages. `counterfactual` has as many tokens as `ids`."""
+    """A prompt and a counterfactual of as many tokens, with the right next tokens and their rivals.
+
+    Several pairs may have the same `ids`. `place` names the pair in messages, and `group` is the user's name for its
+    kind.
+    """
 
     place: str
     ids: Ids
     counterfactual: Ids
     answers: Ids
     rivals: Ids
+    group: str | None = field(default=None, repr=False)  # A resumed run knows its prompts by their repr.
 
     @property
     def candidates(self) -> Ids:
@@ -92,7 +97,7 @@ def _complete(
 
 
 def _differs(pair: PromptPair, other: PromptPair) -> bool:
-    return not set(other.answers) <= set(pair.answers)
+    return other.ids != pair.ids and not set(other.answers) <= set(pair.answers)
 
 
 def _nearest(

@@ -1,11 +1,13 @@
 """Prompts as the documents of the head commands."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 from w2c.lm.model import LanguageModel
 from w2c.lm.pairs import PromptPair
 from w2c.lm.prompts import encode_prompts, text_of
+from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.text import fingerprint
@@ -25,7 +27,28 @@ class PromptSample:
 
 
 def sample_prompts(task: PromptTask, model: LanguageModel, seed: int) -> PromptSample:
-    """Read and shuffle the prompts of `task`."""
+    """Read and shuffle the prompts of `task`. Pairs that share a text are one document, which no split can divide."""
     encoded = encode_prompts(task, model, seed)
-    shuffled = [encoded.pairs[index] for index in stream(seed, "prompt order").permutation(len(encoded.pairs))]
-    return PromptSample({fingerprint(text_of(model, pair.ids)): pair for pair in shuffled}, encoded.notes)
+    by_text = defaultdict(list)
+    for pair in encoded.pairs:
+        by_text[pair.ids].append(pair)
+    documents, notes = list(map(_as_one, by_text.values())), list(encoded.notes)
+    if len(documents) < len(encoded.pairs):
+        notes.append(
+            f"The {len(encoded.pairs)} pairs have {len(documents)} different prompts. Each is one document, with the "
+            "answers and wrong answers of all its pairs."
+        )
+    shuffled = [documents[index] for index in stream(seed, "prompt order").permutation(len(documents))]
+    return PromptSample({fingerprint(text_of(model, pair.ids)): pair for pair in shuffled}, notes)
+
+
+def _as_one(pairs: Sequence[PromptPair]) -> PromptPair:
+    """Return the first of the pairs of one text, with the answers and rivals of them all."""
+    answers = dict.fromkeys(token for pair in pairs for token in pair.answers)
+    rivals = dict.fromkeys(token for pair in pairs for token in pair.rivals if token not in answers)
+    if not rivals:
+        raise UserError(
+            f"{pairs[0].place}: each wrong answer to this prompt is the right one in another row. Keep one of those "
+            "rows, or add task.first_pair_only=true."
+        )
+    return replace(pairs[0], answers=tuple(answers), rivals=tuple(rivals))

@@ -38,10 +38,10 @@ def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
     fitted, chosen_by = (
         max(round(min(room, 1) * count), min(count, _FEWEST_FITTED)) for count in (counts.fit, counts.choose)
     )
-    kept = {pair.ids for pair in (*split.fitting[:fitted], *split.choosing[:chosen_by])}
+    kept = {*split.fitting[:fitted], *split.choosing[:chosen_by]}
     # Both sides borrow words from all of the rest, since the choosing prompts alone may be very few.
     both = vary(
-        [pair for pair in rest if pair.ids in kept],
+        [pair for pair in rest if pair in kept],
         fitted + chosen_by,
         stream(seed, "variations"),
         forbidden,

@@ -1,7 +1,8 @@
 """Prompts to fit, to choose and to test, kept as far apart as their number allows."""
 
-from collections import Counter
-from collections.abc import Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from w2c.circuitlib import operators
 from w2c.explain.record import HeldOut
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
-from w2c.lm.pairs import PromptPair
+from w2c.lm.pairs import Ids, PromptPair
 
 _TEST_SHARE = 0.3
 _CHOOSING_SHARE = 0.2  # Of the rest.
@@ -38,18 +39,41 @@ class Split:
 def split_prompts(
     pairs: Sequence[PromptPair], counts: PromptCounts, spell: Spell, random: np.random.Generator
 ) -> Split:
-    """Hold out words; or templates, if the answers rest on knowing the words; or failing that, just prompts."""
-    pairs = [pairs[index] for index in random.permutation(len(pairs))]
+    """Split the pairs into those for fitting, for choosing and for testing. Pairs that share a text stay together.
+
+    The test holds out words. If the answers rest on knowing the words, it holds out templates instead. Where that
+    leaves too few prompts, it holds out just the prompts.
+    """
+    pairs = _in_turns([pairs[index] for index in random.permutation(len(pairs))])
     knowledge = np.mean([_follows_a_rule(pair, spell) for pair in pairs[: counts.fit]]) < 0.5
     held_out: HeldOut = "templates" if knowledge else "words"
     words = frozenset[int]() if knowledge else _draw_test_words(pairs, random)
     rest, test = _by_template(pairs) if knowledge else _by_words(pairs, words)
     fewest = _FEWEST_BY_TEMPLATE if knowledge else _ENOUGH
-    if len(rest) < fewest[0] or len(test) < min(fewest[1], counts.test):
-        cut = min(round(_TEST_SHARE * len(pairs)), counts.test)
-        rest, test, held_out, words = pairs[cut:], pairs[:cut], "prompts", frozenset()
-    cut = min(round(_CHOOSING_SHARE * len(rest)), counts.choose)
-    return Split(rest[cut:][: counts.fit], rest[:cut], test[: counts.test], held_out, words, bool(knowledge))
+    if len(_texts(rest)) < fewest[0] or len(_texts(test)) < min(fewest[1], counts.test):
+        rest, test = _by_text(pairs, _TEST_SHARE, counts.test)
+        held_out, words = "prompts", frozenset()
+    fitting, choosing = _by_text(rest, _CHOOSING_SHARE, counts.choose)
+    return Split(
+        fitting[: counts.fit], choosing[: counts.choose], test[: counts.test], held_out, words, bool(knowledge)
+    )
+
+
+def _texts(pairs: Sequence[PromptPair]) -> list[Ids]:
+    return list(dict.fromkeys(pair.ids for pair in pairs))
+
+
+def _in_turns(pairs: Sequence[PromptPair]) -> list[PromptPair]:
+    """Put the first pair of every text before any second one, so that a side which is cut short keeps most texts."""
+    turns: dict[Ids, Iterator[int]] = defaultdict(itertools.count)
+    return sorted(pairs, key=lambda pair: next(turns[pair.ids]))
+
+
+def _by_text(pairs: Sequence[PromptPair], share: float, most: int) -> tuple[list[PromptPair], list[PromptPair]]:
+    """Set apart the first `share` of the texts, but at most `most`. Return the other pairs, and then theirs."""
+    texts = _texts(pairs)
+    taken = set(texts[: min(round(share * len(texts)), most)])
+    return [pair for pair in pairs if pair.ids not in taken], [pair for pair in pairs if pair.ids in taken]
 
 
 def _templates(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
@@ -81,11 +105,13 @@ def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[
     """A test prompt's answer and rival, or where it holds neither all its slots, are test words. The rest have none."""
     deciding = [set(pair.words) & set(pair.candidates) or set(pair.words) for pair in pairs]
     test = [pair for pair, own in zip(pairs, deciding, strict=True) if own <= words]
-    return [pair for pair in pairs if words.isdisjoint(pair.words)], test
+    tested = set(_texts(test))  # Another pair of the same text may have other slots.
+    return [pair for pair in pairs if words.isdisjoint(pair.words) and pair.ids not in tested], test
 
 
 def _by_template(pairs: Sequence[PromptPair]) -> tuple[list[PromptPair], list[PromptPair]]:
-    templates = _templates(pairs)
+    of_text = dict(zip((pair.ids for pair in pairs), _templates(pairs), strict=True))
+    templates = [of_text[pair.ids] for pair in pairs]  # Pairs of one text may differ in slots, but not in template.
     counts, taken, size = Counter(templates), set(), 0
     for template, count in counts.items() if len(counts) >= _FEWEST_TEMPLATES else ():
         if abs(size + count - _TEST_SHARE * len(pairs)) < abs(size - _TEST_SHARE * len(pairs)):

@@ -14,6 +14,7 @@ class Prompt:
     """A text up to a prediction, the right next tokens, and their rivals.
 
     `counterfactual` is a text of as many tokens on which the answer differs. `place` names the prompt in messages.
+    `group` is the user's name for the kind of prompt. A row with a blank cell has an empty `text` or no `answers`.
     """
 
     place: str
@@ -21,6 +22,7 @@ class Prompt:
     answers: tuple[Answer, ...]
     rivals: tuple[Answer, ...] = ()
     counterfactual: str | None = None
+    group: str | None = None
 
 
 @settings

@@ -1,143 +1,209 @@
-"""The user's prompts, in the layouts that circuit finders use."""
+"""The user's own prompts: which column of their file holds which field, and what each cell means."""
 
 import ast
-import csv
-import io
-from collections.abc import Iterator, Mapping
+import itertools
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar
 
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
-from w2c.tasks.files import Encoding, read_records, read_text
+from w2c.runs.store import load_config
+from w2c.tasks.files import Encoding
 from w2c.tasks.prompts.base import Answer, Prompt, PromptTask, Splitter
+from w2c.tasks.prompts.rows import MAX_PROMPTS, Row, column_key, read_rows
 
-MAX_FILE_BYTES = 64 << 20
-MAX_PROMPTS = 20_000
+T = TypeVar("T")
+FieldName = Literal["prompt", "counterfactual", "answer", "wrong", "answer_id", "wrong_id", "group"]
+Cells = Mapping[str, Any]  # A row's values, by the `column_key` of their dotted names.
+Columns = Mapping[str, Sequence[str]]  # For each field, the keys of the columns that may hold it.
 
-_TEXT = ("prompt", "clean")
-_COUNTERFACTUAL = ("counterfactual", "corrupt", "corrupted")
-_ANSWERS = ("answer", "answers", "correct_idx")
-_RIVALS = ("wrong", "wrong_answers", "incorrect_idx")
-_DELIMITERS = ",;\t|"
-
-Fields = Mapping[str, Any]
+_USUAL_COLUMNS: dict[FieldName, tuple[str, ...]] = {
+    "prompt": ("prompt", "clean"),
+    "counterfactual": ("counterfactual", "corrupt", "corrupted"),
+    "answer": ("answer", "answers"),
+    "wrong": ("wrong", "wrong_answers"),
+    "answer_id": ("correct_idx", "answer_id"),
+    "wrong_id": ("incorrect_idx", "wrong_id"),
+    "group": ("group",),
+}
+_REQUIRED = ("prompt", "answer")
+_MADE_IF_MISSING = ("counterfactual", "wrong")
+_BLANK: tuple[object, ...] = (None, "", [])
+_ROW_INDEX = re.compile(r"|unnamed:_0(\.\d+)?|__index_level_\d+__")  # The names under which pandas saves one.
+_STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
 @settings
 class PromptFile(PromptTask):
-    """JSONL, JSON or CSV, with a prompt and its answer in each row."""
+    """A JSONL, JSON, CSV, TSV, xlsx or Parquet file with a prompt and its answer in each row.
+
+    Attributes:
+        path: The file.
+        encoding: The encoding of a text file, where it cannot be told.
+        fields: The column that holds each field, where it has none of the usual names. Dots lead into nested values.
+        ignore_unread: Whether to make missing counterfactuals and rivals although the file has unread columns.
+        first_pair_only: Whether to leave out a row whose prompt came before with another counterfactual or answer.
+    """
 
     path: Path
     encoding: Encoding | None = None
+    fields: dict[FieldName, str | None] = field(default_factory=dict)
+    ignore_unread: bool = False
+    first_pair_only: bool = False
 
     @property
     def name(self) -> str:
         return self.path.name
 
     def read(self, seed: int, split: Splitter) -> list[Prompt]:
-        prompts = []
-        for place, fields in _rows(self.path.expanduser(), self.encoding):
-            prompts.append(_prompt(place, {_field_name(name): value for name, value in fields.items()}))
-            if len(prompts) > MAX_PROMPTS:
-                raise UserError(f"{self.path} has more than {MAX_PROMPTS:,} prompts, the limit. A thousand is plenty.")
-        if not prompts:
+        columns = self._columns()
+        found = read_rows(self.path.expanduser(), self.encoding, columns["prompt"])
+        rows = [(row[0], _flatten(row, columns)) for row in itertools.islice(found, MAX_PROMPTS + 1)]
+        if len(rows) > MAX_PROMPTS:
+            raise UserError(f"{self.path} has more than {MAX_PROMPTS:,} prompts, the limit. A thousand is plenty.")
+        if not rows:
             raise UserError(f"{self.path} has no prompts.")
-        return prompts
+        self._check_columns([cells for _, cells in rows], columns)
+        return [_prompt(place, cells, columns) for place, cells in rows]
+
+    def _columns(self) -> Columns:
+        """A column that the user names takes the place of the usual ones, both as text and as token ids."""
+        named = {name: column_key(column) for name, column in self.fields.items() if column}
+        replaced = {name.removesuffix("_id") for name in named}
+        taken = {key for name, key in named.items() if name != "group"}  # Prompts may be grouped by another field.
+        usual = {
+            name: [key for key in keys if key not in taken and name.removesuffix("_id") not in replaced]
+            for name, keys in _USUAL_COLUMNS.items()
+        }
+        return {name: [named[name]] if name in named else keys for name, keys in usual.items()}
+
+    def _check_columns(self, rows: Sequence[Cells], columns: Columns) -> None:
+        """Refuse a file that lacks a field which is named or required, or which an unread column may hold."""
+        present = list(dict.fromkeys(key for cells in rows for key in cells if key))
+        for name, column in self.fields.items():
+            if column and column_key(column) not in present:
+                raise UserError(f"task.fields.{name} is {column!r}, but {self.path} has only: {_listed(present)}.")
+        read = {key for keys in columns.values() for key in keys}
+        missing, suspects = [], []
+        for name in _REQUIRED + _MADE_IF_MISSING * (not self.ignore_unread):
+            keys = {*columns[name], *columns.get(f"{name}_id", ())}
+            # A column that stands beside this field in some rows is not its other name in the rest.
+            beside = {key for cells in rows if not keys.isdisjoint(cells) for key in cells}
+            unread = _filled_columns([cells for cells in rows if keys.isdisjoint(cells)], read | beside)
+            if unread or (name in _REQUIRED and not beside):
+                missing.append(name)
+                suspects += unread
+        if missing:
+            raise UserError(_missing_fields(self.path, missing, list(dict.fromkeys(suspects)), present))
 
 
-def _rows(path: Path, encoding: str | None) -> Iterator[tuple[str, Fields]]:
-    text = read_text(path, MAX_FILE_BYTES, encoding)
-    if not text.lstrip().startswith(("{", "[")) and path.suffix.lower() not in (".json", ".jsonl"):
-        yield from _delimited_rows(path, text)
-        return
-    for line, record in read_records(path, MAX_FILE_BYTES, encoding):
-        if not isinstance(record.get("prompts"), list):
-            yield f"{path}, line {line}", record
-            continue
-        for number, inner in enumerate(record["prompts"], 1):
-            if not isinstance(inner, dict):
-                raise UserError(f"{path}, prompt {number}: expected a JSON object in braces.")
-            yield f"{path}, prompt {number}", inner
+def as_first_read(task: T, checkpoint: Path | None) -> T:
+    """Return `task`, set to read its file as the run in `checkpoint` did, so that the split stays that run's.
+
+    A run whose config lacks `first_pair_only` kept one pair for each prompt, and ignored every unread column.
+    """
+    if checkpoint is None or not isinstance(task, PromptFile):
+        return task
+    stored = load_config(checkpoint).get("task")
+    if isinstance(stored, dict) and stored.get("path") == str(task.path) and stored.get("first_pair_only", True):
+        return replace(
+            task, first_pair_only=True, ignore_unread=task.ignore_unread or stored.get("ignore_unread", True)
+        )
+    return task
 
 
-def _delimited_rows(path: Path, text: str) -> Iterator[tuple[str, Fields]]:
-    """Cells keep their spaces, since " Mary" and "Mary" are different tokens."""
-    lines = text.split("\n")
-    for skipped, line in enumerate(lines):
-        for delimiter in _DELIMITERS:
-            header = [_field_name(cell.strip().strip('"')) for cell in line.split(delimiter)]
-            if len(header) > 1 and set(header) & set(_TEXT):
-                if line.count(delimiter) == line.count(f"{delimiter} "):
-                    raise UserError(
-                        f"{path}, line {skipped + 1}: a space follows each {delimiter!r}, so it is unclear which "
-                        "spaces belong to the texts and answers. Remove the others, or use JSONL."
-                    )
-                yield from _below_header(path, header, "\n".join(lines[skipped + 1 :]), delimiter, skipped + 1)
-                return
-    raise UserError(
-        f"{path} is not JSON, and has no header row with the column prompt (or clean) beside the column answer. "
-        f"It starts with {text.lstrip()[:60]!r}."
-    )
+def _filled_columns(rows: Sequence[Cells], known: Collection[str]) -> list[str]:
+    """Return the columns, other than `known` ones and row numbers, in which some row has a value."""
+    filled = dict.fromkeys(key for cells in rows for key in cells if key not in known and cells[key] not in _BLANK)
+    counting = [[str(start + step) for step in range(max(len(rows), 2))] for start in (0, 1)]
+    return [
+        key for key in filled if not _ROW_INDEX.fullmatch(key) and [str(row.get(key)) for row in rows] not in counting
+    ]
 
 
-def _below_header(path: Path, header: list[str], body: str, delimiter: str, above: int) -> Iterator[tuple[str, Fields]]:
-    if twice := [name for name in (*_TEXT, *_COUNTERFACTUAL, *_ANSWERS, *_RIVALS) if header.count(name) > 1]:
-        raise UserError(f"{path}, line {above}: two columns are named {twice[0]}.")
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, strict=True)
-    place = f"{path}, line {above + 1}"
+def _missing_fields(path: Path, missing: Sequence[str], unread: Sequence[str], present: Sequence[str]) -> str:
+    lack = f"{path} has rows with no field {' and no field '.join(missing)}"
+    if not unread:
+        return f"{lack}. Its columns are: {_listed(present)}."
+    keys = " ".join(f"task.fields.{name}=NAME" for name in missing)
+    ids = [f"task.fields.{name}_id" for name in missing if f"{name}_id" in _USUAL_COLUMNS]
+    advice = f"Name the columns, as in {keys}" + f" (for token ids: {', '.join(ids)})" * bool(ids)
+    if made := [name for name in missing if name in _MADE_IF_MISSING]:
+        advice += f". If none holds {' or '.join(made)}, add task.ignore_unread=true, and w2c makes what is missing"
+    return f"{lack}, while these columns are not read: {_listed(unread)}. {advice}."
+
+
+def _listed(keys: Sequence[str]) -> str:
+    return f"{', '.join(keys):.400}" or "none"
+
+
+def _flatten(row: Row, columns: Columns) -> Cells:
+    """Give each nested value a dotted name. A list, or JSON in a cell, is opened only if a field leads into it."""
+    place, wanted = row[0], [key for keys in columns.values() for key in keys]
+    cells: dict[str, Any] = {}
+    pending = [(column_key(name), value) for name, value in row[1]]
+    for key, value in pending:  # Nested values join the end of the list.
+        entered = any(name.startswith(f"{key}.") for name in wanted)
+        value = _parse_cell(place, key, value) if entered else value
+        if isinstance(value, dict) or (entered and isinstance(value, list)):
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            pending += [(f"{key}.{column_key(name)}", item) for name, item in items]
+            if key not in wanted or isinstance(value, dict):
+                continue
+        if key in cells and key in wanted:
+            raise UserError(f"{place}: two columns are named {key}. Rename one.")
+        cells[key] = None if value != value else value  # pandas writes NaN for an empty cell.
+    return cells
+
+
+def _parse_cell(place: str, key: str, value: Any) -> Any:
+    """Return the list or mapping that a cell spells as JSON or as pandas does. Any other value stays as it is."""
+    if not (isinstance(value, str) and re.fullmatch(r"\[.+\]|\{.+:.+\}", value.strip(), re.DOTALL)):
+        return value
     try:
-        for cells in reader:
-            if any(map(str.strip, cells[len(header) :])):
-                raise UserError(f"{place} has more cells than the header. Put texts that hold {delimiter!r} in quotes.")
-            if any(map(str.strip, cells)) and list(map(_field_name, cells)) != header:
-                yield place, dict(zip(header, cells, strict=False))
-            place = f"{path}, line {above + reader.line_num + 1}"
-    except csv.Error as error:
-        raise UserError(f"{place}: a quotation mark is misplaced or not closed ({error}).") from None
+        # Python would join the items of numpy's ['1' '2'], which has no commas, into one.
+        if not re.search(r"'\s*'", _STRING.sub("'", value)):
+            return ast.literal_eval(value.strip())
+    except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+        pass
+    raise UserError(f'{place}: {key} is not a list such as [" he", " she"]: {value!r:.40}.')
 
 
-def _field_name(name: str) -> str:
-    return name.strip().lower().replace(" ", "_")
+def _prompt(place: str, cells: Cells, columns: Columns) -> Prompt:
+    def given(name: str) -> Iterator[tuple[str, Any]]:
+        return ((key, cells[key]) for key in columns[name] if cells.get(key) not in _BLANK)
+
+    def text(name: str) -> str | None:
+        return next((_text(place, *cell) for cell in given(name)), None)
+
+    def answers(name: str) -> tuple[Answer, ...]:
+        spelled = (_tokens(place, *cell) for cell in given(name))
+        numbered = (_token_ids(place, *cell) for cell in given(f"{name}_id"))
+        return next(spelled, ()) or next(numbered, ())
+
+    group = next((str(value) for _, value in given("group")), None)
+    return Prompt(place, text("prompt") or "", answers("answer"), answers("wrong"), text("counterfactual"), group)
 
 
-def _prompt(place: str, fields: Fields) -> Prompt:
-    text, answers = _text(place, fields, _TEXT), _answers(place, fields, _ANSWERS)
-    if text is None or not answers:
-        wanted = _TEXT if text is None else _ANSWERS
-        present = ", ".join(name for name, value in fields.items() if name and value not in (None, "", []))
-        raise UserError(f"{place} has no {' or '.join(wanted)}. Its fields are: {present or 'none'}.")
-    return Prompt(place, text, answers, _answers(place, fields, _RIVALS), _text(place, fields, _COUNTERFACTUAL))
+def _text(place: str, key: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise UserError(f"{place}: {key} must be text, not {value!r:.40}.")
+    return value
 
 
-def _given(fields: Fields, names: tuple[str, ...]) -> str | None:
-    """The first of `names` that has a value."""
-    return next((name for name in names if fields.get(name) not in (None, "", [])), None)
-
-
-def _text(place: str, fields: Fields, names: tuple[str, ...]) -> str | None:
-    if (name := _given(fields, names)) is None:
-        return None
-    if not isinstance(fields[name], str):
-        raise UserError(f"{place}: {name} must be text, not {fields[name]!r:.40}.")
-    return str(fields[name])
-
-
-def _answers(place: str, fields: Fields, names: tuple[str, ...]) -> tuple[Answer, ...]:
-    if (name := _given(fields, names)) is None:
-        return ()
-    value = fields[name]
-    if isinstance(value, str) and value.lstrip().startswith("[") and value.rstrip().endswith("]") and len(value) > 2:
-        try:
-            value = ast.literal_eval(value.strip())  # A list in a cell, as JSON or as pandas writes it.
-        except (ValueError, SyntaxError, RecursionError):
-            raise UserError(f'{place}: {name} is not a list such as [" he", " she"]: {value!r:.40}.') from None
+def _tokens(place: str, key: str, value: Any) -> tuple[str, ...]:
+    value = _parse_cell(place, key, value)
     items = value if isinstance(value, list) else [value]
     if any(type(item) not in (str, int, float) for item in items):
-        raise UserError(f"{place}: {name} must be a token or a list of tokens, not {value!r:.40}.")
-    if not name.endswith("_idx"):
-        return tuple(map(str, items))
-    digits = [str(item).strip().removesuffix(".0") for item in items]
+        raise UserError(f"{place}: {key} must be a token or a list of tokens, not {value!r:.40}.")
+    return tuple(map(str, items))
+
+
+def _token_ids(place: str, key: str, value: Any) -> tuple[int, ...]:
+    digits = [item.strip().removesuffix(".0") for item in _tokens(place, key, value)]
     if not all(item.isascii() and item.isdigit() and len(item) < 10 for item in digits):
-        raise UserError(f"{place}: {name} must be a token id, not {value!r:.40}.")
+        raise UserError(f"{place}: {key} must be a token id, not {value!r:.40}.")
     return tuple(map(int, digits))

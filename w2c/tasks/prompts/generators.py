@@ -11,7 +11,7 @@ from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
 from w2c.tasks.prompts import words
 from w2c.tasks.prompts.base import Prompt, PromptTask, Splitter
-from w2c.tasks.prompts.file import MAX_PROMPTS
+from w2c.tasks.prompts.rows import MAX_PROMPTS
 
 T = TypeVar("T")
 
