@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 _OVERRIDE = re.compile(r"(\+{0,2}[\w.]+)=(.*)", re.DOTALL)
-_TEXT_KEY = re.compile(r"(path|dir|checkpoint|programs?|target|inputs|sequence|sheet|time|url)$")
+_TEXT_KEY = re.compile(r"(path|dir|checkpoint|programs?|target|inputs|sequence|sheet|time|url|fields\.\w+)$")
 _NAME_LIST_KEY = re.compile(r"(target|inputs)$")
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 # A comma inside quotes or brackets belongs to the name.

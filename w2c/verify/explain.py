@@ -26,7 +26,7 @@ from w2c.runs.seeds import stream
 from w2c.runs.store import METRICS, Run, damaged
 from w2c.sandbox import Sandbox
 from w2c.tasks.files import read_text
-from w2c.tasks.prompts.file import PromptFile
+from w2c.tasks.prompts.file import PromptFile, further_prompts
 from w2c.verify.result import Check, Verification, not_measured
 from w2c.verify.sampling import FALSE_ALARM
 
@@ -58,7 +58,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
             _same("pathways", stored.pathways, measure_pathways(model, held_out.test, program.heads), 10 * tolerance)
         )
         fresh = {"fresh variations and groups": held_out.test[:_FRESH_PROMPTS]}
-        fresh |= {data.name: _new_pairs(data, model, held_out, seed)} if data else {}
+        fresh |= {data.name: _new_pairs(further_prompts(data, run.path), model, held_out, seed)} if data else {}
         for name, pairs in fresh.items():
             random = stream(seed, f"verify {name}")
             heads = sorted({*(head.head for head in stored.attribution), *program.heads})
@@ -131,11 +131,11 @@ def _record(model: LanguageModel, trials: Sequence[Trial]) -> Recording:
     return Recording(trials, logits, ())
 
 
-def _new_pairs(data: Path, model: LanguageModel, held_out: HeldOutTrials, seed: int) -> list[PromptPair]:
+def _new_pairs(task: PromptFile, model: LanguageModel, held_out: HeldOutTrials, seed: int) -> list[PromptPair]:
     used = set(held_out.used)
-    pairs = [pair for pair in encode_prompts(PromptFile(path=data), model, seed).pairs if pair.ids not in used]
+    pairs = [pair for pair in encode_prompts(task, model, seed).pairs if pair.ids not in used]
     if len(pairs) < FEWEST_PROMPTS:
-        raise UserError(f"{data} needs at least {FEWEST_PROMPTS} prompts that the program was not made from.")
+        raise UserError(f"{task.path} needs at least {FEWEST_PROMPTS} prompts that the program was not made from.")
     return [pairs[at] for at in stream(seed, "new prompts").permutation(len(pairs))[:_NEW_PROMPTS]]
 
 

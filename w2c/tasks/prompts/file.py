@@ -6,8 +6,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, cast
 
+from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.runs.store import load_config
@@ -113,6 +114,21 @@ def as_first_read(task: T, checkpoint: Path | None) -> T:
             task, first_pair_only=True, ignore_unread=task.ignore_unread or stored.get("ignore_unread", True)
         )
     return task
+
+
+def further_prompts(path: Path, run_dir: Path) -> PromptFile:
+    """Return a task that reads `path` with the `task.fields` of the run in `run_dir`, or else by the usual names."""
+    stored = load_config(run_dir).get("task")
+    options = {key: stored[key] for key in ("fields", "ignore_unread") if isinstance(stored, dict) and key in stored}
+    errors = []
+    for task in (configure("task", "prompts", path=path, **options), PromptFile(path=path)):
+        try:
+            task.read(0, list)
+        except UserError as error:
+            errors.append(str(error))
+        else:
+            return cast(PromptFile, task)
+    raise UserError(errors[0] + " With --data, rename or remove the columns instead." * ("task.fields" in errors[0]))
 
 
 def _filled_columns(rows: Sequence[Cells], known: Collection[str]) -> list[str]:
