@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
@@ -128,3 +129,16 @@ def test_the_table_comes_from_the_model_and_covers_every_word(tmp_path):
     pairs = encode_prompts(planted.task(tmp_path, rows), model, 0).pairs
     table = read_table(model, pairs, pairs[:3], {pair.ids for pair in pairs[3:]}, random())
     assert table == {f" {word}": word for word in words}
+
+
+@pytest.mark.parametrize(("templates", "held_out"), [(5, "templates"), (1, "prompts"), (0, "words")])
+def test_pairs_that_share_a_text_stay_on_one_side(templates, held_out):
+    pairs = fact_pairs(templates) or name_pairs()
+    pairs += [replace(pair, counterfactual=(*pair.ids[:-1], word), rivals=(9,)) for pair in pairs for word in (98, 99)]
+    split = split_prompts(pairs, PromptCounts(), spell, random())
+    plan, sides = plan_variations(split, PromptCounts(), 0), (split.fitting, split.choosing, split.test)
+    assert split.held_out == held_out
+    assert sum(len({pair.ids for pair in side}) for side in sides) == len({pair.ids for side in sides for pair in side})
+    assert {*sequences_of(plan.test), *(pair.ids for pair in split.test)}.isdisjoint(plan.used)
+    if templates == 1:
+        assert sum(map(len, sides)) == len(pairs)

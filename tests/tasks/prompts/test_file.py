@@ -66,7 +66,8 @@ def test_fields_name_the_columns_with_dots_for_nested_ones(tmp_path):
     ]
     fields = {"prompt": "Text (v1.2)", "counterfactual": "patch.0.text", "answer": "choices.1", "wrong": "choices.0"}
     for text in (json.dumps(rows), pd.DataFrame(rows).to_csv()):
-        assert read(path := written(tmp_path, text), fields=fields) == EXPECTED
+        path = written(tmp_path, text)
+        assert read(path, fields=fields) == EXPECTED
         task = PromptFile(path=path, fields=fields | {"group": "meta.kind"})
         assert [one.group for one in task.read(0, list)] == ["3", "3"]
     with pytest.raises(UserError, match=r"task.fields.wrong is 'foil', but .* has only: .*choices"):
