@@ -1,7 +1,7 @@
 VENV ?= .venv
 BIN = $(VENV)/bin
 SCALE ?= quick
-TEST_EXTRAS = dev,operon,joblib,slurm,optuna,llm,hub
+TEST_EXTRAS = dev,operon,joblib,slurm,optuna,llm,hub,lora
 
 .PHONY: setup demo test lint reproduce-tables
 

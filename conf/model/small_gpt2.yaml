@@ -1,6 +1,8 @@
 # A transformer to decompile: yours with model.path=DIR_OR_FILE_OR_HUB_ID, or else a small GPT-2 that is trained first
 _target_: w2c.decompile.source.Gpt2
 path: null
+revision: null  # A branch, tag or commit of a Hub id.
+lora_alpha: null  # For LoRA weights that were saved without their adapter_config.json.
 # What a file of weights may not say. null leaves the model's own word, or else the usual value.
 activation: null  # relu for TransformerLens.
 causal: null  # false if attention goes both ways.

@@ -67,20 +67,22 @@ def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: 
         if stored is None:
             return ModelOrigin(model, None, network.config, lambda: network)
     source: SmallTransformer | Pretrained | InMemory = resolve("model", model, SmallTransformer | Pretrained | InMemory)
-    source = Gpt2(path=source.path) if isinstance(source, Pretrained) else source
+    if isinstance(source, Pretrained):
+        source = Gpt2(path=source.path, revision=source.revision, lora_alpha=source.lora_alpha)
     if isinstance(source, InMemory):
         if (stored := _stored_model(checkpoint, None)) is None:
             raise UserError("The model of that run was in memory, and the run has no copy of it yet. Pass it again.")
         return ModelOrigin(source, stored, read_config(str(stored)), partial(_load, stored, device, Unsaid()))
-    stored = _stored_model(checkpoint, source.path)
+    stored = _stored_model(checkpoint, source.path, source.revision, source.lora_alpha)
     unsaid = Unsaid(source.heads, source.activation, source.causal, source.pad_token, source.norm, source.parallel)
+    unsaid = replace(unsaid, revision=source.revision, lora_alpha=source.lora_alpha)
     if (location := stored or source.location) is None:
         config = source.config(task)
         return ModelOrigin(source, None, config | unsaid.changes(config), None)
     if Path(location).is_file():
         network = _load(location, device, unsaid)
         return ModelOrigin(source, None, network.config, lambda: network)
-    config = read_config(str(location))
+    config = read_config(str(location), source.revision)
     return ModelOrigin(source, stored, config | unsaid.changes(config), partial(_load, location, device, unsaid))
 
 
@@ -137,12 +139,16 @@ class _MostInputs:
         return zlib.crc32(repr(key).encode()) % 3 > 0
 
 
-def _stored_model(checkpoint: Path | None, path: str | None) -> Path | None:
+def _stored_model(
+    checkpoint: Path | None, path: str | None, revision: str | None = None, lora_alpha: float | None = None
+) -> Path | None:
     """`checkpoint`, if it holds the model: a run keeps its own copy, so the original need not exist any more."""
     if checkpoint is None:
         return None
     stored = load_config(checkpoint)
-    other_model = is_finished(checkpoint) and path not in (None, stored.get("model", {}).get("path"))
+    named = {"path": path, "revision": revision, "lora_alpha": lora_alpha}
+    differs = any(value not in (None, stored.get("model", {}).get(key)) for key, value in named.items())
+    other_model = is_finished(checkpoint) and differs
     usable = stored["command"] == "decompile" and (checkpoint / WEIGHTS).is_file()
     return checkpoint if usable and not other_model else None
 

@@ -23,6 +23,8 @@ class SmallTransformer(ABC):
     """
 
     path: str | None = None
+    revision: str | None = None
+    lora_alpha: float | None = None
     layers: Count = 2
     heads: Count | None = None
     width: Count = 64

@@ -51,12 +51,13 @@ class LanguageModel:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of evenly spaced weights from every tensor. File layout, device and `dtype` do not change it."""
-        digest = hashlib.sha256()
-        for _, weight in sorted(self.network.base_model.named_parameters()):
-            values = weight.detach().reshape(-1)[:: weight.numel() // _HASHED_VALUES_PER_TENSOR + 1]
-            digest.update(values.to("cpu", torch.bfloat16).float().contiguous().numpy().tobytes())
-        return digest.hexdigest()[:32]
+        """A hash of the weights of the network's body, with any adapter merged into them."""
+        return _hash_of(self.network.base_model.named_parameters())
+
+    @cached_property
+    def output_fingerprint(self) -> str | None:
+        """A hash of the output embeddings, which an adapter may change on their own. None if the model has none."""
+        return _hash_of(self.network.get_output_embeddings().named_parameters()) if self.predicts_tokens else None
 
     def longest_text(self, heads: int) -> int:
         """The most tokens that the model takes, and for which this many heads' matrices fit in memory."""
@@ -144,6 +145,15 @@ class LanguageModel:
         with suppress(_CapturedError):
             self.hidden(batch, record)
         return [captured[span.row, :, : len(span.ids), : len(span.ids)] for span in batch.spans]
+
+
+def _hash_of(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
+    """Hash evenly spaced values from every tensor. File layout, device and `dtype` do not change the result."""
+    digest = hashlib.sha256()
+    for _, weight in sorted(weights):
+        values = weight.detach().reshape(-1)[:: weight.numel() // _HASHED_VALUES_PER_TENSOR + 1]
+        digest.update(values.to("cpu", torch.bfloat16).float().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:32]
 
 
 def returning(module: Any, output: object) -> AbstractContextManager[None]:

@@ -61,7 +61,10 @@ class ModelEntry(Stored):
     revision: str | None
     bos: Literal["auto", "always", "never"]
     dtype: Literal["float32", "bfloat16"]
+    lora_alpha: float | None = None
+    ignore_custom_code: bool = False
     fingerprint: str
+    output_fingerprint: str | None = None  # Formats 1 and 2 have none.
     tokenizer_fingerprint: str | None = None  # Format 1 has none.
     names_bytes: bool = False  # Whether programs got a part of a character as <0xE2>. In format 1 they got U+FFFD.
     adds_bos: bool
@@ -91,6 +94,8 @@ class ModelEntry(Stored):
             revision=self.revision if named.path is None else named.revision,
             bos=self.bos if named.bos == "auto" else named.bos,
             dtype=self.dtype if named.dtype == "float32" else named.dtype,
+            lora_alpha=self.lora_alpha if named.lora_alpha is None else named.lora_alpha,
+            ignore_custom_code=self.ignore_custom_code or named.ignore_custom_code,
         )
 
     def load(self, run: Run, device: str, named: Pretrained | None = None) -> "LanguageModel":
@@ -104,7 +109,7 @@ class ModelEntry(Stored):
         model.tokenizer.names_bytes = self.names_bytes
         anyway = f" To try its programs all the same, name the folder {run.path / PROGRAMS}."
         anyway *= (run.path / PROGRAMS).is_dir()
-        if model.fingerprint != self.fingerprint:
+        if model.fingerprint != self.fingerprint or self.output_fingerprint not in (None, model.output_fingerprint):
             raise UserError(
                 f"The run in {run.path} was made for another model: {self.name}, whose weights are not "
                 f"those of {model.name}.{anyway}"
@@ -160,7 +165,10 @@ def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") ->
         revision=source.revision,
         bos=source.bos,
         dtype=source.dtype,
+        lora_alpha=source.lora_alpha,
+        ignore_custom_code=source.ignore_custom_code,
         fingerprint=model.fingerprint,
+        output_fingerprint=model.output_fingerprint,
         tokenizer_fingerprint=model.tokenizer.fingerprint,
         names_bytes=model.tokenizer.names_bytes,
         adds_bos=model.causal and bool(model.tokenizer.opening),

@@ -20,6 +20,8 @@ class Pretrained:
     revision: str | None = None
     bos: Literal["auto", "always", "never"] = "auto"
     dtype: Literal["float32", "bfloat16"] = "float32"
+    lora_alpha: float | None = None  # For LoRA weights that were saved without their adapter_config.json.
+    ignore_custom_code: bool = False  # Whether transformers' class may stand in for the code that `auto_map` names.
 
 
 @settings

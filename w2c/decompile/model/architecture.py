@@ -1,14 +1,14 @@
 """Whether a model can be decompiled: decided from its config, before any weight is loaded."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from w2c.decompile.record import MODEL_CONFIG
 from w2c.drasp.learnt import NormKind
+from w2c.lm.locations import read_model_config
+from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 
 LENS = "transformer_lens"  # The `model_type` of the config that w2c writes for such a model.
@@ -56,6 +56,8 @@ class Unsaid:
     pad_token: int | None = None
     norm: NormKind | None = None
     parallel: bool | None = None
+    revision: str | None = None
+    lora_alpha: float | None = None
 
     def changes(self, config: Mapping[str, Any]) -> dict[str, Any]:
         """The entries of `config` that this overrides."""
@@ -89,30 +91,12 @@ class ModelShape:
     rotary: bool
 
 
-def read_config(location: str) -> dict[str, Any]:
-    """The `config.json` of a model folder or a Hub id."""
-    path = Path(location) / MODEL_CONFIG if Path(location).is_dir() else _download_config(location)
-    try:
-        config = json.loads(path.read_text(encoding="utf-8-sig"))
-    except FileNotFoundError:
-        raise UserError(f"The model folder {location} has no {MODEL_CONFIG}.") from None
-    except (OSError, ValueError) as error:
-        raise UserError(f"{path} cannot be read: {error}") from None
-    if not isinstance(config, dict):
-        raise UserError(f"{path} is not a model's config.")
-    return config
-
-
-def _download_config(name: str) -> Path:
-    if Path(name).exists() or name.startswith((".", "/")) or name.endswith(FILE_ENDINGS) or name.count("/") > 1:
-        raise UserError(f"The model {name} is not a folder, a file or a Hub id.")
-    import huggingface_hub
-
-    try:
-        return Path(huggingface_hub.hf_hub_download(name, MODEL_CONFIG))
-    except Exception as error:  # The Hub's client has no common base class for network, access and name errors.
-        cause = " ".join(str(error).split())[:300]
-        raise UserError(f"The model {name} is not a folder, and cannot be fetched from the Hub: {cause}") from error
+def read_config(location: str, revision: str | None = None) -> dict[str, Any]:
+    """Return the `config.json` of a model folder or a Hub id. For a LoRA adapter, it is that of the base model."""
+    is_path = location.startswith((".", "/")) or location.endswith(FILE_ENDINGS) or location.count("/") > 1
+    if not Path(location).is_dir() and (is_path or Path(location).exists()):
+        raise UserError(f"The model {location} is not a folder, a file or a Hub id.")
+    return read_model_config(Pretrained(path=location, revision=revision))
 
 
 def check_architecture(config: Mapping[str, Any], name: str) -> ModelShape:

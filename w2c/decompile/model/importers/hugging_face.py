@@ -1,5 +1,6 @@
 """Hugging Face decoders. They run through their own code, and are described from their modules."""
 
+import copy
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,11 +10,12 @@ import torch
 import transformers
 from torch import Tensor
 
-from w2c.decompile.model.architecture import ACTIVATIONS, CAUSAL, MASKED_TOKEN, WRAPPER_PREFIX
+from w2c.decompile.model.architecture import ACTIVATIONS, CAUSAL, MASKED_TOKEN, check_architecture
 from w2c.decompile.model.batching import TokenBatch
 from w2c.decompile.model.description import Attention, Block, FeedForward, Linear, Norm, Transformer
 from w2c.decompile.model.network import Network
-from w2c.lm.loading import PLAIN_OUTPUTS, loading
+from w2c.lm.checkpoints import copy_network, read_network, unwrapped
+from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 
 
@@ -56,24 +58,26 @@ def final_stream(model: Any, tokens: TokenBatch, visible: Tensor | None = None) 
     return output.last_hidden_state
 
 
-def load_pretrained(location: str, changes: Mapping[str, Any], device: torch.device) -> HuggingFaceNetwork:
-    """The model in a folder or on the Hub, with `changes` to its config. A `.bin` is read as tensors only."""
-    with loading(location):
-        config = transformers.AutoConfig.from_pretrained(location, trust_remote_code=False, **PLAIN_OUTPUTS)
-        config.update(dict(changes))
-        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
-            location,
-            config=config,
-            weights_only=True,
-            trust_remote_code=False,
-            dtype=torch.float32,
-            key_mapping={WRAPPER_PREFIX: ""},
-            output_loading_info=True,
-        )
-    model, report = loaded
-    if missing := sorted(report["missing_keys"]):
-        raise UserError(f"{location} lacks {len(missing)} of its weights, such as {missing[0]}.")
+def load_pretrained(source: Pretrained, changes: Mapping[str, Any], device: torch.device) -> HuggingFaceNetwork:
+    """Load the model in a folder or on the Hub, with `changes` to its config. A `.bin` is read as tensors only."""
+    model, missing = read_network(source, changes=changes, pickles=True)
+    if missing:
+        raise UserError(f"{source.path} lacks {len(missing)} of its weights, such as {missing[0]}.")
     return HuggingFaceNetwork(model.to(device))
+
+
+def is_hugging_face(model: object) -> bool:
+    """Whether a model in memory is a transformers model, perhaps compiled or with a peft adapter."""
+    return isinstance(unwrapped(model), transformers.PreTrainedModel)
+
+
+def copy_pretrained(model: Any, device: torch.device) -> HuggingFaceNetwork:
+    """Copy a transformers model in memory. One whose own forward pass gives other logits than the copy is refused."""
+    inner = unwrapped(model)
+    check_architecture(inner.config.to_dict() | {"architectures": [type(inner).__name__]}, "The model")
+    if inner.get_output_embeddings() is None:
+        raise UserError(f"The model is a {type(inner).__name__}. Decompiling needs a model that predicts tokens.")
+    return HuggingFaceNetwork(copy.deepcopy(copy_network(model)).to(device, torch.float32))
 
 
 def new_model(config: Mapping[str, Any]) -> Any:

@@ -9,7 +9,6 @@ from typing import Any
 
 import safetensors.torch
 import torch
-import transformers
 from torch import Tensor
 
 from w2c.decompile.model.architecture import (
@@ -21,7 +20,7 @@ from w2c.decompile.model.architecture import (
     read_config,
 )
 from w2c.decompile.model.batching import TokenBatch
-from w2c.decompile.model.importers.hugging_face import HuggingFaceNetwork, load_pretrained
+from w2c.decompile.model.importers.hugging_face import copy_pretrained, is_hugging_face, load_pretrained
 from w2c.decompile.model.importers.nanogpt import nanogpt_config, nanogpt_network, understands_nanogpt
 from w2c.decompile.model.importers.transformer_lens import (
     LensNetwork,
@@ -33,7 +32,7 @@ from w2c.decompile.model.importers.transformer_lens import (
 )
 from w2c.decompile.model.network import Network
 from w2c.decompile.record import WEIGHTS
-from w2c.lm.loading import PLAIN_OUTPUTS
+from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.store import damaged
 
@@ -48,12 +47,13 @@ def load_network(location: str | Path, device: torch.device, unsaid: Unsaid = NO
     name = str(location)
     if Path(location).is_file():
         return from_state(_read_file(Path(location)), name, device, unsaid)
-    config = read_config(name)
+    config = read_config(name, unsaid.revision)
     changes = unsaid.changes(config)
     check_architecture(config | changes, name)
     if config["model_type"] != LENS:
         try:
-            return _finite(load_pretrained(name, changes, device), name)
+            source = Pretrained(path=name, revision=unsaid.revision, lora_alpha=unsaid.lora_alpha)
+            return _finite(load_pretrained(source, changes, device), name)
         except UserError as error:
             if isinstance(error.__cause__, pickle.UnpicklingError):
                 raise _not_plain_data(f"The pytorch_model.bin of {name}", error.__cause__) from error
@@ -68,13 +68,8 @@ def load_network(location: str | Path, device: torch.device, unsaid: Unsaid = NO
 def from_memory(model: object, device: torch.device) -> Network:
     """A copy of a Hugging Face model, of a `HookedTransformer` or nanoGPT's `GPT`, or of a state dict."""
     model, name = getattr(model, "_orig_mod", model), "The model"
-    if isinstance(model, transformers.PreTrainedModel):
-        check_architecture(model.config.to_dict() | {"architectures": [type(model).__name__]}, name)
-        if model.get_output_embeddings() is None:
-            raise UserError(f"{name} is a {type(model).__name__}. Decompiling needs a model that predicts tokens.")
-        own: Any = copy.deepcopy(model)
-        own.config.update(PLAIN_OUTPUTS)
-        return _finite(HuggingFaceNetwork(own.to(device, torch.float32)), name)
+    if is_hugging_face(model):
+        return _finite(copy_pretrained(model, device), name)
     if isinstance(model, Mapping):
         return from_state(model, name, device)
     if not isinstance(model, torch.nn.Module):
