@@ -9,9 +9,9 @@ from pydantic import TypeAdapter
 from w2c.discrete.record import DATA
 from w2c.expr.words import Vocabulary
 from w2c.runs.store import damaged, read_arrays
-from w2c.tasks.numeric.data import Dataset, Sequences
+from w2c.tasks.numeric.data import Dataset, Reading, Sequences
 
-_WORDS = TypeAdapter(Vocabulary)
+_WORDS, _READING = TypeAdapter(Vocabulary), TypeAdapter(Reading)
 
 
 def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
@@ -30,6 +30,7 @@ def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
     for split, parts in splits.items():
         for index, part in enumerate(parts):
             arrays |= {f"{split}.{index}.{name}": value for name, value in vars(part).items() if value is not None}
+    arrays["reading"] = _READING.dump_json(data.reading).decode()
     return arrays | {"row_unit": data.row_unit, "flow": data.flow, "words": _WORDS.dump_json(data.words).decode()}
 
 
@@ -49,6 +50,7 @@ def read_data(run_dir: Path) -> Dataset:
             words=_WORDS.validate_json(str(arrays.get("words", "{}"))),
             flow=bool(arrays.get("flow", False)),
             long_train=next(iter(_parts(arrays, "long_train")), None),
+            reading=_READING.validate_json(str(arrays.get("reading", "{}"))),
         )
     except (KeyError, IndexError, TypeError, ValueError) as error:
         raise damaged(run_dir / DATA, f"it lacks an array ({error}).") from None

@@ -28,7 +28,8 @@ def decide(figures: Figures) -> Verdict:
     """Judge a run by the rule of the format that it was written in."""
     if not figures.tests:
         advice = "Try another seed, or model=ladder."
-        return Verdict("failed", "extraction", f"Extraction fell short: {figures.selection.problem}. {advice}")
+        text = f"Extraction fell short: {figures.selection.problem}. {advice}"
+        return Verdict("failed", "extraction", text + _about_the_file(figures, "failed"))
     if figures.format_version == 1:
         verdict, remarks = _by_format_1(figures), _example(figures)
     else:
@@ -36,7 +37,17 @@ def decide(figures: Figures) -> Verdict:
         remarks = _example(figures) if figures.table is None else naming_wrong_rows(figures.table)
         remarks = "" if verdict.stage == "data" and within_noise(figures.table, figures.tests) else remarks
         remarks += _about_the_program(figures)
-    return Verdict(verdict.word, verdict.stage, verdict.explanation + remarks)
+    return Verdict(verdict.word, verdict.stage, verdict.explanation + remarks + _about_the_file(figures, verdict.word))
+
+
+def _about_the_file(figures: Figures, word: str) -> str:
+    """Say what was skipped or assumed in reading the table, and what of that may explain a miss."""
+    reading, unit = figures.reading, figures.table.unit if figures.table else "row"
+    sentences = [*reading.remarks, *(() if word == "exact" else reading.doubts)]
+    if reading.skipped:
+        counted = f"1 {unit} that is" if reading.skipped == 1 else f"{reading.skipped:,} {unit}s that are"
+        sentences.insert(0, f"Reading skipped {counted} not data (titles, comments, totals or repeated headers).")
+    return "".join(f" {sentence}" for sentence in sentences)
 
 
 def _about_the_program(figures: Figures) -> str:

@@ -75,6 +75,7 @@ def write_up(
         table=emitted.table if emitted else None,
         seeds=measure.population_figures(each),
         front=front,
+        reading=data.reading,
     ).write(run)
 
 

@@ -107,7 +107,7 @@ def test_a_number_in_the_header_is_a_name(task, header):
     assert_right(task([header, *lines("{t},{u},{y}")], target=2, inputs=1))
 
 
-@pytest.mark.parametrize(("label", "form"), [("#t3", "t{t}"), ("#3", "{t}"), ("Subtotal", "A"), ("Total", "{t}")])
+@pytest.mark.parametrize(("label", "form"), [("#t3", "t{t}"), ("#3", "{t}"), ("Subtotal", "{t}"), ("Total", "{t}")])
 def test_a_skipped_row_is_noted(task, label, form):
     made = task(["id,u,y", *inserted(lines(form + ",{u},{y}"), 5, f"{label},7,999")])
     assert_right(made)
@@ -142,14 +142,14 @@ def test_fields_that_may_have_slipped_are_refused(task, rows, message):
 @pytest.mark.parametrize(
     ("usual", "odd"), [("Paris", "PARIS"), ("Paris", "Paris."), ("1", "1.0"), ("é", unicodedata.normalize("NFD", "é"))]
 )
-def test_labels_that_differ_in_spelling_are_one_series(task, usual, odd):
+def test_labels_that_differ_in_spelling_are_one_series_only_on_request(task, usual, odd):
     rows = [
         "s,u,y",
         *(f"{odd if i == 4 else (usual, '1.10', '1.1')[i % 3]},{row}" for i, row in enumerate(lines("{u},{y}"))),
     ]
-    assert task(rows, sequence="s").read_whole().lengths.tolist() == [15, 12, 13]
-    assert any(f"{odd!a} as {usual!a}" in note for note in task(rows, sequence="s").load(0).notes)
-    assert len(task(rows, sequence="s", exact_labels=True).read_whole().lengths) == 4
+    assert task(rows, sequence="s", exact_labels=False).read_whole().lengths.tolist() == [15, 12, 13]
+    assert len(task(rows, sequence="s").read_whole().lengths) == 4
+    assert f"{odd!a} and {usual!a}. task.exact_labels=false" in task(rows, sequence="s").load(0).reading.doubts[0]
 
 
 def test_a_workbook_s_errors_are_told_from_its_gaps(tmp_path):

@@ -124,7 +124,7 @@ def test_parquet_with_an_index_and_a_list_column(rows, tmp_path):
 @pytest.mark.parametrize("start", [b"PK\x03\x04", b"PAR1", b"\xd0\xcf\x11\xe0", b"\x1f\x8b\x08\x00"])
 def test_damaged_and_foreign_files(tmp_path, start):
     (tmp_path / "a").write_bytes(start + bytes(range(256)))
-    with pytest.raises(UserError, match=r"damaged|old \.xls|binary"):
+    with pytest.raises(UserError, match=r"damaged|old \.xls|compressed"):
         read(tmp_path / "a")
 
 

@@ -67,7 +67,7 @@ def test_a_table_of_words_alone_keeps_every_row(tmp_path, alphabet):
 
 
 def test_words_that_look_like_numbers_can_be_named(tmp_path):
-    (path := tmp_path / "t.csv").write_text("x,code\n" + "1,200\n2,404\n3,200\n4,timeout\n" * 15)
+    (path := tmp_path / "t.csv").write_text("x,code\n" + "1,200\n2,404\n3,200\n" * 15 + "4,timeout\n")
     with pytest.raises(UserError, match=r"name it in task\.words"):
         TableTask(path=path, target="code").load(0)
     assert TableTask(path=path, target="code", words="code").load(0).words.outputs == (("200", "404", "timeout"),)

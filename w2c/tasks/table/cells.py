@@ -16,6 +16,7 @@ MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 5_000_000, 2_000, 50_000_000
 TEXT = np.dtypes.StringDType()
 # What people and programs write for "no value".
 MISSING = frozenset({"", "-", "–", "—", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})
+SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#{2,})")
 _SAMPLE_SIZE = 200
 _LISTED_CHARACTERS = 600
 
@@ -45,9 +46,22 @@ class Rows(NamedTuple):
         return Rows(*(part[which] for part in self))
 
     def filled(self) -> "Rows":
-        """Without the space around cells, and without empty rows."""
+        """Return the rows that are not empty, without the space around their cells.
+
+        A row with spaces in every field is kept, since a space may be a word.
+        """
         cells = np.strings.strip(self.cells)
-        return self._replace(cells=cells).take(np.asarray((cells != "").any(axis=1)))
+        spaces = np.count_nonzero(self.cells != "", axis=1) >= np.maximum(self.sizes, 2)
+        return self._replace(cells=cells).take(np.asarray((cells != "").any(axis=1) | spaces))
+
+
+class Roles(NamedTuple):
+    """The names of the columns that a task reads. They tell its data from comments and totals."""
+
+    inputs: Sequence[str] | None  # None stands for all columns of numbers.
+    targets: Sequence[str] = ()
+    sequence: Sequence[str] = ()
+    words: Sequence[str] = ()  # These hold words, whatever they look like.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +69,12 @@ class Column:
     name: str
     cells: np.ndarray  # [row] of text, stripped
     stored: np.ndarray  # [row], as in `Rows`
+    unstripped: np.ndarray | None = None  # [row] of text, if any cell has spaces around it
+
+    @classmethod
+    def of(cls, name: str, unstripped: np.ndarray, stored: np.ndarray) -> "Column":
+        cells = np.strings.strip(unstripped)
+        return cls(name, cells, stored, unstripped if (cells != unstripped).any() else None)
 
 
 def sample(cells: np.ndarray) -> list[str]:
@@ -78,6 +98,8 @@ class Cells:
     positions: np.ndarray  # [row]: where the user finds it, counted in `unit`
     delimiter: str | None = None
     notes: tuple[str, ...] = ()
+    skipped: int = 0  # How many rows are neither data, nor the header, nor empty.
+    remarks: tuple[str, ...] = ()  # The notes that the verdict repeats.
 
     def __len__(self) -> int:
         return len(self.positions)

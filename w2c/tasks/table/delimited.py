@@ -32,7 +32,7 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, note
     trials = {option: _trial(top, option, wanted) for option in _DELIMITERS}
     delimiter = max(trials, key=trials.__getitem__)
     check_size(path, lines, width := trials[delimiter][-1])
-    rows = _split(text, delimiter, width + 3)  # Room to see what spills over the header's end.
+    rows = _split(text, delimiter, width + 3, width)  # Room to see what spills over the header's end.
     if rows.cells[-1, 0] != _LAST:
         raise UserError(f"{path}, line {rows.positions[-1]}: a quotation mark is not closed.")
     return rows.take(slice(-1)), delimiter
@@ -49,13 +49,18 @@ def _trial(lines: list[str], delimiter: str, wanted: Sequence[str]) -> tuple[boo
     return bool(splits), found, delimiter != " ", np.sum(sizes == len(names)) / max(len(sizes), 1), len(names)
 
 
-def _split(text: str, delimiter: str, width: int) -> Rows:
-    """The first `width` fields of each row, and a last row that is `_LAST` unless a quotation was left open."""
-    if delimiter == " ":
-        text = re.sub(r"(?m)^[ \t]*([#%])[ \t]+", r"\1", text)  # A comment mark is no field.
+def _split(text: str, delimiter: str, width: int, header_width: int = 0) -> Rows:
+    """Return the first `width` fields of each row, and a last row that is `_LAST` unless a quotation was left open."""
+    text = text.replace("\n\ufeff", "\n")  # Files that were joined may each have brought a byte order mark.
+    if delimiter == " ":  # A comment mark is no field, unless the row is complete with it.
+        marked_line = r"(?m)^[ \t]*([#%])[ \t]+(.*)"
+        text = re.sub(marked_line, lambda m: m[0] if len(m[0].split()) == header_width else m[1] + m[2], text)
+    # Spaces at the start of a field may be part of a word, but pandas knows a quotation mark only if they are dropped.
+    sign = re.escape(delimiter)
+    spaced = delimiter == " " or ('"' in text and bool(re.search(rf'(?m)(^|{sign}) +"(?!{sign}|$)', text)))
     end = f"{delimiter}{_END}\n"
     marked = io.BytesIO((delimiter.join(map(str, range(width))) + f"\n{text}\n{_LAST}").replace("\n", end).encode())
-    options: dict = {"usecols": range(width), "index_col": False, "skipinitialspace": True, "chunksize": 1 << 16}
+    options: dict = {"usecols": range(width), "index_col": False, "skipinitialspace": spaced, "chunksize": 1 << 16}
     chunks = pd.read_csv(marked, sep=delimiter.strip(" ") or r"\s+", dtype=object, na_filter=False, **options)
     cells = np.concatenate([chunk.to_numpy().astype(TEXT) for chunk in chunks])
     sizes = np.where((cells == _END).any(axis=1), (cells == _END).argmax(axis=1), width)

@@ -2,31 +2,41 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from w2c.runs.errors import UserError
-from w2c.tasks.table.cells import MISSING, Cells, Column, Rows, check_size, name_key, share
+from w2c.tasks.table.cells import MISSING, SPREADSHEET_ERROR, Cells, Column, Roles, Rows, check_size, name_key, share
 from w2c.tasks.table.dates import looks_like_date
 from w2c.tasks.table.header import find_header, is_value
 from w2c.tasks.table.numbers import is_numeric, rough_numbers
+from w2c.tasks.table.words import holds_words
 
 _FOOTER_ROWS = 20
 _NOTED_ROWS = 10
 _UNIT_ROWS = 3  # Loggers write one for units, and may add others, as for the kind of sampling.
-_COMMENT = re.compile(r"(?!#(N/A|[A-Z/0]+[!?]|#+)$)(#|%|//)\s*(?P<rest>.*)", re.DOTALL)  # No spreadsheet error.
+_COMMENT = re.compile(rf"(?!(?:{SPREADSHEET_ERROR.pattern})$)(#|%|//)\s*(?P<rest>.*)", re.DOTALL)
 _TOTAL = "(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt|итого|合计)"
 _SUBTOTAL = "(?:grand|sub|sous)[ -]?totals?|zwischensumme|小计"
 _OF_A_GROUP = rf".+ (?:{_SUBTOTAL}|{_TOTAL})|(?:{_SUBTOTAL}|{_TOTAL}):? .+"
 _SPREAD = ("min", "max", "minimum", "maximum", "sd", "std", "stdev", "std dev", "standard deviation", "variance")
 _STATISTIC = "|".join(("average", "avg", "mean", "median", "count", *_SPREAD))
-_SUMMARY = re.compile(rf"(?:(?P<sure>{_SUBTOTAL})|(?P<group>{_OF_A_GROUP})|{_TOTAL}|{_STATISTIC}):?")
+_SUMMARY = re.compile(rf"(?:{_SUBTOTAL}|(?P<group>{_OF_A_GROUP})|{_TOTAL}|{_STATISTIC}):?")
 
 
-def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | None) -> Cells:
-    """The table whose header has the `wanted` names. `delimiter` is None for a spreadsheet."""
-    unit, rows = "line" if delimiter else "row", rows.filled()
+class _Body(NamedTuple):
+    """The rows below the header that have not been skipped so far."""
+
+    cells: np.ndarray  # [row, field]
+    data: np.ndarray  # [row]: its words make it a row of data, whatever else it looks like
+    starts_with_word: bool  # The first column is an input or a target of words.
+
+
+def lay_out(found: Rows, wanted: Sequence[str], roles: Roles, source: str, delimiter: str | None) -> Cells:
+    """Return the table whose header has the `wanted` names. `delimiter` is None for a spreadsheet."""
+    unit, rows = "line" if delimiter else "row", found.filled()
     names, start = find_header(rows, wanted, delimiter)
     if not names:
         raise UserError(f"{source} is empty.")
@@ -34,62 +44,117 @@ def lay_out(rows: Rows, wanted: Sequence[str], source: str, delimiter: str | Non
     notes = []
     if any(name.isdecimal() for name in wanted) and start < len(rows.cells):
         notes.append(f"The data starts at {unit} {rows.positions[start]}, and its first column is named {names[0]!r}.")
+    has_header = start > 0 and rows.cells[start - 1, : len(names)].tolist() == names
+    count = start - has_header
     rows = rows.take(slice(start, None))
+
+    def skip(skipped: Sequence[int], kind: str) -> Rows:
+        nonlocal count
+        count += len(skipped)
+        for row in skipped[:_NOTED_ROWS]:
+            notes.append(f"Skipped {unit} {rows.positions[row]}, {kind}: {' '.join(rows.cells[row]).strip()!r:.60}")
+        if len(skipped) > _NOTED_ROWS:
+            notes.append(f"Skipped {len(skipped) - _NOTED_ROWS:,} more such {unit}s.")
+        return rows.take(np.delete(np.arange(len(rows.cells)), skipped)) if skipped else rows
+
+    rows = skip(_repeated_headers(rows, names, f"{source}, {unit}"), "the header again")
+    data, starts_with_word = _rows_of_words(rows.cells, names, roles)
+    if (blank := np.all(rows.cells == "", axis=1) & ~data).any():
+        rows, data = rows.take(~blank), data[~blank]
     footer = ("below the data", _footer)  # Remarks may stand below the totals, or above them.
-    steps = (("a comment", _comments), ("below the header", _units), footer, ("a total", _totals), footer)
-    for kind, find in (("a remark", _remarks_among_words),) if _is_all_words(rows.cells) else steps:
-        if len(rows.cells) > 1 and len(skipped := find(rows.cells)):
-            for row in skipped[:_NOTED_ROWS]:
-                notes.append(f"Skipped {unit} {rows.positions[row]}, {kind}: {' '.join(rows.cells[row]).strip()!r:.60}")
-            notes += [f"Skipped {len(skipped) - _NOTED_ROWS:,} more such {unit}s."] * (len(skipped) > _NOTED_ROWS)
-            rows = rows.take(np.delete(np.arange(len(rows.cells)), skipped))
+    for kind, find in (("a comment", _comments), ("below the header", _units), footer, ("a total", _totals), footer):
+        if len(rows.cells) > 1 and (skipped := find(_Body(rows.cells, data, starts_with_word))):
+            rows, data = skip(skipped, kind), np.delete(data, skipped)
     names[0] = re.sub(r"^#\s*(?=\w+$)", "", names[0])  # numpy writes its header as a comment.
-    columns = [Column(*parts) for parts in zip(names, rows.cells.T, rows.stored.T, strict=False)]
-    table = Cells(source, columns, rows.positions, delimiter, tuple(notes))
+    kept = np.searchsorted(found.positions, rows.positions)
+    columns = [Column.of(name, found.cells[kept, field], rows.stored[:, field]) for field, name in enumerate(names)]
+    table = Cells(source, columns, rows.positions, delimiter, tuple(notes), count)
     known = set(map(name_key, names))
     if delimiter and len(table) and all(known & {name_key(name), f"column {name}"} for name in wanted):
         _check_fields(rows, wanted, table)
     return table
 
 
-def _is_all_words(cells: np.ndarray) -> bool:
-    """Whether numbers and dates are so rare that their absence says nothing of a row."""
-    body = cells[: _NOTED_ROWS * _FOOTER_ROWS]
-    filled = np.count_nonzero(body != "", axis=1)
-    full = body[filled >= min(2, filled.max(initial=0))]  # Not the remarks of one cell.
-    return len(full) > _FOOTER_ROWS and all(share(is_value, column) < 0.5 for column in full.T)
+def _repeated_headers(rows: Rows, names: list[str], place: str) -> list[int]:
+    """Return the rows that repeat the header, as in joined files, unless each name is also a word of its column."""
+    cells, keys = rows.cells[:, : len(names)], list(map(name_key, names))
+    first = np.isin(cells[:, 0].astype(object), [*names, *keys, names[0].upper(), names[0].title()])
+    spelt = {row: list(map(name_key, cells[row].tolist())) for row in np.flatnonzero(first).tolist()}
+    repeats = [row for row, own in spelt.items() if sorted(own) == sorted(keys)]
+    if not repeats or (len(names) == 1 and holds_words(cells[:, 0])):
+        return []
+    others = [set(column.tolist()) for column in np.delete(cells, repeats, axis=0).T]
+    repeats = [row for row in repeats if not all(map(set.__contains__, others, cells[row].tolist()))]
+    if swapped := [row for row in repeats if spelt[row] != keys]:
+        cause = "the header is repeated with its columns in another order. Put them in one order"
+        raise UserError(f"{place} {rows.positions[swapped[0]]}: {cause}.")
+    return repeats
 
 
-def _remarks_among_words(cells: np.ndarray) -> list[int]:
-    """Rows of one cell that starts with a comment mark and a space, or is a phrase at the end of a wider table."""
-    alone = np.all(cells[:, 1:] == "", axis=1)
-    marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in ("# ", "% ", "// ")], axis=0)
-    closing = np.logical_and.accumulate((alone & (np.strings.find(cells[:, 0], " ") > 0))[::-1])[::-1]
-    return np.flatnonzero(alone & (marked | (closing & ~alone.all()))).tolist()
+def _rows_of_words(cells: np.ndarray, names: list[str], roles: Roles) -> tuple[np.ndarray, bool]:
+    """Return which rows can be data of a table with words, and whether the first column is read as words.
+
+    Such a row is never taken for a comment, a total or a remark, since #, subtotal and None are words like any other.
+    """
+
+    def fields(given: Sequence[str]) -> set[int]:
+        keys = {key for name in given for key in (name_key(name), f"column {name}")}
+        return {field for field, name in enumerate(names) if name_key(name) in keys}
+
+    several = np.count_nonzero(cells != "", axis=1) >= min(2, len(names))
+    body = [cells[several, field] for field in range(len(names))]
+    numeric = {field for field, column in enumerate(body) if is_numeric(column)}
+    targets, labels = fields(roles.targets), fields(roles.sequence)
+    inputs = numeric - targets - labels if roles.inputs is None else fields(roles.inputs)
+    words = {field for field in inputs | targets if field in fields(roles.words) or holds_words(body[field])}
+    if not words:
+        return np.zeros(len(cells), dtype=bool), False
+    complete, familiar, answered = (np.full(len(cells), value) for value in (True, True, False))
+    for field in inputs | targets | labels:
+        codes, distinct = pd.factorize(cells[:, field].astype(object))
+        filled, recurs = cells[:, field] != "", np.bincount(codes)[codes] > 1
+        if field in numeric - words - labels:
+            complete &= np.array([cell.lower() in MISSING or is_value(cell) for cell in distinct], dtype=bool)[codes]
+        if field in targets:
+            answered |= filled
+        else:  # A word that looks empty, such as a space, recurs in rows of data.
+            complete &= filled | (field in words and np.sum(~filled & several) > 1)
+            familiar &= recurs | (field not in words | labels)
+        if field == 0:
+            marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in ("# ", "% ", "// ")], axis=0)
+            complete &= recurs | ~marked
+    data = complete & (answered | familiar)
+    if not numeric:  # Without numbers in the table, their absence says nothing of a row.
+        data |= several & ~np.strings.startswith(cells[:, 0], "# ")
+    return data, 0 in words
 
 
-def _comments(cells: np.ndarray) -> list[int]:
-    """Rows that start with a comment mark, unless that is part of a label, such as #1 or #fff."""
+def _comments(body: _Body) -> list[int]:
+    """Return the rows that start with a comment mark, unless that is a word, or part of a label such as #fff."""
+    cells = body.cells
     marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in "#%/"], axis=0)
-    if marked.all() or not marked.any():
+    if marked.all() or not (marked := marked & ~(body.data & body.starts_with_word)).any():
         return []
     others = cells[~marked, 0]
     labels = None if share(is_value, others) > 0.5 else set(others.tolist())
     matches = {row: match for row in np.flatnonzero(marked).tolist() if (match := _COMMENT.fullmatch(cells[row, 0]))}
     remarks = {row for row in matches if cells[row, 0].startswith("# ") or not any(map(is_value, cells[row, 1:]))}
+    remarks = {row for row in remarks if not body.data[row]}
     return [row for row, match in matches.items() if labels is None or match["rest"] in labels or row in remarks]
 
 
-def _units(cells: np.ndarray) -> list[int]:
-    """The first rows, if they have no value where the next has one. Instruments put settings in their other cells."""
+def _units(body: _Body) -> list[int]:
+    """Return the first rows, if they have no value where the next has one. Instruments put units and settings there."""
+    cells = body.cells
     count = next((row for row in range(1, min(len(cells), _UNIT_ROWS + 1)) if any(map(is_value, cells[row]))), 0)
     above = [first for first, below in cells[[0, count]].T.tolist() if is_value(below)]
     worded = any(cell.lower() not in MISSING for cell in above) or not any(map(is_value, cells[0]))
-    return list(range(count)) if worded and not any(map(is_value, above)) else []
+    return [row for row in range(count) if not body.data[row]] if worded and not any(map(is_value, above)) else []
 
 
-def _totals(cells: np.ndarray) -> list[int]:
-    """Rows labelled as a summary, unless the label may be that of a series or a category, such as "sum"."""
+def _totals(body: _Body) -> list[int]:
+    """Return the rows labelled as a summary, unless the label may be that of a series or a category, such as "sum"."""
+    cells = body.cells
     labelled = [(column, kind) for column in cells.T if (kind := _summary_kinds(column)) is not None]
     if not labelled:
         return []
@@ -100,12 +165,15 @@ def _totals(cells: np.ndarray) -> list[int]:
         sums = _adds_up(cells, kind.notna()) | _adds_up(cells[::-1], kind.notna()[::-1])[::-1]
         summed = sums.groupby(kind).transform("mean") > 0.5
         out_of_place = (share(is_value, column) > 0.5) & ~kind.isin(_SPREAD)  # Among numbers, "max" may be a setting.
-        totals |= (kind.notna() & ((kind == "sure") | last | summed | out_of_place)).to_numpy()
+        # Among words, "total" may be a key that shows a sum. "North Total" is none if it occurs once and adds up.
+        once = ~pd.Series(column.tolist()).duplicated(keep=False)
+        proven = sums & once & (kind == "group")
+        totals |= (kind.notna() & (last | summed | out_of_place) & (~body.data | proven)).to_numpy()
     return np.flatnonzero(totals).tolist()
 
 
 def _summary_kinds(column: np.ndarray) -> pd.Series | None:
-    """For each cell that reads like the label of a summary: "sure", "group" or its word. None if no cell does."""
+    """Return "group" or the word of each cell that reads like the label of a summary, or None if no cell does."""
     digits = "0123456789"  # Numbers and dates are set aside at once, since a column may have millions.
     phrases = (np.strings.lstrip(column, digits) == column) & (np.strings.find(column, " ") > 0)
     words = set(column[(np.strings.rstrip(column, digits) == column) | phrases].tolist())
@@ -123,10 +191,11 @@ def _adds_up(cells: np.ndarray, summaries: pd.Series) -> pd.Series:
     return (numbers.ne(0) & np.isclose(2 * numbers, with_own)).any(axis=1) & undated
 
 
-def _footer(cells: np.ndarray) -> list[int]:
-    """The remarks without numbers at the end."""
-    last = range(max(len(cells) - _FOOTER_ROWS, 1), len(cells))
-    return list(range(max((row + 1 for row in last if any(map(is_value, cells[row]))), default=last.start), len(cells)))
+def _footer(body: _Body) -> list[int]:
+    """Return the remarks without numbers at the end."""
+    last = range(max(len(body.cells) - _FOOTER_ROWS, 1), len(body.cells))
+    ends = (row + 1 for row in last if body.data[row] or any(map(is_value, body.cells[row])))
+    return list(range(max(ends, default=last.start), len(body.cells)))
 
 
 def _check_fields(rows: Rows, wanted: Sequence[str], table: Cells) -> None:
@@ -148,7 +217,12 @@ def _check_fields(rows: Rows, wanted: Sequence[str], table: Cells) -> None:
         empty = "Write nan in an empty cell." if table.delimiter == " " else f"An empty cell needs its {mark} too."
         count = f"{size} fields{' or more' if size == rows.cells.shape[1] else ''}, where the header has {width}"
         raise UserError(f"{table.source}, line {line}: {count}. {long if size > width else empty}")
-    for row, field in np.argwhere(np.strings.find(rows.cells, "\n") >= 0).tolist():
-        inner = [line.split(table.delimiter) for line in rows.cells[row, field].split("\n")[1:]]
-        if any(len(fields) >= max(width, 2) and any(part[-1:].isdigit() for part in fields) for fields in inner):
+    typed = [column.cells if column.unstripped is None else column.unstripped for column in table.columns]
+    for row, cell in ((row, own[row]) for own in typed for row in np.flatnonzero(np.strings.find(own, "\n") >= 0)):
+        first, *inner = (line.split(table.delimiter) for line in cell.split("\n"))
+        swallowed = any(
+            len(fields) >= max(width, 2) and any(part[-1:].isdigit() for part in fields) for fields in inner
+        )
+        # A quotation mark that is meant as a word runs on to the next one, over the fields between them.
+        if swallowed or (not first[0] and len(first) + len(inner[-1]) == width + 1 > 2):
             raise UserError(f"{table.source}, line {rows.positions[row]}: a quotation mark is not closed.")

@@ -16,7 +16,7 @@ MARKS: tuple[Mark, ...] = ("point", "comma")
 
 MAX_MAGNITUDE = 1e100
 _LARGEST_EXACT_INTEGER = 2**53
-_TRUTH = {"true": "1", "false": "0"}
+TRUTH = {"true": "1", "false": "0"}
 _PLAIN = str.maketrans("−–－＋．，％\u00a0\u202f\u2009’０１２３４５６７８９", "---+.,%   '0123456789")
 _ANY_MARK = re.compile("[.,．，]")
 _SIGNS = {"": 1, "+": 1, "-": -1, "()": -1}
@@ -34,7 +34,7 @@ class Number(NamedTuple):
 
 def parse_number(text: str, mark: Mark) -> Number | None:
     """`text` as a number with that decimal mark, or None if it is not one."""
-    plain = _TRUTH.get(text.lower(), text).translate(_PLAIN)
+    plain = TRUTH.get(text.lower(), text).translate(_PLAIN)
     if not (match := _NUMBER.fullmatch(plain.translate(_SWAP_MARKS) if mark == "comma" else plain)):
         return None
     around = (match["before"] + match["after"]).replace(" ", "")

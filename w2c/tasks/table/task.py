@@ -1,8 +1,6 @@
 """A numeric task made of the user's own table."""
 
-import re
-from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,22 +9,49 @@ from numpy.typing import NDArray
 
 from w2c.expr.words import Vocabulary
 from w2c.runs.errors import UserError
+from w2c.runs.progress import say
 from w2c.runs.settings import settings
 from w2c.tasks.files import Encoding
-from w2c.tasks.numeric.data import Dataset, Sequences
-from w2c.tasks.table.cells import TEXT, Cells, Column, name_key
+from w2c.tasks.numeric.data import Dataset, Reading, Sequences
+from w2c.tasks.table.cells import TEXT, Cells, Column, Roles, name_key
 from w2c.tasks.table.dates import check_direction, is_clock
 from w2c.tasks.table.formats import read_cells
 from w2c.tasks.table.numbers import is_numeric, read_numbers
 from w2c.tasks.table.splitting import Series, split
-from w2c.tasks.table.words import holds_words, read_codes, words_of
+from w2c.tasks.table.words import (
+    as_typed,
+    check_numbers,
+    holds_words,
+    is_mostly_text,
+    marked_gaps,
+    near_spellings,
+    read_codes,
+    words_of,
+)
 
 _NAMED_IN_NOTES = 10
 
 
+@dataclass
+class _Notes:
+    """What the user is told about how their file was read."""
+
+    printed: list[str]
+    remarks: list[str]  # The verdict repeats these.
+    doubts: list[str]  # The verdict repeats these unless it is exact.
+
+    def remark(self, text: str) -> None:
+        self.printed.append(text)
+        self.remarks.append(text)
+
+    def doubt(self, text: str) -> None:
+        self.printed.append(text)
+        self.doubts.append(text)
+
+
 @settings
 class TableTask:
-    """The keys are described in `conf/task/table.yaml` and `docs/tables.md`."""
+    """A table of the user's as a task. The keys are described in `conf/task/table.yaml` and `docs/tables.md`."""
 
     name: str = "table"
     path: Path
@@ -37,9 +62,10 @@ class TableTask:
     decimal: Literal["auto", "point", "comma"] = "auto"
     time_order: Literal["auto", "oldest_first", "newest_first"] = "auto"
     encoding: Encoding | None = None
-    exact_labels: bool = False
+    exact_labels: bool = True
     time: str | None = None
     words: str | tuple[str, ...] = ()
+    numbers: str | tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for key, given in {
@@ -52,24 +78,37 @@ class TableTask:
                 raise UserError(f"task.{key} is empty. It takes the name of a column.")
 
     def load(self, seed: int) -> Dataset:
-        """The last rows or sequences are held out whatever the seed, so that runs of a sweep can be compared."""
-        series, input_names, output_names, notes = self._read()
+        """Return the table's splits. They do not depend on the seed, so that the runs of a sweep can be compared."""
+        series, input_names, output_names, notes, reading = self._read()
         train, validation, test = split(series)
         parts = (train, (validation,), (test,))
-        return Dataset(
-            input_names, output_names, *parts, False, notes, series.whole(), series.unit, series.words, series.flow
-        )
+        table = (series.whole(), series.unit, series.words, series.flow)
+        return Dataset(input_names, output_names, *parts, False, notes, *table, reading=reading)
 
     def read_whole(self, words: Vocabulary | None = None) -> Sequences:
-        """Every row, with nothing held out: for trying a finished program, which knows `words`, on a new file."""
-        series = self._read(words)[0]
+        """Return every row, with nothing held out, to try a finished program, which knows `words`, on a new file."""
+        series, _, _, notes, _ = self._read(words)
+        for note in notes:
+            say(note)
         return series.padded(series.lengths)
+
+    def _cells(self, words: Vocabulary | None) -> Cells:
+        inputs, targets, sequence = (
+            (*_names(self.time), *_names(self.inputs)),
+            _names(self.target),
+            _names(self.sequence),
+        )
+        wordy = list(_names(self.words))
+        if words:
+            wordy += [name for name, own in zip(inputs, words.inputs, strict=False) if own]
+            wordy += [name for name, own in zip(targets, words.outputs, strict=False) if own]
+        roles = Roles(None if self.inputs is None else inputs, targets, sequence, wordy)
+        return read_cells(self.path.expanduser(), [*targets, *inputs, *sequence], self.sheet, self.encoding, roles)
 
     def _read(
         self, words: Vocabulary | None = None
-    ) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-        wanted = [*_names(self.target), *_names(self.inputs), *_names(self.sequence), *_names(self.time)]
-        table = read_cells(self.path.expanduser(), wanted, self.sheet, self.encoding)
+    ) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...], Reading]:
+        table = self._cells(words)
         targets = [table.column(name, "task.target") for name in _names(self.target)]
         inputs = [table.column(name, "task.inputs") for name in _names(self.inputs)]
         labels = [table.column(name, "task.sequence") for name in _names(self.sequence)]
@@ -82,22 +121,22 @@ class TableTask:
         if not len(table):
             raise UserError(f"{table.source} has a header, and no rows below it.")
 
-        notes = list(table.notes)
+        notes = _Notes(list(table.notes), list(table.remarks), [])
         labels = [self._spelt(column, notes) for column in labels]
         order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
         if self.inputs is None:
-            inputs = _default_inputs(table, named, order, sequence, notes)
+            inputs = _default_inputs(table, named, order, sequence, notes.printed)
             if not inputs and not clock:
-                notes.append("There is no other column of numbers, so the target is explained by its own past.")
+                notes.printed.append("There is no other column of numbers, so the target is explained by its own past.")
         titles = (*_titles(self.time, clock), *_titles(self.inputs, inputs)), _titles(self.target, targets)
         inputs = clock + inputs
-        for column in (column for column in (*targets, *inputs) if clock and holds_words(column)):
+        for column in (column for column in (*targets, *inputs) if clock and is_mostly_text(column.cells)):
             raise UserError(
                 f"{table.place(0, column)}: {column.cells[0]!r} is not a number, and a flow has only numbers. "
                 "Give times as seconds or days from the start, and words as columns of 0 and 1."
             )
         if words is None:
-            words = Vocabulary() if clock else self._vocabulary(table, inputs, targets, notes)
+            words = Vocabulary() if clock else self._vocabulary(table, inputs, targets, order, sequence, notes)
         given = np.empty((len(table), len(inputs)))
         for index, column in enumerate(inputs):
             values = self._values(table, column, words.of_input(index), words, notes)
@@ -108,36 +147,71 @@ class TableTask:
             outputs[:, index] = (
                 _without_gaps(table, column, values, "a flow") if clock else _target(table, column, values, notes)
             )
-        _refuse_totals(table, np.hstack([given, outputs]))
+        numeric = [not own for own in (*words.inputs, *words.outputs)] or slice(None)
+        _refuse_totals(table, np.hstack([given, outputs])[:, numeric])
         if clock:
             _check_time(table, clock[0], given[order, 0], order, sequence)
         elif self.time_order == "auto":
             check_direction(table, [other for other in table.columns if other not in targets], order, sequence)
 
         rows = given[order], outputs[order], np.bincount(sequence), table.positions[order]
-        return Series(table.source, *rows, table.unit, words, bool(clock)), *titles, tuple(dict.fromkeys(notes))
+        reading = Reading(table.skipped, *(tuple(dict.fromkeys(own)) for own in (notes.remarks, notes.doubts)))
+        series = Series(table.source, *rows, table.unit, words, bool(clock))
+        return series, *titles, tuple(dict.fromkeys(notes.printed)), reading
 
-    def _vocabulary(self, table: Cells, inputs: list[Column], targets: list[Column], notes: list[str]) -> Vocabulary:
-        """The words of those columns that `words` names, or that are not mostly numbers."""
-        named = [table.column(name, "task.words") for name in _names(self.words)]
-        if unused := [column.name for column in named if column not in (*inputs, *targets)]:
-            raise UserError(f"task.words names {unused[0]!r}, which is neither an input nor a target.")
-        wordy = [column for column in (*inputs, *targets) if column in named or holds_words(column)]
-        found = {column: words_of(table, self._spelt(column, notes)) for column in wordy}
+    def _vocabulary(
+        self,
+        table: Cells,
+        inputs: list[Column],
+        targets: list[Column],
+        order: NDArray[np.int64],
+        sequence: NDArray[np.int64],
+        notes: _Notes,
+    ) -> Vocabulary:
+        """Decide which columns hold words, and return those words. A column that may hold either is refused."""
+        named: dict[Column, str] = {}
+        for key, given in (("task.words", self.words), ("task.numbers", self.numbers)):
+            for column in (table.column(name, key) for name in _names(given)):
+                if column not in (*inputs, *targets):
+                    raise UserError(f"{key} names {column.name!r}, which is neither an input nor a target.")
+                if named.setdefault(column, key) != key:
+                    raise UserError(f"The column {column.name!r} is named in both task.words and task.numbers.")
+        found = {}
+        for column in (*inputs, *targets):
+            gaps = marked_gaps(column) if column in targets else np.zeros(len(table), dtype=bool)
+            cells = column.cells
+            if gaps.any() and not is_mostly_text(cells) and _is_warm_up((gaps | (cells == ""))[order], sequence):
+                cells, gaps = cells[~gaps], np.zeros_like(gaps)
+            if named.get(column) == "task.words" or (column not in named and holds_words(cells)):
+                found[column] = words_of(table, self._spelt(as_typed(column), notes))
+                if column not in named and is_numeric(cells):
+                    remedy = "If it holds numbers, name it in task.numbers."
+                    notes.doubt(f"The column {column.name!r} was read as words, each as typed. {remedy}")
+            elif column not in named:
+                check_numbers(table, column, gaps)
         if not found:
             return Vocabulary()
-        notes.append(f"Read as words: {_listed([f'{column.name!r} ({len(own)})' for column, own in found.items()])}.")
+        counted = [f"{column.name!r} ({len(own)})" for column, own in found.items()]
+        notes.printed.append(f"Read as words: {_listed(counted)}.")
         return Vocabulary(*(tuple(found.get(column, ()) for column in side) for side in (inputs, targets)))
 
-    def _spelt(self, column: Column, notes: list[str]) -> Column:
-        return column if self.exact_labels else one_spelling(column, notes)
+    def _spelt(self, column: Column, notes: _Notes) -> Column:
+        """Name the labels of a column that are spelt almost alike, and merge them if the user has asked for that."""
+        if not (near := near_spellings(column)):
+            return column
+        pairs = _listed([f"{label!a:.60} and {usual!a:.60}" for label, usual in near.items()])
+        if self.exact_labels:
+            notes.doubt(f"In {column.name!r}, these were kept apart: {pairs}. task.exact_labels=false merges them.")
+            return column
+        notes.remark(f"In {column.name!r}, these were merged, as task.exact_labels=false asks: {pairs}.")
+        return replace(column, cells=np.array([near.get(label, label) for label in column.cells.tolist()], dtype=TEXT))
 
     def _values(
-        self, table: Cells, column: Column, own: tuple[str, ...], words: Vocabulary, notes: list[str]
+        self, table: Cells, column: Column, own: tuple[str, ...], words: Vocabulary, notes: _Notes
     ) -> NDArray[np.float64]:
         """A column's numbers, or the codes of its `own` words."""
         if own:
-            return read_codes(table, self._spelt(column, notes), own, words.codes)
+            return read_codes(table, self._spelt(as_typed(column, own), notes), own, words.codes)
         return read_numbers(table, column, None if self.decimal == "auto" else self.decimal)
 
 
@@ -145,6 +219,8 @@ def _without_gaps(table: Cells, column: Column, values: NDArray[np.float64], rol
     if len(gaps := np.flatnonzero(np.isnan(values))):
         cell = column.cells[gaps[0]]
         remedy = "choose the inputs with task.inputs=[NAME,...]" if role == "an input" else "delete those rows"
+        if cell and role == "an input":
+            remedy += f". If {cell!r} is a word, name the column in task.words"
         raise UserError(
             f"{table.place(gaps[0], column)}: {f'{cell!r} is not a number' if cell else 'the cell is empty'}, "
             f"and {role} needs a value in every row ({len(gaps):,} of {len(table):,} lack one). "
@@ -153,13 +229,28 @@ def _without_gaps(table: Cells, column: Column, values: NDArray[np.float64], rol
     return values
 
 
-def _target(table: Cells, column: Column, values: NDArray[np.float64], notes: list[str]) -> NDArray[np.float64]:
+def _is_warm_up(gaps: NDArray[np.bool_], sequence: NDArray[np.int64]) -> bool:
+    """Return whether the gaps fill the same steps at the ends of every series, or all steps but the last.
+
+    A moving average leaves such gaps, and so does one label for each series. A word would not keep to those places.
+    """
+    lengths = np.bincount(sequence)
+    since_start = np.arange(len(sequence)) - (np.cumsum(lengths) - lengths)[sequence]
+    until_end = lengths[sequence] - 1 - since_start
+    first, last = (steps[~gaps].min(initial=len(gaps)) for steps in (since_start, until_end))
+    return np.array_equal(gaps, (since_start < first) | (until_end < last)) or np.array_equal(gaps, until_end > 0)
+
+
+def _target(table: Cells, column: Column, values: NDArray[np.float64], notes: _Notes) -> NDArray[np.float64]:
     unknown = int(np.isnan(values).sum())
     if unknown == len(values):
         formulas = "" if table.delimiter else " If it holds formulas, open and save the file in a spreadsheet."
         raise UserError(f"{table.source}: the target column {column.name!r} has no values.{formulas}")
     if unknown:
-        notes.append(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
+        notes.printed.append(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
+    if signs := [cell for cell in column.cells[np.isnan(values)].tolist() if cell]:
+        listed = " or ".join(map(repr, sorted(set(signs))))
+        notes.remark(f"In {column.name!r}, {listed} was read as no value in {len(signs):,} of the rows.")
     return values
 
 
@@ -186,17 +277,6 @@ def _titles(given: str | tuple[str, ...] | None, columns: list[Column]) -> tuple
     """What the program calls these columns: the names as the user typed them, or else as the table has them."""
     typed = _names(given) or [column.name for column in columns]
     return tuple(column.name if name.isdecimal() else name for name, column in zip(typed, columns, strict=True))
-
-
-def one_spelling(column: Column, notes: list[str]) -> Column:
-    """A column of labels in which PARIS, Paris and "Paris." are one label, as are 1 and 1.0. A note names both."""
-    spellings = Counter(column.cells.tolist())
-    usual: dict[str, str] = {}
-    keys = {label: re.sub(r"(?<=\d)[.,]0+$|(?<=\w)\.$", "", name_key(label)) for label in spellings}
-    spelt = {label: usual.setdefault(keys[label], label) for label, _ in spellings.most_common()}
-    if merged := [f"{label!a} as {same!a}" for label, same in spelt.items() if label != same]:
-        notes.append(f"In {column.name!r}, read {_listed(merged)}. task.exact_labels=true keeps them apart.")
-    return replace(column, cells=np.array([spelt[label] for label in column.cells.tolist()], dtype=TEXT))
 
 
 def _listed(items: list[str]) -> str:
