@@ -1,4 +1,4 @@
-"""Working ahead on spare cores. The tensors are too small for threads, so whole jobs go to forked processes."""
+"""Runs upcoming jobs on spare cores. The tensors are too small for threads, so whole jobs go to forked processes."""
 
 import multiprocessing
 import os
@@ -21,7 +21,10 @@ Result = TypeVar("Result")
 
 
 def process_count() -> int:
-    """How many processes to keep busy. A sweep gives each job its share in OMP_NUM_THREADS. Only Linux forks safely."""
+    """Return how many processes to keep busy.
+
+    A sweep gives each job its share of the cores in OMP_NUM_THREADS. Only Linux forks safely, so other systems get one.
+    """
     if sys.platform != "linux" or multiprocessing.current_process().daemon:
         return 1
     share = os.environ.get("OMP_NUM_THREADS", "")
@@ -29,8 +32,9 @@ def process_count() -> int:
 
 
 class Forks(Generic[Key, Result]):
-    """Computes `work(key)` for keys that may be wanted later. `work` must neither print nor write, and must give the
-    same result in any process.
+    """Computes `work(key)` in forked processes, for keys that may be wanted later.
+
+    `work` must neither print nor write files, and must give the same result in any process.
     """
 
     def __init__(self, work: Callable[[Key], Result], cores: int) -> None:
@@ -45,9 +49,10 @@ class Forks(Generic[Key, Result]):
             self._stop(key)
 
     def take(self, key: Key, upcoming: Sequence[Key]) -> Result | None:
-        """Start on the first of `upcoming`, and wait for `key`. None if the caller must compute that one itself.
+        """Start work on the first few of `upcoming`, and wait for the result for `key`.
 
-        So it is also if the fork failed: any error is then raised again by the caller's own attempt.
+        Returns None if no fork was working on `key`, or if that fork failed. The caller then does the work itself,
+        which raises any error again.
         """
         wanted = upcoming[: self._cores - 1]
         for other in [other for other in self._running if other != key and other not in wanted]:
@@ -86,7 +91,7 @@ class Forks(Generic[Key, Result]):
 
 
 def _end_with_parent() -> None:
-    """A fork holds the run directory's lock too, so it must not outlive a parent that is killed."""
+    """Exit when the parent does. A fork also holds the run directory's lock, so it must not outlive a killed parent."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

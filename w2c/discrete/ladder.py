@@ -1,4 +1,4 @@
-"""Train ever larger populations until one gives an exact program, storing the work as it goes."""
+"""Runs the architecture search: trains ever larger populations until one gives an exact program, saving as it goes."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -35,14 +35,15 @@ from w2c.runs.seeds import stream
 from w2c.runs.store import read_arrays
 from w2c.tasks.numeric.data import Dataset
 
-LONGEST_FORKED = 2000  # Steps of annealing. With more, a size takes long enough to be worth saving on the way.
+# With more annealing steps than this, training is not forked, since it is worth saving on the way.
+LONGEST_FORKED = 2000
 
 Curves = dict[str, np.ndarray]
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """The tensors are too small for a second thread to help, and with one the result does not depend on the cores."""
+    """Keep torch to one thread. The tensors are too small for more, and the result then ignores the core count."""
     before = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -53,7 +54,7 @@ def one_thread() -> Iterator[None]:
 
 @dataclass(frozen=True)
 class LadderTrainer:
-    """Trains the model's sizes on `data`, smallest first, and keeps the work in `run`. `task` names the data."""
+    """Trains the model's architectures on `data`, smallest first, and saves them in `run`. `task` names the data."""
 
     task: str
     data: Dataset
@@ -65,8 +66,9 @@ class LadderTrainer:
 
     @one_thread()
     def train(self, validator: Validator) -> list[Candidate]:
-        """Train the sizes that the run directory does not hold yet, until `validator` finds a final program. Gives
-        every network that was finished, with its scores.
+        """Train the architectures that the run does not hold yet, until `validator` finds a final program.
+
+        Returns every network that was finished, with its scores.
         """
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
         candidates: list[Candidate] = []
@@ -88,7 +90,7 @@ class LadderTrainer:
         if not candidates:
             raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
 
-        # Only the chosen size's other seeds are worth finishing: they say how often training succeeds.
+        # Only the chosen architecture's other seeds are worth finishing: they show how often training succeeds.
         candidates = validator.with_runners_up(candidates)
         rung = choose(candidates).member.rung
         waiting_seeds = [member for member in members if member.rung == rung and member.stage == "annealed"]
@@ -139,7 +141,7 @@ class LadderTrainer:
         return [replace(member, task=self.task) for member in self._refit(annealing, space, rung)], annealing.curves()
 
     def _finish(self, members: Sequence[Trained], space: SearchSpace | Traces | None) -> dict[Trained, Trained]:
-        """What each of `members`, which were only annealed, becomes when it is fitted and pruned."""
+        """Fit and prune `members`, which were only annealed, and return what each of them becomes."""
         cores = self._cores if _left_to_fit(space) else 1
 
         def share(core: int) -> list[Trained]:
@@ -170,5 +172,5 @@ class LadderTrainer:
 
 
 def _left_to_fit(space: SearchSpace | Traces | None) -> TypeGuard[SearchSpace]:
-    """Smooth units and state heads are cheap to fit, so all their seeds were fitted at once."""
+    """Return whether seeds remain to be fitted. Smooth units and state heads are cheap, so theirs all were at once."""
     return isinstance(space, SearchSpace) and not space.size.smooth_units

@@ -1,4 +1,7 @@
-"""Which of a ladder's sizes suit some data, and in which order they are tried."""
+"""Plans the architecture search: which of the model's architectures suit the data, and in which order they are tried.
+
+The paper trains one architecture that the user sizes. The search from small to large is our addition.
+"""
 
 from dataclasses import replace
 
@@ -11,21 +14,25 @@ from w2c.discrete.train.traces import Traces, input_levels, traces_of
 from w2c.runs.errors import UserError
 from w2c.tasks.numeric.data import Dataset
 
-FORMULAS_FIRST = 3  # Sizes that are tried on words before the state head, as a formula reads better than a table.
+# This many architectures are tried on words before the state head, since a formula reads better than a table.
+FORMULAS_FIRST = 3
 ALIKE = 0.5  # The correlation of neighbouring rows above which an input follows a trajectory.
-LINEAR_SLIPS = (
-    0.1  # Of the variance of whole outputs. If a rounded linear head over all options leaves more, no few do.
-)
-HELPED = 0.95  # A size has helped if it leaves less than this share of the best error so far.
+# If a rounded linear head over all options leaves more than this share of the variance, no subset of them is exact.
+LINEAR_SLIPS = 0.1
+HELPED = 0.95  # An architecture has helped if it leaves less than this share of the best error so far.
 
 
 class Plan:
-    """Which sizes are still to be tried, given the data and what the earlier sizes showed."""
+    """The architectures that are still to be tried, given the data and the errors of the earlier ones.
+
+    An architecture is named by its index in `model.sizes`, which stored runs call its `rung`.
+    """
 
     def __init__(self, data: Dataset, model: Training) -> None:
         self._data, self._model = data, model
         self._latest: dict[int, SearchSpace | Traces | None] = {}
-        self.errors: dict[int, float] = {}  # For each size that was tried, in order: its best network's error.
+        # The error of the best network of each architecture that was tried, in order.
+        self.errors: dict[int, float] = {}
         self._whole = not np.any(data.train.outputs[data.train.scored] % 1)
         order = planned_rungs(data, model)
         plain = [rung for rung in order if len(order) > 1 and self._is_too_plain(rung)]
@@ -34,17 +41,17 @@ class Plan:
         self._order = others if only_words and others else others + plain
 
     def waiting(self) -> list[int]:
-        """Places in `model.sizes`, the next one first."""
+        """Return the indices of the architectures that are still worth trying, the next one first."""
         return [rung for rung in self._order if rung not in self.errors and not self._is_more_of_the_same(rung)]
 
     def space(self, rung: int) -> SearchSpace | Traces | None:
-        """What a size can choose from. None for a rung of a ladder that has nothing to offer on this data."""
+        """Return the search space of an architecture, or None if it has nothing to choose from on this data."""
         if rung not in self._latest:
             self._latest = {rung: _space(self._data, self._model.sizes[rung], self._model)}
         return self._latest[rung]
 
     def _is_too_plain(self, rung: int) -> bool:
-        """Whether a size with no nonlinear part cannot be exact, whatever its heads choose. It is then tried last."""
+        """Return whether a linear architecture cannot be exact, whatever its heads choose. It is then tried last."""
         size = self._model.sizes[rung]
         if not self._whole or size.sub_mlps or size.smooth_units or size.content_heads or size.layers > 1:
             return False
@@ -57,9 +64,9 @@ class Plan:
         )
 
     def _is_more_of_the_same(self, rung: int) -> bool:
-        """Whether a size brings no new kind of module, and its smaller versions have stopped lowering the error.
+        """Return whether an architecture adds no kind of module, and its smaller versions have stopped helping.
 
-        That tells only of real outputs. A rule on whole numbers, such as a parity, shows no gain until it is complete.
+        This applies only to real outputs. A rule on integers, such as a parity, shows no gain until it is complete.
         """
         sizes = self._model.sizes
         own, tried = _kinds(sizes[rung]), list(self.errors)
@@ -87,7 +94,10 @@ def _space(data: Dataset, size: Size, model: Training) -> SearchSpace | Traces |
 
 
 def planned_rungs(data: Dataset, model: Training) -> list[int]:
-    """Places in `model.sizes`. A model of one size is trained whatever the data, as long as it can read that."""
+    """Return the indices of the architectures that suit the data, in the order in which to try them.
+
+    A model with a single architecture is trained whatever the data, as long as it can read it.
+    """
     sizes = dict(enumerate(model.sizes))
     usable = [rung for rung, size in sizes.items() if _can_read(size, data) and (len(sizes) == 1 or _helps(size, data))]
     if not usable:
@@ -117,6 +127,7 @@ def _can_read(size: Size, data: Dataset) -> bool:
 
 
 def _helps(size: Size, data: Dataset) -> bool:
+    """Return whether the architecture's special modules can be of any use on this data."""
     if size.warm_up:
         return not data.generated and len(data.train) > 1 and bool(data.input_names)
     if size.floor:
@@ -128,12 +139,14 @@ def _helps(size: Size, data: Dataset) -> bool:
 
 
 def _on_trajectories(data: Dataset) -> bool:
+    """Return whether some input changes slowly from row to row, as a sampled trajectory does."""
     inside = np.arange(1, data.train.inputs.shape[1]) < data.train.lengths[:, None]
     now, before = data.train.inputs[:, 1:][inside], data.train.inputs[:, :-1][inside]
     return len(now) > 0 and bool(np.any(np.mean((now - before) ** 2, axis=0) < 2 * (1 - ALIKE) * now.var(axis=0)))
 
 
 def _why_none(data: Dataset) -> str:
+    """Return the error message for data that none of the model's architectures can read."""
     if data.flow:
         return "A flow needs smooth units that read the present row. Use model=ladder, or set model.smooth_units."
     if not data.input_names:

@@ -1,4 +1,7 @@
-"""The `schedule` group: the temperature at which choices are sampled, as training goes on."""
+"""Defines the `schedule` config group: how the Gumbel-softmax temperature falls during training.
+
+`Geometric`, from 10 to 0.1, is the annealing schedule of the paper (arXiv 2601.05770). The others are for ablations.
+"""
 
 import math
 from typing import Annotated, Protocol, runtime_checkable
@@ -12,10 +15,10 @@ Temperature = Annotated[float, Field(ge=1e-3, le=1e3)]
 
 @runtime_checkable
 class Schedule(Protocol):
-    """What training needs of an annealing schedule."""
+    """The interface of an annealing schedule."""
 
     def temperature(self, progress: float) -> float:
-        """The temperature at `progress`, which runs from 0 to 1 over the annealed part of training."""
+        """Return the temperature at `progress`, which runs from 0 to 1 over the annealed part of training."""
         ...
 
 

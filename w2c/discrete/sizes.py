@@ -1,4 +1,4 @@
-"""The `model` group: the sizes of network to try, and how they are trained."""
+"""Defines the `model` config group: the Discrete Transformer architectures to try, and how they are trained."""
 
 from dataclasses import replace
 from typing import Annotated, Literal, get_args
@@ -11,7 +11,8 @@ from w2c.runs.settings import settings
 Kind = Literal[
     "input", "feedback", "step", "offset", "content", "sum", "count", "register", "smooth", "state", "mlp", "output"
 ]
-Wiring = Literal["annealing", "polishing", "chance", "none"]  # What made the choices of a network, if it has any.
+# The stage that made a network's discrete choices. "polishing" is the stored word for the local search.
+Wiring = Literal["annealing", "polishing", "chance", "none"]
 Few = Annotated[int, Field(ge=0, le=32)]
 
 
@@ -22,19 +23,20 @@ class Size:
     layers: Annotated[int, Field(ge=1, le=4)] = 1
     offset_heads: Few = 0
     content_heads: Few = 0
-    sum_heads: Few = 0  # These, counting heads and registers are in the first layer only.
+    sum_heads: Few = 0  # Summing heads, counting heads and registers are in the first layer only.
     count_heads: Few = 0
     registers: Few = 0
     sub_mlps: Few = 0
-    arity: Annotated[int, Field(ge=1, le=8)] = 2  # k, the columns that a sub-MLP picks.
+    arity: Annotated[int, Field(ge=1, le=8)] = 2  # The number of columns that a sub-MLP picks, which the paper calls k.
     hidden: Annotated[int, Field(ge=1, le=128)] = 8
     feedback: bool = False  # The previous outputs are columns.
     position: bool = False  # The step's number is a column.
     queries: bool = False  # Content heads pick a query column, besides the key and the value.
     deep_heads: bool = False  # Later layers have heads too, which can route what sub-MLPs computed.
-    warm_up: bool = False  # For tables of many series that do not start from zeros: leave out each one's first steps.
-    smooth_units: Few = 0  # For each output. They go with feedback and offset heads only.
-    states: Annotated[int, Field(ge=0, le=256)] = 0  # The most that a state head may have. It goes with nothing else.
+    warm_up: bool = False  # Leave out the first steps of each series, for tables whose series do not start from zeros.
+    smooth_units: Few = 0  # Counted for each output. They combine only with feedback and offset heads.
+    # The most states that a state head may have. It combines with no other module.
+    states: Annotated[int, Field(ge=0, le=256)] = 0
     floor: bool = False  # The registers are counters that never fall below 0, and have no weights to solve.
 
     def __post_init__(self) -> None:
@@ -47,7 +49,7 @@ class Size:
 
     @property
     def heads(self) -> dict[Kind, int]:
-        """How many heads there are of each kind."""
+        """The number of heads of each kind."""
         return {
             "offset": self.offset_heads,
             "content": self.content_heads,
@@ -73,12 +75,12 @@ class Size:
 
 @settings
 class Training:
-    """How networks are trained, whatever their size."""
+    """The training settings that all architectures share."""
 
     seeds: Annotated[int, Field(ge=1, le=256)] = 16
     steps: Annotated[int, Field(ge=10, le=100_000)] = 300
     reach: Annotated[int, Field(ge=1, le=256)] = 32  # The longest lag.
-    polish: bool = True  # Let hardened networks point their choices elsewhere, and regrow idle units.
+    polish: bool = True  # Run a local search over the discrete choices after hardening.
     forbid: tuple[str, ...] = ()  # Information flow to mask, such as "mlp->output".
     anneal: bool = True  # If false, the choices are hardened at their random start.
 
@@ -92,25 +94,25 @@ class Training:
 
     @property
     def sizes(self) -> tuple[Size, ...]:
-        """The sizes to try, in order."""
+        """The architectures to try, in order."""
         raise NotImplementedError
 
     @property
     def first_wiring(self) -> Wiring:
-        """Where the choices of a network that has just been hardened come from."""
+        """The stage that made the choices of a network that has just been hardened."""
         return "annealing" if self.anneal else "chance"
 
     def allows(self, source: Kind, reader: Kind) -> bool:
-        """Whether a module of the kind `reader` may read a column of the kind `source`."""
+        """Return whether a module of the kind `reader` may read a column of the kind `source`."""
         return f"{source}->{reader}" not in self.forbid
 
 
 @settings
 class Ladder(Training):
-    """Sizes to try in order, until one gives a program that is exact on the validation split."""
+    """An architecture search, which tries `rungs` in order until a program is exact on the validation split."""
 
     rungs: Annotated[tuple[Size, ...], Field(min_length=1)]
-    feedback: bool = True  # If false, no size is shown the previous outputs.
+    feedback: bool = True  # If false, no architecture is shown the previous outputs.
 
     @property
     def sizes(self) -> tuple[Size, ...]:

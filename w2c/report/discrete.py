@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import Network
-from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.smooth import SmoothUnit
 from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.record import CURVES, MODEL, PROGRAM, DiscreteRecord
@@ -38,7 +37,7 @@ def render(run: Run) -> Markup:
         _draw_circuit(figure, network, places, record)
         circuit = inline(figure, "The hardened network")
     tables, machine = _tables(record), None
-    for head in (module.smallest() for module in network.modules if isinstance(module, StateHead)):
+    for head in network.machines:
         if record.program:
             machine = machine_plot(head, record.program.calling.words)
             tables.append(machine_table(head, record.program.calling.words))

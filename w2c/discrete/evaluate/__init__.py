@@ -1,1 +1,1 @@
-"""Running programs on labelled data: to choose one on the validation split, and to measure it on the test split."""
+"""Runs programs on labelled data, to choose one on the validation split and to measure it on the test split."""

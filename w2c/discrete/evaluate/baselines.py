@@ -1,4 +1,4 @@
-"""Whether a program does better than answers that need no program, by more than sampling error."""
+"""Tests whether a program beats the trivial baselines by more than sampling error."""
 
 import numpy as np
 from scipy.special import stdtrit
@@ -9,24 +9,30 @@ from w2c.discrete.figures import Baseline, Lead
 from w2c.discrete.network.modules import delayed
 from w2c.tasks.numeric.data import Sequences
 
-BLOCKS = 20  # Neighbouring steps err together, so the observations are this many stretches of steps.
+BLOCKS = 20  # Errors of neighbouring steps are correlated, so the t-test runs on this many blocks of steps.
 FALSE_LEAD = 0.01  # The chance that a program which is only as good as a baseline is said to beat it.
-LARGEST_LOSS = 1e100  # Stands for an output that has overflowed.
+LARGEST_LOSS = 1e100  # This loss stands for an output that has overflowed.
 
 
 def last_outputs(data: Sequences, by: Comparison) -> np.ndarray:
-    """The baseline that repeats the last output: [sequence, step, output], NaN where there is none.
+    """Return the baseline that repeats the last output, [sequence, step, output], with NaN where there is none.
 
-    A flow is told the truth only where a stretch starts, and so is this baseline.
+    A flow's program is given the true state only where a stretch starts, and so is this baseline.
     """
     return stretch_starts(data) if by.flow else delayed(data.outputs, 1, np.nan)
 
 
 def leads(data: Sequences, free: np.ndarray, one_step: np.ndarray | None, by: Comparison) -> list[Lead]:
-    """The program's lead over each baseline, from its outputs running free and, if it has them, one step ahead.
+    """Return the program's lead over each baseline.
 
-    Repeating the last output is told the truth at every step, so against that the program may be told it too.
-    The constants are those of the held-out rows themselves, which no constant from training could better.
+    The mean and the median are those of the held-out rows themselves, which no constant from training could better.
+    Repeating the last output is given the true outputs at every step, so against it the program may be given them too.
+
+    Args:
+        data: The held-out sequences.
+        free: The program's outputs when it runs free, [sequence, step, output].
+        one_step: Its outputs one step ahead, in the same shape, if it can be run that way.
+        by: How outputs are compared.
     """
     expected = labels(data)
     known = expected[~np.isnan(expected).any(axis=-1)]

@@ -1,4 +1,4 @@
-"""Programs whose free run must leave the data: telling them from wrong ones, and seeing how long the run holds."""
+"""Detects chaotic programs, whose free run must leave the data, and measures for how long a free run follows it."""
 
 from dataclasses import dataclass, replace
 
@@ -10,14 +10,16 @@ from w2c.discrete.figures import CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-TRIAL_STEPS = 1000  # A nudge grows to full size within these, even in weak chaos.
-NUDGE, APART = 1e-11, 1e-2  # Of the spread. No sum or double sum of a nudge grows by that factor in the trial.
-HOLDS = 0.1  # Of the spread: how far a free run may be from the data before it has left it.
-SHOWN_SERIES, SHOWN_STEPS = 4, 2000  # As many as a plot can show.
+TRIAL_STEPS = 1000  # A perturbation grows to full size within this many steps, even in weak chaos.
+# The perturbation, and the distance at which two runs have diverged, as shares of the standard deviation. No sum or
+# double sum of a perturbation grows by that factor in the trial.
+NUDGE, APART = 1e-11, 1e-2
+HOLDS = 0.1  # A free run has left the data once it is off by this share of the standard deviation.
+SHOWN_SERIES, SHOWN_STEPS = 4, 2000  # A plot can show about this many series and steps.
 
 
 def is_chaotic(loaded: Program, calling: CallingConvention, train: Sequences) -> bool:
-    """Whether two free runs from almost the same start part ways, and yet stay near the range of the training rows."""
+    """Return whether two free runs from almost the same start diverge, and yet stay near the training rows' range."""
     known = train.outputs[train.scored.all(axis=-1)]
     if calling.flow or not calling.output_lag or calling.input_lag is None or not np.any(known % 1):
         return False
@@ -44,7 +46,7 @@ class Trajectories:
 
     @classmethod
     def of(cls, loaded: Program, calling: CallingConvention, data: Dataset) -> "Trajectories | None":
-        """None unless the program is a flow, is chaotic, or gives numbers from no input."""
+        """Run the program beside the data. Returns None unless it is a flow, is chaotic, or has no input."""
         if not (calling.flow or calling.chaotic or not (data.input_names or any(data.words.outputs))):
             return None
         whole, shown = data.whole[-1], (slice(SHOWN_SERIES), slice(SHOWN_STEPS))
@@ -58,7 +60,7 @@ class Trajectories:
         return cls(time, part.outputs, given)
 
     def free_steps(self) -> tuple[int, int]:
-        """For how many steps the worst free run stays with its series, and how many steps that series has."""
+        """Return for how many steps the worst free run stays with its series, and how many steps that series has."""
         spread = output_scale(self.data[~np.isnan(self.data).any(axis=-1)])
         missed = np.abs(self.program - self.data) / spread
         runs = [errors[~np.isnan(errors)] > HOLDS for errors in missed.max(axis=-1)]

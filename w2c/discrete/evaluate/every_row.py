@@ -1,4 +1,4 @@
-"""The emitted file on every row of a table, since `exact` is a claim about all of them."""
+"""Checks the emitted file on every row of a table, since `exact` is a claim about all of them."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -15,12 +15,11 @@ from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-NAMED_ROWS = 8  # As many as fit into a sentence.
-NEIGHBOURS = 33  # Rows whose median size stands for that of a row which happens to lie near 0.
-ROUND_OFF = 1e-14  # Of the largest value that a row may depend on: what is left where large numbers cancel.
-LAST_PLACES = (
-    2  # Units in a file's last decimal place by which a row may be off, as the values it reads are rounded too.
-)
+NAMED_ROWS = 8  # The verdict names at most this many wrong rows, which fit into a sentence.
+NEIGHBOURS = 33  # A value near 0 is judged by the median size of this many rows around it.
+ROUND_OFF = 1e-14  # Where large numbers cancel, this share of the largest of them is left as round-off.
+# A row may be off by this many units in the file's last decimal place, since the values that it reads are rounded too.
+LAST_PLACES = 2
 
 
 def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableFigures:
@@ -76,11 +75,12 @@ def _noise(loaded: Program, calling: CallingConvention, train: Sequences) -> np.
 def _wrong_even_from_true_outputs(
     loaded: Program, calling: CallingConvention, data: Dataset, given: np.ndarray, expected: np.ndarray, by: Comparison
 ) -> np.ndarray:
-    """The wrong rows. One that may only be off by the round-off of much earlier rows gets a second try, one step
-    ahead.
+    """Return which rows are wrong.
+
+    A row that may be off only by the round-off of much earlier rows gets a second try, one step ahead.
     """
     near, far = wrong_rows(given, expected, by), wrong_rows(given, expected, by, carried=True)
-    if calling.input_lag is None:  # It keeps sums of its own, so it cannot be told the truth.
+    if calling.input_lag is None:  # The program keeps state of its own, so it cannot be restarted from true outputs.
         return far
     if not calling.output_lag or np.array_equal(near, far):
         return near
@@ -92,7 +92,7 @@ def _wrong_even_from_true_outputs(
 
 
 def wrong_rows(given: np.ndarray, expected: np.ndarray, by: Comparison, carried: bool = False) -> np.ndarray:
-    """Which rows of [row, output] are wrong in any cell that has a value on both sides.
+    """Return which rows of [row, output] are wrong in any cell that has a value on both sides.
 
     With `carried`, the round-off of all earlier rows is allowed for, and not only that of the neighbours.
     """
@@ -107,7 +107,7 @@ def wrong_rows(given: np.ndarray, expected: np.ndarray, by: Comparison, carried:
 
 
 def _tolerances(values: np.ndarray, carried: bool) -> np.ndarray:
-    """A millionth of the column's spread, or of the row's own size if that is less.
+    """Return each row's tolerance: a millionth of the column's spread, or of the row's own size if that is less.
 
     Growth, or one spike, can make the spread so large that it would hide any error in the other rows.
     """
@@ -121,7 +121,10 @@ def _tolerances(values: np.ndarray, carried: bool) -> np.ndarray:
 
 
 def _outputs(loaded: Program, calling: CallingConvention, part: Sequences) -> np.ndarray:
-    """Infinite if the program fails. One that reads no earlier outputs need not wait for a row that has them all."""
+    """Return the program's outputs, which are infinite if it fails.
+
+    A program that reads no earlier outputs is run on every row, whatever gaps the targets have.
+    """
     shown = part if calling.output_lag else replace(part, outputs=np.zeros(part.outputs.shape))
     try:
         return run_as_judged(loaded, calling, shown)

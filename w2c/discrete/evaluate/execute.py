@@ -1,4 +1,4 @@
-"""Running a program's source, in the sandbox, on sequences."""
+"""Runs an emitted program on sequences in the sandbox: free, one step ahead, or in the stretches of a flow."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +14,11 @@ from w2c.expr.words import NO_WORD, Vocabulary
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
-MOST_SINGLE_STEPS = 2000  # Each is a call of its own, and this many give the error to a few percent.
+MOST_SINGLE_STEPS = 2000  # Each single step is a call of its own, and this many give the error to a few percent.
 
 
 def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> CallingConvention:
-    """How to call `program`. Of its network's `warm_up`, it is spared only the steps that its own lags cannot reach."""
+    """Return how to call `program`. It is spared its network's `warm_up` only as far as its own lags reach back."""
     if program.rates:
         return CallingConvention(input_lag=1, output_lag=1, warm_up=1, start=False, flow=True, held=program.held)
     return CallingConvention(
@@ -31,7 +31,10 @@ def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> Calling
 
 
 def run_as_judged(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
-    """The outputs that a program is judged by: it runs free, a chaotic one step by step, and a flow in stretches."""
+    """Return the outputs by which a program is judged, with shape [sequence, step, output].
+
+    Most programs run free. A chaotic one runs one step ahead, and a flow in short stretches from true states.
+    """
     if calling.chaotic:
         return run_one_step(loaded, calling, data, most=None)
     if not calling.flow:
@@ -42,10 +45,10 @@ def run_as_judged(loaded: Program, calling: CallingConvention, data: Sequences) 
 
 
 def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
-    """The program's outputs, with its own fed back, in the shape of `data.outputs`.
+    """Return the program's outputs when it is fed its own, in the shape of `data.outputs`.
 
     Steps that it was not asked for are NaN, and those on which it overflowed are infinite. Where it starts in the
-    middle of a series, it is told the outputs before that point, and none after.
+    middle of a series, it is given the true outputs before that point, and none after.
     """
     ready = _can_start(calling, data)
     firsts, ends = ready.argmax(axis=1).tolist(), data.lengths.tolist()
@@ -56,14 +59,17 @@ def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np
 def run_one_step(
     loaded: Program, calling: CallingConvention, data: Sequences, most: int | None = MOST_SINGLE_STEPS
 ) -> np.ndarray:
-    """The same, but told the true outputs before each of the first `most` steps. For programs with an `input_lag`."""
+    """Return the program's outputs under teacher forcing, on the first `most` scored steps, and NaN elsewhere.
+
+    The program must have an `input_lag`, so that it can start at any step.
+    """
     steps = np.argwhere(data.scored.all(axis=-1))[:most]
     steps = steps[_can_start(calling, data)[tuple(steps.T)]]
     return _run(loaded, calling, data, [(index, step, step + 1) for index, step in steps.tolist()])
 
 
 def _can_start(calling: CallingConvention, data: Sequences) -> np.ndarray:
-    """[sequence, step]: the scored steps past the warm-up, before which the outputs that it is told are known."""
+    """Return where a program can start, [sequence, step]: at scored steps past the warm-up whose history is known."""
     steps = np.arange(data.outputs.shape[1])
     gaps = np.pad(np.cumsum(np.isnan(data.outputs).any(axis=-1), axis=1), ((0, 0), (1, 0)))
     told = 0 if calling.input_lag is None else calling.output_lag
@@ -74,7 +80,10 @@ def _can_start(calling: CallingConvention, data: Sequences) -> np.ndarray:
 def as_lists(
     columns: np.ndarray, words: Vocabulary | None = None, kinds: Sequence[Sequence[str]] = ()
 ) -> list[list[Any]]:
-    """[step, column] as users would pass it: whole numbers as ints, and words where `kinds` gives a column any."""
+    """Return `columns` [step, column] as the lists that users would pass, with ints for integer columns.
+
+    `kinds` holds the words of each column. A column that has any is given as words, and not as their codes.
+    """
     whole = np.all((columns % 1 == 0) & (np.abs(columns) < 2**53), axis=0)
     lists = [(own.astype(np.int64) if ints else own).tolist() for own, ints in zip(columns.T, whole, strict=True)]
     if words is None or not kinds:
@@ -83,17 +92,17 @@ def as_lists(
 
 
 def as_arguments(inputs: np.ndarray, words: Vocabulary) -> list[Any]:
-    """The arguments of `run` for `inputs` [step, input]: a list for each, or the number of steps if there are none."""
+    """Return the arguments of `run` for `inputs` [step, input]: one list each, or the step count if there are none."""
     return as_lists(inputs, words, words.inputs) if inputs.shape[1] else [len(inputs)]
 
 
 def as_shown(outputs: np.ndarray, words: Vocabulary) -> list[Any]:
-    """The outputs of one step, with words for their codes."""
+    """Return the outputs of one step, with words in place of their codes."""
     return [words.shown(value, words.of_output(index)) for index, value in enumerate(outputs.tolist())]
 
 
 def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:
-    """Each span is a sequence's index, and the steps from and up to which its outputs are wanted."""
+    """Run the program on spans, each of which is a sequence's index, its first wanted step and its end."""
     arguments: list[list[Any]] = []
     keywords, steps, words = [], [], calling.words
     length = data.inputs.shape[1]
@@ -118,7 +127,7 @@ def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: li
 
 
 def as_array(result: Any, steps: int, outputs: int, words: Vocabulary) -> np.ndarray:
-    """What `run` returned, as [step, output], with codes for words."""
+    """Convert what `run` returned to an array [step, output], with codes in place of words."""
     try:
         if any(words.outputs):
             columns = zip([result] if outputs == 1 else result, words.outputs, strict=True)

@@ -1,4 +1,4 @@
-"""Following a flow's network through time, in the same stretches as its program."""
+"""Integrates the rates that a flow's network gives, over the same stretches as its program is judged on."""
 
 import numpy as np
 
@@ -8,18 +8,21 @@ from w2c.tasks.numeric.data import Sequences
 # A flow is run for this many steps from a true state. Much longer, and chaos would magnify the solver's own error past
 # the tolerance; much shorter, and standing still would do.
 STRETCH = 32
-SUBSTEPS = 4  # Of Runge-Kutta's method between two samples: ample for the tolerance on a flow.
+SUBSTEPS = 4  # This many Runge-Kutta steps between two samples are ample for the tolerance on a flow.
 
 
 def stretch_starts(data: Sequences) -> np.ndarray:
-    """[sequence, step, output]: the true state from which each step's stretch starts. The first step has none."""
+    """Return the true state from which each step's stretch starts, [sequence, step, output]. Step 0 has NaN."""
     starts = data.outputs[:, np.maximum(np.arange(data.outputs.shape[1]) - 1, 0) // STRETCH * STRETCH].copy()
     starts[:, 0] = np.nan
     return starts
 
 
 def integrated(network: Network, data: Sequences) -> np.ndarray:
-    """[sequence, step, output]: the states that the network's rates lead to. The first input is the time."""
+    """Return the states that the network's rates lead to, [sequence, step, output].
+
+    The first input is the time. The others are ramped between two rows, unless the network holds them.
+    """
     steps = data.outputs.shape[1]
     held = np.isin(np.arange(data.inputs.shape[-1]), network.held)
     firsts = np.arange(0, steps - 1, STRETCH)

@@ -1,4 +1,4 @@
-"""The figures of a run: the emitted file on the test split, and what each seed came to."""
+"""Computes a run's metrics: those of the emitted file on the test split, and the outcome of each seed."""
 
 import hashlib
 from collections import Counter
@@ -23,12 +23,11 @@ from w2c.discrete.figures import (
     SelectionFigures,
 )
 from w2c.discrete.network.graph import Network
-from w2c.discrete.network.machine import StateHead
 from w2c.expr.words import Vocabulary
 from w2c.sandbox import Limits, Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-LONGEST_EXAMPLE = 60  # Steps: more than any lag, and few enough to read.
+LONGEST_EXAMPLE = 60  # A counterexample shows at most this many steps: more than any lag, and few enough to read.
 LIMITS = Limits(seconds=120, memory_mb=4096)  # Enough for one call on the longest table that is read.
 WORST_OBJECTIVE = 1e9  # Sweepers need a finite number.
 
@@ -68,7 +67,7 @@ def measure_held_out(
 def counterexample(
     data: Sequences, given: np.ndarray, expected: np.ndarray, by: Comparison, words: Vocabulary
 ) -> Counterexample | None:
-    """The earliest wrong step, with the inputs that lead up to it. None if the outputs are exact."""
+    """Return the earliest wrong step with the inputs that lead up to it, or None if the outputs are exact."""
     wrong = np.argwhere(wrong_steps(given, expected, by).T)
     if not len(wrong) or score(given, expected, by).exact:
         return None
@@ -82,7 +81,7 @@ def counterexample(
 
 
 def network_figures(chosen: Candidate) -> NetworkFigures:
-    """Which network was chosen, and how it does on the validation split."""
+    """Describe the chosen network and its score on the validation split."""
     member = chosen.member
     return NetworkFigures(
         size=member.size, rung=member.rung, seed=member.seed, validation=chosen.network_score, wiring=member.wiring
@@ -90,8 +89,8 @@ def network_figures(chosen: Candidate) -> NetworkFigures:
 
 
 def machine_figures(network: Network, words: Vocabulary) -> MachineFigures | None:
-    """The size of the network's machine and its transitions that are guesses, if it has a state head."""
-    if not (heads := [module.smallest() for module in network.modules if isinstance(module, StateHead)]):
+    """Describe the network's state head by its states and its guessed transitions, or return None if it has none."""
+    if not (heads := network.machines):
         return None
     symbols = zip(*as_lists(np.array(heads[0].combinations, dtype=float), words, words.inputs), strict=True)
     names = [", ".join(map(repr, values)) for values in symbols]
@@ -100,7 +99,7 @@ def machine_figures(network: Network, words: Vocabulary) -> MachineFigures | Non
 
 
 def selection_figures(candidates: Sequence[Candidate], chosen: Candidate, within_rounding: bool) -> SelectionFigures:
-    """What the validation split showed of the chosen program, and of the networks that competed with it."""
+    """Describe how the chosen program, and the networks that competed with it, did on the validation split."""
     seen = chosen.on_training
     return SelectionFigures(
         error=min(chosen.error, WORST_OBJECTIVE),
@@ -113,13 +112,13 @@ def selection_figures(candidates: Sequence[Candidate], chosen: Candidate, within
 
 
 def seeds_beside(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
-    """Every seed of the chosen size, in order."""
+    """Return every seed of the chosen architecture, in order."""
     seeds = [c for c in candidates if c.member.rung == chosen.member.rung and c.member.stage == "finished"]
     return sorted(seeds, key=lambda candidate: candidate.member.seed)
 
 
 def seed_figures(seed: Candidate, formula: str | None) -> SeedFigures:
-    """What became of a seed, from which `formula` was extracted."""
+    """Describe the outcome of a seed, from which `formula` was extracted."""
     outcome: Outcome = "exact" if seed.exact else "did not extract" if seed.network_score.exact else "did not train"
     return SeedFigures(
         seed=seed.member.seed,
@@ -132,7 +131,8 @@ def seed_figures(seed: Candidate, formula: str | None) -> SeedFigures:
 
 
 def _table_digest(network: Network) -> str | None:
-    heads = [module.smallest() for module in network.modules if isinstance(module, StateHead)]
+    """Return a short digest of the network's machines, whose formulas are alike whatever their tables hold."""
+    heads = network.machines
     text = repr([(head.following.tolist(), head.answers.tolist()) for head in heads])
     return hashlib.sha256(text.encode()).hexdigest()[:6] if heads else None
 

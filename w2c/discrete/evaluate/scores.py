@@ -1,4 +1,4 @@
-"""How well outputs match: the definition of "exact", in one place."""
+"""Scores how well two sets of outputs match. This is the one place that defines "exact"."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from w2c.discrete.figures import Score
 from w2c.discrete.network.graph import Network, Stream
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-REAL_TOLERANCE = 1e-6  # Of the output's standard deviation.
-FLOW_TOLERANCE = 1e-3  # The same for a flow, whose samples carry the error of the solver that made them.
+REAL_TOLERANCE = 1e-6  # A real output may be off by this share of its standard deviation.
+FLOW_TOLERANCE = 1e-3  # A flow's tolerance is wider, since its samples carry the error of the solver that made them.
 
 
 def output_scale(expected: np.ndarray) -> np.ndarray:
-    """Each output's standard deviation; for one that never varies, its size."""
+    """Return each output's standard deviation, or its size if it never varies."""
     spread, size = expected.std(axis=0), np.abs(expected).max(axis=0)
     return np.where(spread > 1e-13 * size, spread, np.where(size > 0, size, 1.0))
 
@@ -24,13 +24,14 @@ def output_scale(expected: np.ndarray) -> np.ndarray:
 class Comparison:
     """How the outputs of some data are compared."""
 
-    whole: tuple[bool, ...]  # Those that must be equal: whole numbers, and words.
+    whole: tuple[bool, ...]  # Whether each output must match exactly, as integers and words must.
     words: tuple[bool, ...] = ()
-    flow_spread: np.ndarray | None = None  # From training, since a held-out stretch of a flow may lie at rest.
+    # The standard deviations of a flow's variables in training, since a held-out stretch may lie at rest.
+    flow_spread: np.ndarray | None = None
 
     @classmethod
     def of(cls, network: Network, data: Dataset) -> "Comparison":
-        """For a network that was trained on `data`."""
+        """Return the comparison for a network that was trained on `data`."""
         spread = output_scale(data.train.outputs[data.train.scored.all(axis=-1)]) if data.flow else None
         return cls(network.whole, tuple(map(bool, data.words.outputs)), spread)
 
@@ -41,11 +42,11 @@ class Comparison:
 
     @property
     def tolerance(self) -> np.ndarray:
-        """For each output, as a share of its scale."""
+        """The error that each output may have, as a share of its scale."""
         return np.where(self.whole, 0.0, FLOW_TOLERANCE if self.flow else REAL_TOLERANCE)
 
     def scale(self, expected: np.ndarray) -> np.ndarray:
-        """What errors are shares of: the error of the best constant on `expected` [row, output], whose gaps are NaN."""
+        """Return the unit of each output's error: the error of the best constant on `expected` [row, output]."""
         if self.flow_spread is not None:
             return self.flow_spread
         columns = [column[~np.isnan(column)] for column in expected.T]
@@ -55,20 +56,20 @@ class Comparison:
         return scale
 
     def misses(self, given: np.ndarray, expected: np.ndarray) -> np.ndarray:
-        """How far each output is off. Any other word is as far off as the next, and NaN stays NaN."""
+        """Return how far each output is off. Any wrong word is off by 1, and NaN stays NaN."""
         with np.errstate(all="ignore"):
             distance = np.abs(given - expected)
         return np.where(self.words or False, np.sign(distance), distance)
 
 
 def commonest(values: np.ndarray) -> float:
-    """The value that occurs most often."""
+    """Return the value that occurs most often."""
     levels, counts = np.unique(values, return_counts=True)
     return float(levels[np.argmax(counts)])
 
 
 def wrong_steps(given: np.ndarray, expected: np.ndarray, by: Comparison) -> np.ndarray:
-    """[sequence, step]: where an output is off by more than its tolerance. A step with NaN is not judged."""
+    """Return where an output is off by more than its tolerance, [sequence, step]. A step with NaN is not judged."""
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     wrong = np.zeros(judged.shape, dtype=bool)
     if judged.any():
@@ -92,16 +93,16 @@ def score(given: np.ndarray, expected: np.ndarray, by: Comparison) -> Score:
 
 
 def labels(data: Sequences) -> np.ndarray:
-    """The known outputs on the scored steps, and NaN elsewhere: [sequence, step, output]."""
+    """Return the known outputs on the scored steps and NaN elsewhere, with shape [sequence, step, output]."""
     return np.where(data.scored, data.outputs, np.nan)
 
 
 def network_outputs(network: Network, data: Sequences, shown: np.ndarray, flow: bool) -> np.ndarray:
-    """The network's outputs when its feedback columns show `shown`, and before those begin, the data's outputs.
+    """Return the network's outputs when its feedback columns show `shown`, or the data's outputs where that is NaN.
 
-    Shown a program's outputs, it agrees with them at every step exactly when the two agree running free. And one
-    slip counts as one, instead of spoiling the rest of the sequence. A flow's network runs on its own, in the same
-    stretches as its program.
+    When it is shown a program's outputs, the network agrees with them at every step exactly when the two agree running
+    free. A single slip then counts once, instead of spoiling the rest of the sequence. A flow's network runs on its
+    own, in the same stretches as its program.
     """
     stream = Stream(data.inputs, np.where(np.isnan(shown), data.outputs, shown))
     outputs = integrated(network, data) if flow else network.forward(stream)
@@ -109,13 +110,13 @@ def network_outputs(network: Network, data: Sequences, shown: np.ndarray, flow: 
 
 
 def varies(data: Sequences) -> bool:
-    """Whether every output takes more than one value on the scored steps."""
+    """Return whether every output takes more than one value on the scored steps."""
     values = data.outputs[data.scored.all(axis=-1)]
     return bool(np.all(np.any(values != values[:1], axis=0)))
 
 
 def resolution(data: Sequences) -> float:
-    """The step to which real outputs were rounded, as a share of their spread; 0 if they were not."""
+    """Return the step to which real outputs were rounded, as a share of their spread, or 0 if they were not."""
     values = data.outputs[data.scored.all(axis=-1)]
     if not len(values):
         return 0.0
@@ -125,12 +126,12 @@ def resolution(data: Sequences) -> float:
 
 
 def decimal_step(values: np.ndarray) -> float:
-    """The last decimal place that `values` were written with, or 0 if they have more than 12."""
+    """Return the last decimal place that `values` were written with, or 0 if they have more than 12."""
     return next((10.0**-places for places in range(1, 13) if np.array_equal(np.round(values, places), values)), 0.0)
 
 
 def _rounding_step(values: np.ndarray) -> float:
-    """From decimal places, significant digits or single precision, whichever is coarsest."""
+    """Return the coarsest rounding that `values` show: decimal places, significant digits or single precision."""
     largest = float(np.abs(values).max())
     if largest < 2**53 and np.all(values % 1 == 0):
         return 0.0

@@ -1,4 +1,4 @@
-"""Choosing among networks, by how their programs do on the validation split."""
+"""Selects the model: extracts each promising network's program, and compares the programs on the validation split."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -20,17 +20,18 @@ from w2c.sandbox import Program, ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-MOST_VALIDATION_STEPS = 8192  # Of each validation part.
-MOST_FLOW_STEPS = 1024  # The same for a flow, whose every step takes 40 calls of its rates.
+MOST_VALIDATION_STEPS = 8192  # At most this many steps of each validation part are scored.
+MOST_FLOW_STEPS = 1024  # A flow is scored on fewer, since each of its steps takes 40 calls of its rates.
 FLOW_AS_GOOD = 1.5  # A few short runs from noisy states tell little, so within this factor training decides.
 AS_GOOD = 1.05  # A smaller program is preferred up to this factor in error.
-FRONT_LENGTH = 5  # Each is written and tested, so only the neighbours of the chosen program are kept.
+# Each program on the Pareto front is written and tested, so only the chosen one's neighbours are kept.
+FRONT_LENGTH = 5
 NEARLY_ERROR, NEARLY_AGREES = 0.02, 0.98  # A network this good has the rule, and a formula may mend the rest.
-RUNNERS_UP = 4  # Networks that are extracted although they are not nearly right.
+RUNNERS_UP = 4  # This many networks are extracted although they are not nearly right.
 NOT_TRAINED = "the network did not train"
 FINE_ROUNDING = 0.1  # Outputs rounded more coarsely than this share of their spread count as noisy.
 CLEARLY_BETTER = 0.95  # Only a network with less than this share of the best error is worth a regression.
-FRONT_STEP = 0.99  # A larger program joins the front with less than this share of the last error.
+FRONT_STEP = 0.99  # A larger program joins the Pareto front if it has less than this share of the last one's error.
 OVERFITTED = 0.5  # A network with a larger validation error has only learnt its training rows by heart.
 
 
@@ -39,13 +40,14 @@ class Candidate:
     """A trained network, the program extracted from it if there is one, and their scores on the validation split."""
 
     member: Trained
-    network_score: Score  # One step ahead, at the training length.
+    network_score: Score  # The network's score one step ahead, at the training length.
     extraction: Extraction | None = None
-    scores: tuple[Score, ...] = ()  # Of the program, running free, at each length.
-    # For a table whose validation rows prove little: an output that has stopped changing is matched by a constant.
+    scores: tuple[Score, ...] = ()  # The program's score at each length, running free.
+    # The score on the training rows, for a table whose validation rows prove little, as when the output has stopped
+    # changing.
     on_training: Score | None = None
     problem: str = ""  # Why there is no program.
-    calling: CallingConvention | None = None  # Of the program.
+    calling: CallingConvention | None = None  # How the program is called.
 
     @property
     def exact(self) -> bool:
@@ -54,7 +56,7 @@ class Candidate:
 
     @property
     def nearly_exact(self) -> bool:
-        """Exact at the training length: it fails only on longer sequences, or on a few of a table's training rows."""
+        """Whether the program fails only on longer sequences, or on a few of a table's training rows."""
         return self.scores[0].exact and (self.on_training is None or self.on_training.agreement >= NEARLY_AGREES)
 
     @property
@@ -68,7 +70,7 @@ class Candidate:
 
     @property
     def rounds(self) -> bool:
-        """A rounded sum of fitted decimals can be right on every row seen, and still drift on longer sequences."""
+        """Whether the program rounds a sum of fitted decimals, which can be right on every row seen and still drift."""
         results = self.extraction.program.results if self.extraction else ()
         return any(isinstance(result, Call) and result.op == "round" for result in results)
 
@@ -92,7 +94,7 @@ class ValidationSplit:
         self._scored: dict[tuple[str, CallingConvention, int], Candidate] = {}
 
     def with_network_score(self, member: Trained) -> Candidate:
-        """A candidate that has no program yet."""
+        """Return a candidate that has the network's score, and no program yet."""
         expected = labels(self._parts[0])
         expected[:, : member.warm_up] = np.nan
         computed = network_outputs(member.network, self._parts[0], expected, self._data.flow)
@@ -101,8 +103,7 @@ class ValidationSplit:
         )
 
     def with_program_scores(self, candidate: Candidate, loaded: Program, calling: CallingConvention) -> Candidate:
-        """`candidate` with the scores of a program. Raises ProgramError if that fails."""
-
+        """Return `candidate` with the scores of a loaded program. Raises ProgramError if the program fails."""
         calling = calling.model_copy(update={"chaotic": self._allow_chaos and is_chaotic(loaded, calling, self._train)})
         by = Comparison.of(candidate.member.network, self._data)
 
@@ -117,7 +118,7 @@ class ValidationSplit:
     def with_source_scores(
         self, candidate: Candidate, source: str, calling: CallingConvention, sandbox: Sandbox
     ) -> Candidate:
-        """The same for a program's source. Many seeds give one source, which is run once."""
+        """Return `candidate` with the scores of a program's source. A source that many seeds share is run once."""
         key = source, calling, candidate.member.skipped
         if key not in self._scored:
             self._scored[key] = self.with_program_scores(candidate, sandbox.load_source(source), calling)
@@ -125,7 +126,7 @@ class ValidationSplit:
         return replace(candidate, scores=done.scores, on_training=done.on_training, calling=done.calling)
 
     def within_rounding(self, candidate: Candidate) -> bool:
-        """Whether the outputs were rounded finely, and the candidate is as good as that allows."""
+        """Return whether the outputs were rounded finely, and the candidate is as good as that allows."""
         rounded = 0 < self._rounding <= FINE_ROUNDING and candidate.network_score.error <= self._rounding
         return rounded and not self._data.flow and candidate.error <= ROUNDING_GROWTH * self._rounding
 
@@ -147,13 +148,13 @@ class Validator:
         return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
     def with_runners_up(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """If nothing is exact, as on noisy data, the best networks that were passed over are extracted too."""
+        """Also extract the best networks that were passed over, if nothing is exact, as on noisy data."""
         if any(map(self.is_final, candidates)):
             return list(candidates)
         to_beat = CLEARLY_BETTER * min((c.network_score.error for c in candidates if c.extraction), default=np.inf)
         waiting = [c for c in candidates if c.problem == NOT_TRAINED and c.network_score.error <= to_beat]
         least = min((c.network_score.error for c in waiting), default=0)
-        # Among networks that are about as good, the smaller sizes have less of the noise in them.
+        # Among networks that are about as good, the smaller architectures have fitted less of the noise.
         waiting.sort(key=lambda c: (max(c.network_score.error, AS_GOOD * least), c.member.rung))
         return [self._extracted(c) if c in waiting[:RUNNERS_UP] else c for c in candidates]
 
@@ -170,12 +171,12 @@ class Validator:
             return replace(candidate, problem=f"its program {error.reason}")
 
     def is_final(self, candidate: Candidate) -> bool:
-        """Whether no larger network could do better: the program is exact, or as good as the table's rounding."""
+        """Return whether no larger network could do better: the program is exact, or as good as the rounding allows."""
         return (candidate.exact and not candidate.rounds) or self.split.within_rounding(candidate)
 
 
 def _nearly_right(candidate: Candidate) -> bool:
-    """On the rows that it was trained on, or on the validation split."""
+    """Return whether a network is nearly right on its training rows or on the validation split."""
     member = candidate.member
     trained = all(
         error <= NEARLY_ERROR * (high - low) / 4
@@ -188,7 +189,7 @@ def _nearly_right(candidate: Candidate) -> bool:
 
 
 def _shortened(part: Sequences, most: int) -> Sequences:
-    """The first sequences of `part`, or the start of its only one: about `most` scored steps."""
+    """Return about `most` scored steps of `part`: its first sequences, or the start of its only one."""
     count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), most)), 1)
     lengths = np.minimum(part.lengths, part.scored_from + most)[:count]
     kept = (slice(count), slice(int(lengths.max())))
@@ -196,9 +197,10 @@ def _shortened(part: Sequences, most: int) -> Sequences:
 
 
 def choose(candidates: Sequence[Candidate]) -> Candidate:
-    """The smallest program among those that are exact, or else nearly as good as the best.
+    """Return the smallest program among those that are exact, or else among those nearly as good as the best.
 
-    Of equally small ones, that whose wiring came from annealing. No other is both smaller and better than the choice.
+    Among equally small ones, wiring that came from annealing is preferred. The choice is always on the Pareto front of
+    size and error.
     """
     programs = [candidate for candidate in candidates if candidate.extraction is not None]
     if not programs:
@@ -217,12 +219,12 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
 
 
 def _preference(c: Candidate) -> tuple[float, ...]:
-    polished = c.member.wiring == "polishing"
-    return c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, polished, c.network_score.error
+    searched = c.member.wiring == "polishing"
+    return c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, searched, c.network_score.error
 
 
 def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
-    """The programs that no smaller one matches in error, smallest first, with the chosen one among them."""
+    """Return the part of the Pareto front of size and error that lies around the chosen program, smallest first."""
     kept = pareto_front(candidates, lambda c: c.size, lambda c: c.error, ratio=FRONT_STEP, keep=chosen)
     place = kept.index(chosen)
     return kept[max(min(place - 2, len(kept) - FRONT_LENGTH), 0) :][:FRONT_LENGTH]

@@ -1,1 +1,1 @@
-"""From a network to a program. Nothing here may import a task, or code that sees labels."""
+"""Extracts a program from a trained network. Nothing here may import a task, or any code that sees labels."""

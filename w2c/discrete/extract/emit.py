@@ -1,4 +1,4 @@
-"""A program as the source of `program.py`."""
+"""Writes an extracted program as the Python source of `program.py`, which is the last step of the paper's method."""
 
 import textwrap
 from collections.abc import Sequence
@@ -18,18 +18,21 @@ _CHECK_KNOWN = """def check_known(name, values, known):
 
 
 def takes_start(program: StepProgram, from_middle: bool) -> bool:
-    """To go on from the middle of a series, a program with feedback needs the inputs before that point too."""
+    """Return whether `run` takes `start`.
+
+    To continue from the middle of a series, a program with feedback also needs the inputs before that point.
+    """
     return from_middle and bool(program.output_lag) and bool(program.input_lag)
 
 
 def to_module(program: StepProgram, from_middle: bool, paragraphs: Sequence[str]) -> str:
-    """The whole file, formatted, with `paragraphs` as its docstring."""
+    """Return the whole formatted file, with `paragraphs` as its docstring."""
     wrapped = (textwrap.fill(docstring_text(text), 85, break_long_words=False) for text in paragraphs)
     return format_source('"""' + "\n\n".join(wrapped) + '\n"""\n\n' + to_source(program, from_middle))
 
 
 def to_source(program: StepProgram, from_middle: bool) -> str:
-    """`run` and what it calls."""
+    """Return the source of `run` and of what it calls. `from_middle` says that the data may not start from zeros."""
     if program.rates:
         return _joined(*flow_source(program))
     writer = _Writer(program)
@@ -61,7 +64,7 @@ def to_source(program: StepProgram, from_middle: bool) -> str:
 
 
 def _joined(definitions: set[str], functions: str) -> str:
-    """The imports, then the other definitions, then `functions`."""
+    """Return the source with the imports first, then the other definitions, and then `functions`."""
     lines = [line for text in sorted(definitions) for line in f"{text}\n\n".splitlines(keepends=True)]
     names = ", ".join(line.split()[-1] for line in lines if line.startswith("from math "))
     imports = sorted({line for line in lines if line.startswith("import ")})
@@ -70,6 +73,8 @@ def _joined(definitions: set[str], functions: str) -> str:
 
 
 class _Writer:
+    """Collects the lines of `run`: those before its loop, those inside it, and the helpers that they call."""
+
     def __init__(self, program: StepProgram) -> None:
         self.program = program
         self.before: list[str] = []
@@ -95,7 +100,7 @@ class _Writer:
             self.loop.append(f"{name} = {self._routed(name, definition)}")
 
     def check(self, name: str, known: Sequence[int | str]) -> None:
-        """Refuse the values of an input that are not among those `known`, if any are."""
+        """Add a line that refuses values of the input `name` that are not `known`, unless `known` is empty."""
         if known and (line := f"check_known({name!r}, {name}, {list(known)!r})") not in self.before:
             self.helpers.add(_CHECK_KNOWN)
             self.before.append(line)
@@ -115,7 +120,7 @@ class _Writer:
         self.loop.append(machine.step(name, [self.code(Var(source)) for source in machine.sources]))
 
     def _history(self, source: str) -> str:
-        """The list of a variable's values so far."""
+        """Return the name of the list that holds a variable's values so far, creating it if needed."""
         if source not in self._series:
             self._series[source] = f"_{source}_history"
             self.before.append(f"{self._series[source]} = []")
@@ -123,6 +128,7 @@ class _Writer:
         return self._series[source]
 
     def _routed(self, name: str, routed: Routed) -> str:
+        """Return the expression for a routed variable, and add the lines that it depends on."""
         source, how = routed.source, routed.how
         if isinstance(how, FixedOffset):
             if source in self.program.outputs:

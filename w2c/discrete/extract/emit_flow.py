@@ -1,4 +1,4 @@
-"""The source of a flow's program: its rates, and an integrator that needs only Python."""
+"""Writes the source of a flow's program: its rates, and a Runge-Kutta integrator that needs only Python."""
 
 from w2c.discrete.extract.program import StepProgram
 from w2c.expr.printing import helpers, to_python
@@ -34,7 +34,7 @@ _HOLDING = _INTEGRATE.format(
 
 
 def flow_source(program: StepProgram) -> tuple[set[str], str]:
-    """The definitions that the formulas need, and the source of `rates` and `run`. The first input is the time."""
+    """Return the definitions that the formulas need, and the source of `rates`, `integrate` and `run`."""
     (time, *inputs), count = program.inputs, len(program.outputs)
     lines = [f"{name} = {to_python(rate)}" for name, rate in zip(program.rates, program.results, strict=True)]
     rates = f"def rates({', '.join([*program.outputs, *inputs])}):\n" + "".join(f"    {line}\n" for line in lines)

@@ -1,4 +1,4 @@
-"""A flow's formula as SymPy expressions and as LaTeX. No text is evaluated on the way."""
+"""Converts a flow's formula to SymPy expressions and to LaTeX, without evaluating any text."""
 
 import ast
 import operator
@@ -21,7 +21,7 @@ _FUNCTIONS = {name: getattr(sympy, name) for name in ("sin", "cos", "exp", "log"
 
 
 def equations(formula: str) -> list[Equation]:
-    """One for each `x_rate = ...` in `formula`. Raises ValueError for any other text."""
+    """Return an equation for each `x_rate = ...` in `formula`. Raises ValueError for any other text."""
     found = []
     for line in ast.parse(formula).body:
         if not isinstance(line, ast.Assign):

@@ -1,4 +1,9 @@
-"""From a trained network to a program. This reads the network and inputs: no task, no rule and no labels."""
+"""Extracts a program from a trained network. It reads the network and inputs, and never a task, a rule or labels.
+
+This is the extraction step of the paper (arXiv 2601.05770): heads are explained by hypothesis tests, each sub-MLP gets
+a formula by symbolic regression on its own activations, and a walk back from the output keeps what is used. Sub-MLPs
+often share one function, so we also regress their sum, and keep the better result.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,8 +25,8 @@ from w2c.symreg.constants import fit_terms, refit
 from w2c.symreg.protocol import Formula, Regressor, measure
 
 SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by this much.
-MODULE_TOLERANCE = 1e-3  # Of a sub-MLP's spread.
-STANDARD_ERRORS = 2.8  # How far a constant that was learnt from noisy data may be moved, to make it simple.
+MODULE_TOLERANCE = 1e-3  # A formula may miss its sub-MLP by this share of the sub-MLP's standard deviation.
+STANDARD_ERRORS = 2.8  # A constant learnt from noisy data may move by this many standard errors to become simple.
 RARE_SLIPS = 0.15  # The error of a rounded output that is off by one at about 2% of the steps.
 ERROR_ALLOWANCE = 1.2  # The search may stop at this many times the network's own error.
 NO_FORMULA = 10 * MODULE_TOLERANCE  # A sub-MLP whose best formula is off by more has none of its own.
@@ -49,11 +54,13 @@ class Extractor:
         """`inputs` is [sequence, step, input], and `names` holds the inputs' and the outputs' names."""
         self._backend, self._inputs, self._lengths, self._names = backend, inputs, lengths, names
         self._words = words or Vocabulary()
-        self._fronts: dict[tuple[object, ...], list[Formula]] = {}
+        self._pareto_fronts: dict[tuple[object, ...], list[Formula]] = {}
 
     def extract(self, member: Trained) -> Extraction:
-        """The program that computes what `member`'s network does. Raises UnexplainedError if a head fits no
-        hypothesis.
+        """Return the program that computes what `member`'s network does.
+
+        Raises:
+            UnexplainedError: A part of the network has no explanation, such as a head that fits no hypothesis.
         """
         if member.read_off:
             return self._read_off(member)
@@ -83,7 +90,7 @@ class Extractor:
                 network.whole[output] and error < RARE_SLIPS and not is_whole(options[0][0].expr, _whole(routed))
             ):
                 label: Method = "merged" if len(free) > 1 else "modules"
-                options += [(formula, label) for formula in self._front(routed, target, ERROR_ALLOWANCE * error)]
+                options += [(formula, label) for formula in self._pareto_front(routed, target, ERROR_ALLOWANCE * error)]
             if not options:
                 raise UnexplainedError("the regression back end returned no formula")
             formula, method = min(options, key=lambda o: np.log(o[0].error ** 2 + floor**2) + SIZE_COST * o[0].size)
@@ -93,7 +100,7 @@ class Extractor:
         return Extraction(builder.program(results), "merged" if "merged" in methods else max(methods))
 
     def _read_off(self, member: Trained) -> Extraction:
-        """A network of smooth units, or a state head, is a program already."""
+        """Return the program of a network of smooth units or of a state head, which needs no regression."""
         network, builder = member.network, ProgramBuilder(member, None, self._names, self._words)
         results = [
             read_off(network, index, builder.name, guarded=not member.flow) for index in range(len(network.whole))
@@ -110,12 +117,12 @@ class Extractor:
         function = getattr(module, "function", "product")
         return function == "is_zero" or (function == "product" and all(map(self._is_whole, module.sources)))
 
-    def _front(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
-        """Seeds that compute the same from the same columns are regressed once."""
+    def _pareto_front(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
+        """Return the back end's Pareto front of formulas. Seeds that pose the same regression share one result."""
         key = (*columns, target.tobytes(), tolerance)
-        if key not in self._fronts:
-            self._fronts[key] = self._backend.fit(columns, target, tolerance)
-        return self._fronts[key]
+        if key not in self._pareto_fronts:
+            self._pareto_fronts[key] = self._backend.fit(columns, target, tolerance)
+        return self._pareto_fronts[key]
 
     def _linear(
         self,
@@ -126,7 +133,7 @@ class Extractor:
         seen: Probe,
         slack: float,
     ) -> Formula:
-        """The head's own weights, snapped."""
+        """Return the linear head as a formula, with its weights snapped to simple numbers."""
         total = np.full(len(seen.outputs), network.head[-1, output])
         for column, weights in zip(network.columns, network.head, strict=False):
             total += weights[output] * seen.values(column)
@@ -137,13 +144,13 @@ class Extractor:
     def _module_formula(self, mlp: SubMLP, builder: ProgramBuilder, seen: Probe) -> Formula:
         target = seen.values(mlp)
         tolerance = MODULE_TOLERANCE * float(target.std())
-        front = self._front(_columns(mlp.sources, builder, seen), target, tolerance)
+        front = self._pareto_front(_columns(mlp.sources, builder, seen), target, tolerance)
         if not front:
             raise UnexplainedError("the regression back end returned no formula")
         return min(front, key=lambda formula: (max(formula.error, tolerance), formula.size))
 
     def _module_by_module(self, network: Network, builder: ProgramBuilder, seen: Probe) -> dict[str, Expr] | None:
-        """A formula for each sub-MLP, over the routed columns. None if one has none, as when two share a job."""
+        """Return a formula for each sub-MLP, or None if one has no good formula, as when two share a function."""
         formulas: dict[str, Expr] = {}
         for mlp in free_mlps(network):
             formula = self._module_formula(mlp, builder, seen)
@@ -156,13 +163,13 @@ class Extractor:
 def _by_module(
     formulas: Mapping[str, Expr], routed: Mapping[str, np.ndarray], target: np.ndarray, slack: float
 ) -> Formula:
-    """The sum of the sub-MLPs' formulas and the routed columns, with the linear head's weights fitted again."""
+    """Return the sum of the sub-MLPs' formulas and the routed columns, with the linear head's weights fitted again."""
     parts = [*map(Var, routed), *formulas.values()]
     return measure(absorbed(refit(call("add", *parts), routed, target, slack)), routed, target)
 
 
 def _columns(modules: Sequence[Module], builder: ProgramBuilder, seen: Probe) -> dict[str, np.ndarray]:
-    """In reading order: the inputs, recent steps first, and then what comes from earlier outputs."""
+    """Return the modules' values by variable name: the inputs, recent steps first, and then the earlier outputs."""
 
     def order(module: Module) -> tuple[object, ...]:
         root = upstream([module])[0]

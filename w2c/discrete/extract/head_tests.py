@@ -1,4 +1,7 @@
-"""Hypothesis tests on a head that attends by content: what does it do, on the values that it really sees?"""
+"""Explains a content head by hypothesis testing, on the values that it really sees.
+
+As in the paper (arXiv 2601.05770), the hypotheses are a fixed offset, and the maximum or minimum in a window.
+"""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -8,7 +11,7 @@ import numpy as np
 from w2c.discrete.network.graph import Stream
 from w2c.discrete.network.modules import ContentHead, delayed
 
-LEAST_AGREEMENT = 0.98  # Leaves room for a learnt score that slips on a few near ties.
+LEAST_AGREEMENT = 0.98  # This leaves room for a learnt score that slips on a few near ties.
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,10 @@ class Extremum:
 
 
 def explain_head(head: ContentHead, stream: Stream, rows: np.ndarray) -> tuple[FixedOffset | Extremum | None, float]:
-    """The simplest hypothesis that agrees best with the head, and on what share of the rows. None if it falls short."""
+    """Return the simplest hypothesis that agrees best with the head, and the share of `rows` on which it agrees.
+
+    The hypothesis is None if that share is below LEAST_AGREEMENT.
+    """
     values, routed = stream[head.sources[1]], stream[head]
     widest = max(len(head.bias), 2)
     predictions: dict[FixedOffset | Extremum, np.ndarray] = {FixedOffset(k): delayed(values, k) for k in range(widest)}

@@ -1,4 +1,4 @@
-"""Python names for a program's variables, made from the user's column names."""
+"""Makes Python names for a program's variables from the user's column names."""
 
 import builtins
 import keyword
@@ -10,7 +10,7 @@ from itertools import chain, count
 # Builtins that programs call, the names that `run` uses itself, and one that linters reject.
 _RESERVED = {"t", "history", "start", "known", "run", "sign", "argmax", "l", *keyword.kwlist}
 _RESERVED |= {name for name in dir(builtins) if name not in ("open", "input", "id", "type", "format", "help", "exit")}
-LONGEST = 24  # Characters, so that a formula with a few names fits on a line.
+LONGEST = 24  # Names are cut to this many characters, so that a formula with a few of them fits on a line.
 
 
 class NameAllocator:
@@ -20,14 +20,14 @@ class NameAllocator:
         self._taken = {*_RESERVED, *reserved} - set(free)
 
     def new(self, wanted: str) -> str:
-        """`wanted`, or a variant of it that is still free."""
+        """Return `wanted`, or a numbered variant of it if it is taken."""
         variants = chain([wanted], (f"{wanted}_{number}" for number in count(2)))
         name = next(variant for variant in variants if variant not in self._taken)
         self._taken.add(name)
         return name
 
     def for_column(self, column: str, fallback: str) -> str:
-        """A free name that resembles `column`. It starts with `fallback` if the column's own letters make no name."""
+        """Return a free name that resembles `column`. It starts with `fallback` if it would not be an identifier."""
         plain = "".join(char for char in unicodedata.normalize("NFKD", column) if not unicodedata.combining(char))
         letters = "".join(
             char if f"a{char}".isidentifier() else " " for char in unicodedata.normalize("NFKC", plain.lower())

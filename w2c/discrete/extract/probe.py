@@ -1,4 +1,4 @@
-"""The network's behaviour on inputs alone. Its feedback columns hold its own outputs, never labels."""
+"""Records a network's activations for extraction. Its feedback columns hold its own outputs, never labels."""
 
 import math
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from w2c.discrete.network.graph import Stream, lookback
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.trained import Trained
 
-PIECE = 48  # Steps that are probed in each piece of a long series.
-STARTS = 128  # Runs of a network that has no input.
+PIECE = 48  # A long series is probed in pieces of this many steps.
+STARTS = 128  # A network that has no input is run from this many random starts.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Probe:
     outputs: np.ndarray  # [row, output]
 
     def values(self, module: Module) -> np.ndarray:
-        """The module's column, on the rows that count."""
+        """Return the module's column on the rows that count."""
         return np.asarray(self.stream[module][self.rows])
 
 

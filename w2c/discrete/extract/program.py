@@ -1,4 +1,4 @@
-"""An extracted program: variables that are worked out at each step, and a formula for each output."""
+"""Defines an extracted program: variables that are computed at each step, and a formula for each output."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from w2c.expr.printing import to_python
 from w2c.expr.tree import Expr, size, variables
 from w2c.expr.words import Vocabulary
 
-RATE = "_rate"  # After a variable's name, it names its rate of change.
+RATE = "_rate"  # This suffix turns a variable's name into that of its rate of change.
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Count:
 
 @dataclass(frozen=True)
 class Routed:
-    """Something taken from the history of an input, an output or an earlier variable."""
+    """A value that a head takes from the history of an input, an output or an earlier variable."""
 
     source: str
     how: FixedOffset | Extremum | WindowSum | Count
@@ -49,11 +49,11 @@ class Computed:
 
 @dataclass(frozen=True)
 class Transition:
-    """Where a machine goes, and what it answers on the way."""
+    """One entry of a machine's table: the next state, and the answer that it gives."""
 
     following: int
     answer: int | str
-    taken: bool  # False for a guess.
+    taken: bool  # False if training never took it, so that it is a guess.
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ class Machine:
 
     @property
     def name(self) -> str:
-        """What the program calls the table."""
+        """The name of the table in the emitted program."""
         return f"MACHINE_OF_{len(self.table)}"
 
     def step(self, answer: str, present: Sequence[str]) -> str:
-        """The line that takes one step, given the code for the present value of each source."""
+        """Return the line of code that takes one step, given the code for the present value of each source."""
         return f"state, {answer} = {self.name}[state][{', '.join(present)}]"
 
 
@@ -80,18 +80,16 @@ class Variable:
 
     name: str
     definition: Routed | State | Computed | Machine
-    module: int | None = None  # Its place among the network's modules, if it has a part of the network to itself.
+    module: int | None = None  # The index of the network's module that it stands for, if there is one.
 
 
 @dataclass(frozen=True)
 class StepProgram:
-    """What is worked out at each step. In formulas, an input's name stands for its present value, and `t` for the
-    step.
-    """
+    """The computation of one step. In formulas, an input's name stands for its present value, and `t` for the step."""
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    variables: tuple[Variable, ...]  # Each after those that it reads.
+    variables: tuple[Variable, ...]  # Each variable comes after those that it reads.
     results: tuple[Expr, ...]
     words: Vocabulary = field(default_factory=Vocabulary)
     rates: tuple[str, ...] = ()  # For a flow: the names of `results`, which are then the outputs' rates of change.
@@ -104,7 +102,7 @@ class StepProgram:
 
     @property
     def size(self) -> int:
-        """How much there is to read: the formulas' symbols, and two for each variable or transition."""
+        """The program's size: the symbols of its formulas, and two for each variable or transition."""
         inner = (v.definition.formula for v in self.variables if isinstance(v.definition, Computed))
         entries = 2 * sum(map(len, self.machine.table)) if self.machine else 0
         return sum(map(size, (*self.results, *inner))) + 2 * len(self.variables) + entries
@@ -124,7 +122,7 @@ class StepProgram:
 
     @property
     def output_lag(self) -> int:
-        """How many earlier outputs it reads."""
+        """The number of earlier outputs that the program reads."""
         routed = (v.definition for v in self.variables if isinstance(v.definition, Routed))
         return max(
             (r.how.offset for r in routed if r.source in self.outputs and isinstance(r.how, FixedOffset)), default=0
@@ -132,7 +130,7 @@ class StepProgram:
 
     @property
     def input_lag(self) -> int | None:
-        """How many earlier inputs it reads. None if it depends on all of them, or on the step's number."""
+        """The number of earlier inputs that it reads, or None if it depends on all of them or on the step's number."""
         lags = [0]
         for definition in (variable.definition for variable in self.variables):
             if isinstance(definition, State | Machine):

@@ -1,4 +1,4 @@
-"""Facts about a program that are read off its source, so that they describe the file and not what it was made from."""
+"""Reads facts about a program from its source, so that they describe the emitted file and not what it was made from."""
 
 import ast
 import re
@@ -7,7 +7,7 @@ _FORMULA_VARIABLE = re.compile(r"(f|state|.*_rate)(_\d+)?")  # Sub-MLPs, registe
 
 
 def count_lines(source: str) -> int:
-    """The lines in the body of `run`, or of `rates` for a flow, and those in the table of a machine."""
+    """Count the lines in the body of `run`, or of `rates` for a flow, and those in the table of a machine."""
     name = "rates" if "\ndef rates(" in source else "run"
     body = source.rpartition(f"\ndef {name}(")[2].partition("):\n")[2].partition("\ndef ")[0]
     table = re.search(r"(?ms)^MACHINE_OF_\d+ = .*?^}", source)
@@ -15,13 +15,13 @@ def count_lines(source: str) -> int:
 
 
 def reads_input(source: str) -> bool:
-    """Whether the loop in `run` reads any input's values."""
+    """Return whether the loop in `run` reads any input's values."""
     inputs, loop = _inputs_and_loop(source)
     return any(isinstance(node, ast.Name) and node.id in inputs for line in loop for node in ast.walk(line))
 
 
 def lags(source: str) -> dict[str, int]:
-    """How far back each variable's offsets and windows reach, one after another. Totals and state do not count."""
+    """Return how many steps back each variable reads, through chained offsets and windows. State does not count."""
     reach: dict[str, int] = {}
     for line in _inputs_and_loop(source)[1]:
         if isinstance(line, ast.Assign) and isinstance(line.targets[0], ast.Name):
@@ -34,7 +34,7 @@ def lags(source: str) -> dict[str, int]:
 
 
 def has_formula(source: str, formula: str) -> bool:
-    """Whether `formula` is what the loop in `run` computes, apart from spacing and brackets."""
+    """Return whether `formula` is what the loop in `run` computes, apart from spacing and brackets."""
     inputs, loop = _inputs_and_loop(source)
     lines = []
     for line in (_PresentValues(inputs).visit(line) for line in loop):
@@ -52,7 +52,7 @@ def has_formula(source: str, formula: str) -> bool:
 
 
 def _inputs_and_loop(source: str) -> tuple[set[str], list[ast.stmt]]:
-    """The arguments of `run` that have no default, and the body of its loop, or of `rates`. Empty if there is none."""
+    """Return the required arguments of `run`, and the body of its loop or of `rates`. Both are empty without `run`."""
     try:
         functions = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
         run = functions["run"]

@@ -1,4 +1,4 @@
-"""Smooth units as formulas. Their constants are the network's own, so they are read off and not regressed."""
+"""Writes smooth units as formulas. Their constants are the network's own, so they are read off and not regressed."""
 
 from collections.abc import Callable
 
@@ -13,9 +13,13 @@ LAST_BITS = 4e-16  # A float stands for any number within this share of it.
 
 
 def read_off(network: Network, output: int, name: Callable[[Module], str], guarded: bool) -> Expr:
-    """One output of a network of smooth units. `name` gives the variable for any other module.
+    """Return the formula of one output of a network of smooth units.
 
-    If `guarded`, division by a bare column gives 0 where that is 0, as it is before a series starts.
+    Args:
+        network: The network.
+        output: The index of the output.
+        name: Gives the variable that holds a module which is not a smooth unit.
+        guarded: Whether dividing by a bare column gives 0 where that column is 0, as it is before a series starts.
     """
     weights = network.head[:, output].tolist()
     parts = [
@@ -32,7 +36,7 @@ def _number(value: float) -> Number:
 
 
 def _term(weight: Number, module: Module, name: Callable[[Module], str], guarded: bool) -> Expr:
-    """`weight` times the module's column."""
+    """Return the formula for `weight` times the module's column."""
     if not isinstance(module, SmoothUnit):
         return weighted_sum([(weight, Var(name(module)))])
 
@@ -61,7 +65,7 @@ def _term(weight: Number, module: Module, name: Callable[[Module], str], guarded
 
 
 def _factored(total: Expr) -> Expr:
-    """`3.7 * x * (1 - x)` for `3.7 * x - 3.7 * x * x`: a weight and a factor that all terms share go in front."""
+    """Factor out a weight and a factor that all terms share, as in `3.7 * x * (1 - x)` for `3.7 * x - 3.7 * x * x`."""
     terms = terms_of(total)
     factors = [list(term.args) if isinstance(term, Call) and term.op == "mul" else [term] for term in terms]
     shared = [factor for factor in factors[0] if all(factor in other for other in factors)][:1]

@@ -1,4 +1,4 @@
-"""The walk back from the output: each module that is used becomes a named variable."""
+"""Builds the program by the paper's walk back from the output: each module that is used becomes a named variable."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -26,7 +26,8 @@ from w2c.expr.tree import Expr, Var, call, variables
 from w2c.expr.words import NO_WORD, TooManyCasesError, Vocabulary, Wording
 
 LEAST_WINDOW = 4  # This many neighbouring steps with one weight are written as a sum over a slice.
-READ_OFF_NAMES = ("sin", "cos", "exp", "log", "sqrt", "rates", "integrate")  # What programs of smooth units call.
+# The functions that programs of smooth units call.
+READ_OFF_NAMES = ("sin", "cos", "exp", "log", "sqrt", "rates", "integrate")
 
 
 class UnexplainedError(Exception):
@@ -39,7 +40,7 @@ class ProgramBuilder:
     def __init__(
         self, member: Trained, probe: Probe | None, names: tuple[Sequence[str], Sequence[str]], words: Vocabulary
     ) -> None:
-        """`names` holds those of the inputs and of the outputs. Only content heads need a `probe`."""
+        """`names` holds the names of the inputs and of the outputs. Only content heads need a `probe`."""
         reserved = [*(READ_OFF_NAMES if member.read_off else ()), *(() if names[0] else ["steps"])]
         if words.codes or any(isinstance(module, StateHead) for module in member.network.modules):
             reserved += ["check_known", "state"]
@@ -52,7 +53,7 @@ class ProgramBuilder:
         self._of_module: dict[m.Module, str] = {}
 
     def name(self, module: m.Module) -> str:
-        """The variable that holds a module's value. Sub-MLPs must have been given a formula with `define`."""
+        """Return the variable that holds a module's value. Sub-MLPs must have been given a formula with `define`."""
         if module not in self._of_module:
             self._of_module[module] = self._translate(module)
         return self._of_module[module]
@@ -154,7 +155,7 @@ class ProgramBuilder:
         return self._add(f"{source}_{suffix}", Routed(source, how), module)
 
     def program(self, results: Iterable[Expr]) -> StepProgram:
-        """The program with these outputs, and only the variables that they need."""
+        """Return the program with these output formulas, and only the variables that they need."""
         if self._flow:
             rates = tuple(self._names.new(name + RATE) for name in self.outputs)
             return StepProgram(self.inputs, self.outputs, (), tuple(results), rates=rates, held=self._network.held)
@@ -171,6 +172,7 @@ class ProgramBuilder:
         return StepProgram(self.inputs, self.outputs, used, results, self._words)
 
     def _with_window_sums(self, expr: Expr) -> Expr:
+        """Return `expr` with each run of equally weighted lags of an input written as one sum over a window."""
         terms = terms_of(expr)
         lags = {variable.definition: Var(variable.name) for variable in self._variables.values()}
         for source in self.inputs:

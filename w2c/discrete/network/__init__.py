@@ -1,1 +1,1 @@
-"""The hardened Discrete Transformer: its modules, their graph and its stored form. Needs no torch."""
+"""Defines the hardened Discrete Transformer: its modules, their graph and its stored form. It needs no torch."""

@@ -1,4 +1,8 @@
-"""A hardened Discrete Transformer: a graph of modules under a linear head, evaluated in numpy."""
+"""Defines a hardened Discrete Transformer as a graph of modules under a linear head, and evaluates it in numpy.
+
+This is the paper's architecture (arXiv 2601.05770) once every choice is at its argmax. The residual stream is a list of
+scalar columns, each module appends one, and a linear head sums them.
+"""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -6,13 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
+from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.modules import Input, Module, Previous, Step, SubMLP, delayed
 
 
 class Stream:
-    """The columns of modules on some sequences, computed when first asked for.
+    """The residual stream on a batch of sequences. A module's column is computed when it is first asked for.
 
-    `outputs` are those that the feedback columns show: a teacher's, a program's or the network's own.
+    `outputs` are what the feedback columns show: the labels under teacher forcing, a program's outputs, or the
+    network's own.
     """
 
     def __init__(self, inputs: np.ndarray, outputs: np.ndarray) -> None:
@@ -36,7 +42,7 @@ class Stream:
 
 
 def upstream(modules: Iterable[Module]) -> list[Module]:
-    """The walk back: `modules` and all that they read, each after its sources."""
+    """Return `modules` and all the modules that they depend on, each after its sources."""
     found: dict[Module, None] = {}
     for module in modules:
         found |= dict.fromkeys([*upstream(module.sources), module])
@@ -44,12 +50,12 @@ def upstream(modules: Iterable[Module]) -> list[Module]:
 
 
 def lookback(modules: Iterable[Module]) -> float:
-    """How many earlier steps decide the modules' values; infinite if they keep state."""
+    """Return how many earlier steps decide the modules' values, which is infinite if they keep state."""
     return max((module.memory + lookback(module.sources) for module in modules), default=0)
 
 
 def reads_feedback(modules: Iterable[Module]) -> bool:
-    """Whether any of the modules depends on earlier outputs."""
+    """Return whether any of the modules depends on earlier outputs."""
     return any(isinstance(module, Previous) for module in upstream(modules))
 
 
@@ -57,9 +63,9 @@ def reads_feedback(modules: Iterable[Module]) -> bool:
 class Network:
     """A linear head over some columns, each of which knows the columns that it is computed from."""
 
-    columns: tuple[Module, ...]  # What the linear head reads.
+    columns: tuple[Module, ...]  # The modules that the linear head reads.
     head: np.ndarray  # [columns + 1, outputs]; the last row is the bias.
-    whole: tuple[bool, ...]  # The outputs that are rounded, as they were whole numbers in training.
+    whole: tuple[bool, ...]  # Whether each output is rounded, because its labels were integers in training.
     # For a flow, the places among the data's inputs of those that keep their value until the next row.
     held: tuple[int, ...] = ()
 
@@ -73,8 +79,13 @@ class Network:
         """The modules that are sub-MLPs, each after its sources."""
         return [module for module in self.modules if isinstance(module, SubMLP)]
 
+    @property
+    def machines(self) -> list[StateHead]:
+        """The minimal machine of each state head."""
+        return [module.smallest() for module in self.modules if isinstance(module, StateHead)]
+
     def forward(self, stream: Stream) -> np.ndarray:
-        """[sequence, step, output], with the stream's outputs as the previous ones."""
+        """Return the outputs [sequence, step, output], taking the stream's outputs as the previous ones."""
         total = np.zeros((*stream.inputs.shape[:2], len(self.whole))) + self.head[-1]
         with np.errstate(all="ignore"):
             for column, weights in zip(self.columns, self.head, strict=False):
@@ -82,15 +93,19 @@ class Network:
         return self.rounded(total)
 
     def rounded(self, outputs: np.ndarray) -> np.ndarray:
-        """`outputs`, with those that are whole numbers rounded."""
+        """Return `outputs` with the integer-valued ones rounded."""
         return np.where(self.whole, np.rint(outputs), outputs)
 
     def run_free(
         self, inputs: np.ndarray, low: np.ndarray, high: np.ndarray, first: np.ndarray | None = None
     ) -> np.ndarray:
-        """The outputs when the network is fed its own, each held between `low` and `high`.
+        """Return the outputs [sequence, step, output] when the network is fed its own previous outputs.
 
-        `first` [sequence, step, output] stands for its outputs at the first steps.
+        Args:
+            inputs: The inputs, [sequence, step, input].
+            low: The value below which each output is clipped.
+            high: The value above which each output is clipped.
+            first: Outputs to use for the first steps instead of the network's own, [sequence, step, output].
         """
         outputs = np.zeros((*inputs.shape[:2], len(self.whole)))
         if not reads_feedback(self.columns):
@@ -108,7 +123,7 @@ class Network:
         return outputs
 
     def rewired(self, change: Callable[[Module], Module]) -> "Network":
-        """A copy in which each module has become `change(module)`, and reads the changed modules."""
+        """Return a copy in which each module has become `change(module)`, and reads the changed modules."""
         new: dict[Module, Module] = {}
         for module in self.modules:
             changed = change(module)
@@ -122,6 +137,6 @@ def _feedback_lookback(modules: Iterable[Module]) -> float:
 
 
 def free_mlps(network: Network) -> list[SubMLP]:
-    """The sub-MLPs that no head reads. Each row's error depends on their weights through that row alone."""
+    """Return the sub-MLPs that no head reads. Their weights affect each row's error through that row alone."""
     routed = set(upstream(source for module in network.modules if module.kind != "mlp" for source in module.sources))
     return [mlp for mlp in network.sub_mlps if mlp not in routed]

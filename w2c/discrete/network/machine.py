@@ -1,4 +1,7 @@
-"""The state head: a hidden state that moves through a table, and gives an answer at each step."""
+"""Defines the state head, a Mealy machine that follows a transition table and gives an answer at each step.
+
+It is our addition to the paper's modules, for state that the outputs do not show.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,11 +11,11 @@ import numpy as np
 
 from w2c.discrete.network.modules import Module
 
-FEW_SEQUENCES = 24  # With fewer, a plain loop is faster than a call of numpy for each step.
+FEW_SEQUENCES = 24  # With fewer sequences, a Python loop is faster than one numpy call for each step.
 
 
 def symbols_of(levels: Sequence[Sequence[int]], columns: Sequence[np.ndarray]) -> np.ndarray:
-    """The place of each step's values among all combinations of `levels`, or -1 where a value is not among them."""
+    """Return the index of each step's values among all combinations of `levels`, or -1 where a value is unknown."""
     symbols, known = np.zeros(columns[0].shape, dtype=int), np.ones(columns[0].shape, dtype=bool)
     for own, column in zip(map(np.array, levels), columns, strict=True):
         place = np.searchsorted(own, column).clip(max=len(own) - 1)
@@ -21,7 +24,7 @@ def symbols_of(levels: Sequence[Sequence[int]], columns: Sequence[np.ndarray]) -
 
 
 def visited_states(following: np.ndarray, symbols: np.ndarray) -> np.ndarray:
-    """[sequence, step]: the state before each step, under the table `following` [state, symbol]."""
+    """Return the state before each step, [sequence, step], under the transition table `following` [state, symbol]."""
     if len(symbols) < FEW_SEQUENCES:
         rows = following.tolist()
         walks = (accumulate(own, lambda state, symbol: rows[state][symbol], initial=0) for own in symbols.tolist())
@@ -34,16 +37,16 @@ def visited_states(following: np.ndarray, symbols: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class StateHead(Module):
-    """Starts in state 0. A symbol is a combination of one level of each source.
+    """A Mealy machine that starts in state 0. A symbol is a combination of one level of each source.
 
-    At a value that is not among the levels it answers 0.
+    At a value that is not among the levels, it answers 0.
     """
 
     kind = "state"
-    levels: tuple[Sequence[int], ...]  # For each source, ascending.
+    levels: tuple[Sequence[int], ...]  # The values that each source can take, in ascending order.
     following: np.ndarray  # [state, symbol]: the next state.
     answers: np.ndarray  # [state, symbol]
-    taken: np.ndarray  # [state, symbol]: false where training never came, so that the entries are guesses.
+    taken: np.ndarray  # [state, symbol]: false for a transition that training never took, which is a guess.
 
     @property
     def combinations(self) -> list[tuple[int, ...]]:
@@ -59,12 +62,11 @@ class StateHead(Module):
         return np.inf
 
     def smallest(self) -> "StateHead":
-        """The head with the fewest states that answers alike, numbered in the order in which they are reached."""
+        """Return the minimal equivalent machine, found by partition refinement and numbered breadth first."""
         classes = np.zeros(len(self.answers), dtype=int)
         while True:
-            finer = np.unique(np.hstack([self.answers, classes[self.following]]), axis=0, return_inverse=True)[
-                1
-            ].ravel()
+            behaviour = np.hstack([self.answers, classes[self.following]])
+            finer = np.unique(behaviour, axis=0, return_inverse=True)[1].ravel()
             if finer.max() == classes.max():
                 break
             classes = finer

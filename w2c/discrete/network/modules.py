@@ -1,7 +1,9 @@
-"""The columns of a hardened network. Each module names the columns that it reads, and computes one more.
+"""Defines the modules of a hardened network. Each names the columns that it reads, and computes one more.
 
-Values are float64 arrays [sequence, step] in the data's own units. Heads only move or count values; sub-MLPs only
-compute. Before the start of a sequence every column is 0.
+As in the paper (arXiv 2601.05770), attention heads only route values and sub-MLPs only compute. Offset heads, content
+heads and sub-MLPs are the paper's modules; summing heads, counting heads and registers are ours.
+
+Columns are float64 arrays [sequence, step] in the data's own units. Before the start of a sequence every column is 0.
 """
 
 import math
@@ -25,16 +27,16 @@ class Module:
     sources: tuple["Module", ...]
 
     def compute(self, *columns: np.ndarray) -> np.ndarray:
-        """The module's column, from one column for each source."""
+        """Return the module's column, given one column for each source."""
         raise NotImplementedError
 
     @property
     def memory(self) -> float:
-        """How many steps back it reads its sources."""
+        """The number of steps that the module looks back in its sources."""
         return 0
 
     def reading(self, sources: Sequence["Module"]) -> Self:
-        """The same module on other sources."""
+        """Return the same module with other sources."""
         return self if tuple(sources) == self.sources else replace(self, sources=tuple(sources))
 
 
@@ -62,7 +64,7 @@ class Previous(Module):
 
 @dataclass(frozen=True, kw_only=True)
 class Step(Module):
-    """The position, from 0."""
+    """The position in the sequence, counted from 0."""
 
     kind = "step"
     sources: tuple[Module, ...] = ()
@@ -73,7 +75,7 @@ class Step(Module):
 
 
 def delayed(column: np.ndarray, steps: int, fill: float = 0.0) -> np.ndarray:
-    """`column` as it was `steps` steps ago, along the second axis, with `fill` before the start."""
+    """Return `column` as it was `steps` steps ago, along the second axis, with `fill` before the start."""
     result = np.full(column.shape, fill, dtype=column.dtype)
     result[:, steps:] = column[:, : max(column.shape[1] - steps, 0)]
     return result
@@ -135,7 +137,7 @@ class CountHead(Module):
 
 
 def accumulate(column: np.ndarray, gain: float) -> np.ndarray:
-    """`r[t] = gain * r[t-1] + column[t]`, along the second axis."""
+    """Return the recurrence `r[t] = gain * r[t-1] + column[t]`, along the second axis."""
     if gain == 1:
         return np.cumsum(column, axis=1)
     result = np.array(column, dtype=float)
@@ -147,9 +149,9 @@ def accumulate(column: np.ndarray, gain: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Register(Module):
-    """State that the outputs hide: `r = gain * r + weights · sources + bias`.
+    """A linear recurrence, `r = gain * r + weights · sources + bias`, for state that the outputs do not show.
 
-    With a `floor`, it is a counter of gain 1 that never falls below 0, like the depth of a stack.
+    With `floor`, it is a counter of gain 1 that never falls below 0, like the depth of a stack.
     """
 
     kind = "register"
@@ -182,11 +184,12 @@ class Curve:
 
 @dataclass(frozen=True)
 class ContentHead(Module):
-    """Points at the step with the best score, and copies the value there. Its sources are key, value and query.
+    """A hard attention head, which copies the value at the step with the best score.
 
-    The score is `key_score(key) + query_score(query) * match_score(key) + bias[offset]`. Of the steps beyond the last
-    bias, the one with the best `key_score` competes under that bias. Steps before the start hold zeros, and get
-    `start_bias` on top. The null slot gives 0. Ties go to the nearest step.
+    Its sources are the key, the value and optionally the query. The score is `key_score(key) + query_score(query) *
+    match_score(key) + bias[offset]`. Among the steps beyond the last bias, the one with the best `key_score` competes
+    under that bias. Steps before the start hold zeros, and get `start_bias` on top. The null slot gives 0. Ties go to
+    the nearest step.
     """
 
     kind = "content"
@@ -198,7 +201,7 @@ class ContentHead(Module):
     match_score: Curve | None = None
 
     def pointers(self, *columns: np.ndarray) -> np.ndarray:
-        """How many steps back each step attends, or NULL."""
+        """Return how many steps back each step attends, [sequence, step], or NULL for the null slot."""
         key, steps = columns[0], np.arange(columns[0].shape[1])
         query = self.query_score(columns[2]) if self.query_score else None
         best, chosen = np.full(key.shape, self.null_score), np.full(key.shape, NULL)
@@ -211,6 +214,7 @@ class ContentHead(Module):
         return chosen
 
     def _contenders(self, key: np.ndarray) -> list[tuple[np.ndarray, float]]:
+        """Return the offsets [sequence, step] that compete for attention, each with its bias."""
         near = [(np.full(key.shape, offset), bias) for offset, bias in enumerate(self.bias) if bias > NEVER]
         if self.bias[-1] <= NEVER:
             return near
@@ -232,14 +236,14 @@ class ContentHead(Module):
 
 
 def sharp_head(column: Module, slope: float, window: int | None, padded: bool) -> ContentHead:
-    """The content head whose score is the key itself, or minus it, and which is level over a window."""
+    """Return the content head that copies a column's maximum in a window, or its minimum if `slope` is negative."""
     bias = (0.0,) if window is None else (0.0,) * window + (NEVER,)
     return ContentHead((column, column), Curve((0.0, 1.0), (0.0, slope)), bias, 0.0 if padded else NEVER, NEVER / 2)
 
 
 @dataclass(frozen=True, eq=False)
 class SubMLP(Module):
-    """ReLUs and one product of two linear forms, on a few columns."""
+    """A small MLP on a few columns, whose hidden units are ReLUs and one product of two linear forms."""
 
     kind = "mlp"
     weights: np.ndarray  # [sources + 1, hidden + 2]: the last row is the bias, the last two columns the factors.
@@ -250,15 +254,16 @@ class SubMLP(Module):
 
 
 def units(forms: np.ndarray) -> np.ndarray:
-    """[..., hidden + 2] linear forms to [..., hidden + 1] activations."""
+    """Return a sub-MLP's activations [..., hidden + 1], given its linear forms [..., hidden + 2]."""
     active = np.maximum(forms[..., :-1], 0.0)
     active[..., -1] = forms[..., -2] * forms[..., -1]
     return active
 
 
 def complexity(module: Module) -> float:
-    """How far a column is from a plain input, growing with its lags. As a mild prior, it tilts the first logits and
-    breaks ties.
+    """Return how far a column is from a plain input, as a number that grows with its lags.
+
+    It serves as a mild prior, which tilts the initial logits and breaks ties.
     """
     memory = module.memory if math.isfinite(module.memory) else 1
     return math.log1p(memory) + sum(complexity(source) for source in module.sources[:1])

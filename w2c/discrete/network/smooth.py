@@ -1,4 +1,7 @@
-"""Smooth units: products, and functions of a weighted sum. Their constants are weights of the network."""
+"""Defines smooth units: products of columns, and elementary functions of a weighted sum of columns.
+
+They are our addition to the paper's modules, for flows and maps. Their constants are weights of the network.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,11 +39,11 @@ class SmoothUnit(Module):
 
     @cached_property
     def _hash(self) -> int:
-        """Units are looked up all the time, and are nested. This is the same in every process."""
+        """The hash, cached because nested units are looked up all the time. It is the same in every process."""
         return hash((self.sources, get_args(Function).index(self.function), self.weights, self.bias))
 
     def argument(self, *columns: np.ndarray) -> np.ndarray:
-        """What the function is applied to."""
+        """Return the weighted sum to which the function is applied."""
         return np.asarray(
             sum(weight * column for weight, column in zip(self.weights, columns, strict=True)) + self.bias
         )
@@ -58,5 +61,5 @@ ONE = SmoothUnit(())  # The empty product. It stands for the linear head's bias,
 
 
 def product(*factors: Module) -> Module:
-    """The unit that multiplies `factors`, or the factor itself if there is only one."""
+    """Return the unit that multiplies `factors`, or the factor itself if there is only one."""
     return factors[0] if len(factors) == 1 else SmoothUnit(factors)

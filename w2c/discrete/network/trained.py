@@ -1,4 +1,4 @@
-"""Trained networks, and the safetensors files that hold them with their architecture and scaling."""
+"""Describes a trained network, and stores networks with their architecture in safetensors files."""
 
 import json
 from collections.abc import Sequence
@@ -35,28 +35,28 @@ _ARRAYS = {"mlp": ("weights", "mix"), "state": ("following", "answers", "taken")
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """A network with what training knows about it. Extraction reads this, and inputs, and nothing else."""
+    """A network with the facts that training recorded about it. Extraction reads only this and inputs."""
 
     network: Network
     error: tuple[float, ...]  # For each output, the root mean square error on the training rows.
     low: tuple[float, ...]  # The range of each output in training.
     high: tuple[float, ...]
-    rows: int = 1  # How many it was trained on.
+    rows: int = 1  # The number of training rows.
     skipped: int = 0  # Steps at each sequence's start that were left out of training.
-    warm_up: int = 0  # Those of them that it does not get right from zeros.
-    rung: int = 0
-    size: str = ""
+    warm_up: int = 0  # How many of the skipped steps it gets wrong when it starts from zeros.
+    rung: int = 0  # The index of its architecture in `model.sizes`.
+    size: str = ""  # That architecture, in words.
     seed: int = 0  # Its place in the population.
-    task: str = ""  # The name of what it was trained on, for the docstring.
+    task: str = ""  # The name of the task, for the emitted docstring.
     stage: Literal["annealed", "finished", "pruned"] = "finished"
     wiring: Wiring | None = None  # Format 1 did not record it.
     read_off: bool = False  # Its weights are final, so its formulas are read off them and not regressed.
     flow: bool = False  # It takes the state of a flow and then its inputs, and gives the rates.
-    cost: float = 0.0  # What the search for smooth units or states minimised.
+    cost: float = 0.0  # The objective of the local search over smooth units or states.
 
 
 def to_safetensors(members: Sequence[Trained]) -> bytes:
-    """A file that holds the networks: arrays as tensors, and all else as JSON in the metadata."""
+    """Return the bytes of a file that holds the networks: arrays as tensors, and all else as JSON metadata."""
     tensors: dict[str, np.ndarray] = {}
     described = []
     for index, member in enumerate(members):
@@ -84,7 +84,7 @@ def _describe(module: m.Module, network: Network, prefix: str, tensors: dict[str
 
 
 def from_safetensors(path: Path) -> list[Trained]:
-    """The networks in a file that `to_safetensors` wrote. Any other file is reported as damaged."""
+    """Return the networks in a file that `to_safetensors` wrote. Any other file is reported as damaged."""
     try:
         with safe_open(path, framework="numpy") as file:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
@@ -107,6 +107,7 @@ def _member(entry: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) 
 
 
 def _thaw(value: Any) -> Any:
+    """Return a value from JSON in the hashable form that modules hold."""
     if isinstance(value, dict):
         return m.Curve(tuple(value["knots"]), tuple(value["values"]))
     return tuple(value) if isinstance(value, list) else value

@@ -1,4 +1,7 @@
-"""The end of training: a hardened network is fitted exactly where it can be, and loses what it does not need."""
+"""Fits and prunes a hardened network, and improves its discrete choices by local search.
+
+The setting `model.polish` turns the local search on, and a network that it changed has the wiring "polishing".
+"""
 
 import numpy as np
 
@@ -16,9 +19,10 @@ from w2c.discrete.refit.repoint import (
 from w2c.discrete.refit.weights import EXACT, Fit, refine, solve_head
 from w2c.discrete.train.space import SearchSpace
 
-ROUNDS = 6  # Of regrowing and re-pointing. Each can mend one choice of each sub-MLP.
-LONGEST_PATH = 6  # Columns of the largest pruned network that is kept for the front.
-FIRST_STEPS, PRUNED_STEPS, LAST_STEPS = 30, 15, 40  # Of Levenberg-Marquardt: at the start, after a cut, at the end.
+ROUNDS = 6  # Each round of regrowing and re-pointing can mend one choice of each sub-MLP.
+LONGEST_PATH = 6  # A pruned network is kept for the Pareto front if it has at most this many columns.
+# The Levenberg-Marquardt steps at the start, after pruning an input, and at the end.
+FIRST_STEPS, PRUNED_STEPS, LAST_STEPS = 30, 15, 40
 STALLED = 0.8  # A round that leaves more than this share of the loss is only fitting noise.
 PRUNING_COST = 1.2  # A sub-MLP loses an input if the loss grows by less than this factor.
 NEAREST_LAGS = 4  # How many lags are tried in place of an unrolled recurrence.
@@ -30,9 +34,7 @@ def finish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
 
 
 def polish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
-    """Fit and prune a hardened network, and also point its choices elsewhere and regrow its units while the loss
-    falls.
-    """
+    """Fit and prune a hardened network, and re-point its choices and regrow its ReLUs while the loss falls."""
     fit = repoint_head(_prune_head(refine(fit, space, rng, FIRST_STEPS), space), space)
     for _ in range(ROUNDS):
         before = fit.loss
@@ -47,7 +49,7 @@ def polish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
 
 
 def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
-    """A linear recurrence can be unrolled into many longer ones, all exact. Prefer the nearest lags."""
+    """Return the exact linear network with the nearest lags, since a recurrence unrolls into many longer ones."""
     if fit.network.sub_mlps or not fit.settled or len(fit.network.columns) < 3:
         return fit
     offered = space.readable("output")
@@ -59,7 +61,7 @@ def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
 
 
 def _is_last(fit: Fit, place: int) -> bool:
-    """Whether only the linear head reads that sub-MLP."""
+    """Return whether only the linear head reads the sub-MLP at `place`."""
     mlp = fit.network.sub_mlps[place]
     return not any(mlp in module.sources for module in fit.network.modules)
 
@@ -86,7 +88,7 @@ def _repoint(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator)
 
 
 def prune(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
-    """Drop the columns and the sub-MLPs' inputs that do not earn their place."""
+    """Drop the columns, and the inputs of sub-MLPs, that do not lower the loss significantly."""
     fit = _prune_head(fit, space)
     for place in reversed(range(len(fit.network.sub_mlps))):
         while place < len(fit.network.sub_mlps) and (mlp := fit.network.sub_mlps[place]) in free_mlps(fit.network):
@@ -100,7 +102,7 @@ def prune(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
 
 
 def _without_a_column(fit: Fit, space: SearchSpace) -> list[Fit]:
-    """The most unusual column goes first, as ties between these are common."""
+    """Return the network without each column in turn. Ties are common, so the most complex column comes first."""
     columns = fit.network.columns
     order = sorted(columns, key=lambda column: (column.kind != "mlp", -complexity(column)))
     return [solve_head([other for other in columns if other is not column], space) for column in order]
@@ -116,9 +118,9 @@ def _prune_head(fit: Fit, space: SearchSpace) -> Fit:
 
 
 def smaller_networks(fit: Fit, space: SearchSpace) -> list[Fit]:
-    """Ever smaller versions of a linear network that is not exact. They make the front of size against error.
+    """Return ever smaller versions of an inexact linear network, for the Pareto front of size against error.
 
-    With noise on the outputs, extra lags do lower the one-step error, by filtering the noise. Only running free shows
+    With noise on the outputs, extra lags do lower the one-step error, by filtering the noise. Only a free run shows
     that the network without them is as good.
     """
     path = []

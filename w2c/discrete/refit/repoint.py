@@ -1,4 +1,7 @@
-"""Pointing one hardened choice elsewhere. Annealing can settle next to the right lag, or lose a faint column."""
+"""Implements the moves of the local search: pointing one hardened choice elsewhere, and regrowing a sub-MLP's ReLUs.
+
+Annealing can settle next to the right lag, or lose a column whose effect is faint.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,21 +13,21 @@ from w2c.discrete.refit.weights import EXACT, Fit, basis, refine, solve_head, sp
 from w2c.discrete.train.space import SearchSpace
 
 LINEAR_ROWS, SCORED_ROWS = 2000, 600  # Enough rows to rank the options of a linear head, and of a sub-MLP.
-RANDOM_UNITS = 12  # Through which a candidate input may show its worth.
-MOST_SWAPS = 12  # More than the heads of any size, so that each can move.
-TRIAL_STEPS = 20  # Of Levenberg-Marquardt, after a change that may not be kept.
-SWAP_GAIN = 1.001  # A swap must lower the loss by this factor, or equal columns would be swapped for ever.
+RANDOM_UNITS = 12  # A candidate input is scored through this many random ReLUs.
+MOST_EXCHANGES = 12  # This exceeds the heads of any architecture, so that each of them can move.
+TRIAL_STEPS = 20  # The Levenberg-Marquardt steps after a change that may not be kept.
+EXCHANGE_GAIN = 1.001  # An exchange must lower the loss by this factor, or equal columns would take turns for ever.
 NEW_INPUT_LOSS = 0.9  # A new input must leave less than this share of the loss, as regrowing alone gains a little.
 
 
 def significance(space: SearchSpace) -> float:
-    """By what factor one more column must lower the loss, to be more than the luckiest of all on offer."""
+    """Return the factor by which one more column must lower the loss, to beat the luckiest of all the options."""
     rows = min(int(space.scored.sum()), LINEAR_ROWS)
     return 1 + (np.log(rows) + 2 * np.log(len(space.sources) + len(space.options))) / rows
 
 
 def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
-    """Add or swap the linear head's columns, one at a time, while that lowers the loss."""
+    """Add or exchange the linear head's columns, one at a time, while that lowers the loss."""
     candidates = space.readable("output")
     if fit.settled or not candidates:
         return fit
@@ -33,7 +36,7 @@ def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
     offered -= offered.mean(axis=0)
     offered /= np.maximum(np.linalg.norm(offered, axis=0), 1e-300)
     prior = 1 + 1e-3 * np.array([complexity(candidate) for candidate in candidates])
-    for _ in range(MOST_SWAPS):
+    for _ in range(MOST_EXCHANGES):
         columns = fit.network.columns
         values = space.values(columns)[rows]
         moves: list[tuple[float, list[Module]]] = []
@@ -48,7 +51,7 @@ def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
             moves += [next((trial for trial in trials if space.fits(trial[1])), (np.inf, []))]
         better = solve_head(min(moves, key=lambda move: move[0])[1], space)
         grew = len(better.network.columns) > len(columns)
-        if better.loss * (significance(space) if grew else SWAP_GAIN) >= fit.loss:
+        if better.loss * (significance(space) if grew else EXCHANGE_GAIN) >= fit.loss:
             break
         if (fit := better).settled:
             break
@@ -56,31 +59,31 @@ def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
 
 
 def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, space: SearchSpace) -> Fit:
-    """The network with the sub-MLP `new` in place of `old`, and its linear head solved again."""
+    """Return the network with the sub-MLP `new` in place of `old`, and its linear head solved again."""
     return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, space)
 
 
 def with_one_input_less(fit: Fit, mlp: SubMLP, space: SearchSpace) -> list[Fit]:
-    """The network without each input of `mlp` in turn. A sub-MLP keeps its last input."""
+    """Return the network without each input of `mlp` in turn. A sub-MLP keeps its last input."""
     inputs = range(len(mlp.sources)) if len(mlp.sources) > 1 else []
     return [with_mlp(fit, mlp, _without_input(mlp, index, space), space) for index in inputs]
 
 
 def _without_input(mlp: SubMLP, index: int, space: SearchSpace) -> SubMLP:
-    """The other inputs stand in for the one that goes, as far as they can predict it."""
+    """Return `mlp` with one input replaced by its least-squares prediction from the other inputs."""
     values = with_ones(space.values(mlp.sources))
-    stand_in = np.linalg.lstsq(np.delete(values, index, axis=1), values[:, index])[0]
-    weights = np.delete(mlp.weights, index, axis=0) + np.outer(stand_in, mlp.weights[index])
+    prediction = np.linalg.lstsq(np.delete(values, index, axis=1), values[:, index])[0]
+    weights = np.delete(mlp.weights, index, axis=0) + np.outer(prediction, mlp.weights[index])
     return replace(mlp, sources=mlp.sources[:index] + mlp.sources[index + 1 :], weights=weights)
 
 
 def same_place(mlp: SubMLP, before: Fit, after: Fit) -> SubMLP:
-    """What `mlp` has become in a network with the same layout of sub-MLPs."""
+    """Return what `mlp` of the network `before` has become in `after`, which has the same layout of sub-MLPs."""
     return after.network.sub_mlps[before.network.sub_mlps.index(mlp)]
 
 
 def repoint_mlp(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> Fit:
-    """Give `mlp` the input that best explains what is left, in place of its least useful one if it has no room."""
+    """Give `mlp` the input that best explains the residual, in place of its least useful one if it has no room."""
     candidates = [module for module in space.readable("mlp") if module not in mlp.sources]
     if not candidates:
         return fit
@@ -104,7 +107,7 @@ def _has_room(fit: Fit, mlp: SubMLP, space: SearchSpace) -> bool:
 
 
 def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, space: SearchSpace) -> tuple[np.ndarray, np.ndarray]:
-    """The span of the head's columns and `features` on some rows, and the part of the target that lies outside it."""
+    """Return an orthonormal basis of the head's columns and `features` on `rows`, and the target's residual."""
     values = np.column_stack([space.values(fit.network.columns)[rows], features])
     span, target = basis(with_ones(values - values.mean(axis=0))), (space.target / spreads(space.target))[rows]
     return span, target - span @ (span.T @ target)
@@ -113,7 +116,7 @@ def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, space: SearchSp
 def _gains(
     fit: Fit, mlp: SubMLP, candidates: Sequence[Module], space: SearchSpace, rng: np.random.Generator
 ) -> np.ndarray:
-    """How much of the error each candidate explains, through a few fixed units that also read the present inputs."""
+    """Return how much of the residual each candidate input explains, through fixed units that also read the others."""
     rows = rng.permutation(len(space.target))[:SCORED_ROWS]
     raw, offered = with_ones(space.values(mlp.sources)[rows]), space.values(candidates)[rows]
     inputs, forms = raw @ whitening(raw[:, :-1]), raw @ mlp.weights
@@ -138,9 +141,9 @@ def _gains(
 
 
 def regrown(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> SubMLP:
-    """`mlp` with its units chosen again, greedily, from its present ones and a pool of random ones.
+    """Return `mlp` with its ReLUs chosen again, greedily, from its present ones and a pool of random ones.
 
-    Gradients do not move a unit that is never active, nor carry a kink across a flat stretch.
+    Gradients neither move a unit that is never active, nor carry a kink across a flat stretch.
     """
     raw = with_ones(space.values(mlp.sources))
     rows = rng.permutation(len(raw))[:LINEAR_ROWS]
@@ -163,7 +166,10 @@ def regrown(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator)
 
 
 def _random_units(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """[inputs + 1, count] weights, each with its kink on a data point. Half point along sums and differences."""
+    """Return the weights [inputs + 1, count] of random ReLUs, each with its kink on a data point.
+
+    Half of them point along sums and differences of the inputs.
+    """
     width, white = inputs.shape[1], whitening(inputs)[:-1, :-1]
     signs = rng.integers(-1, 2, size=(width, count // 2)).astype(float)
     directions = np.hstack([signs, white @ rng.normal(size=(width, count - count // 2))])
@@ -173,7 +179,10 @@ def _random_units(inputs: np.ndarray, count: int, rng: np.random.Generator) -> n
 
 
 def _best_subset(gram: np.ndarray, pull: np.ndarray, count: int, floor: np.ndarray) -> list[int]:
-    """Forward selection to twice the count, then backward to the count: an edge needs two units to show its worth."""
+    """Return `count` units, by forward selection to twice as many and then backward elimination.
+
+    The detour is needed because a step in the target takes two ReLUs, neither of which helps alone.
+    """
     chosen: list[int] = []
     factors, norms, left = np.zeros((0, len(pull))), gram.diagonal().copy(), pull.copy()
     for _ in range(2 * count):

@@ -1,4 +1,4 @@
-"""From an annealed population to trained networks."""
+"""Turns the hardened seeds of a population into trained networks, and records where their wiring came from."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,16 +14,17 @@ from w2c.discrete.sizes import Wiring
 from w2c.discrete.train.space import SearchSpace
 from w2c.runs.seeds import stream
 
-POLISHED = 3  # Seeds in each population.
+POLISHED = 3  # Only this many of a population's best seeds get the local search, and are scored at once.
 USUAL_ERRORS = 4  # A first step that is off by more than this many training errors did not start from zeros.
 
 
 def networks_of(
     hardened: Sequence[Sequence[Module]], space: SearchSpace, rung: int, job_seed: int
 ) -> Iterator[Trained]:
-    """A network for each seed's hardened columns, the most promising first.
+    """Yield a network for each seed's hardened columns, the most promising first.
 
-    Those come finished; `finished` completes the others.
+    The first few are fully fitted. The others have only a linear head, and `finished` completes them if they are
+    needed.
     """
     fits = [solve_head(columns, space) for columns in hardened]
     for rank, seed in enumerate(sorted(range(len(fits)), key=lambda seed: fits[seed].loss)):
@@ -39,12 +40,12 @@ def networks_of(
 
 
 def wiring_of(member: Trained, kept: bool) -> Wiring | None:
-    """Where a network's choices came from. `kept` says that it had them all when it was hardened."""
+    """Return the stage that made a network's choices. `kept` says that it had them all when it was hardened."""
     return member.wiring if kept or member.wiring == "none" else "polishing"
 
 
 def _only_pruned(before: Network, after: Network) -> bool:
-    """Whether every head of `after`, and every input of its sub-MLPs, was already chosen in `before`."""
+    """Return whether every head of `after`, and every input of its sub-MLPs, was already chosen in `before`."""
 
     def same(new: Module, old: Module) -> bool:
         if new.kind == old.kind == "mlp":
@@ -55,7 +56,7 @@ def _only_pruned(before: Network, after: Network) -> bool:
 
 
 def ranked(members: Sequence[Trained]) -> list[Trained]:
-    """Networks that need no more fitting, best first. Only the first few are scored unless their size is chosen."""
+    """Mark all but the first few of `members` as only annealed, so that they are scored only if needed."""
     return [member if rank < POLISHED else replace(member, stage="annealed") for rank, member in enumerate(members)]
 
 
@@ -68,7 +69,7 @@ def finished(member: Trained, space: SearchSpace, job_seed: int) -> Trained:
 
 
 def as_trained(network: Network, space: SearchSpace, rung: int, seed: int) -> Trained:
-    """The fitted network, with its error, its outputs' range and the warm-up that it needs."""
+    """Return the fitted network with its training error, its outputs' range and the warm-up that it needs."""
     known = space.stream.outputs.reshape(-1, len(space.whole))
     missed = network.forward(Stream(space.stream.inputs, space.stream.outputs)) - space.stream.outputs
     error = np.sqrt(np.mean(np.nan_to_num(missed[space.scored], nan=np.inf) ** 2, axis=0))

@@ -1,8 +1,9 @@
-"""Polishing smooth units: the annealed networks are pruned, regrown, and pointed at other options.
+"""Runs the local search over smooth units: a beam search that prunes, regrows and exchanges the terms of a sum.
 
-Along a trajectory most terms are nearly collinear, so the best single change seldom leads to the best sum. So a beam
-keeps many sums of each length: the seeds' own, pruned to that length, and shorter ones that have regrown a unit. The
-best of them are then improved by exchanges. The search starts from the seeds, but can replace all their units.
+Along a trajectory most terms are nearly collinear, so the best single change seldom leads to the best sum. A beam
+therefore keeps many sums of each length: the seeds' own, pruned to that length, and shorter ones that have regrown a
+unit. The best of them are then improved by exchanges. The search starts from the seeds, but can replace all their
+units.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,18 +17,18 @@ from w2c.discrete.network.smooth import SmoothUnit, product
 from w2c.discrete.refit.smooth_sums import SmoothSum, SumFitter, constants_of, form_of, sampled
 from w2c.discrete.train.smooth_options import PLAIN_WEIGHTS, description_length, is_constant
 
-# Sums that the beam keeps at each length. Those with constants inside cost a nonlinear fit each.
+# The beam's width at each length, for sums without and with inner constants. The latter cost a nonlinear fit each.
 PLAIN_BEAM, FITTED_BEAM = 30, 10
-SEEDS_IN_BEAM = 8  # Pruned seeds that join it at each length.
-EXCHANGE_BEAM = 4  # The same, for each kind of exchange.
-PLAIN_OFFERS, FITTED_OFFERS = 8, 4  # Terms of each sort that are proposed for each sum.
-PATIENCE = 3  # Lengths that may bring no gain before the beam stops.
-EXCHANGED, MOST_ROUNDS = 3, 6  # Sums that are improved by exchanges, and the rounds that each gets.
+SEEDS_IN_BEAM = 8  # This many pruned seeds join the beam at each length.
+EXCHANGE_BEAM = 4  # The beam's width for each kind of exchange.
+PLAIN_OFFERS, FITTED_OFFERS = 8, 4  # The terms proposed for each sum, without and with inner constants.
+PATIENCE = 3  # The beam stops after this many lengths that bring no gain.
+EXCHANGED, MOST_ROUNDS = 3, 6  # This many sums are improved by exchanges, for this many rounds each.
 SHORT = 3  # The best sum of each length up to this is improved too, and may gain one term.
-TRIAL_STEPS, FINAL_STEPS = 6, 40  # Of Levenberg-Marquardt.
+TRIAL_STEPS, FINAL_STEPS = 6, 40  # The Levenberg-Marquardt steps for a trial, and for a sum that is kept.
 IN_SPAN = 1e-14  # An option with less of its square outside a sum's span is lost in round-off.
 LOOSENED = 1e-3  # How far a plain weight is moved, so that it counts as a constant.
-CHUNK = 256  # Options whose values are held at all samples at once.
+CHUNK = 256  # The values of this many options are held in memory at once.
 
 
 class SmoothSearch:
@@ -47,9 +48,11 @@ class SmoothSearch:
         self._tried: dict[frozenset[Module], SmoothSum] = {}
 
     def best(self, annealed: Sequence[SmoothSum], pruned: Sequence[SmoothSum]) -> SmoothSum:
-        """The best sum that edits lead to. `annealed` has each seed's own, and `pruned` those sums cut to every length.
+        """Return the best sum that edits lead to. One of `annealed` is kept unless another sum is better.
 
-        One of `annealed` is kept unless another is better.
+        Args:
+            annealed: Each seed's own sum.
+            pruned: Those sums, pruned to every length.
         """
         found, beam, waited = list(annealed), list[SmoothSum](), 0
         for length in range(1, self.most_terms + 1):
@@ -71,7 +74,7 @@ class SmoothSearch:
         return min([*annealed, *improved], key=lambda option: round(option.cost, 6))
 
     def _extended(self, sums: Sequence[SmoothSum], plain: int, fitted: int) -> list[SmoothSum]:
-        """The best of the sums that have one term more than one of `sums`: so many plain ones, and so many others."""
+        """Return the best sums that add a term to one of `sums`: `plain` without inner constants and `fitted` with."""
         proposals: dict[frozenset[Module], tuple[float, bool, tuple[Module, ...]]] = {}
         for base in sums:
             costs = self._costs_with_each_option(base)
@@ -89,7 +92,7 @@ class SmoothSearch:
         return _distinct(map(self._fit, chosen))
 
     def _costs_with_each_option(self, base: SmoothSum) -> np.ndarray:
-        """The cost of `base` plus each option. Its constants may follow, as far as a tangent tells."""
+        """Estimate the cost of `base` plus each option, letting its constants adapt to first order."""
         span, residual = self.fitter.tangent_span(base)
         shadows = np.column_stack([span, residual]).T @ self._values
         outside = 1 - np.sum(shadows[:-1] ** 2, axis=0)
@@ -111,9 +114,9 @@ class SmoothSearch:
             less_one = _distinct(self._fit(terms) for terms in combinations(best.terms, max(count - 1, 0)))
             less_two = _distinct(self.fitter.solve(terms) for terms in combinations(best.terms, max(count - 2, 0)))
             grows = count < min(self.most_terms, longest) and best.loss > self.fitter.floor
-            swapped = self._extended(less_one, EXCHANGE_BEAM, EXCHANGE_BEAM)
-            trials = [*less_one, *swapped, *self._extended(less_two, EXCHANGE_BEAM, EXCHANGE_BEAM)]
-            trials += self._extended([best, *swapped], EXCHANGE_BEAM, EXCHANGE_BEAM) if grows else []
+            exchanged = self._extended(less_one, EXCHANGE_BEAM, EXCHANGE_BEAM)
+            trials = [*less_one, *exchanged, *self._extended(less_two, EXCHANGE_BEAM, EXCHANGE_BEAM)]
+            trials += self._extended([best, *exchanged], EXCHANGE_BEAM, EXCHANGE_BEAM) if grows else []
             for place, term in enumerate(best.terms):
                 others = best.terms[:place] + best.terms[place + 1 :]
                 trials += [self._fit((*others, changed)) for changed in self._variants(term)]
@@ -126,7 +129,7 @@ class SmoothSearch:
         return best
 
     def _variants(self, unit: Module) -> Iterator[Module]:
-        """The unit with a factor less, a weight made plain or set free, or one more column in a weighted sum."""
+        """Yield the unit with a factor less, a weight fixed or set free, or one more column in a weighted sum."""
         if not isinstance(unit, SmoothUnit) or unit.function == "is_zero":
             return
         for place, source in enumerate(unit.sources):
@@ -152,7 +155,7 @@ class SmoothSearch:
 
 
 def _distinct(sums: Iterable[SmoothSum]) -> list[SmoothSum]:
-    """The best sum of each form, best first."""
+    """Return the best sum of each form, best first."""
     best: dict[frozenset[Module], SmoothSum] = {}
     for option in sorted(sums, key=lambda option: option.cost):
         if np.isfinite(option.cost):

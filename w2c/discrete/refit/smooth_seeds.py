@@ -1,4 +1,4 @@
-"""From an annealed population of smooth units to trained networks."""
+"""Turns the hardened seeds of a population of smooth units into trained networks, by sparse regression."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +16,7 @@ from w2c.discrete.refit.smooth_sums import ROUND_OFF, SmoothSum, SumFitter, cons
 from w2c.discrete.train.rates import RateEquations, Samples, noise_price
 from w2c.discrete.train.space import SearchSpace
 
-MOST_ROWS = 800  # Many times the constants of any sum. Each round of the search reads them all.
+MOST_ROWS = 800  # This is many times the constants of any sum. Each round of the search reads all these rows.
 MOST_COLLOCATIONS = 3  # Better rates give better states between the samples, so the search may run this often.
 COLLOCATION_LOSS = 1e-11  # The error of collocation can hide in the weights, so snapping allows at least this loss.
 
@@ -80,7 +80,7 @@ def _polished(
     pruned: Sequence[Sequence[SmoothSum]],
     space: SearchSpace,
 ) -> list[SmoothSum]:
-    """The best sum for each output. The outputs that fit best go first, and the later ones may read their units."""
+    """Return the best sum for each output. The outputs that fit best go first, and later ones may reuse their units."""
     best: dict[int, SmoothSum] = {}
     for output in sorted(range(len(fitters)), key=lambda output: min(own.cost for own in annealed[output])):
         shared = [term for own in best.values() for term in own.terms if constants_of(term)]
@@ -104,7 +104,7 @@ def _rate_fitters(columns: Mapping[Module, np.ndarray], equations: Sequence[Rate
 
 
 def _network(sums: Sequence[SmoothSum], space: SearchSpace) -> Network:
-    """Each output reads its own units, and has the weight 0 for the others. Plain ones come first."""
+    """Return the network of these sums, simplest units first. An output has the weight 0 for the others' units."""
     weights = [dict(zip(own.terms, own.weights, strict=True)) for own in sums]
     place = {form_of(term): index for index, term in reversed(list(enumerate(space.smooth_terms)))}
     used = dict.fromkeys(term for own in weights for term in own if own[term] and term != ONE)

@@ -1,4 +1,7 @@
-"""One output as a weighted sum of smooth units: its weights by least squares, its constants by Levenberg-Marquardt."""
+"""Fits one output as a weighted sum of smooth units, by variable projection.
+
+The weights are solved by least squares, and the constants inside the units by Levenberg-Marquardt.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +17,7 @@ from w2c.symreg.constants import snapped_weights
 
 ROUND_OFF = 1e-26  # A loss below this tells nothing more.
 DEPENDENT = 1e-9  # A term with less than this share outside the span of the others adds nothing.
-NUDGE = 1e-6  # Of a constant, for its derivative.
+NUDGE = 1e-6  # The relative step of the finite difference that gives a constant's derivative.
 STALLED = 0.99  # Fitting stops at a step that leaves more than this share of the loss.
 DAMPING = Damping(1e-9, lambda damping: max(100 * damping, 1e-3), lambda _: 1e-9, tries=4)  # Each step starts undamped.
 FLAT = 1e-4  # If its argument changes by less than this share, a quotient or logarithm only imitates a polynomial.
@@ -23,11 +26,11 @@ CACHED_TERMS = 4096  # A round of the search comes back to about this many.
 
 @dataclass(frozen=True, eq=False)
 class SmoothSum:
-    """Terms with their weights. `cost` is the log of the loss, plus a price for all that there is to describe."""
+    """A fitted sum of terms. `cost` is the log of the loss, plus a price for its description length."""
 
     terms: tuple[Module, ...]
     weights: np.ndarray
-    loss: float  # As a share of the target's mean square.
+    loss: float  # The mean squared error, as a share of the target's mean square.
     cost: float
     span: np.ndarray  # [row, term], orthonormal
     residual: np.ndarray
@@ -39,12 +42,12 @@ class SmoothSum:
 
     @cached_property
     def form(self) -> frozenset[Module]:
-        """Equal for sums that differ only in their constants and weights."""
+        """A key that is equal for sums that differ only in their constants and weights."""
         return frozenset(map(form_of, self.terms))
 
 
 def constants_of(module: Module) -> list[float]:
-    """The constants of a unit and of the units that it reads, innermost first."""
+    """Return the constants of a unit and of the units that it reads, innermost first."""
     if not isinstance(module, SmoothUnit):
         return []
     inner = [value for source in module.sources for value in constants_of(source)]
@@ -52,7 +55,7 @@ def constants_of(module: Module) -> list[float]:
 
 
 def with_constants(module: Module, values: Iterator[float]) -> Module:
-    """The unit with its constants taken from `values`, in the order of `constants_of`."""
+    """Return the unit with its constants taken from `values`, in the order of `constants_of`."""
     if not isinstance(module, SmoothUnit) or module.function == "is_zero":
         return module
     sources = tuple(with_constants(source, values) for source in module.sources)
@@ -62,12 +65,12 @@ def with_constants(module: Module, values: Iterator[float]) -> Module:
 
 @lru_cache(CACHED_TERMS)
 def form_of(term: Module) -> Module:
-    """The term with one and the same value for all its constants."""
+    """Return the term with a placeholder for every constant, so that terms of one form compare equal."""
     return with_constants(term, iter(lambda: np.inf, None))
 
 
 def sampled(module: Module, columns: Mapping[Module, np.ndarray]) -> np.ndarray:
-    """A term's values, from those of the columns that it reads. NaN if it has a pole, or is of no use there."""
+    """Return a term's values, given those of the columns that it reads. They are NaN if it has a pole or is useless."""
     if module in columns or not isinstance(module, SmoothUnit):
         return columns[module]
     if module == ONE:
@@ -109,11 +112,11 @@ class SumFitter:
         return self.observe(sampled(term, self.columns)[:, None])[:, 0], description_length(term)
 
     def cost(self, loss: np.ndarray | float, length: np.ndarray | float) -> np.ndarray:
-        """What the search minimises, for sums of this loss and description length."""
+        """Return the objective of the search, for sums with this loss and description length."""
         return np.asarray(np.log(np.maximum(loss, 0) + self.floor) + self.price * length)
 
     def solve(self, terms: Sequence[Module]) -> SmoothSum:
-        """The best weights for `terms` as they are. The cost is infinite if one is undefined or adds nothing."""
+        """Return the least-squares sum of `terms`. Its cost is infinite if a term is undefined or redundant."""
         columns = [self._column(term) for term in terms]
         design = np.array([values for values, _ in columns]).reshape(len(terms), len(self.target)).T
         norms = np.linalg.norm(design, axis=0)
@@ -127,7 +130,7 @@ class SumFitter:
         return SmoothSum(tuple(terms), np.zeros(len(terms)), np.inf, np.inf, design[:, :0], self.target)
 
     def fit(self, terms: Sequence[Module], steps: int) -> SmoothSum:
-        """The same, after up to `steps` steps on the constants inside the terms."""
+        """Return the least-squares sum of `terms`, after up to `steps` steps on the constants inside them."""
         return levenberg_marquardt(self.solve(terms), self._linearise, DAMPING, steps, _converged)
 
     def _linearise(self, fitted: SmoothSum) -> Callable[[float], SmoothSum] | None:
@@ -148,7 +151,7 @@ class SumFitter:
         return step
 
     def _slopes(self, fitted: SmoothSum) -> np.ndarray:
-        """[row, constant]: how the sum changes with each constant."""
+        """Return the derivatives of the sum with respect to its constants, with shape [row, constant]."""
         slopes = []
         for term, weight in zip(fitted.terms, fitted.weights, strict=True):
             constants = np.array(constants_of(term))
@@ -158,14 +161,14 @@ class SumFitter:
         return np.array(slopes).reshape(len(slopes), len(self.target)).T
 
     def tangent_span(self, fitted: SmoothSum) -> tuple[np.ndarray, np.ndarray]:
-        """Orthonormal columns for all that small changes of the weights and constants can do, and what they leave."""
+        """Return an orthonormal basis of the tangent space of all the parameters, and the residual outside it."""
         if not fitted.constants or not np.isfinite(slopes := self._slopes(fitted)).all():
             return fitted.span, fitted.residual
         span = np.linalg.qr(np.hstack([fitted.span, slopes]))[0]
         return span, fitted.residual - span @ (span.T @ fitted.residual)
 
     def without_weakest(self, fitted: SmoothSum) -> SmoothSum:
-        """The sum without the term whose going costs least."""
+        """Return the sum without the term whose removal costs least."""
         design = np.column_stack([self._column(term)[0] for term in fitted.terms])
         norms = np.linalg.norm(design, axis=0)
         inverse = np.linalg.inv(fitted.span.T @ design / norms)
@@ -174,7 +177,7 @@ class SumFitter:
         return self.solve(fitted.terms[:weakest] + fitted.terms[weakest + 1 :])
 
     def pruned(self, terms: Sequence[Module], steps: int) -> list[SmoothSum]:
-        """The sum of `terms`, and all that it becomes as its weakest term is dropped, one at a time."""
+        """Return the path of backward elimination: the sum of `terms`, and that sum after each drop of a term."""
         if not np.isfinite((fitted := self.solve(terms)).cost):
             fitted = self.solve(())
             for term in terms:
@@ -185,11 +188,11 @@ class SumFitter:
         return path
 
     def best_of(self, sums: Sequence[SmoothSum], most: int, steps: int) -> SmoothSum:
-        """The best of `sums` with at most `most` terms, fitted again."""
+        """Return the best of `sums` that has at most `most` terms, fitted again."""
         return self.fit(min(sums, key=lambda option: (len(option.terms) > most, option.cost)).terms, steps)
 
     def snapped(self, fitted: SmoothSum) -> SmoothSum:
-        """The sum with simple numbers for its constants and weights, as far as the data cannot tell the difference."""
+        """Return the sum with simple numbers as constants and weights, where the data cannot tell the difference."""
         slack = np.sqrt(self.price * fitted.loss * self.total / len(self.target) / 2)
 
         def simple(design: np.ndarray, values: np.ndarray) -> np.ndarray:

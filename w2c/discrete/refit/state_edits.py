@@ -1,4 +1,4 @@
-"""Local edits of a hardened state head: its answers are refitted, equal states merged, and transitions re-pointed."""
+"""Edits a hardened state head: refits its answers, merges equivalent states, and re-points transitions."""
 
 import math
 from dataclasses import dataclass
@@ -10,12 +10,12 @@ from w2c.discrete.network.machine import visited_states
 from w2c.discrete.train.traces import Traces
 
 STATE_PRICE = 0.02  # A state must mend this share of the wrong steps. One that learns noise by heart mends fewer.
-AHEAD = 8  # Steps that are run from a state, to see whether it could stand in for another.
-FADING = 0.7  # For each step until the first wrong answer: a late one says little of the state that was started in.
-MOST_VISITS = 192  # From which those steps are run.
-NEARLY_EQUAL = 0.15  # States are tried as one if this share of those runs, or less, gets worse.
-MOST_SWEEPS = 4  # Over all transitions that lead to wrong answers.
-MOST_SUSPECTS = 48  # Transitions that are tried in one sweep.
+AHEAD = 8  # This many steps are run from a state, to see whether it could replace another.
+FADING = 0.7  # The discount for each step before the first wrong answer, since a late one says little about the start.
+MOST_VISITS = 192  # Those runs start from at most this many places in the traces.
+NEARLY_EQUAL = 0.15  # Two states are merged on trial if at most this share of those runs gets worse.
+MOST_SWEEPS = 4  # The limit on sweeps over the transitions that lead to wrong answers.
+MOST_SUSPECTS = 48  # The limit on transitions that are tried in one sweep.
 MENDABLE = 0.002  # A merge that spoils at most this share of the steps may only need a rare transition re-pointed.
 
 
@@ -28,29 +28,29 @@ class FittedTable:
 
     @cached_property
     def edges(self) -> np.ndarray:
-        """[sequence, step]: the transition that each step takes, as a place in the flattened table."""
+        """The transition that each step takes, [sequence, step], as an index into the flattened table."""
         return visited_states(self.following, self.traces.symbols) * self.traces.symbol_count + self.traces.symbols
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """[state, symbol, answer]: how often each was seen."""
+        """How often each transition gave each answer, with shape [state, symbol, answer]."""
         kinds = len(self.traces.answer_values) + 1  # The first stands for no answer.
         seen = np.bincount((self.edges * kinds + self.traces.answers + 1).ravel(), None, self.following.size * kinds)
         return seen.reshape(*self.following.shape, kinds)[..., 1:]
 
     @cached_property
     def visits(self) -> np.ndarray:
-        """[state, symbol]: how often each transition was taken with a known answer."""
+        """How often each transition was taken with a known answer, with shape [state, symbol]."""
         return np.asarray(self.counts.sum(axis=-1))
 
     @cached_property
     def answers(self) -> np.ndarray:
-        """[state, symbol], or -1 for a transition that was never taken."""
+        """The commonest answer of each transition, [state, symbol], or -1 for one that was never taken."""
         return np.where(self.visits > 0, self.counts.argmax(axis=-1), -1)
 
     @cached_property
     def wrong(self) -> int:
-        """How many steps get a wrong answer."""
+        """The number of steps that get a wrong answer."""
         return int(self.visits.sum() - self.counts.max(axis=-1).sum())
 
     @cached_property
@@ -59,7 +59,7 @@ class FittedTable:
         return math.log1p(self.wrong) + STATE_PRICE * int(self.visits.any(axis=1).sum())
 
     def misfits(self, places: np.ndarray) -> np.ndarray:
-        """For each state: how badly the steps go from `places` in the flattened traces, if they start in that state."""
+        """Return for each state the discounted error of starting in it at `places` in the flattened traces."""
         length = self.traces.symbols.shape[1]
         places = places[:: -(-len(places) // MOST_VISITS)]
         symbols, answers = self.traces.symbols.ravel(), self.traces.answers.ravel()
@@ -95,7 +95,7 @@ def repointed(table: FittedTable, sweeps: int = MOST_SWEEPS) -> FittedTable:
 
 
 def _suspects(table: FittedTable) -> np.ndarray:
-    """The transitions that come shortly before the first of a run of wrong answers, most suspect first."""
+    """Return the transitions that come shortly before a run of wrong answers, the most suspect first."""
     wrong = (table.answers.ravel()[table.edges] != table.traces.answers) & (table.traces.answers >= 0)
     blame = np.zeros(wrong.shape)
     for ahead in reversed(range(1, AHEAD)):
@@ -117,7 +117,7 @@ def merged(table: FittedTable, repoint: bool) -> FittedTable:
 
 
 def _without(table: FittedTable, state: int, repoint: bool) -> FittedTable:
-    """The table in which the most similar state does the work of `state` too, or `table` if that is no better."""
+    """Return the table with `state` merged into the most similar state, or `table` if that is no better."""
     there = (table.edges // table.traces.symbol_count == state) & (table.traces.answers >= 0)
     misfits = table.misfits(np.flatnonzero(there))
     excess = np.where(table.visits.any(axis=1), misfits - misfits[state], np.inf)
@@ -134,7 +134,7 @@ def _without(table: FittedTable, state: int, repoint: bool) -> FittedTable:
 
 
 def _reached(table: FittedTable) -> FittedTable:
-    """Without the states that no step starts in. A transition to one of them stays where it is instead."""
+    """Return the table without the states that no step starts in. A transition to one of them becomes a self-loop."""
     used = np.zeros(len(table.following), dtype=bool)
     used[table.edges // table.traces.symbol_count] = True
     following = np.where(used[table.following], table.following, np.arange(len(used))[:, None])

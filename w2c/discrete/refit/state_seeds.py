@@ -1,4 +1,4 @@
-"""From an annealed population of state heads to trained networks."""
+"""Turns the hardened seeds of a population of state heads into trained networks, with a local search on the best."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -16,27 +16,28 @@ from w2c.discrete.refit.state_splits import split
 from w2c.discrete.train.traces import Traces
 from w2c.runs.seeds import stream
 
-PROBED_STEPS = 64  # Enough of each sequence to tell which state it starts in.
-MOST_SPLITS = 20  # Rounds of splitting, re-pointing and merging.
+PROBED_STEPS = 64  # This many steps of each sequence are enough to tell which state it starts in.
+MOST_SPLITS = 20  # The limit on rounds of splitting, re-pointing and merging.
 STALLED = 0.97  # A round that leaves this share of the wrong steps has brought nothing.
-COPIES = (3, 3, 4, 4, 6, 3)  # Of each state, after so many such rounds in a row. After the last, polishing ends.
+# The copies made of each state, by the number of stalled rounds in a row. After the last, the search ends.
+COPIES = (3, 3, 4, 4, 6, 3)
 
 
 def state_networks(tables: Sequence[np.ndarray], traces: Traces, rung: int, job_seed: int) -> list[Trained]:
-    """A network for each seed's hardened table of next states, best first. The best is polished if it is not exact."""
+    """Return a network for each seed's hardened transition table, best first. The best gets the local search."""
     fitted = {seed: FittedTable(_from_best_start(table, traces), traces) for seed, table in enumerate(tables)}
     for seed in sorted(fitted, key=lambda seed: fitted[seed].cost)[:POLISHED]:
         fitted[seed] = merged(fitted[seed], repoint=False)
     order = sorted(fitted, key=lambda seed: fitted[seed].cost)
     members = [_trained(fitted[seed], rung, seed) for seed in order]
     if traces.training.polish:
-        polished = _polished(fitted[order[0]], stream(job_seed, f"polishing rung {rung}"))
-        if polished.cost < members[0].cost:
-            members[0] = replace(_trained(polished, rung, order[0]), wiring="polishing")
+        searched = _local_search(fitted[order[0]], stream(job_seed, f"polishing rung {rung}"))
+        if searched.cost < members[0].cost:
+            members[0] = replace(_trained(searched, rung, order[0]), wiring="polishing")
     return ranked(members)
 
 
-def _polished(table: FittedTable, rng: np.random.Generator) -> FittedTable:
+def _local_search(table: FittedTable, rng: np.random.Generator) -> FittedTable:
     """Re-point transitions and merge states; while answers are still wrong, split the states and do so again."""
     table, stalls = merged(repointed(table), repoint=True), 0
     for _ in range(MOST_SPLITS):
@@ -50,7 +51,7 @@ def _polished(table: FittedTable, rng: np.random.Generator) -> FittedTable:
 
 
 def _from_best_start(following: np.ndarray, traces: Traces) -> np.ndarray:
-    """The table with its best start as state 0. A long series shows the soft model its start only rarely."""
+    """Return the table with its best start as state 0. A long series rarely shows its start to the soft model."""
     if traces.symbols.shape[1] <= PROBED_STEPS:
         return following
     start = np.argmin(FittedTable(following, traces).misfits(np.arange(len(traces.symbols)) * traces.symbols.shape[1]))
@@ -82,7 +83,7 @@ def _trained(table: FittedTable, rung: int, seed: int) -> Trained:
 
 
 def _guess(following: np.ndarray, answers: np.ndarray, taken: np.ndarray, state: int, symbol: int) -> tuple[int, int]:
-    """For a transition that was never taken: what most of the states do that answer most like this one."""
+    """Guess the next state and answer of a transition that was never taken, by a vote of the most similar states."""
     others = np.flatnonzero(taken[:, symbol])
     if not len(others):
         return state, 0

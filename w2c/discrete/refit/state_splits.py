@@ -1,23 +1,23 @@
-"""Growing a hardened state head: each state is split into copies, and the choices among copies are trained again.
+"""Grows a hardened state head by state splitting: each state becomes several copies, which are trained by Baum-Welch.
 
-The head's own table still says which state comes next; only which copy of it is soft. So the copies can learn what
-the head had forgotten, however many steps ago it happened. They are trained by expectation-maximisation.
+The head's own table still says which state comes next, and only the choice among its copies is soft. So the copies can
+learn what the head had forgotten, however many steps ago it happened.
 """
 
 import numpy as np
 
 from w2c.discrete.refit.state_edits import FittedTable
 
-ROUNDS = 100  # Of expectation-maximisation.
+ROUNDS = 100  # The rounds of expectation-maximisation.
 WINDOW = 32  # Longer traces are cut into windows, which may start in any copy.
-# Windows with a wrong answer, and without. Rare mistakes would be lost among all the windows.
+# Windows with and without a wrong answer are sampled apart, or rare mistakes would be lost among them all.
 MOST_WRONG, MOST_RIGHT = 300, 300
 STAYING = 4.0  # How much more likely it is at first to stay in the same copy, so that copies can remember.
 SMOOTHING = 1e-3  # Added to every count, so that no choice is ruled out.
 
 
 def split(table: FittedTable, copies: int, rng: np.random.Generator) -> FittedTable:
-    """A table with `copies` times the states."""
+    """Return a table with `copies` times as many states, whose transitions among the copies are trained."""
     (count, symbols), kinds = table.following.shape, len(table.traces.answer_values) + 1
     edges, answers, from_start = _windows(table, rng)
     seen = edges * kinds + answers + 1
@@ -42,7 +42,7 @@ def split(table: FittedTable, copies: int, rng: np.random.Generator) -> FittedTa
 
 
 def _windows(table: FittedTable, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Some windows' transitions and answers, as [step, window], and which of them start a sequence."""
+    """Return the transitions and answers [step, window] of sampled windows, and which windows start a sequence."""
     length = table.edges.shape[1]
     width = min(WINDOW, length)
     edges, answers = (
@@ -58,8 +58,10 @@ def _windows(table: FittedTable, rng: np.random.Generator) -> tuple[np.ndarray, 
 
 
 def _pair_beliefs(first: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """The forward-backward algorithm. `steps` [copy, next copy, step, window] holds the chance of each move together
-    with that step's answer, and becomes the belief in that move given the whole window.
+    """Return the posterior of each move given the whole window, by the forward-backward algorithm.
+
+    `steps` [copy, next copy, step, window] holds the joint probability of each move and that step's answer. It is
+    overwritten with the result.
     """
     beliefs = [first]
     for step in range(steps.shape[2] - 1):

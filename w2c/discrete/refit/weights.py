@@ -1,4 +1,4 @@
-"""Fitting the weights of a hardened network: the linear head by least squares, sub-MLPs by Levenberg-Marquardt."""
+"""Fits the weights of a hardened network: the linear head by least squares, and sub-MLPs by Levenberg-Marquardt."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from w2c.discrete.network.modules import Module, SubMLP, units
 from w2c.discrete.train.space import SearchSpace
 from w2c.fit.least_squares import Damping, levenberg_marquardt
 
-MOST_ROWS = 1200  # Several for each weight of the largest sub-MLP; a step's cost grows with them.
+MOST_ROWS = 1200  # This gives several rows for each weight of the largest sub-MLP. A step's cost grows with them.
 EXACT = 1e-20  # A loss below this is round-off.
 WHOLE_MARGIN = 1e-3  # A rounded output is settled once its root mean square error is below this.
 PATIENCE, STALLED = 6, 0.97  # Fitting stops once that many steps have left this share of the loss.
@@ -26,17 +26,17 @@ class Fit:
 
     network: Network
     loss: float  # Mean squared error on the training rows, as a share of the outputs' variance.
-    settled: bool  # Nothing is left to gain.
+    settled: bool  # Whether the fit is exact, so that nothing is left to gain.
 
 
 def spreads(target: np.ndarray) -> np.ndarray:
-    """The standard deviation of each column, or 1 for one that is constant."""
+    """Return the standard deviation of each column, or 1 for a column that is constant."""
     spread = target.std(axis=0)
     return np.where(spread > 0, spread, 1.0)
 
 
 def solve_head(columns: Sequence[Module], space: SearchSpace) -> Fit:
-    """The network whose linear head is the best one for these columns."""
+    """Return the network whose linear head is the least-squares fit on these columns."""
     columns, target = tuple(dict.fromkeys(columns)), space.target
     values = np.nan_to_num(space.values(columns), posinf=0.0, neginf=0.0)
     mean, spread = values.mean(axis=0), spreads(values)
@@ -49,15 +49,15 @@ def solve_head(columns: Sequence[Module], space: SearchSpace) -> Fit:
 
 
 def basis(values: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span `values`."""
+    """Return orthonormal columns that span `values`."""
     left, strength, _ = np.linalg.svd(values / np.maximum(np.linalg.norm(values, axis=0), 1e-300), full_matrices=False)
     return np.asarray(left[:, strength > 1e-10])
 
 
 def whitening(inputs: np.ndarray) -> np.ndarray:
-    """The matrix that takes [inputs, 1] to [uncorrelated columns of unit spread, 1].
+    """Return the matrix that takes [inputs, 1] to [uncorrelated columns of unit variance, 1].
 
-    Neighbours in a trending series are nearly equal, and what matters is their difference. This brings it out.
+    Neighbours in a trending series are nearly equal, and whitening brings out their difference, which is what matters.
     """
     spread = spreads(inputs)
     centred = (inputs - inputs.mean(axis=0)) / spread
@@ -67,12 +67,12 @@ def whitening(inputs: np.ndarray) -> np.ndarray:
 
 
 def with_ones(values: np.ndarray) -> np.ndarray:
-    """`values` [row, column] with a column of ones at the end."""
+    """Return `values` [row, column] with a column of ones at the end."""
     return np.column_stack([values, np.ones(len(values))])
 
 
 def distinct_rows(values: np.ndarray, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Indices of at most `most` different rows, and weights for their errors."""
+    """Return the indices of at most `most` distinct rows, and weights for their errors that reflect their counts."""
     _, rows, counts = np.unique(values @ rng.normal(size=values.shape[1]), return_index=True, return_counts=True)
     kept = np.sort(rng.permutation(len(rows))[:most])
     return rows[kept], np.sqrt(counts[kept] / counts[kept].sum())
@@ -85,7 +85,10 @@ class _Point(NamedTuple):
 
 
 class _Residuals:
-    """The free sub-MLPs' weights as one vector, in whitened coordinates, with the linear columns projected out."""
+    """The least-squares problem of the sub-MLPs that no head reads.
+
+    Their weights form one vector, in whitened coordinates, and the linear columns are projected out of the residuals.
+    """
 
     def __init__(self, network: Network, space: SearchSpace, rng: np.random.Generator) -> None:
         self.network, self.mlps = network, free_mlps(network)
@@ -124,9 +127,8 @@ class _Residuals:
             forms = inputs @ weights
             active = units(forms)
             self.trace[mlp], self.values[mlp] = (inputs, forms, active), active @ mix
-        error = (sum(self.values[mlp][:, None] * weights for mlp, weights in head.items()) - self.target) * self.weight[
-            :, None
-        ]
+        predicted = sum(self.values[mlp][:, None] * weights for mlp, weights in head.items())
+        error = (predicted - self.target) * self.weight[:, None]
         residual = (error - self.linear @ (self.linear.T @ error)).T.ravel()
         return _Point(vector, residual, residual @ residual)
 
@@ -177,7 +179,7 @@ class _Residuals:
 
 
 def refine(fit: Fit, space: SearchSpace, rng: np.random.Generator, iterations: int) -> Fit:
-    """`fit` with its sub-MLPs fitted further, or `fit` itself if that is no better."""
+    """Return `fit` with its sub-MLPs fitted further, or `fit` itself if that is no better."""
     if fit.settled or not set(free_mlps(fit.network)) & set(fit.network.columns):
         return fit
     problem = _Residuals(fit.network, space, rng)

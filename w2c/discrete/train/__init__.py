@@ -1,1 +1,1 @@
-"""Training while the choices are soft: what can be chosen, the population, annealing and hardening."""
+"""Trains the network while its choices are soft: the search space, the population, annealing and hardening."""

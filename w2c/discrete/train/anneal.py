@@ -1,4 +1,7 @@
-"""Training a population while its choices harden."""
+"""Trains a population with Adam while the temperature of its Gumbel-softmax choices falls.
+
+This is the temperature annealing step of the paper (arXiv 2601.05770).
+"""
 
 import math
 
@@ -12,15 +15,15 @@ from w2c.discrete.train.space import SearchSpace
 from w2c.discrete.train.states import StatePopulation, TraceBatches
 from w2c.discrete.train.traces import Traces
 
-ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the rate decays.
-CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05  # Logits must travel several units within a few hundred steps.
+ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the learning rate decays.
+CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05  # Learning rates. Logits must move several units within a few hundred steps.
 BETAS = (0.9, 0.99)
 LOG_POINTS = 30
 CURVE_NAMES = ("soft_loss", "hard_loss", "entropy")
 
 
 class Annealing:
-    """The state of one population's training, which can be stored between steps and taken up again."""
+    """The state of one population's training, which can be saved between steps and resumed."""
 
     def __init__(self, space: SearchSpace | Traces, schedule: Schedule, seed: int, device: torch.device) -> None:
         self.schedule, self.steps, self.step = schedule, space.training.steps if space.training.anneal else 1, 0
@@ -44,7 +47,7 @@ class Annealing:
         self.log = torch.zeros(len(CURVE_NAMES), len(self.logged_steps), space.training.seeds)
 
     def temperature(self, step: int) -> float | None:
-        """The temperature at a step, or None once the choices are frozen."""
+        """Return the temperature at a step, or None once the choices are frozen."""
         progress = step / (ANNEALED_SHARE * self.steps)
         return self.schedule.temperature(progress) if progress <= 1 else None
 
@@ -66,7 +69,7 @@ class Annealing:
 
     @torch.no_grad()
     def _adam(self, gradients: list[torch.Tensor], decay: float) -> None:
-        # Not torch.optim: its first step imports the compiler, which takes longer than a small task's whole run.
+        # torch.optim would import the compiler, which takes longer than a small task's whole run.
         first, second = self.moments
         torch._foreach_lerp_(first, gradients, 1 - BETAS[0])
         torch._foreach_lerp_(second, torch._foreach_mul(gradients, gradients), 1 - BETAS[1])
@@ -77,7 +80,7 @@ class Annealing:
         torch._foreach_addcdiv_(list(self.parameters), first, spread, rates)
 
     def curves(self) -> dict[str, np.ndarray]:
-        """Each of CURVE_NAMES as [point, seed], with the points' steps and temperatures. 0 stands for the argmax."""
+        """Return each of CURVE_NAMES as [point, seed], with each point's step and temperature (0 for the argmax)."""
         temperatures = [self.temperature(step) or 0.0 for step in self.logged_steps]
         axes = {"step": np.array(self.logged_steps), "temperature": np.array(temperatures)}
         return axes | dict(zip(CURVE_NAMES, self.log.numpy().copy(), strict=True))
@@ -86,13 +89,13 @@ class Annealing:
         return {str(index): tensor for index, tensor in enumerate([self.log, *self.parameters, *sum(self.moments, [])])}  # noqa: RUF017
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that `restore` needs to go on from this step."""
+        """Return the arrays that `restore` needs to resume from this step."""
         counters = {"step": np.array([self.step]), "generator": self.generator.get_state().numpy()}
         return counters | {name: tensor.detach().cpu().numpy().copy() for name, tensor in self._tensors().items()}
 
     @torch.no_grad()
     def restore(self, state: dict[str, np.ndarray]) -> None:
-        """Go on from a stored `state`, as if training had never stopped."""
+        """Resume from a saved `state`, as if training had never stopped."""
         self.step = int(state["step"][0])
         self.generator.set_state(torch.tensor(state["generator"]))
         for name, tensor in self._tensors().items():

@@ -1,4 +1,4 @@
-"""The search space as standardised tensors, and random batches of its rows."""
+"""Standardises the columns of a search space as tensors, and draws random training batches from their rows."""
 
 from collections.abc import Sequence
 
@@ -10,10 +10,10 @@ from w2c.discrete.sizes import Kind
 from w2c.discrete.train.population import DEEP_REACH, StreamLayout, TrainingBatch
 from w2c.discrete.train.space import SearchSpace
 
-ROWS = 192  # In a batch: several for each column that the linear head is solved for.
-DEEP_WINDOW = 24  # Consecutive steps, where later layers' heads need them.
+ROWS = 192  # A batch has several rows for each column that the linear head is solved for.
+DEEP_WINDOW = 24  # Heads in later layers need windows of this many consecutive steps.
 PICKING_KINDS: tuple[Kind, ...] = ("offset", "sum", "count", "register", "smooth")
-PRIOR_STRENGTH = 1.5  # Of the first logits' tilt towards plain columns, beside their noise of 1.
+PRIOR_STRENGTH = 1.5  # How far the initial logits, whose noise is 1, are tilted towards simple columns.
 
 
 class Batches:
@@ -40,7 +40,7 @@ class Batches:
         self._target = self._tensor(target)
 
     def scale(self, module: Module) -> tuple[float, float]:
-        """The mean and spread that standardise a column. A lag shares those of its source."""
+        """Return the mean and standard deviation that standardise a column. A lag shares those of its source."""
         if isinstance(module, OffsetHead):
             return self.scale(module.sources[0])
         if module not in self._scales:
@@ -49,7 +49,7 @@ class Batches:
         return self._scales[module]
 
     def layout(self) -> StreamLayout:
-        """What a population needs to know of these columns."""
+        """Return the description of these columns from which a population is built."""
         return StreamLayout(
             sources=tuple(source.kind for source in self.space.sources),
             zeros=tuple(-mean / spread for mean, spread in map(self.scale, self.space.sources)),
@@ -61,7 +61,7 @@ class Batches:
         )
 
     def draw(self, generator: torch.Generator) -> TrainingBatch:
-        """A batch of random scored rows."""
+        """Return a batch of random rows that count in the loss."""
         rows = self._rows[torch.randint(len(self._rows), (ROWS // self.steps,), generator=generator)]
         # Each window ends at a scored row, or starts with its sequence.
         start = rows - (rows % self.length).clamp_max(self.steps - 1)

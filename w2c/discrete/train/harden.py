@@ -1,4 +1,7 @@
-"""One seed of a population, with every choice at its argmax, as modules in the data's own units."""
+"""Hardens one seed of a population: every choice goes to its argmax, and the weights to the data's own units.
+
+This ends the paper's annealing, and gives the discrete network from which a program is extracted.
+"""
 
 from dataclasses import dataclass
 
@@ -12,13 +15,15 @@ from w2c.discrete.train.population import KNOTS, ContentHeads, Layer, Population
 
 @dataclass(frozen=True)
 class _Column:
+    """A hardened module, with the standardisation under which the soft model saw its values."""
+
     module: Module
     mean: float = 0.0  # The soft model saw (value - mean) / spread.
     spread: float = 1.0
 
 
 def harden(population: Population, batches: Batches, seed: int) -> list[Module]:
-    """The columns that the linear head may read."""
+    """Return the hardened modules of one seed that the linear head may read."""
     stream = [_Column(source, *batches.scale(source)) for source in batches.space.sources]
     for layer in population.stack:
         stream += _heads(layer, stream, batches, seed)

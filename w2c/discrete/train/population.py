@@ -1,7 +1,9 @@
-"""The Discrete Transformer while its choices are soft. All seeds train at once, along the first axis of each tensor.
+"""Defines the Discrete Transformer (arXiv 2601.05770) in torch, while its choices are still soft.
 
-Shapes: P seeds, N rows, C columns of the stream, H heads or sub-MLPs, W offsets. Columns are standardised, and a step
+All seeds train at once, as a population along the first axis of each tensor. Columns are standardised, and a step
 before the start holds the standardised value of a raw zero.
+
+In shapes, P counts seeds, N rows, C columns of the stream, H heads or sub-MLPs, and W offsets.
 """
 
 from collections.abc import Sequence
@@ -13,7 +15,7 @@ from torch import Tensor, nn
 from w2c.discrete.sizes import Kind, Size, Training
 
 MASKED = -1e9
-KNOTS = torch.linspace(-2.0, 2.0, 7)  # Of the piecewise-linear encoding.
+KNOTS = torch.linspace(-2.0, 2.0, 7)  # The bin edges of the piecewise-linear encoding, in standard deviations.
 DEEP_REACH = 9  # The longest lag of a head in a later layer.
 RIDGE = 1e-3  # Keeps the head solvable while soft heads still give nearly the same column.
 
@@ -27,7 +29,7 @@ class Sampler:
     entropies: list[Tensor] | None = field(default=None)  # If a list, it collects [P, choices] for each draw.
 
     def choose(self, logits: Tensor) -> Tensor:
-        """Weights over the last axis of `logits`, with Gumbel noise if there is a generator."""
+        """Return weights over the last axis of `logits`, with Gumbel noise if there is a generator."""
         if self.entropies is not None and self.temperature is not None:
             spread = torch.special.entr((logits.detach() / self.temperature).softmax(-1))
             self.entropies.append(spread.sum(-1).flatten(1))
@@ -37,14 +39,14 @@ class Sampler:
         return self.attend(logits)
 
     def attend(self, scores: Tensor) -> Tensor:
-        """Weights over the last axis of `scores`, without noise."""
+        """Return weights over the last axis of `scores`, without noise."""
         if self.temperature is None:
             return torch.zeros_like(scores).scatter_(-1, scores.argmax(-1, keepdim=True), 1.0)
         return (scores / self.temperature).softmax(-1)
 
 
 class Choice(nn.Module):
-    """Logits over options, of which a mask allows some."""
+    """A learnt discrete choice: logits over options, of which a mask allows some."""
 
     mask: Tensor
 
@@ -55,16 +57,16 @@ class Choice(nn.Module):
         self.masked = not all(allowed)
 
     def forward(self, sampler: Sampler) -> Tensor:
-        """A weight for each option."""
+        """Return a sampled weight for each option."""
         return sampler.choose(self.logits + self.mask if self.masked else self.logits)
 
     def chosen(self, seed: int) -> list[int]:
-        """One seed's favourite option, for each of its choices."""
+        """Return the option with the largest logit, for each of one seed's choices."""
         return list((self.logits[seed] + self.mask).argmax(-1).flatten().tolist())
 
 
 class PickingHeads(nn.Module):
-    """Offset heads, counting heads or registers: each picks one of the candidate columns."""
+    """Heads of one kind, each of which picks one of the precomputed candidate columns."""
 
     def __init__(self, seeds: int, count: int, kind: Kind, prior: Tensor) -> None:
         super().__init__()
@@ -72,12 +74,12 @@ class PickingHeads(nn.Module):
         self.choice = Choice((seeds, count), [True] * len(prior), prior)
 
     def forward(self, candidates: Tensor, sampler: Sampler) -> Tensor:
-        """[N, options] or [P, N, options] to [P, H, N]"""
+        """Return the heads' columns [P, H, N], given the candidates [N, options] or [P, N, options]."""
         return torch.matmul(self.choice(sampler), candidates.transpose(-1, -2))
 
 
 def encode(column: Tensor) -> Tensor:
-    """The piecewise-linear encoding: how far a value has crossed each bin. The outer bins go on for ever."""
+    """Return the piecewise-linear encoding: how far a value has crossed each bin. The outer bins are unbounded."""
     knots = KNOTS.to(column.device)
     low, high = torch.zeros_like(knots[1:]), torch.ones_like(knots[1:])
     low[0], high[-1] = -torch.inf, torch.inf
@@ -85,7 +87,7 @@ def encode(column: Tensor) -> Tensor:
 
 
 class ContentHeads(nn.Module):
-    """Each scores earlier steps by their key and their offset, and copies the value at the best one."""
+    """Attention heads that score earlier steps by their key and their offset, and copy the value at the best one."""
 
     def __init__(self, seeds: int, count: int, columns: int, width: int, queries: bool) -> None:
         super().__init__()
@@ -95,7 +97,14 @@ class ContentHeads(nn.Module):
         self.bias = nn.Parameter(torch.zeros(seeds, count, width + 2))  # By offset, then start and null.
 
     def forward(self, past: Tensor, before_start: Tensor, zeros: Tensor, sampler: Sampler) -> Tensor:
-        """`past` is [P, N, C, W], `before_start` [N, W], and `zeros` [C] the columns' raw zeros. Gives [P, H, N]."""
+        """Return the heads' columns, [P, H, N].
+
+        Args:
+            past: The routable columns at each offset, [P, N, C, W].
+            before_start: Whether an offset reaches before the start of the sequence, [N, W].
+            zeros: The standardised value of a raw zero in each column, [C].
+            sampler: Turns logits and scores into weights.
+        """
         picks = self.choice(sampler)
         picked = torch.einsum("phrc,pncw->rphnw", picks, past)
         keys = encode(picked[0])
@@ -110,7 +119,7 @@ class ContentHeads(nn.Module):
 
 
 class SubMLPs(nn.Module):
-    """Each picks k columns, and computes one: ReLUs, and a product of two linear forms."""
+    """Small MLPs that each pick k columns and compute one, from ReLUs and a product of two linear forms."""
 
     def __init__(self, seeds: int, count: int, size: Size, allowed: Sequence[bool]) -> None:
         super().__init__()
@@ -121,7 +130,7 @@ class SubMLPs(nn.Module):
         self.mix = nn.Parameter(torch.randn(seeds, count, 1, size.hidden + 1) / size.hidden**0.5)
 
     def forward(self, stream: Tensor, sampler: Sampler) -> Tensor:
-        """[P, C, N] to [P, H, N]"""
+        """Return the sub-MLPs' columns [P, H, N], given the stream [P, C, N]."""
         picked = (self.choice(sampler) @ stream).unflatten(1, (self.count, -1))
         hidden, left, right = (self.weights @ picked + self.bias).split([self.mix.shape[-1] - 1, 1, 1], dim=2)
         return (self.mix @ torch.cat([hidden.relu(), left * right], dim=2)).squeeze(2)
@@ -145,14 +154,14 @@ class StreamLayout:
     """The columns that the stream starts with, and the options that heads choose from."""
 
     sources: tuple[Kind, ...]
-    zeros: tuple[float, ...]  # A raw zero in each source column.
-    priors: dict[Kind, Tensor]  # For each kind of picking head, over its options.
+    zeros: tuple[float, ...]  # The standardised value of a raw zero in each source column.
+    priors: dict[Kind, Tensor]  # The prior logits of the options, for each kind of picking head.
     reach: int
     outputs: int
 
 
 class Layer(nn.Module):
-    """Heads route, and then sub-MLPs compute. Each appends a column to the stream."""
+    """One layer, in which heads route and then sub-MLPs compute. Each appends a column to the stream."""
 
     def __init__(self, kinds: list[Kind], first: bool, size: Size, training: Training, layout: StreamLayout) -> None:
         super().__init__()
@@ -179,7 +188,7 @@ class Layer(nn.Module):
             kinds += ["mlp"] * self.sub_mlps.count
 
     def forward(self, stream: Tensor, zeros: Tensor, batch: TrainingBatch, sampler: Sampler) -> Tensor:
-        """`stream` [P, C, N], with a further column for each head and sub-MLP."""
+        """Return `stream` [P, C, N] with a further column for each head and sub-MLP."""
         columns = [stream]
         for heads in self.picking:
             if self.first:
@@ -194,7 +203,7 @@ class Layer(nn.Module):
         return stream if self.sub_mlps is None else torch.cat([stream, self.sub_mlps(stream, sampler)], dim=1)
 
     def _past(self, stream: Tensor, zeros: Tensor, batch: TrainingBatch, head: Kind) -> Tensor:
-        """[P, N, C, W]: the routable columns at offsets 0, 1..."""
+        """Return the routable columns at offsets 0, 1 and so on, with shape [P, N, C, W]."""
         routed = self.routed[head]
         if self.first and batch.past is not None:
             return batch.past[:, routed].expand(len(stream), -1, -1, -1)
@@ -207,7 +216,7 @@ _ROUTING_HEADS: tuple[Kind, ...] = ("offset", "content")
 
 
 class Population(nn.Module):
-    """Networks of one size, one for each seed: a stack of layers under a linear head."""
+    """Networks of one architecture, one for each seed. Each is a stack of layers under a linear head."""
 
     zeros: Tensor
     read: Tensor
@@ -224,7 +233,7 @@ class Population(nn.Module):
         self.register_buffer("read", read[:, None], persistent=False)
 
     def forward(self, batch: TrainingBatch, sampler: Sampler) -> Tensor:
-        """Each seed's loss, under the linear head that is best for this batch."""
+        """Return each seed's loss, [P], under the linear head that ridge regression fits to this batch."""
         stream = batch.sources.T.expand(self.seeds, -1, -1)
         for layer in self.stack:
             stream = layer(stream, self.zeros, batch, sampler)

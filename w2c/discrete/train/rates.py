@@ -1,8 +1,8 @@
-"""Samples of a flow, as equations that its rates must meet.
+"""Turns the samples of a flow into linear equations that its rates must meet (the integral form of the ODE).
 
 Between two samples, a variable's change equals the integral of its rate. That needs no derivative of the data, and
-holds for uneven steps. The equations are then whitened, so that least squares weighs each by what it can tell: on noisy
-data that amounts to integrating over long windows.
+holds for uneven steps. The equations are then whitened, as in generalised least squares. On noisy data that amounts to
+integrating over long windows.
 """
 
 import math
@@ -16,15 +16,15 @@ from scipy.ndimage import maximum_filter1d
 
 from w2c.tasks.numeric.data import Sequences
 
-STENCILS = (8, 6, 4, 2)  # Samples through which a polynomial is laid, to integrate over one step.
+STENCILS = (8, 6, 4, 2)  # The numbers of samples through which a polynomial is laid, to integrate over one step.
 # How much a stencil may magnify errors in the samples. On very uneven steps, a narrower one takes its place.
 CLEAN_GAIN, NOISY_GAIN = 50.0, 1.5
-NOISY = 3e-4  # Of a variable's spread. Less noise than this is hidden by the errors of sampling and of a solver.
-SOLVER_ERROR = 1e-4  # Of the typical rate: what a solver with usual tolerances leaves.
+NOISY = 3e-4  # Noise below this share of a variable's spread is hidden by the errors of sampling and of a solver.
+SOLVER_ERROR = 1e-4  # A solver with usual tolerances is off by this share of the typical rate.
 SENSITIVITY = 3.0  # A rate changes by about this many times the relative change of the state.
 MEDIAN_OF_NORMAL = 0.6745  # The median size of a standard normal draw.
-SMOOTHING = 6  # Samples on each side of a rough rate, on noisy data.
-MOST_EQUATIONS = 1000  # Neighbours are summed down to this many.
+SMOOTHING = 6  # On noisy data, a difference quotient spans this many samples on each side.
+MOST_EQUATIONS = 1000  # Neighbouring equations are summed until at most this many remain.
 # What a flow without noise leaves is the solver's error. That is smooth, so each further term would fit some of it.
 SOLVER_PRICE, SOLVER_LOSS = 0.5, 1e-9
 
@@ -49,7 +49,7 @@ class Samples:
 
     @classmethod
     def of(cls, data: Sequences) -> "Samples":
-        """From sequences whose first input is the time."""
+        """Return the samples of sequences whose first input is the time."""
         inside = np.arange(data.inputs.shape[1]) < data.lengths[:, None]
         ends = np.repeat(np.cumsum(data.lengths), data.lengths)
         inputs = data.inputs[inside]
@@ -63,13 +63,20 @@ class Samples:
         return np.flatnonzero(np.arange(len(self.time)) < self.last)
 
     def stencils(self, around: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-        """For those of the samples `around` whose series is long enough: their places in it, and `width` neighbours."""
+        """Return a window of `width` neighbouring samples for each of the samples `around`.
+
+        Returns:
+            The indices into `around` of the samples whose series is long enough, and their windows [sample, width].
+        """
         fits = np.flatnonzero(self.last[around] - self.first[around] >= width - 1)
         start = np.clip(around - (width - 1) // 2, self.first[around], self.last[around] - width + 1)[fits]
         return fits, start[:, None] + np.arange(width)
 
     def roughness(self, order: int) -> np.ndarray:
-        """[sample, variable]: what a polynomial below this order cannot follow. White noise keeps its size in it."""
+        """Return the size of the divided differences of this order, [sample, variable].
+
+        They are scaled so that white noise keeps its size, and they vanish for a polynomial of a lower degree.
+        """
         fits, near = self.stencils(np.arange(len(self.time)), order + 1)
         times = self.time[near]
         gaps = (times[:, :, None] - times[:, None]) / (times[:, -1] - times[:, 0])[:, None, None]
@@ -97,15 +104,14 @@ class Samples:
         return np.where((high > low / 2) & (high > NOISY * self.state.std(axis=0)), high, 0.0)
 
     def rough_rates(self) -> np.ndarray:
-        """[sample, variable]: difference quotients, good enough for annealing."""
+        """Return difference quotients, [sample, variable], which are accurate enough for annealing."""
         reach, places = SMOOTHING if self.noise().any() else 1, np.arange(len(self.time))
         before, after = np.maximum(places - reach, self.first), np.minimum(places + reach, self.last)
-        return (self.state[after] - self.state[before]) / np.maximum(self.time[after] - self.time[before], 1e-300)[
-            :, None
-        ]
+        spans = np.maximum(self.time[after] - self.time[before], 1e-300)
+        return (self.state[after] - self.state[before]) / spans[:, None]
 
     def as_rows(self) -> Sequences:
-        """What a flow's network maps: the state and the inputs, to the rates."""
+        """Return the samples as training rows, which map the state and the inputs to the difference quotients."""
         return Sequences.whole(np.hstack([self.state, self.inputs])[None], self.rough_rates()[None])
 
 
@@ -143,7 +149,7 @@ class RateEquations:
         self.price = max(noise_price(len(self.target)), 0.0 if noises.any() else SOLVER_PRICE)
 
     def observe(self, rates: np.ndarray) -> np.ndarray:
-        """[sample, column] to [equation, column]"""
+        """Return the whitened integrals [equation, column] of candidate rates [point, column]."""
         return self._whitened(self._integrate @ rates)
 
     def _whitened(self, changes: np.ndarray) -> np.ndarray:
@@ -152,7 +158,7 @@ class RateEquations:
 
 
 def _integration(samples: Samples, steps: np.ndarray, most_gain: float) -> sparse.csr_array:
-    """[step, sample]: the weights that integrate over each step, from the widest stencil that is stable there."""
+    """Return the weights [step, sample] that integrate over each step, from the widest stencil that is stable there."""
     waiting = np.arange(len(steps))
     rows, columns, entries = [], [], []
     for width in STENCILS:

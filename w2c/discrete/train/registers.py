@@ -1,4 +1,8 @@
-"""Registers. A register's gain is a choice like any other; its weights are solved, as the linear head's are."""
+"""Proposes registers, the linear recurrences that hold state which the outputs do not show.
+
+A register's gain is an annealed choice like any other. Its weights are solved by least squares, as the linear head's
+are.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +18,10 @@ BOUND = 1e6  # A register that exceeds this has the wrong weights for its gain.
 
 
 def solve_registers(stream: Stream, sources: Sequence[Module], scored: np.ndarray) -> list[Register]:
-    """For each gain and output, the register with whole weights that follows the output best, if it stays bounded."""
+    """Return, for each gain and output, the register with integer weights that follows the output best.
+
+    Registers that do not stay bounded are left out.
+    """
     feeds = np.stack([*(stream[source] for source in sources), np.ones(scored.shape)], axis=-1)
     found = []
     for gain in GAINS:
@@ -32,7 +39,7 @@ def solve_registers(stream: Stream, sources: Sequence[Module], scored: np.ndarra
 
 
 def floored_counters(stream: Stream, inputs: Sequence[Module], scored: np.ndarray) -> list[Register]:
-    """Counters that an input's higher values raise and its lower ones lower, or the other way round."""
+    """Return counters that an input's higher values raise and its lower ones lower, and the other way round."""
     found = []
     for column in (column for column in inputs if not np.any(stream[column][scored] % 1)):
         ends = int(stream[column][scored].min() + stream[column][scored].max())
@@ -42,7 +49,11 @@ def floored_counters(stream: Stream, inputs: Sequence[Module], scored: np.ndarra
 
 
 def _whole_weights(sums: np.ndarray, target: np.ndarray) -> list[int]:
-    """Only the weights' ratios matter, so try each one as a small whole number, and round the rest."""
+    """Return small integer weights under which `sums` correlates best with `target`.
+
+    Only their ratios matter, so each least-squares weight in turn is scaled to a small integer, and the rest are
+    rounded.
+    """
     fitted = np.linalg.lstsq(sums, target)[0]
     leads = [weight for weight in fitted if abs(weight) > 1e-3 * np.abs(fitted).max()]
     options = [np.rint(fitted * multiple / abs(lead)) for lead in leads for multiple in (1, 2, 3)]

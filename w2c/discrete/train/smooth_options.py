@@ -1,4 +1,4 @@
-"""What a smooth unit can become: a product of columns, times a function of one or two of them.
+"""Builds the library of terms that a smooth unit can become: a product of columns, times a function of one or two.
 
 A weight of 0, 1 or -1 is part of a unit's form. Any other is a constant, which starts on a coarse grid that suits the
 column's range, and is fitted after hardening.
@@ -15,25 +15,27 @@ from w2c.discrete.network.modules import Module, complexity
 from w2c.discrete.network.smooth import ONE, Function, SmoothUnit, product
 
 PLAIN_WEIGHTS = (0.0, 1.0, -1.0)
-MOST_OPTIONS = 3000  # The simplest are kept. Each round of polishing scores them all.
-HIGHEST_DEGREE = {1: 5, 2: 5, 3: 4, 4: 4, 5: 3, 6: 3, 7: 3, 8: 3}  # Of a product, by the number of columns; else 2.
+MOST_OPTIONS = 3000  # Only the simplest terms are kept, because each round of the local search scores them all.
+# The highest degree of a product, by the number of columns. With more columns it is 2.
+HIGHEST_DEGREE = {1: 5, 2: 5, 3: 4, 4: 4, 5: 3, 6: 3, 7: 3, 8: 3}
 MOST_PAIRED = 8  # With more columns than this, no function reads two of them or has a product in front.
-HALF_TURNS = (0.7, 1.4, 2.1, 3.1, 4.1, 5.2, 6.4, 7.8)  # Of a wave across a column's range: near enough to fit from.
+# Initial frequencies, in half periods across a column's range. They are close enough together to fit from.
+HALF_TURNS = (0.7, 1.4, 2.1, 3.1, 4.1, 5.2, 6.4, 7.8)
 FOLDS = (1.1, 4.1)  # By how many factors of e an exponential changes across that range.
 KNEES = (0.04, 0.2, 0.55, 1.3)  # Where a quotient saturates, as shares of the column's largest value.
-STEEP_KNEES = (0.1, 0.17, 0.27, 0.4, 0.58, 0.85)  # The same for higher powers, whose knee is sharper.
-# How much there is to describe, counted in fitted numbers: for a factor, for a function, and for a step of lag.
+STEEP_KNEES = (0.1, 0.17, 0.27, 0.4, 0.58, 0.85)  # The knees of quotients with higher powers, which bend more sharply.
+# The description lengths of a factor, a function and a step of lag, counted in fitted numbers.
 FACTOR_COST, FUNCTION_COST, LAG_COST = 0.2, 0.6, 0.2
 TIE = 0.01  # Enough to decide between two spellings of one function.
 
 
 def is_constant(weight: float) -> bool:
-    """Whether a unit's weight is there to be fitted."""
+    """Return whether a unit's weight is a constant to be fitted, rather than part of its form."""
     return weight not in PLAIN_WEIGHTS
 
 
 def description_length(term: Module) -> float:
-    """How much a term adds to a sum, counted in fitted numbers. Its weight in the linear head is one."""
+    """Return a term's description length, counted in fitted numbers, of which its weight in the linear head is one."""
     return 1 + _parts_length(term)
 
 
@@ -49,7 +51,7 @@ def _parts_length(module: Module) -> float:
 
 
 def _saturated(unit: SmoothUnit) -> Iterator[Module]:
-    """The columns or powers that a product holds both above the line and, with a constant, below it."""
+    """Yield the columns or powers that are both in a product's numerator and, plus a constant, in its denominator."""
     for factor in unit.sources:
         if not (isinstance(factor, SmoothUnit) and factor.function == "inverse" and factor.bias):
             continue
@@ -58,7 +60,12 @@ def _saturated(unit: SmoothUnit) -> Iterator[Module]:
 
 
 def smooth_options(columns: Mapping[Module, np.ndarray], words: Sequence[Module] = ()) -> list[Module]:
-    """The terms on offer, simplest first, over `columns` with these values. `words` are columns of word codes."""
+    """Return the library of terms, simplest first.
+
+    Args:
+        columns: The values on the training rows of each column that a term may read.
+        words: Those of the columns that hold the codes of words.
+    """
     numbers = {module: values for module, values in columns.items() if module not in words and np.ptp(values) > 0}
     degree, paired = HIGHEST_DEGREE.get(len(numbers), 2), len(numbers) <= MOST_PAIRED
     products = [factors for count in range(degree + 1) for factors in combinations_with_replacement(numbers, count)]
@@ -93,7 +100,7 @@ def _is_plain_divisor(unit: SmoothUnit) -> bool:
 
 
 def _goes_with(factors: tuple[Module, ...], unit: SmoothUnit, paired: bool) -> bool:
-    """Whether `factors` may stand in front of `unit`. A quotient may have two, or its own power of a column."""
+    """Return whether `factors` may multiply `unit`. A quotient may have two factors, or its own power of a column."""
     if unit.function != "inverse":
         return len(factors) <= paired
     below = _factors(unit.sources[0])

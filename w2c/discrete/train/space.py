@@ -1,7 +1,8 @@
-"""What a network of one size can choose from on one training set, with each option's values worked out once.
+"""Builds the search space: the columns that one architecture can choose from on one training set.
 
-The first layer's offset heads, counting heads and registers read only the data. So their options are columns of one
-matrix, a soft head is a mixture of those columns, and a training step costs the same however long the series is.
+The first layer's offset heads, counting heads and registers read only the data. So their options are computed once, as
+columns of one matrix. A soft head is a mixture of those columns, and a training step costs the same however long the
+series is.
 """
 
 from collections.abc import Sequence
@@ -20,21 +21,21 @@ from w2c.discrete.train.smooth_options import smooth_options
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Sequences
 
-MOST_TRAINING_STEPS = 8192  # Of the training split; the rest would add time, not knowledge.
-PADDING = 4  # Padded, they may take this many times the room.
+MOST_TRAINING_STEPS = 8192  # Training reads at most this many steps. More would add time, not knowledge.
+PADDING = 4  # With padding, those steps may take this many times the memory.
 LONG_SERIES = 128  # Four times the default reach, so that leaving out the first rows costs little.
 MOST_LEVELS = 6  # Columns with more distinct values are not counted value by value.
 SHARP_WINDOWS = (2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
 SMOOTH_REACH = 2  # The longest lag that a smooth unit reads.
-ANNEALED_UNITS = 128  # The simplest options of a smooth unit. A step of annealing costs in proportion to them.
-LARGEST_UNIT = 1e150  # Beyond this, a column has no spread in floating point.
-LEAST_ROWS = 8  # With fewer, any network fits.
-KEPT_BY_LAGS = 0.7  # Gaps in the outputs cost rows for each lag of them. This share must remain.
+ANNEALED_UNITS = 128  # Annealing chooses among only the simplest smooth terms, as its cost grows with their number.
+LARGEST_UNIT = 1e150  # The variance of a column with larger values overflows.
+LEAST_ROWS = 8  # With fewer rows, any network fits.
+KEPT_BY_LAGS = 0.7  # Each lag of an output with gaps makes rows unusable. This share of the rows must remain.
 KEPT_BY_CUT = 0.9  # The longest cut is taken that keeps this share of the most rows that any cut keeps.
 
 
 def first_steps(data: Sequences, most_steps: int) -> Sequences:
-    """The first sequences, cut so that they hold at most about `most_steps` steps, and not much more padding."""
+    """Return the first sequences of `data`, cut so that they hold about `most_steps` steps and little padding."""
     known = np.asarray(data.scored.any(axis=-1))
     longest = max(most_steps // min(len(data), 8), 1)
     first_known = int(np.argmax(known.any(axis=0)))
@@ -58,18 +59,19 @@ def first_steps(data: Sequences, most_steps: int) -> Sequences:
 
 @dataclass(frozen=True, eq=False)
 class SearchSpace:
-    """The training rows, and the columns that a network of one size can choose from on them."""
+    """The training rows, and the columns that a network of one architecture can choose from on them."""
 
     size: Size
     training: Training
     stream: Stream
     scored: np.ndarray  # [sequence, step]: the rows that count in the loss.
     sources: tuple[Module, ...]  # The columns that the stream starts with.
-    options: tuple[Module, ...]  # What first-layer heads can become.
+    options: tuple[Module, ...]  # The modules that first-layer heads can become.
     reach: int
     skipped: int  # Steps left out at the start of each sequence.
     whole: tuple[bool, ...]
-    smooth_terms: tuple[Module, ...] = ()  # All that polishing may point a smooth unit at. `options` has the simplest.
+    # The whole library of smooth terms, for the local search. `options` has only the simplest.
+    smooth_terms: tuple[Module, ...] = ()
     _rows: WeakKeyDictionary[Module, np.ndarray] = field(default_factory=WeakKeyDictionary)
 
     @cached_property
@@ -78,11 +80,11 @@ class SearchSpace:
         return np.asarray(self.stream.outputs[self.scored])
 
     def values(self, modules: Sequence[Module]) -> np.ndarray:
-        """The modules' columns on the scored rows: [row, module]."""
+        """Return the modules' columns on the scored rows, with shape [row, module]."""
         return np.array([self._column(module) for module in modules]).reshape(len(modules), len(self.target)).T
 
     def _column(self, module: Module) -> np.ndarray:
-        # Sub-MLPs are replaced all the time in training, so their columns stay out of the stream, and go with them.
+        # Training replaces sub-MLPs all the time, so their columns are cached weakly and not in the stream.
         if module not in self._rows:
             if module.kind == "mlp":
                 self._rows[module] = module.compute(*map(self._column, module.sources))
@@ -94,11 +96,11 @@ class SearchSpace:
         return self._rows[module]
 
     def readable(self, reader: Kind) -> list[Module]:
-        """The sources and options that a module of the kind `reader` may read."""
+        """Return the sources and options that a module of the kind `reader` may read."""
         return [module for module in (*self.sources, *self.options) if self.training.allows(module.kind, reader)]
 
     def fits(self, modules: Sequence[Module]) -> bool:
-        """Whether a network that reads `modules` has no more heads than this size."""
+        """Return whether a network that reads `modules` has no more heads than this architecture allows."""
         kinds = [module.kind for module in upstream(modules)]
         layers = self.size.layers if self.size.deep_heads else 1
         return all(kinds.count(kind) <= count * layers for kind, count in self.size.heads.items())
@@ -107,10 +109,17 @@ class SearchSpace:
 def search_space(
     data: Sequences, size: Size, training: Training, *, from_zeros: bool = True, words: Vocabulary | None = None
 ) -> SearchSpace | None:
-    """The options for a network of `size` on the training rows `data`. `from_zeros` says that all before a
-    sequence's start is known to be 0.
+    """Return the search space of an architecture on the training rows.
 
-    None if too few rows have what this size reads: feedback needs the previous outputs to be known.
+    Args:
+        data: The training rows.
+        size: The architecture.
+        training: The longest lag, and the masks on information flow.
+        from_zeros: Whether everything before a sequence's start is known to be 0.
+        words: The vocabulary, if some columns hold words.
+
+    Returns:
+        None if too few rows are usable, since feedback needs the previous outputs to be known.
     """
     stream, scored = Stream(data.inputs, data.outputs), np.asarray(data.scored.all(axis=-1))
     length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]
@@ -157,7 +166,8 @@ def search_space(
         option
         for option in options
         if all(training.allows(source.kind, option.kind) for source in option.sources)
-        and (option.kind == "offset" or not set(option.sources) & set(of_words))  # Codes are not for summing.
+        # The codes of words must not be summed.
+        and (option.kind == "offset" or not set(option.sources) & set(of_words))
         and np.isfinite(stream[option][scored]).all()
     ]
     sources = (*inputs, *previous, *[Step()] * size.position)
@@ -172,12 +182,14 @@ def search_space(
 
 
 def _is_allowed(term: Module, training: Training) -> bool:
+    """Return whether a smooth term respects every mask in `model.forbid`."""
     parts = upstream([term]) if training.forbid else []
     flows = [(source.kind, part.kind) for part in parts for source in part.sources if source.kind != part.kind]
     return training.allows(term.kind, "output") and all(training.allows(*flow) for flow in flows)
 
 
 def _sharp_heads(stream: Stream, inputs: Sequence[Module], reach: int) -> list[Module]:
+    """Return the content heads for windowed maxima and minima that differ on the training rows."""
     windows = [None, *(window for window in SHARP_WINDOWS if window <= reach)]
     heads: dict[bytes, Module] = {}
     for head in (

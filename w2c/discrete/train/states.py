@@ -1,4 +1,4 @@
-"""The state head while its choices are soft: each entry of its two tables is an annealed choice."""
+"""Defines the state head in torch while it is soft. Each entry of its two tables is an annealed choice."""
 
 import math
 from dataclasses import dataclass
@@ -11,15 +11,15 @@ from w2c.discrete.sizes import Size, Training
 from w2c.discrete.train.population import Sampler
 from w2c.discrete.train.traces import Traces
 
-SOFT_STATES = 16  # A step's cost grows with their square. Polishing may go on to the size's own number.
-WINDOWS, STEPS = 32, 16  # Of a batch.
+SOFT_STATES = 16  # A step's cost grows with the square of the states. The local search may add more of them.
+WINDOWS, STEPS = 32, 16  # A batch has this many windows, of this many steps.
 SHARPNESS = 3.3  # Scales the logits. A state that is drawn at every step cannot bear the full Gumbel noise.
-STAYING = 0.45  # Added to the first logits of staying in a state, which most inputs do.
+STAYING = 0.45  # This is added to the initial logits of staying in a state, since most inputs leave it unchanged.
 
 
 @dataclass(frozen=True)
 class TraceBatch:
-    """Windows of consecutive steps: [window, step]."""
+    """A batch of windows of consecutive steps, as tensors [window, step]."""
 
     symbols: Tensor
     answers: Tensor
@@ -38,7 +38,7 @@ class TraceBatches:
         self._rows = torch.from_numpy(np.argwhere(space.answers >= 0))
 
     def draw(self, generator: torch.Generator) -> TraceBatch:
-        """Each window ends at a scored step, or starts with its sequence."""
+        """Return a batch of random windows, each of which ends at a scored step or starts with its sequence."""
         sequences, ends = self._rows[torch.randint(len(self._rows), (WINDOWS,), generator=generator)].T
         starts = (ends - self.steps + 1).clamp_min(0)
         places = (sequences[:, None], starts[:, None] + torch.arange(self.steps))
@@ -47,7 +47,7 @@ class TraceBatches:
 
 
 class StatePopulation(nn.Module):
-    """One soft state head for each seed. It holds a belief over the states, which the answers seen so far sharpen."""
+    """One soft state head for each seed. Like a hidden Markov model, it filters a belief over the states."""
 
     def __init__(self, size: Size, training: Training, space: Traces) -> None:
         super().__init__()
@@ -57,12 +57,11 @@ class StatePopulation(nn.Module):
         self.answer_choice = nn.Parameter(torch.randn(*shape, states, len(space.answer_values)) / SHARPNESS)
 
     def forward(self, batch: TraceBatch, sampler: Sampler) -> Tensor:
-        """Each seed's cross-entropy, as a share of that of guessing."""
+        """Return each seed's cross-entropy, as a share of that of uniform guessing."""
         moves = sampler.choose(SHARPNESS * self.state_choice).flatten(1, 2)  # [P, symbol × state, next state]
         seeds, symbols, states, answers = self.answer_choice.shape
-        chances = self.answer_choice.softmax(-1).transpose(2, 3)[
-            :, batch.symbols, batch.answers
-        ]  # [P, window, step, state]
+        emissions = self.answer_choice.softmax(-1).transpose(2, 3)
+        chances = emissions[:, batch.symbols, batch.answers]  # [P, window, step, state]
         chances = torch.where(batch.scored[..., None], chances, 1.0)
         present = nn.functional.one_hot(batch.symbols, symbols)[..., None].float()
         first = torch.eye(states, device=moves.device)[0]
@@ -75,5 +74,5 @@ class StatePopulation(nn.Module):
         return -torch.cat(totals, -1).log().sum((1, 2)) / (batch.scored.sum() * math.log(max(answers, 2)))
 
     def hardened(self, seed: int) -> np.ndarray:
-        """[state, symbol]: one seed's favourite next states."""
+        """Return one seed's most likely next states, with shape [state, symbol]."""
         return self.state_choice[seed].argmax(-1).T.cpu().numpy()

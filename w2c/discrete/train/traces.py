@@ -1,4 +1,4 @@
-"""The training rows as a state head sees them: a symbol and an answer at each step."""
+"""Encodes the training rows for a state head, as traces with one input symbol and one answer at each step."""
 
 import math
 from dataclasses import dataclass
@@ -9,30 +9,33 @@ from w2c.discrete.network.machine import symbols_of
 from w2c.discrete.sizes import Size, Training
 from w2c.tasks.numeric.data import Dataset
 
-MOST_SYMBOLS = 128  # Combinations of the inputs' values: two decimal digits fit.
+MOST_SYMBOLS = 128  # The limit on combinations of the inputs' values, which allows two decimal digits.
 MOST_ANSWERS = 200
 MOST_TRACE_STEPS = 65_536  # Some transitions are rare, so a state head reads far more rows than other modules.
 
 
 @dataclass(frozen=True, eq=False)
 class Traces:
-    """What a state head of one size is trained on."""
+    """The training data of a state head, with its architecture and training settings."""
 
     size: Size
     training: Training
-    levels: tuple[tuple[int, ...], ...]  # Of each input.
+    levels: tuple[tuple[int, ...], ...]  # The values that each input takes.
     answer_values: np.ndarray
     symbols: np.ndarray  # [sequence, step]
     answers: np.ndarray  # [sequence, step]: places in `answer_values`, or -1 where there is none.
 
     @property
     def symbol_count(self) -> int:
-        """How many combinations of the inputs' levels there are."""
+        """The number of combinations of the inputs' levels."""
         return math.prod(map(len, self.levels))
 
 
 def input_levels(data: Dataset) -> tuple[tuple[int, ...], ...] | None:
-    """The values of each input. None unless there is one output, and all columns are words or a few whole numbers."""
+    """Return the values of each input, or None if a state head cannot read the data.
+
+    It can if there is one output, and every column holds words or a few integers.
+    """
     train = data.train if data.long_train is None else data.long_train
     inputs, answers = (
         train.inputs[np.arange(train.inputs.shape[1]) < train.lengths[:, None]],
@@ -48,7 +51,7 @@ def input_levels(data: Dataset) -> tuple[tuple[int, ...], ...] | None:
 
 
 def traces_of(data: Dataset, size: Size, training: Training) -> Traces | None:
-    """None for data that a state head cannot read."""
+    """Return the training traces, or None if a state head cannot read the data."""
     if (levels := input_levels(data)) is None:
         return None
     train = data.train if data.long_train is None else data.long_train
