@@ -16,7 +16,7 @@ from w2c.lm.tokens import ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.record import Record
 from w2c.runs.store import Run, damaged, read_arrays
-from w2c.tasks.prompts.file import PromptFile
+from w2c.tasks.prompts.file import further_prompts
 from w2c.tasks.text import TextFile, fingerprint
 from w2c.verify.figure_trees import FAULTS_SHOWN, figures_check
 from w2c.verify.result import Check, not_measured
@@ -77,9 +77,9 @@ def new_ids(model: LanguageModel, data: Path, used: Collection[str], max_tokens:
     return usable
 
 
-def new_prompts(model: LanguageModel, data: Path, used: Collection[str], seed: int) -> list[PromptPair]:
+def new_prompts(run: Run, model: LanguageModel, data: Path, used: Collection[str], seed: int) -> list[PromptPair]:
     """Prompts of the file `data`, other than those whose fingerprints are in `used`."""
-    pairs = sample_prompts(PromptFile(path=data), model, seed).unseen(used)[:_NEW_DOCUMENTS]
+    pairs = sample_prompts(further_prompts(data, run.path), model, seed).unseen(used)[:_NEW_DOCUMENTS]
     if len(pairs) < 2:
         raise UserError(f"{data} needs at least two prompts that the programs were not made from.")
     return pairs

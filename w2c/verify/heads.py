@@ -72,7 +72,7 @@ def verify(
             checks.append(held_out_check(documents.scored, documents.fitting, documents.used_tokens))
         checks += edit_checks(run, model, programs, documents.scored)
         if working and data is not None:
-            means = _new_iou(evidence, programs, documents, data, seed).mean(axis=1)
+            means = _new_iou(run, evidence, programs, documents, data, seed).mean(axis=1)
             checks.append(mean_check(f"mean IoU on {data.name}", record.test.iou, record.test.documents, means))
         if working:
             longer = _joined(model, documents.scored, len(working))
@@ -129,13 +129,13 @@ def _figure_checks(record: HeadsRecord, again: ProgramFigures, documents: HeadsD
 
 
 def _new_iou(
-    evidence: Evidence, programs: HeadPrograms[Head], documents: HeadsDocuments, data: Path, seed: int
+    run: Run, evidence: Evidence, programs: HeadPrograms[Head], documents: HeadsDocuments, data: Path, seed: int
 ) -> np.ndarray:
     """As `_iou`, on a file of the kind that the run read."""
     model, heads, longest = evidence.model, evidence.heads, evidence.max_tokens
     if not documents.prompts:
         return _iou(evidence, programs, list(map(tuple, new_ids(model, data, documents.used, longest, seed))))
-    importance = row_importance(model, heads, new_prompts(model, data, documents.used, seed))
+    importance = row_importance(model, heads, new_prompts(run, model, data, documents.used, seed))
     return _iou(Evidence(model, heads, [], [], longest, importance), programs, list(importance))
 
 

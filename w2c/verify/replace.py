@@ -91,7 +91,7 @@ def verify(
         checks += _damage_checks(setup, record, stored, asked, seed)
         checks += _question_checks(setup, record, documents, stored, seed)
         if data is not None:
-            checks += _new_data_checks(setup, record, documents, stored, data, seed)
+            checks += _new_data_checks(run, setup, record, documents, stored, data, seed)
     return Verification((soundness(programs), *checks), counterexample)
 
 
@@ -201,14 +201,20 @@ def _question_checks(
 
 
 def _new_data_checks(
-    setup: SwapSetup, record: ReplaceRecord, documents: ReplaceDocuments, stored: Measurements, data: Path, seed: int
+    run: Run,
+    setup: SwapSetup,
+    record: ReplaceRecord,
+    documents: ReplaceDocuments,
+    stored: Measurements,
+    data: Path,
+    seed: int,
 ) -> Iterator[Check]:
     """What each point of the curve does to the loss on a new text, or to the logit difference on new prompts."""
     examples: list[Example]
     if documents.test[0].rivals:
         measure, examples = (
             "logit_difference",
-            list(map(prompt_example, new_prompts(setup.model, data, documents.used, seed))),
+            list(map(prompt_example, new_prompts(run, setup.model, data, documents.used, seed))),
         )
     else:
         fresh = new_ids(setup.model, data, documents.used, record.text.max_tokens, seed)
