@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from w2c.circuitlib import copy, heads_of, just_before, key_has, operators, run_circuit, trace_circuit
-from w2c.circuitlib.outputs import Scores
+from w2c.circuitlib import copy, heads_of, just_before, key_has, run_circuit, trace_circuit
+from w2c.circuitlib.operators import OPERATORS, TokenScores
 
 ABA = ["<s>", " Ann", " Bob", " Ann", " to"]
 ABB = ["<s>", " Ann", " Bob", " Bob", " to"]
@@ -51,7 +51,7 @@ def test_trace_and_heads():
         (other_name, "Ann", None, "must be a list"),
         (other_name, ABA, {"L0H0": ABB[:4]}, "L0H0 must be a list of 5"),
         (lambda t: t.head({"mover": 1}, 0), ABA, None, "a share above 0"),
-        (lambda t: [t.head({"L0H0": 1}, 0) for _ in range(2)], ABA, None, "L0H0 stands in two lines"),
+        (lambda t: [t.head({"L0H0": 1}, 0) for _ in range(2)], ABA, None, "L0H0 is in two head groups"),
     ],
 )
 def test_misuse_is_named(circuit, tokens, swap, message):
@@ -60,16 +60,17 @@ def test_misuse_is_named(circuit, tokens, swap, message):
 
 
 def test_operators():
-    assert operators.copy("Ann", True) == {" Ann": 1}
-    assert operators.first_letter(" river", False) == {"R": 1}
+    assert OPERATORS["copy"].of_token("Ann", True) == {" Ann": 1}
+    assert OPERATORS["first_letter"].of_token(" river", False) == {"R": 1}
     following = [
-        next(iter(operators.next_in_list(token)), None) for token in (" Sunday", "09", " 9", " B", " ten", " cat", "²")
+        next(iter(OPERATORS["next_in_list"].of_token(token)), None)
+        for token in (" Sunday", "09", " 9", " B", " ten", " cat", "²")
     ]
     assert following == [" Monday", "10", " 10", " C", " eleven", None, None]
-    assert [token for token, score in operators.larger("96").items() if score] == ["97", "98", "99"]
-    assert operators.difference("32")["05"] == -0.27
-    assert operators.near(" 7")[" 32"] == pytest.approx(1 / math.e)
-    assert operators.lookup(" Ann", {" she": "Eva Ann", " he": "Anne"}) == {" she": 1}
+    assert [token for token, score in OPERATORS["larger"].of_token("96").items() if score] == ["97", "98", "99"]
+    assert OPERATORS["difference"].of_token("32")["05"] == -0.27
+    assert OPERATORS["near"].of_token(" 7")[" 32"] == pytest.approx(1 / math.e)
+    assert OPERATORS["lookup"].of_token(" Ann", {" she": "Eva Ann", " he": "Anne"}) == {" she": 1}
 
 
 def test_it_needs_no_torch():
@@ -77,7 +78,7 @@ def test_it_needs_no_torch():
 
 
 def test_scores_can_be_summed_and_divided():
-    assert sum([Scores(a=1.0), Scores(a=2.0, b=1.0)]) / 2 == {"a": 1.5, "b": 0.5}
+    assert sum([TokenScores(a=1.0), TokenScores(a=2.0, b=1.0)]) / 2 == {"a": 1.5, "b": 0.5}
 
 
 @pytest.mark.parametrize("returned", [None, {}])

@@ -1,8 +1,8 @@
 import pytest
 
 from tests.explain import planted
-from w2c.explain.circuit import Circuit, Line, Output
-from w2c.explain.output.wording import line_names
+from w2c.explain.circuit import CircuitTree, HeadGroup, Output
+from w2c.explain.output.wording import group_names
 from w2c.explain.record import ExplainRecord, Fit
 from w2c.fit.rules.rules import Condition, Rule
 from w2c.lm.names import Head
@@ -41,7 +41,7 @@ def test_the_explanation_says_no_more_than_the_figures(figures, said):
 
 @pytest.mark.parametrize(("weight", "name"), [(-3, "inhibitor"), (7, "mover")])
 def test_a_line_that_another_avoids_is_an_inhibitor_unless_it_raises_what_it_fetches(weight, name):
-    first = Line((Head(0, 0),), (1.0,), (Rule(2, (Condition("key_is", ("name",)),)),))
-    second = Line((Head(1, 0),), (1.0,), (Rule(-2, (Condition("looked_at", (0,)),)),))
+    first = HeadGroup((Head(0, 0),), (1.0,), (Rule(2, (Condition("key_is", ("name",)),)),))
+    second = HeadGroup((Head(1, 0),), (1.0,), (Rule(-2, (Condition("looked_at", (0,)),)),))
     outputs = (Output(weight, "copy", None, (0,)), Output(5, "copy", None, (1,)))
-    assert line_names(Circuit({0: first, 1: second}, outputs))[0] == name
+    assert group_names(CircuitTree({0: first, 1: second}, outputs))[0] == name

@@ -1,52 +1,60 @@
-"""Running a circuit: a function that takes a `Reading`, and returns its variables by name, with `scores` among them."""
+"""The entry points of a circuit program, which run it with or without activation patching.
+
+A circuit is a function that takes a `CircuitRun` and returns its variables by name, with `scores` among them.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from w2c.circuitlib.variables import Reading, Variable
+from w2c.circuitlib.variables import CircuitRun, CircuitVariable
 
-Circuit = Callable[[Reading], Mapping[str, Any]]
-Swap = Mapping[str, Sequence[str]] | None
+CircuitFunction = Callable[[CircuitRun], Mapping[str, Any]]
+Patches = Mapping[str, Sequence[str]] | None
 
-_FOUND_NOTHING = 0.05  # A trace names no token for a query that fetches less of any.
+_FOUND_NOTHING = 0.05  # A trace names the fetched token only where its weight is above this.
 
 
-def run_circuit(circuit: Circuit, tokens: Sequence[str], swap: Swap = None) -> dict[str, float]:
-    """The scores of next tokens. `swap` maps heads to other tokens, from a run on which they take all they write."""
+def run_circuit(circuit: CircuitFunction, tokens: Sequence[str], swap: Patches = None) -> dict[str, float]:
+    """Return the circuit's scores for next tokens, by their text.
+
+    Args:
+        tokens: The text of each token of the prompt.
+        swap: For each head to patch, other tokens of the same length. The head's output comes from a run on those.
+    """
     return dict(_execute(circuit, tokens, swap or {})["scores"])
 
 
-def trace_circuit(circuit: Circuit, tokens: Sequence[str], swap: Swap = None) -> dict[str, Any]:
-    """`scores`, and for each variable its `heads`, and at each position `where`, `found` and the likeliest `token`."""
+def trace_circuit(circuit: CircuitFunction, tokens: Sequence[str], swap: Patches = None) -> dict[str, Any]:
+    """Return `scores` and, for each variable, its `heads`, `where` (n, n), `found` (n) and most fetched `token` (n)."""
     variables = _execute(circuit, tokens, swap or {})
-    lines = {name: _describe(value) for name, value in variables.items() if isinstance(value, Variable)}
-    return lines | {"scores": dict(variables["scores"])}
+    described = {name: _describe(value) for name, value in variables.items() if isinstance(value, CircuitVariable)}
+    return described | {"scores": dict(variables["scores"])}
 
 
-def heads_of(circuit: Circuit) -> list[str]:
-    """The heads that the circuit's lines name."""
-    circuit(reading := Reading(["a", " b"], ["a", " b"], {}))
-    return [head for line in reading.lines for head in line]
+def heads_of(circuit: CircuitFunction) -> list[str]:
+    """Return the names of the heads in the circuit's head groups."""
+    circuit(run := CircuitRun(["a", " b"], ["a", " b"], {}))
+    return [head for group in run.groups for head in group]
 
 
-def _execute(circuit: Circuit, tokens: Sequence[str], swap: Mapping[str, Sequence[str]]) -> Mapping[str, Any]:
+def _execute(circuit: CircuitFunction, tokens: Sequence[str], swap: Mapping[str, Sequence[str]]) -> Mapping[str, Any]:
     if isinstance(tokens, str) or not tokens:
         raise ValueError("tokens must be a list with the text of each token")
     if uneven := [head for head, other in swap.items() if isinstance(other, str) or len(other) != len(tokens)]:
         raise ValueError(f"the tokens for {uneven[0]} must be a list of {len(tokens)}, as the prompt's are")
     others = dict.fromkeys(map(tuple, swap.values()))
     vocabulary = list(dict.fromkeys(token for text in (tokens, *others) for token in text))
-    readings = {other: Reading(other, vocabulary, {}) for other in others}
-    for reading in readings.values():
-        circuit(reading)
-    variables = circuit(Reading(tokens, vocabulary, {head: readings[tuple(other)] for head, other in swap.items()}))
+    runs = {other: CircuitRun(other, vocabulary, {}) for other in others}
+    for run in runs.values():
+        circuit(run)
+    variables = circuit(CircuitRun(tokens, vocabulary, {head: runs[tuple(other)] for head, other in swap.items()}))
     if not isinstance(variables, Mapping) or "scores" not in variables:
         raise ValueError("the circuit must set `scores`, and end with `return locals()`")
     return variables
 
 
-def _describe(variable: Variable) -> dict[str, Any]:
-    vocabulary = variable.reading.vocabulary
+def _describe(variable: CircuitVariable) -> dict[str, Any]:
+    vocabulary = variable.run.vocabulary
     return {
         "heads": list(variable.path[0]) if len(variable.path) == 1 else [],
         "where": variable.where,

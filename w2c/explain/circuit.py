@@ -1,100 +1,109 @@
-"""The tree of an `explain` program: lines of heads that attend by rules, and outputs that read them.
+"""The tree of a circuit program: head groups that attend by weighted rules, and outputs that read those groups.
 
-A rule's condition is one of `headlib`'s, or one of `RELATIONS`, whose arguments are a path.
+The search builds this tree, `output.emitting` prints it, and `output.parsing` reads it back. A condition in a rule is
+either one of `headlib`'s, which read the text, or one of `circuitlib`'s relations, whose arguments are a path.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from w2c.circuitlib.relations import RELATIONS
 from w2c.fit.rules.rules import Condition, Rule, Term
 from w2c.lm.names import Head
 
-# Line numbers. (3,) is what line 3 writes, (3, 1) is line 3 via line 1.
-Path = tuple[int, ...]
-HERE: Path = ()  # The position's own token.
-ANYWHERE: Path = (-1,)  # Every token so far. Like HERE, it goes through no line, so no swap changes it.
-
-READS_AT_QUERY = ("looked_at", "just_before", "just_after", "key_equals", "query_has")
-READS_AT_KEY = ("key_has", "fetched_query")
-RELATIONS = (*READS_AT_QUERY, *READS_AT_KEY)
+# A chain of head groups, by number. (3,) is what group 3 writes, and (3, 1) is what group 1 wrote where group 3 looked.
+GroupPath = tuple[int, ...]
+HERE: GroupPath = ()  # The position's own token.
+ANYWHERE: GroupPath = (-1,)  # Every token so far. Like HERE, it passes through no head, so patching never changes it.
+KEY_LISTED = Condition("key_listed")  # The one condition that reads the program's table.
 
 
 @dataclass(frozen=True)
-class Line:
-    """Heads that do one job. `shares` add up to 1."""
+class HeadGroup:
+    """Heads that share one attention pattern. `shares`, which add up to 1, divide the group's output among them."""
 
     heads: tuple[Head, ...]
     shares: tuple[float, ...]
     rules: tuple[Rule, ...] = ()
+    name: str = field(default="", compare=False)  # Its variable in a parsed program. `emit` names the others.
 
-    def relations(self) -> Iterator[tuple[str, Path]]:
-        """The conditions of its rules that read other lines."""
+    def relations(self) -> Iterator[tuple[str, GroupPath]]:
+        """Yield the name and the path of each condition by which this group reads earlier ones."""
         for rule in self.rules:
             yield from ((part.name, path_of(part)) for part in rule.term if part.name in RELATIONS)
 
 
 @dataclass(frozen=True)
 class Output:
-    """A weight on one of `circuitlib`'s output operators. `space` is its argument of that name."""
+    """A weighted output operator of `circuitlib`, applied to `path`. `space` is the operator's argument."""
 
     weight: float
     operator: str
     space: bool | None
-    path: Path
+    path: GroupPath
 
 
 @dataclass(frozen=True)
-class Circuit:
-    """A line reads only lines with lower numbers."""
+class CircuitTree:
+    """A whole circuit, with its head groups by number. A group reads only groups with lower numbers."""
 
-    lines: Mapping[int, Line]
+    groups: Mapping[int, HeadGroup]
     outputs: tuple[Output, ...]
+    table: Mapping[str, str] = field(default_factory=dict)  # For each next token, the words that `lookup` links to it.
 
     @property
     def size(self) -> int:
-        """The number of rules, with each output as one."""
-        return sum(len(line.rules) for line in self.lines.values()) + len(self.outputs)
+        """The number of rules, where each output also counts as one."""
+        return sum(len(group.rules) for group in self.groups.values()) + len(self.outputs)
+
+    @property
+    def is_composed(self) -> bool:
+        """Whether any head group reads another, or any output reads one group through another."""
+        relations = (relation for group in self.groups.values() for relation in group.relations())
+        return any(relations) or any(len(output.path) > 1 for output in self.outputs)
 
     def read_everywhere(self) -> set[int]:
-        """The lines whose values at earlier positions matter. The others matter at the last position alone."""
+        """Return the groups whose outputs matter at every position. The others matter only at the last."""
         needed = {number for output in self.outputs for number in output.path[1:]}
-        for number in sorted(self.lines, reverse=True):
-            for name, path in self.lines[number].relations():
-                needed |= set(path if name in READS_AT_KEY or number in needed else path[1:])
+        for number in sorted(self.groups, reverse=True):
+            for name, path in self.groups[number].relations():
+                needed |= set(path if RELATIONS[name].reads_at_key or number in needed else path[1:])
         return needed
 
-    def without_unread(self) -> "Circuit":
-        """The same outputs, with the lines that they do not depend on left out."""
+    def without_unread(self) -> "CircuitTree":
+        """Return the circuit without the groups that no output depends on."""
         needed = {number for output in self.outputs for number in output.path}
-        for number in sorted(self.lines, reverse=True):
+        for number in sorted(self.groups, reverse=True):
             if number in needed:
-                needed |= {source for _, path in self.lines[number].relations() for source in path}
-        return replace(self, lines={number: line for number, line in self.lines.items() if number in needed})
+                needed |= {source for _, path in self.groups[number].relations() for source in path}
+        return replace(self, groups={number: group for number, group in self.groups.items() if number in needed})
 
     def parameters(self) -> np.ndarray:
-        """The weights of all rules, line by line; then of the outputs; then the logarithms of the shares."""
-        lines = self.lines.values()
-        weights = [rule.weight for line in lines for rule in line.rules] + [output.weight for output in self.outputs]
-        return np.array([*weights, *(np.log(share) for line in lines for share in line.shares)])
+        """Return one vector: the rules' weights by group, the outputs' weights, and the logarithms of the shares."""
+        groups = self.groups.values()
+        weights = [rule.weight for group in groups for rule in group.rules] + [output.weight for output in self.outputs]
+        return np.array([*weights, *(np.log(share) for group in groups for share in group.shares)])
 
-    def with_parameters(self, parameters: np.ndarray) -> "Circuit":
-        """The inverse of `parameters`. A rule or an output whose weight is 0 is left out."""
+    def with_parameters(self, parameters: np.ndarray) -> "CircuitTree":
+        """Return the circuit with these `parameters`, leaving out each rule or output whose weight is 0."""
         values = iter(parameters.tolist())
-        rules = {at: [Rule(next(values), rule.term) for rule in line.rules] for at, line in self.lines.items()}
+        rules = {at: [Rule(next(values), rule.term) for rule in group.rules] for at, group in self.groups.items()}
         outputs = [replace(output, weight=next(values)) for output in self.outputs]
-        lines = {}
-        for number, line in self.lines.items():
-            shares = np.exp([next(values) for _ in line.heads])
+        groups = {}
+        for number, group in self.groups.items():
+            shares = np.exp([next(values) for _ in group.heads])
             kept = tuple(rule for rule in rules[number] if rule.weight)
-            lines[number] = Line(line.heads, tuple((shares / shares.sum()).tolist()), kept)
-        return Circuit(lines, tuple(output for output in outputs if output.weight))
+            groups[number] = replace(group, shares=tuple((shares / shares.sum()).tolist()), rules=kept)
+        return CircuitTree(groups, tuple(output for output in outputs if output.weight), self.table)
 
 
-def reads_a_line(term: Term) -> bool:
+def reads_a_group(term: Term) -> bool:
+    """Return whether any factor of a rule's term is a relation."""
     return any(part.name in RELATIONS for part in term)
 
 
-def path_of(relation: Condition) -> Path:
+def path_of(relation: Condition) -> GroupPath:
+    """Return the chain of head groups that a relation reads."""
     return tuple(map(int, relation.arguments))

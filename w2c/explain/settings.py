@@ -9,7 +9,10 @@ from w2c.runs.settings import settings
 
 @settings
 class PromptCounts:
-    """The most prompts of each kind. Each gets two variations, or up to six if there are fewer prompts."""
+    """The most prompts for training (`fit`), validation (`choose`) and testing.
+
+    Each prompt gets two variations, or up to six if there are fewer prompts than this.
+    """
 
     fit: Annotated[int, Field(ge=8, le=2000)] = 160
     choose: Annotated[int, Field(ge=2, le=2000)] = 48
@@ -18,7 +21,7 @@ class PromptCounts:
 
 @settings
 class SizeLimits:
-    """The largest program to write. `slack` is how much of response and swaps a smaller one may give up."""
+    """The largest program to write. `slack` is how much correlation a shorter one may give up against the best."""
 
     heads: Annotated[int, Field(ge=1, le=20)] = 20
     rules: Annotated[int, Field(ge=2, le=200)] = 50

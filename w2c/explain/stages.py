@@ -12,11 +12,11 @@ from w2c.explain.experiment.splitting import split_prompts
 from w2c.explain.experiment.swapping import draw_trials, portions, record
 from w2c.explain.experiment.table import read_table
 from w2c.explain.experiment.variations import Variation
-from w2c.explain.output.emitting import to_source
-from w2c.explain.output.outline import is_composed
+from w2c.explain.output.emitting import emit
+from w2c.explain.output.parsing import is_composed
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram
-from w2c.explain.search.evidence import Evidence
-from w2c.explain.search.front import Candidate, choose, search_front, thin_out
+from w2c.explain.search.front import ScoredProgram, choose, search_front, thin_out
+from w2c.explain.search.trial_data import TrialData
 from w2c.explain.settings import PromptCounts, SizeLimits
 from w2c.explain.study import Sources, Study
 from w2c.explain.trials import RankedHead, Recording
@@ -76,16 +76,16 @@ def search(study: Study, heads: Sequence[RankedHead], limits: SizeLimits) -> Sou
         unseen, random = set(sequences_of(study.plan.test)), stream(study.seed, "table")
         table = study.journal.step("table", read_table, model, study.encoded.pairs, split.fitting, unseen, random)
     fitting, choosing = (
-        Evidence(_record(study, side, variations, watched, watched), heads, model.tokenizer.strings, table)
+        TrialData(_record(study, side, variations, watched, watched), heads, model.tokenizer.strings, table)
         for side, variations in (("fitting", study.plan.fitting), ("choosing", study.plan.choosing))
     )
 
-    def front(composed: bool) -> list[Candidate]:
+    def front(composed: bool) -> list[ScoredProgram]:
         say(f"Searching for a program in which {'heads read each other' if composed else 'no head reads another'}")
         found = search_front(fitting, choosing, limits, composed, stream(study.seed, "rows"))
-        return [Candidate(to_source(circuit, table), circuit.size, *fit) for circuit, fit in found]
+        return [ScoredProgram(emit(circuit), circuit.size, *fit) for circuit, fit in found]
 
-    found = [Candidate(*one) for flag in (True, False) for one in study.journal.step(f"front-{flag}", front, flag)]
+    found = [ScoredProgram(*one) for flag in (True, False) for one in study.journal.step(f"front-{flag}", front, flag)]
     chosen, baseline = choose(found, limits.slack), choose([one for one in found if not is_composed(one.source)], 0)
     others = [one.source for one in thin_out(found) if chosen and one.rules != chosen.rules]
     return Sources(program=chosen and chosen.source, baseline=baseline and baseline.source, others=others)

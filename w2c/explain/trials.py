@@ -1,4 +1,4 @@
-"""The unit of evidence: a prompt, a variation of it, and a group of heads that is swapped between the two."""
+"""Trials, the activation patching experiments of `explain`, and what is recorded about them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,18 +8,24 @@ import numpy as np
 from w2c.lm.names import Head, parse_head
 from w2c.runs.record import Stored
 
-Spell = Callable[[Sequence[int]], list[str]]  # From token ids to the strings that programs read.
+Spell = Callable[[Sequence[int]], list[str]]  # Turns token ids into the strings that programs read.
 
 # The three runs of a trial. In the last, the group's heads write on the prompt what they wrote on the variation.
-PROMPT, VARIATION, SWAPPED = RUNS = range(3)
+PROMPT, VARIATION, PATCHED = RUNS = range(3)
 
-# A position's role carries over between templates: the last, the k-th slot, just after that, or any other.
+# Roles make positions comparable across templates. A position is the last, the k-th slot, just after that, or other.
 OTHER, LAST = 0, 1
 _SLOTS_TOLD_APART = 8
 ROLES = 2 + 2 * _SLOTS_TOLD_APART
 
 
 class Trial(Stored):
+    """One experiment: the heads in `group` are patched from a run on `variation` into a run on `prompt`.
+
+    Both texts and the `candidates`, whose logits are compared, are token ids. `slots` are the positions of the words
+    that variations change. The journal hashes this class's `repr`, so its name and fields must stay.
+    """
+
     prompt: tuple[int, ...]
     variation: tuple[int, ...]
     slots: tuple[int, ...]
@@ -28,7 +34,7 @@ class Trial(Stored):
 
 
 class RankedHead(Stored):
-    """A head's mean attribution, in logit difference: in all, and for each role of position."""
+    """A head's mean attribution to the logit difference, in total and for each role of a position."""
 
     name: str
     effect: float
@@ -41,7 +47,7 @@ class RankedHead(Stored):
 
 @dataclass(frozen=True)
 class Recording:
-    """What the model did. For each trial: logits (runs, candidates), and attention (runs, heads, tokens, tokens)."""
+    """The model's results for each trial: logits (runs, candidates) and attention (runs, heads, tokens, tokens)."""
 
     trials: Sequence[Trial]
     logits: Sequence[np.ndarray]
@@ -49,6 +55,7 @@ class Recording:
 
 
 def roles_of(slots: Sequence[int], tokens: int) -> np.ndarray:
+    """Return the role of each position of a prompt that has this many `tokens`, as a number below ROLES."""
     roles = np.full(tokens + 1, OTHER)
     own = 2 + 2 * np.minimum(np.arange(len(slots)), _SLOTS_TOLD_APART - 1)
     roles[np.array(slots) + 1], roles[list(slots)], roles[tokens - 1] = own + 1, own, LAST

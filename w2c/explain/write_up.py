@@ -7,7 +7,7 @@ import numpy as np
 
 from w2c.explain import record as files
 from w2c.explain.experiment.behaviour import measure_pathways
-from w2c.explain.output.outline import rule_count
+from w2c.explain.output.parsing import rule_count
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram, gain_error
 from w2c.explain.record import ExplainRecord, HeldOutTrials, ProgramFigures, PromptFigures
 from w2c.explain.study import Sources, Study

@@ -23,7 +23,7 @@ def render(run: Run) -> Markup:
     record, code = ExplainRecord.of(run), shown_program(run)
     example = Example.read(run.path / files.EXAMPLE) if (run.path / files.EXAMPLE).is_file() else None
     programs = _programs(record)
-    diagram = circuit_diagram(code, {name: one.heads for name, one in example.variables.items()} if example else {})
+    diagram = circuit_diagram(code)
     try:
         variables = [_variable(name, one, example.tokens) for name, one in example.variables.items()] if example else []
     except (ValueError, IndexError) as error:

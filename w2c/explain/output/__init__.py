@@ -1,1 +1,1 @@
-"""From a circuit to a file that reads well, and from executing that file to figures."""
+"""Circuit programs as files: printing a circuit, parsing it back, and scoring the file by executing it."""

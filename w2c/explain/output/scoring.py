@@ -1,4 +1,4 @@
-"""A program's figures, from executing its file in the sandbox on recorded trials."""
+"""Measures a circuit program, by executing its file in the sandbox on trials that were recorded from the model."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from w2c.explain.output.outline import is_composed, outline, rule_count
+from w2c.explain.output.parsing import parse
 from w2c.explain.record import Example, Fit, ProgramFigures
-from w2c.explain.trials import PROMPT, SWAPPED, VARIATION, Recording, Trial
+from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Recording, Trial
 from w2c.lm.names import NAME, parse_head
 from w2c.sandbox import Program, ProgramError, Sandbox
 
@@ -18,20 +18,23 @@ if TYPE_CHECKING:
 
 IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
 
-_RESAMPLES = 400
-_HEADS_READER = "\n\ndef _w2c_heads():\n    return list(HEADS)\n"  # The sandbox calls functions, and reads no names.
+_RESAMPLES = 400  # Bootstrap resamples for each standard error.
+_HEADS_READER = "\n\ndef _w2c_heads():\n    return list(HEADS)\n"  # The sandbox can only call functions.
 
 
 @dataclass(frozen=True)
 class Effects:
-    """Changes of the centred logits, for every candidate of every trial: (2, points), for response and for swaps."""
+    """The model's and the program's changes in centred logits, with one point for each candidate of each trial.
+
+    Both have shape (2, points): the response to a varied prompt, and the effect of activation patching.
+    """
 
     real: np.ndarray
     predicted: np.ndarray
-    prompt: np.ndarray  # The number of each point's prompt.
+    prompt: np.ndarray  # For each point, the index of its prompt.
 
     def resampled(self) -> np.ndarray:
-        """The correlations (resamples, 2) when prompts are drawn with replacement; the same draws for any program."""
+        """Return the correlations (resamples, 2) under a bootstrap over prompts. All programs get the same draws."""
         count = int(self.prompt.max()) + 1
         products = (self.real * self.predicted, self.real**2, self.predicted**2)
         sums = np.array([[np.bincount(self.prompt, row, count) for row in product] for product in products])
@@ -39,7 +42,7 @@ class Effects:
         return _correlation(*(sums @ drawn.T)).T
 
     def fits(self) -> list[Fit]:
-        """For response and for swaps. Each trial's changes sum to 0, so their mean needs no subtracting."""
+        """Return the fits of the response and of patching. Each trial's changes sum to 0, so need no centring."""
         squares, errors = (self.real**2).sum(axis=1), self.resampled().std(axis=0)
         found = _correlation((self.real * self.predicted).sum(axis=1), squares, (self.predicted**2).sum(axis=1))
         explained = 1 - ((self.real - self.predicted) ** 2).sum(axis=1) / squares.clip(1e-12)
@@ -47,7 +50,7 @@ class Effects:
 
 
 class CircuitProgram:
-    """A program's source, loaded into a sandbox. Every failure of it is a ProgramError."""
+    """A circuit program that is loaded into a sandbox. Any failure of the program raises ProgramError."""
 
     def __init__(self, box: Sandbox, source: str, model: "LanguageModel") -> None:
         self.source, self._spell = source, model.tokenizer.strings
@@ -61,7 +64,7 @@ class CircuitProgram:
         self.heads = sorted(set(map(parse_head, named)))
 
     def logits(self, trials: Sequence[Trial]) -> list[np.ndarray]:
-        """For each trial, the candidates' scores (runs, candidates). Only the program's own heads are swapped."""
+        """Return the candidates' scores (runs, candidates) for each trial, patching only the program's own heads."""
         own = set(map(str, self.heads))
         runs = [
             [(trial.prompt, (), ()), (trial.variation, (), ()), (trial.prompt, group, trial.variation * bool(group))]
@@ -78,18 +81,18 @@ class CircuitProgram:
         ]
 
     def measure(self, recording: Recording, file: str) -> tuple[ProgramFigures, Effects]:
-        """`file` is where the run keeps this program."""
+        """Return the program's metrics on `recording`, and the effects behind them. `file` is its path in the run."""
         predicted, numbers = self.logits(recording.trials), dict[tuple[int, ...], int]()
         prompts = [[numbers.setdefault(one.prompt, len(numbers))] * len(one.candidates) for one in recording.trials]
         effects = Effects(_changes(recording.logits), _changes(predicted), np.concatenate(prompts))
         response, swaps = effects.fits()
-        statements = outline(self.source)
+        circuit = parse(self.source)
         figures = ProgramFigures(
             file=file,
             heads=list(map(str, self.heads)),
-            lines=len(statements) - 1 if statements else None,
-            rules=rule_count(self.source),
-            composed=is_composed(self.source),
+            lines=len(circuit.groups) if circuit else None,
+            rules=circuit.size if circuit else None,
+            composed=circuit.is_composed if circuit else None,
             has_table="lookup(" in self.source,
             responds=bool(effects.predicted[0].any()),
             response=response,
@@ -99,7 +102,7 @@ class CircuitProgram:
         return figures, effects
 
     def example(self, ids: Sequence[int]) -> Example | None:
-        """The variables on one prompt. None for a program whose `trace` is missing, or is not `circuitlib`'s."""
+        """Return the program's variables on one prompt, or None if it has no `trace` in `circuitlib`'s format."""
         try:
             traced = self._program.call("trace", self._spell(ids))
             scores = traced.pop("scores")
@@ -110,7 +113,7 @@ class CircuitProgram:
 
 
 def gain_error(program: Effects, baseline: Effects) -> float:
-    """The standard error of the difference between two programs' swaps, on the same trials."""
+    """Return the standard error of the difference between two programs' patching correlations on the same trials."""
     return float((program.resampled() - baseline.resampled())[:, 1].std())
 
 
@@ -124,16 +127,16 @@ def _checked_scores(result: Any) -> dict[str, float]:
 
 def _changes(logits: Sequence[np.ndarray]) -> np.ndarray:
     centred = np.concatenate([one - one.mean(axis=1, keepdims=True, dtype=float) for one in logits], axis=1)
-    return np.asarray(centred[[VARIATION, SWAPPED]] - centred[PROMPT]).round(9)
+    return np.asarray(centred[[VARIATION, PATCHED]] - centred[PROMPT]).round(9)
 
 
 def _correlation(products: np.ndarray, squares: np.ndarray, other_squares: np.ndarray) -> np.ndarray:
-    """0 where either side never changes."""
+    """Return the correlation from sums of products and of squares, or 0 where either side never changes."""
     return np.asarray(products / np.sqrt(squares * other_squares).clip(1e-12))
 
 
 def _top1_agreement(real: Sequence[np.ndarray], predicted: Sequence[np.ndarray]) -> float:
-    """On prompts and variations. Where the program has k candidates tied for first, the right one counts 1/k."""
+    """Return how often both rank the same candidate first, on prompts and variations. A k-way tie counts 1/k."""
     credits = []
     for model, program in zip(real, predicted, strict=True):
         for run in (PROMPT, VARIATION):

@@ -1,24 +1,16 @@
-"""A name and a sentence for each line of a circuit, from its rules and from the outputs that read it."""
+"""Writes the variable name and the comment of each head group, from its rules and from the outputs that read it."""
 
 from collections.abc import Mapping
 
-from w2c.explain.circuit import (
-    ANYWHERE,
-    HERE,
-    READS_AT_QUERY,
-    RELATIONS,
-    Circuit,
-    Line,
-    Output,
-    Path,
-    path_of,
-    reads_a_line,
-)
+from w2c.circuitlib.operators import OPERATORS
+from w2c.circuitlib.relations import RELATIONS
+from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, GroupPath, HeadGroup, Output, path_of, reads_a_group
 from w2c.fit.rules.rules import Condition, Rule
 
-_WORTH_SAYING = 0.35  # Of the line's strongest rule.
-_MOST_SAID = 2
+_WORTH_SAYING = 0.35  # A comment omits a rule or an output that is weaker than this share of the strongest.
+_MOST_SAID = 2  # A comment names at most this many places, places avoided, and effects.
 
+# Phrases for the conditions on the text, as the first factor of a rule and as a later one. Relations have their own.
 _PLACES = {
     "itself": "at their own token",
     "previous_token": "at the previous token",
@@ -38,20 +30,12 @@ _PLACES = {
     "latest": "at the nearest {}",
     "back": "{} tokens back",
     "key_in": "at {}",
-    "looked_at": "where {} looked",
-    "just_before": "just before where {} looked",
-    "just_after": "just after where {} looked",
-    "key_equals": "at the word that {} fetched",
-    "fetched_query": "where {} fetched this word",
-    "key_has": "where {} found something",
 }
 _NARROWINGS = {
     "key_is": "if that is {}",
     "key_listed": "if that is a word of TABLE",
-    "key_has": "if {} found something there",
     "query_is": "when on {}",
     "query_in": "when on {}",
-    "query_has": "when {} has found something",
 }
 _KINDS = {
     **{kind: f"{kind} word" for kind in ("content", "capitalised", "repeated", "quoted")},
@@ -59,49 +43,39 @@ _KINDS = {
     "first_sentence": "word of the first sentence",
     "word_piece": "later part of a word or number",
 }
-# For each operator: what a line that feeds it is called, and what it does with a weight above 0, and below.
-_OUTPUTS = {
-    "copy": ("mover", "raises the fetched token", "suppresses the fetched token"),
-    "first_letter": ("initial", "raises its first letter", "suppresses its first letter"),
-    "next_in_list": ("item", "raises the item after it", "suppresses the item after it"),
-    "larger": ("number", "favours larger numbers", "holds back larger numbers"),
-    "difference": ("number", "favours larger numbers", "holds back larger numbers"),
-    "near": ("number", "favours numbers near it", "holds back numbers near it"),
-    "lookup": ("word", "raises what TABLE gives for it", "suppresses what TABLE gives for it"),
-}
+# The variable name for a head group that attends mainly by one of these conditions.
 _NAMES = {
     "itself": "itself",
     "same_word": "itself",
     "previous_token": "previous",
     "duplicate": "duplicate",
     "induction": "induction",
-    "fetched_query": "induction",
 }
 
 
-def line_names(circuit: Circuit) -> dict[int, str]:
-    """Distinct identifiers. Where two lines earn the same name, the later one has its main head added."""
+def group_names(circuit: CircuitTree) -> dict[int, str]:
+    """Return a distinct identifier for each group. If a name is taken, the group's main head is appended to it."""
     names: dict[int, str] = {}
-    for number, line in circuit.lines.items():
-        name = _name(line, _outputs_of(circuit, number), names, _is_avoided(circuit, number))
-        main = max(zip(line.shares, line.heads, strict=True))[1]
+    for number, group in circuit.groups.items():
+        name = group.name or _name(group, _outputs_of(circuit, number), names, _is_avoided(circuit, number))
+        main = max(zip(group.shares, group.heads, strict=True))[1]
         names[number] = f"{name}_{str(main).lower()}" if name in names.values() else name
     return names
 
 
-def path_text(path: Path, names: Mapping[int, str]) -> str:
+def path_text(path: GroupPath, names: Mapping[int, str]) -> str:
+    """Return a path as code, such as `mover.via(induction)`."""
     if path in (HERE, ANYWHERE):
         return "t.here" if path == HERE else "t.anywhere"
     return names[path[0]] + "".join(f".via({names[number]})" for number in path[1:])
 
 
-def describe(circuit: Circuit, number: int, names: Mapping[int, str]) -> str:
-    """What the heads of a line do, as in "look at a name, but not ... This raises the fetched token"."""
-    telling = _telling(circuit.lines[number])
-    wanted, avoided = (
-        [_phrase(rule, names) for rule in telling if sign * rule.weight > 0][:_MOST_SAID] for sign in (1, -1)
-    )
-    alone = len(circuit.lines[number].heads) == 1
+def describe(circuit: CircuitTree, number: int, names: Mapping[int, str]) -> str:
+    """Return the comment on a group, such as "look at a name, but not ... This raises the fetched token"."""
+    rules = _main_rules(circuit.groups[number])
+    phrases = {rule: " ".join(_phrase(part, at == 0, names) for at, part in enumerate(rule.term)) for rule in rules}
+    wanted, avoided = ([phrases[rule] for rule in rules if sign * rule.weight > 0][:_MOST_SAID] for sign in (1, -1))
+    alone = len(circuit.groups[number].heads) == 1
     sentence = f"{'looks' if alone else 'look'} {', or '.join(wanted) or 'anywhere'}" + (
         f", but not {', nor '.join(avoided)}" if avoided else ""
     )
@@ -113,9 +87,9 @@ def describe(circuit: Circuit, number: int, names: Mapping[int, str]) -> str:
     return f"{sentence}. This {' and '.join(effects)}."
 
 
-def _telling(line: Line) -> list[Rule]:
-    """The rules that say where to look, other than at rest. The strongest comes first."""
-    rules = [rule for rule in line.rules if all(part.name != "first_token" for part in rule.term)]
+def _main_rules(group: HeadGroup) -> list[Rule]:
+    """Return the rules worth describing, strongest first. Rules for the first-token attention sink are left out."""
+    rules = [rule for rule in group.rules if all(part.name != "first_token" for part in rule.term)]
     rules = [rule for rule in rules if rule.term[0].name != "log_distance"] or rules
     rules.sort(key=_strength, reverse=True)
     first_wanted = next((rule for rule in rules if rule.weight > 0), None)
@@ -123,59 +97,62 @@ def _telling(line: Line) -> list[Rule]:
 
 
 def _strength(rule: Rule) -> float:
-    """A rule that reads a line counts double: it is what a reader of a circuit looks for."""
-    return abs(rule.weight) * (1 + reads_a_line(rule.term))
+    """Return a rule's prominence. One that reads a group counts double, since readers of a circuit look for those."""
+    return abs(rule.weight) * (1 + reads_a_group(rule.term))
 
 
-def _outputs_of(circuit: Circuit, number: int) -> list[Output]:
+def _outputs_of(circuit: CircuitTree, number: int) -> list[Output]:
     return sorted((one for one in circuit.outputs if one.path[:1] == (number,)), key=lambda one: -abs(one.weight))
 
 
-def _is_avoided(circuit: Circuit, number: int) -> bool:
-    """Whether the strongest of the rules that follow this line to a key turns its heads away from there."""
+def _is_avoided(circuit: CircuitTree, number: int) -> bool:
+    """Return whether the strongest rule that follows this group to a key turns attention away from that key."""
     weights = [
         rule.weight
-        for line in circuit.lines.values()
-        for rule in line.rules
-        if (first := rule.term[0]).name in READS_AT_QUERY and path_of(first)[0] == number
+        for group in circuit.groups.values()
+        for rule in group.rules
+        if (first := rule.term[0]).name in RELATIONS
+        and not RELATIONS[first.name].reads_at_key
+        and path_of(first)[0] == number
     ]
     return max(weights, key=abs, default=0) < 0
 
 
-def _name(line: Line, outputs: list[Output], names: Mapping[int, str], avoided: bool) -> str:
-    wanted = [part for rule in _telling(line) if rule.weight > 0 for part in rule.term]
-    if wanted and wanted[0].name in _NAMES:
-        return _NAMES[wanted[0].name]
+def _name(group: HeadGroup, outputs: list[Output], names: Mapping[int, str], avoided: bool) -> str:
+    wanted = [part for rule in _main_rules(group) if rule.weight > 0 for part in rule.term]
+    main = wanted[0].name if wanted else ""
+    if name := RELATIONS[main].group_name if main in RELATIONS else _NAMES.get(main):
+        return name
     if flagged := [path_of(part) for part in wanted if part.name == "key_has"]:
         source = names[flagged[0][-1]].removeprefix("at_")
         return "at_repeat" if source.startswith(("duplicate", "induction")) else f"at_{source}"
     if avoided and not any(output.weight > 0 and len(output.path) == 1 for output in outputs):
         return "inhibitor"
     if outputs:
-        return (
-            "suppressor"
-            if outputs[0].operator == "copy" and outputs[0].weight < 0
-            else _OUTPUTS[outputs[0].operator][0]
-        )
+        suppresses = outputs[0].operator == "copy" and outputs[0].weight < 0
+        return "suppressor" if suppresses else OPERATORS[outputs[0].operator].group_name
     kinds = [str(part.arguments[0]) for part in wanted if part.name in ("key_is", "latest")]
     return kinds[0] if kinds else "context"
 
 
 def _effect(output: Output, names: Mapping[int, str]) -> str:
     through = f" through `{path_text(output.path[1:], names)}`" if output.path[1:] else ""
-    return _OUTPUTS[output.operator][1 if output.weight > 0 else 2] + through
+    operator = OPERATORS[output.operator]
+    return (operator.positive if output.weight > 0 else operator.negative) + through
 
 
-def _phrase(rule: Rule, names: Mapping[int, str]) -> str:
-    first, *rest = rule.term
-    parts = [_PLACES[first.name].format(_object(first, names))]
-    return " ".join(parts + [_NARROWINGS[part.name].format(_object(part, names)) for part in rest])
+def _phrase(condition: Condition, is_first: bool, names: Mapping[int, str]) -> str:
+    """Put one factor of a rule into words. A user's program may have factors for which there is no phrase."""
+    if relation := RELATIONS.get(condition.name):
+        phrase = relation.place if is_first else relation.narrowing
+        subject = f"`{path_text(path_of(condition), names)}`"
+    else:
+        phrase, subject = (_PLACES if is_first else _NARROWINGS).get(condition.name, ""), _noun(condition)
+    return phrase.format(subject) or f"by `{condition.name}`"
 
 
-def _object(condition: Condition, names: Mapping[int, str]) -> str:
-    if condition.name in RELATIONS:
-        return f"`{path_text(path_of(condition), names)}`"
+def _noun(condition: Condition) -> str:
     if not condition.arguments or not isinstance(kind := condition.arguments[0], str) or condition.is_word_list:
         return ", ".join(map(repr, condition.arguments))
     noun = _KINDS.get(kind, kind.replace("_", " "))
-    return noun if condition.name == "latest" else f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    return noun if condition.name == "latest" else f"{'an' if noun[:1] in 'aeiou' else 'a'} {noun}"

@@ -1,1 +1,1 @@
-"""From recorded runs to circuits. It sees tokens, attention and logits, but no answers and no behaviour's name."""
+"""The search for a circuit, which starts in `front`. It sees tokens, attention and logits, but never the answers."""

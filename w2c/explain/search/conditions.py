@@ -1,7 +1,7 @@
-"""The conditions on the text that a rule may name.
+"""Lists the conditions on the text that the search may put in a rule, and what each costs a reader.
 
-Absolute positions are left out, and so are words that only a few templates have: a rule that named those would
-describe the prompts rather than the model.
+Absolute positions are left out, and so are words that only a few templates have: a rule that named those would describe
+the prompts rather than the model.
 """
 
 from collections import Counter
@@ -9,14 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from w2c.circuitlib.variables import Reading
-from w2c.explain.circuit import reads_a_line
+from w2c.circuitlib.variables import CircuitRun
+from w2c.explain.circuit import KEY_LISTED, reads_a_group
 from w2c.explain.trials import Trial
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Term
 from w2c.headlib.tagging import CONTENT_TAGS, TAGS, plain
 from w2c.headlib.text import TRAITS
-
-KEY_LISTED = Condition("key_listed")
 
 _COMMON_WORD = 0.5  # The share of prompts that must have a word before a rule may name it.
 _INCIDENTAL_LENGTH = 2  # A rule that names the layout must gain three times what another does.
@@ -28,7 +26,7 @@ _STRETCHES = ("same_sentence", "previous_sentence", "same_clause", "same_context
 
 
 def is_incidental(condition: Condition) -> bool:
-    """Whether it describes the layout of a text. Among a few templates such a condition often fits by accident."""
+    """Return whether a condition describes the text's layout. Among a few templates, these often fit by accident."""
     if condition.name == "latest":
         return condition.arguments[0] not in _WORDY
     if condition.name in ("key_is", "query_is"):
@@ -37,19 +35,20 @@ def is_incidental(condition: Condition) -> bool:
 
 
 def rule_length(term: Term) -> float:
-    """What a rule costs a reader, where a plain one costs 1. Reading a line, as circuits must, costs less."""
+    """Return a rule's description length, where a plain rule has 1. A rule that reads a head group costs half."""
     length = 1 + (len(term) - 1) / 2 + _INCIDENTAL_LENGTH * sum(map(is_incidental, term))
-    return length / 2 if reads_a_line(term) else length
+    return length / 2 if reads_a_group(term) else length
 
 
-def evaluate(condition: Condition, text: Reading, table: Mapping[str, str]) -> np.ndarray:
+def evaluate(condition: Condition, text: CircuitRun, table: Mapping[str, str]) -> np.ndarray:
+    """Return a condition's value on one text, as an array that broadcasts to (n, n)."""
     return text.key_listed(table) if condition == KEY_LISTED else condition.evaluate(text)
 
 
 def text_conditions(
-    trials: Sequence[Trial], read: Callable[[Sequence[int]], Reading], table: Mapping[str, str]
+    trials: Sequence[Trial], read: Callable[[Sequence[int]], CircuitRun], table: Mapping[str, str]
 ) -> list[Condition]:
-    """Those that tell something about these prompts. Of several that agree on them, the most general is kept."""
+    """Return the conditions that vary on these prompts. Where several agree on them, the most general is kept."""
     kinds = [kind for kind in (*TAGS, *TRAITS) if kind != "special"]  # That would name the first positions.
     words = _common_words(trials, read)
     every = [
@@ -73,13 +72,13 @@ def text_conditions(
     return list(distinct.values())
 
 
-def _on_visible_pairs(values: np.ndarray, text: Reading) -> np.ndarray:
+def _on_visible_pairs(values: np.ndarray, text: CircuitRun) -> np.ndarray:
     visible = np.tri(len(text.tokens), dtype=bool)
     visible[0] = False
     return np.asarray(np.broadcast_to(values, visible.shape)[visible])
 
 
-def _common_words(trials: Sequence[Trial], read: Callable[[Sequence[int]], Reading]) -> list[str]:
+def _common_words(trials: Sequence[Trial], read: Callable[[Sequence[int]], CircuitRun]) -> list[str]:
     prompts = {trial.prompt: trial.slots for trial in trials}
     counts = Counter(
         word

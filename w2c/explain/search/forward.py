@@ -1,67 +1,71 @@
-"""A circuit's forward pass on a block of trials, with gradients. It computes what `circuitlib` does."""
+"""Runs a circuit on a batch of trials in torch, with gradients. `circuitlib` does the same for one text in numpy."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import torch
-from torch.nn.functional import pad
 
-from w2c.explain.circuit import ANYWHERE, HERE, RELATIONS, Circuit, Line, Output, Path, path_of
-from w2c.explain.search.evidence import Block
-from w2c.explain.trials import SWAPPED, VARIATION
+from w2c.circuitlib.relations import RELATIONS
+from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, GroupPath, HeadGroup, Output, path_of
+from w2c.explain.search.trial_data import TrialBatch
+from w2c.explain.trials import PATCHED, VARIATION
 from w2c.fit.rules.rules import Condition, Term
 from w2c.lm.names import Head
 
 
-class Forward:
-    """Lines are added in order. With `last`, a method gives the last row alone, which is far cheaper."""
+class CircuitPass:
+    """One forward pass, to which head groups are added in order.
 
-    def __init__(self, block: Block, slots: Mapping[Head, int]) -> None:
-        self.block, self._slots = block, slots
+    With `last`, a method computes only the last query's row, which is far cheaper. `trial_data` explains the shapes.
+    """
+
+    def __init__(self, batch: TrialBatch, slots: Mapping[Head, int]) -> None:
+        self.batch, self._slots = batch, slots
         self.attention: dict[int, torch.Tensor] = {}  # (T, 3, rows, n)
         self.scores: dict[int, torch.Tensor] = {}
-        self._swapped: dict[int, torch.Tensor] = {}  # The share of each line that comes from the variation (T,).
-        self._followed: dict[tuple[Path, bool, bool], torch.Tensor] = {}
+        self._patched: dict[int, torch.Tensor] = {}  # The share of each group that is patched (T,).
+        self._followed: dict[tuple[GroupPath, bool, bool], torch.Tensor] = {}
 
     @classmethod
-    def through(cls, lines: Mapping[int, Line], block: Block, slots: Mapping[Head, int]) -> "Forward":
-        """A pass through every row of these lines, with their own weights."""
-        forward = cls(block, slots)
-        for number, line in lines.items():
-            forward.add_fixed_line(number, line)
+    def through(cls, groups: Mapping[int, HeadGroup], batch: TrialBatch, slots: Mapping[Head, int]) -> "CircuitPass":
+        """Return a pass through every row of these groups, with their own weights."""
+        forward = cls(batch, slots)
+        for number, group in groups.items():
+            forward.add_fixed_group(number, group)
         return forward
 
-    def add_fixed_line(self, number: int, line: Line) -> None:
-        weights = iter(torch.tensor([rule.weight for rule in line.rules]))
-        self.add_line(number, line, weights, torch.tensor(line.shares, dtype=torch.float32), last=False)
+    def add_fixed_group(self, number: int, group: HeadGroup) -> None:
+        weights = iter(torch.tensor([rule.weight for rule in group.rules]))
+        self.add_group(number, group, weights, torch.tensor(group.shares, dtype=torch.float32), last=False)
 
-    def run(self, circuit: Circuit, parameters: torch.Tensor) -> torch.Tensor:
-        """The logits (T, 3, C). `parameters` has a row for each trial, so that each has a gradient of its own."""
+    def run(self, circuit: CircuitTree, parameters: torch.Tensor) -> torch.Tensor:
+        """Return the logits (T, 3, C). With a row of `parameters` for each trial, each gets its own gradient."""
         everywhere, weights = circuit.read_everywhere(), iter(parameters[:, : circuit.size, None, None, None].unbind(1))
-        shares = parameters[:, circuit.size :].split([len(line.heads) for line in circuit.lines.values()], dim=1)
-        for (number, line), own in zip(circuit.lines.items(), shares, strict=False):
-            self.add_line(number, line, weights, own.softmax(dim=1), last=number not in everywhere)
+        shares = parameters[:, circuit.size :].split([len(group.heads) for group in circuit.groups.values()], dim=1)
+        for (number, group), own in zip(circuit.groups.items(), shares, strict=False):
+            self.add_group(number, group, weights, own.softmax(dim=1), last=number not in everywhere)
         return self.logits([(output, next(weights)[:, 0]) for output in circuit.outputs])
 
-    def add_line(
-        self, number: int, line: Line, weights: Iterator[torch.Tensor], shares: torch.Tensor, last: bool
+    def add_group(
+        self, number: int, group: HeadGroup, weights: Iterator[torch.Tensor], shares: torch.Tensor, last: bool
     ) -> None:
-        scores = (self.block.mask[:, :, -1:] if last else self.block.mask).expand(-1, 3, -1, -1)
-        for rule in line.rules:
+        scores = (self.batch.mask[:, :, -1:] if last else self.batch.mask).expand(-1, 3, -1, -1)
+        for rule in group.rules:
             scores = torch.addcmul(scores, next(weights), self.term(rule.term, last))
         self.scores[number] = scores
         self.attention[number] = scores.softmax(dim=-1)
-        self._swapped[number] = self.swapped_share(line, shares)
+        self._patched[number] = self.patched_share(group, shares)
 
-    def swapped_share(self, line: Line, shares: torch.Tensor) -> torch.Tensor:
-        """How much of the line each trial takes from its variation (T,)."""
-        return (self.block.swapped[:, [self._slots[head] for head in line.heads]] * shares).sum(dim=1)
+    def patched_share(self, group: HeadGroup, shares: torch.Tensor) -> torch.Tensor:
+        """Return the share of the group's output that each trial patches in from its variation (T,)."""
+        return (self.batch.patched[:, [self._slots[head] for head in group.heads]] * shares).sum(dim=1)
 
     def logits(self, outputs: list[tuple[Output, torch.Tensor]]) -> torch.Tensor:
         fetched: dict[tuple[str, bool | None], torch.Tensor] = {}
         for output, weight in outputs:
             key = output.operator, output.space
             fetched[key] = fetched.get(key, 0) + weight * self.follow(output.path, tokens=True, last=True)[:, :, 0]
-        return sum((tokens @ self.block.operator(*key) for key, tokens in fetched.items()), 0 * self.block.targets)
+        return sum((tokens @ self.batch.operator(*key) for key, tokens in fetched.items()), 0 * self.batch.targets)
 
     def term(self, term: Term, last: bool) -> torch.Tensor:
         product = self.condition(term[0], last)
@@ -70,48 +74,52 @@ class Forward:
         return product
 
     def condition(self, condition: Condition, last: bool) -> torch.Tensor:
-        """Its value, which broadcasts to (T, 3, rows, n)."""
+        """Return a condition's value, which broadcasts to (T, 3, rows, n)."""
         if condition.name not in RELATIONS:
-            return self.block.value(condition, last)
-        path, words = path_of(condition), self.block.words
-        match condition.name:
-            case "key_equals":
-                return self.follow(path, tokens=True, last=last) @ words.mT
-            case "fetched_query":
-                return (words[:, :, -1:] if last else words) @ self.follow(path, tokens=True, last=False).mT
-            case "key_has":
-                return self.follow(path, tokens=False, last=False).sum(dim=-1)[:, :, None]
-        where = self.follow(path, tokens=False, last=last)
-        match condition.name:
-            case "query_has":
-                return where.sum(dim=-1, keepdim=True)
-            case "just_before":
-                return pad(where, (-1, 1)) * self.block.ordinary
-            case "just_after":
-                return pad(where, (1, -1))
-        return where
+            return self.batch.value(condition, last)
+        relation = RELATIONS[condition.name]
+        return relation.evaluate(_BatchOutput(self, path_of(condition), last, relation.reads_at_key))
 
     def rows(self, condition: Condition, index: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        """Its value on the rows (trial, run, query)."""
+        """Return a condition's value on the rows that `index` picks by trial, run and query."""
         if condition.name not in RELATIONS:
-            return self.block.value_on_rows(condition, index)
-        return self.condition(condition, False).expand(-1, -1, self.block.width, self.block.width)[index]
+            return self.batch.value_on_rows(condition, index)
+        return self.condition(condition, False).expand(-1, -1, self.batch.width, self.batch.width)[index]
 
-    def follow(self, path: Path, *, tokens: bool, last: bool) -> torch.Tensor:
-        """Where `path` leads (T, 3, rows, n), or with `tokens` what it fetches there (T, 3, rows, m).
+    def follow(self, path: GroupPath, *, tokens: bool, last: bool) -> torch.Tensor:
+        """Return where `path` leads (T, 3, rows, n), or with `tokens` what it fetches there (T, 3, rows, m).
 
-        Only outputs read ANYWHERE, so that is always its tokens in the last row.
+        Only outputs read ANYWHERE, so for that path this always returns the tokens of the last row.
         """
         if path == ANYWHERE:
-            return self.block.ordinary @ self.block.tokens
+            return self.batch.ordinary @ self.batch.tokens
         if path == HERE:
-            return self.block.tokens[:, :, -1:] if last else self.block.tokens
+            return self.batch.tokens[:, :, -1:] if last else self.batch.tokens
         if (path, tokens, last) not in self._followed:
             attention = self.attention[path[0]]
-            values = (attention[:, :, -1:] if last else attention) * self.block.ordinary
+            values = (attention[:, :, -1:] if last else attention) * self.batch.ordinary
             if tokens or path[1:]:
                 values = values @ self.follow(path[1:], tokens=tokens, last=False)
             runs = list(values.unbind(1))
-            runs[SWAPPED] = torch.lerp(runs[SWAPPED], runs[VARIATION], self._swapped[path[0]][:, None, None])
+            runs[PATCHED] = torch.lerp(runs[PATCHED], runs[VARIATION], self._patched[path[0]][:, None, None])
             self._followed[path, tokens, last] = torch.stack(runs, dim=1)
         return self._followed[path, tokens, last]
+
+
+class _BatchOutput:
+    """The torch form of `relations.GroupOutput`. It computes only what a relation asks for."""
+
+    xp = torch
+
+    def __init__(self, forward: CircuitPass, path: GroupPath, last: bool, reads_at_key: bool) -> None:
+        self._follow = partial(forward.follow, path, last=last and not reads_at_key)
+        self.ordinary, self.key_words = forward.batch.ordinary, forward.batch.words
+        self.query_words = self.key_words[:, :, -1:] if last else self.key_words
+
+    @property
+    def where(self) -> torch.Tensor:
+        return self._follow(tokens=False)
+
+    @property
+    def fetched(self) -> torch.Tensor:
+        return self._follow(tokens=True)

@@ -1,49 +1,54 @@
-"""Heads that do one job: they push the same way, matter at the same positions, and look at the same keys there."""
+"""Clusters attention heads into head groups, by average linkage.
+
+Heads belong together if their effects have the same sign, and they attend to the same keys in the rows that matter.
+"""
 
 from itertools import combinations
 
 import numpy as np
 import torch
 
-from w2c.explain.circuit import Line
-from w2c.explain.search.evidence import Evidence
+from w2c.explain.circuit import HeadGroup
+from w2c.explain.search.trial_data import TrialData
 
-_ALIKE = 0.75  # The least likeness at which two groups of heads become one line.
-_WEAK = 0.06  # A group with less than this share of all effects joins another more readily,
-_WEAK_BONUS = 0.3  # by up to this much likeness.
-_MOST_LINES = 12
+_ALIKE = 0.75  # The least likeness at which two clusters merge.
+_WEAK = 0.06  # A cluster with less than this share of all effects merges more readily.
+_WEAK_BONUS = 0.3  # The most likeness that such a weak cluster gains.
+_MAX_GROUPS = 12
 
 
-def group_heads(evidence: Evidence, likeness: np.ndarray, most_heads: int) -> dict[int, Line]:
-    """Lines without rules for the `most_heads` strongest heads, in the order of their layers."""
-    heads = evidence.heads[:most_heads]
+def group_heads(data: TrialData, likeness: np.ndarray, most_heads: int) -> dict[int, HeadGroup]:
+    """Return head groups, as yet without rules, for the `most_heads` strongest heads, in the order of their layers."""
+    heads = data.heads[:most_heads]
     strength = np.array([abs(head.effect) for head in heads]) + 1e-9
 
     def closeness(pair: tuple[list[int], list[int]]) -> float:
         mean = np.average(likeness[np.ix_(*pair)], weights=np.outer(strength[pair[0]], strength[pair[1]]))
-        weaker = min(strength[group].sum() for group in pair) / strength.sum()
+        weaker = min(strength[cluster].sum() for cluster in pair) / strength.sum()
         return float(mean + _WEAK_BONUS * max(1 - weaker / _WEAK, 0))
 
-    groups = [[at] for at in range(len(heads))]
-    while len(groups) > 1:
-        closest = max(combinations(groups, 2), key=closeness)
-        if closeness(closest) < _ALIKE and len(groups) <= _MOST_LINES:
+    clusters = [[at] for at in range(len(heads))]
+    while len(clusters) > 1:
+        closest = max(combinations(clusters, 2), key=closeness)
+        if closeness(closest) < _ALIKE and len(clusters) <= _MAX_GROUPS:
             break
-        groups = [group for group in groups if group not in closest] + [sorted(closest[0] + closest[1])]
-    lines = [Line(tuple(heads[at].head for at in own), tuple(strength[own] / strength[own].sum())) for own in groups]
-    return dict(enumerate(sorted(lines, key=lambda line: np.dot([head.layer for head in line.heads], line.shares))))
+        clusters = [cluster for cluster in clusters if cluster not in closest] + [sorted(closest[0] + closest[1])]
+    groups = [
+        HeadGroup(tuple(heads[at].head for at in own), tuple(strength[own] / strength[own].sum())) for own in clusters
+    ]
+    return dict(enumerate(sorted(groups, key=lambda group: np.dot([head.layer for head in group.heads], group.shares))))
 
 
-def likeness_of(evidence: Evidence) -> np.ndarray:
-    """The cosine of two heads' attention, without the first token, with each row weighted by how much it matters.
+def likeness_of(data: TrialData) -> np.ndarray:
+    """Return the cosine similarity of the heads' attention (heads, heads), negated where their effects differ in sign.
 
-    It is negative for heads whose effects have opposite signs.
+    The first-token attention sink is left out, and each row is weighted by how much it matters.
     """
-    products = torch.zeros(len(evidence.heads), len(evidence.heads))
-    for block in evidence.blocks:
-        weights = torch.stack([block.row_weights((head.head,)) for head in evidence.heads], dim=1)
-        looks = block.attention[:, -1].float() * block.ordinary * weights[..., None].sqrt()
+    products = torch.zeros(len(data.heads), len(data.heads))
+    for batch in data.batches:
+        weights = torch.stack([batch.row_weights((head.head,)) for head in data.heads], dim=1)
+        looks = batch.attention[:, -1].float() * batch.ordinary * weights[..., None].sqrt()
         flat = looks.transpose(0, 1).flatten(1)
         products += flat @ flat.T
-    lengths, signs = products.diagonal().sqrt() + 1e-9, np.sign([head.effect for head in evidence.heads])
+    lengths, signs = products.diagonal().sqrt() + 1e-9, np.sign([head.effect for head in data.heads])
     return np.asarray((products / lengths.outer(lengths)).numpy() * np.outer(signs, signs))

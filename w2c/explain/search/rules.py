@@ -1,4 +1,4 @@
-"""Each line's rules, fitted to the model's attention on the rows that matter, by `fit.rules`'s stepwise search."""
+"""Fits each head group's rules to the model's attention on the rows that matter, by the stepwise search of `fit`."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,51 +7,52 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from w2c.explain.circuit import Line, Path
+from w2c.circuitlib.relations import RELATIONS
+from w2c.explain.circuit import GroupPath, HeadGroup
 from w2c.explain.search.conditions import is_incidental
-from w2c.explain.search.evidence import Evidence
-from w2c.explain.search.forward import Forward
+from w2c.explain.search.forward import CircuitPass
+from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.wiring import Wiring
 from w2c.fit.rules.fitting import Fit, Target, expected_gain
 from w2c.fit.rules.pairs import Rows
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
 from w2c.fit.rules.stepwise import search_rules
 
-_ROWS = 1500  # Sampled for each line.
-_RUN_SHARES = (0.15, 0.25, 0.6)  # Most rows come from swapped runs, which alone tell a cause from a coincidence.
+_ROWS = 1500  # How many attention rows are sampled for each group.
+_RUN_SHARES = (0.15, 0.25, 0.6)  # Most rows come from patched runs, which alone tell a cause from a coincidence.
 _MAX_RULES = 6
-_MIN_GAIN = 0.004  # The IoU that a rule must be worth.
-_INCIDENTAL_MUST_LEAVE = 0.7  # Rules that name the layout are taken only if they leave less than this of the error.
-_CROSS_ENTROPY = 0.5
+_MIN_GAIN = 0.004  # How much a rule must raise the IoU with the real attention.
+_INCIDENTAL_MUST_LEAVE = 0.7  # Rules about the text's layout are taken only if they cut the error to this share.
+_CROSS_ENTROPY = 0.5  # The weight of cross-entropy in the loss, beside the absolute error.
 _MAX_CONDITIONS = 2
 _KINDS_OF_KEY = ("key_is", "key_follows", "key_in", "latest", "back")
-_NARROWINGS = ("key_is", "key_listed", "key_has", "query_is", "query_in", "query_has")
+_NARROWINGS = ("key_is", "key_listed", "query_is", "query_in")
 _PRIOR_CURVATURE = 2.0  # Discounts terms that only a few pairs support.
 
 
 def fit_rules(
-    lines: Mapping[int, Line],
+    groups: Mapping[int, HeadGroup],
     conditions: Sequence[Condition],
-    fitting: Evidence,
-    choosing: Evidence,
+    train: TrialData,
+    validation: TrialData,
     wiring: Wiring,
     random: np.random.Generator,
-) -> dict[int, Line]:
-    """The same lines with rules."""
-    sides = [[Forward(block, evidence.slots) for block in evidence.blocks] for evidence in (fitting, choosing)]
-    fitted: dict[int, Line] = {}
-    paths: list[Path] = []
-    for number, line in lines.items():
+) -> dict[int, HeadGroup]:
+    """Return the head groups with rules. They are fitted in order, so that each may read the earlier ones."""
+    sides = [[CircuitPass(batch, data.slots) for batch in data.batches] for data in (train, validation)]
+    fitted: dict[int, HeadGroup] = {}
+    paths: list[GroupPath] = []
+    for number, group in groups.items():
         offered = [*conditions, *wiring.relations(number, paths)]
-        fit_to, choose_by = (_sample(side, line, offered, random) for side in sides)
+        fit_to, choose_by = (_sample(side, group, offered, random) for side in sides)
         plain, free = (
             search_rules(_Shortlister(fit_to.pairs, own), fit_to, choose_by, _MAX_RULES, _MIN_GAIN)
             for own in ([one for one in offered if not is_incidental(one)], offered)
         )
         rules = free if _error(free, choose_by) < _INCIDENTAL_MUST_LEAVE * _error(plain, choose_by) else plain
-        fitted[number] = line = replace(line, rules=tuple(rules))
+        fitted[number] = group = replace(group, rules=tuple(rules))
         for forward in (*sides[0], *sides[1]):
-            forward.add_fixed_line(number, line)
+            forward.add_fixed_group(number, group)
         paths += wiring.paths_from(number, sides[0])
     return fitted
 
@@ -62,21 +63,24 @@ def _error(rules: Sequence[Rule], target: Target) -> float:
 
 
 def may_join(term: Term, condition: Condition) -> bool:
-    """Whether a rule may be narrowed by `condition`, or if it is empty, start with it.
+    """Return whether `condition` may be the next factor of `term`, which is empty for a rule's first factor.
 
-    A rule that a person can read says where to look, and at most once for which kind of key or query. A condition on
-    the query alone would change no softmax.
+    A readable rule says where to look, and has at most one more factor, for a kind of key or query. A condition on the
+    query alone cannot come first, since it would not change the softmax.
     """
     if not term:
         return condition.side != "query"
     if len(term) >= _MAX_CONDITIONS or condition in term or term[0].name == "log_distance":
         return False
-    if term[0].name in _KINDS_OF_KEY and condition.name == "key_is":  # Two of these single out one template's word.
+    if term[0].name in _KINDS_OF_KEY and condition.name == "key_is":  # The pair would single out one word.
         return False
-    return condition.name in _NARROWINGS and (condition.side == "query" or term != (FIRST_TOKEN,))
+    narrows = RELATIONS[condition.name].narrowing if condition.name in RELATIONS else condition.name in _NARROWINGS
+    return bool(narrows) and (condition.side == "query" or term != (FIRST_TOKEN,))
 
 
-class _SampledRows(Rows):
+class _TrialRows(Rows):
+    """Sampled attention rows, with the value of every condition on their query-key pairs."""
+
     def __init__(self, lengths: np.ndarray, conditions: Sequence[Condition], values: np.ndarray) -> None:
         super().__init__(lengths)
         self._values, self._index = values, {condition: at for at, condition in enumerate(conditions)}
@@ -86,28 +90,29 @@ class _SampledRows(Rows):
 
 
 def _sample(
-    forwards: Sequence[Forward], line: Line, conditions: Sequence[Condition], random: np.random.Generator
+    forwards: Sequence[CircuitPass], group: HeadGroup, conditions: Sequence[Condition], random: np.random.Generator
 ) -> Target:
-    trials, parts, lengths = sum(forward.block.size for forward in forwards), [], []
+    """Sample rows of the group's real attention, each with a chance in proportion to how much it matters."""
+    trials, parts, lengths = sum(forward.batch.size for forward in forwards), [], []
     for forward in forwards:
-        block = forward.block
-        chances = block.fitted_rows(line.heads).double().numpy()[:, None] * np.array(_RUN_SHARES)[:, None]
-        drawn = random.choice(chances.size, -(-_ROWS * block.size // trials), p=chances.ravel() / chances.sum())
+        batch = forward.batch
+        chances = batch.fitted_rows(group.heads).double().numpy()[:, None] * np.array(_RUN_SHARES)[:, None]
+        drawn = random.choice(chances.size, -(-_ROWS * batch.size // trials), p=chances.ravel() / chances.sum())
         index = tuple(map(torch.from_numpy, np.unravel_index(drawn, chances.shape)))
-        shape = (block.size, 3, block.width, block.width)
-        visible = block.visible.expand(shape)[index]
+        shape = (batch.size, 3, batch.width, batch.width)
+        visible = batch.visible.expand(shape)[index]
         values = [
-            block.real_attention(line.heads)[index],
+            batch.real_attention(group.heads)[index],
             *(forward.rows(condition, index) for condition in conditions),
         ]
         parts.append(torch.stack(values)[:, visible].numpy())
         lengths.append(visible.sum(dim=1).numpy())
     joined = np.concatenate(parts, axis=1)
-    return Target(_SampledRows(np.concatenate(lengths), conditions, joined[1:]), joined[0], _CROSS_ENTROPY)
+    return Target(_TrialRows(np.concatenate(lengths), conditions, joined[1:]), joined[0], _CROSS_ENTROPY)
 
 
 class _Shortlister:
-    """Scores every condition alone, and as a narrowing of each rule so far and of the best conditions."""
+    """Proposes terms: each condition alone, and as a second factor of the rules so far and of the best conditions."""
 
     def __init__(self, rows: Rows, conditions: Sequence[Condition]) -> None:
         self._rows, self._conditions = rows, conditions
