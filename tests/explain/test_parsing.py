@@ -42,6 +42,11 @@ def test_a_stored_program_parses():
     assert (rule_count(STORED), is_composed(STORED)) == (4, True)
 
 
+def test_a_group_without_rules_parses():
+    circuit = CircuitTree({0: HeadGroup((Head(0, 1),), (1.0,))}, (Output(6.0, "copy", None, (0,)),))
+    assert (parse(emit(circuit)), rule_count(emit(circuit))) == (circuit, 2)
+
+
 def test_edits_that_the_tree_can_express_parse_and_keep_their_names():
     edited = STORED.replace("6.6 * t.previous_token", "-t.far - t.within(3) * 2 * t.key_is('noun', 'name')")
     circuit = parse(edited.replace("induction", "mine").replace('{"L0H1": 1.0}', '{"L0H1": 3, "L0H0": 1}'))

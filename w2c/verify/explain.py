@@ -77,6 +77,8 @@ def _program_checks(
     for file, claimed in claims.items():
         if claimed is not None or (run.path / file).exists():
             found, effects[file] = _open(run, box, model, file).measure(test, file)
+            if stored.given and claimed and found.rules is None:  # A free-form program has no tree to count again.
+                claimed = claimed.model_copy(update=dict.fromkeys(("lines", "rules", "composed")))
             yield _same(f"the figures of {file}", claimed, found, tolerance)
     if files.BASELINE in effects:
         again = stored.model_copy(

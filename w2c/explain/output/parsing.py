@@ -32,8 +32,9 @@ def parse(source: str) -> CircuitTree | None:
 
 
 def rule_count(source: str) -> int | None:
-    """Return the number of rules and outputs of a program, or None if it is free-form."""
-    return circuit.size if (circuit := parse(source)) else None
+    """Return the number of terms in a program's sums, or None if it is free-form. A constant score is one term."""
+    circuit = parse(source)
+    return circuit.size + sum(not group.rules for group in circuit.groups.values()) if circuit else None
 
 
 def is_composed(source: str) -> bool | None:
@@ -90,11 +91,11 @@ def _circuit(statements: list[ast.stmt], table: Mapping[str, str]) -> CircuitTre
 
 
 def _terms(node: ast.expr) -> list[tuple[float, list[ast.expr]]]:
-    """Split a sum of products into each product's weight and its other factors. A constant is left out."""
+    """Split a sum of products into each product's weight and its other factors. A lone constant has no terms."""
     match node:
-        case ast.BinOp(left, ast.Add() | ast.Sub() as operation, right):
+        case ast.BinOp(left, ast.Add() | ast.Sub() as operation, right) if (a := _terms(left)) and (b := _terms(right)):
             sign = -1 if isinstance(operation, ast.Sub) else 1
-            return _terms(left) + [(sign * weight, factors) for weight, factors in _terms(right)]
+            return a + [(sign * weight, factors) for weight, factors in b]
     weight, factors = _product(node)
     return [(weight, factors)] if factors else []
 

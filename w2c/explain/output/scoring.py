@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from w2c.explain.output.parsing import parse
+from w2c.explain.output.parsing import parse, rule_count
 from w2c.explain.record import Example, Fit, ProgramFigures
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Recording, Trial
 from w2c.lm.names import NAME, parse_head
@@ -91,7 +91,7 @@ class CircuitProgram:
             file=file,
             heads=list(map(str, self.heads)),
             lines=len(circuit.groups) if circuit else None,
-            rules=circuit.size if circuit else None,
+            rules=rule_count(self.source),
             composed=circuit.is_composed if circuit else None,
             has_table="lookup(" in self.source,
             responds=bool(effects.predicted[0].any()),
