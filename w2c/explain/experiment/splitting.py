@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from w2c.circuitlib import operators
+from w2c.circuitlib.operators import OPERATORS
 from w2c.explain.record import HeldOut
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
@@ -21,7 +21,7 @@ _FEWEST_TEMPLATES = 3
 _SAME_TEMPLATE = 2 / 3  # Another name or place outside the slots does not make another template.
 _MOST_COMPARED = 200  # Bounds the time for a file of free text.
 _FEWEST_BY_TEMPLATE = (10, 5)
-_RULES = (operators.copy, operators.first_letter, operators.next_in_list, operators.larger, operators.near)
+_RULES = [operator.of_token for name, operator in OPERATORS.items() if name != "lookup"]
 
 
 @dataclass(frozen=True)
