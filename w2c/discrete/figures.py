@@ -60,7 +60,7 @@ class MachineFigures(Stored):
 
 
 class ProgramFigures(Stored):
-    """The emitted file. `variables` gives the place of each variable's module in the network."""
+    """A description of the emitted file. `variables` gives the place of each variable's module in the network."""
 
     file: str
     formula: str
@@ -102,7 +102,7 @@ class Lead(Stored):
 
 
 class HeldOutFigures(Stored):
-    """The emitted file, running free on the test sequences of one length, against the task and the network."""
+    """Scores of the emitted file against the task and the network, running free on test sequences of one length."""
 
     length: int
     sequences: int
@@ -112,7 +112,7 @@ class HeldOutFigures(Stored):
     network_counterexample: Counterexample | None
     failure: str | None
     target_varies: bool
-    one_step_error: float | None = None  # These two are for tables.
+    one_step_error: float | None = None  # This and the next are measured only on tables.
     repeat_last_error: float | None = None
     leads: list[Lead] = Field(default_factory=list)
 
@@ -127,10 +127,10 @@ class WrongRow(Stored):
 
 
 class TableFigures(Stored):
-    """The emitted file, running free over every row of a table. Places are counted in `unit`, as in the file."""
+    """Scores of the emitted file, running free over every row of a table. Places are the file's, counted in `unit`."""
 
     unit: str
-    rows: int  # That have a target.
+    rows: int  # How many rows have a target.
     scored: int  # The others come before the program's lags reach known values.
     wrong: int
     first_wrong: list[int]
@@ -139,13 +139,13 @@ class TableFigures(Stored):
     rounding: float  # The step to which real targets were rounded, as a share of their spread; or 0.
     free_steps: int | None = None  # For how long a free run stays with the data, out of so many steps.
     steps_run_free: int | None = None
-    noise: float = 0.0  # On the samples of a flow, as a share of their spread: an estimate from their roughness.
+    noise: float = 0.0  # A flow's noise as a share of its spread, estimated from the samples' roughness.
 
 
 class SelectionFigures(Stored):
     """What was known of the chosen program before it saw the test split."""
 
-    error: float  # On the validation split, and on the training rows where those were consulted.
+    error: float  # The error on the validation split, and on the training rows where those were consulted.
     exact: bool
     training_error: Unbounded | None  # None if it is exact on the training rows, or they were not consulted.
     within_rounding: bool  # It is not exact, but as good as the rounding of the data allows.
@@ -173,7 +173,7 @@ class FoundProgram(Stored):
 
 
 class PopulationFigures(Stored):
-    """Every seed of the chosen size."""
+    """The outcomes of all seeds of the chosen architecture."""
 
     succeeded: int
     total: int
@@ -182,7 +182,7 @@ class PopulationFigures(Stored):
 
 
 class FrontEntry(Stored):
-    """A program on the front of size against error."""
+    """A program on the Pareto front of size against error."""
 
     file: str
     formula: str
@@ -199,7 +199,7 @@ class Figures(Record):
     inputs: list[str]
     outputs: list[str]
     generated: bool
-    whole_numbers: bool  # Every output is one.
+    whole_numbers: bool  # Every output is a whole number.
     program: ProgramFigures | None
     network: NetworkFigures
     selection: SelectionFigures

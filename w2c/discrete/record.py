@@ -16,7 +16,7 @@ FRONT = "front/{place}.py"
 SEED_PROGRAMS = "seed_programs.json"
 MODEL = "model.safetensors"  # The network that program.py comes from.
 POPULATION = "population.safetensors"  # The hardened networks of every size that was tried.
-CURVES = "curves.npz"  # Under "<rung>.<curve>".
+CURVES = "curves.npz"  # The training curves, with keys "<rung>.<curve>".
 DATA = "data.npz"
 TRAJECTORIES = "trajectories.npz"  # The program running free beside the data, for the page.
 FILES = (PROGRAM, FRONT.format(place="[0-9]*"), SEED_PROGRAMS, MODEL, POPULATION, CURVES, DATA, TRAJECTORIES)
@@ -36,7 +36,7 @@ class SeedPrograms(Stored):
 
 
 class DiscreteRecord(Figures):
-    """The figures of a run, with all that follows from them."""
+    """The metrics of a run, with the verdict that follows from them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -72,7 +72,7 @@ class DiscreteRecord(Figures):
 
 
 def _told_in_words(metrics: dict[str, Any]) -> dict[str, Any]:
-    """The figures that format 1 kept only in its conclusion. `verify` measures them again, as it does the others."""
+    """Recover the metrics that format 1 kept only in its explanation. `verify` measures them again."""
     stage, explanation = metrics.get("failed_stage"), str(metrics.get("explanation"))
     training_error = None
     if found := re.search(r"has an error of (inf|\d+(?:\.\d+)?(?:e[+-]\d+)?) on the rows", explanation):
@@ -80,7 +80,7 @@ def _told_in_words(metrics: dict[str, Any]) -> dict[str, Any]:
         if training_error == verdict.USEFUL_ERROR and metrics.get("verdict") == "approximate":
             training_error = math.nextafter(training_error, 0)  # It was rounded up for print.
     elif stage == "data":
-        training_error = math.inf  # Not told, and beside the point: such a run is not exact.
+        training_error = math.inf  # The run does not give it, and is not exact in any case.
     problem = re.match(r"Extraction fell short: (.*)\. Try another seed", explanation, re.DOTALL)
     return {
         "generated": "error one step ahead" not in str(metrics.get("headline")),

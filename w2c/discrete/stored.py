@@ -15,7 +15,7 @@ _WORDS, _READING = TypeAdapter(Vocabulary), TypeAdapter(Reading)
 
 
 def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
-    """The training rows that were used, and the rest of a table. A rule's other parts can be drawn again.
+    """Return the arrays to store: the training rows, and the rest of a table. A rule's data can be drawn again.
 
     `probe` holds the rows that the networks were trained on. They are kept too if the run tests them on another task.
     """
@@ -35,7 +35,7 @@ def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
 
 
 def read_data(run_dir: Path) -> Dataset:
-    """The stored data. A run of format 1 has no `whole`."""
+    """Return the stored data. A run of format 1 has no `whole`."""
     arrays = read_arrays(run_dir / DATA)
     try:
         return Dataset(
@@ -57,7 +57,7 @@ def read_data(run_dir: Path) -> Dataset:
 
 
 def read_probe(run_dir: Path) -> Sequences:
-    """The rows that the run's networks were trained on."""
+    """Return the rows that the run's networks were trained on."""
     kept_apart = _parts(read_arrays(run_dir / DATA), "probe")
     return kept_apart[0] if kept_apart else read_data(run_dir).train
 

@@ -11,8 +11,8 @@ USEFUL_ERROR = 0.9  # Always answering the mean has an error of 1.
 USEFUL_AGREEMENT = 0.98  # A program that is right this often is of use, however far off the other steps are.
 ROUNDING_GROWTH = 10  # Feedback carries a table's rounding along, so errors may be this many times as large.
 NOISE_GROWTH = 3  # A stretch of a flow starts from a noisy sample and is compared with others, so its error is larger.
-SHOWN_PROGRAMS = 3  # In the terminal, where more would push the program off the screen.
-SHOWN_STEPS, SHOWN_INPUTS = 8, 4  # Of a counterexample, so that it fits a line or two.
+SHOWN_PROGRAMS = 3  # In the terminal, more would push the program off the screen.
+SHOWN_STEPS, SHOWN_INPUTS = 8, 4  # A counterexample is cut to these, to fit a line or two.
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def _about_the_program(figures: Figures) -> str:
 
 
 def _about_rivals(figures: Figures, formula: str) -> str:
-    """Trajectories seldom pin equations down, so a flow's verdict says what else fits them."""
+    """Say which other equations fit a flow, since trajectories seldom determine them."""
     own = sum(found.seeds for found in figures.seeds.programs if found.formula == formula)
     rivals = sum(found.exact and found.formula != formula for found in figures.seeds.programs)
     text = " That does not prove its terms: "
@@ -79,19 +79,19 @@ def _about_rivals(figures: Figures, formula: str) -> str:
 
 
 def within_noise(table: TableFigures | None, tests: Sequence[HeldOutFigures]) -> bool:
-    """Whether a flow's samples are noisy, and the program's error is no more than that explains."""
+    """Return whether a flow's samples are noisy, and the program's error is no more than that explains."""
     return table is not None and 0 < max(part.task.error for part in tests) <= NOISE_GROWTH * table.noise
 
 
 def table_is_right(figures: Figures) -> bool:
-    """Whether no row of the table is wrong. Rules have no table, and format 1 did not look."""
+    """Return whether no row of the table is wrong. Rules have no table, and format 1 did not look."""
     if figures.table is None:
         return figures.generated or figures.format_version == 1
     return figures.table.scored > 0 and not figures.table.wrong
 
 
 def _by_format_2(figures: Figures) -> Verdict:
-    """`exact` needs every row of a table, and `approximate` a lead over every baseline."""
+    """Judge a run: `exact` needs every row of a table, and `approximate` a lead over every baseline."""
     first, table, selection = figures.tests[0], figures.table, figures.selection
     held_out_exact = all(part.task.exact for part in figures.tests)
     if held_out_exact and table_is_right(figures):
@@ -119,7 +119,7 @@ def _by_format_2(figures: Figures) -> Verdict:
 
 
 def _by_format_1(figures: Figures) -> Verdict:
-    """The first release's rule. It read only part of a long table, and compared with the mean alone."""
+    """Judge a run by format 1's rule, which read only part of a long table, and compared with the mean alone."""
     first, selection = figures.tests[0], figures.selection
     if selection.training_error is not None and not selection.within_rounding and first.task.exact:
         return Verdict(
@@ -140,7 +140,7 @@ def _by_format_1(figures: Figures) -> Verdict:
 
 
 def _unbeaten_baseline(part: HeldOutFigures) -> str | None:
-    """A baseline that the program does not beat by more than sampling error, if there is one."""
+    """Return a baseline that the program does not beat by more than sampling error, if there is one."""
     if not (part.task.error < USEFUL_ERROR or part.task.agreement >= USEFUL_AGREEMENT):
         return "a constant"
     passed = {lead.baseline for lead in part.leads if lead.lead > lead.margin}
@@ -207,7 +207,7 @@ def _inexact(figures: Figures, unbeaten: str | None) -> Verdict:
 
 
 def naming_wrong_rows(table: TableFigures) -> str:
-    """Sentences that name the table's wrong rows as the user finds them, after a space. Empty if there are none."""
+    """Return sentences, after a space, that name the wrong rows by their places in the file, if there are any."""
     if table.worst is None:
         return ""
     given, expected = (_values(side) for side in (table.worst.program, table.worst.expected))
@@ -238,7 +238,7 @@ def _example(figures: Figures) -> str:
 
 
 def headline(figures: Figures) -> dict[str, Any]:
-    """The few figures that the terminal, the page and the tables show, by label."""
+    """Return the few metrics that the terminal, the page and the tables show, by label."""
     shown: dict[str, Any] = {}
     for part, where in zip(figures.tests, ("", ", long"), strict=False):
         for against, score in (("task", part.task), ("network", part.network)):
@@ -260,7 +260,7 @@ def headline(figures: Figures) -> dict[str, Any]:
 
 
 def details(figures: Figures) -> list[str]:
-    """Lines for the terminal: the front if there is one, and else what the seeds found."""
+    """Return lines for the terminal: the Pareto front if there is one, and else what the seeds found."""
     if len(figures.front) > 1:
         lines = [f"  {entry.file}, error {entry.test_error:.3g}: {entry.formula}" for entry in figures.front]
         return ["Programs by size and held-out error:", *lines]

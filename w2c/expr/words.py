@@ -34,15 +34,15 @@ class Vocabulary:
         return {code: word for word, code in self.codes.items()}
 
     def of_input(self, index: int) -> tuple[str, ...]:
-        """The words of that input; none if it holds numbers."""
+        """Return the words of an input, which has none if it holds numbers."""
         return self.inputs[index] if self.inputs else ()
 
     def of_output(self, index: int) -> tuple[str, ...]:
-        """The words of that output; none if it holds numbers."""
+        """Return the words of an output, which has none if it holds numbers."""
         return self.outputs[index] if self.outputs else ()
 
     def shown(self, value: float, column: Sequence[str]) -> float | str:
-        """A value of the column with these words, as its user knows it."""
+        """Return the word that a code stands for, or the number itself if `column` has no words."""
         return self.words.get(value, value) if column else value
 
 
@@ -57,7 +57,7 @@ class Wording:
         self._vocabulary, self._domains = vocabulary, domains
 
     def in_words(self, expr: Expr, answers: Sequence[str] = ()) -> Expr:
-        """The same function, in which words are only compared and copied. `answers` are the words it may give."""
+        """Return an equivalent formula that only compares and copies words. `answers` are the words it may give."""
         misread = self._misread(expr, bool(answers))
         if math.prod(len(self._domains[name]) for name in misread) > MOST_CASES:
             raise TooManyCasesError
@@ -75,7 +75,7 @@ class Wording:
         )
 
     def _misread(self, expr: Expr, is_answer: bool) -> set[str]:
-        """The variables of words whose codes are used as numbers."""
+        """Return the variables of words whose codes are used as numbers."""
         if self._compares_words(expr) or isinstance(expr, Const) or (is_answer and self._is_word(expr)):
             return set()
         if isinstance(expr, Var):
@@ -84,7 +84,7 @@ class Wording:
         return set().union(*(self._misread(arg, branches and place > 0) for place, arg in enumerate(expr.args)))
 
     def _by_cases(self, expr: Expr, answers: Sequence[str]) -> Expr:
-        """A chain of conditions on the words, with the case that covers most of them last."""
+        """Return a chain of conditions on the words, with the case that covers most of them last."""
         if not (misread := self._misread(expr, bool(answers))):
             return self._as_answer(expr, answers) if answers else expr
         name, cases = min(misread), dict[Expr, list[int]]()
@@ -99,7 +99,7 @@ class Wording:
         return chain
 
     def _as_answer(self, expr: Expr, answers: Sequence[str]) -> Expr:
-        """Conditions that end in single words, in place of arithmetic that gives a code."""
+        """Replace arithmetic that gives a code by conditions that end in single words."""
         if isinstance(expr, Const):  # It may be no answer's code, in a branch that the data never takes.
             codes = (self._vocabulary.codes[word] for word in answers)
             return const(min(codes, key=lambda code: abs(code - float(expr.value))))
@@ -118,7 +118,7 @@ class Wording:
         return result
 
     def _spelt(self, expr: Expr, is_word: bool) -> Expr:
-        """With each code that stands for a word replaced by a string literal, which prints as a name does."""
+        """Replace each code that stands for a word by a variable whose name is that word's string literal."""
         if isinstance(expr, Const) and is_word and expr.value in self._vocabulary.words:
             return Var(repr(self._vocabulary.words[float(expr.value)]))
         if not isinstance(expr, Call):

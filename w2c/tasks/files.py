@@ -91,7 +91,7 @@ def read_text(
 def read_records(
     path: Path, max_bytes: int = MAX_BYTES, encoding: str | None = None, *, key: str | None = "task.encoding"
 ) -> list[tuple[int, dict[str, Any]]]:
-    """The objects of a JSONL file or of a JSON array, each with the line on which it starts.
+    """Return the objects of a JSONL file or of a JSON array, each with the line on which it starts.
 
     The arguments are as for `read_text`.
     """

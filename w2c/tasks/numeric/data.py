@@ -21,7 +21,7 @@ class Sequences:
 
     @classmethod
     def whole(cls, inputs: NDArray[np.float64], outputs: NDArray[np.float64]) -> "Sequences":
-        """Sequences of one length, each scored from its first step."""
+        """Return sequences of one length, each scored from its first step."""
         count, length, _ = inputs.shape
         return cls(inputs, outputs, np.full(count, length, dtype=np.int64), np.zeros(count, dtype=np.int64))
 
@@ -30,7 +30,7 @@ class Sequences:
 
     @property
     def scored(self) -> NDArray[np.bool_]:
-        """[sequence, step, output]: true where an output is known and is more than context."""
+        """A mask of shape [sequence, step, output], true where an output is known and is more than context."""
         steps = np.arange(self.outputs.shape[1])
         counted = (steps >= self.scored_from[:, None]) & (steps < self.lengths[:, None])
         return np.asarray(counted[:, :, None] & ~np.isnan(self.outputs))
@@ -78,4 +78,4 @@ class NumericTask(Protocol):
         """A label for reports."""
 
     def load(self, seed: int) -> Dataset:
-        """The task's data: the same for the same seed."""
+        """Return the task's data, which is the same for the same seed."""

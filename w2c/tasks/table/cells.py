@@ -22,7 +22,7 @@ _LISTED_CHARACTERS = 600
 
 
 def name_key(name: str) -> str:
-    """The form in which names are compared: without regard to case, spacing, stored accents or a comment mark."""
+    """Return the form in which names are compared. It ignores case, spacing, Unicode forms and a comment mark."""
     return re.sub(r"^[#%] ?(?=\w)", "", " ".join(unicodedata.normalize("NFKC", name).casefold().split()))
 
 
@@ -78,14 +78,14 @@ class Column:
 
 
 def sample(cells: np.ndarray) -> list[str]:
-    """Cells from all over a column that hold a value, to tell what kind of column it is."""
+    """Return filled cells from all over a column, to tell what kind of column it is."""
     filled = np.flatnonzero(cells != "")
     picks = filled[np.linspace(0, len(filled) - 1, min(len(filled), _SAMPLE_SIZE)).astype(int)]
     return [cell for cell in cells[picks].tolist() if cell.lower() not in MISSING]
 
 
 def share(test: Callable[[str], object], cells: np.ndarray) -> float:
-    """The share of a column's values that pass a test, by a sample."""
+    """Return the share of a column's values that pass a test, estimated from a sample."""
     return sum(map(bool, map(test, picked := sample(cells)))) / max(len(picked), 1)
 
 
@@ -112,7 +112,7 @@ class Cells:
         return f"{self.source}, {self.unit} {self.positions[row]}, column {column.name!r}"
 
     def column(self, name: str, key: str) -> Column:
-        """The column of exactly this name or number, or else the one that differs from it in spelling only."""
+        """Return the column of exactly this name or number, or else the one that differs from it in spelling only."""
         found = [column for column in self.columns if column.name in (name, f"column {name}")]
         found = found or [column for column in self.columns if name_key(column.name) == name_key(name)]
         if len(found) > 1:

@@ -24,7 +24,7 @@ _DATE = re.compile(
 _TIME_OF_DAY = re.compile(r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?")
 _COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:0[1-9]|[12]\d|3[01])")
 _DATE_NAME = re.compile(r"(.*[ _])?(date|datetime|timestamp|datum|fecha)|time|zeit|year")
-_DAYS = ("%d/%m/%y", "%m/%d/%y", "%d/%b/%y", "%b/%y", "%m/%Y", "%b/%Y")  # Those that pandas cannot guess.
+_DAYS = ("%d/%m/%y", "%m/%d/%y", "%d/%b/%y", "%b/%y", "%m/%Y", "%b/%Y")  # pandas cannot guess these.
 _HOURS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p")
 _SHORT_FORMATS = [day.replace("/", separator) + hour for day in _DAYS for separator in "/.- " for hour in _HOURS]
 _UNORDERED = "the rows are not in order of time. Sort them, or name their series with task.sequence=COLUMN"
@@ -36,7 +36,7 @@ def looks_like_date(text: str) -> bool:
 
 
 def is_clock(column: Column, order: np.ndarray, sequence: np.ndarray) -> bool:
-    """Whether a column of numbers or times of day tells the time: it is named or formed so, and runs one way."""
+    """Return whether a column tells the time: its name or its form says so, and it runs one way."""
     return len(times := _clock_times(column)) > 0 and _steps(times, order, sequence).nunique() == 1
 
 
@@ -68,13 +68,13 @@ def check_direction(table: Cells, columns: list[Column], order: np.ndarray, sequ
 
 
 def _steps(times: pd.Series, order: np.ndarray, sequence: np.ndarray) -> pd.Series:
-    """By row, 1 where it is later than the one before it in its sequence, and -1 where earlier. Others are left out."""
+    """Return 1 for each row that is later than the one before it in its sequence, and -1 for each that is earlier."""
     ranks = times.rank().reindex(order).groupby(sequence).ffill()
     return ranks.groupby(sequence).diff().replace(0, np.nan).dropna().pipe(np.sign)
 
 
 def _clock_times(column: Column) -> pd.Series:
-    """The column as times of day, or as numbers that stand for times. Empty if it is neither."""
+    """Return the column as times of day, or as numbers that stand for times. It is empty if it is neither."""
     if share(_TIME_OF_DAY.fullmatch, column.cells) > 0.5:
         cells = pd.Series(column.cells.tolist()).str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
         return pd.to_timedelta(cells, errors="coerce")
@@ -84,7 +84,7 @@ def _clock_times(column: Column) -> pd.Series:
 
 
 def _dates(column: Column) -> list[pd.Series]:
-    """The column as times, once for each format that fits all of it."""
+    """Return the column as times, once for each format that fits all of it."""
     cells = pd.Series([None if cell.lower() in MISSING else cell for cell in column.cells.tolist()])
     picked, formats = sample(column.cells), ["ISO8601"]
     if re.match(r"\d{4}(年|-?[qQ])", picked[0]):  # Quarters sort like months.

@@ -20,7 +20,7 @@ _LAST = _END + '"'  # A line added to the file. It closes a quotation that was l
 
 
 def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, notes: list[str]) -> tuple[Rows, str]:
-    """All rows of a text file, and the delimiter that best splits it into columns with the `wanted` names."""
+    """Return all rows of a text file, and the delimiter that best splits it into columns with the `wanted` names."""
     with path.open("rb") as file:  # A huge file is refused here, before the seconds that decoding it would take.
         counts = np.zeros(4, dtype=np.int64)
         while block := file.read(1 << 24):
@@ -39,7 +39,11 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, note
 
 
 def _trial(lines: list[str], delimiter: str, wanted: Sequence[str]) -> tuple[bool, int, bool, float, int]:
-    """How well a delimiter splits the top of the file, by the weightiest sign first. The last is the header's width."""
+    """Return a sort key for how well a delimiter splits the top of the file.
+
+    In order of weight, it holds whether there are several columns, how many wanted names are found, whether the
+    delimiter is other than a space, the share of rows as wide as the header, and the header's width.
+    """
     width = min(max(len(line.split(delimiter.strip(" ") or None)) for line in lines), MAX_COLUMNS + 1)
     rows = _split("\n".join(lines), delimiter, width + 1).take(slice(-1)).filled()
     names, start = find_header(rows, wanted, delimiter)

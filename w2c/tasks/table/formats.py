@@ -20,7 +20,7 @@ from w2c.tasks.table.header import SEARCHED_ROWS, find_header
 from w2c.tasks.table.layout import lay_out
 from w2c.tasks.table.other_formats import refuse_other_formats
 
-_KINDS = {b"PK\x03\x04": "xlsx", b"PAR1": "Parquet"}  # By their first four bytes.
+_KINDS = {b"PK\x03\x04": "xlsx", b"PAR1": "Parquet"}  # The keys are the first four bytes.
 
 
 def read_cells(
@@ -57,7 +57,7 @@ def read_cells(
 
 
 def _read_workbook(file: BinaryIO, wanted: Sequence[str], roles: Roles, sheet: str | None) -> Cells:
-    """The table on the named sheet, or else on the one that has the `wanted` columns."""
+    """Return the table on the named sheet, or else on the one that has the `wanted` columns."""
     if sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()) > MAX_BYTES:
         raise UserError(f"{file.name} unpacks to more than {MAX_BYTES >> 20:,} MB, which is the limit.")
     book: Any = pd.ExcelFile(file, engine="openpyxl").book
@@ -76,7 +76,7 @@ def _read_workbook(file: BinaryIO, wanted: Sequence[str], roles: Roles, sheet: s
 
 
 def _sheet_rows(page: Any, source: str, count: int | None = None) -> Rows:
-    """Not by `read_excel`, which makes one gap of #N/A, which is a gap, and of #DIV/0!, which is a mistake."""
+    """Return a sheet's first `count` rows. `read_excel` would turn an error such as #DIV/0! into a gap, like #N/A."""
     page.reset_dimensions()  # Many writers declare a wrong size.
     rows = list(page.iter_rows(max_row=count, values_only=True))
     width = 1 + np.flatnonzero(pd.DataFrame(rows[:SEARCHED_ROWS]).count()).max(initial=0)
@@ -96,7 +96,7 @@ def _read_parquet(file: BinaryIO) -> Cells:
 
 
 def _as_text(values: pd.DataFrame | pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    """Typed values as text, and which of them are `stored`, as in `Rows`."""
+    """Return typed values as text, and which of them the file stores as true numbers."""
     filled = np.where(values.notna(), values.astype(object), "")
     stored = np.vectorize(lambda value: isinstance(value, float | Decimal), otypes=[bool])(filled)
     cells = np.asarray(np.frompyfunc(str, 1, 1)(filled), dtype=TEXT)

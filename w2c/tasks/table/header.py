@@ -16,7 +16,7 @@ def is_value(cell: str) -> bool:
 
 
 def find_header(rows: Rows, wanted: Sequence[str], delimiter: str | None) -> tuple[list[str], int]:
-    """The columns' names, and the index of the first row below them.
+    """Return the columns' names, and the index of the first row below them.
 
     The header has most of the `wanted` names; among equals it has most words, and numbers follow it. If all `wanted`
     are column numbers that no header holds, the names are "column 1" and so on.

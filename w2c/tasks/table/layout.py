@@ -1,4 +1,4 @@
-"""From the rows of a file to the table in them: without units, comments, totals and footnotes."""
+"""Finding the table in the rows of a file, by skipping units, comments, totals and footnotes."""
 
 import re
 from collections.abc import Sequence
@@ -183,7 +183,7 @@ def _summary_kinds(column: np.ndarray) -> pd.Series | None:
 
 
 def _adds_up(cells: np.ndarray, summaries: pd.Series) -> pd.Series:
-    """Which rows hold, in some column, the sum of the rows since the last summary. A dated one is part of a series."""
+    """Return which rows hold, in some column, the sum of the rows since the last summary. A dated row never counts."""
     columns = {index: rough_numbers(column) for index, column in enumerate(cells.T) if is_numeric(column)}
     numbers = pd.DataFrame(columns, summaries.index, dtype=float)
     with_own = numbers.groupby(summaries.cumsum() - summaries).cumsum()

@@ -33,7 +33,7 @@ class Number(NamedTuple):
 
 
 def parse_number(text: str, mark: Mark) -> Number | None:
-    """`text` as a number with that decimal mark, or None if it is not one."""
+    """Return `text` as a number with that decimal mark, or None if it is not one."""
     plain = TRUTH.get(text.lower(), text).translate(_PLAIN)
     if not (match := _NUMBER.fullmatch(plain.translate(_SWAP_MARKS) if mark == "comma" else plain)):
         return None
@@ -42,7 +42,7 @@ def parse_number(text: str, mark: Mark) -> Number | None:
     if len(unit) > 1 or not (sign := _SIGNS.get(around.replace(unit, ""))):
         return None
     value = sign * float(match["digits"].replace(match["gap"] or ",", ""))
-    # As if typed: 0.7% is 0.007, which 0.7 / 100 is not.
+    # Rounding makes 0.7% exactly 0.007, which 0.7 / 100 is not.
     return Number(float(f"{value / 100:.15g}") if unit == "%" else value, unit)
 
 
@@ -51,17 +51,17 @@ def looks_like_number(text: str) -> bool:
 
 
 def is_numeric(cells: np.ndarray) -> bool:
-    """Whether most of a column's values are numbers, so that a word among them is a mistake."""
+    """Return whether most of a column's values are numbers, so that a word among them is a mistake."""
     return share(looks_like_number, cells) >= 0.5
 
 
 def rough_numbers(cells: np.ndarray) -> np.ndarray:
-    """A column's numbers, and NaN for all else: to judge a layout by."""
+    """Return a column's numbers, with NaN for all else. They serve only to judge a layout."""
     return _read(cells, next(_proofs(sample(cells)), "point"))[0]
 
 
 def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
-    """The column's values, NaN where a cell is empty. With no `mark`, the cells themselves must settle it."""
+    """Return the column's values, with NaN where a cell is empty. With no `mark`, the cells must settle it."""
 
     def refusal(row: int, cause: str) -> UserError:
         return UserError(f"{table.place(row, column)}: {column.cells[row]!r:.60} {cause}.")
@@ -81,12 +81,12 @@ def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
             raise refusal(row, f"is beyond the limit of ±{MAX_MAGNITUDE:g}")
         if column.cells[row].lstrip("-").isdecimal() and int(column.cells[row]) != int(values[row]):
             raise refusal(row, "has more digits than a 64-bit float keeps")
-    return values + 0.0  # No negative zero.
+    return values + 0.0  # This turns -0.0 into 0.0.
 
 
 def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's value and unit. The unit is None for what is not a number."""
-    with suppress(ValueError), np.errstate(over="ignore"):  # The quick way, where Python's own `float` means the same.
+    """Return each cell's value and unit. The unit is None for what is not a number."""
+    with suppress(ValueError), np.errstate(over="ignore"):  # This is quick, where Python's `float` agrees.
         if not re.search("[_.]" if mark == "comma" else "_", "".join(cells.tolist())):
             plain = np.strings.replace(cells, ",", ".") if mark == "comma" else cells
             return np.where(plain == "", "nan", plain).astype(np.float64), np.full(len(cells), "", dtype=object)
@@ -97,7 +97,7 @@ def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _decimal_mark(table: Cells, column: Column) -> Mark:
-    """The mark of the column's first number that fits only one, or else the mark on which the other columns agree."""
+    """Return the decimal mark of the column's first unambiguous number, or else that of the other columns."""
     marked = list(filter(_ANY_MARK.search, column.cells[~column.stored].tolist()))
     doubtful = next(filter(looks_like_number, marked), None)
     if (own := next(_proofs(marked), None)) or doubtful is None:
@@ -112,6 +112,6 @@ def _decimal_mark(table: Cells, column: Column) -> Mark:
 
 
 def _proofs(cells: Iterable[str]) -> Iterator[Mark]:
-    """The decimal mark of each cell that is a number with only one of the two."""
+    """Yield the decimal mark of each cell that is a number with only one of the two."""
     fitting = ([mark for mark in MARKS if parse_number(cell, mark)] for cell in cells)
     return (marks[0] for marks in fitting if len(marks) == 1)

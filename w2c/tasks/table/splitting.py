@@ -1,4 +1,4 @@
-"""Rows into sequences, and sequences into the three splits."""
+"""Grouping rows into sequences, and dividing them into the training, validation and test splits."""
 
 from dataclasses import dataclass, field, replace
 
@@ -35,7 +35,7 @@ class Series:
         return np.cumsum(self.lengths) - self.lengths
 
     def padded(self, lengths: NDArray[np.int64], scored_from: NDArray[np.int64] | None = None) -> Sequences:
-        """The first `lengths` steps of each sequence, leaving out sequences with no step to score."""
+        """Return the first `lengths` steps of each sequence, leaving out sequences with no step to score."""
         scored_from = np.zeros_like(lengths) if scored_from is None else scored_from
         kept = lengths > scored_from
         lengths, longest = lengths[kept], lengths[kept].max(initial=0)
@@ -53,7 +53,7 @@ class Series:
         return Sequences(inputs, outputs, lengths, scored_from[kept])
 
     def whole(self) -> tuple[Sequences, ...]:
-        """Every row with its place. Sequences of similar length share a part, so padding at most doubles it."""
+        """Return every row with its place. Sequences of similar length share a part, so padding at most doubles it."""
         octaves = np.log2(self.lengths).astype(int)
         parts = []
         for octave in np.unique(octaves):
@@ -64,7 +64,7 @@ class Series:
 
 
 def split(series: Series) -> tuple[Sequences, Sequences, Sequences]:
-    """Training, validation and test parts: the last whole sequences if there are enough, else the end of each."""
+    """Return the three splits. The last sequences are held out if there are enough, and else the end of each."""
     known = np.asarray(~np.isnan(series.outputs).any(axis=1))
     if known.sum() < MIN_KNOWN_ROWS:
         raise UserError(
@@ -90,7 +90,7 @@ def _by_sequence(series: Series, known: NDArray[np.bool_]) -> tuple[Sequences, S
 
 
 def _by_stretches(series: Series, known: NDArray[np.bool_]) -> tuple[Sequences, Sequences, Sequences]:
-    """A flow often ends at rest, where there is nothing to test. Any stretch of it is a series in its own right."""
+    """Hold out stretches from the middle of each series too, since a flow often ends at rest."""
     cuts = np.round(series.lengths[:, None] * np.array([0, *STRETCHES, 1])).astype(np.int64)
     stretches = replace(series, lengths=np.diff(cuts).ravel())
     part = np.arange(len(stretches.lengths)) % 3
@@ -99,7 +99,7 @@ def _by_stretches(series: Series, known: NDArray[np.bool_]) -> tuple[Sequences, 
 
 
 def _by_time(series: Series, known: NDArray[np.bool_]) -> tuple[Sequences, Sequences, Sequences]:
-    """Shares are of the rows with a known target, so a long warm-up does not eat the training part."""
+    """Hold out the end of each series. Only rows with a target count, so a long warm-up leaves enough to train on."""
     seen = np.concatenate([[0], np.cumsum(known)])  # Known rows before each row.
     before, total = seen[series.starts], seen[series.starts + series.lengths] - seen[series.starts]
     first, second = (

@@ -209,7 +209,7 @@ class TableTask:
     def _values(
         self, table: Cells, column: Column, own: tuple[str, ...], words: Vocabulary, notes: _Notes
     ) -> NDArray[np.float64]:
-        """A column's numbers, or the codes of its `own` words."""
+        """Return a column's numbers, or the codes of its `own` words."""
         if own:
             return read_codes(table, self._spelt(as_typed(column, own), notes), own, words.codes)
         return read_numbers(table, column, None if self.decimal == "auto" else self.decimal)
@@ -274,7 +274,7 @@ def _names(given: str | tuple[str, ...] | None) -> tuple[str, ...]:
 
 
 def _titles(given: str | tuple[str, ...] | None, columns: list[Column]) -> tuple[str, ...]:
-    """What the program calls these columns: the names as the user typed them, or else as the table has them."""
+    """Return the program's names for these columns: as the user typed them, or else as the table has them."""
     typed = _names(given) or [column.name for column in columns]
     return tuple(column.name if name.isdecimal() else name for name, column in zip(typed, columns, strict=True))
 
@@ -284,7 +284,7 @@ def _listed(items: list[str]) -> str:
 
 
 def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The rows, sequence by sequence in order of first appearance; and the sequence of each, in that same order."""
+    """Return the rows' indices, grouped by sequence in order of first appearance, and the sequence of each."""
     rows = np.arange(len(table))[:: -1 if reverse else 1]
     if labels is None:
         return rows, np.zeros(len(rows), dtype=np.int64)
@@ -304,7 +304,7 @@ def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[NDA
 def _default_inputs(
     table: Cells, named: list[Column], order: NDArray[np.int64], sequence: NDArray[np.int64], notes: list[str]
 ) -> list[Column]:
-    """Every other column of numbers that has a name and does not tell the time."""
+    """Return every other column of numbers that has a name and does not tell the time."""
     others = [column for column in table.columns if column not in named and name_key(column.name)]
     inputs = [column for column in others if is_numeric(column.cells) and not is_clock(column, order, sequence)]
     left_out = [repr(column.name) for column in others if column not in inputs]
@@ -317,7 +317,7 @@ def _default_inputs(
 
 
 def _refuse_totals(table: Cells, values: NDArray[np.float64]) -> None:
-    """A totals row with no label, or a label in another language, gives itself away by its sums."""
+    """Refuse a last row that holds the columns' sums. Its label may be missing, a word, or in another language."""
     above, last = np.nan_to_num(values[:-1]), values[-1]
     if len(above) < 2:
         return
