@@ -1,4 +1,4 @@
-"""A prompt with its counterfactual, as token ids, and what stands in for the parts that the user left out."""
+"""A prompt and its counterfactual as token ids, and how missing counterfactuals and rivals are made."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ import numpy as np
 Ids = tuple[int, ...]
 
 _NEIGHBOURS_TRIED = 1000
-_MOST_NAMED_CANDIDATES = 8  # More than these are a class, whose members may stand in a prompt by chance.
+_MOST_NAMED_CANDIDATES = 8  # More candidates are a class of tokens, which may stand in a prompt by chance.
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class PromptPair:
         return tuple(self.ids[at] for at in self.slots)
 
     def logit_difference(self, logits: np.ndarray) -> float:
-        """The answers' mean less the rivals' mean, given the logits of `candidates`."""
+        """Return the answers' mean logit minus the rivals' mean logit, given the logits of `candidates`."""
         return float(logits[: len(self.answers)].mean() - logits[len(self.answers) :].mean())
 
 
@@ -80,7 +80,11 @@ def complete_pairs(
 def _complete(
     pair: PromptPair, partner: PromptPair | None, donor: PromptPair | None, nearest: PromptPair | None
 ) -> PromptPair:
-    """`partner` is the counterfactual's own row, `donor` any row with another answer, `nearest` the most alike."""
+    """Fill in what `pair` lacks from other rows.
+
+    `partner` is the row whose prompt is the counterfactual, `donor` is any row with another answer, and `nearest` is
+    the most similar such row of the same length.
+    """
     counterfactual, rivals = pair.counterfactual, pair.rivals
     copied = pair.answers[0] in pair.ids and donor is not None and donor.answers[0] in donor.ids
     if not counterfactual and copied and donor is not None:  # The answer stands in the prompt: put another there.
@@ -103,7 +107,7 @@ def _differs(pair: PromptPair, other: PromptPair) -> bool:
 def _nearest(
     pair: PromptPair, same_length: Sequence[PromptPair], tokens: np.ndarray, random: np.random.Generator
 ) -> PromptPair | None:
-    """The prompt with another answer that differs from this one in the fewest places. Ties fall at random."""
+    """Return the prompt with another answer that differs from this one in the fewest tokens. Ties fall at random."""
     distances = (tokens != pair.ids).sum(axis=1) + random.random(len(tokens))
     return next((same_length[at] for at in np.argsort(distances) if _differs(pair, same_length[at])), None)
 

@@ -1,4 +1,4 @@
-"""Prompts as the documents of the head commands."""
+"""Turns prompts into the documents that `synth-heads` and `replace-eval` read."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -15,13 +15,13 @@ from w2c.tasks.text import fingerprint
 
 @dataclass(frozen=True)
 class PromptSample:
-    """The usable prompts of a task, by the fingerprint of their text, in a random order; and notes for the user."""
+    """A task's usable prompts in a random order, keyed by their text's fingerprint, with notes for the user."""
 
     pairs: dict[str, PromptPair]
     notes: list[str]
 
     def unseen(self, used: Collection[str]) -> list[PromptPair]:
-        """The prompts whose fingerprints are not in `used`."""
+        """Return the prompts whose fingerprints are not in `used`."""
         seen = set(used)
         return [pair for key, pair in self.pairs.items() if key not in seen]
 

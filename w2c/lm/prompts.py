@@ -1,4 +1,4 @@
-"""Prompts as token ids, checked against a model, and the model's logits at their ends."""
+"""Tokenises prompts, checks them against a model, and reads the model's next-token logits on them."""
 
 import re
 import unicodedata
@@ -24,9 +24,9 @@ FEWEST_PROMPTS = 20  # Fewer cannot be split into prompts to fit, to choose and 
 _FEWEST_TEXTS = 7  # Pairs that share a text stay on one side of the split, and each side needs some.
 _LOOKALIKE = re.compile("[\u00a0\u202f\u200b‘’“”\u0300-\u036f]")  # Special spaces, curly quotes, loose accents.
 _SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell half of an emoji, and tokenizers crash on it.
-_PROBES = 16  # How many prompts the model reads to check their answers.
-_FAR_LIKELIER = 2.3  # In nats: ten times as likely.
-_IMPLAUSIBLE = 6.9  # In nats: a thousand times less likely than the model's own choice.
+_PROBES = 16  # The model reads about this many prompts to check their answers.
+_FAR_LIKELIER = 2.3  # A gap of this many nats is a factor of ten.
+_IMPLAUSIBLE = 6.9  # A token this many nats below the model's own choice is a thousand times less likely.
 
 
 @dataclass(frozen=True)
@@ -197,7 +197,7 @@ def _token(answer: Answer, model: LanguageModel, id_of: dict[str, int]) -> int:
 
 
 def _typography_warnings(prompts: Sequence[Prompt]) -> list[str]:
-    """Editors put these in unasked, and they look like the plain signs, but a model reads other tokens."""
+    """Warn of signs that editors insert unasked. They look like plain ones, but the model reads other tokens."""
     found = [
         (one.place, sign[0]) for one in prompts if (sign := _LOOKALIKE.search(one.text + (one.counterfactual or "")))
     ]
@@ -209,7 +209,7 @@ def _typography_warnings(prompts: Sequence[Prompt]) -> list[str]:
 
 
 def _space_warnings(model: LanguageModel, pairs: Sequence[PromptPair], id_of: dict[str, int]) -> list[str]:
-    """The commonest slip in a prompts file is a space on the wrong side of the cut between prompt and answer."""
+    """Warn of the commonest slip in a prompts file: a missing or misplaced space between prompt and answer."""
     spell, notes = model.tokenizer.strings, []
     if trailing := [pair for pair in pairs if spell(pair.ids)[-1] == " " and spell(pair.answers)[0].strip().isalpha()]:
         notes.append(f"{len(trailing)} prompts end in a space, which belongs on the answer: {trailing[0].place}.")
@@ -229,13 +229,20 @@ def _space_warnings(model: LanguageModel, pairs: Sequence[PromptPair], id_of: di
 def final_logits(
     model: LanguageModel, sequences: Sequence[Ids], edit: Edit | None = None, edit_outputs: OutputEdit | None = None
 ) -> torch.Tensor:
-    """The log-probabilities (sequences, vocabulary) of the token after each sequence, from one padded batch."""
+    """Return next-token log-probabilities, with shape (sequences, vocabulary), from one padded batch.
+
+    Args:
+        model: A decoder.
+        sequences: The token ids of each text. They may differ in length.
+        edit: Changes each layer's attention weights.
+        edit_outputs: Changes the outputs of each layer's heads.
+    """
     hidden = model.hidden(padded(sequences, causal=True), edit, edit_outputs)
     return model.log_probabilities(hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]])
 
 
 def candidate_logits(model: LanguageModel, sequences: Sequence[Ids], candidates: Sequence[Ids]) -> list[np.ndarray]:
-    """For each sequence, the log-probabilities of its own candidates."""
+    """Return, for each sequence, the next-token log-probabilities of its own candidates."""
     found: list[np.ndarray] = []
     for chunk in chunks(sequences):
         logits = final_logits(model, sequences[chunk]).cpu().numpy()

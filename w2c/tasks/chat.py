@@ -1,4 +1,4 @@
-"""A conversation as one document, until a model's tokenizer lays it out with its own template."""
+"""Packs a conversation into one string, which a model's tokenizer later lays out with its chat template."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _MESSAGE, _CONTENT = "\ufdd0", "\ufdd1"
 
 
 def chat_document(messages: Any, place: str) -> str:
-    """The field `messages` of a record, in the layout of chat APIs. `place` names the record in an error."""
+    """Pack `messages`, in the layout of chat APIs, into one document. `place` names the record in an error."""
     try:
         parts = [_MESSAGE + message["role"] + _CONTENT + _text(message) for message in messages]
     except (AttributeError, KeyError, TypeError):
@@ -18,17 +18,17 @@ def chat_document(messages: Any, place: str) -> str:
 
 
 def _text(message: Any) -> str:
-    """Content is text, or parts of which some have text. Beside a call of a tool it may be null or absent."""
+    """Return a message's text. Its content is a string or a list of parts, and may be absent beside a tool call."""
     content = message.get("content") if "tool_calls" in message or "function_call" in message else message["content"]
     if isinstance(content, str):
         return content
-    if isinstance(content, dict):  # A single part.
+    if isinstance(content, dict):  # It is a single part.
         content = [content]
     return "".join(part if isinstance(part, str) else part.get("text", "") for part in content or ())
 
 
 def chat_messages(document: str) -> list[dict[str, str]]:
-    """The messages of a document that `chat_document` made. Any other has none."""
+    """Unpack the messages of a document that `chat_document` made. Any other document has none."""
     if not document.startswith(_MESSAGE):
         return []
     parts = (message.partition(_CONTENT) for message in document.split(_MESSAGE)[1:])

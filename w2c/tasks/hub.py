@@ -7,7 +7,7 @@ from w2c.runs.extras import require
 
 
 def hub_rows(dataset: str, subset: str | None, split: str, count: int, revision: str | None = None) -> list[Any]:
-    """The first `count` rows. They are streamed, so a large data set is never downloaded whole."""
+    """Return the first `count` rows. They are streamed, so a large data set is never downloaded whole."""
     datasets = require("datasets", "hub")
     try:
         return list(datasets.load_dataset(dataset, subset, split=split, revision=revision, streaming=True).take(count))

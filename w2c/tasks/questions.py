@@ -14,7 +14,7 @@ Row = Mapping[str, Any]
 
 
 class Question(NamedTuple):
-    """Each choice is scored as the continuation of `context` and a space."""
+    """A multiple-choice question. Each choice is scored as the continuation of `context` and a space."""
 
     context: str
     choices: list[str]
@@ -44,7 +44,7 @@ def _label(row: Row, field: str) -> int:
 
 
 def _without_markup(text: str) -> str:
-    """HellaSwag's WikiHow rows have headings in brackets."""
+    """Remove the headings in brackets that HellaSwag's WikiHow rows have."""
     return re.sub(r"\[.*?\]", "", text.strip().replace(" [title]", ". ")).replace("  ", " ")
 
 
@@ -90,8 +90,10 @@ def _copa(row: Row) -> Question:
 
 @dataclass(frozen=True)
 class QuestionSet:
+    """Where a set of questions lies on the Hub, and how one of its rows becomes a question."""
+
     parse: Callable[[Row], Question]
-    dataset: str  # A Parquet repository: `datasets` no longer runs loading scripts.
+    dataset: str  # It must be a Parquet repository, since `datasets` does not run loading scripts.
     subset: str | None = None
 
 
@@ -107,7 +109,7 @@ _OTHER_NAMES = {"social_iqa": "social_i_qa", "siqa": "social_i_qa"}
 
 
 def read_questions(name: str, folder: Path | None, count: int) -> list[Question]:
-    """The first `count` questions of `folder`/NAME.jsonl or, with no folder, of the set's validation split."""
+    """Return the first `count` questions of `folder`/NAME.jsonl or, with no folder, of the set's validation split."""
     known = _OTHER_NAMES.get(name, name)
     if known not in QUESTION_SETS:
         hint = did_you_mean(name, QUESTION_SETS)

@@ -1,4 +1,4 @@
-"""Documents for the head routes: from the user's file, from the Hub, or from the bundled set."""
+"""The documents that `synth-heads` and `replace-eval` read: from the user's file, the Hub, or the bundled set."""
 
 import hashlib
 import heapq
@@ -18,7 +18,7 @@ from w2c.tasks.files import Encoding, check_file, read_records, read_text
 from w2c.tasks.hub import hub_rows
 
 SEPARATOR = "<|endoftext|>"
-MAX_DOCUMENT_CHARACTERS = 16_000  # More than the longest window of tokens needs.
+MAX_DOCUMENT_CHARACTERS = 16_000  # This is more than the longest window of tokens needs.
 MAX_FILE_BYTES = 64 << 30
 STREAM_ABOVE_BYTES = 32 << 20
 _MAX_LINE_CHARACTERS = 16 << 20
@@ -43,7 +43,10 @@ class TextTask:
         raise NotImplementedError
 
     def sample(self, count: int, seed: int) -> list[str]:
-        """Up to `count` distinct documents, in a random order that ignores the file's. No more are held in memory."""
+        """Return up to `count` distinct documents, in a random order that does not depend on the file's order.
+
+        No more than `count` documents are held in memory.
+        """
         kept: list[tuple[int, str]] = []  # A heap whose top is the document that ranks last.
         ranks: set[int] = set()
         for raw in self.read():
@@ -60,7 +63,7 @@ class TextTask:
 
 @settings
 class TextFile(TextTask):
-    """One document a line, documents between <|endoftext|> lines, or JSONL with a `text` or a `messages` field."""
+    """A file with a document on each line or between <|endoftext|> lines, or JSONL with `text` or `messages`."""
 
     path: Path
     encoding: Encoding | None = None
@@ -104,12 +107,12 @@ class HubText(TextTask):
 
 
 def fingerprint(document: str) -> str:
-    """A short hash by which a run remembers the documents that it has used."""
+    """Return a short hash by which a run remembers the documents that it has used."""
     return hashlib.blake2b(document.encode(), digest_size=8).hexdigest()
 
 
 def read_documents(path: Path, encoding: str | None = None) -> Iterator[str]:
-    """The documents of a file in any of the layouts of `TextFile`. A large file is streamed."""
+    """Yield the documents of a file in any of the layouts of `TextFile`. A large file is streamed."""
     check_file(path, MAX_FILE_BYTES)
     if path.suffix.lower() in _TABLES:
         raise UserError(

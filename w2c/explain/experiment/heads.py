@@ -1,4 +1,4 @@
-"""The heads that carry the behaviour, and the rows of their attention that matter."""
+"""Ranks attention heads by attribution patching, and finds the positions at which each one matters."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,12 +10,12 @@ from w2c.explain.trials import ROLES, RankedHead, roles_of
 from w2c.lm.attribution import attribute
 from w2c.lm.model import LanguageModel
 
-RANKED_HEADS = 20  # Swaps are drawn from this many, however few the program has.
+RANKED_HEADS = 20  # The heads to patch are drawn from this many, however few the program has.
 _PAIRS = 64
 
 
 def rank_heads(model: LanguageModel, variations: Sequence[Variation]) -> list[RankedHead]:
-    """The heads with the largest mean attribution, largest first, from variations of different prompts."""
+    """Return the heads with the largest mean attribution, largest first, measured on many different prompts."""
     first = {variation.pair.ids: variation for variation in reversed(variations)}
     chosen = list(dict.fromkeys([*reversed(first.values()), *variations]))[:_PAIRS]
     chosen.sort(key=lambda variation: len(variation.ids))

@@ -1,4 +1,4 @@
-"""All that will be run on the model before any program exists: the variations of each side, and its trials."""
+"""Draws the variations of the training, validation and test prompts, before any program exists."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -12,14 +12,14 @@ from w2c.lm.pairs import Ids, PromptPair
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 
-_VARIATIONS = (2, 6)  # For each prompt: usually, and at most.
+_VARIATIONS = (2, 6)  # These are the usual and the largest number of variations of a prompt.
 _PAIRS_IN_MEMORY = 48**2  # Attention grows with the square of the length, so beyond this fewer prompts are fitted.
 _FEWEST_FITTED = 16
 
 
 @dataclass(frozen=True)
 class Plan:
-    """No sequence of `test`, prompt or variation, is one of the other two sides'."""
+    """The variations of each set of prompts. No test prompt or test variation occurs in the other two sets."""
 
     fitting: list[Variation]
     choosing: list[Variation]
@@ -27,10 +27,12 @@ class Plan:
 
     @property
     def used(self) -> list[Ids]:
+        """The sequences that the search may see."""
         return sequences_of([*self.fitting, *self.choosing])
 
 
 def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
+    """Vary the test prompts first, and then the others, in ways that avoid every test sequence."""
     rest = [*split.fitting, *split.choosing]
     test = vary(split.test, counts.test, stream(seed, "test variations"), {pair.ids for pair in rest})
     forbidden = {*sequences_of(test), *(pair.ids for pair in split.test)}
@@ -66,10 +68,11 @@ def vary(
     forbidden: Collection[Ids],
     forbidden_words: frozenset[int] = frozenset(),
 ) -> list[Variation]:
-    """Variations of `pairs`. With fewer than the `wanted` number of prompts, each gets more."""
+    """Draw variations of `pairs`. With fewer than the `wanted` number of prompts, each gets more."""
     count = int(np.clip(round(_VARIATIONS[0] * wanted / len(pairs)), *_VARIATIONS))
     return Varier(pairs, random, forbidden, forbidden_words).draw(count)
 
 
 def sequences_of(variations: Sequence[Variation]) -> list[Ids]:
+    """Return the distinct token sequences of the variations and of their prompts."""
     return list(dict.fromkeys(ids for one in variations for ids in (one.pair.ids, one.ids)))

@@ -1,4 +1,4 @@
-"""Prompts to fit, to choose and to test, kept as far apart as their number allows."""
+"""Splits prompts into training, validation and test sets that share as little as their number allows."""
 
 import itertools
 from collections import Counter, defaultdict
@@ -14,32 +14,36 @@ from w2c.explain.trials import Spell
 from w2c.lm.pairs import Ids, PromptPair
 
 _TEST_SHARE = 0.3
-_CHOOSING_SHARE = 0.2  # Of the rest.
+_CHOOSING_SHARE = 0.2  # This share of the prompts outside the test set is for validation.
 _ENOUGH = (60, 30)  # Holding out words discards the prompts that mix both kinds, so this many must remain.
 _COMMON = 0.3  # A word that stands in a slot of more prompts than this is part of the frame, and cannot be held out.
 _FEWEST_TEMPLATES = 3
 _SAME_TEMPLATE = 2 / 3  # Another name or place outside the slots does not make another template.
-_MOST_COMPARED = 200  # Bounds the time for a file of free text.
-_FEWEST_BY_TEMPLATE = (10, 5)
 _RULES = [operator.of_token for name, operator in OPERATORS.items() if name != "lookup"]
+_MOST_COMPARED = 200  # This bounds the time for a file of free text.
+_FEWEST_BY_TEMPLATE = (10, 5)  # A split by template must leave this many texts outside the test set, and in it.
 
 
 @dataclass(frozen=True)
 class Split:
-    """`held_out` is what the test prompts do not share with the rest. They never share a whole prompt."""
+    """The training (`fitting`), validation (`choosing`) and test prompts. No text is in two of them.
+
+    `held_out` says what else the test prompts do not share with the rest. `rests_on_words` says whether the answers
+    depend on knowledge about the words, so that the program needs a lookup table.
+    """
 
     fitting: list[PromptPair]
     choosing: list[PromptPair]
     test: list[PromptPair]
     held_out: HeldOut
-    test_words: frozenset[int]  # Kept out of the slots of the other prompts' variations too.
+    test_words: frozenset[int]  # These are kept out of the slots of the other prompts' variations too.
     rests_on_words: bool
 
 
 def split_prompts(
     pairs: Sequence[PromptPair], counts: PromptCounts, spell: Spell, random: np.random.Generator
 ) -> Split:
-    """Split the pairs into those for fitting, for choosing and for testing. Pairs that share a text stay together.
+    """Split the pairs into training, validation and test sets. Pairs that share a text stay together.
 
     The test holds out words. If the answers rest on knowing the words, it holds out templates instead. Where that
     leaves too few prompts, it holds out just the prompts.
@@ -77,7 +81,7 @@ def _by_text(pairs: Sequence[PromptPair], share: float, most: int) -> tuple[list
 
 
 def _templates(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
-    """For each prompt, the tokens outside the slots of the first prompt that has mostly the same ones."""
+    """Return each prompt's template: the tokens outside the slots of the first prompt with mostly the same ones."""
     frames = [frozenset(pair.ids).difference(pair.words) for pair in pairs]
     firsts: list[frozenset[int]] = []
     template = {}
@@ -90,7 +94,7 @@ def _templates(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
 
 
 def _follows_a_rule(pair: PromptPair, spell: Spell) -> bool:
-    """Whether some operator leads from a word in a slot to an answer, so that no table is needed."""
+    """Say whether some operator leads from a word in a slot to an answer, so that no table is needed."""
     raised = {output.strip() for word in spell(pair.words) for rule in _RULES for output in rule(word)}
     return any(answer.strip() in raised for answer in spell(pair.answers))
 
@@ -102,7 +106,10 @@ def _draw_test_words(pairs: Sequence[PromptPair], random: np.random.Generator) -
 
 
 def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[PromptPair], list[PromptPair]]:
-    """A test prompt's answer and rival, or where it holds neither all its slots, are test words. The rest have none."""
+    """Return the prompts with none of `words` in a slot, and then those whose deciding words are all in `words`.
+
+    The deciding words are the answers and rivals that stand in the prompt. If none does, they are all its slot words.
+    """
     deciding = [set(pair.words) & set(pair.candidates) or set(pair.words) for pair in pairs]
     test = [pair for pair, own in zip(pairs, deciding, strict=True) if own <= words]
     tested = set(_texts(test))  # Another pair of the same text may have other slots.
@@ -110,6 +117,7 @@ def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[
 
 
 def _by_template(pairs: Sequence[PromptPair]) -> tuple[list[PromptPair], list[PromptPair]]:
+    """Set apart whole templates, as near to the test share as they come. Return the other pairs, and then theirs."""
     of_text = dict(zip((pair.ids for pair in pairs), _templates(pairs), strict=True))
     templates = [of_text[pair.ids] for pair in pairs]  # Pairs of one text may differ in slots, but not in template.
     counts, taken, size = Counter(templates), set(), 0

@@ -1,4 +1,4 @@
-"""Word lists, read from the model: for each word that the user gave, the output that it raises most."""
+"""Reads a lookup table from the model: for each of the user's words, the output whose logit it raises most."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -55,7 +55,7 @@ def _other_words(pair: PromptPair) -> Ids:
 
 
 def _filled(frame: PromptPair, words: Ids) -> Ids:
-    """If their numbers differ, the words take the place of all from the frame's first slot to its last."""
+    """Put `words` in the slots of `frame`. If their numbers differ, they replace the span from first slot to last."""
     if len(words) != len(frame.slots):
         return (*frame.ids[: frame.slots[0]], *words, *frame.ids[frame.slots[-1] + 1 :])
     filled = dict(zip(frame.slots, words, strict=True))

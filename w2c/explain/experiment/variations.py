@@ -18,7 +18,7 @@ Words = list[int]
 
 @dataclass(frozen=True)
 class Variation:
-    """`candidates` are the answers and rivals of both texts."""
+    """A prompt with other words in its slots. `candidates` are the answers and rivals of both texts."""
 
     pair: PromptPair
     ids: Ids
@@ -42,16 +42,18 @@ class Varier:
     ) -> None:
         self._pairs, self._random, self._forbidden, self._forbidden_words = pairs, random, forbidden, forbidden_words
         self._by_words = {pair.words: pair for pair in pairs}
-        self._donors: dict[int, list[PromptPair]] = defaultdict(list)  # By their number of slots.
-        self._seen: dict[tuple[int, int], set[int]] = defaultdict(set)  # The words of (number of slots, slot).
+        self._donors: dict[int, list[PromptPair]] = defaultdict(list)  # The key is their number of slots.
+        self._seen: dict[tuple[int, int], set[int]] = defaultdict(set)  # The key is (number of slots, slot).
         for pair in pairs:
             self._donors[len(pair.slots)].append(pair)
             for slot, at in enumerate(pair.slots):
                 self._seen[len(pair.slots), slot] |= {pair.ids[at], pair.counterfactual[at]}
 
     def draw(self, count: int) -> list[Variation]:
-        """Up to `count` distinct variations of each prompt, which stand together. Every other prompt starts with its
-        own counterfactual."""
+        """Return up to `count` distinct variations of each prompt, grouped by prompt.
+
+        For every second prompt, the first variation is its own counterfactual.
+        """
         moves: list[Callable[[Words, Words], Words | None]] = [
             self._exchange_everywhere,
             self._exchange_first,
@@ -91,21 +93,21 @@ class Varier:
         return Variation(pair, ids, tuple(dict.fromkeys((*pair.candidates, *brought))))
 
     def _exchange_everywhere(self, words: Words, _: Words) -> Words | None:
-        """A B A -> B A B"""
+        """Exchange two words in all their slots: A B A becomes B A B."""
         if (slots := self._two_alike(words)) is None:
             return None
         one, other = words[slots[0]], words[slots[1]]
         return [{one: other, other: one}.get(word, word) for word in words]
 
     def _exchange_first(self, words: Words, _: Words) -> Words | None:
-        """A B A -> B A A"""
+        """Exchange two words in their first slots: A B A becomes B A A."""
         if (slots := self._two_alike(words)) is None:
             return None
         words[slots[0]], words[slots[1]] = words[slots[1]], words[slots[0]]
         return words
 
     def _repeat_another(self, words: Words, _: Words) -> Words | None:
-        """A B A -> A B B"""
+        """Repeat another word than the one that was repeated: A B A becomes A B B."""
         repeats = [slot for slot, word in enumerate(words) if words.index(word) < slot]
         options = [(slot, at) for slot in repeats for at in range(slot) if words[at] != words[slot]]
         if (chosen := self._one_alike(options, len(words))) is None:
@@ -114,22 +116,22 @@ class Varier:
         return words
 
     def _borrow_one(self, words: Words, borrowed: Words) -> Words:
-        """A B A -> A B C"""
+        """Put another prompt's word in one slot: A B A becomes A B C."""
         slot = self._random.integers(len(words))
         words[slot] = borrowed[slot]
         return words
 
     def _borrow_everywhere(self, words: Words, borrowed: Words) -> Words:
-        """A B A -> C B C"""
+        """Put another prompt's word in all the slots of one word: A B A becomes C B C."""
         slot = self._random.integers(len(words))
         return [borrowed[slot] if word == words[slot] else word for word in words]
 
     def _two_alike(self, words: Words) -> tuple[int, int] | None:
-        """The first slots of two different words."""
+        """Draw two different words of the same kind, and return their first slots."""
         return self._one_alike(list(combinations(map(words.index, dict.fromkeys(words)), 2)), len(words))
 
     def _one_alike(self, options: Sequence[tuple[int, int]], slots: int) -> tuple[int, int] | None:
-        """One of these pairs of slots, from those that take the same kind of word."""
+        """Draw one of these pairs of slots, among those that take the same kind of word."""
         seen = [(self._seen[slots, one], self._seen[slots, other]) for one, other in options]
         alike = [at for at, (one, other) in enumerate(seen) if len(one & other) >= _ALIKE * min(len(one), len(other))]
         return options[self._random.choice(alike)] if alike else None

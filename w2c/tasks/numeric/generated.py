@@ -15,18 +15,19 @@ from w2c.runs.settings import settings
 from w2c.tasks.numeric.data import Dataset, Sequences
 
 TRAIN_COUNT = 4096
-VALIDATION_COUNTS = (512, 128)  # at the training length, and at the long one
+VALIDATION_COUNTS = (512, 128)  # These are the counts at the training length and at the long one.
 TEST_COUNTS = (10_000, 1_000)
 MAX_LENGTH = 200
 MAX_LONG_LENGTH = 2_000
-OWN_RULES = "w2c.tasks.numeric.rules."  # The only functions that a stored run may have imported.
+OWN_RULES = "w2c.tasks.numeric.rules."  # A stored run may import functions from this package only.
 _LARGEST_EXACT_INTEGER = 2**53
 
 
 @settings
 class RuleTask:
-    """`rule(*columns, **params)` gets one list for each input, and returns a list, or one list for each output.
+    """A task whose outputs are computed by a Python function of random inputs.
 
+    `rule(*columns, **params)` gets one list for each input, and returns a list, or one list for each output.
     `inputs` gives each input's range, both ends included: `[0, 9]` draws integers, and `[0.0, 9.0]` reals.
     `sampler(rng, count, length)`, if named, draws the inputs instead, as an array [count, length, inputs].
     With `long_length: null` the task is judged at the training length only.
@@ -71,7 +72,7 @@ class RuleTask:
         )
 
     def draw_inputs(self, rng: np.random.Generator, count: int, length: int) -> NDArray[np.float64]:
-        """Fresh inputs, [count, length, inputs]."""
+        """Draw new input sequences, with shape (count, length, inputs)."""
         if self.sampler is not None:
             return self._call_sampler(self.sampler, rng, count, length)
         columns = [
@@ -84,11 +85,11 @@ class RuleTask:
 
     @property
     def integer_inputs(self) -> tuple[bool, ...]:
-        """For each input, whether it takes whole numbers only."""
+        """Say for each input whether it takes whole numbers only."""
         return tuple(isinstance(low, int) and isinstance(high, int) for low, high in self.inputs.values())
 
     def apply_rule(self, inputs: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The rule's outputs [count, length, outputs] for inputs [count, length, inputs]."""
+        """Return the rule's outputs, (count, length, outputs), for inputs of shape (count, length, inputs)."""
         rule = _import_function("task.rule", self.rule)
         count, length, _ = inputs.shape
         columns = [

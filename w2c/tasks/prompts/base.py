@@ -1,12 +1,12 @@
-"""What every source of prompts supplies."""
+"""The interface of a source of prompts, and the prompt as text."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from w2c.runs.settings import settings
 
-Answer = str | int  # A token's text, or its id.
-Splitter = Callable[[str], list[str]]  # The model's tokens for a text.
+Answer = str | int  # An answer is a token's text or its id.
+Splitter = Callable[[str], list[str]]  # It splits a text into the model's tokens.
 
 
 @dataclass(frozen=True)
@@ -34,5 +34,5 @@ class PromptTask:
         raise NotImplementedError
 
     def read(self, seed: int, split: Splitter) -> list[Prompt]:
-        """The prompts. A generator draws them with `seed`, and asks `split` which words are single tokens."""
+        """Return the prompts. A generator draws them with `seed`, and asks `split` which words are single tokens."""
         raise NotImplementedError

@@ -1,4 +1,4 @@
-"""Built-in behaviours, each with several templates (model-written)."""
+"""The built-in behaviours. Each draws its prompts from several model-written templates."""
 
 from collections.abc import Sequence
 from typing import Annotated, ClassVar, TypeVar
@@ -15,7 +15,7 @@ from w2c.tasks.prompts.rows import MAX_PROMPTS
 
 T = TypeVar("T")
 
-_FEWEST_WORDS = 16  # Enough for the longest list that `induction` draws, and for a rival.
+_FEWEST_WORDS = 16  # This is enough for the longest list that `induction` draws, and for a rival.
 
 
 @settings
@@ -42,9 +42,11 @@ class Generator(PromptTask):
         return list({prompt.text: prompt for prompt in drawn}.values())
 
     def vocabulary(self, split: Splitter) -> list[str]:
+        """Return the words that may fill the templates, given how the model splits a text into tokens."""
         raise NotImplementedError
 
     def draw(self, place: str, usable: Sequence[str], random: np.random.Generator) -> Prompt:
+        """Draw one prompt and its counterfactual from the `usable` words."""
         raise NotImplementedError
 
 
@@ -123,7 +125,7 @@ class Induction(Generator):
     def draw(self, place: str, usable: Sequence[str], random: np.random.Generator) -> Prompt:
         repeated = int(random.integers(1, 3))  # How many words of the list have come again.
         listed = [f" {word}" for word in _some(usable, int(random.integers(8, 13)), random)]
-        # Two stretches that do not overlap, each of the repeated words and the word after them.
+        # Draw two stretches that do not overlap. Each holds the repeated words and the word after them.
         one = int(random.integers(len(listed) - 2 * repeated - 1))
         cue, decoy = _some([one, int(random.integers(one + repeated + 1, len(listed) - repeated))], 2, random)
         template = _one(self.templates, random)

@@ -11,47 +11,47 @@ _PALINDROME_LENGTHS = (2, 10)
 
 
 def running_sum(x: list[int]) -> list[int]:
-    """The sum of the inputs so far."""
+    """Return the sum of the inputs so far."""
     return list(accumulate(x))
 
 
 def running_max(x: list[int]) -> list[int]:
-    """The largest input so far."""
+    """Return the largest input so far."""
     return list(accumulate(x, max))
 
 
 def running_min(x: list[int]) -> list[int]:
-    """The smallest input so far; the 0 before the start does not count."""
+    """Return the smallest input so far; the 0 before the start does not count."""
     return list(accumulate(x, min))
 
 
 def running_sum_mod(x: list[int], k: int) -> list[int]:
-    """The sum of the inputs so far, mod `k`."""
+    """Return the sum of the inputs so far, mod `k`."""
     return [total % k for total in accumulate(x)]
 
 
 def zeros_parity(x: list[int]) -> list[int]:
-    """The number of zeros so far, mod 2."""
+    """Return the number of zeros so far, mod 2."""
     return running_sum_mod(bit_not(x), 2)
 
 
 def index_parity(x: list[int]) -> list[int]:
-    """The step number, mod 2."""
+    """Return the step number, mod 2."""
     return [t % 2 for t in range(len(x))]
 
 
 def dot_parity(a: list[int], b: list[int]) -> list[int]:
-    """The dot product so far, mod 2."""
+    """Return the dot product so far, mod 2."""
     return running_sum_mod(bit_and(a, b), 2)
 
 
 def count_evens(x: list[int]) -> list[int]:
-    """The number of even inputs so far."""
+    """Return the number of even inputs so far."""
     return running_sum(is_even(x))
 
 
 def addition(a: list[int], b: list[int], base: int) -> list[int]:
-    """The digits of the sum of two numbers, least significant first."""
+    """Return the digits of the sum of two numbers, least significant first."""
     digits, carry = [], 0
     for left, right in zip(a, b, strict=True):
         carry, digit = divmod(left + right + carry, base)
@@ -60,7 +60,7 @@ def addition(a: list[int], b: list[int], base: int) -> list[int]:
 
 
 def long_division(x: list[int], divisor: int) -> list[int]:
-    """The bits of a quotient, most significant first."""
+    """Return the bits of a quotient, most significant first."""
     bits, remainder = [], 0
     for value in x:
         bit, remainder = divmod(2 * remainder + value, divisor)
@@ -69,12 +69,12 @@ def long_division(x: list[int], divisor: int) -> list[int]:
 
 
 def dithering(x: list[int], step: int) -> list[int]:
-    """How many multiples of `step` the running sum has just passed."""
+    """Return how many multiples of `step` the running sum has just passed."""
     return difference([total // step for total in accumulate(x)])
 
 
 def majority(x: list[int]) -> list[int]:
-    """The most frequent input so far, the smallest on a tie."""
+    """Return the most frequent input so far, the smallest on a tie."""
     counts = [0] * (max(x) + 1)
     winners = []
     for value in x:
@@ -84,18 +84,18 @@ def majority(x: list[int]) -> list[int]:
 
 
 def balanced(x: list[int]) -> list[int]:
-    """1 if the brackets so far are balanced, where 0 opens and 1 closes."""
+    """Return 1 where the brackets so far are balanced; 0 opens and 1 closes."""
     depths = list(accumulate(1 - 2 * bit for bit in x))
     return [int(depth == 0 and lowest >= 0) for depth, lowest in zip(depths, running_min(depths), strict=True)]
 
 
 def is_palindrome(x: list[int]) -> list[int]:
-    """1 if the inputs so far read the same backwards."""
+    """Return 1 where the inputs so far read the same backwards."""
     return [int(x[: t + 1] == x[t::-1]) for t in range(len(x))]
 
 
 def draw_palindromes(rng: np.random.Generator, count: int, length: int) -> NDArray[np.int64]:
-    """Bits [count, length, 1] that start with a palindrome, which uniform bits seldom do."""
+    """Draw bit sequences, (count, length, 1), that start with a palindrome, which uniform bits seldom do."""
     shortest, longest = _PALINDROME_LENGTHS
     bits = rng.integers(0, 2, (count, length))
     sizes = rng.integers(min(shortest, length), min(longest, length), (count, 1), endpoint=True)

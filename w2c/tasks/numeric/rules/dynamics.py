@@ -4,7 +4,7 @@
 def motion(
     x: list[float], step: float = 1, gravity: float = 0, stiffness: float = 0, damping: float = 0
 ) -> list[float]:
-    """The position of a unit mass pushed by `x`; at each step the velocity changes first."""
+    """Return the position of a unit mass pushed by `x`; at each step the velocity changes first."""
     positions = []
     position = velocity = 0.0
     for force in x:
@@ -15,7 +15,7 @@ def motion(
 
 
 def magnetic_motion(a: list[int], b: list[int]) -> tuple[list[int], list[int]]:
-    """The two coordinates of a charge pushed by `(a, b)` in a magnetic field."""
+    """Return the two coordinates of a charge pushed by `(a, b)` in a magnetic field."""
     across, along = [], []
     p = q = u = v = 0
     for force_a, force_b in zip(a, b, strict=True):
@@ -27,7 +27,7 @@ def magnetic_motion(a: list[int], b: list[int]) -> tuple[list[int], list[int]]:
 
 
 def moving_average(x: list[float], weight: float) -> list[float]:
-    """The exponential moving average that gives `weight` to the newest input."""
+    """Return the exponential moving average that gives `weight` to the newest input."""
     averages, average = [], 0.0
     for value in x:
         average = (1 - weight) * average + weight * value
