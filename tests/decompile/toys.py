@@ -4,7 +4,7 @@ import torch
 import transformers
 
 from w2c.decompile.model.architecture import check_architecture
-from w2c.decompile.model.importers.loading import from_memory
+from w2c.decompile.model.importers.in_memory import from_memory
 from w2c.tasks.tokens.base import Alphabet
 
 CPU = torch.device("cpu")

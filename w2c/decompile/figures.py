@@ -1,7 +1,7 @@
 """The measured figures of a `decompile` run, as `metrics.json` holds them."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt
 
@@ -74,10 +74,12 @@ class ProgramFigures(Stored):
 
 
 class ModelEntry(Stored):
-    """What the model is called, and whether w2c trained it."""
+    """What the model is called, whether w2c trained it, and how its file was read."""
 
     name: str
     trained: bool
+    assumed: dict[str, Any] = Field(default_factory=dict)  # The `model.` options that neither file nor user gave.
+    notes: list[str] = Field(default_factory=list)
 
 
 class Linearity(Stored):

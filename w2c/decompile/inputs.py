@@ -3,13 +3,13 @@
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from w2c.decompile.model.architecture import Unsaid, check_architecture, read_config
-from w2c.decompile.record import WEIGHTS
-from w2c.decompile.source import Gpt2, InMemory, SmallTransformer
+from w2c.decompile.model.architecture import check_architecture, config_changes, is_checkpoint_file, read_config
+from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
+from w2c.decompile.source import LOADER_KEYS, Gpt2, InMemory, SmallTransformer
+from w2c.lm.locations import ADAPTER_CONFIG
 from w2c.lm.source import Pretrained
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import pick_device
@@ -20,22 +20,25 @@ from w2c.tasks.tokens.generated import GeneratedTask
 from w2c.tasks.tokens.sequences import MIN_SEQUENCES
 
 if TYPE_CHECKING:
+    from w2c.decompile.model.importers.saved_model import SavedModel
     from w2c.decompile.model.network import Network
 
-MAX_LOGITS = 50_000_000  # Of the model's, kept in memory for each of fitting and validation.
+MAX_LOGITS = 50_000_000  # So many of the model's logits are kept in memory for fitting, and again for validation.
 
 
 @dataclass(frozen=True)
 class ModelOrigin:
     """Where the model comes from: `load` gives one that exists, and without that one of `config` is to be trained.
 
-    `stored` is the run directory that already holds the model, if there is one.
+    `stored` is the run directory that already holds the model, if there is one. `saved` is the state dict that it
+    comes from, which may be read in more than one way.
     """
 
     source: SmallTransformer | InMemory
     stored: Path | None
     config: Mapping[str, Any]
     load: "Callable[[], Network] | None"
+    saved: "SavedModel | None" = None
 
     @property
     def trained(self) -> bool:
@@ -59,37 +62,70 @@ def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: 
     A file or a model in memory has no config apart from its weights, so it is loaded at once.
     """
     if isinstance(model, Mapping) or hasattr(model, "state_dict"):
-        from w2c.decompile.model.importers.loading import from_memory
-
-        network = from_memory(model, pick_device(device))
-        stored = None if checkpoint is None or is_finished(checkpoint) else _stored_model(checkpoint, None)
-        model = InMemory(name="in a state dict" if isinstance(model, Mapping) else type(model).__name__)
-        if stored is None:
-            return ModelOrigin(model, None, network.config, lambda: network)
+        return _model_in_memory(model, checkpoint, device)
     source: SmallTransformer | Pretrained | InMemory = resolve("model", model, SmallTransformer | Pretrained | InMemory)
     if isinstance(source, Pretrained):
         source = Gpt2(path=source.path, revision=source.revision, lora_alpha=source.lora_alpha)
     if isinstance(source, InMemory):
-        if (stored := _stored_model(checkpoint, None)) is None:
+        if (stored := _stored_model(checkpoint)) is None:
             raise UserError("The model of that run was in memory, and the run has no copy of it yet. Pass it again.")
-        return ModelOrigin(source, stored, read_config(str(stored)), partial(_load, stored, device, Unsaid()))
-    stored = _stored_model(checkpoint, source.path, source.revision, source.lora_alpha)
-    unsaid = Unsaid(source.heads, source.activation, source.causal, source.pad_token, source.norm, source.parallel)
-    unsaid = replace(unsaid, revision=source.revision, lora_alpha=source.lora_alpha)
-    if (location := stored or source.location) is None:
+        return _folder(source, stored, stored, device, {})
+    stored, location, options = _stored_model(checkpoint, source), source.location, source.options
+    if stored is not None and location is not None and _holds_model(Path(location)):
+        from w2c.decompile.model.importers.loading import check_unchanged
+
+        check_unchanged(location, stored, options, pick_device(device))
+        # A new run reads the model anew, since its keys and targets may differ from those of the finished one.
+        stored = None if is_finished(stored) and Path(location).is_file() else stored
+    if stored is not None:
+        return _folder(source, stored, stored, device, options)
+    if location is None:
         config = source.config(task)
-        return ModelOrigin(source, None, config | unsaid.changes(config), None)
-    if Path(location).is_file():
-        network = _load(location, device, unsaid)
-        return ModelOrigin(source, None, network.config, lambda: network)
-    config = read_config(str(location), source.revision)
-    return ModelOrigin(source, stored, config | unsaid.changes(config), partial(_load, location, device, unsaid))
+        return ModelOrigin(source, None, config | config_changes(options, config), None)
+    if not is_checkpoint_file(Path(location)):
+        return _folder(source, None, Path(location).parent if Path(location).is_file() else location, device, options)
+    from w2c.decompile.model.importers.loading import open_file
+
+    return _state_dict(source, open_file(Path(location), pick_device(device), options))
 
 
-def _load(location: str | Path, device: str, unsaid: Unsaid) -> "Network":
-    from w2c.decompile.model.importers.loading import load_network
+def _model_in_memory(model: object, checkpoint: Path | None, device: str) -> ModelOrigin:
+    from w2c.decompile.model.importers.in_memory import from_memory
+    from w2c.decompile.model.importers.loading import check_unchanged, open_state_dict
 
-    return load_network(location, pick_device(device), unsaid)
+    source = InMemory(name="in a state dict" if isinstance(model, Mapping) else type(model).__name__)
+    found = (open_state_dict if isinstance(model, Mapping) else from_memory)(model, pick_device(device))
+    if checkpoint is not None and not is_finished(checkpoint) and (stored := _stored_model(checkpoint)):
+        check_unchanged(found, stored, {}, pick_device(device))
+        return _folder(source, stored, stored, device, {})
+    if isinstance(model, Mapping):
+        return _state_dict(source, cast("SavedModel", found))
+    network = cast("Network", found)
+    return ModelOrigin(source, None, network.config, lambda: network)
+
+
+def _state_dict(source: SmallTransformer | InMemory, saved: "SavedModel") -> ModelOrigin:
+    return ModelOrigin(source, None, saved.load(saved.first_guess).config, saved.load, saved)
+
+
+def _folder(
+    source: SmallTransformer | InMemory,
+    stored: Path | None,
+    location: str | Path,
+    device: str,
+    options: Mapping[str, Any],
+) -> ModelOrigin:
+    def load() -> "Network":
+        from w2c.decompile.model.importers.loading import load_network
+
+        return load_network(location, pick_device(device), options)
+
+    config = read_config(str(location), options.get("revision"))
+    return ModelOrigin(source, stored, config | config_changes(options, config), load)
+
+
+def _holds_model(path: Path) -> bool:
+    return any(one.is_file() for one in (path, path / MODEL_CONFIG, path / ADAPTER_CONFIG))
 
 
 def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: int) -> TaskInputs:
@@ -139,18 +175,16 @@ class _MostInputs:
         return zlib.crc32(repr(key).encode()) % 3 > 0
 
 
-def _stored_model(
-    checkpoint: Path | None, path: str | None, revision: str | None = None, lora_alpha: float | None = None
-) -> Path | None:
-    """`checkpoint`, if it holds the model: a run keeps its own copy, so the original need not exist any more."""
+def _stored_model(checkpoint: Path | None, source: SmallTransformer | None = None) -> Path | None:
+    """Return `checkpoint` if it holds the model: a run keeps its own copy, so the original need not exist any more."""
     if checkpoint is None:
         return None
     stored = load_config(checkpoint)
-    named = {"path": path, "revision": revision, "lora_alpha": lora_alpha}
-    differs = any(value not in (None, stored.get("model", {}).get(key)) for key, value in named.items())
-    other_model = is_finished(checkpoint) and differs
-    usable = stored["command"] == "decompile" and (checkpoint / WEIGHTS).is_file()
-    return checkpoint if usable and not other_model else None
+    if source is not None and source.path is not None and is_finished(checkpoint):
+        earlier = stored.get("model", {})
+        if any(getattr(source, key) not in (None, earlier.get(key)) for key in ("path", *LOADER_KEYS)):
+            return None
+    return checkpoint if stored["command"] == "decompile" and (checkpoint / WEIGHTS).is_file() else None
 
 
 def _thinned(examples: Sequence[Example], outputs: int) -> list[Example]:

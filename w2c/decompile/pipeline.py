@@ -85,10 +85,10 @@ def decompile_model(
     ) as run:
         from w2c.decompile import stages  # It imports torch, which bad input should not wait for.
 
-        with stages.torch_settings():
+        with stages.torch_settings(device):
             network = stages.load_or_train(run, origin, inputs, seed, device)
             subject = stages.hold_out(run, network, inputs)
             options = stages.SearchOptions(min_match, min_swap_agreement, finetune_steps, max_minutes, seed)
             found = stages.extract(run, subject, pruner, options)
             results = stages.emit_and_measure(run, network, found.chosen, origin, inputs)
-        return stages.finish(run, found, results, origin, inputs, options)
+        return stages.finish(run, network, found, results, origin, inputs, options)

@@ -1,10 +1,11 @@
 """The settings under `model`: which transformer to decompile, or which to train first."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from w2c.drasp.learnt import NormKind
 from w2c.runs.errors import UserError
@@ -12,21 +13,43 @@ from w2c.runs.settings import settings
 from w2c.tasks.tokens.base import TokenTask
 from w2c.tasks.tokens.generated import MARKERS, GeneratedTask
 
+FILE_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors")
+LOADER_KEYS = ("revision", "lora_alpha")  # These choose a Hugging Face model's weights, and leave its config alone.
 Count = Annotated[int, Field(ge=1)]
 
 
 @settings
-class SmallTransformer(ABC):
-    """The model at `path`; or with no path, one of this shape that is first trained on the task.
+class ModelOptions:
+    """What a file of weights may not say about the forward pass. None leaves it to the file, or to the usual value.
 
     `conf/model/small_gpt2.yaml` explains the keys.
     """
+
+    heads: Count | None = None
+    activation: str | None = None
+    causal: bool | None = None
+    pad_token: NonNegativeInt | None = None
+    norm: NormKind | None = None
+    final_norm: NormKind | None = None
+    epsilon: NonNegativeFloat | None = None
+    parallel: bool | None = None
+    attention_scale: PositiveFloat | None = None
+    inverse_layer_scale: bool | None = None
+    window: NonNegativeInt | list[NonNegativeInt] | None = None
+    positions: Literal["learnt", "rotary", "shortformer", "alibi"] | None = None
+    rotary_base: PositiveFloat | None = None
+    rotary_dim: Annotated[int, Field(ge=2, multiple_of=2)] | None = None
+    rotary_pairs: Literal["neighbours", "halves"] | None = None
+
+
+@settings
+class SmallTransformer(ModelOptions, ABC):
+    """The model at `path`; or with no path, one of this shape that is first trained on the task."""
 
     path: str | None = None
     revision: str | None = None
     lora_alpha: float | None = None
     layers: Count = 2
-    heads: Count | None = None
     width: Count = 64
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
     train_length: Count = 50
@@ -34,19 +57,25 @@ class SmallTransformer(ABC):
     batch_size: Annotated[int, Field(ge=1, le=4096)] = 64
     learning_rate: Annotated[float, Field(gt=0)] = 2e-3
     weight_decay: Annotated[float, Field(ge=0)] = 0.1
-    activation: str | None = None
-    causal: bool | None = None
-    pad_token: Annotated[int, Field(ge=0)] | None = None
-    norm: NormKind | None = None
-    parallel: bool | None = None
 
     def __post_init__(self) -> None:
-        # A file may hide its number of heads, and then 1 would be a silent guess.
-        path = Path(self.location or ".")
-        if self.heads is None and not (path.is_file() or path.suffix in (".pt", ".pth")):
+        if self.heads is None and not self._is_file:  # A file may hide its number of heads, and 1 would be a guess.
             object.__setattr__(self, "heads", 1)
         if self.path is None and self.width % (self.heads or 1):
             raise ValueError(f"the width of {self.width} cannot be shared among {self.heads} heads")
+
+    @property
+    def _is_file(self) -> bool:
+        path = Path(self.location or ".")
+        return path.is_file() or path.suffix in FILE_ENDINGS
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options that the user has given."""
+        given = {key: getattr(self, key) for key in (*(field.name for field in fields(ModelOptions)), *LOADER_KEYS)}
+        if self.heads == 1 and not self._is_file:
+            del given["heads"]  # This is the default for training, which says nothing about a folder.
+        return {option: value for option, value in given.items() if value is not None}
 
     @property
     def location(self) -> str | None:

@@ -1,5 +1,6 @@
 """The stages that `pipeline.py` chains. They show progress and write files; the packages below them only compute."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from w2c.decompile.extraction import Extractor, Findings
 from w2c.decompile.figures import Linearity, ModelEntry, SwapCounts, pooled_agreement
 from w2c.decompile.history import TRANSLATION, front
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
+from w2c.decompile.model.architecture import ASSUMED, NOTES
 from w2c.decompile.model.network import Network
 from w2c.decompile.model.training import Trainer
 from w2c.decompile.output import artifacts, summary
@@ -21,9 +23,10 @@ from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
 from w2c.decompile.output.swaps import measure_swaps
 from w2c.decompile.prune.options import SearchOptions, Subject
+from w2c.decompile.readings import best_reading
 from w2c.decompile.record import CHECKSUMS, PROGRAM, TRAINING, WEIGHTS, DecompileRecord, TrainingLog
 from w2c.decompile.source import SmallTransformer
-from w2c.decompile.verdict import AT_CHANCE
+from w2c.decompile.verdict import AT_CHANCE, reading_sentences
 from w2c.lm.memory import reuse_freed_memory
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
@@ -51,12 +54,19 @@ def load_or_train(run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, se
         trainer = Trainer(origin.source, origin.config, inputs.task, inputs.alphabet, inputs.splits.test, seed, target)
         model = _train(run, trainer, origin.source.max_steps)
     else:
-        model = origin.load()
+        model = origin.load() if origin.saved is None else best_reading(origin.saved, inputs)
+    for sentence in reading_sentences(_model_entry(model, origin)):
+        say(sentence)
     if origin.stored is not None and (origin.stored / TRAINING).is_file():
         run.write_json(TRAINING, read_json(origin.stored / TRAINING))
     if not (run.resumed and (run.path / WEIGHTS).is_file()):
         artifacts.write_model(run, model)
     return model
+
+
+def _model_entry(model: Network, origin: ModelOrigin) -> ModelEntry:
+    assumed, notes = model.config.get(ASSUMED, {}), model.config.get(NOTES, [])
+    return ModelEntry(name=origin.source.name, trained=origin.trained, assumed=assumed, notes=notes)
 
 
 def _train(run: RunDirectory, trainer: Trainer, max_steps: int) -> Network:
@@ -121,6 +131,7 @@ def emit_and_measure(
 
 def finish(
     run: RunDirectory,
+    model: Network,
     found: Findings,
     results: TestResults,
     origin: ModelOrigin,
@@ -139,7 +150,7 @@ def finish(
         run.write_arrays(CHECKSUMS, {"test": np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)})
     record = DecompileRecord(
         **dict(measured),
-        model=ModelEntry(name=origin.source.name, trained=origin.trained),
+        model=_model_entry(model, origin),
         decision=inputs.rule,
         min_match=options.min_match,
         min_swap_agreement=options.min_swap_agreement,
@@ -165,12 +176,19 @@ def finish(
 
 
 @contextmanager
-def torch_settings() -> Iterator[None]:
-    """Sharp attention is full of denormal numbers, which are slow. A notebook gets its random state back."""
+def torch_settings(device: str) -> Iterator[None]:
+    """Make torch fast and repeatable for one run, and give the caller its random state and settings back."""
     reuse_freed_memory()
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(True)  # Sharp attention is full of denormal numbers, which are slow.
+    # On CUDA, `scatter_add`, `index_add_` and the gradient of `gather` otherwise add in a different order each time.
+    make_deterministic = pick_device(device).type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    if make_deterministic:
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with a fixed workspace.
+        torch.use_deterministic_algorithms(True, warn_only=True)
     try:
         with torch.random.fork_rng(devices=[]), torch.enable_grad():
             yield
     finally:
         torch.set_flush_denormal(False)
+        if make_deterministic:
+            torch.use_deterministic_algorithms(False)

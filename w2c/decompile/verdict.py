@@ -1,13 +1,16 @@
 """What a run's figures amount to: its verdict, explanation, headline and objective."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from w2c.decompile.figures import (
     GOOD_SWAP_AGREEMENT,
     MIN_CHANGES,
     ConstantBaseline,
     Figures,
+    ModelEntry,
     SwapCounts,
     pooled_agreement,
 )
@@ -50,8 +53,24 @@ def conclude(figures: Figures, format_version: int) -> Conclusion:
         unasked = figures.min_swap_agreement is None and stage is None and figures.swap_agreement is not None
         details += [ASK_FOR_SWAPS] * (unasked and (figures.swap_agreement or 0) < GOOD_SWAP_AGREEMENT)
         details += [OUT_OF_TIME] * bool(figures.out_of_time) + [AT_CHANCE] * bool(figures.at_chance)
+    details += reading_sentences(figures.model)
     objective = NO_PROGRAM if program is None or match is None else 1 - match + program.lines / MAX_LINES
     return Conclusion(verdict, explanation, objective, headline, details)
+
+
+def reading_sentences(model: ModelEntry) -> list[str]:
+    """Return what the user must know about how the model's file was read."""
+    if not model.assumed:
+        return model.notes
+    assumed = f"The model's file does not say these, so they were assumed: {as_keys(model.assumed)}."
+    return [assumed, *model.notes]
+
+
+def as_keys(options: Mapping[str, Any]) -> str:
+    """Return model options as they are typed on the command line."""
+    meanings = {("attention_scale", "null"): " (the root of the head size)", ("window", "0"): " (none)"}
+    typed = [(key, json.dumps(value, separators=(",", ":")).strip('"')) for key, value in options.items()]
+    return " ".join(f"model.{key}={value}{meanings.get((key, value), '')}" for key, value in typed)
 
 
 def swap_sentence(swaps: Sequence[SwapCounts]) -> str:

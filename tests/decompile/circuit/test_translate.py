@@ -17,8 +17,8 @@ from w2c.decompile.circuit.rewrites import split_paths, split_products, tidy, wr
 from w2c.decompile.circuit.scoring import measure
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.circuit.translate import norm_scales, normalised_embeddings, translate
-from w2c.decompile.model.architecture import ACTIVATIONS, Unsaid
-from w2c.decompile.model.importers.loading import from_state
+from w2c.decompile.model.architecture import ACTIVATIONS
+from w2c.decompile.model.importers.loading import open_state_dict
 from w2c.decompile.output.export import export
 from w2c.decompile.prune.state import SearchState, from_arrays, to_arrays
 from w2c.drasp.printer import print_program
@@ -46,7 +46,11 @@ LENS = {
     "outputs": st.sampled_from([11, 2]),
     "rotary": st.sampled_from([None, "halves", "neighbours"]),
 }
-UNSAID = st.builds(Unsaid, causal=YES_OR_NO, pad_token=st.sampled_from([None, 1]), parallel=YES_OR_NO)
+OPTIONS = dict.fromkeys(("causal", "parallel", "inverse_layer_scale"), YES_OR_NO) | {
+    "pad_token": st.sampled_from([None, 1]),
+    "window": st.sampled_from([0, 3]),
+    "final_norm": st.sampled_from([None, "rms"]),
+}
 
 
 def translated(imported):
@@ -85,10 +89,10 @@ def test_the_unpruned_program_equals_a_hugging_face_model(tmp_path_factory, fami
 
 
 @settings(max_examples=14, phases=[Phase.generate])
-@given(config=st.fixed_dictionaries(SHAPE | LENS), unsaid=UNSAID)
-def test_the_unpruned_program_equals_a_transformer_lens_model(tmp_path_factory, config, unsaid):
+@given(config=st.fixed_dictionaries(SHAPE | LENS), options=st.fixed_dictionaries(OPTIONS))
+def test_the_unpruned_program_equals_a_transformer_lens_model(tmp_path_factory, config, options):
     config["heads"] = 1 if config["layers"] == 2 else config["heads"]
-    imported = from_state(lens_weights(**config), "The model", CPU, unsaid)
+    imported = open_state_dict(lens_weights(**config), CPU, options).load()
     assert_exact_in_every_form(imported, tmp_path_factory.mktemp("program"))
 
 

@@ -8,7 +8,6 @@ import safetensors.torch
 import torch
 
 from tests.decompile.toys import CPU, hugging_face, lens_weights, network
-from w2c.decompile.model.architecture import Unsaid
 from w2c.decompile.model.batching import TokenBatch
 from w2c.decompile.model.importers.loading import load_network
 from w2c.runs.errors import UserError
@@ -21,9 +20,9 @@ def logits(imported, ids=IDS):
     return imported.logits(TokenBatch(ids, POSITIONS, torch.ones_like(ids, dtype=torch.bool)), POSITIONS)
 
 
-def saved(folder, content, **unsaid):
+def saved(folder, content, **options):
     torch.save(content, folder / "model.pt")
-    return load_network(folder / "model.pt", CPU, Unsaid(**unsaid))
+    return load_network(folder / "model.pt", CPU, options)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama", "gpt_neox"])
@@ -106,8 +105,8 @@ def test_later_tokens_count_if_attention_goes_both_ways_but_masked_ones_do_not(t
     weights = lens_weights()
     changed = weights | {"embed.W_E": weights["embed.W_E"] * (1 - 2 * (torch.arange(11) == 2))[:, None]}
 
-    def first_logits_change(**unsaid):
-        return not torch.allclose(*(logits(saved(tmp_path, one, **unsaid))[0, 0] for one in (weights, changed)))
+    def first_logits_change(**options):
+        return not torch.allclose(*(logits(saved(tmp_path, one, **options))[0, 0] for one in (weights, changed)))
 
     assert [first_logits_change(), first_logits_change(causal=False)] == [False, True]
     assert not first_logits_change(causal=False, pad_token=2)
@@ -136,7 +135,7 @@ def test_a_file_with_objects_is_refused_and_runs_nothing(tmp_path):
     [
         (lambda old: {"encoder.weight": torch.ones(2)}, "not understood: encoder.weight"),
         (lambda old: old | {"blocks.0.attn.gate": torch.ones(2)}, r"not understood: blocks\.0\.attn\.gate\.$"),
-        (lambda old: {"net": old}, "not understood: net"),
+        (lambda old: {"net": old, "ema": old}, "not understood: net, ema"),
         (lambda old: [1], "holds no state dict"),
         (
             lambda old: {key: one for key, one in old.items() if "W_V" not in key},
@@ -163,7 +162,7 @@ def test_published_toys_load_as_saved(shared):
     addition = load_network(toys / "mod113_addition.pth", CPU)
     ids, positions = torch.tensor([[100, 50, 113]]), torch.arange(3)[None]
     assert addition.logits(TokenBatch(ids, positions, ids >= 0), positions)[0, -1].argmax() == 37
-    brackets = load_network(toys / "brackets_model_state_dict.pt", CPU, Unsaid(causal=False, pad_token=1))
+    brackets = load_network(toys / "brackets_model_state_dict.pt", CPU, {"causal": False, "pad_token": 1})
     for text, balanced in json.loads((toys / "brackets_data.json").read_text())[:20]:
         ids = torch.tensor([[0, *(3 + (char == ")") for char in text), 2] + [1] * (40 - len(text))])
         positions = torch.arange(42)[None]

@@ -1,20 +1,23 @@
 """Whether a model can be decompiled: decided from its config, before any weight is loaded."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from w2c.drasp.learnt import NormKind
+from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
+from w2c.decompile.source import FILE_ENDINGS, LOADER_KEYS
 from w2c.lm.locations import read_model_config
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 
 LENS = "transformer_lens"  # The `model_type` of the config that w2c writes for such a model.
-CAUSAL, MASKED_TOKEN = "is_causal", "masked_token_id"  # Keys of any family's config.
+CAUSAL, MASKED_TOKEN = "is_causal", "masked_token_id"  # The config of any family may have these keys.
+# The keys under which a run's copy of the config keeps the options that were assumed, and notes on how it was read.
+ASSUMED, NOTES = "w2c_assumed", "w2c_notes"
 WRAPPER_PREFIX = r"^(?:_orig_mod\.|module\.)+"  # What `torch.compile` and `DataParallel` put before each weight's name.
-FILE_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors")
 # Hugging Face's name for each supported activation, and D-RASP's.
 ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
@@ -23,11 +26,11 @@ ACTIVATIONS = {
     "relu": "relu",
 }
 OTHER_HEADS = ("ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering")
-LIMITS = {"layers": 8, "heads": 32, "residual dimensions": 512, "MLP neurons": 4096, "tokens": 1024, "positions": 1024}
+LIMITS = {"layers": 8, "heads": 36, "residual dimensions": 512, "MLP neurons": 4096, "tokens": 1024, "positions": 1024}
 
 
 class ConfigKeys(NamedTuple):
-    """What a family's config calls each thing."""
+    """The names that one family's config gives to the sizes and to the activation."""
 
     layers: str = "num_hidden_layers"
     heads: str = "num_attention_heads"
@@ -46,38 +49,46 @@ FAMILY_KEYS = {
 GPT2_DEFAULTS = {"n_layer": 12, "n_head": 12, "n_embd": 768, "vocab_size": 50257, "n_positions": 1024}
 
 
-@dataclass(frozen=True)
-class Unsaid:
-    """What the user says of a model where its file may not. None leaves the file's word, or the usual value."""
-
-    heads: int | None = None
-    activation: str | None = None
-    causal: bool | None = None
-    pad_token: int | None = None
-    norm: NormKind | None = None
-    parallel: bool | None = None
-    revision: str | None = None
-    lora_alpha: float | None = None
-
-    def changes(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        """The entries of `config` that this overrides."""
-        family = str(config.get("model_type"))
-        if family != LENS and (self.norm, self.parallel) != (None, None):
-            raise UserError(
-                "model.norm and model.parallel describe a TransformerLens file. This model says both itself."
-            )
-        activation = FAMILY_KEYS.get(family, ConfigKeys()).activation
-        given = {
-            activation: self.activation,
-            CAUSAL: self.causal,
-            MASKED_TOKEN: self.pad_token,
-            "norm": self.norm,
-            "parallel": self.parallel,
-        }
-        return {key: value for key, value in given.items() if value is not None}
+# The config entry that each of these options sets, beside the three that every family has.
+_OPTION_ENTRIES = {
+    "gpt2": {"epsilon": "layer_norm_epsilon", "inverse_layer_scale": "scale_attn_by_inverse_layer_idx"},
+    LENS: {key: key for key in ("norm", "final_norm", "parallel", "epsilon", "inverse_layer_scale")}
+    | {"attention_scale": "temperature"},
+}
+_FIXED_IN_GPT2 = {"norm": "layer", "final_norm": "layer", "parallel": False, "window": 0, "positions": "learnt"}
 
 
-NOTHING_UNSAID = Unsaid()
+def config_changes(options: Mapping[str, Any], config: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the entries of `config` that give the model these `model.` options. Refuses one that it cannot have."""
+    family = str(config.get("model_type"))
+    keys = FAMILY_KEYS.get(family, ConfigKeys())
+    entries = {"activation": keys.activation, "causal": CAUSAL, "pad_token": MASKED_TOKEN}
+    entries |= _OPTION_ENTRIES.get(family, {})
+    fixed = {**config, "heads": config.get(keys.heads)} | (_FIXED_IN_GPT2 if family == "gpt2" else {})
+    changes = {}
+    for option, value in options.items():
+        if value is None or option in LOADER_KEYS:
+            continue
+        if option in entries:
+            changes[entries[option]] = value
+        elif (family, option) == (LENS, "window"):
+            sizes = [value] * config[keys.layers] if isinstance(value, int) else value
+            if len(sizes) != config[keys.layers]:
+                raise UserError(f"model.window has {len(sizes)} entries, for {config[keys.layers]} layers.")
+            changes["windows"] = {f"blocks.{layer}.": size for layer, size in enumerate(sizes) if size}
+        elif (family, option) == (LENS, "positions") and (value == "rotary") == config["rotary"]:
+            changes[option] = value
+        elif (family, option) == ("gpt2", "attention_scale") and _is_gpt2_scale(value, config):
+            changes["scale_attn_weights"] = value != 1
+        elif value != fixed.get(option):
+            has = f", which has {fixed[option]}" if fixed.get(option) is not None else ""
+            raise UserError(f"model.{option}={value} does not fit the weights of this {family} model{has}.")
+    return changes
+
+
+def _is_gpt2_scale(scale: float, config: Mapping[str, Any]) -> bool:
+    sizes = GPT2_DEFAULTS | dict(config)
+    return scale == 1 or math.isclose(scale**2, sizes["n_embd"] / sizes["n_head"], rel_tol=1e-3)
 
 
 @dataclass(frozen=True)
@@ -91,6 +102,12 @@ class ModelShape:
     rotary: bool
 
 
+def is_checkpoint_file(path: Path) -> bool:
+    """Whether `path` is a file that stands alone. The weights of a model folder are read with that folder's config."""
+    in_folder = path.name in (WEIGHTS, "pytorch_model.bin") and (path.parent / MODEL_CONFIG).is_file()
+    return path.is_file() and not (in_folder and read_config(str(path.parent)).get("model_type"))
+
+
 def read_config(location: str, revision: str | None = None) -> dict[str, Any]:
     """Return the `config.json` of a model folder or a Hub id. For a LoRA adapter, it is that of the base model."""
     is_path = location.startswith((".", "/")) or location.endswith(FILE_ENDINGS) or location.count("/") > 1
@@ -100,7 +117,7 @@ def read_config(location: str, revision: str | None = None) -> dict[str, Any]:
 
 
 def check_architecture(config: Mapping[str, Any], name: str) -> ModelShape:
-    """The model's shape. Refuses what the translation cannot handle."""
+    """Return the shape of the model with this config, or refuse a model that cannot be translated."""
     family = str(config.get("model_type"))
     if (keys := FAMILY_KEYS.get(family)) is None:
         raise UserError(

@@ -1,6 +1,7 @@
-"""One record of a sequences file as an example. A `ValueError` says what is wrong with it."""
+"""Reading one record of a sequences file."""
 
 import json
+import re
 from difflib import get_close_matches
 from typing import Any
 
@@ -8,10 +9,16 @@ from w2c.tasks.tokens.base import Alphabet, Example, Target
 
 OPTIONAL = ("position_offset", "supervised", "target", "length")
 SYNONYMS = {"offset": "position_offset", "loss_mask": "supervised", "target_ids": "target"}
+# A field with one of these words in its name probably holds the right outputs.
+TARGET_WORDS = {
+    *("label", "labels", "target", "targets", "tgt", "y", "ys", "class", "classes", "answer", "answers"),
+    *("output", "outputs", "gold", "truth", "expected", "next", "completion", "result"),
+}
 PER_TOKEN = ("input_ids", "position_ids", "supervised", "target")
 
 
 def read_example(record: dict[str, Any], alphabet: Alphabet) -> Example:
+    """Return the record as an example, or raise a `ValueError` that says what is wrong with it."""
     if "input_ids" not in record:
         raise ValueError(f"the field input_ids is missing; there are {', '.join(record) or 'none'}")
     if not isinstance(record["input_ids"], list) or not record["input_ids"]:
@@ -38,16 +45,33 @@ def read_example(record: dict[str, Any], alphabet: Alphabet) -> Example:
 
 
 def _check_names(record: dict[str, Any]) -> None:
-    """Other fields are ignored, unless one seems meant to stand for a missing one of ours."""
+    """Refuse an unknown field that seems to stand for a missing one. Other unknown fields are ignored."""
     for name in (name for name in record if name not in (*OPTIONAL, *PER_TOKEN)):
         meant = get_close_matches(name.lower(), [*OPTIONAL, *SYNONYMS], n=1, cutoff=0.85)
         if meant and (field := SYNONYMS.get(meant[0], meant[0])) not in record:
             raise ValueError(f"the field {name!r} would be ignored; rename it to {field}, or remove it")
-    if isinstance(record.get("labels"), list) and record.get("target") is None and record.get("supervised") is None:
-        raise ValueError(
-            "labels may be shifted by one token or not. Write them as target, with each at the token that predicts "
-            "it: for Hugging Face's labels that is labels[1:] + [null]"
+    if record.get("target") is None:
+        for name, value in record.items():
+            words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
+            if value is not None and TARGET_WORDS.intersection(map(str.lower, words)):
+                raise ValueError(
+                    f"the field {name!r} would be ignored. {_conversion(name, value)}, or remove the field"
+                )
+    elif not isinstance(record["target"], list):
+        raise ValueError(f"target is not a list. {_conversion('target', record['target'])}")
+
+
+def _conversion(name: str, value: Any) -> str:
+    """Say how to rewrite a field as `target`. The file does not tell which token predicts each of its values."""
+    if isinstance(value, list):
+        return (
+            f"Its {name} may be shifted by one token or not. Write them as target, with each at the token that "
+            "predicts it: for Hugging Face's labels that is labels[1:] + [null]"
         )
+    return (
+        "Write it as target, a list with the id of the right output at the token that predicts it and null "
+        f"elsewhere: for the last token that is [null] * (len(input_ids) - 1) + [{name}]"
+    )
 
 
 def _unpadded(record: dict[str, Any]) -> dict[str, Any]:
