@@ -71,7 +71,7 @@ def test_a_poor_model_keeps_its_usual_reading(tmp_path):
 
 
 def test_targets_give_the_number_of_heads_only_if_they_fit(tmp_path):
-    weights = Gpt("min").state_dict()
+    weights = {key: one * (4 if ".attn." in key else 1) for key, one in Gpt("min", bias=False).state_dict().items()}
     assert read(*write_case(tmp_path, weights, heads=4)).config["n_head"] == 4
     with pytest.raises(UserError, match=r"Give model\.heads"):
         read(*write_case(tmp_path, weights, labels_from=sharp()))

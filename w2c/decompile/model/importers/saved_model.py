@@ -39,7 +39,7 @@ from w2c.runs.errors import UserError
 Reading = Mapping[str, Any]
 
 MIN_STEP = 0.1  # A change of one option must remove this share of a reading's error, or it may be chance.
-_MASKS, _MASK_FILLERS = ("attn.mask", "attn.bias"), ("attn.IGNORE", "attn.masked_bias")
+_MASKS, _MASK_FILLERS = (".attn.mask", ".attn.bias"), (".attn.IGNORE", ".attn.masked_bias")
 _WINDOWS = (2, 3, 4, 5, 6, 8, 16, 32, 64, 128, 256)
 # The values that a search tries for each option.
 _CHOICES: dict[str, Sequence[Any]] = {
@@ -172,7 +172,7 @@ class SavedModel:
         except UserError:
             raise
         except KeyError as error:
-            raise UserError(f"{self._name} lacks the weight or config field {error.args[0]}.") from None
+            raise UserError(f"{self._name} lacks the weight {error.args[0]}.") from None
         except pydantic.ValidationError as error:
             wrong = error.errors()[0]
             raise UserError(

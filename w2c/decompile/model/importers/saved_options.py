@@ -78,6 +78,8 @@ def _lens_options(config: Mapping[str, Any], lens_4: bool) -> dict[str, Any]:
     elif "use_attn_scale" in config or "attn_scale" in config:
         options["attention_scale"] = config["attn_scale"] if (config.get("attn_scale") or 0) > 0 else None
     if config.get("use_local_attn") and not lens_4:
+        if not (config.get("window_size") and config.get("attn_types")):
+            raise ValueError("its config has use_local_attn without window_size and attn_types")
         is_windowed = options.get("causal", True)  # Without the causal mask, TransformerLens applies no window either.
         options["window"] = [config["window_size"] * (is_windowed and kind == "local") for kind in config["attn_types"]]
     elif config.get("use_local_attn") is False:
