@@ -32,7 +32,8 @@ def _rows(setup: Setup) -> dict[str, tuple[str, str, list[str]]]:
         },
     }
     if setup.data and (path := setup.data / "prompts" / "ioi_auto_circuit.json").is_file():
-        rows["ioi_file"][2].extend(_file(path))
+        # One prompt of this file comes twice, and the documented figures are for the split without its second row.
+        rows["ioi_file"][2].extend([*_file(path), "task.first_pair_only=true"])
     return {name: row for name, row in rows.items() if row[2] and (setup.full or name in _QUICK)}
 
 
