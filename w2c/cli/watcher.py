@@ -9,6 +9,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from w2c.cli.failures import reporting_failures
+from w2c.cli.quoting import quote_overrides
 from w2c.runs import catalog
 from w2c.runs.store import REPORT_FILES
 from w2c.runs.writing import OwnedFolder
@@ -23,13 +24,13 @@ class Watcher(Callback):
     new_run_dir: ClassVar[Path | None] = None
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
-        path = _expand_home(config.hydra.run)
+        path = _expand_home(config, "run")
         Watcher.new_run_dir = None if path.exists() else path
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with reporting_failures():  # It exits: Hydra would make a mere warning of an exception.
             _refuse_secrets(config)
-            path = _expand_home(config.hydra.sweep)
+            path = _expand_home(config, "sweep")
             with OwnedFolder(path, "choose another hydra.sweep.dir") as folder:
                 folder.refuse_clashes([_SWEEP_CONFIG, *REPORT_FILES, *_sweeper_files(config)])
                 folder.write(_SWEEP_CONFIG, OmegaConf.to_yaml(config))  # Hydra's sweeper writes the same again.
@@ -53,12 +54,14 @@ def _sweeper_files(config: DictConfig) -> list[str]:
     return [] if config.hydra.sweeper._target_.endswith(".BasicSweeper") else ["optimization_results.yaml"]
 
 
-def _expand_home(output: DictConfig) -> Path:
-    """Return the folder of `hydra.run` or `hydra.sweep`, and replace a leading ~ in the config, as a shell would."""
-    path = Path(str(output.dir))
+def _expand_home(config: DictConfig, mode: str) -> Path:
+    """Return `hydra.run.dir` or `hydra.sweep.dir`, and replace a leading ~ in the config, as a shell would."""
+    path = Path(str(config.hydra[mode].dir))
     if path != path.expanduser():
-        with read_write(output):
-            output.dir = str(path.expanduser())
+        with read_write(config.hydra):
+            config.hydra[mode].dir = str(path.expanduser())
+            # Each job of a sweep composes its config anew, from the overrides.
+            config.hydra.overrides.hydra.extend(quote_overrides([f"hydra.{mode}.dir={path.expanduser()}"]))
     return path.expanduser()
 
 
