@@ -70,6 +70,16 @@ def test_a_comment_mark_between_spaces_is_a_word_if_its_row_is_complete(tmp_path
     assert words_read(written(frame, tmp_path / "t.txt", sep=" "))[0] == frame.key.tolist()
 
 
+def test_a_row_of_spaces_is_data_if_all_its_cells_are_words(save):
+    path = save([["key", "reply"], *[[" ", " "], ["a", "b"]] * 30])
+    assert words_read(path, sequence=None) == [[" ", "a"] * 30, [" ", "b"] * 30]
+
+
+def test_a_lone_comment_mark_in_a_column_that_is_not_read_drops_no_row(save):
+    path = save([["button", "key", "reply"], *[["#", "a", "on"], ["1", "b", "off"]] * 30])
+    assert words_read(path, sequence=None)[0] == ["a", "b"] * 30
+
+
 def test_a_key_that_shows_the_sum_so_far_is_no_total(save):
     rows = [["scan", 2, 2], ["scan", 3, 3], ["total", 5, 5]] * 20
     data = TableTask(path=save([["key", "x", "y"], *rows]), target="y", inputs=["key", "x"]).load(0)
@@ -122,6 +132,7 @@ def test_series_whose_labels_are_one_number_stay_apart(save):
     [
         (("0", "NA", "1"), "'NA' may be a word, or stand for no value", {0, 1}),
         (("1.1", "1.10", "2"), "may be two words, or one number", {1.1, 2}),
+        (("1,5", "1,50", "2"), "may be two words, or one number", {1.5, 2}),
         (("1", "+1", "2"), "may be two words, or one number", {1, 2}),
         ((*map(str, range(25)), "None"), "'None' may be a word", set(range(25))),
     ],

@@ -126,6 +126,8 @@ def _rows_of_words(cells: np.ndarray, names: list[str], roles: Roles) -> tuple[n
     data = complete & (answered | familiar)
     if not numeric:  # Without numbers in the table, their absence says nothing of a row.
         data |= several & ~np.strings.startswith(cells[:, 0], "# ")
+    if not labels and words == inputs | targets and np.sum(spaces := np.all(cells == "", axis=1)) > 1:
+        data |= spaces  # Every word of these rows is a space.
     return data, 0 in words
 
 
@@ -133,7 +135,8 @@ def _comments(body: _Body) -> list[int]:
     """Return the rows that start with a comment mark, unless that is a word, or part of a label such as #fff."""
     cells = body.cells
     marked = np.any([np.strings.startswith(cells[:, 0], mark) for mark in "#%/"], axis=0)
-    if marked.all() or not (marked := marked & ~(body.data & body.starts_with_word)).any():
+    is_word = body.data & (body.starts_with_word or np.strings.str_len(cells[:, 0]) == 1)
+    if marked.all() or not (marked := marked & ~is_word).any():
         return []
     others = cells[~marked, 0]
     labels = None if share(is_value, others) > 0.5 else set(others.tolist())

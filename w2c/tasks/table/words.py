@@ -69,7 +69,8 @@ def check_numbers(table: Cells, column: Column, gaps: NDArray[np.bool_]) -> None
     remedy = "Name the column in task.words to take every cell as typed, or in task.numbers"
     counts, spellings = _few_values(column.cells), dict[object, str]()
     for cell in counts:  # Programs write zero in several ways, as in max(0, -0.5) and 0.0.
-        if (number := parse_number(cell, "point")) and number.value and spellings.setdefault(number, cell) != cell:
+        number = parse_number(cell, "point") or parse_number(cell, "comma")
+        if number and number.value and spellings.setdefault(number, cell) != cell:
             place = table.place(int(np.argmax(column.cells == cell)), column)
             raise UserError(f"{place}: {cell!r} and {spellings[number]!r} may be two words, or one number. {remedy}.")
     if not gaps.any():
