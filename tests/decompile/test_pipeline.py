@@ -230,7 +230,7 @@ def test_unsuitable_models_are_refused_before_any_weight_is_read(tmp_path, confi
 def test_damaged_weights_and_a_missing_model_are_refused(tmp_path):
     gpt2(vocab_size=6, n_positions=152).save_pretrained(tmp_path)
     (tmp_path / "model.safetensors").write_text("cut off")
-    with pytest.raises(UserError, match="Cannot load the model"):
+    with pytest.raises(UserError, match="is damaged or cut short"):
         decompile_model(
             "dyck2", configure("model", "small_gpt2", path=str(tmp_path)), run_dir=tmp_path / "run", **SMALL
         )

@@ -1,4 +1,4 @@
-"""Whether a model can be decompiled: decided from its config, before any weight is loaded."""
+"""Reading a model's config, applying the user's options to it, and checking that the model can be decompiled."""
 
 import math
 import re
@@ -18,7 +18,7 @@ CAUSAL, MASKED_TOKEN = "is_causal", "masked_token_id"  # The config of any famil
 # The keys under which a run's copy of the config keeps the options that were assumed, and notes on how it was read.
 ASSUMED, NOTES = "w2c_assumed", "w2c_notes"
 WRAPPER_PREFIX = r"^(?:_orig_mod\.|module\.)+"  # What `torch.compile` and `DataParallel` put before each weight's name.
-# Hugging Face's name for each supported activation, and D-RASP's.
+# This maps Hugging Face's name for each supported activation to D-RASP's.
 ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),
     **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
@@ -93,7 +93,7 @@ def _is_gpt2_scale(scale: float, config: Mapping[str, Any]) -> bool:
 
 @dataclass(frozen=True)
 class ModelShape:
-    """What a task must know of a model. `markers` are the special tokens that its config names."""
+    """The sizes of a model that a task must fit. `markers` are the special tokens that its config names."""
 
     vocabulary: int
     outputs: int
@@ -123,7 +123,7 @@ def check_architecture(config: Mapping[str, Any], name: str) -> ModelShape:
         raise UserError(
             f"{name} has the architecture {family}. Those that can be decompiled are {', '.join(FAMILY_KEYS)}."
         )
-    # These would load without complaint, with the embeddings as a head that was never trained.
+    # A classifier would load without complaint, with its embeddings as an output layer that was never trained.
     if head := re.search(rf"\w+({'|'.join(OTHER_HEADS)})", str(config.get("architectures"))):
         wanted = "GPT2LMHeadModel" if family == "gpt2" else "causal language model"
         raise UserError(f"{name} is a {head[0]}. Decompiling needs a {wanted}, which predicts tokens.")

@@ -14,7 +14,7 @@ BATCH_SIZES = (4, 32)
 
 
 def groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
-    """The examples in groups of similar length."""
+    """Yield the examples in batches of similar length, shortest first."""
     group: list[Example] = []
     for example in sorted(examples, key=lambda example: len(example.input_ids)):
         group.append(example)
@@ -27,7 +27,7 @@ def groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
-    """The rows filled up with zeros, and which entries are real."""
+    """Return the rows padded on the right with zeros, and a mask that is false on the padding."""
     lengths = torch.tensor([len(row) for row in rows], device=device)
     width = int(lengths.max())
     values = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)
@@ -35,15 +35,15 @@ def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor,
 
 
 class TokenBatch(NamedTuple):
-    """Sequences × tokens, padded on the right."""
+    """A batch of inputs, padded on the right. Each tensor has the shape (sequences, tokens)."""
 
     ids: Tensor
     positions: Tensor
-    real: Tensor  # False on the padding.
+    real: Tensor  # This mask is false on the padding.
 
 
 def encode(examples: Sequence[Example], device: torch.device) -> TokenBatch:
-    """What a network sees of the examples."""
+    """Return the examples' token ids and positions as one padded batch."""
     ids, real = padded([example.input_ids for example in examples], device)
     offsets = torch.tensor([example.position_offset for example in examples], device=device)
     return TokenBatch(ids, (offsets[:, None] + torch.arange(ids.shape[1], device=device)) * real, real)

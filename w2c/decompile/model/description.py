@@ -14,20 +14,20 @@ from w2c.drasp.learnt import NormKind
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """`x @ matrix + bias`, perhaps with a leading axis of heads."""
+    """The affine map `x @ matrix + bias`. Both tensors may have a leading axis of heads."""
 
     matrix: Tensor
     bias: Tensor
 
     @classmethod
     def of(cls, matrix: Tensor, bias: Tensor | None = None) -> "Linear":
-        """The same, where a missing bias is 0."""
+        """Return the map with these weights, detached. A missing bias is 0."""
         return cls(matrix.detach(), torch.zeros_like(matrix[..., 0, :]) if bias is None else bias.detach())
 
 
 @dataclass(frozen=True, eq=False)
 class Norm:
-    """`x / rms(x) * gain + bias`. The kind `layer` first subtracts the mean, and `none` does not divide."""
+    """The map `x / rms(x) * gain + bias`. The kind `layer` first subtracts the mean, and `none` does not divide."""
 
     kind: NormKind
     gain: Tensor
@@ -35,30 +35,31 @@ class Norm:
     epsilon: float
 
     def before(self, linear: Linear) -> Linear:
-        """`linear` with this norm's gain and bias folded into it."""
+        """Return `linear` with this norm's gain and bias folded into it."""
         return Linear(self.gain[:, None] * linear.matrix, self.bias @ linear.matrix + linear.bias)
 
 
 @dataclass(frozen=True, eq=False)
 class Attention:
-    """A layer's heads. Heads that share a key and a value each have their own copy."""
+    """The attention heads of one layer. Heads that share a key and a value each have their own copy."""
 
     norm: Norm
     query: Linear  # H × D × S
     key: Linear
     value: Linear
     output: Linear  # (H · S) × D
-    temperature: float  # What scores are divided by.
-    # Radians for each position. With F of them, coordinates f and F + f turn together, and those from 2 F on stay.
+    temperature: float  # Attention scores are divided by this.
+    # The rotary frequencies, in radians per position. With F of them, coordinates f and F + f rotate together,
+    # and those from 2 F on do not rotate.
     frequencies: Tensor | None = None
     window: int | None = None  # Keys at this distance or more are not seen.
-    query_norm: Norm | None = None  # Within each head, before the turn.
+    query_norm: Norm | None = None  # These two norms act within each head, before the rotation.
     key_norm: Norm | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class FeedForward:
-    """`down(activation(up(x)))`, or with a gate `down(activation(gate(x)) * up(x))`."""
+    """An MLP, which computes `down(activation(up(x)))`, or with a gate `down(activation(gate(x)) * up(x))`."""
 
     norm: Norm
     up: Linear
@@ -69,7 +70,7 @@ class FeedForward:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """In a `parallel` block, the MLP reads the stream as it was before the heads."""
+    """One layer. In a `parallel` block, the MLP reads the residual stream as it was before attention."""
 
     attention: Attention
     mlp: FeedForward | None
@@ -78,7 +79,7 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Transformer:
-    """`positions` is None if none are added to the stream. No head attends to the token `padding`."""
+    """A whole model. `positions` is None if it has no position embedding. No head attends to the token `padding`."""
 
     embedding: Tensor  # tokens × D
     positions: Tensor | None  # positions × D

@@ -24,12 +24,18 @@ class Network(ABC):
 
     @cached_property
     def description(self) -> Transformer:
-        """The model in the terms that translation reads."""
+        """The model's weights in the family-neutral form that translation reads."""
         return self._describe()
 
     @torch.no_grad()
     def logits(self, tokens: TokenBatch, rows: Tensor, patch: Mapping[str, Tensor] | None = None) -> Tensor:
-        """Sequences × rows × outputs, at the positions `rows`. The heads in `patch` output what it holds for them."""
+        """Return the logits at some positions, with the shape (sequences, rows, outputs).
+
+        Args:
+            tokens: The inputs.
+            rows: The indices of the tokens to read in each sequence, (sequences, rows).
+            patch: Outputs that replace those of the named heads, each (sequences, tokens, head size).
+        """
 
         def replace_heads(layer: int, outputs: Tensor) -> None:
             for name, values in (patch or {}).items():
@@ -41,13 +47,13 @@ class Network(ABC):
 
     @torch.no_grad()
     def head_outputs(self, tokens: TokenBatch) -> dict[str, Tensor]:
-        """What each head fetches, before it is written to the stream: sequences × tokens × head size."""
+        """Return each head's output before the output projection, with the shape (sequences, tokens, head size)."""
         layers: dict[int, Tensor] = {}
         self._run(tokens, layers.__setitem__)
         return {name: layers[layer][:, :, head] for name, (layer, head) in self.description.heads.items()}
 
     def _run(self, tokens: TokenBatch, visit: Callable[[int, Tensor], None]) -> Tensor:
-        """`visit` gets each layer's heads as sequences × tokens × heads × size, and may change them in place."""
+        """Run the model. `visit` may edit each layer's head outputs in place: (sequences, tokens, heads, size)."""
 
         def hook(layer: int, _: torch.nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
             heads = len(self.description.blocks[layer].attention.query.matrix)
@@ -64,11 +70,11 @@ class Network(ABC):
 
     @abstractmethod
     def _final_stream(self, tokens: TokenBatch) -> Tensor:
-        """The residual stream after the final norm: sequences × tokens × width."""
+        """Return the residual stream after the final norm, with the shape (sequences, tokens, width)."""
 
     @abstractmethod
     def _unembed(self, stream: Tensor) -> Tensor: ...
 
     @abstractmethod
     def _head_readers(self) -> Sequence[torch.nn.Module]:
-        """For each layer, the module whose input is the outputs of its heads, side by side."""
+        """Return, for each layer, the module whose input is the concatenated outputs of its heads."""

@@ -1,4 +1,4 @@
-"""Training a small transformer on a task. This is the only place where labels shape anything."""
+"""Training a small transformer on a task. This is the only place where labels shape any weight."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -18,14 +18,14 @@ from w2c.runs.seeds import stream
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import GeneratedTask
 
-ROUND_STEPS = 200  # Between two validations, and two saves.
+ROUND_STEPS = 200  # The model is validated and saved after each round of this many steps.
 WARM_UP_STEPS = 100
 AVERAGING = 0.01  # The weights that are kept are a running mean, whose attention is less noisy on long inputs.
 PIECES = 3  # A batch is run in pieces of similar length, which saves padding.
 VALIDATION_SIZE = 192
 GOOD_ENOUGH = 0.98  # The accuracy on all lengths at which training stops.
 LEARNT = 0.97  # The accuracy on training lengths from which patience counts.
-PATIENCE = 6  # Rounds without a better validation accuracy.
+PATIENCE = 6  # Training stops after this many rounds without a better validation accuracy.
 
 
 class Trainer:
@@ -61,7 +61,7 @@ class Trainer:
 
     @property
     def best_round(self) -> TrainingRound:
-        """The round with the best validation accuracy; of equals, the latest."""
+        """The round with the best validation accuracy. If several are equal, it is the latest."""
         return max(reversed(self.rounds), key=lambda one: one.accuracy)
 
     @property
@@ -74,7 +74,7 @@ class Trainer:
         return best.accuracy >= GOOD_ENOUGH or stale or self.step >= self._source.max_steps
 
     def train_round(self) -> TrainingRound:
-        """Each round has its own random streams, so a resumed run repeats an uninterrupted one."""
+        """Train and validate for one round. It has its own random streams, so resuming changes no result."""
         source, rng = self._source, stream(self._seed, f"training from step {self.step}")
         torch.manual_seed(int(rng.integers(2**62)))
         lengths = [length for length in self._task.lengths if length <= source.train_length]
@@ -113,7 +113,7 @@ class Trainer:
         return float(right[short].mean()) if short.any() else 0.0, float(right.mean())
 
     def _score(self, model: Any, examples: Sequence[Example]) -> tuple[Tensor, Tensor]:
-        """The summed loss, and for each example whether every supervised position is right."""
+        """Return the summed loss, and for each example whether every supervised position is right."""
         device = model.device
         scored = padded([example.supervised for example in examples], device)[0].bool()
         logits = model.get_output_embeddings()(final_stream(model, encode(examples, device))[scored])
@@ -121,12 +121,12 @@ class Trainer:
         return loss, ~torch.zeros_like(scored).masked_scatter(scored, wrong).any(-1)
 
     def model(self) -> Network:
-        """The model with the weights of the best round."""
+        """Return the model with the weights of the best round."""
         self._average.load_state_dict(self._best, strict=False)
         return HuggingFaceNetwork(self._average)
 
     def state(self) -> dict[str, np.ndarray]:
-        """All that `restore` needs to go on from this round."""
+        """Return the arrays that `restore` needs to resume after this round."""
         tensors = {f"best/{name}": weight for name, weight in self._best.items()}
         for name, weight in self._model.named_parameters():
             tensors[f"now/{name}"], tensors[f"average/{name}"] = weight, self._average.get_parameter(name)
@@ -136,7 +136,7 @@ class Trainer:
 
     @torch.no_grad()
     def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Go on from what `state` returned."""
+        """Resume from the arrays that `state` returned."""
         self.rounds = [
             TrainingRound(step=int(step), loss=loss, short_accuracy=short, accuracy=every)
             for step, loss, short, every in arrays["rounds"].tolist()

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 from numpy.random import Generator
 
-Problem = tuple[list[int], list[int]]  # The question and its answer.
+Problem = tuple[list[int], list[int]]  # A problem is the tokens of a question, and those of its answer.
 
 NUMBERS = tuple(str(number) for number in range(150))
 BITS = ("0", "1")
@@ -17,12 +17,14 @@ BIGRAM_SYMBOLS = 16
 
 @dataclass(frozen=True)
 class Algorithm:
+    """A task's vocabulary, the context length of its models, and how to draw a problem of a given length."""
+
     letters: tuple[str, ...]
     positions: int
     draw: Callable[[Generator, int], Problem]
     lengths: range = range(1, 151)
     ends_with_eos: bool = True
-    every: Callable[[int], Iterable[Problem]] = lambda n: ()  # All problems of a size, where they are few.
+    every: Callable[[int], Iterable[Problem]] = lambda n: ()  # Lists all problems of a length, if they are few.
 
 
 def _distinct(rng: Generator, n: int) -> list[int]:

@@ -23,15 +23,15 @@ class Example:
 
     @property
     def key(self) -> tuple[tuple[int, ...], int]:
-        """All that a network sees of it."""
+        """The token ids and the offset, which are all that a network sees of the example."""
         return self.input_ids, self.position_offset
 
     def unlabelled(self) -> "Example":
-        """The example without its target, as extraction gets it."""
+        """Return the example without its target, which extraction must not see."""
         return replace(self, target=None)
 
     def record(self) -> dict[str, Any]:
-        """The example as a line of a sequences file."""
+        """Return the example as a record of a sequences file."""
         record = {
             "input_ids": self.input_ids,
             "position_offset": self.position_offset,
@@ -52,13 +52,13 @@ class Alphabet:
 
     @property
     def output_names(self) -> Sequence[str]:
-        """What each logit stands for."""
+        """The name of the token or class that each logit stands for."""
         return output_names(self.tokens, self.outputs)
 
 
 @dataclass(frozen=True)
 class Splits:
-    """Examples to fit programs on, to choose among them, and to measure the chosen one. The test shares none."""
+    """The training (`fit`), validation and test examples. No test example is in either of the other splits."""
 
     fit: list[Example]
     validation: list[Example]
@@ -67,6 +67,8 @@ class Splits:
 
 @dataclass(frozen=True)
 class SplitSizes:
+    """The largest number of examples that each split may have."""
+
     fit: int
     validation: int
     test: int
@@ -80,22 +82,28 @@ class TokenTask(ABC):
     @property
     @abstractmethod
     def rule(self) -> Decision:
-        """How logits become a prediction: the largest, or the set of those above 0."""
+        """The rule that turns logits into a prediction: take the largest, or the set of those above 0."""
 
     @abstractmethod
     def alphabet(self, vocabulary: int, positions: int, markers: Sequence[int] = ()) -> Alphabet:
-        """The alphabet for a model of these sizes, whose config names `markers`. Refuses a model that does not fit."""
+        """Return the task's alphabet for a model, or refuse a model that does not fit the task.
+
+        Args:
+            vocabulary: The number of tokens that the model has.
+            positions: The number of positions that it has.
+            markers: The ids of the special tokens that its config names.
+        """
 
     @abstractmethod
     def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int) -> Splits:
-        """At most `sizes` examples."""
+        """Return the training, validation and test examples, with at most `sizes` in each split."""
 
     def with_markers(self, alphabet: Alphabet, examples: Sequence[Example]) -> Alphabet:
-        """The alphabet with any further special tokens that these examples reveal."""
+        """Return the alphabet with any further special tokens that these examples reveal."""
         return alphabet
 
 
 def length_bands(longest: int) -> list[tuple[int, int]]:
-    """Three bands of equal width that cover 1 to `longest`."""
+    """Return the first and last length of three equally wide ranges that cover 1 to `longest`."""
     width = -(-longest // 3)
     return [(low, min(low + width - 1, longest)) for low in range(1, longest + 1, width)]

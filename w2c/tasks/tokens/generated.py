@@ -37,16 +37,16 @@ class GeneratedTask(TokenTask):
     @property
     @abstractmethod
     def positions(self) -> int:
-        """How many positions a model trained on this task gets."""
+        """The context length of a model that is trained on this task."""
 
     @property
     def lengths(self) -> Sequence[int]:
-        """The sizes that `example` can draw."""
+        """The lengths that `example` can draw."""
         return range(1, self.max_length + 1)
 
     @abstractmethod
     def example(self, rng: Generator, length: int) -> Example:
-        """An example of this size, at offset 0."""
+        """Draw an example of this length, whose first token is at position 0."""
 
     def alphabet(self, vocabulary: int, positions: int, markers: Sequence[int] = ()) -> Alphabet:
         tokens = (*self.letters, *MARKERS)
@@ -60,7 +60,7 @@ class GeneratedTask(TokenTask):
         return alphabet
 
     def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int, never_test: Container[object] = ()) -> Splits:
-        """At most `sizes` examples. No test example has a key in `never_test`."""
+        """Draw at most `sizes` examples for each split. No test example has a key in `never_test`."""
         test = self.draw(alphabet, stream(seed, "test"), sizes.test, exclude=never_test)
         held_out = {example.key for example in test}
         fit = self.draw(alphabet, stream(seed, "fit"), sizes.fit, exclude=held_out)
@@ -75,7 +75,7 @@ class GeneratedTask(TokenTask):
     def draw(
         self, alphabet: Alphabet, rng: Generator, count: int, exclude: Container[object] = (), longest: int = 0
     ) -> list[Example]:
-        """`count` examples, shared equally among the length bands, whose keys are not in `exclude`."""
+        """Draw up to `count` examples whose keys are not in `exclude`, with as many in each range of lengths."""
         longest = longest or self.max_length
         bands = [band for low, high in length_bands(longest) if (band := [n for n in self.lengths if low <= n <= high])]
         examples: list[Example] = []
@@ -86,7 +86,7 @@ class GeneratedTask(TokenTask):
     def sample(
         self, alphabet: Alphabet, rng: Generator, count: int, lengths: Sequence[int], exclude: Container[object] = ()
     ) -> list[Example]:
-        """Up to `count` examples, with sizes uniform among `lengths`."""
+        """Draw up to `count` examples, each with a length that is chosen uniformly from `lengths`."""
         examples: list[Example] = []
         for _ in range(count * DRAWS_PER_EXAMPLE):
             example = self._checked(self.example(rng, lengths[int(rng.integers(len(lengths)))]), alphabet)
@@ -104,7 +104,7 @@ class GeneratedTask(TokenTask):
         return examples
 
     def _checked(self, example: Example, alphabet: Alphabet) -> Example:
-        """A user's example, with tuples and plain numbers in place of lists and numpy's."""
+        """Check an example from a user's subclass, and convert its lists and NumPy values to tuples and numbers."""
         record = json.loads(json.dumps(vars(example), default=lambda value: value.tolist()))
         try:
             return read_example(record | {"position_offset": 0}, replace(alphabet, positions=len(example.input_ids)))
@@ -154,7 +154,7 @@ class BuiltinTask(GeneratedTask):
         return self._laid_out(self._definition.draw(rng, length), length)
 
     def shortest_examples(self, limit: int) -> list[Example]:
-        """Every input up to the greatest length at which there are at most `limit`; none if they cannot be listed."""
+        """Return all inputs of the shortest lengths, at most `limit` in all, or none if the task cannot list them."""
         examples: list[Example] = []
         for length in self._lengths(1, self.max_length):
             more: list[Any] = list(islice(self._definition.every(length), limit + 1))

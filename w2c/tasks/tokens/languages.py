@@ -23,15 +23,15 @@ class Language:
     positions: int = 152
 
     def states(self, word: str) -> list[int]:
-        """The state before the first letter and after each."""
+        """Return the automaton's state before the first letter and after each letter."""
         states = [0]
         for letter in word:
             states.append(self.moves[states[-1]][letter])
         return states
 
     def every(self, length: int) -> Iterator[str]:
-        """All words of this length."""
-        can_end = [self.accepting]  # In exactly so many letters.
+        """Yield every word of the language that has this length."""
+        can_end = [self.accepting]  # Entry n holds the states from which a word can end in exactly n letters.
         for _ in range(length):
             can_end.append(frozenset(state for state, moves in self.moves.items() if can_end[-1] & {*moves.values()}))
 
@@ -50,7 +50,7 @@ def _uniform(rng: Generator, low: int, high: int) -> int:
 
 
 def _shuffled(rng: Generator, letters: str, first: int, total: int) -> str:
-    """`first` copies of `letters[0]`, filled up to `total` with `letters[1]`, in random order."""
+    """Return `total` letters in random order, of which `first` are `letters[0]` and the rest `letters[1]`."""
     return "".join(letters[int(place >= first)] for place in rng.permutation(total))
 
 
@@ -123,7 +123,7 @@ LANGUAGES = {
     "tomita2": _repetition("01", "10"),
     "tomita3": Language(
         ("0", "1"),
-        # 1: in an odd run of 1s. 2 and 3: after one, in an odd and in an even run of 0s.
+        # State 1 is in an odd run of 1s. States 2 and 3 follow such a run, in an odd and in an even run of 0s.
         {0: {"0": 0, "1": 1}, 1: {"0": 2, "1": 0}, 2: {"0": 3}, 3: {"0": 2, "1": 1}},
         frozenset({0, 1, 3}),
         _tomita3,

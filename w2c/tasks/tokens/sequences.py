@@ -19,6 +19,8 @@ MAX_BYTES = 256 << 20
 
 @settings
 class SequencesTask(TokenTask):
+    """The sequences in the user's file. `conf/task/sequences.yaml` explains the keys."""
+
     path: Path
     decision: Decision | None = None
     vocab: tuple[str, ...] | None = None
@@ -28,7 +30,7 @@ class SequencesTask(TokenTask):
 
     @property
     def rule(self) -> Decision:
-        """`decision`; without it, `multilabel` if the file's targets are lists."""
+        """The rule that `decision` names. Without one it is `multilabel` if any target is a list, or else `argmax`."""
         if self.decision is not None:
             return self.decision
         targets = (record.get("target") for _, record in read_records(self.path, MAX_BYTES, self.encoding))
@@ -76,6 +78,7 @@ def _token_id(token: int | str, tokens: tuple[str, ...]) -> int:
 
 
 def read_sequences(path: Path, alphabet: Alphabet, encoding: str | None = None) -> list[Example]:
+    """Return an example for each record of a JSONL file or a JSON array, or refuse a bad record by its line."""
     examples = []
     for line, record in read_records(path, MAX_BYTES, encoding):
         try:

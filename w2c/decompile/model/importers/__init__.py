@@ -1,1 +1,1 @@
-"""One importer for each way in which a small transformer is saved. `loading.py` picks among them."""
+"""One importer for each way in which a small transformer is saved. `saved_model.py` picks among them."""
