@@ -1,4 +1,4 @@
-"""The pruning back ends' settings."""
+"""The pruning back ends of `decompile` and their settings. The algorithms are in `prune/`, and imported on use."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -20,12 +20,12 @@ class Pruner(ABC):
 
     @abstractmethod
     def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
-        """Ever smaller circuits, until none is found whose match reaches `floor`."""
+        """Yield ever smaller circuits, until none is found whose `search.match` reaches `floor`."""
 
 
 @settings
 class Greedy(Pruner):
-    """Ablates what costs least, and refits. `conf/backend/greedy.yaml` explains the keys."""
+    """Ablates the edges that matter least, and refits. `conf/backend/greedy.yaml` explains the keys."""
 
     refit_steps: Steps = 30
     max_rise: Annotated[float, Field(gt=0)] = 0.05
@@ -52,13 +52,4 @@ class Gates(Pruner):
     def prune(self, circuit: "Circuit", search: "Search", floor: float) -> "Iterator[Circuit]":
         from w2c.decompile.prune.gates import prune_with_gates
 
-        return prune_with_gates(
-            circuit,
-            search,
-            floor,
-            round_steps=self.round_steps,
-            refit_steps=self.refit_steps,
-            penalty=self.penalty,
-            penalty_growth=self.penalty_growth,
-            rounds=self.rounds,
-        )
+        return prune_with_gates(circuit, search, floor, **vars(self))

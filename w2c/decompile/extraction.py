@@ -1,6 +1,7 @@
-"""Which attempts a search makes, in which order, and when it has enough.
+"""Schedules the search for a program: which attempts it makes, in which order, and when it stops.
 
-The attempts do not depend on `min_match`, which only adds levels to them and chooses from what they found.
+An attempt translates, prunes and names the model (`prune.staged`, `naming.steps`). The attempts do not depend on
+`min_match`, which only adds further match levels and chooses from the Pareto front that they found.
 """
 
 import time
@@ -10,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from w2c.decompile.circuit.deadline import Deadline
-from w2c.decompile.circuit.helper import helped_by, helper_threads
+from w2c.decompile.circuit.threads import helped_by, helper_threads
 from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
 from w2c.decompile.history import SearchPoint
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
@@ -21,18 +22,18 @@ from w2c.decompile.prune.staged import Attempt, Goal, Prune
 from w2c.decompile.prune.state import SearchState
 from w2c.decompile.verdict import MAX_LINES
 
-# The matches that attempts aim at: first the usual one, and then each on the way to `min_match`.
+# Attempts aim first at the usual match, and then at each level on the way to `min_match`.
 USUAL_MATCH, LOWER_LEVELS, HIGHER_LEVELS = 0.9, (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
-# Shares of the time that is left, so that what comes later gets some: for pruning, and for the attempts at one level.
+# The fractions of the remaining time that pruning, and the attempts at one level, may take.
 PRUNING_SHARE, LEVEL_SHARE = 0.75, 0.6
-# Unasked, swaps join the evidence only where that takes about a minute, and twice the lines would still be a program.
+# By default, patching is used only where it takes about a minute and twice the statements would still be allowed.
 MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
 
-Watcher = Callable[[SearchState], None]  # Is shown each state of an attempt.
+Watcher = Callable[[SearchState], None]  # It is called with each state of an attempt.
 
 
-class Journal(Protocol):
-    """Keeps the states of attempts, so that a killed run can go on. It is called from two threads."""
+class AttemptJournal(Protocol):
+    """Stores the states of attempts, so that a killed run can resume. It is called from two threads."""
 
     def last(self, goal: Goal) -> SearchState | None: ...
 
@@ -45,7 +46,7 @@ class Journal(Protocol):
 class Findings:
     """The circuits that attempts passed through, and the programs that they drafted."""
 
-    states: list[SearchState] = field(default_factory=list)  # The last of each attempt that swaps played no part in.
+    states: list[SearchState] = field(default_factory=list)  # The last state of each attempt without patching.
     drafts: list[ProgramDraft] = field(default_factory=list)
     chosen: ProgramDraft | None = None
     out_of_time: bool = False
@@ -57,26 +58,23 @@ class Findings:
 
     @property
     def history(self) -> list[SearchPoint]:
-        """Every circuit and program on the way, with the chosen one last."""
+        """Every circuit and program that the search passed through, with the chosen one last."""
         drafts = sorted(self.drafts, key=lambda draft: draft is self.chosen)
         return [*(point for state in self.states for point in state.history), *(draft.point for draft in drafts)]
 
 
 @dataclass(frozen=True)
 class Extractor:
-    """Searches for programs.
-
-    A `spare_core` starts the attempt with swaps ahead of need, and helps with a heavy circuit's cuts, fits and scores.
-    """
+    """Searches for programs. A `spare_core` starts the attempt with patching early, and shares heavy work."""
 
     subject: Subject
     prune: Prune
     options: SearchOptions
-    journal: Journal
+    journal: AttemptJournal
     spare_core: bool
 
     def run(self) -> Findings:
-        """All that was found, and the program to emit."""
+        """Return all that the search found, and the program to emit."""
         wanted, floor = self.options.min_match, self.subject.floor
         deadline, found = Deadline(time.monotonic() + 60 * self.options.max_minutes), Findings()
         found.add(self._level(USUAL_MATCH, deadline.share(1 if wanted == USUAL_MATCH else LEVEL_SHARE)))
@@ -89,24 +87,22 @@ class Extractor:
             stop = wanted if level == LOWER_LEVELS[-1] else stop
             if level < reached or found.chosen is None or found.chosen.match < floor(stop):
                 found.add(self._level(level, deadline.share(1 if stop == wanted else LEVEL_SHARE)))
-            found.chosen, reached = (
-                follow_front(found.chosen, found.drafts, floor(reached), floor(stop), self.options),
-                stop,
-            )
+            found.chosen = follow_front(found.chosen, found.drafts, floor(reached), floor(stop), self.options)
+            reached = stop
         return found
 
     def _level(self, match: float, deadline: Deadline) -> Findings:
-        """A program for the outputs; and if that does not keep the mechanism, one that is fitted on swaps too."""
+        """Search at one match level: on the model's outputs, and with activation patching if the mechanism is lost."""
         options, floor = replace(self.options, min_match=match), self.subject.floor(match)
         wanted = options.min_swap_agreement
         goal, aside = Goal(match, swap_agreement=wanted or GOOD_SWAP_AGREEMENT), Deadline(deadline.end)
-        _ = self.subject.norm_scales, self.subject.with_swaps  # Computed once, before two threads need them.
-        tries_swaps = self.subject.ranking_work <= MAX_UNASKED_WORK if wanted is None else wanted > 0
+        _ = self.subject.norm_scales, self.subject.with_patching  # Cache these before two threads need them.
+        tries_patching = self.subject.ranking_work <= MAX_UNASKED_WORK if wanted is None else wanted > 0
         early: list[Future[Findings]] = []
 
         def is_promising(state: SearchState) -> bool:
-            """Pruning with swaps keeps more than pruning without, so it is no use where even that keeps much."""
-            return tries_swaps and (wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES)
+            """Return whether to try patching, which keeps more edges and so cannot help a circuit that is long."""
+            return tries_patching and (wanted is not None or state.circuit.lines <= MAX_UNASKED_LINES)
 
         def look_ahead(state: SearchState) -> None:
             if self.spare_core and is_promising(state) and not early:
@@ -116,8 +112,8 @@ class Extractor:
             try:
                 found = self._for_outputs(match, deadline, look_ahead)
                 best = choose(found.drafts, floor, options)
-                needs_swaps = best is not None and best.match >= match and not keeps_mechanism(best, wanted)
-                if not (needs_swaps and is_promising(found.states[0])):
+                needs_patching = best is not None and best.match >= match and not keeps_mechanism(best, wanted)
+                if not (needs_patching and is_promising(found.states[0])):
                     return found
                 found.add(early[0].result() if early else self._attempt(goal, deadline))
             finally:
@@ -128,22 +124,22 @@ class Extractor:
         return found
 
     def _for_outputs(self, match: float, deadline: Deadline, watch: Watcher) -> Findings:
-        """Linear norms give the shorter programs, so the exact translation is pruned only where they fail."""
+        """Search on the outputs alone: with linear norms, which give shorter programs, and exactly if those fail."""
 
         def holds() -> bool:
             return any(draft.match >= match and draft.lines <= MAX_LINES for draft in found.drafts)
 
         found = self._attempt(goal := Goal(match), deadline, watch)
-        front_end: list[SearchState] = []
+        exact_point: list[SearchState] = []
         if self.subject.norm_scales and not holds():
             exact = Goal(match, exact=True)
-            if found.out_of_time:  # That is no failure, so the descent goes on from there. The front still ends at 1.
-                front_end.append(Attempt(self.subject, exact, self.prune, self.options, deadline).start())
+            if found.out_of_time:  # The descent goes on from here, and the exact translation ends the front at 1.
+                exact_point.append(Attempt(self.subject, exact, self.prune, self.options, deadline).start())
             else:
                 found.add(self._attempt(goal := exact, deadline, watch))
         if not holds():
             found.add(self._descent(goal, found.states[-1], deadline))
-        found.states += front_end
+        found.states += exact_point
         return found
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
@@ -161,11 +157,10 @@ class Extractor:
         return Findings([state] if goal.swap_agreement is None else [], drafts, None, cut_short or deadline.passed)
 
     def _descent(self, goal: Goal, start: SearchState, deadline: Deadline) -> Findings:
-        """The rest of the front, and as the closest program its first circuit that is short enough."""
-        states = list(
-            Attempt(self.subject, goal, self.prune, self.options, deadline).descend(replace(start, history=()))
-        )
-        # A constant that no variable can take in becomes a line that the circuit did not count.
+        """Prune below the floor to complete the Pareto front, and draft its first circuit that is short enough."""
+        attempt = Attempt(self.subject, goal, self.prune, self.options, deadline)
+        states = list(attempt.descend(replace(start, history=())))
+        # A constant that no variable can absorb becomes a statement that the circuit did not count.
         short = (state.circuit for state in states if state.circuit.lines <= MAX_LINES)
         probe = self.subject.sample.probe
         closest = next((one for one in short if len(export(one, probe).program.statements) <= MAX_LINES), None)

@@ -1,4 +1,4 @@
-"""Where a released `Pruner` imports `Search` from."""
+"""The public name of `Search`, which a `backends.Pruner` uses to score and refit circuits."""
 
 from w2c.decompile.circuit.search import Search
 

@@ -11,7 +11,7 @@ from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import Observations
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.history import TRANSLATION, SearchPoint
-from w2c.decompile.prune.greedy import _mended
+from w2c.decompile.prune.greedy import _recovered
 from w2c.decompile.prune.options import SearchOptions
 from w2c.decompile.prune.staged import Attempt, Goal
 from w2c.decompile.prune.state import SearchState
@@ -40,7 +40,7 @@ def test_a_heavy_circuit_that_is_near_already_skips_the_short_refit(monkeypatch,
     made = []
     monkeypatch.setattr(Search, "match", lambda *_: match)
     monkeypatch.setattr(Search, "refit", lambda _, same, steps: made.append(steps) or same)
-    _mended(circuit, Search(Observations([batch], [batch]), np.random.default_rng(0)), before=1, floor=0.9, steps=5)
+    _recovered(circuit, Search(Observations([batch], [batch]), np.random.default_rng(0)), before=1, floor=0.9, steps=5)
     assert made == refits
 
 
@@ -53,5 +53,5 @@ def test_fine_tuning_that_stalls_above_the_floor_ends_for_a_heavy_circuit(monkey
     monkeypatch.setattr(Search, "refit", lambda _, same, steps: same)
     subject = SimpleNamespace(sample=evidence, everything=evidence, floor=lambda match: match)
     attempt = Attempt(subject, Goal(0.9), None, SearchOptions(0.9, None, 800, 10, 0), Deadline())
-    *_, last = attempt._mend(SearchState(TRANSLATION[1], circuit, history=(SearchPoint(TRANSLATION[1], 9, start),)))
+    *_, last = attempt._recover(SearchState(TRANSLATION[1], circuit, history=(SearchPoint(TRANSLATION[1], 9, start),)))
     assert last.finetune_steps == steps

@@ -12,7 +12,7 @@ from tests.decompile.planted import gpt2, random_examples
 from tests.decompile.toys import CPU, alphabet, hugging_face, lens_weights, network
 from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.fitting import TunableCircuit, ablate
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.rewrites import split_paths, split_products, tidy, write_out
 from w2c.decompile.circuit.scoring import measure
 from w2c.decompile.circuit.search import Search
@@ -61,7 +61,7 @@ def translated(imported):
 
 
 def assert_logits(circuit, batch):
-    torch.testing.assert_close(Forward(circuit, batch).logits(), batch.logits, atol=1e-4, rtol=0)
+    torch.testing.assert_close(ForwardPass(circuit, batch).logits(), batch.logits, atol=1e-4, rtol=0)
 
 
 def assert_exact_in_every_form(imported, folder):
@@ -113,7 +113,9 @@ def test_cutting_what_the_norms_read_makes_them_linear():
     means = measure(exact, [batch]).means
     cut = tidy(ablate(exact, [edge for edge in exact.edges if edge.port.role == "norm"], means))
     assert (len(exact.norms), cut.norms, cut.lines) == (3, [], constant.lines)
-    torch.testing.assert_close(Forward(cut, batch).logits(), Forward(constant, batch).logits(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        ForwardPass(cut, batch).logits(), ForwardPass(constant, batch).logits(), atol=1e-4, rtol=0
+    )
 
 
 def test_lines_are_counted_without_writing_them_out():
@@ -130,12 +132,12 @@ def test_lines_are_counted_without_writing_them_out():
 
 def test_a_pass_that_reuses_another_gives_the_same_logits():
     circuit, batch, _ = translated(network(gpt2(spread=0.3, n_layer=2)))
-    base, means = Forward(circuit, batch), measure(circuit, [batch]).means
+    base, means = ForwardPass(circuit, batch), measure(circuit, [batch]).means
     for edge in circuit.edges:
         cut = ablate(circuit, [edge], means)
         for form in (cut, tidy(cut)):
             torch.testing.assert_close(
-                Forward(form, batch, base).logits(), Forward(cut, batch).logits(), atol=1e-4, rtol=0
+                ForwardPass(form, batch, base).logits(), ForwardPass(cut, batch).logits(), atol=1e-4, rtol=0
             )
 
 
@@ -144,7 +146,9 @@ def test_a_closed_gate_is_mean_ablation():
     tunable = TunableCircuit(circuit, [batch])
     for edge in circuit.edges:
         gated, cut = tunable.circuit({edge: torch.tensor(0.0)}), ablate(circuit, [edge], tunable.moments.means)
-        torch.testing.assert_close(Forward(gated, batch).logits(), Forward(cut, batch).logits(), atol=1e-4, rtol=0)
+        torch.testing.assert_close(
+            ForwardPass(gated, batch).logits(), ForwardPass(cut, batch).logits(), atol=1e-4, rtol=0
+        )
 
 
 def test_two_terms_fit_the_first_layernorm_better_than_one_scale():

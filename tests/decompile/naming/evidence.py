@@ -5,7 +5,7 @@ from dataclasses import replace
 from tests.decompile.planted import gpt2, random_examples
 from tests.decompile.toys import network
 from w2c.decompile.circuit.evidence import Observations, observe
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 
 
 def answers_of(circuit, rule):
@@ -14,6 +14,6 @@ def answers_of(circuit, rule):
 
     def batches(seed):
         observed = observe(model, random_examples(alphabet, 120, seed), rule)
-        return [replace(batch, logits=Forward(circuit, batch).logits()) for batch in observed]
+        return [replace(batch, logits=ForwardPass(circuit, batch).logits()) for batch in observed]
 
     return Observations(batches(0), batches(1))

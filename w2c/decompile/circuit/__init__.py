@@ -1,6 +1,5 @@
-"""A model as a circuit: translation, the forward pass, exact rewrites, and fitting its numbers to the model."""
+"""A model as a circuit: its translation, forward pass, exact rewrites, scoring and refitting. Start at `graph`."""
 
-# A released `Pruner` imports these from here.
-from w2c.decompile.circuit.graph import Circuit, Edge, Port, Read
+from w2c.decompile.circuit.graph import Circuit
 
-__all__ = ["Circuit", "Edge", "Port", "Read"]
+__all__ = ["Circuit"]

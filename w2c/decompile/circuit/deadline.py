@@ -1,4 +1,4 @@
-"""The end of a search's time."""
+"""The time limit of a search, which another thread can also cancel."""
 
 import math
 import threading
@@ -12,14 +12,14 @@ class OutOfTimeError(Exception):
 
 @dataclass(frozen=True)
 class Deadline:
-    """A time on the monotonic clock, which `cancel` brings forward to now."""
+    """A time on the monotonic clock, after which `check` raises `OutOfTimeError`."""
 
     end: float = math.inf
     _cancelled: threading.Event = field(default_factory=threading.Event)
 
     @property
     def cancelled(self) -> bool:
-        """Whether nobody waits for the work any more."""
+        """Whether `cancel` has been called, so that the result is not needed."""
         return self._cancelled.is_set()
 
     @property
@@ -36,6 +36,6 @@ class Deadline:
         self._cancelled.set()
 
     def share(self, fraction: float) -> "Deadline":
-        """The deadline for a part of the work that may take this fraction of the time that is left."""
+        """Return the deadline for a part of the work that may take this fraction of the remaining time."""
         now = time.monotonic()
         return replace(self, end=now + fraction * (self.end - now))

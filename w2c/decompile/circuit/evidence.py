@@ -1,4 +1,4 @@
-"""Inputs with the model's answers to them, which are all that extraction sees of a task."""
+"""Batches of inputs with the model's logits on them, which are all that extraction sees of a task."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,56 +12,59 @@ from w2c.decompile.model.batching import TokenBatch, encode, groups, padded
 from w2c.decompile.model.network import Network
 from w2c.tasks.tokens.base import Decision, Example
 
-PROBE_BATCHES = 5  # Enough to cover the lengths, and few enough to rank hundreds of cuts.
-CHECK_SHARE = 3  # Single steps are decided on every third validation batch, so the rest can still correct them.
-SWAPPED_HEADS = 4  # In one batch. The batches take turns, so that a model of many heads costs no more.
+PROBE_BATCHES = 5  # This many batches cover the lengths, and are few enough to rank hundreds of cuts on.
+CHECK_SHARE = 3  # Single steps are decided on every third validation batch, so that the rest can correct them.
+PATCHED_HEADS = 4  # Each batch patches this many heads in rotation, so that more heads cost no more.
 SURE = 25.0  # A logit whose probability is 1 in single precision.
 CLEAR_GAP, CLEAR_SHARE = 1e-6, 2e-5  # A clear decision wins by this much, plus this share of its logit.
 
 
 @dataclass(frozen=True, eq=False)
 class ObservedBatch:
-    """B sequences of up to T tokens, padded on the right, with up to S supervised positions each."""
+    """B right-padded sequences of up to T tokens and S supervised positions each, with the model's V logits.
 
-    ids: Tensor  # B × T
-    positions: Tensor  # B × T
-    real: Tensor  # B × T, false on padding
-    rows: Tensor  # B × S, the supervised positions
-    scored: Tensor  # B × S, false on padding
-    logits: Tensor  # N × V, the model's, where `scored`
+    N is the number of supervised positions in the whole batch.
+    """
+
+    ids: Tensor  # (B, T)
+    positions: Tensor  # (B, T)
+    real: Tensor  # (B, T), false on padding
+    rows: Tensor  # (B, S), the supervised positions
+    scored: Tensor  # (B, S), false on padding
+    logits: Tensor  # (N, V), the model's logits where `scored` is true
     rule: Decision
     # Round coefficients make exact ties and zeros, which single precision settles differently from an emitted program.
     # A strict batch counts only clear decisions, and its attention weights never underflow to 0.
     strict: bool = False
-    swaps: "HeadSwaps | None" = None  # Gives the model's answers with heads swapped, where those count.
-    swapped: frozenset[str] = frozenset()  # The heads whose outputs came from other inputs, for these `logits`.
+    patching: "PatchedModel | None" = None  # Runs the model with activation patching, if the search uses that.
+    patched: frozenset[str] = frozenset()  # The heads that were patched when `logits` were computed.
 
-    def with_swapped(self, heads: frozenset[str]) -> "ObservedBatch":
-        """The same inputs, with the model's answers when these heads output what they do on `donors`."""
-        assert self.swaps is not None
-        if heads not in self._with_swapped:
-            batch = replace(self, logits=self.swaps.logits(heads), swaps=None, swapped=heads)
-            self._with_swapped[heads] = batch.decisions_only() if self.strict else batch
-        return self._with_swapped[heads]
+    def with_patched(self, heads: frozenset[str]) -> "ObservedBatch":
+        """Return the batch with the model's logits when these heads are patched with their outputs on `donors`."""
+        assert self.patching is not None
+        if heads not in self._with_patched:
+            batch = replace(self, logits=self.patching.logits(heads), patching=None, patched=heads)
+            self._with_patched[heads] = batch.decisions_only() if self.strict else batch
+        return self._with_patched[heads]
 
     @cached_property
-    def _with_swapped(self) -> dict[frozenset[str], "ObservedBatch"]:
+    def _with_patched(self) -> dict[frozenset[str], "ObservedBatch"]:
         return {}
 
     @cached_property
     def donors(self) -> "ObservedBatch":
-        """For each sequence another of the batch, of its length or the next above, to be read at the first's rows."""
+        """The sequences to patch from: for each sequence, another in the batch of the same or next greater length."""
         lengths = self.real.sum(1).tolist()
         order = []
         for row, length in enumerate(lengths):
             others = [other for other in (*range(row + 1, len(lengths)), *range(row)) if lengths[other] >= length]
             order.append(min(others, key=lengths.__getitem__, default=row))
-        return replace(self, ids=self.ids[order], positions=self.positions[order], real=self.real[order], swaps=None)
+        return replace(self, ids=self.ids[order], positions=self.positions[order], real=self.real[order], patching=None)
 
     @cached_property
     def halves(self) -> list["ObservedBatch"]:
-        """Every other sequence, and the rest. With swaps it stays whole, as its sequences are each other's donors."""
-        if self.swaps is not None or len(self.ids) < 2:
+        """The even and the odd sequences. A batch with patching stays whole, since it holds its own donors."""
+        if self.patching is not None or len(self.ids) < 2:
             return [self]
         parity, by_sequence = self.scored.nonzero()[:, 0] % 2, ("ids", "positions", "real", "rows", "scored")
         return [
@@ -74,16 +77,16 @@ class ObservedBatch:
         ]
 
     def decisions_only(self) -> "ObservedBatch":
-        """The same with a model that is sure of each of its decisions, for programs that are sharper than it is."""
+        """Return the batch as if the model were certain of each prediction, to judge programs sharper than it is."""
         return replace(self, logits=torch.where(self.decisions, SURE, -SURE), strict=True)
 
     def predict(self, logits: Tensor) -> Tensor:
-        """N × 1 ids, or under the multi-label rule N × V flags."""
+        """Return the predictions for `logits` (N, V): ids (N, 1), or flags (N, V) under the multi-label rule."""
         return logits.max(-1, keepdim=True).indices if self.rule == "argmax" else logits > 0
 
     @cached_property
     def predictions(self) -> Tensor:
-        """The model's, as `predict` gives them."""
+        """The model's predictions, as `predict` gives them."""
         return self.predict(self.logits)
 
     @property
@@ -91,11 +94,11 @@ class ObservedBatch:
         return TokenBatch(self.ids, self.positions, self.real)
 
     def at_rows(self, values: Tensor) -> Tensor:
-        """B × T × width values at the supervised positions only: B × S × width."""
+        """Keep only the supervised positions: (B, T, width) becomes (B, S, width)."""
         return values.flatten(0, 1).index_select(0, self._flat_rows).unflatten(0, self.rows.shape)
 
     def where_scored(self, values: Tensor) -> Tensor:
-        """B × S × width values without the padding: N × width."""
+        """Drop the padding: (B, S, width) becomes (N, width)."""
         return values.expand(*self.rows.shape, -1).flatten(0, 1).index_select(0, self._flat_scored)
 
     # The gradient of `index_select` is several times faster than that of indexing by pairs or by a mask.
@@ -108,7 +111,7 @@ class ObservedBatch:
         return self.scored.flatten().nonzero()[:, 0]
 
     def divergence(self, logits: Tensor) -> Tensor:
-        """KL from the model's prediction, at each supervised position."""
+        """Return KL(model || `logits`) at each supervised position, with shape (N,)."""
         return self._cross_entropy(logits) - self._entropy
 
     def _cross_entropy(self, logits: Tensor) -> Tensor:
@@ -126,13 +129,13 @@ class ObservedBatch:
 
     @cached_property
     def decisions(self) -> Tensor:
-        """N × V, true for what the model predicts."""
+        """Flags (N, V) that are true for the outputs that the model predicts."""
         if self.rule == "multilabel":
             return self.logits > 0
         return F.one_hot(self.logits.argmax(-1), self.logits.shape[1]).bool()
 
     def matches(self, logits: Tensor) -> int:
-        """On how many sequences `logits` decide as the model does, at every supervised position."""
+        """Count the sequences on which `logits` predict as the model does at every supervised position."""
         wrong = torch.zeros_like(self.scored)
         differs = differ(self.predict(logits), self.predictions)
         wrong[self.scored] = differs | self._unclear(logits) if self.strict else differs
@@ -146,19 +149,19 @@ class ObservedBatch:
 
 
 def differ(first: Tensor, second: Tensor) -> Tensor:
-    """At each supervised position, whether two results of `ObservedBatch.predict` differ."""
+    """Return whether two results of `ObservedBatch.predict` differ at each supervised position."""
     return (first != second).any(-1)
 
 
-class HeadSwaps:
-    """Runs the model on one batch with heads swapped, when first asked. `heads` are those that this batch is for."""
+class PatchedModel:
+    """Runs the model on one batch with activation patching, on demand. `heads` are those assigned to the batch."""
 
     def __init__(self, model: Network, batch: ObservedBatch, heads: Sequence[str]) -> None:
         self._model, self._batch, self.heads = model, batch, heads
         self._logits: dict[frozenset[str], Tensor] = {}
 
     def logits(self, heads: frozenset[str]) -> Tensor:
-        """N × V, when these heads output what they do on the batch's donors."""
+        """Return the logits (N, V) when these heads are patched with their outputs on the batch's donors."""
         if heads not in self._logits:
             patch = {head: self._donated[head] for head in heads}
             self._logits[heads] = self._model.logits(self._batch.tokens, self._batch.rows, patch)[self._batch.scored]
@@ -171,38 +174,38 @@ class HeadSwaps:
 
 @dataclass(frozen=True)
 class Observations:
-    """The model's answers, in batches. Numbers are fitted on `fit`, and circuits are judged on `validation`."""
+    """The model's logits in batches. Circuits are trained on `fit`, and judged on `validation`."""
 
     fit: list[ObservedBatch]
     validation: list[ObservedBatch]
 
     def decisions_only(self) -> "Observations":
-        """The same with a model that is sure of each of its decisions."""
+        """Return the observations as if the model were certain of each prediction."""
         return Observations(*([batch.decisions_only() for batch in split] for split in (self.fit, self.validation)))
 
-    def with_swaps(self, model: Network) -> "Observations":
-        """The same, where the model's answers with heads swapped count too."""
+    def with_patching(self, model: Network) -> "Observations":
+        """Return the observations with the model's logits under activation patching added."""
         heads = list(model.description.heads)
-        turns = -(-len(heads) // SWAPPED_HEADS)
+        turns = -(-len(heads) // PATCHED_HEADS)
 
-        def swappable(batches: list[ObservedBatch]) -> list[ObservedBatch]:
-            # Of the validation batches, those that `check` takes must get every turn.
+        def patchable(batches: list[ObservedBatch]) -> list[ObservedBatch]:
+            # The rotation must reach every head within the validation batches that `check` takes.
             return [
-                replace(batch, swaps=HeadSwaps(model, batch, heads[index // CHECK_SHARE % turns :: turns]))
+                replace(batch, patching=PatchedModel(model, batch, heads[index // CHECK_SHARE % turns :: turns]))
                 for index, batch in enumerate(batches)
             ]
 
-        return Observations(swappable(self.fit), swappable(self.validation))
+        return Observations(patchable(self.fit), patchable(self.validation))
 
     @property
     def probe(self) -> list[ObservedBatch]:
-        """A few batches of every length, to rank many candidates on."""
+        """A few training batches that span the lengths, on which many candidates can be ranked quickly."""
         step = max(1, len(self.fit) // PROBE_BATCHES)
         return self.fit[step // 2 :: step][:PROBE_BATCHES]
 
     @property
     def half_of_validation(self) -> list[ObservedBatch]:
-        """`check`, and half as many again that decide no single step."""
+        """The batches of `check`, and half as many again that decide no single step."""
         return [*self.check, *(self.validation[2 :: 2 * CHECK_SHARE] if self.check is not self.validation else ())]
 
     @property
@@ -213,7 +216,7 @@ class Observations:
 
 @torch.no_grad()
 def observe(model: Network, examples: Sequence[Example], rule: Decision) -> list[ObservedBatch]:
-    """Run the model on the examples, shortest first. Their targets are not read."""
+    """Run the model on the examples in batches, shortest first, without reading their targets."""
     batches, device = [], model.device
     for group in groups(examples):
         tokens = encode(group, device)

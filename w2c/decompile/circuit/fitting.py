@@ -1,4 +1,4 @@
-"""Fitting a circuit's gains and constants to the model's predictions."""
+"""Refits a circuit's gains and constants to the model's predictions, and mean-ablates its edges."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,13 +11,13 @@ from torch import Tensor
 
 from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import Observations, ObservedBatch
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import ONE, Circuit, Edge, Form, Port, Read
-from w2c.decompile.circuit.helper import in_pairs
-from w2c.decompile.circuit.scoring import SWAPPED_SHARE, Moments, is_heavy, measure
+from w2c.decompile.circuit.scoring import PATCHED_SHARE, Moments, is_heavy, measure
+from w2c.decompile.circuit.threads import in_pairs
 from w2c.drasp.patterns import PatternTerm
 
-LEARNING_RATE = 0.08  # High, since a refit has only some tens of steps.
+LEARNING_RATE = 0.08  # This is high because a refit has only some tens of steps.
 BETAS, WARM_UP_STEPS = (0.8, 0.95), 4  # Adam's memory must be shorter than such a refit.
 # A step moves a named coefficient by these shares of its own size and of its neighbours' median.
 OWN_RATE, NEIGHBOUR_RATE = 0.3, 0.1
@@ -27,22 +27,22 @@ MATRIX_RATE = 0.05
 
 
 def term_matrices(form: Sequence[PatternTerm], shape: Sequence[int], device: torch.device) -> Tensor:
-    """terms × rows × columns, without their coefficients."""
+    """Return the terms' matrices without their coefficients, with shape (terms, rows, columns)."""
     grids = [term.grid(shape[0], shape[1]) for term in form]
     return torch.tensor(np.stack(grids), dtype=torch.float32, device=device)
 
 
 def form_matrix(form: Form, shape: Sequence[int], device: torch.device) -> Tensor:
-    """The matrix that a sum of named terms stands for."""
+    """Return the matrix of this `shape` that a sum of named terms stands for."""
     grid = sum((term.coefficient * term.grid(shape[0], shape[1]) for term in form), np.zeros(tuple(shape)))
     return torch.tensor(grid, dtype=torch.float32, device=device)
 
 
 class TunableCircuit:
-    """A circuit with parameters: a gain for each edge, a temperature and a constant for each port, and a coefficient
-    for each named term. With `matrices`, every entry of the unnamed matrices moves too.
+    """A circuit with trainable parameters.
 
-    A gain scales its edge around the edge's mean, so a gain of 0 is mean ablation.
+    Each edge has a gain, each port a temperature and a constant, and each named term a coefficient. With `matrices`,
+    the unnamed matrices are trained too. A gain scales its edge around the edge's mean, so 0 is mean ablation.
     """
 
     def __init__(
@@ -65,18 +65,18 @@ class TunableCircuit:
         return [parameter for read in self._reads.values() for parameter in read.parameters]
 
     def circuit(self, gates: Mapping[Edge, Tensor] | None = None) -> Circuit:
-        """The circuit at the parameters' present values, with each edge in `gates` scaled by its gate."""
+        """Return the circuit at the parameters' current values, with each edge in `gates` scaled by its gate."""
         return self.start.with_reads({port: read.current(gates) for port, read in self._reads.items()})
 
 
 class _TunableRead:
-    """One port's parameters. Its unnamed matrices are stacked, since small tensors cost time by their number."""
+    """One port's parameters. Its unnamed matrices are stacked, since many small tensors are slow."""
 
     def __init__(self, port: Port, read: Read, moments: Moments, matrices: bool) -> None:
         self._port, self._read = port, read
         self.parameters: list[Tensor] = []
         self._means = {source: moments.means[Edge(port, source)] for source in read.sources}
-        self._gains = self._parameter(len(read.weights) + 1)  # Logarithms. The last is the temperature's.
+        self._gains = self._parameter(len(read.weights) + 1)  # The log-gains, and last the log-temperature.
         self._terms = {
             source: term_matrices(form, read.weights[source].shape, self._gains.device)
             for source, form in read.forms.items()
@@ -88,20 +88,17 @@ class _TunableRead:
             blocks = list(self._unnamed.values())
             self._stack = torch.cat(blocks)
             self._heights = [len(block) for block in blocks]
-            owners = [
-                list(read.weights).index(source) for source, block in self._unnamed.items() for _ in range(len(block))
-            ]
+            places = {source: place for place, source in enumerate(read.weights)}
+            owners = [places[source] for source, block in self._unnamed.items() for _ in range(len(block))]
             self._owners = torch.tensor(owners, device=self._gains.device)
             self._stacked_means = torch.cat([self._means[source] for source in self._unnamed], 1)
             self._shift = self._parameter(*self._stack.shape) if matrices else None
-            self._step = MATRIX_RATE * torch.cat(
-                [block.square().mean().sqrt().expand(len(block), 1) for block in blocks]
-            )
+            magnitudes = [block.square().mean().sqrt().expand(len(block), 1) for block in blocks]
+            self._step = MATRIX_RATE * torch.cat(magnitudes)
         self._constant = self._parameter(1, read.width) if ONE in read.weights and ONE not in read.forms else None
         self._constant_step = CONSTANT_RATE * moments.spreads[port]
-        self._mean = sum(self._means[source] @ read.weights[source] for source in read.sources) + read.weights.get(
-            ONE, 0
-        )
+        bias = read.weights.get(ONE, 0)
+        self._mean = sum(self._means[source] @ read.weights[source] for source in read.sources) + bias
 
     def _parameter(self, *shape: int) -> Tensor:
         self.parameters.append(next(iter(self._read.weights.values())).new_zeros(shape, requires_grad=True))
@@ -119,40 +116,39 @@ class _TunableRead:
             means += [] if source == ONE else [self._means[source] @ weights[source]]
         if self._unnamed:
             if gates:
-                gains = gains * torch.stack(
-                    [gates.get(Edge(self._port, source), gains.new_ones(())) for source in sources]
-                )
+                fully_open = gains.new_ones(())
+                gains = gains * torch.stack([gates.get(Edge(self._port, source), fully_open) for source in sources])
             stack = self._stack if self._shift is None else self._stack.addcmul(self._shift, self._step)
             stack = stack * gains.index_select(0, self._owners)[:, None]
             weights |= zip(self._unnamed, stack.split(self._heights), strict=True)
             means.append(self._stacked_means @ stack)
-        if self._constant is not None:  # It keeps the mean of the whole sum where it was, but for its own shift.
+        if self._constant is not None:  # The constant holds the sum's mean in place, apart from its own shift.
             mean = torch.add(self._mean, self._constant, alpha=self._constant_step) * self._gains[-1].exp()
             weights[ONE] = reduce(torch.sub, means, mean)
         return replace(read, weights=weights, forms=forms)
 
 
 def _units(form: Form, terms: Tensor) -> Tensor:
-    """Steps that suit each coefficient's own size, and let a small one grow beside the large ones."""
+    """Return each coefficient's step size, which suits its magnitude but lets a small one grow beside large ones."""
     peaks = terms.abs().amax((1, 2)).clamp(min=1)
     sizes = peaks.new_tensor([abs(term.coefficient) for term in form])
     return OWN_RATE * sizes + (NEIGHBOUR_RATE * (sizes * peaks).median() + 1) / peaks
 
 
 def cycle(batches: Sequence[ObservedBatch], rng: np.random.Generator) -> Iterator[ObservedBatch]:
-    """The batches without end, in a new order each time round."""
+    """Yield the batches endlessly, shuffled anew for each epoch."""
     while True:
         yield from (batches[index] for index in rng.permutation(len(batches)))
 
 
 def fitting_loss(circuit: Circuit, batch: ObservedBatch, rng: np.random.Generator) -> Tensor:
-    """The mean divergence from the model; and where swaps count, that with one group of heads swapped."""
-    clean = Forward(circuit, batch)
+    """Return the mean KL divergence from the model, plus at times that with one group of heads patched."""
+    clean = ForwardPass(circuit, batch)
     loss = batch.divergence(clean.logits()).mean()
-    # A swap takes two more passes, so only some steps have one.
-    if (groups := clean.reacting_swaps()) and rng.random() < SWAPPED_SHARE:
-        swapped = clean.swapped(groups[rng.integers(len(groups))])
-        loss = loss + swapped.batch.divergence(swapped.logits()).mean()
+    # Patching takes two more passes, so only some steps include it.
+    if (groups := clean.present_patch_groups()) and rng.random() < PATCHED_SHARE:
+        patched = clean.patched(groups[rng.integers(len(groups))])
+        loss = loss + patched.batch.divergence(patched.logits()).mean()
     return loss
 
 
@@ -166,7 +162,7 @@ def fit(
     matrices: bool = False,
     deadline: Deadline | None = None,
 ) -> Circuit:
-    """The circuit after `steps` of Adam on its divergence from the model. `ports` limits what may change."""
+    """Return the circuit after `steps` steps of Adam on its KL divergence from the model. Only `ports` may change."""
     tunable = TunableCircuit(circuit, evidence.probe[::2], ports, matrices)
     if not steps or not tunable.parameters:
         return circuit
@@ -185,23 +181,26 @@ def fit(
 
 
 def _set_gradients(tunable: TunableCircuit, parts: Sequence[ObservedBatch], rng: np.random.Generator) -> bool:
-    """Give the parameters the slopes of the mean loss on a batch that comes in `parts`. False if none has any."""
+    """Set the gradients of the mean loss on a batch that comes in `parts`, and return whether there are any."""
     circuit, parameters, positions = tunable.circuit(), tunable.parameters, sum(len(part.logits) for part in parts)
 
     @torch.enable_grad()
-    def slopes(part: ObservedBatch) -> Sequence[Tensor | None]:
+    def gradients(part: ObservedBatch) -> Sequence[Tensor | None]:
         loss = fitting_loss(circuit, part, rng) * (len(part.logits) / positions)
         if not loss.requires_grad:
             return [None] * len(parameters)
         return torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
 
-    for parameter, *shares in zip(parameters, *in_pairs(slopes, parts), strict=True):
+    for parameter, *shares in zip(parameters, *in_pairs(gradients, parts), strict=True):
         parameter.grad = None if shares[0] is None else reduce(torch.add, shares).contiguous()
     return any(parameter.grad is not None for parameter in parameters)
 
 
 def ablate(circuit: Circuit, edges: Collection[Edge], means: Mapping[Edge, Tensor]) -> Circuit:
-    """The circuit with each of `edges` replaced by its mean, which `fit` then moves to the best constant."""
+    """Return the circuit with `edges` mean-ablated, where `means` is from `scoring.measure`.
+
+    A refit then moves each mean to the best constant, which is optimal ablation (Li and Janson, 2024).
+    """
     reads: dict[Port, Read] = {}
     for edge in sorted(edges):  # A set's order differs between processes, and would change the rounding.
         read = reads.get(edge.port) or circuit.reads.get(edge.port)

@@ -1,4 +1,4 @@
-"""Running a circuit on a batch."""
+"""The forward pass of a circuit on a batch. Shapes use the letters B, T, S, N and V of `ObservedBatch`."""
 
 from collections import defaultdict
 from functools import cached_property, lru_cache
@@ -24,16 +24,20 @@ from w2c.decompile.circuit.graph import (
 LEAK = 1e-15  # The least attention weight on a strict batch. Its square is still a normal float.
 
 
-class Forward:
-    """One circuit on one batch, computed on demand.
+class ForwardPass:
+    """The values of one circuit on one batch, computed on demand.
 
-    What no later head attends to is computed at the supervised positions only. Values that `base`, a pass of a
-    similar circuit on the same batch, would compute in the same way are taken from it. `donor` gives the
-    values of the heads that the batch has swapped.
+    A variable that no head attends to is computed only at the supervised positions. `base` is a pass of a similar
+    circuit on the same batch, whose values are reused where they would be the same. `donor` is the pass from which the
+    batch's patched heads take their outputs.
     """
 
     def __init__(
-        self, circuit: Circuit, batch: ObservedBatch, base: "Forward | None" = None, donor: "Forward | None" = None
+        self,
+        circuit: Circuit,
+        batch: ObservedBatch,
+        base: "ForwardPass | None" = None,
+        donor: "ForwardPass | None" = None,
     ) -> None:
         self.circuit, self.batch, self._base, self._donor = circuit, batch, base, donor
         self._values: dict[str, Tensor] = {}
@@ -41,23 +45,23 @@ class Forward:
         self._joined: dict[tuple[tuple[str, ...], bool], Tensor] = {}
         self._patterns: dict[str, Tensor] = {}
         self._scales: dict[str, Tensor] = {}
-        self._sums: dict[Port, Tensor] = {}  # What ports read, kept once another pass has asked.
+        self._sums: dict[Port, Tensor] = {}  # The ports' sums, cached once another pass has asked for them.
         self._same: dict[str, bool] = dict.fromkeys(GIVEN, True)
 
     def logits(self) -> Tensor:
-        """N × V, at the supervised positions."""
+        """Return the logits at the supervised positions, with shape (N, V)."""
         return self.batch.where_scored(self.read(OUTPUT))
 
     def everywhere(self, port: Port) -> bool:
-        """Whether a port is computed at every position, and not only at the supervised ones."""
+        """Return whether a port is computed at every position, and not only at the supervised ones."""
         return port.role in ("key", "value") or port.node in self.circuit.attended
 
     def mask(self, port: Port) -> Tensor:
-        """Which of the positions at which a port is computed are not padding."""
+        """Return which of the positions at which a port is computed are not padding: (B, T) or (B, S)."""
         return self.batch.real if self.everywhere(port) else self.batch.scored
 
     def read(self, port: Port) -> Tensor:
-        """The sum that a port reads. A constant one has the shape 1 × 1 × width."""
+        """Return the sum that a port reads: (B, T or S, width), or (1, 1, width) if it is constant."""
         read, everywhere = self.circuit.reads[port], self.everywhere(port)
         if read.plain:
             values = [self.value(source, everywhere) for source in read.weights]
@@ -79,7 +83,7 @@ class Forward:
         return total
 
     def _from_base(self, port: Port) -> Tensor | None:
-        """The base's sum with the terms that differ exchanged, where those are few."""
+        """Return the base's sum with the terms that differ exchanged, or None if computing it afresh is better."""
         base, new, everywhere = self._base, self.circuit.reads[port], self.everywhere(port)
         # Subtracting leaves rounding where a strict batch needs exact zeros and ties.
         if base is None or self.batch.strict or (old := base.circuit.reads.get(port)) is None:
@@ -105,13 +109,13 @@ class Forward:
         return self.value(source, everywhere) @ matrix
 
     def value(self, name: str, everywhere: bool) -> Tensor:
-        """B × T × width, or B × S × width if not `everywhere`."""
+        """Return a variable's values: (B, T, width) if `everywhere`, and otherwise (B, S, width)."""
         if name == ONE:
             return self.batch.logits.new_ones(*self._indices(TOKEN, everywhere).shape, 1)
         if name in GIVEN:
             indices = self._indices(name, everywhere)[..., None]
             return self.batch.logits.new_zeros(*indices.shape[:2], self.circuit.width(name)).scatter_(2, indices, 1.0)
-        if self._donor is not None and self._is_swapped(name):
+        if self._donor is not None and self._is_patched(name):
             return self._donor.value(name, everywhere)
         if self._base is not None and self._unchanged(name) and (not everywhere or name in self._base.circuit.attended):
             return self._base.value(name, everywhere)
@@ -131,43 +135,43 @@ class Forward:
         return self._values[name]
 
     def scale(self, norm: str) -> Tensor:
-        """What a norm multiplies by: B × T × 1, or B × S × 1 if it is not attended to."""
+        """Return the factor by which a norm multiplies: (B, T, 1), or (B, S, 1) if no head attends to it."""
         if norm not in self._scales:
             port = Port(norm, "norm")
             self._scales[norm] = inverse_rms(self.read(port)).expand(*self.mask(port).shape, 1)
         return self._scales[norm]
 
     def pattern(self, node: HeadOutput) -> Tensor:
-        """Attention weights: B × T × T, or B × S × T if the head is not attended to."""
+        """Return a head's attention weights: (B, T, T), or (B, S, T) if no other head attends to its output."""
         if node.head not in self._patterns:
             base = self._base if self._same_head(node.head) else None
             self._patterns[node.head] = self._attention(node) if base is None else base.pattern(node)
         return self._patterns[node.head]
 
     def uniform_pattern(self, node: HeadOutput) -> Tensor:
-        """The head's pattern if it scored every key alike."""
-        return self._hidden_keys(node).softmax(-1).expand(len(self.batch.ids), -1, -1)
+        """Return the attention weights that the head would have if it scored every key alike."""
+        return self._attention_mask(node).softmax(-1).expand(len(self.batch.ids), -1, -1)
 
     def keys_under(self, pattern: Tensor, query: Port) -> Tensor:
-        """For each position, the size of each coordinate of a product's key, averaged under `pattern`."""
+        """Return, for each query, the absolute values of a product's key, averaged with the weights in `pattern`."""
         if (key := self.circuit.reads[query.key]).sources != [DISTANCE]:
             return pattern @ self.read(query.key).abs()
         return pattern.new_zeros(*pattern.shape[:2], key.width).scatter_add(2, self.distances(query.node), pattern)
 
     def distances(self, head: str) -> Tensor:
-        """How far each key lies from each query, in the shape of the head's pattern."""
+        """Return the distance from each query to each key, in the shape of the head's pattern."""
         keys = torch.arange(self.batch.ids.shape[1], device=self.circuit.device)
         queries = keys.expand_as(self.batch.ids) if head in self.circuit.attended else self.batch.rows
         return (queries[..., None] - keys).abs()
 
     def _attention(self, node: HeadOutput) -> Tensor:
         size, head = len(self.batch.ids), node.head
-        mask = self._hidden_keys(node)
+        mask = self._attention_mask(node)
         scores = mask.expand(size, -1, -1)
         for port in self.circuit.queries(head):
             query, key = self.read(port), self.circuit.reads[port.key]
             if head in self.circuit.rotations:
-                scores = scores + self._turned(query, port) @ self._turned(self.read(port.key), port.key).mT
+                scores = scores + self._rotated(query, port) @ self._rotated(self.read(port.key), port.key).mT
             elif key.plain and key.sources[0] == DISTANCE:
                 scores = scores + query.expand(*scores.shape[:2], -1).gather(2, self.distances(head))
             elif key.plain and key.sources[0] in (TOKEN, POS):
@@ -175,15 +179,15 @@ class Forward:
                 scores = scores + query.expand(size, -1, -1).gather(2, indices.expand(-1, query.shape[1], -1))
             else:
                 scores = scores + query @ self.read(port.key).mT
-        # Only a decision by sign can tell a leak from 0.
+        # Only a prediction by sign can tell so small a weight from 0.
         leaks = self.batch.strict and self.batch.rule == "multilabel"
         return scores.softmax(-1).add(mask.exp(), alpha=LEAK) if leaks else scores.softmax(-1)
 
-    def _hidden_keys(self, node: HeadOutput) -> Tensor:
-        """Minus infinity where a query cannot see a key, and else 0."""
+    def _attention_mask(self, node: HeadOutput) -> Tensor:
+        """Return the additive attention mask: minus infinity where a query cannot see a key, and otherwise 0."""
         circuit, batch = self.circuit, self.batch
         length = batch.ids.shape[1]
-        mask = _reach(circuit.alphabet.positions, circuit.causal, node.window, circuit.device)[:length, :length]
+        mask = _position_mask(circuit.alphabet.positions, circuit.causal, node.window, circuit.device)[:length, :length]
         mask = mask if node.head in circuit.attended else F.embedding(batch.rows, mask)
         if circuit.causal and circuit.padding is None:
             return mask
@@ -191,45 +195,45 @@ class Forward:
         mask = mask.masked_fill(~seen[:, None], -torch.inf)
         return mask.masked_fill(mask.isinf().all(-1, keepdim=True) & (self.distances(node.head) == 0), 0)
 
-    def _turned(self, vectors: Tensor, port: Port) -> Tensor:
+    def _rotated(self, vectors: Tensor, port: Port) -> Tensor:
         steps = torch.arange(self.batch.ids.shape[1], device=self.circuit.device)
-        return turn(vectors, steps if self.everywhere(port) else self.batch.rows, self.circuit.rotations[port.node])
+        return rotate(vectors, steps if self.everywhere(port) else self.batch.rows, self.circuit.rotations[port.node])
 
     def _indices(self, name: str, everywhere: bool) -> Tensor:
         indices = self.batch.ids if name == TOKEN else self.batch.positions
         return indices if everywhere else indices.gather(1, self.batch.rows)
 
     @cached_property
-    def donor(self) -> "Forward":
-        """The same circuit on the batch's donors."""
-        return Forward(self.circuit, self.batch.donors, self._base and self._base.donor)
+    def donor(self) -> "ForwardPass":
+        """The pass of the same circuit on the batch's donor sequences."""
+        return ForwardPass(self.circuit, self.batch.donors, self._base and self._base.donor)
 
-    def swap_groups(self) -> dict[frozenset[str], float]:
-        """The groups of heads that this batch swaps, each with the share of its heads whose turn it is."""
+    def patch_groups(self) -> dict[frozenset[str], float]:
+        """Return the groups of heads to patch, each with the fraction of its heads that are assigned to this batch."""
         shares: dict[frozenset[str], float] = defaultdict(float)
-        for head in self.batch.swaps.heads if self.batch.swaps else ():
+        for head in self.batch.patching.heads if self.batch.patching else ():
             group = self.circuit.head_groups.get(head, frozenset({head}))
             shares[group] += 1 / len(group)
         return shares
 
-    def swapped(self, heads: frozenset[str]) -> "Forward":
-        """This pass with a group of heads swapped."""
-        return Forward(self.circuit, self.batch.with_swapped(heads), self, self.donor)
+    def patched(self, heads: frozenset[str]) -> "ForwardPass":
+        """Return this pass with activation patching on a group of heads."""
+        return ForwardPass(self.circuit, self.batch.with_patched(heads), self, self.donor)
 
-    def reacting_swaps(self) -> list[frozenset[str]]:
-        """The groups that this batch swaps and the circuit has. To the others it cannot react, whatever its numbers."""
-        return [group for group in self.swap_groups() if min(group) in self.circuit.head_groups]
+    def present_patch_groups(self) -> list[frozenset[str]]:
+        """Return the groups to patch that the circuit still has. Patching the others cannot change its output."""
+        return [group for group in self.patch_groups() if min(group) in self.circuit.head_groups]
 
-    def _is_swapped(self, name: str) -> bool:
+    def _is_patched(self, name: str) -> bool:
         node = self.circuit.variables[name]
-        return isinstance(node, HeadOutput) and not node.origins.isdisjoint(self.batch.swapped)
+        return isinstance(node, HeadOutput) and not node.origins.isdisjoint(self.batch.patched)
 
     def _unchanged(self, name: str) -> bool:
         if name not in self._same:
             old, new = self._base.circuit if self._base else None, self.circuit
             self._same[name] = (
                 old is not None
-                and not self._is_swapped(name)
+                and not self._is_patched(name)
                 and old.variables.get(name) == new.variables[name]
                 and old.ports(name) == new.ports(name)
                 and all(map(self._same_read, new.ports(name)))
@@ -250,12 +254,12 @@ class Forward:
 
 
 def inverse_rms(vectors: Tensor) -> Tensor:
-    """One over the root mean square along the last axis, which is kept."""
+    """Return one over the root mean square along the last axis, which is kept."""
     return vectors.square().mean(-1, keepdim=True).rsqrt()
 
 
-def turn(vectors: Tensor, steps: Tensor, frequencies: Tensor) -> Tensor:
-    """Rotary positions: coordinates f and F + f of each vector, turned by its steps times frequency f."""
+def rotate(vectors: Tensor, steps: Tensor, frequencies: Tensor) -> Tensor:
+    """Apply rotary position embeddings: rotate coordinates f and F + f by `steps` times frequency f."""
     angles, pairs = steps[..., None] * frequencies, len(frequencies)
     cos, sin = angles.cos(), angles.sin()
     x, y, rest = vectors.split([pairs, pairs, vectors.shape[-1] - 2 * pairs], -1)
@@ -264,6 +268,6 @@ def turn(vectors: Tensor, steps: Tensor, frequencies: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=4)
-def _reach(length: int, causal: bool, window: int | None, device: torch.device) -> Tensor:
+def _position_mask(length: int, causal: bool, window: int | None, device: torch.device) -> Tensor:
     gaps = torch.arange(length, device=device)[:, None] - torch.arange(length, device=device)
     return torch.where(((gaps >= 0) | (not causal)) & (gaps.abs() < (window or length)), 0, -torch.inf)

@@ -1,4 +1,4 @@
-"""The circuit: a D-RASP program in the making, whose tensors are still the network's numbers.
+"""The circuit: an unfinished D-RASP program, whose tensors are still the network's weights.
 
 Each *port* (a head's query, key or value, an operator's or a norm's input, the logits) reads a sum of variables times
 matrices. An *edge* is one term of such a sum. Pruning removes edges, and naming replaces their matrices by patterns.
@@ -17,17 +17,17 @@ from w2c.tasks.tokens.base import Alphabet
 
 TOKEN, POS = "token", "pos"
 ONE = "one"  # The constant variable, whose matrix is a port's bias.
-DISTANCE = "distance"  # One-hot in how far a key lies from the query. Only a key reads it, and always plainly.
+DISTANCE = "distance"  # The one-hot distance from query to key. Only a key reads it, and always with a plain read.
 GIVEN = (TOKEN, POS, ONE, DISTANCE)
 FEATURES = "features"  # The basis of a named operator's result, where that is neither tokens nor positions.
 CLASSES = "classes"  # The basis of the logits, where there is not one for each token.
-UNIFORM = "mean"  # The head that has no selector.
+UNIFORM = "mean"  # The name of the head that has no selector, and so attends uniformly.
 
-Form = tuple[PatternTerm, ...]
+Form = tuple[PatternTerm, ...]  # A matrix, written as a sum of named patterns.
 
 
 class Port(NamedTuple):
-    """A head's score is a sum of query-key products, which `part` tells apart."""
+    """An input of a head, an operator, a norm or the logits. `part` tells a head's query-key products apart."""
 
     node: str
     role: Literal["query", "key", "value", "input", "output", "norm"]
@@ -50,7 +50,10 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Read:
-    """`sum(variable @ matrix)`. A `plain` read sets its sources side by side; `forms` holds the named matrices."""
+    """What a port reads: `sum(variable @ weights[variable])`, where each matrix is (the variable's width, `width`).
+
+    A `plain` read only concatenates its sources. `forms` holds the patterns of the matrices that have been named.
+    """
 
     weights: Mapping[str, Tensor]
     width: int
@@ -62,17 +65,17 @@ class Read:
         return [source for source in self.weights if source != ONE]
 
     def plus(self, source: str, matrix: Tensor) -> "Read":
-        """The read with `matrix` added to that of `source`."""
+        """Return the read with `matrix` added to that of `source`."""
         total = self.weights[source] + matrix if source in self.weights else matrix
         return self.with_matrix(source, total)
 
     def with_matrix(self, source: str, matrix: Tensor, form: Form | None = None) -> "Read":
-        """The read with another matrix for `source`, which is named if `form` is given."""
+        """Return the read with another matrix for `source`, which is named if `form` is given."""
         forms = {name: known for name, known in self.forms.items() if name != source}
         return Read({**self.weights, source: matrix}, self.width, False, forms | ({source: form} if form else {}))
 
     def without(self, source: str) -> "Read":
-        """The read without the term of `source`."""
+        """Return the read without the term of `source`."""
         weights = {name: matrix for name, matrix in self.weights.items() if name != source}
         return Read(weights, self.width, False, {name: form for name, form in self.forms.items() if name != source})
 
@@ -81,7 +84,7 @@ class Read:
 class HeadOutput:
     """A variable that a head moves between positions.
 
-    `origins` are the network's heads that it stands for: several, if they all turned out to be uniform.
+    `origins` are the network's heads that it stands for. There are several if all of them attend uniformly.
     """
 
     head: str
@@ -105,10 +108,7 @@ class ScaledOutput:
 
 @dataclass(frozen=True, eq=False)
 class FunctionOutput:
-    """A variable that a function computes at each position.
-
-    `basis` says what its coordinates stand for; a network's MLP has none.
-    """
+    """A variable computed at each position. `basis` says what its coordinates stand for, and is None for an MLP."""
 
     function: Callable[[Tensor], Tensor]
     width: int
@@ -119,12 +119,12 @@ CircuitNode = HeadOutput | ScaledOutput | FunctionOutput
 
 
 def carrier(node: CircuitNode | None) -> str | None:
-    """The head or the norm that a variable passes through, unchanged in its meaning."""
+    """Return the head or norm through which a variable passes with its meaning unchanged, or None."""
     return node.head if isinstance(node, HeadOutput) else node.norm if isinstance(node, ScaledOutput) else None
 
 
 def group_heads(origins: Iterable[Collection[str]]) -> dict[str, frozenset[str]]:
-    """For each head, all that can only be swapped with it, since they share an aggregate directly or through others."""
+    """Map each head to the heads that must be patched with it, since they share an aggregate, even indirectly."""
     groups: dict[str, frozenset[str]] = {}
     for heads in origins:
         joined = frozenset(heads).union(*(groups.get(head, ()) for head in heads))
@@ -134,22 +134,22 @@ def group_heads(origins: Iterable[Collection[str]]) -> dict[str, frozenset[str]]
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """Variables by name, in the order of their dependence, and what each port reads. It is never changed in place."""
+    """An immutable circuit: its variables by name, in order of dependence, and what each port reads."""
 
     alphabet: Alphabet
     variables: Mapping[str, CircuitNode]
     reads: Mapping[Port, Read]
     device: torch.device
-    rotations: Mapping[str, Tensor] = field(default_factory=dict)  # The frequencies of each head that is still rotary.
+    rotations: Mapping[str, Tensor] = field(default_factory=dict)  # The frequencies of each rotary head.
     causal: bool = True
     padding: int | None = None  # The token that no head attends to.
 
     def port(self, variable: str) -> Port:
-        """The port from which a variable is computed."""
+        """Return the port from which a variable is computed."""
         return Port(variable, "value" if isinstance(self.variables[variable], HeadOutput) else "input")
 
     def width(self, variable: str) -> int:
-        """How many coordinates a variable has."""
+        """Return the number of coordinates of a variable."""
         if variable in GIVEN:
             return {TOKEN: len(self.alphabet.tokens), ONE: 1}.get(variable, self.alphabet.positions)
         node = self.variables[variable]
@@ -157,15 +157,15 @@ class Circuit:
 
     @cached_property
     def head_groups(self) -> dict[str, frozenset[str]]:
-        """For each of the network's heads that the circuit has, those that it shares variables with."""
+        """The group of each of the network's heads that the circuit still has, as `group_heads` gives it."""
         return group_heads(node.origins for node in self.variables.values() if isinstance(node, HeadOutput))
 
     def head_node(self, head: str) -> HeadOutput:
-        """One of a head's variables. They all share its pattern."""
+        """Return one of a head's variables, all of which share its attention pattern."""
         return next(node for node in self.variables.values() if isinstance(node, HeadOutput) and node.head == head)
 
     def queries(self, head: str) -> list[Port]:
-        """The query port of each of a head's query-key products."""
+        """Return the query port of each of a head's query-key products."""
         return self._queries.get(head, [])
 
     @cached_property
@@ -177,7 +177,7 @@ class Circuit:
         return queries
 
     def ports(self, variable: str) -> list[Port]:
-        """Every port on which a variable depends directly."""
+        """Return every port on which a variable depends directly."""
         node = self.variables[variable]
         if isinstance(node, ScaledOutput):
             return [node.norm_port, self.port(variable)]
@@ -205,7 +205,7 @@ class Circuit:
         return frozenset(needed)
 
     def basis(self, variable: str) -> str | None:
-        """What a variable's coordinates stand for: a plain aggregate of `token` is still read by token."""
+        """Return what a variable's coordinates stand for, or None. A plain aggregate has the basis of its source."""
         if variable in GIVEN:
             return variable
         node, read = self.variables[variable], self.reads[self.port(variable)]
@@ -224,7 +224,7 @@ class Circuit:
 
     @property
     def learnt_tensors(self) -> list[Edge]:
-        """The matrices of selectors and projections that have no name yet, in a circuit that is written out."""
+        """The selector and projection matrices that have no name yet, in a circuit from `rewrites.write_out`."""
         reads = ((port, read) for port, read in self.reads.items() if port.role in ("query", "output"))
         return [Edge(port, source) for port, read in reads for source in read.weights if source not in read.forms]
 
@@ -234,23 +234,23 @@ class Circuit:
         return [port.node for port in self.reads if port.role == "norm"]
 
     def plain_read(self, sources: Iterable[str]) -> Read:
-        """A read that sets these variables side by side, unchanged."""
+        """Return a read that concatenates these variables."""
         widths = {source: self.width(source) for source in sources}
         blocks = torch.eye(sum(widths.values()), device=self.device).split(list(widths.values()))
         return Read(dict(zip(widths, blocks, strict=True)), sum(widths.values()), plain=True)
 
     def with_reads(self, reads: Mapping[Port, Read]) -> "Circuit":
-        """The circuit in which these ports read otherwise."""
+        """Return the circuit with the reads of these ports replaced."""
         return replace(self, reads={**self.reads, **reads})
 
     def with_variable(self, name: str, node: CircuitNode, read: Read) -> "Circuit":
-        """The circuit with a variable added or replaced, which is computed from `read`."""
+        """Return the circuit with a variable added or replaced, which is computed from `read`."""
         port = Port(name, "value" if isinstance(node, HeadOutput) else "input")
         return replace(self, variables={**self.variables, name: node}, reads={**self.reads, port: read})
 
     @cached_property
     def lines(self) -> int:
-        """How many statements the program has once every path and every product is written out."""
+        """The number of statements that the program has once every path and every product is written out."""
         known: dict[frozenset[str], int] = {}
 
         def reached(port: Port) -> int:
@@ -268,7 +268,7 @@ class Circuit:
         return statements + scales + selectors + reached(OUTPUT) + (ONE in self.reads[OUTPUT].weights)
 
     def _paths(self, variables: frozenset[str], known: dict[frozenset[str], int]) -> int:
-        """How many different paths end in these variables. A deep model has too many to list."""
+        """Count the paths that end in these variables, without listing them, since a deep model has too many."""
         if variables not in known:
             moved: dict[str, set[str]] = {}
             own = 0

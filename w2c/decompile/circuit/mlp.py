@@ -13,7 +13,7 @@ MLP_TENSORS = ("up", "up_bias", "down", "down_bias", "gate", "gate_bias")
 
 @dataclass(frozen=True, eq=False)
 class Mlp:
-    """An MLP with its real norm, whose gain and bias are folded into the first matrices."""
+    """An MLP with its exact norm, whose gain and bias are folded into the first matrices."""
 
     up: Tensor
     up_bias: Tensor
@@ -36,7 +36,7 @@ class Mlp:
 
     @property
     def tensors(self) -> dict[str, Tensor]:
-        """Its matrices and biases, by name."""
+        """The MLP's matrices and biases, by name."""
         return {name: tensor for name in MLP_TENSORS if (tensor := getattr(self, name)) is not None}
 
     def __call__(self, stream: Tensor) -> Tensor:

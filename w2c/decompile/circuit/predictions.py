@@ -1,4 +1,4 @@
-"""From logits to predictions, in the same way for a model and for a program."""
+"""Turns logits into predictions, in the same way for a model and for a program."""
 
 from itertools import compress
 
@@ -12,7 +12,7 @@ Prediction = tuple[int, ...]  # One id, or under the multi-label rule any number
 
 
 def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
-    """A tie for the largest logit goes to the lowest id, and a logit of exactly 0 is a no."""
+    """Return the predictions for `logits` (positions, outputs). Ties go to the lowest id, and a logit of 0 is a no."""
     if rule == "argmax":
         return [(index,) for index in logits.argmax(-1).tolist()]
     indices = range(logits.shape[1])
@@ -20,7 +20,7 @@ def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
 
 
 def supervised_logits(result: object, example: Example, vocabulary: int) -> np.ndarray:
-    """The scored rows of what a program returned, which after a user's edit may be anything."""
+    """Return the supervised rows of a program's result, whose shape is checked since users may edit programs."""
     wanted = (len(example.input_ids), vocabulary)
     try:
         logits = np.asarray(result, dtype=float)
@@ -32,5 +32,5 @@ def supervised_logits(result: object, example: Example, vocabulary: int) -> np.n
 
 
 def model_predictions(batch: ObservedBatch) -> list[list[Prediction]]:
-    """For each sequence of the batch."""
+    """Return the model's predictions at the supervised positions of each sequence in the batch."""
     return [decide(logits.numpy(), batch.rule) for logits in batch.logits.cpu().split(batch.scored.sum(1).tolist())]

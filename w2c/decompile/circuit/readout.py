@@ -1,7 +1,7 @@
-"""The last step of a small program, solved exactly: with few inputs and outputs it is a logistic regression.
+"""Solves for a small program's readout (its projections to the logits) by logistic regression.
 
-A model's MLP often does no more than sharpen a linear threshold. Finding that threshold needs Newton's method, since
-in a long sequence one token moves an aggregate very little.
+A model's MLP often does no more than sharpen a linear threshold. Finding that threshold needs Newton's method, since in
+a long sequence one token moves an aggregate very little.
 """
 
 from collections.abc import Sequence
@@ -12,26 +12,26 @@ from scipy.special import logsumexp
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.fitting import form_matrix
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import ONE, OUTPUT, Circuit, Form, Read
 from w2c.decompile.circuit.scoring import sums_to_one
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
-# Newton's method takes time as the rows times the square of inputs × outputs.
+# The time of Newton's method grows as the rows times the square of inputs × outputs.
 MAX_INPUTS = 48
 MAX_OUTPUTS = 12
 MAX_ROWS = 6000
-RIDGE = 1e-10  # Just enough to keep the weights finite on separable data.
+RIDGE = 1e-10  # This is just enough to keep the weights finite on separable data.
 NEWTON_STEPS, HALVINGS = 30, 12
-CONVERGED = 1e-7  # The fall in loss that a full step promises.
+CONVERGED = 1e-7  # Newton's method stops when a full step promises a smaller fall in loss than this.
 NEVER = -30.0  # The logit of a token that the model never predicts.
 TIE = 1e-6  # A logit this small beside its terms could fall on either side of 0.
 FAINT = 5e-4  # A threshold must not rest on so small a value, such as what leaks through sharp attention.
-SCALES = (*range(1, 13), 15, 20, 30, 50, 100, 300, 1000, 10_000)  # Tried as the largest whole weight.
+SCALES = (*range(1, 13), 15, 20, 30, 50, 100, 300, 1000, 10_000)  # Each is tried as the largest whole weight.
 
 
 def is_solvable(circuit: Circuit) -> bool:
-    """Whether the logits read few enough named coordinates, through unnamed matrices, for `solve_readout`."""
+    """Return whether the logits read few enough named coordinates, through unnamed matrices, for `solve_readout`."""
     read = circuit.reads[OUTPUT]
     inputs = sum(map(circuit.width, read.sources))
     return (
@@ -40,7 +40,7 @@ def is_solvable(circuit: Circuit) -> bool:
 
 
 def solve_readout(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit:
-    """The circuit with the output matrices that best predict the model's decisions."""
+    """Return the circuit with the output matrices that best reproduce the model's predictions."""
     sources, inputs, decisions, _ = _observations(circuit, batches)
     weights = np.zeros((inputs.shape[1], decisions.shape[1]))
     if batches[0].rule == "multilabel":
@@ -58,9 +58,9 @@ def solve_readout(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit
 
 
 def tabulate_readout(circuit: Circuit, batches: Sequence[ObservedBatch], tolerance: float) -> Circuit:
-    """For logits that are read by sign: the sparsest table of small whole numbers that keeps the decisions.
+    """Return the circuit with a sparse table of small whole numbers as its readout, for logits read by their sign.
 
-    Each output may be wrong on a further `tolerance` of the sequences.
+    Each output may be wrong on `tolerance` more of the sequences than it is with the best real weights.
     """
     sources, inputs, decisions, owners = _observations(circuit, batches)
     coordinates = [(source, row) for source in sources for row in range(circuit.width(source))]
@@ -73,7 +73,7 @@ def tabulate_readout(circuit: Circuit, batches: Sequence[ObservedBatch], toleran
             source, row = coordinates[index]
             patterns = (IndexPattern("is", (row,), "q"),) * (source != ONE) + (IndexPattern("is", (column,), "k"),)
             forms[source] = (*forms.get(source, ()), PatternTerm(patterns, float(weights[index])))
-    # What always follows is a constant. A variable that sums to 1 can hold it, which saves the line of a bias.
+    # An output that is always predicted needs a constant. A variable that sums to 1 can hold it in place of a bias.
     hosts = [name for name in forms if name == ONE or sums_to_one(circuit, name, batches[:1])]
     host = ONE if ONE in hosts or not hosts else hosts[0]
     for column in np.flatnonzero(always).tolist():
@@ -110,11 +110,11 @@ def _whole_threshold(inputs: np.ndarray, wanted: np.ndarray, owners: np.ndarray,
         return next((trial for trial in trials if errors(trial) <= allowed), weights)
 
     def digits(weights: np.ndarray) -> float:
-        """About how many bits it takes to write them: 2, -2 and 1 are shorter than 99 and -100."""
+        """Estimate the bits needed to write the weights: 2, -2 and 1 are shorter than 99 and -100."""
         return float(np.sum(3 + abs(np.log2(abs(weights[weights != 0])))) + 100 * np.sum(weights % 1 != 0))
 
     best = whole(weights)
-    # The constant goes first, since it would be a statement of its own; then whatever contributes least.
+    # Try dropping the constant first, since it costs a statement, and then whatever contributes least.
     constant = kept[-1]
     for index in sorted(kept, key=lambda i: (i != constant, abs(weights[i] * inputs[:, i]).mean())):
         fewer = [other for other in kept if other != index]
@@ -129,13 +129,13 @@ def _whole_threshold(inputs: np.ndarray, wanted: np.ndarray, owners: np.ndarray,
 def _observations(
     circuit: Circuit, batches: Sequence[ObservedBatch]
 ) -> tuple[list[str], np.ndarray, np.ndarray, np.ndarray]:
-    """The readout's sources, and at some supervised positions their values, the decisions and the sequence's number."""
+    """Return the readout's sources, and at sampled positions their values, the predictions and the sequence index."""
     sources = [*circuit.reads[OUTPUT].sources, ONE]
     inputs, decisions, owners, sequences = [], [], [], 0
-    rows = sum(len(batch.logits) * (1 + len(Forward(circuit, batch).reacting_swaps())) for batch in batches)
+    rows = sum(len(batch.logits) * (1 + len(ForwardPass(circuit, batch).present_patch_groups())) for batch in batches)
     for batch in batches[:: max(1, rows // MAX_ROWS)]:
-        clean = Forward(circuit, batch)
-        for forward in (clean, *map(clean.swapped, clean.reacting_swaps())):
+        clean = ForwardPass(circuit, batch)
+        for forward in (clean, *map(clean.patched, clean.present_patch_groups())):
             inputs.append(torch.cat([forward.value(source, False)[batch.scored] for source in sources], -1))
             decisions.append(forward.batch.decisions)
             owners.append(batch.scored.nonzero()[:, 0] + sequences)
@@ -145,7 +145,7 @@ def _observations(
 
 
 def _logistic(inputs: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-    """Softmax regression with one more class, whose logit is 0 and which is meant where no column of `chosen` is."""
+    """Fit a softmax regression with an extra class of logit 0, which is the target where `chosen` is all false."""
     (rows, width), classes = inputs.shape, chosen.shape[1]
 
     def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:

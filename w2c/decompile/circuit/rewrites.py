@@ -1,4 +1,4 @@
-"""Rewrites that change a circuit's shape and keep its function."""
+"""Exact rewrites, which change a circuit's structure but not the function that it computes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,7 +27,7 @@ from w2c.decompile.circuit.graph import (
 
 
 def substitute(circuit: Circuit, variable: str, terms: Mapping[str, Tensor]) -> Circuit:
-    """Let every reader of `variable` read `sum(source @ matrix)` instead."""
+    """Return the circuit in which every reader of `variable` reads `sum(source @ terms[source])` instead."""
     reads = {}
     for port, read in circuit.reads.items():
         if variable in read.weights:
@@ -38,7 +38,7 @@ def substitute(circuit: Circuit, variable: str, terms: Mapping[str, Tensor]) -> 
 
 
 def tidy(circuit: Circuit) -> Circuit:
-    """Drop what the logits do not depend on, fold what is constant or a lookup, and sort the rest by dependence."""
+    """Return the circuit without dead variables, with constants and lookups folded, and sorted by dependence."""
     while True:
         circuit = _live_part(circuit)
         foldable = ((name, terms) for name in circuit.variables if (terms := _folded(circuit, name)) is not None)
@@ -79,7 +79,7 @@ def _live_part(circuit: Circuit) -> Circuit:
 
 
 def _folded(circuit: Circuit, name: str) -> dict[str, Tensor] | None:
-    """A variable as a matrix on the given ones, if it is constant, or an operator on one one-hot variable."""
+    """Return a variable as matrices on input variables, if it is constant or a function of one one-hot variable."""
     node, read = circuit.variables[name], circuit.reads[circuit.port(name)]
     bias = read.weights.get(ONE, torch.zeros(1, read.width, device=circuit.device))
     if isinstance(node, ScaledOutput):
@@ -92,22 +92,19 @@ def _folded(circuit: Circuit, name: str) -> dict[str, Tensor] | None:
 
 
 def _folded_scale(norm: Read, read: Read) -> dict[str, Tensor] | None:
-    """What is read, times a scale that is constant, or that depends like it on one one-hot variable alone."""
+    """Return `read` times a norm's scale, if the scale is constant or both depend on one one-hot variable alone."""
     if not norm.sources:
         return {source: matrix * inverse_rms(norm.weights[ONE]) for source, matrix in read.weights.items()}
     if norm.sources in ([TOKEN], [POS]) and read.sources in ([], norm.sources):
-        return {
-            norm.sources[0]: reduce(torch.add, read.weights.values())
-            * inverse_rms(reduce(torch.add, norm.weights.values()))
-        }
+        scale = inverse_rms(reduce(torch.add, norm.weights.values()))
+        return {norm.sources[0]: reduce(torch.add, read.weights.values()) * scale}
     return None
 
 
 def split_paths(circuit: Circuit, *, plain: bool = False) -> Circuit:
-    """Give each variable that a head moves, or a norm scales, a variable of its own for the result.
+    """Return the circuit with a separate variable for each source that a head moves or a norm scales.
 
-    A wide variable is carried in the narrower space of its reader, which is faster, unless `plain` asks for its own
-    basis.
+    A wide source is carried in its reader's narrower space, which is faster, unless `plain` keeps its own basis.
     """
     for name in list(circuit.variables):
         node, read = circuit.variables[name], circuit.reads[circuit.port(name)]
@@ -133,14 +130,14 @@ def split_paths(circuit: Circuit, *, plain: bool = False) -> Circuit:
 
 
 def _fixed_products(circuit: Circuit) -> tuple[list[Port], dict[Port, Read]]:
-    """The queries of the heads that are not rotary, and all reads but those of these queries and their keys."""
+    """Return the queries of the heads that are not rotary, and the reads of all ports but those and their keys."""
     queries = [port for port in circuit.reads if port.role == "query" and port.node not in circuit.rotations]
     left_out = {*queries, *(query.key for query in queries)}
     return queries, {port: read for port, read in circuit.reads.items() if port not in left_out}
 
 
 def split_products(circuit: Circuit) -> Circuit:
-    """Give each key variable a product of its own, so that each query edge is one query-key pair."""
+    """Return the circuit with a product for each key variable, so that each query edge is one query-key pair."""
     queries, reads = _fixed_products(circuit)
     for query in queries:
         key = circuit.reads[query.key]
@@ -152,7 +149,7 @@ def split_products(circuit: Circuit) -> Circuit:
 
 
 def write_out(circuit: Circuit) -> Circuit:
-    """The circuit in D-RASP's own terms: plain aggregates, and one matrix for each pair of query and key.
+    """Return the circuit in D-RASP's terms: plain aggregates, and one matrix for each pair of query and key.
 
     A rotary head keeps its query and its key apart, since no one matrix stands for their product.
     """

@@ -1,4 +1,7 @@
-"""A transformer as a circuit. With each norm's scale as a variable, that is exact for every model."""
+"""Translates a transformer into a circuit, which is step 1 of arXiv 2602.08857.
+
+The paper treats each norm as linear. A norm's scale can also stay a variable, which makes the translation exact.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import (
     ONE,
     OUTPUT,
@@ -27,22 +30,22 @@ from w2c.decompile.circuit.rewrites import tidy
 from w2c.decompile.model.description import Attention, Linear, Norm, Transformer
 from w2c.tasks.tokens.base import Alphabet
 
-FIRST_NORM, FINAL_NORM = "h.0.ln_1", "ln_f"
+FINAL_NORM = "ln_f"
 
-Stream = dict[str, Tensor]  # The sum of `variable @ stream[variable]`.
+Stream = dict[str, Tensor]  # The residual stream, as the sum of `variable @ stream[variable]`.
 
 
 @torch.no_grad()
 def translate(
     model: Transformer, alphabet: Alphabet, scales: Mapping[str, float] | None = None, embeddings: Stream | None = None
 ) -> Circuit:
-    """The model's circuit. It is exact, unless `scales` or `embeddings` make some norms linear.
+    """Return the model's circuit. It is exact, unless `scales` or `embeddings` make some norms linear.
 
     Args:
         model: The transformer.
         alphabet: Its tokens and positions.
         scales: For each norm that is to divide by a constant, that constant.
-        embeddings: From `normalised_embeddings`, to stand in for the first norm's centring and division.
+        embeddings: The result of `normalised_embeddings`, which replaces the first norm's centring and division.
     """
     empty = Circuit(alphabet, {}, {}, model.embedding.device, causal=model.causal, padding=model.padding)
     builder, width = _Builder(empty, scales or {}), model.embedding.shape[1]
@@ -75,7 +78,7 @@ class _Builder:
         self.circuit = self.circuit.with_variable(name, node, read)
 
     def normalise(self, name: str, norm: Norm, stream: Stream) -> Stream:
-        """The stream after a norm, but before its gain and bias."""
+        """Return the residual stream after a norm, but before the norm's gain and bias."""
         if norm.kind == "none":
             return dict(stream)
         stream = {source: _centred(rows, norm) for source, rows in stream.items()}
@@ -130,7 +133,7 @@ def _read(normal: Stream, linear: Linear, factor: float = 1) -> Read:
 
 @dataclass(frozen=True)
 class NormScale:
-    """What a norm divides by: the mean, and the standard deviation over positions as a share of it."""
+    """What a norm divides by: its mean, and its standard deviation over positions as a fraction of the mean."""
 
     mean: float
     variation: float
@@ -138,8 +141,8 @@ class NormScale:
 
 @torch.no_grad()
 def norm_scales(circuit: Circuit, batches: Sequence[ObservedBatch]) -> dict[str, NormScale]:
-    """The scale of each norm that is a variable of the circuit. A variation of 0 means that it is linear."""
-    passes, scales = [Forward(circuit, batch) for batch in batches], {}
+    """Return the scale of each norm that is a variable of the circuit. A variation of 0 means that it is linear."""
+    passes, scales = [ForwardPass(circuit, batch) for batch in batches], {}
     for norm in circuit.norms:
         values = torch.cat([1 / one.scale(norm)[one.mask(Port(norm, "norm"))] for one in passes])
         scales[norm] = NormScale(float(values.mean()), float(values.std(correction=0) / values.mean()))
@@ -148,10 +151,10 @@ def norm_scales(circuit: Circuit, batches: Sequence[ObservedBatch]) -> dict[str,
 
 @torch.no_grad()
 def normalised_embeddings(model: Transformer, batches: Sequence[ObservedBatch]) -> Stream | None:
-    """The first norm's normalised input as a token term plus a position term, in the least-squares sense.
+    """Approximate the first norm's normalised input as a token term plus a position term, by least squares.
 
-    It sees nothing but the token and the position, so this fits better than one scale and costs no statement.
-    None if there is no such norm, or no positions, in which case the exact translation already is a lookup.
+    That norm sees only the token and the position, so this fits better than a constant scale and costs no statement.
+    The result is None if there is no such norm or no position embedding, since the exact translation is then a lookup.
     """
     norm = model.blocks[0].attention.norm
     if norm.kind == "none" or model.positions is None:

@@ -1,4 +1,4 @@
-"""Formulas for an MLP with few effective inputs, by symbolic regression."""
+"""Finds formulas for an MLP with few effective inputs, by symbolic regression."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,12 +16,12 @@ MAX_ROWS = 400
 MAX_SIZE = 25
 VARIES = 1e-3  # A coordinate whose standard deviation is below this counts as constant.
 EXPLAINED = 0.97  # Further outputs are fitted until they hold this share of the variance.
-TOLERANCE = 0.05  # Of a target's standard deviation.
+TOLERANCE = 0.05  # The error at which the search may stop, as a fraction of a target's standard deviation.
 ARGUMENTS = "xyzuvw"
 
 
 def find_formulas(inputs: Mapping[str, Tensor], outputs: Tensor) -> Iterator[tuple[VectorOperator, tuple[str, ...]]]:
-    """Operators whose results span the main directions of `outputs`, each with the inputs that it takes."""
+    """Yield operators whose results span the main directions of `outputs`, each with the names of its inputs."""
     from w2c.symreg.search import BuiltinSearch
 
     stride = max(1, len(outputs) // MAX_ROWS)
@@ -40,7 +40,7 @@ def find_formulas(inputs: Mapping[str, Tensor], outputs: Tensor) -> Iterator[tup
 
 
 def _columns(arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
-    """The coordinates that vary, each named as it is written in a formula."""
+    """Return the coordinates that vary, each named as it is written in a formula."""
     return {
         f"{argument}[{index}]": values[:, index]
         for argument, values in zip(ARGUMENTS, arrays, strict=False)
@@ -49,7 +49,7 @@ def _columns(arrays: Sequence[np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def formula_operator(exprs: Sequence[Expr], arity: int) -> VectorOperator:
-    """An operator of `arity` inputs, whose result has one coordinate for each formula."""
+    """Return an operator of `arity` inputs, whose result has one coordinate for each formula."""
     arguments = ARGUMENTS[:arity]
 
     def apply(*inputs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Replacing the network's MLPs: by nothing but a matrix, by an operator of the library, or by a formula."""
+"""Replaces an MLP by a linear map, a library operator or a formula (step 3 of arXiv 2602.08857)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import FEATURES, GIVEN, ONE, OUTPUT, POS, Circuit, Edge, FunctionOutput, Read
 from w2c.decompile.circuit.readout import is_solvable
 from w2c.decompile.circuit.rewrites import substitute, write_out
@@ -20,18 +20,18 @@ from w2c.decompile.naming.tensors import WORTH_REFIT, sketch_readout
 from w2c.drasp import operators as library
 
 REFIT_STEPS = 40
-FINALISTS = 3  # The operators that get a refit, which costs far more than their regression.
-# A regression takes time as its rows times the square of its width, and needs more rows than columns.
+FINALISTS = 3  # This many operators get a refit, which costs far more than their regression.
+# A regression's time grows as its rows times the square of its width, and it needs more rows than columns.
 MAX_ROWS, MAX_INPUT_WIDTH, MAX_WIDTH_BESIDE = 3000, 1500, 512
 MAX_ERROR = 0.5  # A replacement that leaves more of the variance unexplained is not worth a refit.
-MAX_LINES = 40  # Nor is one that opens so many paths that no short program is left.
-RIDGE = 1e-5  # One-hot inputs are linearly dependent.
-COST_OF_FEATURE = 2e-4  # In unexplained variance: of two operators that fit alike, the narrower wins.
+MAX_LINES = 40  # A replacement that opens so many paths that the program passes this length is not refitted.
+RIDGE = 1e-5  # The regression needs a ridge, since one-hot inputs are linearly dependent.
+COST_OF_FEATURE = 2e-4  # This is added to the unexplained variance, so that the narrower of two equal fits wins.
 
 
 @dataclass(frozen=True, eq=False)
 class LibraryFunction:
-    """An operator of the language, as a function of its inputs side by side."""
+    """A D-RASP operator as a torch function of its concatenated inputs."""
 
     op: library.VectorOperator
     widths: tuple[int, ...]
@@ -39,7 +39,7 @@ class LibraryFunction:
     def __call__(self, inputs: Tensor) -> Tensor:
         parts = (part.detach().cpu().double().numpy() for part in inputs.split(self.widths, -1))
         result = torch.tensor(self.op(*parts), dtype=inputs.dtype, device=inputs.device)
-        # Sharpening and thresholds rise with their input, so its gradient can stand in for theirs.
+        # A straight-through gradient will do, since sharpening and thresholds rise with their input.
         return result + (inputs - inputs.detach()) if self.op.keeps_basis else result
 
 
@@ -52,7 +52,7 @@ class MlpSample:
     readers: Tensor
 
     def regress(self, features: dict[str, Tensor]) -> tuple[float, dict[str, Tensor]]:
-        """The share of what the readers see that the features leave unexplained, and each feature's matrix."""
+        """Regress the output on `features`, and return the unexplained fraction that readers see, and the matrices."""
         x = torch.cat(list(features.values()), -1).cpu().double()
         y, mean = self.output.cpu().double(), x.mean(0, keepdim=True)
         gram = (x - mean).T @ (x - mean)
@@ -66,7 +66,7 @@ class MlpSample:
 
 
 def mlp_inputs(circuit: Circuit, name: str) -> list[str]:
-    """What an MLP is a function of, looking through the MLPs before it."""
+    """Return the variables that an MLP is a function of, looking through the MLPs before it."""
     sources = circuit.reads[circuit.port(name)].sources
     nested = (mlp_inputs(circuit, source) if source in circuit.learnt_operators else [source] for source in sources)
     return list(dict.fromkeys(source for group in nested for source in group))
@@ -74,13 +74,13 @@ def mlp_inputs(circuit: Circuit, name: str) -> list[str]:
 
 @torch.no_grad()
 def sample_mlp(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) -> MlpSample:
-    """The MLP's inputs and output on some of these batches."""
+    """Return the inputs and output of the MLP `name` on some of these batches."""
     port = circuit.port(name)
     wanted = [*dict.fromkeys([*mlp_inputs(circuit, name), *circuit.reads[port].sources]), name]
     values: dict[str, list[Tensor]] = {source: [] for source in wanted}
-    rows = sum(int(Forward(circuit, batch).mask(port).sum()) for batch in batches)
+    rows = sum(int(ForwardPass(circuit, batch).mask(port).sum()) for batch in batches)
     for batch in batches[:: max(1, rows // (2 * MAX_ROWS))]:
-        forward = Forward(circuit, batch)
+        forward = ForwardPass(circuit, batch)
         for source in wanted:
             values[source].append(forward.value(source, forward.everywhere(port))[forward.mask(port)])
     columns = {source: torch.cat(parts) for source, parts in values.items()}
@@ -90,8 +90,8 @@ def sample_mlp(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) ->
     return MlpSample(columns, output, torch.cat(scaled, -1).cpu().double())
 
 
-def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0) -> Circuit | None:
-    """The circuit after a refit, with free or else with sketched projections, if that brings back the match."""
+def _refitted(circuit: Circuit, search: Search, floor: float, error: float = 0.0) -> Circuit | None:
+    """Return the circuit refitted with free or sketched projections, or None if the match stays below `floor`."""
     circuit = write_out(circuit)
     # A threshold can be right though its regression is poor, but only a solved readout will find that out.
     if (error > MAX_ERROR and not is_solvable(circuit)) or circuit.lines > MAX_LINES:
@@ -104,27 +104,35 @@ def _settled(circuit: Circuit, search: Search, floor: float, error: float = 0.0)
     return fitted if search.match(fitted) >= floor else None
 
 
-def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
-    """The circuit with a linear map in place of this MLP, if that keeps the match."""
-    sample = sample_mlp(circuit, name, search.evidence.fit)
+def linear_replacements(
+    circuit: Circuit, name: str, search: Search, *, through_mlps: bool
+) -> Iterator[tuple[Circuit, float]]:
+    """Yield circuits with a linear map in place of an MLP, each with the fraction of variance left unexplained.
+
+    The map reads the MLP's own sources. With `through_mlps`, a map of its `mlp_inputs` comes first.
+    """
     direct = circuit.reads[circuit.port(name)].sources
-    for sources in dict.fromkeys([tuple(mlp_inputs(circuit, name)), tuple(direct)]):
-        if sum(map(circuit.width, sources)) <= MAX_INPUT_WIDTH:
-            error, terms = sample.regress({source: sample.inputs[source] for source in sources})
-            if (found := _settled(substitute(circuit, name, terms), search, floor, error)) is not None:
-                return found
-    return None
+    options = dict.fromkeys(map(tuple, [mlp_inputs(circuit, name), direct] if through_mlps else [direct]))
+    if narrow := [sources for sources in options if sum(map(circuit.width, sources)) <= MAX_INPUT_WIDTH]:
+        sample = sample_mlp(circuit, name, search.evidence.fit)
+        for error, terms in (sample.regress({one: sample.inputs[one] for one in sources}) for sources in narrow):
+            yield substitute(circuit, name, terms), error
+
+
+def linearise_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
+    """Return the circuit with a linear map in place of the MLP `name`, or None if that loses the match."""
+    trials = linear_replacements(circuit, name, search, through_mlps=True)
+    return next(filter(None, (_refitted(trial, search, floor, error) for trial, error in trials)), None)
 
 
 def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, formulas: bool) -> Circuit | None:
-    """The circuit with a library operator (or a formula) and a linear map in place of this MLP, if one fits."""
+    """Return the circuit with a library operator (or a formula) and a linear map in place of the MLP, or None."""
     sample = sample_mlp(circuit, name, search.evidence.fit)
     inputs = {source: sample.inputs[source] for source in mlp_inputs(circuit, name) if circuit.basis(source)}
     if not inputs or sum(map(circuit.width, inputs)) > MAX_INPUT_WIDTH:
         return None
-    options = (
-        find_formulas(inputs, sample.output.cpu().double() @ sample.readers) if formulas else _library(circuit, inputs)
-    )
+    seen = sample.output.cpu().double() @ sample.readers
+    options = find_formulas(inputs, seen) if formulas else _library(circuit, inputs)
     ranked = []
     for op, sources in options:
         function = LibraryFunction(op, tuple(map(circuit.width, sources)))
@@ -138,7 +146,7 @@ def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, 
         basis = circuit.basis(sources[0]) if function.op.keeps_basis else FEATURES
         node = FunctionOutput(function, len(terms[f"{name}:named"]), basis)
         trial = circuit.with_variable(f"{name}:named", node, circuit.plain_read(sources))
-        if (found := _settled(substitute(trial, name, terms), search, floor, error)) is not None:
+        if (found := _refitted(substitute(trial, name, terms), search, floor, error)) is not None:
             return found
     return None
 
@@ -163,7 +171,7 @@ def _library(circuit: Circuit, inputs: dict[str, Tensor]) -> Iterator[tuple[libr
 
 
 def split_operator(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
-    """The circuit with a sum of single-input copies in place of this MLP, if that keeps the match.
+    """Return the circuit with a sum of single-input copies in place of the MLP, or None if that loses the match.
 
     Each copy sees one input, and the means of the others. Copies on `token` or `pos` fold into matrices.
     """
@@ -179,4 +187,4 @@ def split_operator(circuit: Circuit, name: str, search: Search, floor: float) ->
         alone = Read({source: read.weights[source], ONE: centre - usual[source]}, read.width)
         circuit = circuit.with_variable(f"{name}[{source}]", replace(node), alone)
         terms[f"{name}[{source}]"] = torch.eye(node.width, device=circuit.device)
-    return _settled(substitute(circuit, name, terms), search, floor)
+    return _refitted(substitute(circuit, name, terms), search, floor)

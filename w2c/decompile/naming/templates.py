@@ -1,4 +1,4 @@
-"""Which sums of patterns might stand for a tensor, and their coefficients by least squares."""
+"""Proposes the sums of patterns that might stand for a tensor, and fits their coefficients by least squares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -38,12 +38,12 @@ class Axis:
 
     @property
     def markers(self) -> list[Patterns]:
-        """Special tokens get rules of their own."""
+        """One pattern for each special token, since those often follow rules of their own."""
         return [self.pattern("is", index) for index in self.special[:MAX_MARKERS] if self.basis == TOKEN]
 
     @property
     def singles(self) -> list[Patterns]:
-        """Every index of a small axis, and else the markers."""
+        """One pattern for each index of a small axis, and otherwise the markers."""
         if self.basis == ONE:
             return []
         every = [self.pattern("is", index) for index in range(self.size) if self.small]
@@ -58,7 +58,7 @@ class Axis:
         return tuple(pattern for index in special for pattern in self.pattern("not", index))
 
     def shapes(self) -> Iterator[list[Patterns]]:
-        """Families of functions along a wide axis: a slope, and each period."""
+        """Yield families of functions along a wide axis: a slope, and the residues of each period."""
         yield [self.ordinary + self.pattern("index")]
         if self.basis in (POS, DISTANCE):
             yield from ([self.pattern("residue", period, rest) for rest in range(period)] for period in PERIODS)
@@ -70,7 +70,7 @@ def _both(kind: str, *arguments: int) -> Patterns:
 
 @dataclass(frozen=True)
 class MatrixToName:
-    """A tensor, how much each entry matters, and whether a constant added to a row changes nothing."""
+    """A matrix, the `weights` of its entries, and whether a `softmax` ignores a constant added to a row."""
 
     matrix: np.ndarray
     weights: np.ndarray
@@ -90,17 +90,15 @@ class MatrixToName:
         return np.asarray(grids - (grids * shares).sum(-1, keepdims=True))
 
     def candidates(self) -> Iterator[tuple[int, Form]]:
-        """Forms that approximate the tensor, each after the number of terms in its core."""
+        """Yield the forms that approximate the matrix, each with its number of terms beside those for markers."""
         extras = self._marker_terms()
         for core in self._cores():
             if form := self._least_squares([*core, *extras]):
                 yield len(core), form
 
     def sketch(self) -> Form:
-        """One generous form, for a matrix that is too rough to tell candidates apart."""
-        diagonals = []
-        if self._related:
-            diagonals = [_both("offset", shift) for shift in (0, 1, -1, 2, -2)]
+        """Return one form with many terms, for a matrix that is too noisy to tell candidates apart."""
+        diagonals = [_both("offset", shift) for shift in (0, 1, -1, 2, -2) if self._related]
         return self._least_squares([*diagonals, *self._marker_terms()])
 
     def _marker_terms(self) -> list[Patterns]:
@@ -133,7 +131,7 @@ class MatrixToName:
         yield self._largest_entries()
 
     def _relations(self) -> Iterator[list[Patterns]]:
-        """How a key relates to a query of its own kind."""
+        """Yield the ways in which a key may relate to a query with the same basis."""
         if self.rows.small:
             yield [_both("offset", 0)]
             return
@@ -152,7 +150,7 @@ class MatrixToName:
                 yield [_both(side), _both(side) + _both("nearness")]
 
     def _distances(self) -> Iterator[list[Patterns]]:
-        """The few distances that stand out, alone or on a slope; or a preference that fades with the distance."""
+        """Yield the few distances that stand out, alone or on a slope, and a preference that fades with distance."""
         columns = self.columns
         signal = (self.centred(self.matrix) * self.weights).sum(0) / (self.weights.sum(0) + UNSEEN) ** 0.5
         best = [columns.pattern("is", int(index)) for index in np.argsort(-signal)[:3]]
@@ -161,7 +159,7 @@ class MatrixToName:
         yield [columns.pattern("inverse")]
 
     def _shifts(self) -> list[int]:
-        """The diagonals, from the one that stands out most above the rest to the one most below."""
+        """Return the diagonals' offsets, from the one that stands out most above the rest to the one most below."""
         signal = self.centred(self.matrix) * self.weights
         shifts = range(1 - self.rows.size, self.columns.size)
         return sorted(shifts, key=lambda shift: -signal.trace(shift) / (self.weights.trace(shift) + UNSEEN) ** 0.5)
@@ -173,7 +171,7 @@ class MatrixToName:
         return [self.rows.pattern("is", int(q)) * has_rows + self.columns.pattern("is", int(k)) for q, k in places]
 
     def _least_squares(self, products: Sequence[Patterns]) -> Form:
-        """The fit of those terms that earlier ones do not already span."""
+        """Fit the terms to the matrix by weighted least squares, leaving out those that earlier ones already span."""
         seen, root = self.weights > 0, np.sqrt(self.weights[self.weights > 0])
         terms = [PatternTerm(patterns) for patterns in dict.fromkeys(products)]
         if not terms:

@@ -1,4 +1,4 @@
-"""Replacing the matrices of selectors and projections by short sums of patterns with round coefficients."""
+"""Replaces the matrices of selectors and projections by short sums of patterns (step 4 of arXiv 2602.08857)."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,25 +8,26 @@ import torch
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.fitting import form_matrix
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import CLASSES, ONE, OUTPUT, TOKEN, Circuit, Edge, Form
 from w2c.decompile.circuit.scoring import measure, sums_to_one
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.naming.templates import SMALL, Axis, MatrixToName
+from w2c.drasp.patterns import PatternTerm
 from w2c.drasp.resemblance import nearest_diagonal
 
 REFIT_STEPS = 40
-FINALISTS = 3  # The forms that get a refit, which costs far more than ranking them.
-COST_OF_TERM = 0.002  # In divergence plus mismatch: it decides only between forms that do about equally well.
-WORTH_REFIT = 0.3  # A match below this is not one that a longer fit would mend.
+FINALISTS = 3  # This many forms get a refit, which costs far more than ranking them.
+COST_OF_TERM = 0.002  # This is added to the cost for each term, and decides only between forms that do equally well.
+WORTH_REFIT = 0.3  # A longer refit would not recover a match below this.
 CLOSE = 0.02  # A form that loses no more match than this ends the search for a better one.
 TOLERANCE = 0.007  # The match that tidying one tensor may cost.
-UNCHECKED_DIGITS = 4  # More than a refit of some tens of steps settles.
+UNCHECKED_DIGITS = 4  # A refit of some tens of steps settles fewer digits than this.
 BACKGROUND = 0.25  # The weight of the pairs that merely occur together, beside those that attention picks.
 
 
 def with_form(circuit: Circuit, edge: Edge, form: Form) -> Circuit:
-    """The circuit with this sum of named terms as the edge's matrix. A sum of nothing removes the edge."""
+    """Return the circuit with this sum of named terms as the edge's matrix. An empty sum removes the edge."""
     read = circuit.reads[edge.port]
     if not (form := tuple(term for term in form if term.coefficient)):
         return circuit.with_reads({edge.port: read.without(edge.source)})
@@ -39,14 +40,14 @@ def _scaled(form: Form, factor: float) -> Form:
 
 
 def can_name(circuit: Circuit, edge: Edge) -> bool:
-    """Whether both axes of the matrix stand for something."""
+    """Return whether both axes of the edge's matrix have a known basis, such as tokens or positions."""
     if edge.port.node in circuit.rotations:
         return False
     return circuit.basis(edge.source) is not None and _column_basis(circuit, edge) is not None
 
 
 def is_nearly_diagonal(circuit: Circuit, edge: Edge) -> bool:
-    """Whether the edge's matrix is close to a multiple of the identity, shifted or not."""
+    """Return whether the edge's matrix is close to a multiple of the identity, shifted or not."""
     return nearest_diagonal(circuit.reads[edge.port].weights[edge.source].cpu().numpy()) is not None
 
 
@@ -57,12 +58,12 @@ def _column_basis(circuit: Circuit, edge: Edge) -> str | None:
 
 
 def name_tensor(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit | None:
-    """The circuit with a form for this matrix, refitted; or None if no form keeps the match at `floor`."""
+    """Return the refitted circuit with a form for the edge's matrix, or None if none keeps the match at `floor`."""
     start = _move_constant(circuit, edge, search.evidence.probe)
     score = search.scorer(search.evidence.probe, base=start)
     nothing = with_form(start, edge, ())
     ranked = [(score(nothing, give_up_below=WORTH_REFIT).cost - COST_OF_TERM, nothing)]
-    for size, form in _target(start, edge, search.evidence.fit[::3]).candidates():
+    for size, form in _matrix_to_name(start, edge, search.evidence.fit[::3]).candidates():
         trials = [with_form(start, edge, _scaled(form, factor)) for factor in (1, 3)]
         costs = [cost + COST_OF_TERM * size for cost in search.costs(score, trials, WORTH_REFIT)]
         ranked.append((min(costs), trials[int(np.argmin(costs))]))
@@ -80,7 +81,7 @@ def name_tensor(circuit: Circuit, edge: Edge, search: Search, floor: float) -> C
 
 
 def sketch_readout(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit | None:
-    """The circuit with patterns for all its projections at once, to be fitted; None if some input has no basis.
+    """Return the circuit with unfitted patterns for all its projections, or None if some input has no basis.
 
     Rare positions leave most of a wide matrix unknown, whereas a diagonal learnt at one token holds for all.
     """
@@ -88,20 +89,19 @@ def sketch_readout(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circui
     if circuit.reads[OUTPUT].width <= SMALL or not all(can_name(circuit, edge) for edge in edges):
         return None
     for edge in edges:
-        circuit = with_form(circuit, edge, _target(circuit, edge, batches).sketch())
+        circuit = with_form(circuit, edge, _matrix_to_name(circuit, edge, batches).sketch())
     return circuit
 
 
 def _move_constant(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch]) -> Circuit:
-    """A variable that sums to 1 can trade a constant with the bias. The port's last learnt matrix takes the whole bias;
-    any other hands over its mean, and is named for how it varies."""
+    """Move a constant between the port's bias and the edge's matrix, which is exact if the variable sums to 1.
+
+    The port's last learnt matrix absorbs the whole bias. Any other gives its mean to the bias.
+    """
     read = circuit.reads[edge.port]
     if edge.source == ONE or ONE in read.forms or not sums_to_one(circuit, edge.source, batches):
         return circuit
-    others = [
-        other for other in circuit.learnt_tensors if other.port == edge.port and other.source not in (edge.source, ONE)
-    ]
-    if not others:
+    if all(other.source in (edge.source, ONE) for other in circuit.learnt_tensors if other.port == edge.port):
         moved = read.without(ONE).plus(edge.source, read.weights[ONE]) if ONE in read.weights else read
     else:
         mean = measure(circuit, batches).means[edge] @ read.weights[edge.source]
@@ -110,12 +110,12 @@ def _move_constant(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch
 
 
 @torch.no_grad()
-def _target(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch]) -> MatrixToName:
-    """An edge's matrix, with each entry weighted by how often these batches use it."""
+def _matrix_to_name(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatch]) -> MatrixToName:
+    """Return an edge's matrix, with each entry weighted by how often these batches use it."""
     port, matrix = edge.port, circuit.reads[edge.port].weights[edge.source]
     picked, present = torch.zeros_like(matrix), torch.zeros_like(matrix)
     for batch in batches:
-        forward = Forward(circuit, batch)
+        forward = ForwardPass(circuit, batch)
         everywhere, mask = forward.everywhere(port), forward.mask(port)
         rows = forward.value(edge.source, everywhere).abs()[mask].T
         if port == OUTPUT:
@@ -164,9 +164,9 @@ class _FormEditor:
         return match >= least
 
     def drop(self, terms: Form) -> None:
-        """Drop all these terms, or else as many of each half as can go."""
+        """Drop all these terms if the match allows, and otherwise try each half of them in the same way."""
         rest = tuple(term for term in self.form if term not in terms)
-        # Whether a selector is needed at all was decided on divergence too; here only match is seen.
+        # A head's only selector stays, since pruning kept it on divergence too and only match is seen here.
         may_go = bool(terms) and (bool(rest) or self._edge.port == OUTPUT or not self._is_only_selector)
         if not (may_go and self.attempt(rest)) and len(terms) > 1:
             self.drop(terms[: len(terms) // 2])
@@ -174,58 +174,53 @@ class _FormEditor:
 
 
 def drop_terms(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit:
-    """The circuit without the terms of this tensor that the match does not need."""
+    """Return the circuit without the terms of the edge's form that the match does not need."""
     editor = _FormEditor(circuit, edge, search, floor)
     if not editor.form:
         return circuit
-    weights = _target(circuit, edge, search.evidence.probe).weights
+    weights = _matrix_to_name(circuit, edge, search.evidence.probe).weights
 
-    def effect(term_index: int) -> float:
-        term = editor.form[term_index]
+    def effect(term: PatternTerm) -> float:
         return float(np.sum(weights * np.square(term.coefficient * term.grid(*weights.shape))))
 
-    # One cosine would give the same decisions. They were chosen on the logits, and all are part of the mechanism.
-    terms = (editor.form[index] for index in sorted(range(len(editor.form)), key=effect))
-    editor.drop(tuple(term for term in terms if not term.is_wave))
+    # Cosines stay: one alone would give the same predictions, but all of them are part of the mechanism.
+    editor.drop(tuple(term for term in sorted(editor.form, key=effect) if not term.is_wave))
     return editor.circuit
 
 
 def drop_conditions(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit:
-    """The circuit without the conditions of this tensor's terms that only leave out tokens to no effect."""
+    """Return the circuit without the conditions in the edge's form that exclude tokens to no effect."""
     editor = _FormEditor(circuit, edge, search, floor)
     for term in editor.form:
         for pattern in [pattern for pattern in term.patterns if pattern.kind in ("not", "below")]:
             wider = replace(term, patterns=tuple(other for other in term.patterns if other != pattern))
-            if wider.patterns and editor.attempt(
-                tuple(wider if one == term else one for one in editor.form), editor.match
-            ):
+            form = tuple(wider if one == term else one for one in editor.form)
+            if wider.patterns and editor.attempt(form, editor.match):
                 term = wider
     return editor.circuit
 
 
 def round_terms(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit:
-    """The circuit with the roundest coefficients that keep the match, sharpened where that raises it."""
+    """Return the circuit with the roundest coefficients that keep the match, doubled where that raises it."""
     editor = _FormEditor(circuit, edge, search, floor)
     if edge.port != OUTPUT and editor.match < 1:
         editor.attempt(_scaled(editor.form, 2), least=editor.match + 1e-6)
-    for index in range(len(editor.form)):
-        term = editor.form[index]
+    for index, term in enumerate(editor.form):
         for value in _roundings(term.coefficient):
-            if value == term.coefficient or editor.attempt(
-                (*editor.form[:index], term.scaled_to(value), *editor.form[index + 1 :])
-            ):
+            form = (*editor.form[:index], term.scaled_to(value), *editor.form[index + 1 :])
+            if value == term.coefficient or editor.attempt(form):
                 break
     return editor.circuit
 
 
 def _roundings(value: float) -> list[float]:
-    """Roundest first. None is 0, since that would drop the term."""
+    """Return roundings of `value`, roundest first. None of them is 0, since that would drop the term."""
     significant = [float(f"{value:.{digits}g}") for digits in (1, 2, 3, 5)]
     return list(dict.fromkeys([float(round(significant[0]) or np.sign(value)), *significant]))
 
 
 def shorten_numbers(circuit: Circuit) -> Circuit:
-    """The circuit with each named coefficient cut to `UNCHECKED_DIGITS`, when no time is left to try rounder ones."""
+    """Return the circuit with each named coefficient cut to `UNCHECKED_DIGITS`, for when the time has run out."""
     for port, read in circuit.reads.items():
         for source, form in read.forms.items():
             short = tuple(term.scaled_to(float(f"{term.coefficient:.{UNCHECKED_DIGITS}g}")) for term in form)
@@ -234,7 +229,7 @@ def shorten_numbers(circuit: Circuit) -> Circuit:
 
 
 def scale_logits(circuit: Circuit, search: Search, floor: float) -> Circuit:
-    """Decisions do not depend on the logits' scale, so named projections can share the smallest whole numbers."""
+    """Scale the named projections together to the smallest whole numbers that keep the match."""
     read = circuit.reads[OUTPUT]
     if not read.forms or len(read.forms) < len(read.weights):
         return circuit

@@ -1,4 +1,4 @@
-"""Replacing an MLP that adds tokens modulo a period by that sum, and its logits by their strongest cosines."""
+"""Replaces an MLP that does modular addition of tokens by that sum, and its logits by their strongest cosines."""
 
 import numpy as np
 import torch
@@ -12,12 +12,12 @@ from w2c.decompile.naming.tensors import with_form
 from w2c.drasp.operators import pair_sum
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
-MAX_WAVES = 8  # With more, a diagonal says the same in fewer words.
+MAX_WAVES = 8  # With more cosines than this, a diagonal says the same more briefly.
 KEPT_POWER = 0.95  # The share of the logits' dependence on the sum that the cosines must hold.
 
 
 def name_waves(circuit: Circuit, name: str, search: Search, floor: float) -> Circuit | None:
-    """The circuit whose logits are cosines of the output minus a sum of tokens, if they are that in this MLP's."""
+    """Return the circuit with the MLP `name` replaced by cosines of the output minus a token sum, or None."""
     read, sources = circuit.reads[OUTPUT], mlp_inputs(circuit, name)
     predicted = torch.cat([batch.decisions for batch in search.evidence.fit]).any(0).nonzero()
     period = int(predicted.max()) + 1 if len(predicted) else 0
@@ -33,18 +33,15 @@ def name_waves(circuit: Circuit, name: str, search: Search, floor: float) -> Cir
     waves = _strongest_waves(sums, logits)
     if not 0 < len(waves) <= MAX_WAVES:
         return None
-    beyond = (
-        PatternTerm((IndexPattern("is", (index,), "k"),), -waves[0].coefficient) for index in range(period, read.width)
-    )
-    trial = circuit.with_variable(
-        named := f"{name}:sum", FunctionOutput(function, period, FEATURES), circuit.plain_read(sources)
-    )
-    trial = tidy(with_form(trial.with_reads({OUTPUT: Read({}, read.width)}), Edge(OUTPUT, named), (*waves, *beyond)))
+    unused = [PatternTerm((IndexPattern("is", (at,), "k"),), -waves[0].coefficient) for at in range(period, read.width)]
+    named = f"{name}:sum"
+    trial = circuit.with_variable(named, FunctionOutput(function, period, FEATURES), circuit.plain_read(sources))
+    trial = tidy(with_form(trial.with_reads({OUTPUT: Read({}, read.width)}), Edge(OUTPUT, named), (*waves, *unused)))
     return trial if search.match(trial) >= floor else None
 
 
 def _strongest_waves(sums: np.ndarray, logits: np.ndarray) -> list[PatternTerm]:
-    """Of the mean logit at each distance from the sum, the few cosines that hold nearly all; none if it takes sines."""
+    """Return the few cosines that explain the mean logit at each distance from the sum, or none if it needs sines."""
     period = sums.shape[1]
     spectrum = (np.fft.rfft(sums).conj() * np.fft.rfft(logits)).mean(0)[1:] * 2 / period
     order = np.argsort(-spectrum.real)

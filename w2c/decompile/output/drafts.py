@@ -115,5 +115,5 @@ def draft_program(circuit: Circuit, subject: Subject) -> ProgramDraft:
     listing = print_program(
         exported.program, subject.alphabet.tokens, by_sign=subject.rule == "multilabel", heads=exported.heads
     )
-    agreement = swap_agreement(circuit, subject.with_swaps.half_of_validation)
+    agreement = swap_agreement(circuit, subject.with_patching.half_of_validation)
     return ProgramDraft(exported, listing, matches / len(subject.validation), agreement)

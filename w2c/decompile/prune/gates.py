@@ -1,4 +1,4 @@
-"""Pruning by trained gates, as in arXiv 2602.08857: divergence plus a penalty for each open gate.
+"""Pruning by trained gates, as in arXiv 2602.08857. The loss is KL divergence plus a penalty for each open gate.
 
 A closed gate leaves a constant in its edge's place, which is learnt along with the gates (optimal ablation).
 """
@@ -12,11 +12,11 @@ from w2c.decompile.circuit.graph import Circuit, Edge
 from w2c.decompile.circuit.rewrites import tidy
 from w2c.decompile.circuit.search import Search
 
-GATE_RATE = 0.3  # An open gate can close within one round.
+GATE_RATE = 0.3  # At this learning rate, an open gate can close within one round.
 OPEN = 3.0  # The log-odds with which a gate starts.
 # The hard concrete distribution of Louizos, Welling and Kingma (2018), which is often exactly 0 or exactly 1.
 TEMPERATURE, STRETCH = 2 / 3, 0.1
-SETBACKS = 2  # Rounds that may lose the match before a stage ends.
+SETBACKS = 2  # A stage ends when this many rounds have lost the match.
 
 
 def prune_with_gates(
@@ -30,14 +30,14 @@ def prune_with_gates(
     penalty_growth: float,
     rounds: int,
 ) -> Iterator[Circuit]:
-    """Raise the penalty round by round. A round that loses the match is undone, and the penalty rises more slowly."""
+    """Yield smaller circuits as the penalty rises. A round that loses the match is undone, and slows the rise."""
     growth, setbacks = penalty_growth, 0
     odds: dict[Edge, float] = {}
     for _ in range(rounds):
         trial, trial_odds = _round(circuit, search, odds, penalty, round_steps)
         if len(trial.edges) == len(circuit.edges):
             odds = trial_odds
-        elif search.match(trial := _mended(trial, search, floor, refit_steps)) >= floor:
+        elif search.match(trial := _recovered(trial, search, floor, refit_steps)) >= floor:
             circuit, odds = trial, trial_odds
             yield circuit
         elif (setbacks := setbacks + 1) == SETBACKS:
@@ -47,7 +47,7 @@ def prune_with_gates(
         penalty *= growth
 
 
-def _mended(circuit: Circuit, search: Search, floor: float, steps: int) -> Circuit:
+def _recovered(circuit: Circuit, search: Search, floor: float, steps: int) -> Circuit:
     circuit = search.refit(circuit, steps)
     return search.refit(circuit, 2 * steps) if floor / 2 < search.match(circuit) < floor else circuit
 
@@ -55,7 +55,7 @@ def _mended(circuit: Circuit, search: Search, floor: float, steps: int) -> Circu
 def _round(
     circuit: Circuit, search: Search, start: dict[Edge, float], penalty: float, steps: int
 ) -> tuple[Circuit, dict[Edge, float]]:
-    """The circuit without the edges whose gates closed, and the log-odds of all gates."""
+    """Train the gates, and return the circuit without the edges whose gates closed, and all gates' log-odds."""
     edges = [edge for edge in circuit.edges if not circuit.reads[edge.port].plain]
     if not edges:
         return circuit, {}
@@ -72,7 +72,6 @@ def _round(
         (loss + penalty * odds.sigmoid().sum()).backward()
         optimiser.step()
     final = dict(zip(edges, odds.tolist(), strict=True))
+    closed = [edge for edge in edges if final[edge] < 0]
     with torch.no_grad():
-        return tidy(
-            ablate(tunable.circuit(), [edge for edge in edges if final[edge] < 0], tunable.moments.means)
-        ), final
+        return tidy(ablate(tunable.circuit(), closed, tunable.moments.means)), final

@@ -1,4 +1,4 @@
-"""Greedy pruning: ablate what costs least, refit, and go on."""
+"""Greedy pruning: mean-ablate the edges that matter least, refit, and repeat."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,22 +9,22 @@ from w2c.decompile.circuit.rewrites import tidy
 from w2c.decompile.circuit.scoring import measure
 from w2c.decompile.circuit.search import Search
 
-Cut = frozenset[Edge]
+Cut = frozenset[Edge]  # A set of edges that are ablated together.
 
-MAX_RISE = 0.05  # Of divergence plus mismatch, in one round: about what a short refit wins back.
+MAX_RISE = 0.05  # The rise in cost (divergence plus mismatch) of one round, which a short refit can win back.
 HARMLESS = 0.005  # A loss of match that needs no refit.
 HOPELESS = 1.5  # A cut that raises the cost this much is not worth a refit, unless that can solve the readout.
 NEAR_MISS = 0.25  # A match this far below the floor earns a longer refit.
 GIVE_UP = 0.6  # A cut whose match falls below this is ranked without scoring it to the end.
-FREE = 1e-3  # Added to each rise, so that cuts which cost nothing are ranked by the lines that they save.
-LINES_WEIGHT = 10  # A cut that saves a tenth of the lines may cost twice as much as one that saves none.
+FREE = 1e-3  # This is added to each rise, so that free cuts are ranked by the statements that they save.
+LINES_WEIGHT = 10  # A cut that saves a tenth of the statements may cost twice as much as one that saves none.
 VITAL = 0.5  # A cut that raised the cost this much is measured again only when nothing cheaper is left.
 
 
 def prune_greedily(
     circuit: Circuit, search: Search, floor: float, *, refit_steps: int, retries: int, max_rise: float = MAX_RISE
 ) -> Iterator[Circuit]:
-    """Ever smaller circuits whose match reaches `floor`.
+    """Yield ever smaller circuits whose match reaches `floor`.
 
     A round takes the cheapest cuts until the cost has risen by `max_rise`, and refits for `refit_steps`. If that fails,
     the best `retries` cuts are tried alone.
@@ -51,16 +51,14 @@ def prune_greedily(
 
         # If the whole round fails, half of it may hold. After that, single cuts get a refit each.
         attempts = [taken, taken[: len(taken) // 2]] if len(taken) > 2 else [taken] if taken else []
-        for attempt in [
-            *attempts,
-            *([cut] for cut in cuts[:retries] if rises[cut] < HOPELESS or search.readout),
-        ]:
+        attempts += [[cut] for cut in cuts[:retries] if rises[cut] < HOPELESS or search.readout]
+        for attempt in attempts:
             if refused.issuperset(attempt):
                 continue
             trial = tidy(ablate(circuit, frozenset().union(*attempt), means))
-            # Match is worth trading for lines, and not for an edge less within a line.
+            # Match may be traded for fewer statements, but not for fewer edges within a statement.
             least = floor if trial.lines < circuit.lines else max(floor, search.match(circuit) - 2 * HARMLESS)
-            trial = _mended(trial, search, search.match(circuit), least, refit_steps)
+            trial = _recovered(trial, search, search.match(circuit), least, refit_steps)
             if search.match(trial) >= least:
                 circuit = trial
                 yield circuit
@@ -70,8 +68,8 @@ def prune_greedily(
             return
 
 
-def _mended(circuit: Circuit, search: Search, before: float, floor: float, steps: int) -> Circuit:
-    """The circuit, refitted unless its match is still about what it was `before`."""
+def _recovered(circuit: Circuit, search: Search, before: float, floor: float, steps: int) -> Circuit:
+    """Return the circuit, refitted unless its match is still about what it was `before` the cut."""
     if search.match(circuit) >= max(before - HARMLESS, 1 - 4 * HARMLESS, floor):
         return circuit
     # A short refit mends large damage, and seldom closes a narrow gap.
@@ -82,7 +80,7 @@ def _mended(circuit: Circuit, search: Search, before: float, floor: float, steps
 
 
 def _cuts(circuit: Circuit) -> list[Cut]:
-    """Groups of edges that go together (a variable's readers, a head's keys, a port's sources), and single edges."""
+    """List the cuts to try: groups (a variable's readers, a head's keys, a port's sources), and single edges."""
     groups: dict[object, set[Edge]] = defaultdict(set)
     for edge in circuit.edges:
         port = edge.port

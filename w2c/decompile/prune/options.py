@@ -1,4 +1,4 @@
-"""All that extraction is told: the model's answers on inputs without labels, and how close a program must be."""
+"""The inputs of extraction: a model, sequences without labels, and how close a program must be."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,14 +12,14 @@ from w2c.decompile.model.network import Network
 from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
-EXACT = 1e-3  # In divergence: far above rounding, and far below what a missing part of a model costs.
+EXACT = 1e-3  # The KL allowed to an exact translation: far above rounding, and far below what a missing part costs.
 FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are run only for fitting whole matrices.
 STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over a wanted match, and its cap for few sequences.
 
 
 @dataclass(frozen=True)
 class SearchOptions:
-    """The keys of `decompile_model` that steer the search."""
+    """The arguments of `decompile_model` that steer the search."""
 
     min_match: float
     min_swap_agreement: float | None
@@ -30,7 +30,7 @@ class SearchOptions:
 
 @dataclass(frozen=True)
 class Subject:
-    """A model, and inputs without targets. Numbers are fitted on `fit`, and circuits are chosen on `validation`."""
+    """The model to decompile, with its training (`fit`) and validation sequences, which have no targets."""
 
     model: Network
     alphabet: Alphabet
@@ -39,29 +39,29 @@ class Subject:
     validation: Sequence[Example]
 
     def floor(self, match: float) -> float:
-        """`match` with a margin, so that a program which clears it on validation also does on the test."""
+        """Return `match` plus a margin, so that a program which reaches it on validation holds on the test."""
         error = (match * (1 - match) / len(self.validation)) ** 0.5
         return min(1.0, match + min(STANDARD_ERRORS * error, MAX_MARGIN))
 
     @cached_property
     def sample(self) -> Observations:
-        """The model's answers on a sample of the fit sequences, and on all the validation sequences."""
+        """The model's logits on a sample of the training sequences, and on all the validation sequences."""
         fit = self.fit[:: max(1, len(self.fit) // FIRST_SAMPLE)]
         return Observations(observe(self.model, fit, self.rule), observe(self.model, self.validation, self.rule))
 
     @cached_property
     def everything(self) -> Observations:
-        """The same on all the fit sequences."""
+        """The model's logits on all the training and validation sequences."""
         return replace(self.sample, fit=observe(self.model, self.fit, self.rule))
 
     @cached_property
-    def with_swaps(self) -> Observations:
-        """`sample`, and the model's answers with heads swapped."""
-        return self.sample.with_swaps(self.model)
+    def with_patching(self) -> Observations:
+        """The observations of `sample`, together with the model's logits under activation patching."""
+        return self.sample.with_patching(self.model)
 
     @cached_property
     def norm_scales(self) -> dict[str, NormScale]:
-        """What each norm divides by. Refuses a model whose exact translation does not give its logits."""
+        """What each norm divides by. Raises `UserError` if the exact translation does not give the model's logits."""
         exact, probe = translate(self.model.description, self.alphabet), self.sample.probe
         if (divergence := Scorer(probe)(exact).divergence) > EXACT:
             raise UserError(
@@ -72,7 +72,7 @@ class Subject:
 
     @property
     def ranking_work(self) -> int:
-        """About how many multiplications it takes to try every cut of the translation once."""
+        """The approximate number of multiplications needed to try every cut of the translation once."""
         return len(self._linear.edges) * multiplications(self._linear, self.sample.probe)
 
     @property

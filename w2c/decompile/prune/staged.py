@@ -1,4 +1,7 @@
-"""One attempt at a small circuit: translate, mend the translation, and prune in stages."""
+"""One attempt at a small circuit: translate the model, recover the match lost to linear norms, and prune in stages.
+
+As in arXiv 2602.08857, the stages prune components, then paths, and then query-key products.
+"""
 
 import math
 from collections.abc import Callable, Generator, Iterator
@@ -20,21 +23,21 @@ from w2c.runs.seeds import stream
 Prune = Callable[[Circuit, Search, float], Iterator[Circuit]]  # A back end's `prune`.
 
 GAIN_STEPS = 80  # Gains are few, and settle in about this many steps.
-FINETUNE_ROUND = 200  # Steps between two checks of whether fine-tuning still helps.
-FAITHFUL = 0.98  # The match from which the translation needs no mending.
-NEAR_MISS = 0.08  # A circuit this far below the bar goes on, since naming often sharpens it.
+FINETUNE_ROUND = 200  # The number of steps between two checks of whether fine-tuning still helps.
+FAITHFUL = 0.98  # From this match on, the translation needs no refit.
+NEAR_MISS = 0.08  # A circuit up to this far below its goal is still pruned, since naming often sharpens it.
 HEADROOM = 0.03  # Fine-tuning aims this far above the floor, which leaves pruning something to spend.
 LEAST_SLACK = 0.01  # A stage may always give up this much, or a near miss could not be pruned at all.
-ROUGH_MATCH = 0.6  # Below this, the search may have stopped scoring early, and the record wants the real figure.
+ROUGH_MATCH = 0.6  # Below this, scoring may have stopped early, so the match is measured again for the record.
 INTACT = 0.015  # A circuit that has lost no more match than this can be the fallback.
-SWAP_MARGIN = 0.05  # Over a wanted swap agreement, whose changes come in clusters and so vary more than matches do.
-# Past the floor, pruning goes on for the front alone: at these matches, in larger rounds and with little refitting.
+PATCH_MARGIN = 0.05  # The margin on agreement under patching, whose changes cluster and so vary more than matches do.
+# Below the floor, pruning goes on for the Pareto front alone: to these matches, in large rounds with short refits.
 DESCENT, DESCENT_RISE, DESCENT_STEPS = (0.75, 0.5, 0.0), 0.2, 20
 
 
 @dataclass(frozen=True)
 class Stage:
-    """`slack` is the match that the stage may give up, and `max_lines` the largest circuit that it will expand."""
+    """A stage of pruning. It may give up `slack` of match, and expands circuits of up to `max_lines` statements."""
 
     name: str
     expand: Callable[[Circuit], Circuit]
@@ -51,7 +54,7 @@ STAGES = (
 
 @dataclass(frozen=True)
 class Goal:
-    """What an attempt aims at. An `exact` one starts with each norm's scale as a variable, and else as a constant."""
+    """What an attempt aims at. If `exact`, each norm's scale starts as a variable, and otherwise as a constant."""
 
     match: float
     exact: bool = False
@@ -75,21 +78,18 @@ class Attempt:
         return self.subject.floor(self.goal.match)
 
     def search(self, state: SearchState, purpose: str) -> Search:
-        """A search with the random stream of `purpose`. Where gains were not enough, it moves matrices too."""
+        """Return a search with the random stream of `purpose`. It refits matrices too if gains were not enough."""
         matrices = state.finetune_steps > 0 or (self.goal.exact and self.options.finetune_steps > 0)
         rng = stream(self.options.seed, purpose)
         if self.goal.swap_agreement is None:
-            evidence = self.subject.everything if matrices else self.subject.sample
-            return Search(evidence, rng, matrices, deadline=self.deadline, threads=self.threads)
-        # The swap agreement that is aimed at counts as a match at the floor.
-        allowed = max(1 - self.goal.swap_agreement - SWAP_MARGIN, LEAST_SLACK)
-        weight = min(max(1 - self.floor, LEAST_SLACK) / allowed, 1.0)
-        return Search(
-            self.subject.with_swaps, rng, matrices, swap_weight=weight, deadline=self.deadline, threads=self.threads
-        )
+            evidence, weight = self.subject.everything if matrices else self.subject.sample, 0.0
+        else:  # Reaching the target agreement under patching counts as a match at the floor.
+            allowed = max(1 - self.goal.swap_agreement - PATCH_MARGIN, LEAST_SLACK)
+            evidence, weight = self.subject.with_patching, min(max(1 - self.floor, LEAST_SLACK) / allowed, 1.0)
+        return Search(evidence, rng, matrices, swap_weight=weight, deadline=self.deadline, threads=self.threads)
 
     def start(self) -> SearchState:
-        """The translation. The first norm becomes a token plus a position term, unless that spoils an exact one."""
+        """Translate the model. The first norm becomes a token plus a position term, unless that spoils exactness."""
         model, alphabet, scales = self.subject.model.description, self.subject.alphabet, self.subject.norm_scales
         constants = {} if self.goal.exact else {name: scale.mean for name, scale in scales.items()}
         circuit = translate(model, alphabet, constants, normalised_embeddings(model, self.subject.sample.fit))
@@ -100,10 +100,10 @@ class Attempt:
         return _reached(state, TRANSLATION[-1 if self.goal.exact else 0], circuit, search)
 
     def advance(self, state: SearchState) -> Iterator[SearchState]:
-        """Each state after this one: to the end of pruning, to where the attempt gives up, or to the deadline."""
+        """Yield each state after `state`, until pruning ends, the attempt gives up or the deadline passes."""
         with suppress(OutOfTimeError):
             if state.stage in TRANSLATION[:-1]:
-                state = yield from self._mend(state)
+                state = yield from self._recover(state)
                 if state.history[-1].match < self.goal.match - NEAR_MISS:
                     return
             for stage in STAGES[PRUNING.index(state.stage) if state.stage in PRUNING else 0 :]:
@@ -115,7 +115,7 @@ class Attempt:
                 state = yield from self._run_stage(state, stage)
 
     def descend(self, state: SearchState) -> Iterator[SearchState]:
-        """Prune below the floor, which gives the best match that is found at each smaller size."""
+        """Prune below the floor, and yield the states, which give the best match found at each smaller size."""
         search = self.search(state, "descent")
         with suppress(OutOfTimeError):
             for floor in DESCENT:
@@ -126,10 +126,10 @@ class Attempt:
                 ):
                     yield (state := _reached(state, stage.name, circuit, search))
 
-    def _mend(self, state: SearchState) -> Generator[SearchState, None, SearchState]:
-        """Make up for the linear norms: by gains, and if that is not enough by fine-tuning while it helps."""
+    def _recover(self, state: SearchState) -> Generator[SearchState, None, SearchState]:
+        """Recover the match lost to linear norms, by refitting gains and then fine-tuning while that helps."""
         most, headroom = self.options.finetune_steps, HEADROOM
-        if self.goal.swap_agreement is not None:  # That has its own margin, and its steps are slow.
+        if self.goal.swap_agreement is not None:  # Patching has its own margin, and its steps are slow.
             most, headroom = min(most, 2 * FINETUNE_ROUND), 0
         if state.stage == TRANSLATION[0] and state.history[-1].match < FAITHFUL:
             search = self.search(state, "gains")
@@ -156,7 +156,7 @@ class Attempt:
             circuit = stage.expand(circuit if stage is STAGES[0] else without_rotations(circuit, search, floor))
             nothing_new = len(circuit.edges) <= len(state.circuit.edges) and stage is STAGES[1]
             yield (state := _reached(replace(state, stage_floor=floor), stage.name, circuit, search))
-            # The last stage can make the same cuts. With swaps, finding out twice that none is left takes too long.
+            # The last stage can make the same cuts. With patching, trying them all twice takes too long.
             skipped = stage is STAGES[1] and bool(search.swap_weight) and circuit.lines <= STAGES[2].max_lines
             if nothing_new or skipped:
                 return state
@@ -170,7 +170,7 @@ class Attempt:
 
 
 def _reached(state: SearchState, stage: str, circuit: Circuit, search: Search) -> SearchState:
-    """The state after one more circuit."""
+    """Return the state after one more circuit, with that circuit added to its history."""
     match = search.match(circuit)
     if match < ROUGH_MATCH:
         match = search.scorer(search.evidence.check)(circuit).match

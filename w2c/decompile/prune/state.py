@@ -1,4 +1,4 @@
-"""How far an extraction has come, in a form that a run directory can keep."""
+"""The state of an attempt, and its conversion to and from the arrays with which a run resumes."""
 
 import json
 from collections.abc import Mapping
@@ -17,7 +17,7 @@ from w2c.tasks.tokens.base import Alphabet
 
 @dataclass(frozen=True)
 class SearchState:
-    """`circuit` is the latest. `fallback` is the latest that had lost next to no match."""
+    """An attempt's progress. `circuit` is the latest, and `fallback` is the latest that had lost almost no match."""
 
     stage: str
     circuit: Circuit
@@ -29,7 +29,7 @@ class SearchState:
 
 
 def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
-    """The state as arrays for an `.npz` file. One of them holds the rest of its description, as JSON."""
+    """Return the state as arrays for an `.npz` file, one of which holds its structure as JSON."""
     arrays: dict[str, np.ndarray] = {}
 
     def keep(tensor: Tensor) -> str:
@@ -63,7 +63,7 @@ def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: torch.device) -> SearchState:
-    """The inverse of `to_arrays`. A search of format 1 has no windows, rotations or mask."""
+    """Return the state that `to_arrays` stored. A state of format 1 has no windows, rotations or mask."""
 
     def tensor(key: str) -> torch.Tensor:
         return torch.tensor(arrays[key], device=device)

@@ -1,4 +1,4 @@
-"""Sharing work with a spare core. One thread computes each result, so that the rounding is the same without it."""
+"""Shares work with a spare core. One thread computes each result, so results do not depend on having that core."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 def helper_threads(count: int) -> ThreadPoolExecutor:
-    """Threads that treat denormal numbers as the main one does, so that they round alike."""
+    """Return a pool of threads that flush denormal numbers as the main thread does, so that all round alike."""
     return ThreadPoolExecutor(count, initializer=torch.set_flush_denormal, initargs=(True,))
 
 
@@ -30,7 +30,7 @@ def helped_by(helper: Executor | None) -> Iterator[None]:
 
 
 def in_pairs(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """As `map`. With a helper, two items are done at a time. `work` must set torch's gradient mode itself."""
+    """Map `work` over `items`, two at a time if there is a helper. `work` must set torch's gradient mode itself."""
     if (helper := _HELPER.get()) is None:
         yield from map(work, items)
         return

@@ -9,8 +9,8 @@ from tests.decompile.planted import gpt2
 from tests.decompile.toys import network
 from w2c.decompile.circuit.evidence import Observations
 from w2c.decompile.circuit.fitting import TunableCircuit, _set_gradients, ablate, fit
-from w2c.decompile.circuit.helper import helped_by, helper_threads, in_pairs
 from w2c.decompile.circuit.scoring import Scorer, measure
+from w2c.decompile.circuit.threads import helped_by, helper_threads, in_pairs
 
 
 @pytest.fixture
