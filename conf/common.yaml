@@ -8,6 +8,7 @@ seed: 0
 device: auto  # auto, cpu, cuda or mps
 checkpoint: null  # A run directory: go on with it if it is unfinished, else extract from it again.
 overwrite: false  # Replace the run that hydra.run.dir already holds.
+trust: false  # Run a stored run's code even if it is no plain program and bubblewrap is missing.
 
 hydra:
   output_subdir: null

@@ -16,12 +16,15 @@ def verify(
     model: Annotated[str | None, typer.Option(help="Where the run's language model is now: a folder or id.")] = None,
     seed: Annotated[int, typer.Option(help="Seeds the fresh inputs.")] = 0,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or mps.")] = "auto",
+    trust: Annotated[
+        bool, typer.Option("--trust", help="Run code that is no plain program, even without bubblewrap.")
+    ] = False,
 ) -> None:
     """Run a stored program against its stored network. Exits with 1 if the run's figures do not hold."""
     from w2c.cli.summary import print_verification
     from w2c.verify.pipeline import verify_run
 
-    verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device)  # type: ignore[arg-type]
+    verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device, trust=trust)  # type: ignore[arg-type]
     print_verification(verification)
     if not verification.holds:
         raise typer.Exit(FIGURES_DO_NOT_HOLD)

@@ -15,6 +15,7 @@ from w2c.runs.directory import FREE_ON_RESUME
 from w2c.runs.errors import UserError
 from w2c.runs.settings import build
 from w2c.runs.store import Run, load_config
+from w2c.sandbox import stored_code
 from w2c.tasks.numeric.generated import OWN_RULES
 
 
@@ -40,7 +41,9 @@ class Job:
         )
 
     def execute(self) -> Run:
-        run: Run = getattr(w2c, COMMANDS[self.command].function)(**_arguments(self), run_dir=Path(self.run_dir))
+        arguments = _arguments(self)
+        with stored_code(_run_that_names_programs(self), self.values.get("trust", False)):
+            run: Run = getattr(w2c, COMMANDS[self.command].function)(**arguments, run_dir=Path(self.run_dir))
         print_run(run)
         return run
 
@@ -55,6 +58,15 @@ def _arguments(job: Job) -> dict[str, Any]:
     return {key: build(value, key, stored=key in inherited) for key, value in (values | inherited).items()}
 
 
+def _run_that_names_programs(job: Job) -> Path | None:
+    """The checkpoint, if the job's program files are named by its stored config and not by the user."""
+    if job.values["checkpoint"] is None:
+        return None
+    checkpoint = Path(job.values["checkpoint"]).expanduser()
+    inherited = _inherited(COMMANDS[job.command], checkpoint, job.values, job.overrides)
+    return checkpoint if inherited.get("program") or inherited.get("programs") else None
+
+
 def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
     """The stored run's settings, for whatever the command line does not choose again."""
     stored = load_config(checkpoint)
@@ -63,7 +75,7 @@ def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overr
     given = {re.split("[=@]", override.lstrip("+~"))[0] for override in overrides}
     if "experiment" in given:
         return {}
-    inherited = {key: stored[key] for key in values if key in stored and key not in {*given, *FREE_ON_RESUME}}
+    inherited = {key: stored[key] for key in values if key in stored and key not in {*given, *FREE_ON_RESUME, "trust"}}
     _check_trust(inherited, given)
     for key in given:
         top, *rest = key.split(".")
@@ -87,3 +99,9 @@ def _check_trust(inherited: dict[str, Any], given: set[str]) -> None:
             raise UserError(f"This run used {function} as task.{key}, which is not part of w2c. Name that task again.")
     if url := unconfirmed("backend", "base_url"):
         raise UserError(f"This run sends text and a key to {url!r}. To allow that, add +backend.base_url=THAT_URL.")
+    if name := unconfirmed("backend", "api_key_env"):
+        raise UserError(
+            f"This run sends the variable {name!r} as its key. To allow that, add +backend.api_key_env=NAME."
+        )
+    if unconfirmed("backend", "provider") == "local" and (model := unconfirmed("backend", "model")):
+        raise UserError(f"This run executes code that {model!r} writes. To allow that, add +backend.model=THAT_MODEL.")

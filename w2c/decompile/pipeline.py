@@ -13,6 +13,7 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
+from w2c.sandbox import stored_code
 from w2c.tasks.tokens.base import SplitSizes, TokenTask
 
 Sequences = Annotated[int, Field(ge=3, le=100_000)]
@@ -35,6 +36,7 @@ def decompile_model(
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
     overwrite: bool = False,
+    trust: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
     """Turn a small transformer into a D-RASP program, training one on the task first if `model` has no path.
@@ -54,6 +56,7 @@ def decompile_model(
         device: Where torch computes.
         checkpoint: An unfinished run to go on with, or a finished one whose model is decompiled again.
         overwrite: Whether a run in `run_dir` may be replaced.
+        trust: Whether a stored run's code may run without isolation, even if it is no plain program.
         run_dir: Where to write the run; by default a new folder under `outputs/`.
     """
     token_task: TokenTask = resolve("task", task, TokenTask)
@@ -74,15 +77,18 @@ def decompile_model(
         "seed": seed,
         "device": device,
     }
-    with open_run(
-        "decompile",
-        config,
-        FILES,
-        run_dir=run_dir,
-        checkpoint=checkpoint,
-        overwrite=overwrite,
-        may_change=("max_minutes",),
-    ) as run:
+    with (
+        stored_code(checkpoint, trust),
+        open_run(
+            "decompile",
+            config,
+            FILES,
+            run_dir=run_dir,
+            checkpoint=checkpoint,
+            overwrite=overwrite,
+            may_change=("max_minutes",),
+        ) as run,
+    ):
         from w2c.decompile import stages  # It imports torch, which bad input should not wait for.
 
         with stages.torch_settings(device):

@@ -16,7 +16,7 @@ from w2c.runs.devices import DeviceName, check_device, pick_device
 from w2c.runs.directory import RunDirectory, open_run
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, load_config, read_arrays
-from w2c.sandbox import Limits, Sandbox
+from w2c.sandbox import Limits, Sandbox, stored_code
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import NumericTask
 
@@ -37,6 +37,7 @@ def train_discrete(
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
     overwrite: bool = False,
+    trust: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
     """Train Discrete Transformers on a task, extract a program from the best, and test that program.
@@ -55,15 +56,18 @@ def train_discrete(
 
     where = {"run_dir": run_dir, "checkpoint": checkpoint}
     check_device(device)
-    with open_run(
-        "train-discrete",
-        config,
-        FILES,
-        **where,
-        overwrite=overwrite,
-        may_change=["backend"],
-        fixed=["model", "schedule"],
-    ) as run:
+    with (
+        stored_code(checkpoint, trust),
+        open_run(
+            "train-discrete",
+            config,
+            FILES,
+            **where,
+            overwrite=overwrite,
+            may_change=["backend"],
+            fixed=["model", "schedule"],
+        ) as run,
+    ):
         data = load_data(source, seed, checkpoint)
         from w2c.discrete.evaluate.selection import Validator  # A faulty table is refused before these imports.
         from w2c.discrete.write_up import write_up

@@ -10,6 +10,7 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
+from w2c.sandbox import stored_code
 from w2c.tasks.files import read_text
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.prompts.file import PromptFile, as_first_read
@@ -29,6 +30,7 @@ def explain_behaviour(
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
     overwrite: bool = False,
+    trust: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
     """Write what the decoder `model` does on the prompts of `task` as a program, and score it on held-out ones.
@@ -43,6 +45,7 @@ def explain_behaviour(
         device: Where the model runs.
         checkpoint: An unfinished run to go on with.
         overwrite: Whether a run in `run_dir` may be replaced.
+        trust: Whether a stored run's code may run without isolation, even if it is no plain program.
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source = model_source(model)
@@ -53,7 +56,10 @@ def explain_behaviour(
         behaviour.read(seed, list)  # A faulty file is refused before torch is imported, which takes seconds.
     config = {"model": source, "task": behaviour, "program": program, "prompts": counts, "size": limits}
     config |= {"seed": seed, "device": device}
-    with open_run("explain", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
+    with (
+        stored_code(None if given else checkpoint, trust),
+        open_run("explain", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
+    ):
         from w2c.explain import stages
         from w2c.explain.study import Sources
         from w2c.explain.write_up import write_up

@@ -24,6 +24,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.journal import MemoryJournal
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, load_run
+from w2c.sandbox import stored_code
 from w2c.tasks.text import TextTask, fingerprint
 
 if TYPE_CHECKING:
@@ -35,8 +36,8 @@ _FEWEST_TO_TEST = 2  # One gives no standard error.
 class CallableProgram:
     """One head's program. Each call runs it in the sandbox, since the run may be a stranger's."""
 
-    def __init__(self, run: Run, head: Head, source: str, model: ModelArgument) -> None:
-        self.head, self.source = head, source
+    def __init__(self, run: Run, head: Head, source: str, model: ModelArgument, trust: bool) -> None:
+        self.head, self.source, self._trust = head, source, trust
         self.run, self._entry, self._named = run, ModelEntry.of(run), model
 
     def __repr__(self) -> str:
@@ -50,11 +51,16 @@ class CallableProgram:
         tokens = self.tokens(text) if isinstance(text, str) else list(text)
         if not tokens:
             raise UserError("A program needs at least one token.")
-        with HeadPrograms({self.head: self.source}, causal=self._entry.causal) as running:
+        with self.in_sandbox(self.head) as running:
             found = running.attend(tokens)
         if not found:
             raise UserError(f"The program for {self.head} {running.rejected[self.head]}.")
         return found[self.head]
+
+    def in_sandbox(self, head: Head) -> HeadPrograms[Head]:
+        """Load the program, as that of `head`, into a sandbox of its own, which the caller closes."""
+        with stored_code(self.run.path, self._trust):
+            return HeadPrograms({head: self.source}, causal=self._entry.causal)
 
     def tokens(self, text: str) -> list[str]:
         """The strings that the program gets for `text`. The first call loads the run's model, for its tokenizer."""
@@ -69,16 +75,19 @@ class CallableProgram:
         return self.load_model("cpu")
 
 
-def load_program(run: Run | Path | str, head: str, *, model: ModelArgument = "from_programs") -> CallableProgram:
+def load_program(
+    run: Run | Path | str, head: str, *, model: ModelArgument = "from_programs", trust: bool = False
+) -> CallableProgram:
     """The program for `head`, such as "L4H11", of a run of `synth_heads` or `replace_eval`.
 
-    `model` is as for `synth_heads`, and is needed only if the run's model is not where the run says.
+    `model` is as for `synth_heads`, and is needed only if the run's model is not where the run says. `trust` lets
+    the program run without isolation, even if it is not plain.
     """
     opened, wanted = load_run(Path(run)), parse_head(head)
     sources = read_programs(opened.path / PROGRAMS)
     if wanted not in sources:
         raise UserError(f"{opened.path} has no program for {wanted}: there is no file {PROGRAMS}/{wanted}.py.")
-    return CallableProgram(opened, wanted, sources[wanted], model)
+    return CallableProgram(opened, wanted, sources[wanted], model, trust)
 
 
 @checked
@@ -111,11 +120,7 @@ def score_head(
     short = [ids for ids in split.fitting if len(ids) <= corpus.max_tokens]
     evidence, causal = Evidence(network, [target], short, [], corpus.max_tokens), network.causal
     # Opening a sandbox for each call would take far longer than one for all.
-    with (
-        HeadPrograms({target: stored.source}, causal=causal)
-        if stored
-        else HeadFunctions({target: attend}, causal) as one
-    ):
+    with stored.in_sandbox(target) if stored else HeadFunctions({target: attend}, causal) as one:
         scores = score_held_out(one, evidence, test, [], MemoryJournal())
     if one.rejected:
         raise UserError(f"The function {one.rejected[target]}.")

@@ -23,6 +23,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, is_finished, load_config
+from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.text import TextTask
 
@@ -43,6 +44,7 @@ def synth_heads(
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
     overwrite: bool = False,
+    trust: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
     """Write a program for each attention head of `model`, and score it on documents that played no part in that.
@@ -59,6 +61,7 @@ def synth_heads(
         device: Where the model runs.
         checkpoint: An unfinished run to go on with.
         overwrite: Whether a run in `run_dir` may be replaced.
+        trust: Whether a stored run's code may run without isolation, even if it is no plain program.
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source = model_source(model)
@@ -78,7 +81,10 @@ def synth_heads(
     }
     config |= {"tune": tune, "tune_steps": tune_steps, "seed": seed, "device": device}
     files = (*HEAD_RUN_FILES, EXAMPLE)
-    with open_run("synth-heads", config, files, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run:
+    with (
+        stored_code(checkpoint, trust),
+        open_run("synth-heads", config, files, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
+    ):
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.heads.importance import row_importance
         from w2c.heads.tuning.descent import tune_programs

@@ -54,6 +54,9 @@ class HeadPrograms(Generic[Key]):
                 self._programs[key] = box.load_source(source)
             except ProgramError as error:
                 self.rejected[key] = error.reason
+            except BaseException:
+                self.__exit__()
+                raise
         self._known_causal = {key for key in self._programs if causal and surely_causal(sources[key])}
 
     def __enter__(self) -> Self:

@@ -10,7 +10,7 @@ from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_p
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded
-from w2c.runs.store import CONFIG, Run, load_run
+from w2c.runs.store import CONFIG, METRICS, Run, load_run
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
@@ -22,6 +22,7 @@ class Library:
 
     sources: dict[Head, str]
     run: Run | None
+    stored_in: Path | None  # The run directory that the programs lie in. A plain folder is the user's own.
     used: list[str]  # Fingerprints of the documents that the programs were made from.
     used_tokens: list[str]  # And of their token ids.
 
@@ -54,7 +55,10 @@ def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
     if missing := [head for head in heads or () if head not in sources]:
         raise UserError(f"{folder} has no program for {missing[0]}: there is no file {missing[0]}.py.")
     # A run's own programs folder may be tried on any model, but its documents are no newer for that.
-    record = (folder.resolve().parent if run is None and folder.resolve().name == PROGRAMS else folder) / DOCUMENTS
-    known = run is not None or (record.is_file() and record.with_name(CONFIG).is_file())
-    made_from = UsedDocuments.read(record) if known else UsedDocuments(used=[])
-    return Library({head: sources[head] for head in heads or sources}, run, made_from.used, made_from.used_tokens)
+    homes = [folder, *(path.parent for path in (folder, folder.resolve()) if path.name == PROGRAMS)]
+    stored_in = next((home for home in homes if (home / CONFIG).is_file() or (home / METRICS).is_file()), None)
+    made_from = UsedDocuments(used=[])
+    if stored_in is not None and (run is not None or (stored_in / DOCUMENTS).is_file()):
+        made_from = UsedDocuments.read(stored_in / DOCUMENTS)
+    chosen = {head: sources[head] for head in heads or sources}
+    return Library(chosen, run, stored_in, made_from.used, made_from.used_tokens)

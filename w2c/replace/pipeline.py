@@ -25,6 +25,7 @@ from w2c.runs.journal import Journal
 from w2c.runs.progress import say
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, load_config
+from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.questions import read_questions
 from w2c.tasks.text import TextTask
@@ -58,6 +59,7 @@ def replace_eval(
     device: DeviceName = "auto",
     checkpoint: Path | None = None,
     overwrite: bool = False,
+    trust: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
     """Swap programs in for attention heads, and measure what the model loses on text, prompts or question sets.
@@ -80,6 +82,7 @@ def replace_eval(
         device: Where the model runs.
         checkpoint: An unfinished run to go on with.
         overwrite: Whether a run in `run_dir` may be replaced.
+        trust: Whether a stored run's code may run without isolation, even if it is no plain program.
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     programs, named = Path(programs), model_source(model)
@@ -98,9 +101,12 @@ def replace_eval(
     config |= {"questions_dir": questions_dir, "question_count": question_count}
     config |= {"question_fractions": question_fractions, "program_seconds": program_seconds}
     config |= {"seed": seed, "device": device}
-    with open_run(
-        "replace-eval", config, HEAD_RUN_FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite
-    ) as run:
+    with (
+        stored_code(library.stored_in, trust),
+        open_run(
+            "replace-eval", config, HEAD_RUN_FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite
+        ) as run,
+    ):
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.lm.loading import start_with_bos
         from w2c.replace.examples import as_stored, draw_examples

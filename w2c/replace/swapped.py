@@ -21,6 +21,7 @@ from w2c.replace.stand_ins import ProgramLostError, program_stand_ins, swapping
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
 from w2c.runs.store import Run
+from w2c.sandbox import stored_code
 
 _PROBE = 'The dog saw Anna, and Anna saw the dog. "Is it yours?" she asked. Later, it ran home to her old house.'
 
@@ -32,16 +33,20 @@ def swapped_model(
     *,
     model: ModelArgument = "from_programs",
     device: DeviceName = "auto",
+    trust: bool = False,
 ) -> Iterator[tuple[Any, Any]]:
     """Yield `(model, tokenizer)` with `heads` (by default, all that have a program) replaced by their programs.
 
     `programs` is a run directory or a folder of files such as L4H11.py. `model` is as for `synth_heads`; a run
     knows its own. After the block, the model has its own heads again. A model from memory is copied, and not changed.
+    `trust` lets a run's programs run without isolation, even if they are not plain.
     """
     library = open_library(Path(programs), parse_heads(heads))
     network = library.load_model(model_source(model), device)
     network.check_heads(list(library.sources), 1)
-    with HeadPrograms(library.sources, causal=network.causal) as running:
+    with stored_code(library.stored_in, trust):
+        running = HeadPrograms(library.sources, causal=network.causal)
+    with running:
         probe = network.tokenizer.strings(network.tokenizer.encode(_PROBE, network.max_positions))
         running.attend_checked(probe, prefix_cuts(len(probe), 0))
         if running.rejected:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from w2c.sandbox import launch, wire
+from w2c.sandbox import launch, trust, wire
 
 _MAX_SOURCE_BYTES = 16 * 2**20
 
@@ -80,6 +80,7 @@ class Sandbox:
         self.imports = tuple(imports)
         self.limits = limits or Limits()
         self.isolated = bubblewrap and launch.bubblewrap_works()
+        self._stored_code = None if self.isolated else trust.in_force()
         self._worker: _Worker | None = None
         self._folders: set[Path] = set()
         self._programs = 0
@@ -112,7 +113,17 @@ class Sandbox:
         return self.load_source(source, path)
 
     def load_source(self, source: str, path: Path = Path("program.py")) -> Program:
-        """Import code that is not on disk. Raises ProgramError if that fails."""
+        """Import a program from its text. Every program passes through here.
+
+        Raises ProgramError if the import fails, and UserError for a stored run's code that may not run here.
+        """
+        if self._stored_code is not None:
+            try:
+                self._stored_code.check(source)
+            except SyntaxError as error:
+                raise ProgramError(f"has a syntax error on line {error.lineno}: {error.msg}") from None
+            except (ValueError, RecursionError, MemoryError):
+                raise ProgramError("is not Python that can be parsed") from None
         self._programs += 1
         program = Program(path, source, self, self._programs)
         (result,) = self.run([Call(program, None)])

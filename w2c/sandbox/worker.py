@@ -1,5 +1,7 @@
 """The process that runs programs: it reads a list of calls, and answers each one as soon as it returns."""
 
+import __future__
+
 import ast
 import math
 import os
@@ -60,7 +62,8 @@ def _load(key: int, path: str, source: str, policy: guards.ImportPolicy) -> type
     policy.check_source(tree)
     module = sys.modules[_module_name(key)] = types.ModuleType(_module_name(key))
     vars(module).update(__file__=path, __builtins__=policy.builtins())
-    exec(compile(tree, path, "exec"), vars(module))
+    # Annotations stay unevaluated, since a plain program may name a class there that it must not get hold of.
+    exec(compile(tree, path, "exec", __future__.annotations.compiler_flag), vars(module))
     return module
 
 

@@ -10,7 +10,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded, record_of, route_of
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, load_run
-from w2c.sandbox import ProgramError
+from w2c.sandbox import ProgramError, stored_code
 from w2c.verify.conclusions import conclusion_check, emptiness_checks
 from w2c.verify.result import Check, Verification
 
@@ -25,11 +25,13 @@ def verify_run(
     model: Path | str | tuple[Any, Any] | None = None,
     seed: Seed = 0,
     device: DeviceName = "auto",
+    trust: bool = False,
 ) -> Verification:
     """Execute the run's programs as they now stand against its network, and see whether its figures hold.
 
     `data` is a new table, text, sequence or prompts file on which they must hold. `model` is where the run's language
-    model is now, if not where the run says, or the model and its tokenizer in memory. Nothing is written.
+    model is now, if not where the run says, or the model and its tokenizer in memory. `trust` lets code that is no
+    plain program run where the system cannot isolate it. Nothing is written.
     """
     run = guarded(load_run(run_dir))
     if data is not None and not data.exists():
@@ -41,7 +43,8 @@ def verify_run(
     concluded = conclusion_check(run, record_of(run))
     route = import_module(f"w2c.verify.{route_of(run)}")
     try:
-        verification: Verification = route.verify(run, data=data, seed=seed, device=device, **options)
+        with stored_code(run.path, trust):
+            verification: Verification = route.verify(run, data=data, seed=seed, device=device, **options)
     except ProgramError as error:
         verification = Verification((Check("the program runs", False, str(error)),))
     return replace(verification, checks=(*verification.checks, concluded, *emptiness_checks(verification.checks)))

@@ -62,7 +62,8 @@ class LanguageModelLoop:
         """Ask for programs for each head in turn, then give each head the best of all that were valid."""
         author = self._author(evidence, journal)
         starts = RuleSearch().synthesise(evidence, seed, journal).programs if self.start_from_search else {}
-        loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed)
+        fresh_replies = self.provider != "folder" and self.cache_dir is None
+        loop = Loop(evidence, author, self.prompt_tokens, self.program_seconds, seed, fresh_replies)
         with track(f"Asking {self.model or 'for programs'}", len(evidence.heads)) as progress:
             for slot, head in enumerate(evidence.heads):
                 loop.explain(slot, self.candidates, self.refinements, starts.get(head))

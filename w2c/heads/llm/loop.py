@@ -13,6 +13,7 @@ from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_
 from w2c.lm.overlap import jensen_shannon
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError
+from w2c.sandbox.trust import vouch_for
 
 _FITTING_TEXTS = 16
 _MAX_WEIGHTS_HELD = 2**26
@@ -36,6 +37,7 @@ class Loop:
     prompt_tokens: int
     seconds: float
     seed: int
+    fresh_replies: bool  # False if a stored run could have supplied the replies, which then count as its code.
     library: dict[str, np.ndarray] = field(default_factory=dict)
     attempts: list[dict[str, Any]] = field(default_factory=list)
 
@@ -77,7 +79,10 @@ class Loop:
                 if (reply := self.author.ask(prompt, seed, f"{head}-{number + 1}")) is None:
                     waiting = True
                     continue
-                found.append(self._score(code_of(reply), cases))
+                code = code_of(reply)
+                if self.fresh_replies:
+                    vouch_for(code)
+                found.append(self._score(code, cases))
                 attempt["distance"] = float(np.mean(found[-1].distances))
             except (NoReplyError, ProgramError) as error:
                 attempt["problem"] = str(error)
