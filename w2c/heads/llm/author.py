@@ -94,6 +94,8 @@ class ProviderAuthor:
             reply = self._provider.reply(prompt, seed)
         except BusyError as error:
             self._failures += 1
+            self.tokens += error.tokens
+            self.new_tokens += error.tokens
             if self._failures >= _FAILURES_IN_A_ROW:
                 raise UserError(
                     f"{self._failures} requests in a row failed, after retries. The last: {error}"
@@ -105,5 +107,7 @@ class ProviderAuthor:
 
 def _read(path: Path) -> Reply | None:
     with contextlib.suppress(OSError, ValueError, TypeError):  # A damaged entry is asked for again.
-        return Reply(**json.loads(path.read_text(encoding="utf-8")))
+        reply = Reply(**json.loads(path.read_text(encoding="utf-8")))
+        if reply.text or reply.cut_off or reply.refused:  # A reply that is empty for no reason was a server's fault.
+            return reply
     return None
