@@ -6,6 +6,7 @@ import os
 import sys
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -61,6 +62,18 @@ def test_formulas_come_back_tidied_from_one_process_without_torch(stand_in, tmp_
     assert first["pid"] == second["pid"] != os.getpid()
     assert (first["torch"], first["names"]) == (False, ["x0", "x1"])
     assert (first["random_state"], first["deterministic"], first["parallelism"]) == (5, True, "serial")
+
+
+def test_the_search_does_not_stop_at_a_large_formula_that_fits_the_sample():
+    rule = backend.PySRSearch.options(SimpleNamespace(operators=(), iterations=1, max_size=20, seed=0), np.float64(0.1))
+    stops = eval(f"lambda loss, size: {rule['early_stop_condition'].split(' = ')[1].replace('&&', 'and')}")
+    assert [stops(0, 13), stops(0, 3), stops(0.5, 3)] == [False, True, False]
+
+
+def test_a_formula_that_sympy_cannot_take_loses_nothing(stand_in):
+    found = ["greater(mod(x1, greater(x0, 0.5)), x1)", "abs(x0 - x1)"]
+    search = stand_in(f"self.equation_file_contents_ = [dict(equation={found!r})]; 1 / 0")
+    assert search.fit(COLUMNS, GAP, 1e-6)[-1].error == 0
 
 
 def test_a_modulus_is_snapped(stand_in):

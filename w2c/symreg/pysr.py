@@ -28,6 +28,7 @@ from w2c.symreg.tidying import tidy_front
 
 _OPERATORS: tuple[PySROperator, ...] = ("add", "sub", "mul", "div", "abs", "max", "min", "mod", "greater")
 _ROWS = 1000
+_SMALL_SIZE = 5  # A formula of so few nodes, such as abs(a - b), is too small to fit a sample by chance.
 _POLL_SECONDS = 0.05
 _ADVICE = "`python -c 'import pysr'` installs Julia and must work first. backend=builtin needs neither."
 
@@ -73,7 +74,8 @@ class PySRSearch:
             "binary_operators": [operator.julia for operator in chosen if operator.arity == 2],
             "niterations": self.iterations,
             "maxsize": self.max_size,
-            "early_stop_condition": tolerance**2,
+            # The first formula that fits may be a large one that fits only the sample, so that is no reason to stop.
+            "early_stop_condition": f"stop_if(loss, size) = loss <= {float(tolerance) ** 2!r} && size <= {_SMALL_SIZE}",
             "precision": 64,
             "print_precision": 17,
             # A seed repeats only with all three.

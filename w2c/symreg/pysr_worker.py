@@ -16,9 +16,16 @@ def main() -> None:
     while sys.stdin.readline():
         request = json.loads(Path("request.json").read_text(encoding="utf-8"))
         regressor = PySRRegressor(**request["options"])
-        regressor.fit(np.array(request["values"]), np.array(request["target"]), variable_names=request["names"])
+        try:
+            regressor.fit(np.array(request["values"]), np.array(request["target"]), variable_names=request["names"])
+            found = regressor.equations_
+        except Exception:
+            # After the search, `fit` converts each formula to SymPy, which fails on some. Only their text is needed.
+            if not getattr(regressor, "equation_file_contents_", None):
+                raise
+            found = regressor.equation_file_contents_[0]
         draft = Path("reply.tmp")
-        draft.write_text(json.dumps([str(text) for text in regressor.equations_["equation"]]), encoding="utf-8")
+        draft.write_text(json.dumps([str(text) for text in found["equation"]]), encoding="utf-8")
         draft.replace("reply.json")
 
 
