@@ -20,7 +20,9 @@ fi
 install() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
 
 # On Linux the default build of PyTorch brings several GB of CUDA, so a machine without a GPU asks for the CPU build.
-if [ "$(uname -s)" = Linux ] && ! nvidia-smi -L >/dev/null 2>&1; then
+# A torch that is already there stays, whatever its build.
+has_torch() { "$venv/bin/python" -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch"))'; }
+if [ "$(uname -s)" = Linux ] && ! has_torch && ! nvidia-smi -L >/dev/null 2>&1; then
     install "torch==$torch+cpu" 2>/dev/null || install "torch==$torch" --index-url https://download.pytorch.org/whl/cpu
 fi
 install --editable ".${2:+[$2]}"
