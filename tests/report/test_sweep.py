@@ -38,9 +38,9 @@ def test_a_repeated_seed_is_not_passed_off_as_a_spread_across_seeds():
     assert "same seed" in note
 
 
-def test_paths_lose_the_folder_that_they_share():
+def test_paths_keep_only_what_tells_them_apart():
     groups = group_by_setting([run("table", 0, 1.0, path=f"/data/prices/{name}") for name in ("a.csv", "old/a.csv")])
-    assert [dict(setting)["task.path"] for setting in groups] == ["…/a.csv", "…/old/a.csv"]
+    assert [dict(setting)["task.path"] for setting in groups] == ["…/prices/a.csv", "…/old/a.csv"]
 
 
 def test_entries_go_by_the_names_that_users_type():

@@ -1,5 +1,6 @@
 """`report.html` for one run: what all kinds share, around the part that its route draws."""
 
+import math
 import shlex
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,7 @@ import yaml
 from markupsafe import Markup
 
 from w2c.report.html import render_template
+from w2c.report.paths import paths_of, without_paths
 from w2c.report.warning import warning_about
 from w2c.runs.record import Stored, Summary
 from w2c.runs.routes import guarded, route_of
@@ -34,9 +36,9 @@ def write_run_page(run: Run) -> Path:
 
 
 def run_page(run: Run) -> str:
-    config = yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True)
+    config = yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True, width=math.inf)
     run = guarded(run)
-    return render_template(
+    page = render_template(
         "run.html",
         command=run.command,
         summary=Summary.of(run),
@@ -45,6 +47,7 @@ def run_page(run: Run) -> str:
         body=Markup(import_module(f"w2c.report.{route_of(run)}").render(run)),
         config=config,
     )
+    return without_paths(page, {str(run.path), *paths_of(run)})
 
 
 def _subject(run: Run) -> str:

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from w2c.report.collect import FailedJob, collect
 from w2c.report.html import render_template
 from w2c.report.page import run_page
+from w2c.report.paths import paths_in, paths_of, without_paths
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
@@ -63,6 +64,8 @@ def report_runs(directory: Path | str | Run, *, out: Path | str | None = None) -
         "report.md": "\n".join(f"## {markdown_text(table.title)}\n\n{table.to_markdown()}" for table in tables),
         "report.tex": "\n".join(table.to_latex() for table in tables),
     }
+    paths = {str(directory)}.union(*map(paths_of, runs), *(paths_in(f"{job.cause} {job.overrides}") for job in failed))
+    contents = {name: without_paths(text, paths) for name, text in contents.items()}
     try:
         with OwnedFolder(out, "write the report into another folder with --out FOLDER") as folder:
             folder.refuse_clashes(name for name, text in contents.items() if not folder.holds(name, text))

@@ -1,11 +1,11 @@
 """Runs of one command as a table: a row for each setting, with the spread across its seeds."""
 
 import json
-import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from w2c.report.paths import PATH_KEY
 from w2c.report.table import Cell, Spread, Table, cell_text
 from w2c.runs import catalog
 from w2c.runs.record import Summary
@@ -23,7 +23,7 @@ def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
     labels: list[dict[str, str | None]] = [{} for _ in runs]
     for key in keys:
         for column, values in _differences(key, [_setting(run, key) for run in runs]):
-            for label, value in zip(labels, _without_common_folder(values), strict=True):
+            for label, value in zip(labels, _shortened(column, values), strict=True):
                 label[column] = value
     groups = defaultdict(list)
     for label, run in zip(labels, runs, strict=True):
@@ -48,12 +48,15 @@ def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str
             yield leaf, values
 
 
-def _without_common_folder(values: Sequence[str | None]) -> list[str | None]:
-    paths = [value for value in values if value is not None]
-    if not paths or not all(path.startswith("/") for path in paths):
-        return list(values)
-    folder = posixpath.commonpath([posixpath.dirname(path) for path in paths])
-    return [value and f"…/{posixpath.relpath(value, folder)}" for value in values]
+def _shortened(column: str, values: Sequence[str | None]) -> list[str | None]:
+    """Cut the absolute paths of a column to as few of their last parts as tell them apart."""
+    paths = {value for value in values if value and value.startswith("/") and PATH_KEY.fullmatch(column)}
+    ends: dict[str | None, str] = {}
+    for count in range(1, 1 + max((path.count("/") for path in paths), default=0)):
+        ends = {path: "/".join(["…", *path.split("/")[1:][-count:]]) for path in paths}
+        if len(set(ends.values())) == len(paths):
+            break
+    return [ends.get(value, value) for value in values]
 
 
 def _name(key: str, node: Any) -> str | None:
