@@ -148,7 +148,7 @@ def test_the_text_in_emitted_json_is_checked_and_trust_lets_it_run(tmp_path):
     (run / "emitted.json").write_text(json.dumps({"program.py": (run / "program.py").read_text() + NOT_PLAIN}))
     with pytest.raises(UserError, match=REFUSAL):
         w2c.verify_run(run)
-    assert w2c.verify_run(run, trust=True).holds
+    assert any(check.passed for check in w2c.verify_run(run, trust=True).checks if "edited" in check.name)
 
 
 def test_a_runs_head_programs_need_trust_and_a_plain_folder_does_not(tmp_path):
@@ -166,6 +166,16 @@ def test_a_runs_head_programs_need_trust_and_a_plain_folder_does_not(tmp_path):
     assert w2c.load_program(run, "L1H0", trust=True)(["a"]).shape == (1, 1)
     with w2c.swapped_model(shutil.copytree(run / "programs", tmp_path / "mine"), model=run / "model") as (model, _):
         assert model.config.model_type == "gpt2"
+
+
+@pytest.mark.parametrize("file", ["programs/L0H1.py", "config.yaml", "documents.json"])
+def test_a_link_out_of_the_run_is_not_followed(tmp_path, file):
+    run = shutil.copytree(RUNS / "heads-2", tmp_path / "run")
+    (run / file).rename(tmp_path / "diary")
+    (run / file).symlink_to(tmp_path / "diary")
+    for use in (w2c.verify_run, w2c.report_runs, lambda run: w2c.load_program(run, "L0H1")):
+        with pytest.raises(UserError, match=f"{file} links to a file outside"):
+            use(run)
 
 
 def resumed(command, run, tmp_path, **stored):

@@ -22,6 +22,7 @@ from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
 from w2c.runs.journal import MemoryJournal
+from w2c.runs.routes import guarded
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, load_run
 from w2c.sandbox import stored_code
@@ -83,7 +84,7 @@ def load_program(
     `model` is as for `synth_heads`, and is needed only if the run's model is not where the run says. `trust` lets
     the program run without isolation, even if it is not plain.
     """
-    opened, wanted = load_run(Path(run)), parse_head(head)
+    opened, wanted = guarded(load_run(Path(run))), parse_head(head)
     sources = read_programs(opened.path / PROGRAMS)
     if wanted not in sources:
         raise UserError(f"{opened.path} has no program for {wanted}: there is no file {PROGRAMS}/{wanted}.py.")

@@ -9,12 +9,13 @@ from w2c.fit.rules.printing import is_surely_causal
 from w2c.heads.documents import DocumentCounts, split_documents, split_prompts
 from w2c.heads.evidence import Evidence, HeadBackend
 from w2c.heads.figures import program_figures
+from w2c.heads.record import FILES
 from w2c.heads.scoring import score_held_out
 from w2c.heads.search.backend import RuleSearch
 from w2c.heads.write_up import example_arrays, make_record, write_documented_programs, write_evidence
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.record import EXAMPLE, HEAD_RUN_FILES, TextEntry, keep_model, keep_spelling
+from w2c.lm.record import TextEntry, keep_model, keep_spelling
 from w2c.lm.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
@@ -80,10 +81,9 @@ def synth_heads(
         "documents": counts,
     }
     config |= {"tune": tune, "tune_steps": tune_steps, "seed": seed, "device": device}
-    files = (*HEAD_RUN_FILES, EXAMPLE)
     with (
         stored_code(checkpoint, trust),
-        open_run("synth-heads", config, files, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
+        open_run("synth-heads", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
     ):
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.heads.importance import row_importance

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from w2c.lm.margins import Margin
-from w2c.lm.record import PROGRAMS, HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
+from w2c.lm.record import EXAMPLE, HEAD_RUN_FILES, PROGRAMS, HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
 from w2c.lm.wording import counted, first_reasons, ignoring_note
 from w2c.runs.record import Conclusion, Record, Stored
 
@@ -167,3 +167,4 @@ class HeadsRecord(ProgramFigures, Record):
 
 
 RECORD = HeadsRecord
+FILES = (*HEAD_RUN_FILES, EXAMPLE)

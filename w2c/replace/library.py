@@ -10,7 +10,7 @@ from w2c.lm.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_p
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.routes import guarded
-from w2c.runs.store import CONFIG, METRICS, Run, load_run
+from w2c.runs.store import CONFIG, METRICS, Run, load_run, refuse_outside_links
 
 if TYPE_CHECKING:
     from w2c.lm.model import LanguageModel
@@ -58,6 +58,8 @@ def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
     homes = [folder, *(path.parent for path in (folder, folder.resolve()) if path.name == PROGRAMS)]
     stored_in = next((home for home in homes if (home / CONFIG).is_file() or (home / METRICS).is_file()), None)
     made_from = UsedDocuments(used=[])
+    if stored_in is not None:
+        refuse_outside_links(stored_in, (f"{PROGRAMS}/*.py", DOCUMENTS))
     if stored_in is not None and (run is not None or (stored_in / DOCUMENTS).is_file()):
         made_from = UsedDocuments.read(stored_in / DOCUMENTS)
     chosen = {head: sources[head] for head in heads or sources}

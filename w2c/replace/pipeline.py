@@ -10,11 +10,11 @@ from pydantic import Field
 from w2c.fit.rules.printing import is_surely_causal
 from w2c.lm.names import parse_heads
 from w2c.lm.programs import DEFAULT_SECONDS, HeadPrograms
-from w2c.lm.record import DOCUMENTS, HEAD_RUN_FILES, SCORES, keep_model, keep_spelling, write_programs
+from w2c.lm.record import DOCUMENTS, SCORES, keep_model, keep_spelling, write_programs
 from w2c.lm.source import ModelArgument, model_source
 from w2c.replace.documents import DocumentCounts
 from w2c.replace.library import open_library
-from w2c.replace.record import ReplaceDocuments, ReplaceRecord
+from w2c.replace.record import FILES, ReplaceDocuments, ReplaceRecord
 from w2c.replace.schema import BASELINES, Baseline
 from w2c.replace.workload import SuitedCounts, Workload, lean_note
 from w2c.runs.catalog import resolve
@@ -103,9 +103,7 @@ def replace_eval(
     config |= {"seed": seed, "device": device}
     with (
         stored_code(library.stored_in, trust),
-        open_run(
-            "replace-eval", config, HEAD_RUN_FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite
-        ) as run,
+        open_run("replace-eval", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
     ):
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.lm.loading import start_with_bos

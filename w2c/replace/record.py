@@ -9,7 +9,7 @@ from typing import Any, Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from w2c.lm.record import HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
+from w2c.lm.record import HEAD_RUN_FILES, HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
 from w2c.lm.wording import first_reasons
 from w2c.replace.schema import SwapFigures
 from w2c.replace.verdict import SHARE, cost_of, released_verdict_of, verdict_of
@@ -91,3 +91,4 @@ class ReplaceRecord(SwapFigures, Record):
 
 
 RECORD = ReplaceRecord
+FILES = HEAD_RUN_FILES

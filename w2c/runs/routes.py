@@ -5,8 +5,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from w2c.runs.emitted import EMITTED
 from w2c.runs.record import Record, Summary
-from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays
+from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, refuse_outside_links
 
 ROUTES = {
     "train-discrete": "discrete",
@@ -41,6 +42,7 @@ def guarded(run: Run) -> Run:
         raise damaged(run.path / METRICS, f"{run.command!r} is not a command of this w2c.")
     if run.config["command"] != run.command:
         raise damaged(run.path / METRICS, f"it is from another command than {CONFIG}.")
+    refuse_outside_links(run.path, (EMITTED, *import_module(f"w2c.{route_of(run)}.record").FILES))
     Summary.of(run)  # Refuses shared keys of the wrong type.
     return replace(run, config=_guard(run.config, run.path / CONFIG))
 

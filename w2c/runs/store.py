@@ -6,7 +6,7 @@ import math
 import shlex
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
@@ -82,11 +82,19 @@ def load_config(path: Path) -> dict[str, Any]:
     if not (path / CONFIG).is_file():
         cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
         raise UserError(f"{path} is not a run directory: {cause}.")
+    refuse_outside_links(path, (CONFIG, METRICS, PAGE))
     try:
         config = yaml.safe_load((path / CONFIG).read_text(encoding="utf-8"))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise damaged(path / CONFIG, error) from None
     return _versioned(path / CONFIG, config, ("command",))
+
+
+def refuse_outside_links(folder: Path, patterns: Iterable[str]) -> None:
+    """Refuse a run in which one of these files is a link that leads out of it. w2c would read and show the target."""
+    for path in (path for pattern in patterns for path in folder.glob(pattern)):
+        if not path.resolve().is_relative_to(folder.resolve()):
+            raise UserError(f"{path} links to a file outside the run. If you know that file, put a copy in its place.")
 
 
 def strict_json(value: Any) -> str:
