@@ -1,4 +1,4 @@
-"""The parent's side of the sandbox: loads programs, sends calls, and replaces a worker that hangs or dies."""
+"""The parent's side of the sandbox. It loads programs, sends calls, and replaces a worker that hangs or dies."""
 
 import contextlib
 import os
@@ -28,7 +28,7 @@ class ProgramError(Exception):
 
 @dataclass(frozen=True)
 class Limits:
-    """Wall-clock seconds for each single call, and megabytes of address space for the worker."""
+    """A sandbox's limits: wall-clock seconds for each call, and megabytes of address space for the worker."""
 
     seconds: float = 60.0
     memory_mb: int = 2048
@@ -36,7 +36,7 @@ class Limits:
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """A file loaded into a sandbox."""
+    """A program that has been loaded into a sandbox, and whose functions can be called."""
 
     path: Path
     source: str = field(repr=False)
@@ -109,7 +109,7 @@ class Sandbox:
             raise ProgramError(f"cannot be read: {error}") from error
         if self.isolated and path.parent not in self._folders:
             self._folders.add(path.parent)
-            self.close()  # mounts are fixed when a worker starts
+            self.close()  # A worker's mounts are fixed when it starts.
         return self.load_source(source, path)
 
     def load_source(self, source: str, path: Path = Path("program.py")) -> Program:
@@ -139,7 +139,7 @@ class Sandbox:
         return list(self.stream(calls))
 
     def stream(self, calls: Sequence[Call]) -> Generator[Any, None, None]:
-        """As `run`, but yields each result as it arrives. Finish or close it before the sandbox's next call."""
+        """Yield the results of `run` as they arrive. Finish or close the stream before the sandbox's next call."""
         failed: dict[Program, ProgramError] = {}
         answered = 0
         try:
@@ -148,11 +148,11 @@ class Sandbox:
                     answered += 1
                     yield result
         finally:
-            if answered < len(calls):  # Ctrl-C: unread replies would be taken for the answers to later calls
+            if answered < len(calls):  # After Ctrl-C, unread replies would pass for the answers to later calls.
                 self.close()
 
     def _exchange(self, calls: Sequence[Call], failed: dict[Program, ProgramError]) -> Iterator[Any]:
-        """The results up to the first new failure, which also retires the worker and whatever state it had."""
+        """Yield the results up to the first new failure, which also ends the worker and whatever state it had."""
         if self._worker is None:
             self._worker = _Worker(self.imports, self.limits, self._folders, isolate=self.isolated)
         self._worker.send([call for call in calls if call.program not in failed])
@@ -192,7 +192,7 @@ class _Worker:
             "sources": [(program.key, str(program.path), program.source) for program in new],
             "calls": [(call.program.key, call.function, list(call.args), dict(call.kwargs)) for call in calls],
         }
-        with contextlib.suppress(BrokenPipeError):  # receive() reports a dead worker
+        with contextlib.suppress(BrokenPipeError):  # `receive` reports a dead worker.
             self._requests.write(wire.encode(request))
             self._requests.flush()
 

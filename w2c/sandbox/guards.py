@@ -1,4 +1,4 @@
-"""What a program may import and touch, enforced inside the worker.
+"""The guards inside the worker, which limit what a program may import and touch.
 
 These guards stop careless code. Determined code can get round anything done inside Python: that is bubblewrap's job.
 """
@@ -22,7 +22,7 @@ _REFUSED_EVENTS = frozenset(
     {"socket.bind", "socket.connect", "socket.getaddrinfo", "socket.gethostbyname", "socket.sendmsg", "socket.sendto"}
     | {"os.exec", "os.fork", "os.forkpty", "os.kill", "os.killpg", "os.posix_spawn", "os.system", "subprocess.Popen"}
 )
-# Audit events that change files, and how many of their first arguments are paths.
+# These audit events change files. Each maps to how many of its first arguments are paths.
 _CHANGED_PATHS = {"os.link": 2, "os.rename": 2, "os.symlink": 2} | dict.fromkeys(
     ("os.chmod", "os.chown", "os.mkdir", "os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"), 1
 )
@@ -33,7 +33,7 @@ class ForbiddenImportError(ImportError):
 
 
 class ImportPolicy:
-    """The harmless part of the standard library, plus the named modules and their submodules."""
+    """Allows imports of the harmless part of the standard library, and of the named modules and their submodules."""
 
     def __init__(self, extra: Sequence[str]) -> None:
         self._extra = tuple(extra)
@@ -49,7 +49,7 @@ class ImportPolicy:
                 self._check("." * node.level + (node.module or ""), [alias.name for alias in node.names])
 
     def builtins(self) -> dict[str, Any]:
-        """The built-in names for a program, with an `__import__` that applies this policy."""
+        """Return the built-in names for a program, with an `__import__` that applies this policy."""
 
         def guarded(name: str, scope: Any = None, local: Any = None, fromlist: Any = (), level: int = 0) -> Any:
             # C code that imports on the program's behalf, as numpy does to warn, passes an empty list.
@@ -70,7 +70,7 @@ def limit_resources(memory_mb: int) -> None:
     """Cap this process's address space and the size of its files."""
     limits = {resource.RLIMIT_AS: memory_mb * 2**20, resource.RLIMIT_FSIZE: _MAX_FILE_BYTES, resource.RLIMIT_CORE: 0}
     for kind, value in limits.items():
-        with contextlib.suppress(ValueError, OSError):  # already lower, or macOS, which has no cap on address space
+        with contextlib.suppress(ValueError, OSError):  # The limit is lower already, or macOS has no such limit.
             resource.setrlimit(kind, (value, value))
 
 

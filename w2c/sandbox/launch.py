@@ -1,4 +1,4 @@
-"""The command line and environment that start a worker, under bubblewrap where that works."""
+"""Builds the command line and the environment that start a worker, under bubblewrap where that works."""
 
 import functools
 import json
@@ -27,7 +27,10 @@ def check_platform() -> None:
 
 
 def worker_command(arguments: list[object], scratch: Path, readable: Iterable[Path], *, isolate: bool) -> list[str]:
-    """The command that runs `worker.serve(*arguments)`. If isolated, it sees Python, `readable` and `scratch` alone."""
+    """Return the command that runs `worker.serve(*arguments)`.
+
+    An isolated worker sees only Python, the folders in `readable`, and `scratch`.
+    """
     search_path = [*_library_paths(), str(_PACKAGE.parent)]
     command = [*_PYTHON, "-c", _BOOTSTRAP, json.dumps([search_path, arguments])]
     if not isolate:
@@ -36,7 +39,7 @@ def worker_command(arguments: list[object], scratch: Path, readable: Iterable[Pa
 
 
 def worker_environment(scratch: Path) -> dict[str, str]:
-    """A fixed environment, so that no key or token of the user's reaches a program."""
+    """Return a fixed environment, so that no key or token of the user's reaches a program."""
     threads = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
     inherited = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
     places = {"HOME": str(scratch), "TMPDIR": str(scratch), "NLTK_DATA": str(_nltk_data())}
@@ -45,7 +48,7 @@ def worker_environment(scratch: Path) -> dict[str, str]:
 
 @functools.cache
 def bubblewrap_works() -> bool:
-    """Whether bubblewrap is installed and may create namespaces, which many containers forbid."""
+    """Return whether bubblewrap is installed and may create namespaces, which many containers forbid."""
     if shutil.which("bwrap") is None:
         return False
     try:
@@ -64,7 +67,7 @@ def _bubblewrap(readable: Iterable[Path]) -> list[str]:
 
 
 def _library_paths() -> list[str]:
-    """The standard library and installed packages, without the working directory and other entries of sys.path."""
+    """Return the entries of `sys.path` that hold the standard library and the installed packages."""
     roots = (sys.prefix, sys.base_prefix)
     return [path for path in sys.path if path.startswith(roots) or path.endswith(("site-packages", "dist-packages"))]
 

@@ -1,11 +1,11 @@
-"""Messages between a sandbox and its worker: JSON, then the raw bytes of any arrays. Nothing is pickled."""
+"""A message between a sandbox and its worker is JSON, followed by the raw bytes of any arrays. Nothing is pickled."""
 
 import json
 import struct
 from collections.abc import Callable
 from typing import Any
 
-_SIZES = struct.Struct("<QQ")  # bytes of JSON, bytes of array data
+_SIZES = struct.Struct("<QQ")  # A message begins with the sizes in bytes of its JSON and of its arrays.
 _ARRAY = "__w2c_array__"
 _NUMERIC_KINDS = "biuf"
 
@@ -42,7 +42,7 @@ def decode(read: Callable[[int], bytearray], max_bytes: int | None = None) -> An
     def restore(fields: dict[str, Any]) -> object:
         if _ARRAY not in fields:
             return fields
-        import numpy as np  # Programs that need no numpy start ten times sooner without it
+        import numpy as np  # Programs that need no numpy start ten times sooner without it.
 
         dtype, shape, start, stop = fields[_ARRAY]
         if np.dtype(dtype).kind not in _NUMERIC_KINDS:

@@ -24,7 +24,7 @@ def serve(imports: list[str], seconds: float, memory_mb: int) -> None:
     """Answer requests on standard input until it closes."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     silence = os.open(os.devnull, os.O_RDWR)
-    for descriptor in (0, 1, 2):  # a program's print() and input() must not reach the channel
+    for descriptor in (0, 1, 2):  # A program's print() and input() must not reach the channel.
         os.dup2(silence, descriptor)
     guards.limit_resources(memory_mb)
     guards.confine_to(os.getcwd())
@@ -41,12 +41,12 @@ def serve(imports: list[str], seconds: float, memory_mb: int) -> None:
         request = wire.decode(read)
         sources = {key: (path, source) for key, path, source in request["sources"]}
         for key, function, args, kwargs in request["calls"]:
-            signal.alarm(math.ceil(seconds) + _ORPHAN_GRACE_SECONDS)  # ends a loop even if the parent was killed
+            signal.alarm(math.ceil(seconds) + _ORPHAN_GRACE_SECONDS)  # This ends a loop even if the parent was killed.
             try:
                 if key not in modules:
                     modules[key] = _load(key, *sources[key], policy)
                 reply = wire.encode({"value": _call(modules[key], function, args, kwargs)})
-            except BaseException as error:  # sys.exit() in a program is its failure, not ours
+            except BaseException as error:  # A program's sys.exit() is its own failure, and the worker goes on.
                 reply = wire.encode({"reason": _explain(error, key, memory_mb)[:_MAX_REASON_CHARS]})
             signal.alarm(0)
             replies.write(reply)

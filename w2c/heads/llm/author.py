@@ -1,4 +1,4 @@
-"""A provider behind a cache of replies and a cap on tokens."""
+"""Gets the replies to the loop's prompts from a provider, with a cache of replies and a budget of tokens."""
 
 import contextlib
 import hashlib
@@ -21,17 +21,18 @@ class NoReplyError(Exception):
 
 
 def default_cache() -> Path:
+    """Return the folder in which replies are cached unless `backend.cache_dir` names another."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "w2c" / "replies"
 
 
 class Author(Protocol):
-    """Whoever answers the loop's prompts."""
+    """An author answers the loop's prompts. It is a provider, or the user with a chat window."""
 
     def ask(self, prompt: str, seed: int, name: str) -> Reply | None:
-        """The reply to the prompt called `name`, or None if it is to come later. May raise NoReplyError."""
+        """Return the reply to the prompt called `name`, or None if it is to come later. May raise NoReplyError."""
 
     def close(self) -> tuple[dict[str, object], list[str]]:
-        """Figures for the run, and notes for the user."""
+        """Return metrics for the run, and notes for the user."""
 
 
 class ProviderAuthor:
@@ -50,7 +51,7 @@ class ProviderAuthor:
         self.new_tokens = 0
 
     def ask(self, prompt: str, seed: int, name: str) -> Reply:
-        """The reply to `prompt`. Raises NoReplyError if the budget is spent or the server is busy."""
+        """Return the reply to `prompt`. Raises NoReplyError if the budget is spent or the server is busy."""
         provider = self._provider
         if self.tokens + len(prompt) / CHARACTERS_PER_TOKEN + provider.max_tokens > self._budget:
             raise NoReplyError(f"was not asked for: backend.token_budget ({self._budget}) is spent")
@@ -66,7 +67,7 @@ class ProviderAuthor:
         return reply
 
     def close(self) -> tuple[dict[str, object], list[str]]:
-        """The tokens that were used, and what the server's counts showed."""
+        """Return the numbers of tokens that were used, and notes on prompts that did not have their planned size."""
         return {"tokens": self.tokens, "new_tokens": self.new_tokens}, list(self._notes.values())
 
     def _check_sizes(self, prompt: str, reply: Reply) -> None:

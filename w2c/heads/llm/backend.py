@@ -1,4 +1,4 @@
-"""`backend=llm`."""
+"""The settings and the entry point of `backend=llm`, in which a language model writes the head programs."""
 
 import re
 from pathlib import Path
@@ -21,7 +21,7 @@ from w2c.runs.progress import track
 from w2c.runs.settings import settings
 from w2c.tasks.text import fingerprint
 
-_PROMPTS = "prompts"  # In the run directory.
+_PROMPTS = "prompts"  # With provider=folder, prompts and replies lie in this folder of the run by default.
 
 
 @settings

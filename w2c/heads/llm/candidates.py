@@ -1,4 +1,4 @@
-"""From a reply to a validated program with its scores."""
+"""Extracts a candidate program from a language model's reply, and runs it in a sandbox."""
 
 import re
 import subprocess
@@ -28,7 +28,7 @@ class CandidateRunner:
     seconds: float
 
     def run(self, code: str) -> list[np.ndarray]:
-        """The program's matrix for each text, from a process of its own. Raises ProgramError if it is rejected."""
+        """Return the program's attention matrix for each text. Raises ProgramError if the program is rejected."""
         with HeadPrograms({0: code}, causal=self.causal, seconds=self.seconds) as program:
             results = [program.attend_checked(text, prefix_cuts(len(text), at)) for at, text in enumerate(self.texts)]
         if program.rejected:
@@ -37,7 +37,10 @@ class CandidateRunner:
 
 
 def code_of(reply: Reply) -> str:
-    """The last block of code that defines `attend`, tidied and without a docstring. Raises ProgramError if none."""
+    """Return the reply's last block of code that defines `attend`, formatted and without a docstring.
+
+    Raises ProgramError if there is none.
+    """
     if reply.refused:
         raise ProgramError("was refused by the model or its content filter")
     text = reply.text.replace("\r\n", "\n").encode("utf-8", "replace").decode("utf-8")

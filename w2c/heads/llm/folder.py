@@ -1,4 +1,4 @@
-"""`backend.provider=folder`: prompts go out as files, and the user puts the replies beside them."""
+"""With `backend.provider=folder`, prompts go out as files, and the user puts the replies beside them."""
 
 import codecs
 from pathlib import Path
@@ -19,7 +19,7 @@ class FolderAuthor:
     """Answers from the files NAME.reply.txt of a folder, and writes NAME.prompt.txt where there is none yet."""
 
     def __init__(self, folder: Path, subject: str) -> None:
-        """`subject` is a hash of the model and the fitting documents. Replies about others may have seen test texts."""
+        """`subject` is a hash of the model and the training documents. Other replies may have seen test documents."""
         self._folder = folder
         self._files = OwnedFolder(folder, "choose another backend.folder")
         self._waiting: list[str] = []
@@ -36,7 +36,7 @@ class FolderAuthor:
             )
 
     def ask(self, prompt: str, seed: int, name: str) -> Reply | None:
-        """The reply called `name`, or None while the user has yet to bring it. An empty file skips the prompt."""
+        """Return the reply called `name`, or None until the user has saved it. An empty file skips the prompt."""
         path = self._folder / f"{name}.reply.txt"
         if not path.is_file():
             self._files.write(f"{name}.prompt.txt", prompt + "\n")
@@ -50,7 +50,7 @@ class FolderAuthor:
         return reply
 
     def close(self) -> tuple[dict[str, object], list[str]]:
-        """Figures for the run, and notes. While replies are missing, the run stops here instead."""
+        """Return metrics for the run, and notes. While replies are missing, the run stops here instead."""
         if self._waiting:
             first = self._waiting[0]
             raise UserError(

@@ -1,4 +1,4 @@
-"""For each head: candidates, validation, Jensen-Shannon scoring, refinement. Then the best of the whole library."""
+"""The loop that asks for candidates for each head, scores them by Jensen-Shannon distance, and refines the best."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _MAX_WEIGHTS_HELD = 2**26
 
 class _Scored(NamedTuple):
     code: str
-    predicted: Sequence[np.ndarray]  # On the fitting texts.
+    predicted: Sequence[np.ndarray]  # The program's attention matrix for each training text.
     distances: Sequence[float]
 
 
@@ -29,7 +29,7 @@ class _Scored(NamedTuple):
 class Loop:
     """The state of the loop over all heads.
 
-    `library` maps every valid program to its mean IoU with each head on the choosing texts.
+    `library` maps every valid program to its mean IoU with each head on the validation texts.
     """
 
     evidence: Evidence
@@ -58,7 +58,7 @@ class Loop:
         opening = first_prompt(cases, causal, self.prompt_tokens)
         found = [] if start is None else [self._score(start, cases)]
         first = len(self.attempts)
-        waiting = False  # For a reply that is to come later. Candidates go on without it, but refinements cannot.
+        waiting = False  # Whether a reply is still to come. Candidates go on without it, but refinements cannot.
         for number in range(candidates + refinements):
             if number < candidates:
                 stage, prompt = "candidate", opening
@@ -89,7 +89,7 @@ class Loop:
             self.attempts.append(attempt)
 
     def best_program(self, slot: int) -> str | None:
-        """The program of the library that best fits the head in this slot, whichever head it was written for."""
+        """Return the library's program that best fits the head in this slot, whichever head it was written for."""
         return max(self.library, key=lambda code: self.library[code][slot], default=None)
 
     def _score(self, code: str, cases: Sequence[Case]) -> _Scored:

@@ -1,4 +1,4 @@
-"""What the language model is shown: the strongest token pairs of a head, and later its own best and worst cases."""
+"""The prompts, which show the language model a head's strongest token pairs, and then its program's failures."""
 
 import math
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Case(NamedTuple):
 
 
 def first_prompt(cases: Sequence[Case], causal: bool, prompt_tokens: int) -> str:
-    """The largest 2.5% of the weights of as many texts as fit."""
+    """Return the prompt for a candidate. It lists the largest 2.5% of the attention weights of as many texts as fit."""
     parts = [_task(causal), "The strongest attention, as query[i] -> key[j] weight:"]
     room = prompt_tokens * CHARACTERS_PER_TOKEN - len(parts[0]) - len(_ANSWER)
     for index, case in enumerate(cases):
@@ -57,7 +57,7 @@ def refinement_prompt(
     causal: bool,
     size: int,
 ) -> str:
-    """Show `code` with its best and its worst text, in about `size` tokens, and ask for a better version."""
+    """Return a prompt of about `size` tokens that shows `code` with its best and worst text, and asks for better."""
     parts = [_task(causal), f"This version has a mean Jensen-Shannon distance of {np.mean(distances):.3f}; 0 is best."]
     parts.append(f"```python\n{code}```")
     room = (size * CHARACTERS_PER_TOKEN - sum(map(len, parts))) / 6
@@ -71,12 +71,12 @@ def refinement_prompt(
 
 
 def repair_prompt(first: str, problem: str) -> str:
-    """The first prompt again, with the reason why the last answer was rejected."""
+    """Return the first prompt again, with the reason why the last answer was rejected."""
     return f"{first}\n\nAn earlier answer was rejected because it {problem}. Avoid that."
 
 
 def strongest_pairs(tokens: Sequence[str], matrix: np.ndarray, causal: bool) -> list[str]:
-    """A line for each of the largest weights of `matrix`, largest first."""
+    """Return a line for each of the largest weights of `matrix`, largest first."""
     queries, keys = np.nonzero(np.tri(len(tokens)) if causal else np.ones_like(matrix))
     weights = np.where(causal & (queries == 0), 0, matrix[queries, keys])  # A causal first row is always 1.
     top = np.argsort(-weights, kind="stable")[: math.ceil(TOP_SHARE * matrix.size)]
@@ -92,6 +92,6 @@ def _task(causal: bool) -> str:
 
 
 def _clipped(lines: str, room: float) -> str:
-    """The whole lines that fit, but at least a few."""
+    """Return as many whole lines as fit into `room` characters, but at least a few."""
     most = max(int(room), 200)
     return lines if len(lines) <= most else lines[:most].rsplit("\n", 1)[0]
