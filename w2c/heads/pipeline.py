@@ -26,6 +26,7 @@ from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, is_finished, load_config
 from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
+from w2c.tasks.prompts.file import as_first_read
 from w2c.tasks.text import TextTask
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ def synth_heads(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source = model_source(model)
-    corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
+    corpus: TextTask | PromptTask = as_first_read(resolve("task", task, TextTask | PromptTask), checkpoint)
     backend = _default(RuleSearch, "backend", checkpoint) if backend == "search" else backend
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
     chosen, counts = parse_heads(heads), documents or _default(DocumentCounts, "documents", checkpoint)
