@@ -27,6 +27,7 @@ from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, load_config
 from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
+from w2c.tasks.prompts.file import as_first_read
 from w2c.tasks.questions import read_questions
 from w2c.tasks.text import TextTask
 
@@ -86,7 +87,7 @@ def replace_eval(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     programs, named = Path(programs), model_source(model)
-    corpus: TextTask | PromptTask = resolve("task", task, TextTask | PromptTask)
+    corpus: TextTask | PromptTask = as_first_read(resolve("task", task, TextTask | PromptTask), checkpoint)
     library, wanted = open_library(programs, parse_heads(heads)), _as_settled(documents or SuitedCounts(), checkpoint)
     counts = wanted.filled_from(DocumentCounts()) if isinstance(wanted, SuitedCounts) else wanted
     source = library.source(named)
