@@ -95,6 +95,23 @@ def model_folder(family, seed=0) -> Path:
     return folder
 
 
+def save_architecture(kind, options):
+    """Return a random network of any architecture, with large weights and eager attention, and where it is saved."""
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"max_position_embeddings": POSITIONS, "initializer_range": 0.4, "intermediate_size": 32}
+    folder = Path(tempfile.mkdtemp(prefix=f"{kind}-", dir=scratch()))
+    with quiet(), torch.random.fork_rng():
+        torch.manual_seed(0)
+        config = transformers.AutoConfig.for_model(kind, **sizes | options)
+        encoder = type(config) in transformers.MODEL_FOR_MASKED_LM_MAPPING
+        loader = transformers.AutoModelForMaskedLM if encoder else transformers.AutoModelForCausalLM
+        network = loader.from_config(config, attn_implementation="eager")
+        network.save_pretrained(folder)
+    for path in model_folder("bert" if encoder else "gpt2").glob("tokenizer*"):
+        shutil.copy(path, folder)
+    return network.eval().requires_grad_(False), Pretrained(path=str(folder))
+
+
 def source(family, seed=0):
     return Pretrained(path=str(model_folder(family, seed)))
 

@@ -1,27 +1,24 @@
 """Tiny random models of many architectures, with large weights and a small window, against their own eager pass."""
 
-import shutil
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
 import torch
-import transformers
+from transformers.models.gemma2 import modeling_gemma2
 
-from tests.tiny_models import PREVIOUS_TOKEN, VOCABULARY, evaluate, model_folder, scratch, synthesise
+from tests.tiny_models import PREVIOUS_TOKEN, evaluate, save_architecture, synthesise
 from w2c.lm.batches import padded
 from w2c.lm.loading import load_model, quiet
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
-from w2c.lm.source import Pretrained
 from w2c.replace.stand_ins import swapping
 from w2c.replace.swapped import swapped
 from w2c.runs.errors import UserError
 from w2c.verify.pipeline import verify_run
 
 WINDOW = 4
-SIZES = {"vocab_size": VOCABULARY, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
-SIZES |= {"max_position_embeddings": 64, "initializer_range": 0.4, "intermediate_size": 32}
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
 MIXED = {"sliding_window": WINDOW, "layer_types": ["sliding_attention", "full_attention"], **GROUPED}
 DECODERS = {
@@ -33,6 +30,7 @@ DECODERS = {
     "mistral": {"sliding_window": WINDOW, **GROUPED},
     "gemma2": {"attn_logit_softcapping": 1.0, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 3, **MIXED},
     "gemma3_text": {"final_logit_softcapping": 2.0, "query_pre_attn_scalar": 3, **MIXED},
+    "falcon": {"alibi": True, "multi_query": False, "parallel_attn": False},
     "granite": {"logits_scaling": 3.0, "num_key_value_heads": 2},
 }
 ENCODERS = {"roberta": {}, "distilbert": {"hidden_dim": 32}}
@@ -40,23 +38,9 @@ TEXTS = [list(range(20, 33)), [7, 8, 9, 7, 8, 9], [7, 8, 40]]
 CLOSE = {"atol": 1e-4, "rtol": 0}
 
 
-def save(kind, options):
-    """The network in transformers' own eager implementation, and the folder that it is saved in."""
-    loader = transformers.AutoModelForMaskedLM if kind in ENCODERS else transformers.AutoModelForCausalLM
-    folder = scratch() / f"architecture-{kind}"
-    with quiet(), torch.random.fork_rng():
-        torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(kind, **SIZES | options)
-        network = loader.from_config(config, attn_implementation="eager")
-        network.save_pretrained(folder)
-    for path in model_folder("bert" if kind in ENCODERS else "gpt2").glob("tokenizer*"):
-        shutil.copy(path, folder)
-    return network.eval().requires_grad_(False), Pretrained(path=str(folder))
-
-
 @cache
 def loaded(kind):
-    plain, source = save(kind, (DECODERS | ENCODERS)[kind])
+    plain, source = save_architecture(kind, (DECODERS | ENCODERS)[kind])
     return plain, load_model(source, "cpu"), source
 
 
@@ -117,17 +101,55 @@ def test_both_commands_run_and_hold(kind, tmp_path):
     ("kind", "options", "message"),
     [
         ("bloom", {}, "no attention that goes through"),
-        ("gpt_oss", {"num_local_experts": 2, "num_experts_per_tok": 1, **MIXED}, "differs from the model's own eager"),
+        ("gpt_oss", {"num_local_experts": 2, "num_experts_per_tok": 1, **MIXED}, "has attention sinks"),
         ("gpt2", {"initializer_range": 1e30}, "not finite"),
     ],
 )
 def test_what_w2c_cannot_reproduce_is_refused_with_the_reason(kind, options, message):
     with pytest.raises(UserError, match=f"a {kind} model: .*{message}"):
-        load_model(save(kind, options)[1], "cpu")
+        load_model(save_architecture(kind, options)[1], "cpu")
 
 
 def test_a_window_that_is_only_in_the_mask_is_refused_once_a_text_reaches_it():
     options = {"use_sliding_window": True, "num_experts": 4, "moe_intermediate_size": 8, **MIXED, "sliding_window": 24}
-    model = load_model(save("qwen2_moe", options | {"shared_expert_intermediate_size": 8})[1], "cpu")
+    model = load_model(save_architecture("qwen2_moe", options | {"shared_expert_intermediate_size": 8})[1], "cpu")
     with pytest.raises(UserError, match="see 24 of 30 keys"):
         next(model.attention([range(30)], model.heads))
+
+
+MILD = {"initializer_range": 0.02}  # With weights this small, what attention adds is within bfloat16's rounding.
+
+
+def test_alibi_is_kept_in_bfloat16_and_rows_are_not_packed():
+    plain, source = save_architecture("falcon", DECODERS["falcon"] | MILD)
+    model = load_model(replace(source, dtype="bfloat16"), "cpu")
+    own = torch.cat(plain(torch.tensor(TEXTS[:1]), output_attentions=True).attentions, dim=1)[0]
+    assert own[0, -1, -1] > 2 * own[0, -1, 0]  # ALiBi prefers near keys, where the scores alone are flat.
+    np.testing.assert_allclose(next(model.attention(TEXTS, model.heads)), own, atol=3e-3)
+    assert model.sharing_prefixes(TEXTS).shape[0] == len(TEXTS)
+
+
+def test_rows_are_packed_in_bfloat16_too():
+    model = load_model(replace(loaded("qwen3")[2], dtype="bfloat16"), "cpu")
+    assert model.sharing_prefixes(TEXTS).shape[0] == 1
+
+
+def test_faint_sinks_are_refused_in_bfloat16():
+    plain, source = save_architecture("gpt_oss", {"num_local_experts": 2, "num_experts_per_tok": 1, **MIXED, **MILD})
+    for layer in plain.model.layers:
+        layer.self_attn.sinks.fill_(-4)
+    plain.save_pretrained(source.path)
+    with pytest.raises(UserError, match="attention sinks"):
+        load_model(replace(source, dtype="bfloat16"), "cpu")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_soft_cap_that_is_not_declared_is_refused_however_small_the_scores(monkeypatch, dtype):
+    source = replace(save_architecture("gemma2", {"attn_logit_softcapping": None, **MIXED, **MILD})[1], dtype=dtype)
+    load_model(source, "cpu")
+    own = modeling_gemma2.eager_attention_forward
+    monkeypatch.setattr(
+        modeling_gemma2, "eager_attention_forward", lambda *args, **options: own(*args, **options | {"softcap": 5.0})
+    )
+    with pytest.raises(UserError, match="its attention is not a softmax of"):
+        load_model(source, "cpu")

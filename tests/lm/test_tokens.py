@@ -78,6 +78,13 @@ def test_a_conversation_goes_through_the_chat_template(folder, tmp_path):
         jsonl(tmp_path / "chat.jsonl", [{"messages": CHAT}, {"messages": ["Hello"]}]).sample(5, 0)
 
 
+def test_a_chat_template_does_not_see_the_clock(folder, tmp_path):
+    (document,) = jsonl(tmp_path / "chat.jsonl", [{"messages": CHAT}]).sample(5, 0)
+    (folder / "chat_template.jinja").write_text("{{ strftime_now('%d %b %Y %H:%M') }} {{ messages[0].content }}")
+    words = load(folder).tokenizer
+    assert "".join(words.strings(words.encode(document))) == "26 Jul 2024 00:00 Who ran?"
+
+
 def test_the_text_of_any_part_is_kept_and_a_call_of_a_tool_needs_no_content():
     parts = [{"type": "input_text", "text": "Who "}, {"type": "image_url"}, {"type": "text", "text": "ran?"}]
     messages = [{"role": "user", "content": parts}, {"role": "assistant", "tool_calls": []}]

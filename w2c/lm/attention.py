@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -19,13 +19,23 @@ Edit = Callable[[int, torch.Tensor], torch.Tensor]
 OutputEdit = Callable[[int, torch.Tensor], torch.Tensor]
 
 
+class AttentionCall(NamedTuple):
+    """What a module passed to the attention function. `shapes` are those of its query, key and value."""
+
+    module: torch.nn.Module
+    shapes: tuple[torch.Size, ...]
+    mask: torch.Tensor | None
+    options: dict[str, Any]
+
+
 @dataclass
 class Tap:
-    """Where one model's attention modules look for the edits in force."""
+    """The edits in force for one model, which all of its attention modules look up here."""
 
     edit: Edit | None = None
     edit_outputs: OutputEdit | None = None
-    # Added to the scores, beside the model's own mask: it keeps the sequences of a batch apart.
+    calls: list[AttentionCall] | None = None  # While this is a list, every call of `attend` is added to it.
+    # This mask is applied on top of the model's own, to keep the sequences of a batch apart.
     mask: torch.Tensor | None = None
     # The attention modules in the order of their first call, each with its layer's number and window.
     layers: dict[torch.nn.Module, int] = field(default_factory=dict)
@@ -53,19 +63,22 @@ def attach_tap(network: Any) -> Tap:
     return tap
 
 
-def _attend(
+def attend(
     module: Any,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
     attention_mask: torch.Tensor | None,
-    scaling: float | None = None,
-    softcap: float | None = None,
-    sliding_window: int | None = None,
-    **_: Any,
+    **options: Any,
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """For transformers' attention interface. The model's own `attention_mask` already holds its window."""
+    """Compute eager attention through the module's tap, as a function of transformers' attention interface.
+
+    The model's own `attention_mask` already holds its window, and any bias on the scores, such as ALiBi.
+    """
     tap: Tap = module.w2c_tap
+    if tap.calls is not None:
+        tap.calls.append(AttentionCall(module, (query.shape, key.shape, value.shape), attention_mask, options))
+    scaling, softcap, sliding_window = map(options.get, ("scaling", "softcap", "sliding_window"))
     if (group := query.shape[1] // key.shape[1]) > 1:
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
     scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scaling is None else scaling)
@@ -104,10 +117,11 @@ def _attend_with_own_code(
     return tap.fetch(module, weights.float(), value, window)
 
 
-def _joined(first: torch.Tensor | None, second: torch.Tensor | None) -> torch.Tensor | None:
-    return first if second is None else second if first is None else torch.minimum(first, second)
+def _joined(own: torch.Tensor | None, added: torch.Tensor | None) -> torch.Tensor | None:
+    """Hide what `added` hides, and keep the model's own mask elsewhere, since that may hold a bias."""
+    return own if added is None else added if own is None else torch.where(added < 0, added, own)
 
 
-AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionInterface.register(IMPLEMENTATION, attend)
 # Without a mask function of the same name, transformers silently passes no causal mask.
 AttentionMaskInterface.register(IMPLEMENTATION, eager_mask)

@@ -1,12 +1,13 @@
 """The check at load: does w2c's forward pass give what the network's own eager pass gives?"""
 
+import inspect
 import itertools
 from typing import Any
 
 import torch
 
 from w2c.lm.anatomy import UnsupportedError
-from w2c.lm.attention import IMPLEMENTATION
+from w2c.lm.attention import IMPLEMENTATION, AttentionCall, attend
 from w2c.lm.batches import packed, padded
 from w2c.lm.model import LanguageModel
 
@@ -15,8 +16,11 @@ _LENGTH = 16
 _PAST_WINDOW = 4
 _LONGEST_WINDOW_TESTED = 256  # A longer one would make every load take seconds.
 _SCORED_POSITIONS = 4  # The last ones, which a window affects. The output layer is a large part of the cost.
-# For attention weights and for log-probabilities. The first is rounding; a dropped window or cap is off by tenths.
+# What rounding may change in an attention weight and in a log-probability. A mild bias or cap would pass as rounding
+# in bfloat16, so the attention function is also checked alone, in float32.
 _TOLERANCES = {torch.float32: (1e-3, 1e-2), torch.bfloat16: (0.1, 1.0)}
+_SINKS = "s_aux"  # The option by which transformers passes attention sinks.
+_SPREAD = 3.0  # The standard deviation of the random queries and keys, which is enough for scores to reach a soft cap.
 
 
 def check_fidelity(model: LanguageModel) -> None:
@@ -29,9 +33,13 @@ def check_fidelity(model: LanguageModel) -> None:
         weights.append(layer_weights[0])
         return layer_weights
 
+    model.tap.calls = []
     hidden = model.hidden(padded([ids], causal=model.causal), keep)[0]
+    calls, model.tap.calls = model.tap.calls, None
     if not hidden.isfinite().all():
         raise UnsupportedError("its outputs are not finite numbers, so its weights may be damaged")
+    for call in calls:
+        _check_attention_function(call)
     if len(own.attentions or ()) != len(weights):
         raise UnsupportedError("it does not return the attention of each layer, so w2c cannot check its own")
     attention, (for_weights, for_logits) = torch.cat(own.attentions, dim=1)[0], _TOLERANCES[model.network.dtype]
@@ -41,7 +49,7 @@ def check_fidelity(model: LanguageModel) -> None:
     if model.predicts_tokens:
         expected = own.logits[0, -_SCORED_POSITIONS:].log_softmax(dim=-1, dtype=torch.float32)
         _compare("log-probabilities", model.log_probabilities(hidden[-_SCORED_POSITIONS:]), expected, for_logits)
-    if model.causal and not _can_pack(model, ids, hidden):
+    if model.causal and (any(map(_is_biased, calls)) or not _can_pack(model, ids)):
         model.widest_packing = 0
 
 
@@ -57,15 +65,43 @@ def _own_pass(network: Any, ids: list[int]) -> Any:
         network.set_attn_implementation(IMPLEMENTATION)
 
 
+def _check_attention_function(call: AttentionCall) -> None:
+    """Compare w2c's attention function with the architecture's own, on random float32 inputs in place of a call's."""
+    if call.options.get(_SINKS) is not None:
+        raise UnsupportedError("it has attention sinks, so its heads' weights on the tokens do not sum to 1")
+    if (eager := getattr(inspect.getmodule(call.module), "eager_attention_forward", None)) is None:
+        return
+    random, device = torch.Generator().manual_seed(0), next(call.module.parameters()).device
+    inputs = [(_SPREAD * torch.randn(shape, generator=random)).to(device) for shape in call.shapes]
+    mask = None if call.mask is None else call.mask.float()
+    ours, own = (function(call.module, *inputs, mask, **call.options) for function in (attend, eager))
+    if not all(torch.allclose(*pair, atol=_TOLERANCES[torch.float32][0]) for pair in zip(ours, own, strict=True)):
+        unused = [name for name, value in call.options.items() if torch.is_tensor(value) and value.is_floating_point()]
+        raise UnsupportedError(
+            "its attention is not a softmax of scaled, capped and masked scores"
+            + (f": it also uses {' and '.join(unused)}" if unused else "")
+        )
+
+
+def _is_biased(call: AttentionCall) -> bool:
+    """Whether the mask adds a bias to the scores, as ALiBi does. It counts in columns, so rows cannot be packed."""
+    return call.mask is not None and bool(call.mask[call.mask > torch.finfo(call.mask.dtype).min / 2].any())
+
+
 def _compare(what: str, ours: torch.Tensor, own: torch.Tensor, tolerance: float) -> None:
     if not (gap := float((ours - own).abs().max())) <= tolerance:
         raise UnsupportedError(f"w2c's pass differs from the model's own eager pass by {gap:.2g} in its {what}")
 
 
-def _can_pack(model: LanguageModel, ids: list[int], hidden: torch.Tensor) -> bool:
-    """Whether a sequence gives the same states when another lies in its row. Some networks ignore `position_ids`."""
-    batch = packed([[ids[0], ids[0], ids[0]], ids[:3]])
-    if batch.shape[1] > model.widest_packing:
+def _can_pack(model: LanguageModel, ids: list[int]) -> bool:
+    """Whether a sequence has the same hidden states before and after another one in its row.
+
+    It does not if the network ignores `position_ids`, or also mixes tokens outside attention. Both rows have one
+    shape and so round alike, which lets the tolerance of float32 serve for every dtype.
+    """
+    sequence, other = ids[:3], [ids[0]] * 3
+    before, after = packed([sequence, other]), packed([other, sequence])
+    if before.shape[1] > model.widest_packing:
         return False
-    beside = model.hidden(batch)[0, batch.spans[1].columns]
-    return bool((beside - hidden[:3]).norm() <= _TOLERANCES[model.network.dtype][0] * hidden[1:3].norm())
+    first, second = (model.hidden(row)[0, row.spans[at].columns].float() for at, row in enumerate((before, after)))
+    return bool((first - second).norm() <= _TOLERANCES[torch.float32][0] * first[1:].norm())

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Sequence
+from datetime import datetime
 from functools import cache, cached_property
 from typing import Any
 
@@ -18,6 +19,9 @@ from w2c.tasks.text import TextTask, fingerprint
 _BYTE = re.compile(r"<0x([0-9A-F]{2})>")
 # Its ids show how a tokenizer treats case, accents, digits, spaces and other scripts. Stored fingerprints depend on it.
 _PROBE = "The Café's 12345 doors,  re-opened:\n\tstraße ﬁve ДОМ 東京!"
+# The date that a chat template gets when it asks for today's, so that a seed gives the same tokens on every day.
+# It is the one that Llama 3's templates fall back on.
+_TEMPLATE_DATE = datetime(2024, 7, 26)
 
 
 def ids_fingerprint(ids: Sequence[int]) -> str:
@@ -96,7 +100,7 @@ class Tokenizer:
         if self.backend.chat_template is None:
             raise UserError('The text holds conversations, but the tokenizer has no chat template. Use a field "text".')
         try:
-            return str(self.backend.apply_chat_template(messages, tokenize=False))
+            return str(self.backend.apply_chat_template(messages, tokenize=False, strftime_now=_TEMPLATE_DATE.strftime))
         except TemplateError as error:
             start = messages[0]["content"][:40]
             raise UserError(f"The chat template refuses the conversation that starts {start!r}: {error}") from None

@@ -1,9 +1,8 @@
-"""Drawing groups of heads, and running the model with them swapped."""
+"""Activation patching: drawing groups of heads, and running the model with their outputs from another input."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,7 +10,7 @@ import torch
 from w2c.explain.experiment.variations import Variation
 from w2c.explain.trials import Recording, Trial
 from w2c.lm.batches import chunks
-from w2c.lm.model import LanguageModel
+from w2c.lm.model import LanguageModel, returning
 from w2c.lm.names import Head, parse_head
 from w2c.lm.pairs import Ids
 from w2c.lm.prompts import final_logits
@@ -19,11 +18,11 @@ from w2c.lm.prompts import final_logits
 GROUPS_PER_VARIATION = 3
 _MOST_LAYERS = 4
 _CHANCE_OF_A_HEAD = 0.7
-_TOKENS_IN_MEMORY = 6000  # Of the trials whose plain runs are kept at once.
+_TOKENS_IN_MEMORY = 6000  # The most tokens whose unpatched activations are kept at once.
 
 
 def draw_trials(variations: Sequence[Variation], heads: Sequence[Head], random: np.random.Generator) -> list[Trial]:
-    """For each variation, some groups: 70% of those of `heads` that lie in one to four adjacent layers."""
+    """Draw a few groups for each variation. A group is about 70% of the `heads` in one to four adjacent layers."""
     by_length = sorted(variations, key=lambda variation: len(variation.ids))
     return [one.trial(_draw_group(sorted(heads), random)) for one in by_length for _ in range(GROUPS_PER_VARIATION)]
 
@@ -37,7 +36,7 @@ def _draw_group(heads: Sequence[Head], random: np.random.Generator) -> tuple[str
 
 
 def portions(trials: Sequence[Trial]) -> Iterator[Sequence[Trial]]:
-    """Consecutive trials, few enough to record at once."""
+    """Divide the trials, in order, into portions that are small enough to record at once."""
     size = max(_TOKENS_IN_MEMORY // max(len(trial.prompt) for trial in trials), 1)
     return (trials[start : start + size] for start in range(0, len(trials), size))
 
@@ -47,9 +46,10 @@ def record(model: LanguageModel, trials: Sequence[Trial], watched: Sequence[Head
     tokens = sorted({token for trial in trials for token in trial.candidates})
     sequences = list(dict.fromkeys(ids for trial in trials for ids in (trial.prompt, trial.variation)))
     plain: dict[Ids, _Pass] = {}
+    can_skip = _can_skip_layers(model, sequences[0])
     for chunk in chunks(sequences):
-        plain |= zip(sequences[chunk], _run(model, sequences[chunk], tokens, watched), strict=True)
-    # A swap changes nothing below its first layer, so those layers are skipped: about half of the work.
+        plain |= zip(sequences[chunk], _run(model, sequences[chunk], tokens, watched, can_skip), strict=True)
+    # A patch changes nothing below its first layer, so those layers are skipped, which saves about half of the work.
     order = sorted(range(len(trials)), key=lambda at: _first_layer(trials[at]))
     swapped: dict[int, tuple[np.ndarray, np.ndarray]] = {}
     for chunk in chunks([trials[at].prompt for at in order]):
@@ -67,7 +67,10 @@ def record(model: LanguageModel, trials: Sequence[Trial], watched: Sequence[Head
 
 @dataclass(frozen=True)
 class _Pass:
-    """A plain run of one sequence. By layer: what its heads fetched (heads, n, size), and its output (n, width)."""
+    """An unpatched run of one sequence, with each layer's head outputs (heads, n, size) and its output (n, width).
+
+    `states` is empty if the model's layers cannot be skipped.
+    """
 
     logits: np.ndarray
     attention: np.ndarray
@@ -89,21 +92,39 @@ class _Watcher:
         return weights
 
 
-def _run(model: LanguageModel, sequences: Sequence[Ids], tokens: list[int], watched: Sequence[Head]) -> list[_Pass]:
+def _can_skip_layers(model: LanguageModel, ids: Ids) -> bool:
+    """Whether the first layers can be replaced by their recorded output, (tokens, width) for each sequence.
+
+    They cannot if a later layer reads keys and values that an earlier one left, as in Gemma 4, or if the residual
+    stream has more axes, as in Gemma 3n. Trying it on one sequence tells.
+    """
+    try:
+        (plain,) = _run(model, [ids], [], (), keep_states=True)
+        expected = final_logits(model, [ids])
+        for count in {1, len(model.blocks) - 1}:
+            with _skipping(model, count, [plain]):
+                if plain.states[0].ndim != 2 or not torch.allclose(final_logits(model, [ids]), expected):
+                    return False
+    except (KeyError, IndexError, AttributeError, TypeError, ValueError, RuntimeError):  # From the model's own code.
+        return False
+    return True
+
+
+def _run(
+    model: LanguageModel, sequences: Sequence[Ids], tokens: list[int], watched: Sequence[Head], keep_states: bool
+) -> list[_Pass]:
     watcher, fetched, returned = _Watcher(watched, sequences), [], []
 
     def keep(_: int, outputs: torch.Tensor) -> torch.Tensor:
         fetched.append(outputs)
         return outputs
 
-    hooks = [block.register_forward_hook(lambda _, __, output: returned.append(output)) for block in model.blocks]
-    try:
+    with ExitStack() as hooks:
+        for block in model.blocks:
+            hooks.enter_context(block.register_forward_hook(lambda _, __, output: returned.append(output)))
         logits = final_logits(model, sequences, watcher, keep)[:, tokens].cpu().numpy()
-    finally:
-        for hook in hooks:
-            hook.remove()
     as_tuple = isinstance(returned[0], tuple)
-    states = [output[0] if as_tuple else output for output in returned]
+    states = [output[0] if as_tuple else output for output in returned if keep_states]
     return [
         _Pass(
             logits[row],
@@ -131,8 +152,7 @@ def _run_swapped(
                 outputs[row, numbers, : len(trial.prompt)] = plain[trial.variation].fetched[layer][numbers]
         return outputs
 
-    state = torch.nn.utils.rnn.pad_sequence([plain[ids].states[first - 1] for ids in prompts], batch_first=True)
-    with _returning(model.blocks[:first], (state, None) if plain[prompts[0]].as_tuple else state):
+    with _skipping(model, first, [plain[ids] for ids in prompts]):
         logits = final_logits(model, prompts, watcher, swap)[:, tokens].cpu().numpy()
     for row, ids in enumerate(prompts):
         yield logits[row], watcher.attention[row, :, : len(ids), : len(ids)]
@@ -143,12 +163,11 @@ def _first_layer(trial: Trial) -> int:
 
 
 @contextmanager
-def _returning(blocks: Sequence[Any], output: object) -> Iterator[None]:
-    """Make these blocks return `output` and compute nothing."""
-    for block in blocks:
-        block.forward = lambda *_, **__: output
-    try:
+def _skipping(model: LanguageModel, count: int, passes: Sequence[_Pass]) -> Iterator[None]:
+    """A block in which the first `count` layers compute nothing, and return what the last of them gave in `passes`."""
+    with ExitStack() as skipped:
+        if count and passes[0].states:
+            state = torch.nn.utils.rnn.pad_sequence([one.states[count - 1] for one in passes], batch_first=True)
+            for block in model.blocks[:count]:
+                skipped.enter_context(returning(block, (state, None) if passes[0].as_tuple else state))
         yield
-    finally:
-        for block in blocks:
-            del block.forward
