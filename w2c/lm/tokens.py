@@ -22,6 +22,11 @@ _PROBE = "The Café's 12345 doors,  re-opened:\n\tstraße ﬁve ДОМ 東京!"
 # The date that a chat template gets when it asks for today's, so that a seed gives the same tokens on every day.
 # It is the one that Llama 3's templates fall back on.
 _TEMPLATE_DATE = datetime(2024, 7, 26)
+_DATE_CODES = "".join(
+    f"|replace('%{code}', '{_TEMPLATE_DATE.strftime(f'%{code}')}')" for code in "aAbBcdDeFHIjmMpSTwxXyY"
+)
+# Templates are given only plain data, so their function for the date is redefined in their own language.
+_STOPPED_CLOCK = "{% macro strftime_now(format) %}{{ format|replace('%-', '%')" + _DATE_CODES + " }}{% endmacro %}"
 
 
 def ids_fingerprint(ids: Sequence[int]) -> str:
@@ -99,8 +104,10 @@ class Tokenizer:
     def _lay_out(self, messages: list[dict[str, str]]) -> str:
         if self.backend.chat_template is None:
             raise UserError('The text holds conversations, but the tokenizer has no chat template. Use a field "text".')
+        template = self.backend.get_chat_template()
+        template = _STOPPED_CLOCK + template if "strftime_now" in template else template
         try:
-            return str(self.backend.apply_chat_template(messages, tokenize=False, strftime_now=_TEMPLATE_DATE.strftime))
+            return str(self.backend.apply_chat_template(messages, chat_template=template, tokenize=False))
         except TemplateError as error:
             start = messages[0]["content"][:40]
             raise UserError(f"The chat template refuses the conversation that starts {start!r}: {error}") from None

@@ -1,4 +1,4 @@
-"""Hugging Face decoders. They run through their own code, and are described from their modules."""
+"""Importing Hugging Face decoders, which run through transformers' code and are described from their modules."""
 
 import copy
 import json
@@ -10,7 +10,7 @@ import torch
 import transformers
 from torch import Tensor
 
-from w2c.decompile.model.architecture import ACTIVATIONS, CAUSAL, MASKED_TOKEN, check_architecture
+from w2c.decompile.model.architecture import ACTIVATIONS, CAUSAL, LIMITS, MASKED_TOKEN, check_architecture
 from w2c.decompile.model.batching import TokenBatch
 from w2c.decompile.model.description import Attention, Block, FeedForward, Linear, Norm, Transformer
 from w2c.decompile.model.network import Network
@@ -23,6 +23,7 @@ class HuggingFaceNetwork(Network):
     """A model of one of the families in `_DESCRIBERS`."""
 
     def __init__(self, model: Any) -> None:
+        _check_options(model.config)
         self._model = model.eval().requires_grad_(False)
         super().__init__(json.loads(model.config.to_json_string()), dict(model.named_parameters()))
         self._causal, self._padding = self.config.get(CAUSAL, True), self.config.get(MASKED_TOKEN)
@@ -50,8 +51,24 @@ class HuggingFaceNetwork(Network):
         return [module for name, module in self._model.named_modules() if name.endswith(endings)]
 
 
+def _check_options(config: Any) -> None:
+    """Refuse the options of a config that change the forward pass in a way that a description cannot hold."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if config.model_type not in _DESCRIBERS:  # transformers turns a Mistral with `layer_types` into a Ministral.
+        option = f"layer_types, and so has the architecture {config.model_type}"
+    elif rope.get("rope_type") == "longrope" and rope["original_max_position_embeddings"] < min(
+        config.max_position_embeddings, LIMITS["positions"]
+    ):
+        option = "the rope_type longrope, whose frequencies depend on the length of the input"
+    elif config.model_type == "gpt_neo" and not getattr(config, CAUSAL, True):
+        option = f"{CAUSAL}=false, which transformers' GPT-Neo ignores"
+    else:
+        return
+    raise UserError(f"The model cannot be decompiled: its config sets {option}.")
+
+
 def final_stream(model: Any, tokens: TokenBatch, visible: Tensor | None = None) -> Tensor:
-    """The residual stream after the final norm. `visible` says which keys may be attended to; by default all."""
+    """Return the residual stream after the final norm. Only `visible` keys are attended to, or by default all."""
     # Without a mask, transformers takes the padding's restarting positions for several packed sequences.
     mask = torch.ones_like(tokens.ids) if visible is None else visible.long()
     output = model.base_model(input_ids=tokens.ids, position_ids=tokens.positions, attention_mask=mask, use_cache=False)
@@ -81,7 +98,7 @@ def copy_pretrained(model: Any, device: torch.device) -> HuggingFaceNetwork:
 
 
 def new_model(config: Mapping[str, Any]) -> Any:
-    """A model of this config, with random weights."""
+    """Return a model of this config, with random weights."""
     return transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
 
 
@@ -124,12 +141,15 @@ def _gpt_neox(body: Any, config: Any) -> tuple[list[Block], Any]:
 
 
 def _llama(body: Any, config: Any) -> tuple[list[Block], Any]:
-    """Mistral and Qwen too, which add a window, biases, or a norm on each query and key."""
+    """Describe a Llama, or a Mistral or Qwen, which add a window, biases, or a norm on each query and key."""
     blocks, heads = [], config.num_attention_heads
     for block in body.layers:
         attn, mlp = block.self_attn, block.mlp
         query = _by_head(_linear(attn.q_proj), heads)
         key, value = (_by_head(_linear(one), heads, attn.num_key_value_groups) for one in (attn.k_proj, attn.v_proj))
+        window = config.sliding_window if config.model_type == "mistral" else getattr(attn, "sliding_window", None)
+        if window is not None and not getattr(config, CAUSAL, True):
+            window += 1  # transformers' two-sided window includes the keys at exactly that distance.
         attention = Attention(
             _norm(block.input_layernorm),
             query,
@@ -137,7 +157,7 @@ def _llama(body: Any, config: Any) -> tuple[list[Block], Any]:
             value,
             _linear(attn.o_proj),
             1 / attn.scaling,
-            window=config.sliding_window if config.model_type == "mistral" else getattr(attn, "sliding_window", None),
+            window=window,
             query_norm=_norm(attn.q_norm) if hasattr(attn, "q_norm") else None,
             key_norm=_norm(attn.k_norm) if hasattr(attn, "k_norm") else None,
         )
@@ -152,12 +172,12 @@ _DESCRIBERS = {"gpt2": _gpt2, "gpt_neo": _gpt_neo, "gpt_neox": _gpt_neox} | dict
 
 
 def _linear(module: Any) -> Linear:
-    """GPT-2's own layers keep their inputs as rows, and torch's as columns."""
+    """Return a layer's map with inputs as rows. GPT-2's layers store it that way, and torch's the other way round."""
     return Linear.of(module.weight.T if isinstance(module, torch.nn.Linear) else module.weight, module.bias)
 
 
 def _by_head(linear: Linear, heads: int, sharing: int = 1) -> Linear:
-    """A map whose columns are the heads side by side, with one copy for each of the `sharing` heads that use it."""
+    """Split a map's columns by head. With grouped queries, each of the `sharing` heads of a group gets a copy."""
     matrix = linear.matrix.unflatten(1, (heads // sharing, -1)).transpose(0, 1)
     bias = linear.bias.unflatten(0, (heads // sharing, -1))
     return Linear(matrix.repeat_interleave(sharing, 0), bias.repeat_interleave(sharing, 0))
@@ -175,6 +195,10 @@ def _mlp(norm: Any, up: Any, down: Any, activation: str) -> FeedForward:
 
 
 def _rotary(attention: Attention, rotary: Any) -> Attention:
-    """Some kinds of rotation also stretch query and key."""
-    temperature = attention.temperature / rotary.attention_scaling**2
-    return replace(attention, frequencies=rotary.inv_freq.detach().float(), temperature=temperature)
+    """Add rotary positions. Some kinds, such as YaRN, also scale the coordinates that they rotate."""
+    frequencies, scaling, query = rotary.inv_freq.detach().float(), rotary.attention_scaling**2, attention.query
+    rotated = torch.arange(query.bias.shape[-1], device=query.bias.device) < 2 * len(frequencies)
+    # The temperature scales every coordinate, so the query undoes that for those that are not rotated.
+    undo = torch.where(rotated, 1.0, 1 / scaling)
+    query = Linear(query.matrix * undo, query.bias * undo)
+    return replace(attention, query=query, frequencies=frequencies, temperature=attention.temperature / scaling)
