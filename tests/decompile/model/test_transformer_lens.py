@@ -1,14 +1,17 @@
 """The importer against TransformerLens itself, over its config options. It runs with version 3 or 4 installed."""
 
+from importlib.metadata import version
+
 import pytest
 import torch
 
 from tests.decompile.model.test_importers import IDS, logits, saved
-from tests.decompile.toys import network
+from tests.decompile.toys import CPU, network
+from w2c.decompile.model.importers.loading import load_network
 from w2c.runs.errors import UserError
 
 lens = pytest.importorskip("transformer_lens")
-HOOKED = hasattr(lens, "HookedTransformer")
+HOOKED = int(version("transformer_lens").split(".")[0]) < 4
 SIZES = {"n_layers": 2, "d_model": 16, "d_head": 8, "n_heads": 4, "d_mlp": 12, "n_ctx": 12, "d_vocab": 11}
 ROTARY = {"positional_embedding_type": "rotary"}
 READ = [
@@ -42,7 +45,7 @@ REFUSED = [
     {"act_fn": "solu_ln"},
     {"use_qk_norm": True},
     {"post_embedding_ln": True},
-    {"use_normalization_before_and_after": True},
+    {"use_normalization_before_and_after": True, "normalization_type": "RMS"},
 ]
 if HOOKED:
     REFUSED += [{"positional_embedding_type": "alibi"}, {"clip_qkv": 0.5}, {"use_attention_sinks": True}]
@@ -93,3 +96,11 @@ def test_a_model_with_folded_norms_is_read(tmp_path):
     model.process_weights_() if HOOKED else model.process_weights()
     for load in importers(model, tmp_path):
         torch.testing.assert_close(logits(load()), model(IDS), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(HOOKED, reason="The file was saved by TransformerLens 4.")
+def test_a_bare_file_of_version_4_gives_the_librarys_logits(shared):
+    path = shared / "cases/models/lens4.pt"
+    model = build({"n_layers": 1, "d_model": 32, "d_mlp": 64, "n_ctx": 24, "d_vocab": 20})
+    model.load_state_dict(torch.load(path, weights_only=True))
+    torch.testing.assert_close(logits(load_network(path, CPU, {"heads": 4})), model(IDS))

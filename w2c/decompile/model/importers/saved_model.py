@@ -7,6 +7,7 @@ open, such as the activation or the attention scale.
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pydantic
@@ -100,10 +101,13 @@ class SavedModel:
         self._notes = [*checkpoint.notes, *overruled(said, given)]
         self.open = {option: value for option, value in usual.items() if option not in self._settled}
 
-    @property
+    @cached_property
     def first_guess(self) -> Reading:
-        """The reading from which a search starts: the usual one, with one head if their number is open."""
-        return {"heads": 1} if "heads" in self.open else {}
+        """The reading from which a search starts: the usual one, with the fewest heads if their number is open."""
+        if "heads" not in self.open:
+            return {}
+        readings = ({"heads": heads} for heads in _CHOICES["heads"])
+        return next((reading for reading in readings if self.error(reading, lambda _: 0) == 0), {"heads": 1})
 
     def load(self, reading: Reading | None = None, notes: Sequence[str] = ()) -> Network:
         """Return the checked network that differs from the usual one by `reading`. Its config says what was assumed."""

@@ -28,13 +28,17 @@ def _has(weights: Mapping[str, Tensor], pattern: str) -> bool:
 
 
 def usual_lens_options(weights: Mapping[str, Tensor]) -> dict[str, Any]:
-    """Return the usual value of each option that these weights leave open. Earlier ones differ more often."""
-    usual: dict[str, Any] = {}
-    if not _has(weights, r"ln\w+\.b"):
-        usual["norm"] = _shown_norm(weights)
+    """Return the usual value of each option that these weights leave open.
+
+    Among readings that fit equally well, a search takes the one that changes the earliest option here. So those that
+    only change a number or a function come before those that add a layer or a mask.
+    """
+    usual: dict[str, Any] = {"attention_scale": None}
     if _has(weights, "mlp"):
         usual |= {"activation": "silu" if _has(weights, "gate") else "relu", "parallel": False}
-    usual |= {"attention_scale": None, "causal": True, "epsilon": 1e-5}
+    if not _has(weights, r"ln\w+\.b"):
+        usual["norm"] = _shown_norm(weights)
+    usual |= {"causal": True, "epsilon": 1e-5}
     if _has(weights, r"blocks\.1\."):
         usual["inverse_layer_scale"] = False
     if not _has(weights, "ln_final"):
