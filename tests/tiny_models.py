@@ -11,7 +11,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from w2c.lm.loading import load_model, quiet
+from w2c.lm.checkpoints import quiet
+from w2c.lm.loading import load_model
 from w2c.lm.source import Pretrained
 from w2c.tasks.text import BundledText
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from tests.tiny_models import scratch
 from w2c.explain.pipeline import explain_behaviour
 from w2c.explain.settings import PromptCounts
-from w2c.lm.loading import quiet
+from w2c.lm.checkpoints import quiet
 from w2c.lm.source import Pretrained
 from w2c.tasks.prompts.file import PromptFile
 

@@ -6,7 +6,7 @@ import transformers
 import w2c
 from tests.tiny_models import evaluate, heads_run, model_folder, synthesise
 from w2c.heads.documents import DocumentCounts
-from w2c.lm.loading import quiet
+from w2c.lm.checkpoints import quiet
 from w2c.lm.record import read_programs
 from w2c.lm.source import model_source
 from w2c.tasks.text import BundledText

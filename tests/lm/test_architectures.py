@@ -10,7 +10,8 @@ from transformers.models.gemma2 import modeling_gemma2
 
 from tests.tiny_models import PREVIOUS_TOKEN, evaluate, save_architecture, synthesise
 from w2c.lm.batches import padded
-from w2c.lm.loading import load_model, quiet
+from w2c.lm.checkpoints import quiet
+from w2c.lm.loading import load_model
 from w2c.lm.names import Head
 from w2c.lm.programs import HeadPrograms
 from w2c.replace.stand_ins import swapping

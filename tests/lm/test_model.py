@@ -8,8 +8,9 @@ import transformers
 
 from tests.tiny_models import FAMILIES, model_folder, plain_network, sequences, source, tiny_model
 from w2c.lm.batches import chunks, packed, padded
+from w2c.lm.checkpoints import loading
 from w2c.lm.kernels import use_fast_kernels
-from w2c.lm.loading import load_model, loading
+from w2c.lm.loading import load_model
 from w2c.lm.names import Head, parse_heads
 from w2c.lm.source import Pretrained
 from w2c.runs.errors import UserError

@@ -13,12 +13,12 @@ _POSITIONS_IF_UNSTATED = 2048
 
 
 class UnsupportedError(Exception):
-    """Why w2c cannot read or edit the attention of a network."""
+    """Raised, with the reason, when w2c cannot read or edit the attention of a network."""
 
 
 @dataclass(frozen=True)
 class Anatomy:
-    """`body` maps tokens to the last hidden states, in an object of `body_output`. `blocks` are its layers."""
+    """The parts of a network. `body` maps tokens to final hidden states, which it returns in a `body_output`."""
 
     tap: Tap
     body: Any
@@ -63,7 +63,7 @@ def _blocks(body: nn.Module, attentions: list[nn.Module]) -> list[nn.Module]:
 
 
 def _max_positions(network: Any) -> int:
-    """RoBERTa and its kin keep their first positions for padding."""
+    """Return the length of the longest input. RoBERTa and its kin reserve their first positions for padding."""
     positions = getattr(network.config.get_text_config(), "max_position_embeddings", _POSITIONS_IF_UNSTATED)
     tables = (module for name, module in network.named_modules() if name.endswith("position_embeddings"))
     padding = next((getattr(table, "padding_idx", None) for table in tables), None)

@@ -13,9 +13,9 @@ from w2c.runs.errors import UserError
 
 IMPLEMENTATION = "w2c"
 
-# Takes a layer and its weights (batch, query heads, queries, keys), and returns the weights to use.
+# An edit takes a layer and its weights (batch, query heads, queries, keys), and returns the weights to use.
 Edit = Callable[[int, torch.Tensor], torch.Tensor]
-# Takes a layer and what its heads fetched (batch, query heads, queries, head size), and returns what to pass on.
+# This one takes a layer and its head outputs (batch, query heads, queries, head size), and returns those to use.
 OutputEdit = Callable[[int, torch.Tensor], torch.Tensor]
 
 
@@ -42,7 +42,7 @@ class Tap:
     windows: list[int | None] = field(default_factory=list)
 
     def fetch(self, module: torch.nn.Module, weights: torch.Tensor, value: torch.Tensor, window: int | None) -> Any:
-        """What the heads of `module` fetch with their edited `weights`, edited in turn; and those weights."""
+        """Apply the edits in force, and return the head outputs of `module` and its attention weights."""
         if module not in self.layers:
             self.layers[module] = len(self.layers)
             self.windows.append(window)
@@ -93,7 +93,7 @@ def attend(
 
 
 def _check_window(mask: torch.Tensor, window: int | None) -> None:
-    """Refuse a mask that hides other keys from the last query than `window` does, since stand-ins would see them.
+    """Refuse a mask that hides other keys from the last query than `window` does, since programs would see them.
 
     Every pass is checked, as a real window is longer than the text that is tried at load.
     """
@@ -108,7 +108,7 @@ def _check_window(mask: torch.Tensor, window: int | None) -> None:
 def _attend_with_own_code(
     module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, attention_mask: torch.Tensor | None = None
 ) -> Any:
-    """For GPT-Neo and its kin, which have a method `_attn`, and keep a local layer's mask in the buffer `bias`."""
+    """Tap the method `_attn` of GPT-Neo and its kin, which keep a local layer's mask in the buffer `bias`."""
     tap: Tap = module.w2c_tap
     _, weights = type(module)._attn(module, query, key, value, _joined(attention_mask, tap.mask))
     window = None

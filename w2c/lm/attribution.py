@@ -1,4 +1,4 @@
-"""Attribution patching: an estimate, from two passes and their gradients, of what swapping each head would change."""
+"""Attribution patching: an estimate, from two passes and their gradients, of what patching each head would change."""
 
 from collections.abc import Iterator, Sequence
 
@@ -12,7 +12,7 @@ from w2c.lm.prompts import final_logits
 
 
 def attribute(model: LanguageModel, pairs: Sequence[PromptPair]) -> Iterator[np.ndarray]:
-    """For each pair, the part of the change in logit difference that each head carries at each position.
+    """Yield, for each pair, the change in logit difference that is attributed to each head at each position.
 
     That is (output on the prompt - output on the counterfactual) · gradient, with the gradient averaged over both
     ends. The shape is (heads, tokens), with the heads in the order of `model.heads`.
@@ -29,7 +29,7 @@ def attribute(model: LanguageModel, pairs: Sequence[PromptPair]) -> Iterator[np.
 def _outputs_and_gradients(
     model: LanguageModel, sequences: Sequence[Ids], pairs: Sequence[PromptPair]
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """What every head fetched, and the gradient of the logit difference in that: (sequences, heads, tokens, size)."""
+    """Return all head outputs and the logit difference's gradient in them, both (sequences, heads, tokens, size)."""
     fetched: list[torch.Tensor] = []
 
     def keep(_: int, outputs: torch.Tensor) -> torch.Tensor:

@@ -34,7 +34,7 @@ class Batch:
     shape: tuple[int, int]  # Rows and columns.
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Token ids and positions (rows, columns), and which keys each query may see (rows, columns, columns)."""
+        """Return token ids and positions (rows, columns), and which keys each query sees (rows, columns, columns)."""
         ids, positions = np.zeros(self.shape, np.int64), np.zeros(self.shape, np.int64)
         visible = np.tile(np.eye(self.shape[1], dtype=bool), (self.shape[0], 1, 1))
         for span in self.spans:
@@ -45,13 +45,13 @@ class Batch:
 
 
 def padded(sequences: Sequence[Sequence[int]], *, causal: bool) -> Batch:
-    """One row for each sequence, filled up on the right."""
+    """Lay out one row for each sequence, padded on the right."""
     spans = [Span(tuple(ids), row, np.arange(len(ids))) for row, ids in enumerate(sequences)]
     return Batch(spans, causal, (len(sequences), max(map(len, sequences))))
 
 
 def packed(sequences: Sequence[Sequence[int]]) -> Batch:
-    """One row for a causal model, in which a prefix that several sequences share stands once."""
+    """Lay out all sequences in one row for a causal model, so that a shared prefix is computed once."""
     column_of: dict[tuple[int, int], int] = {}  # A trie: (the parent's column, token) -> column.
     spans = []
     for ids in sequences:
@@ -63,7 +63,7 @@ def packed(sequences: Sequence[Sequence[int]]) -> Batch:
 
 
 def chunks(sequences: Sequence[Sequence[int]], tokens: int = TOKENS_PER_BATCH) -> Iterator[slice]:
-    """Consecutive runs of sequences that, padded, fit in one batch of this many tokens."""
+    """Yield consecutive slices of `sequences`, each of which fits into this many tokens when it is padded."""
     start, longest = 0, 0
     for index, ids in enumerate(sequences):
         longest = max(longest, len(ids))

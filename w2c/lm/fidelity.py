@@ -15,7 +15,7 @@ _TEXT = "Anna gave Tom the 12 red apples, and Tom gave Anna one."
 _LENGTH = 16
 _PAST_WINDOW = 4
 _LONGEST_WINDOW_TESTED = 256  # A longer one would make every load take seconds.
-_SCORED_POSITIONS = 4  # The last ones, which a window affects. The output layer is a large part of the cost.
+_SCORED_POSITIONS = 4  # Only the last few are scored: a window affects them, and the output layer is costly.
 # What rounding may change in an attention weight and in a log-probability. A mild bias or cap would pass as rounding
 # in bfloat16, so the attention function is also checked alone, in float32.
 _TOLERANCES = {torch.float32: (1e-3, 1e-2), torch.bfloat16: (0.1, 1.0)}

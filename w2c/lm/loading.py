@@ -9,7 +9,7 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from w2c.lm.anatomy import UnsupportedError
-from w2c.lm.checkpoints import LONGEST_CAUSE, PLAIN_OUTPUTS, copy_network, loading, quiet, read_network, read_tokenizer  # noqa: F401
+from w2c.lm.checkpoints import LONGEST_CAUSE, copy_network, loading, quiet, read_network, read_tokenizer
 from w2c.lm.fidelity import check_fidelity
 from w2c.lm.kernels import use_fast_kernels
 from w2c.lm.locations import read_model_config
@@ -22,7 +22,7 @@ from w2c.runs.errors import UserError
 
 
 def load_model(source: Pretrained, device: str) -> LanguageModel:
-    """The model that `source` names, on `device`, ready to be read and edited. One that w2c cannot use is refused."""
+    """Load the model that `source` names onto `device`, ready to be read and edited, or refuse it with the reason."""
     if source.path is None:
         raise UserError("Name the model, as in model=gpt2 or model.path=DIR_OR_HUB_ID.")
     target, path = pick_device(device), source.path
@@ -70,7 +70,7 @@ def _copy_of(network: Any, dtype: str) -> Any:
 
 
 def _check_hooks(network: Any) -> None:
-    """A user's hook would change what is measured, unknown to the run's record, or overwrite what it had collected."""
+    """Refuse a user's hooks. A run could not record what they do, and its passes would overwrite what they collect."""
     for name, module in network.named_modules():
         for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values()):
             if not (getattr(hook, "__module__", None) or "").startswith(("transformers.", "peft.", "torch.nn.utils.")):

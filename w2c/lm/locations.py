@@ -14,10 +14,16 @@ def find_file(source: Pretrained, name: str) -> Path | None:
     """Return the model's file of this name, downloaded if need be, or None if the model has no such file."""
     if (folder := Path(str(source.path))).is_dir():
         return folder / name if (folder / name).is_file() else None
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import _CACHED_NO_EXIST, hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError
 
     try:
+        # The config is always asked for, and first. That tells the cache which commit the revision stands for.
+        if (
+            name != CONFIG
+            and try_to_load_from_cache(str(source.path), name, revision=source.revision) is _CACHED_NO_EXIST
+        ):
+            return None
         return Path(hf_hub_download(str(source.path), name, revision=source.revision))
     except EntryNotFoundError:
         return None

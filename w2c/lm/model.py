@@ -17,7 +17,7 @@ from w2c.lm.names import Head
 from w2c.lm.tokens import Tokenizer
 from w2c.runs.errors import UserError
 
-MAX_ATTENTION_WEIGHTS = 2**28  # Of one sequence, over the chosen heads: 1 GB.
+MAX_ATTENTION_WEIGHTS = 2**28  # The chosen heads' attention on one sequence may take 1 GB.
 _HASHED_VALUES_PER_TENSOR = 4096
 
 
@@ -29,14 +29,14 @@ class LanguageModel:
         self.network = network
         self.tokenizer = tokenizer
         self.causal = causal
-        self.predicts_tokens = predicts_tokens  # False for, say, a classifier saved without the output layers.
+        self.predicts_tokens = predicts_tokens  # A classifier, for one, has no output layer for tokens.
         anatomy = dissect(network)
         self.tap, self.body, self.blocks = anatomy.tap, anatomy.body, anatomy.blocks
         self.heads_per_layer, self.max_positions = anatomy.heads_per_layer, anatomy.max_positions
         self._body_output = anatomy.body_output
         self.heads = [Head(layer, number) for layer, number in np.ndindex(len(self.blocks), self.heads_per_layer)]
         self.vocabulary_size: int = network.get_input_embeddings().num_embeddings
-        self.windows = self.tap.windows  # For each layer, the distance from which keys are out of sight, if any.
+        self.windows = self.tap.windows  # Each layer's sliding window in tokens, or None if it has none.
         # The network counts its windows and its causal mask in columns, so a packed row must not reach their ends.
         self.widest_packing = min([self.max_positions, *filter(None, self.windows)])
 
@@ -46,7 +46,7 @@ class LanguageModel:
 
     @property
     def cores(self) -> int:
-        """How many the run may use. A sweep gives each job its share."""
+        """The number of CPU cores that the run may use. A sweep gives each job its share."""
         return torch.get_num_threads()
 
     @cached_property
@@ -60,7 +60,7 @@ class LanguageModel:
         return _hash_of(self.network.get_output_embeddings().named_parameters()) if self.predicts_tokens else None
 
     def longest_text(self, heads: int) -> int:
-        """The most tokens that the model takes, and for which this many heads' matrices fit in memory."""
+        """Return the most tokens that the model takes and for which this many heads' attention fits in memory."""
         return min(self.max_positions, math.isqrt(MAX_ATTENTION_WEIGHTS // heads))
 
     def check_heads(self, heads: Sequence[Head], tokens: int) -> None:
@@ -73,9 +73,13 @@ class LanguageModel:
             raise UserError(f"With {len(heads)} heads the limit is {most} tokens, not {tokens}. Use fewer of either.")
 
     def confine(self, matrices: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
-        """Stand-ins for `heads` (heads, last rows, n), or one for all, without the weight outside each head's window.
+        """Return replacement attention matrices without the weight that lies outside each head's window.
 
-        Rows are scaled to sum to 1 again. One that has no weight left stays empty, so the head fetches nothing there.
+        Rows are scaled to sum to 1 again. One that has no weight left stays empty, so the head outputs 0 there.
+
+        Args:
+            matrices: The last rows of each head's matrix, (heads, rows, n), or of one matrix for all heads.
+            heads: The heads whose attention they replace.
         """
         queries, size = matrices.shape[-2:]
         reach = np.array([self.windows[head.layer] or size for head in heads])
@@ -86,12 +90,18 @@ class LanguageModel:
         return np.asarray(np.divide(kept, totals, out=kept, where=totals > 0))
 
     def sharing_prefixes(self, sequences: Sequence[Sequence[int]]) -> Batch:
-        """The sequences packed into one row, or padded where this decoder would read such a row wrongly."""
+        """Pack the sequences into one row, or pad them if this decoder would read such a row wrongly."""
         batch = packed(sequences)
         return batch if batch.shape[1] <= self.widest_packing else padded(sequences, causal=True)
 
     def hidden(self, batch: Batch, edit: Edit | None = None, edit_outputs: OutputEdit | None = None) -> torch.Tensor:
-        """The last hidden states (rows, columns, width), with every layer's attention and head outputs edited."""
+        """Return the final hidden states, (rows, columns, width).
+
+        Args:
+            batch: The sequences and their layout.
+            edit: Gets each layer's attention weights, and returns those to use.
+            edit_outputs: Gets each layer's head outputs, and returns those to use.
+        """
         ids, positions, visible = (torch.from_numpy(array).to(self.device) for array in batch.arrays())
         # The network makes its own mask and, unless sequences share a row, counts the positions in its own way.
         inputs: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
@@ -109,9 +119,13 @@ class LanguageModel:
         return hidden
 
     def log_probabilities(self, hidden: torch.Tensor, among: torch.Tensor | None = None) -> torch.Tensor:
-        """Of every token, or of a decoder's tokens `among` as if it had no others, from hidden states (..., width).
+        """Return token log-probabilities, (..., tokens).
 
-        The network's own forward pass runs, with its body standing still, so that any cap or scale of its logits holds.
+        The network's own forward pass runs with its body skipped, so that any cap or scale of its logits applies.
+
+        Args:
+            hidden: Final hidden states, (..., width).
+            among: Token ids to normalise over, for decoders. None means the whole vocabulary.
         """
         output = self._body_output(last_hidden_state=hidden.reshape(1, -1, hidden.shape[-1]))
         with ExitStack() as changes:
@@ -126,7 +140,7 @@ class LanguageModel:
         return scores.log_softmax(dim=-1, dtype=torch.float32)
 
     def attention(self, sequences: Sequence[Sequence[int]], heads: Sequence[Head]) -> Iterator[np.ndarray]:
-        """For each sequence, the attention (heads, n, n) of `heads`. One batch is in memory at a time."""
+        """Yield the attention of `heads` on each sequence, (heads, n, n). One batch is in memory at a time."""
         for chunk in chunks(sequences):
             yield from self._capture(padded(sequences[chunk], causal=self.causal), heads)
 

@@ -10,7 +10,7 @@ NAME = re.compile(r"L(\d{1,4})H(\d{1,4})", re.IGNORECASE)
 
 
 class Head(NamedTuple):
-    """Layers and heads count from 0. With grouped queries, `number` counts query heads."""
+    """An attention head, by its layer and number, both from 0. With grouped queries, query heads are counted."""
 
     layer: int
     number: int
@@ -20,14 +20,14 @@ class Head(NamedTuple):
 
 
 def parse_head(name: str) -> Head:
-    """The head that a name such as L4H11 stands for."""
+    """Return the head that a name such as L4H11 stands for."""
     if not (match := NAME.fullmatch(str(name).strip())):
         raise UserError(f"{name!r} is not the name of a head. Write L4H11 for layer 4, head 11.")
     return Head(int(match[1]), int(match[2]))
 
 
 def parse_heads(names: Sequence[str] | str | None) -> list[Head] | None:
-    """Distinct heads in the order given. None stands for all of them."""
+    """Return the distinct heads of these names, in the order given. None stands for all heads."""
     if names is None:
         return None
     if not names:

@@ -48,8 +48,8 @@ class TextEntry(Stored):
 class UsedDocuments(Stored):
     """The part of documents.json that keeps what the programs were made from out of later tests."""
 
-    used: list[str]  # Fingerprints of the documents.
-    used_tokens: list[str] = Field(default_factory=list)  # And of their token ids.
+    used: list[str]  # The fingerprints of the documents' texts.
+    used_tokens: list[str] = Field(default_factory=list)  # The fingerprints of their token ids.
 
 
 class ModelEntry(Stored):
@@ -75,17 +75,17 @@ class ModelEntry(Stored):
 
     @staticmethod
     def of(run: Run) -> "ModelEntry":
-        """The entry of a finished run of any command that reads a language model."""
+        """Return the entry of a finished run of any command that reads a language model."""
         return _HasModel.parse(run.metrics, run.path / METRICS).model
 
     def check_has(self, names: Iterable[str]) -> None:
-        """For a record's validator: raise ValueError if the model has no head of one of these names."""
+        """Raise ValueError, as a record's validator must, if the model lacks one of the heads with these names."""
         for head in map(parse_head, names):
             if head.layer >= self.layers or head.number >= self.heads_per_layer:
                 raise ValueError(f"its model has no head {head}")
 
     def source(self, run: Run, named: Pretrained | None = None) -> Pretrained:
-        """The settings that load this model. Those of `named` that differ from the defaults take precedence."""
+        """Return the settings that load this model. Those of `named` that differ from the defaults take precedence."""
         named = named or Pretrained()
         path = str((run.path / KEPT_MODEL).resolve()) if self.kept else self.path
         return replace(
@@ -122,7 +122,7 @@ class ModelEntry(Stored):
         return model
 
     def reopen(self, run: Run, device: str, moved_to: ModelArgument | None = None) -> "LanguageModel":
-        """As `load`, for `verify`. `moved_to` is its `--model`: where the model is now, if not where the run says."""
+        """Load the model for `verify`. `moved_to` is its option `--model`, for a model that has been moved."""
         if moved_to is None and not self.kept and Path(self.path).is_absolute() and not Path(self.path).is_dir():
             raise UserError(
                 f"The run's model, {self.name}, is not at {self.path} here. Say where it is with --model DIR_OR_ID."
@@ -150,7 +150,7 @@ class _HasModel(Stored):
 
 def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") -> ModelEntry:
     """Describe `model`, which was loaded from `source`. A small one is copied into the run, and a large one named."""
-    from w2c.lm.loading import quiet
+    from w2c.lm.checkpoints import quiet
 
     path, parameters = str(source.path), model.network.num_parameters()
     kept = parameters <= _MAX_KEPT_PARAMETERS and model.predicts_tokens
@@ -180,12 +180,12 @@ def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") ->
 
 
 def keep_spelling(model: "LanguageModel", journal: Journal) -> None:
-    """Before `journal.bind`: a run that was begun in format 1 goes on with the token strings that it began with."""
+    """Let a run that was begun in format 1 resume with its own token strings. Call this before `journal.bind`."""
     model.tokenizer.names_bytes &= journal.step("names-bytes", lambda: journal.get("inputs") is None)
 
 
 def read_programs(folder: Path) -> dict[Head, str]:
-    """The files of `folder` that are named for a head, in the order of the heads."""
+    """Return the source of each file in `folder` that is named for a head, in the order of the heads."""
     sources: dict[Head, str] = {}
     for path in sorted(folder.glob("*.py")):
         if NAME.fullmatch(path.stem):

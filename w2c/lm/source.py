@@ -1,4 +1,4 @@
-"""The `model` settings of the head routes."""
+"""The `model` settings of the commands that read a language model."""
 
 from dataclasses import field
 from difflib import get_close_matches
@@ -14,7 +14,7 @@ _SLIP = 0.75  # How alike a word and a name must be for the one to pass as a sli
 
 @settings
 class Pretrained:
-    """A folder or a Hub id. For `replace-eval`, no path means the model that the programs were made for."""
+    """A model in a folder or on the Hub. For `replace-eval`, no path means the one that the programs were made for."""
 
     path: str | None = None
     revision: str | None = None
@@ -31,12 +31,12 @@ class InMemory(Pretrained):
     parts: tuple[Any, Any] = field(repr=False)
 
 
-# Settings; a name from `w2c list`, a folder or a Hub id; or a transformers model and its tokenizer.
+# A model is given as settings, a name from `w2c list`, a folder, a Hub id, or a transformers model and its tokenizer.
 ModelArgument = Pretrained | str | Path | tuple[Any, Any]
 
 
 def model_source(given: ModelArgument) -> Pretrained:
-    """The settings that a `model` argument of the Python interface stands for."""
+    """Return the settings that a `model` argument of the Python interface stands for."""
     if isinstance(given, tuple):
         network, tokenizer = given
         if not (hasattr(network, "get_input_embeddings") and hasattr(tokenizer, "all_special_ids")):
@@ -52,5 +52,5 @@ def model_source(given: ModelArgument) -> Pretrained:
 
 
 def _is_place(text: str) -> bool:
-    """A bare word that is close to a name from `w2c list` is taken for a slip, and not for an id on the Hub."""
+    """Whether `text` is a folder or a Hub id. A bare word close to a name from `w2c list` is taken for a typo."""
     return "/" in text or Path(text).is_dir() or not get_close_matches(text, names("model"), cutoff=_SLIP)

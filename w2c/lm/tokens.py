@@ -30,12 +30,12 @@ _STOPPED_CLOCK = "{% macro strftime_now(format) %}{{ format|replace('%-', '%')" 
 
 
 def ids_fingerprint(ids: Sequence[int]) -> str:
-    """A short hash by which a run remembers what the model read of a document."""
+    """Return a short hash of token ids, by which a run remembers what the model read of a document."""
     return fingerprint(" ".join(map(str, ids)))
 
 
 def check_told_apart(documents: int, distinct: int, needed: int, task: TextTask) -> None:
-    """Refuse a text whose `documents` differ too late: as the model reads them, only `distinct` are left."""
+    """Refuse a text if too few of its `documents` are `distinct` once they are cut to the task's `max_tokens`."""
     if distinct < needed <= documents:
         left = "all share" if distinct == 1 else f"make only {distinct} different texts in"
         raise UserError(
@@ -48,18 +48,18 @@ class Tokenizer:
     """A Hugging Face tokenizer with a fixed policy for the special tokens around a text."""
 
     def __init__(self, backend: Any, *, causal: bool, bos: str, vocabulary: int) -> None:
-        """`vocabulary` is how many tokens the model has weights for."""
+        """Wrap the transformers tokenizer `backend`, for a model that has weights for `vocabulary` tokens."""
         self.backend, self._vocabulary = backend, vocabulary
         self._special = set(backend.all_special_ids)
         self._word_pieces = type(backend.backend_tokenizer.model).__name__ == "WordPiece"
         self._strings: dict[tuple[int, bool], str] = {}
-        self.names_bytes = True  # Else every part of a character is spelt U+FFFD, as for the programs of format 1.
+        self.names_bytes = True  # If False, a part of a character is spelt U+FFFD, as format 1's programs expect.
         self.opening: list[int] = []
         self.closing: list[int] = []
         if not causal:
             self.opening, self.closing = [backend.cls_token_id], [backend.sep_token_id]
         elif bos != "never":
-            # What the tokenizer puts before a text. What it puts after would only cut the text off from its next token.
+            # Keep what the tokenizer puts before a text. What it puts after would part the text from its next token.
             marked = backend("a", return_special_tokens_mask=True)
             self.opening = marked.input_ids[: sum(itertools.takewhile(bool, marked.special_tokens_mask))]
             if bos == "always" and not self.opening:
@@ -81,7 +81,7 @@ class Tokenizer:
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
 
     def encode(self, text: str, max_tokens: int | None = None) -> list[int]:
-        """The ids of the start of `text`. Special tokens count towards `max_tokens`."""
+        """Return the token ids of the start of `text`. Special tokens count towards `max_tokens`."""
         if messages := chat_messages(text):
             text = self._lay_out(messages)
         ids = self.backend(text, add_special_tokens=False, verbose=False).input_ids
@@ -94,7 +94,7 @@ class Tokenizer:
         return ids
 
     def strings(self, ids: Sequence[int]) -> list[str]:
-        """Each token's text, with a leading space where it starts a word, and special tokens by name."""
+        """Return each token's text, with a leading space where it starts a word, and special tokens by name."""
         keys = [(token, self.names_bytes) for token in ids]
         for key in keys:
             if key not in self._strings:
@@ -133,7 +133,7 @@ class Tokenizer:
 
 @cache
 def _byte_values() -> dict[str, int]:
-    """The byte that each letter of a byte-level vocabulary stands for."""
+    """Return the byte that each letter of a byte-level vocabulary stands for."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
     return {letter: byte for byte, letter in bytes_to_unicode().items()}

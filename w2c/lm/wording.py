@@ -6,19 +6,19 @@ _REASONS_SHOWN = 3
 
 
 def counted(count: int, noun: str) -> str:
-    """As in "1 head" and "14 heads"."""
+    """Return a count with its noun, as in "1 head" and "14 heads"."""
     return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def first_reasons(rejected: Mapping[str, str]) -> str:
-    """A few sentences on why programs were rejected, or nothing if none was."""
+    """Return a few sentences on why programs were rejected, or nothing if none was."""
     named = [f"{key} {reason.rstrip('. ')}." for key, reason in list(rejected.items())[:_REASONS_SHOWN]]
     more = [f"metrics.json has all {len(rejected)} reasons."] * (len(rejected) > _REASONS_SHOWN)
     return " ".join(["Rejected:", *named, *more]) if rejected else ""
 
 
 def ignoring_note(ignoring: int, programs: int) -> str:
-    """A sentence, with a leading space, on how many of the programs ignore their input. Nothing if none does."""
+    """Return a sentence, with a leading space, on how many programs ignore their input, or nothing if none does."""
     if not ignoring:
         return ""
     if ignoring == programs:
