@@ -8,7 +8,7 @@ import transformers
 
 from tests.decompile.toys import CPU, alphabet, hugging_face
 from w2c.decompile.circuit.evidence import observe
-from w2c.decompile.circuit.forward import Forward
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.translate import translate
 from w2c.decompile.model.architecture import ACTIVATIONS, FAMILY_KEYS
 from w2c.decompile.model.importers.loading import load_network
@@ -62,7 +62,7 @@ def changes_of(family):
 def translated_logits(folder, ids):
     imported = load_network(folder, CPU)
     (batch,) = observe(imported, [Example(ids, 0, (True,) * len(ids), len(ids))], "argmax")
-    return Forward(translate(imported.description, alphabet(imported)), batch).logits()
+    return ForwardPass(translate(imported.description, alphabet(imported)), batch).logits()
 
 
 @pytest.mark.parametrize("family", OPTIONS)
