@@ -55,6 +55,9 @@ def _arguments(job: Job) -> dict[str, Any]:
         inherited = _inherited(COMMANDS[job.command], Path(values["checkpoint"]).expanduser(), values, job.overrides)
     if missing := [key for key in job.missing if key.split(".")[0] not in inherited]:
         raise UserError(f"{' and '.join(missing)} must be given, as in {missing[0]}=...")
+    named = any(override.lstrip("+~").startswith("task.") for override in job.overrides)
+    if not named and str(inherited.get("task", {}).get("_target_")).endswith(".TableTask"):
+        inherited["task"] = None  # The run's own copy of the table is then used, and not the file.
     return {key: build(value, key, stored=key in inherited) for key, value in (values | inherited).items()}
 
 

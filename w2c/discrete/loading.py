@@ -16,19 +16,34 @@ from w2c.runs.store import load_config
 from w2c.tasks.numeric.data import Dataset, NumericTask
 
 MOST_INPUTS, MOST_OUTPUTS = 32, 8  # The search space grows with inputs × lags, and the sub-MLPs with outputs.
+_GONE = "The file was not found, so this verdict is about the copy of it that the checkpoint held."
 
 
-def load_data(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:
-    """The task's data, ready for training.
+def load_data(task: NumericTask, seed: int, checkpoint: Path | None, *, named: bool, resumed: bool) -> Dataset:
+    """Return the task's data, ready for training.
 
-    A stored run of the same table has its own copy of the data, so the table may have moved or changed since.
+    Args:
+        task: The source of the data.
+        seed: The run's seed.
+        checkpoint: The run that this one goes on from, if any.
+        named: Whether the user named the task. Its table is then read again, if it still exists.
+        resumed: Whether `checkpoint` is unfinished. Its data must then be the same as before.
     """
     stored = read_data(checkpoint) if checkpoint is not None and (checkpoint / DATA).exists() else None
-    if checkpoint and stored and not stored.generated and _same_task(checkpoint, task):
+    if checkpoint and stored and not stored.generated and (not named or _is_gone(task, checkpoint)):
+        say(f"Using the copy of the table that {checkpoint} holds.")
+        if named and _GONE not in stored.reading.remarks:
+            stored = replace(stored, reading=replace(stored.reading, remarks=(*stored.reading.remarks, _GONE)))
         return stored if stored.whole else _with_whole_table(stored, task, seed)
     data = task.load(seed)
     for note in data.notes:
         say(note)
+    data = for_training(data)
+    if resumed and stored and not stored.generated and not _same_rows(stored, data):
+        raise UserError(
+            f"{getattr(task, 'path', task.name)} does not read as it did when the run in {checkpoint} was started. "
+            "Start a new run without checkpoint=. To go on with the run's own copy, give checkpoint= without a task."
+        )
     shape = len(data.input_names), len(data.output_names)
     if shape[0] > MOST_INPUTS or shape[1] > MOST_OUTPUTS:
         raise UserError(
@@ -41,13 +56,12 @@ def load_data(task: NumericTask, seed: int, checkpoint: Path | None) -> Dataset:
         raise UserError(
             f"The networks in {checkpoint} were trained on other words, or another task.time, than {task.name}."
         )
-    data = for_training(data)
     _mention_unseen_words(data)
     return data
 
 
 def for_training(data: Dataset) -> Dataset:
-    """`data` with its training split cut to what training reads. A table keeps all its rows in `whole`."""
+    """Return `data` with its training split cut to what training reads. A table keeps all its rows in `whole`."""
     whole = () if data.generated else data.whole or (data.train, *data.validation, *data.test)
     cut = replace(data, train=first_steps(data.train, MOST_TRAINING_STEPS), whole=whole)
     if data.train.lengths.sum() > MOST_TRAINING_STEPS and input_levels(cut) is not None:
@@ -67,24 +81,29 @@ def _mention_unseen_words(data: Dataset) -> None:
                 )
 
 
-def _same_task(checkpoint: Path, task: NumericTask) -> bool:
-    """Keys that a later release has added do not count, as long as they have their defaults."""
+def _is_gone(task: NumericTask, checkpoint: Path) -> bool:
+    """Return whether `task` names the same file and columns as the checkpoint, and that file does not exist."""
     stored, given = load_config(checkpoint)["task"], to_config(task)
-    added = given.keys() - stored.keys()
-    return bool(given == stored | {key: to_config(getattr(type(task), key, None)) for key in added})
+    same = all(stored.get(key) == given.get(key) for key in ("path", "target", "inputs", "sequence", "time"))
+    return same and "path" in given and not Path(given["path"]).expanduser().exists()
+
+
+def _same_rows(stored: Dataset, data: Dataset) -> bool:
+    """Return whether `data` has the words and the splits that a run was started with."""
+    old, new = ((one.train, *one.validation, *one.test) for one in (stored, data))
+    return (stored.words, len(old)) == (data.words, len(new)) and all(
+        np.array_equal(one.inputs, other.inputs) and np.array_equal(one.outputs, other.outputs, equal_nan=True)
+        for one, other in zip(old, new, strict=True)
+    )
 
 
 def _with_whole_table(stored: Dataset, task: NumericTask, seed: int) -> Dataset:
-    """Format 1 kept only part of a long table. The rest comes from the file, if that is still the same."""
+    """Complete a run of format 1, which kept only part of a long table, from the file if that is still the same."""
     try:
         data = for_training(task.load(seed))
     except UserError:
         data = stored
-    pairs = zip((data.train, data.test[0]), (stored.train, stored.test[0]), strict=True)
-    if data.whole and all(
-        np.array_equal(new.inputs, old.inputs) and np.array_equal(new.outputs, old.outputs, equal_nan=True)
-        for new, old in pairs
-    ):
+    if data.whole and _same_rows(stored, data):
         return replace(stored, whole=data.whole, row_unit=data.row_unit)
     say("The table has moved or changed, so the verdict covers the rows that the run directory holds.")
     test = stored.test[0]

@@ -14,6 +14,7 @@ from w2c.discrete.stored import data_arrays, read_probe
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName, check_device, pick_device
 from w2c.runs.directory import RunDirectory, open_run
+from w2c.runs.errors import UserError
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, load_config, read_arrays
 from w2c.sandbox import Limits, Sandbox, stored_code
@@ -28,7 +29,7 @@ VALIDATION_LIMITS = Limits(seconds=20)  # A validation part has a few thousand s
 
 @checked
 def train_discrete(
-    task: str | NumericTask,
+    task: str | NumericTask | None = None,
     *,
     model: str | Training | None = None,
     schedule: str | Schedule | None = None,
@@ -45,8 +46,9 @@ def train_discrete(
     `task`, `model`, `schedule` and `backend` are names from `w2c list`, or objects from `w2c.configure`.
     With `checkpoint`, an unfinished run goes on, and a finished run's networks are extracted again into a new run.
     `model` and `schedule` default to that run's, and else to "ladder" and "geometric".
+    A table that `task` names is read again; without `task`, the checkpoint's own copy of its table is used.
     """
-    source: NumericTask = resolve("task", task, NumericTask)
+    source: NumericTask = resolve("task", _stored_table(checkpoint) if task is None else task, NumericTask)
     training: Training = resolve("model", model or _default("model", "ladder", checkpoint), Training)
     temperatures: Schedule = resolve("schedule", schedule or _default("schedule", "geometric", checkpoint), Schedule)
     name = Path(getattr(source, "path", source.name)).name
@@ -68,7 +70,7 @@ def train_discrete(
             fixed=["model", "schedule"],
         ) as run,
     ):
-        data = load_data(source, seed, checkpoint)
+        data = load_data(source, seed, checkpoint, named=task is not None, resumed=run.resumed)
         from w2c.discrete.evaluate.selection import Validator  # A faulty table is refused before these imports.
         from w2c.discrete.write_up import write_up
 
@@ -86,6 +88,14 @@ def train_discrete(
             else:
                 candidates = _extract_again(finished, run, validator)
         return write_up(run, name, data, candidates, validator.split)  # Choose, emit, test and judge.
+
+
+def _stored_table(checkpoint: Path | None) -> object:
+    """Return the task of a run on a table. Any other task must be named, since it may import the user's code."""
+    stored = {} if checkpoint is None else load_config(checkpoint).get("task", {})
+    if not str(stored.get("_target_")).endswith(".TableTask"):
+        raise UserError("task must be given, unless checkpoint is a run on a table.")
+    return build(stored, "task", stored=True)
 
 
 def _default(group: str, name: str, checkpoint: Path | None) -> object:
