@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from w2c import circuitlib, drasp, headlib
-from w2c.circuitlib.variables import Reading, Variable
+from w2c.circuitlib.variables import CircuitRun, CircuitVariable
 
 
 def _words(text: str) -> set[str]:
@@ -43,7 +43,7 @@ _LANGUAGES = {
     *drasp.__all__,
     *headlib.__all__,
     *circuitlib.__all__,
-    *_public(drasp.Program, drasp.Learnt, Reading, Variable),
+    *_public(drasp.Program, drasp.Learnt, CircuitRun, CircuitVariable),
     *_words("circuitlib drasp headlib tokens vocabulary positions"),
 }
 _STANDARD = _public(str, list, dict, set, int, float, math, itertools) | _words("""
