@@ -13,7 +13,7 @@ from w2c.fit.rules.screening import Screen
 from w2c.fit.rules.stepwise import search_rules
 from w2c.headlib import Text
 from w2c.heads.behaviour import describe, pattern_weights
-from w2c.heads.search.backend import RuleSearch, _SampledRows
+from w2c.heads.search.backend import RuleSearch, _RowSample
 from w2c.lm.overlap import iou
 from w2c.lm.programs import HeadPrograms
 from w2c.tasks.text import BundledText
@@ -94,7 +94,7 @@ def test_a_head_that_mostly_rests_gets_its_faint_rule():
         return t.softmax(7 * t.first_token + 1.7 * t.induction, causal=True)
 
     targets = [target(texts, attention, True) for texts in (FITTING, CHOOSING)]
-    fitting, choosing = (_SampledRows(one.pairs, one.attention[None], None) for one in targets)
+    fitting, choosing = (_RowSample(one.pairs, one.attention[None], None) for one in targets)
     (code,) = RuleSearch()._solve(Screen(fitting.pairs, 8), fitting, choosing, [0])
     assert "t.induction" in code
     assert "t.induction" not in to_source(search(attention, True), True)

@@ -1,4 +1,4 @@
-"""The vocabulary that head programs are written in. It needs numpy alone."""
+"""The library that head programs import: named conditions on a query token and a key token. It needs only numpy."""
 
 from w2c.headlib.text import Text, read
 

@@ -1,4 +1,4 @@
-"""Tokens that hold only part of a character. Each such byte is spelt as in `<0xE2>`."""
+"""Handles byte-level tokens that hold only part of a UTF-8 character. Programs see such a byte spelt as `<0xE2>`."""
 
 import codecs
 import re
@@ -6,18 +6,18 @@ from collections.abc import Sequence
 
 _BYTE = re.compile(r"<0x([89A-F][0-9A-F])>")
 _ESCAPED = re.compile("[\udc80-\udcff]")  # What Python's `surrogateescape` makes of a byte that is no character.
-_LONGEST_CHARACTER = 4  # Bytes.
+_LONGEST_CHARACTER = 4  # A UTF-8 character has at most this many bytes.
 
 
 def spell_bytes(data: bytes) -> str:
-    """`data` as text, with each byte that is not part of a whole character by name."""
+    """Decode `data` as UTF-8, spelling out each byte that is not part of a whole character."""
     return _ESCAPED.sub(lambda byte: f"<0x{ord(byte[0]) - 0xDC00:02X}>", data.decode("utf-8", "surrogateescape"))
 
 
 def readings(tokens: Sequence[str]) -> list[str]:
-    """What each token adds to the text: a split character belongs to the token that completes it.
+    """Return the text that each token adds, where a split character belongs to the token that completes it.
 
-    A token that completes none reads as a letter or as a symbol, by the part of Unicode that its bytes lead into.
+    A token that completes no character reads as a letter or a symbol, by the Unicode range that its bytes begin.
     """
     if not any("<0x" in token for token in tokens):
         return list(tokens)

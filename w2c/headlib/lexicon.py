@@ -60,7 +60,7 @@ ADJECTIVES = _words(
     wise wrong yellow young"""
 )
 
-# Nouns that the rules for endings would take for something else.
+# The suffix rules below would mistake these nouns for adjectives or verbs.
 NOUNS = _words(
     """animal bed building ceiling evening family fish hospital king morning ring seed sled speed spring string table
     thing vegetable wedding wing"""

@@ -1,4 +1,7 @@
-"""A part of speech for each token, guessed from that token and the ones before it, never from later ones."""
+"""A small rule-based part-of-speech tagger for English tokens.
+
+It never reads later tokens, so that a program for a causal model cannot leak them through its tags.
+"""
 
 import re
 from collections.abc import Sequence
@@ -14,7 +17,7 @@ CONTENT_TAGS = ("noun", "name", "verb", "adjective", "number", "word_piece")
 PUNCTUATION_TAGS = ("full_stop", "comma", "quote", "symbol", "newline")
 SENTENCE_ENDS = ("full_stop", "newline", "special")
 
-# An encoder's mask is not here: it stands for a word, in the middle of a sentence.
+# An encoder's mask token does not count as special, since it stands for a word in the middle of a sentence.
 _SPECIAL = re.compile(r"<\|.*\|>|</?(s|pad|unk|bos|eos|start_of_turn|end_of_turn)>|\[(CLS|SEP|PAD|UNK)\]")
 _CLOSED = {word: tag for tag, words in lexicon.CLOSED_CLASSES.items() for word in words}
 _BEFORE_NOUNS = ("determiner", "possessive", "adjective")
@@ -24,23 +27,24 @@ _BEFORE_VERBS = frozenset(
 
 
 def plain(token: str) -> str:
-    """The form in which tokens are compared: lower case, without surrounding spaces."""
+    """Return the form in which tokens are compared: lower case, without surrounding spaces."""
     return (token.strip(" ") or token).lower().replace("’", "'")
 
 
 def tag_tokens(tokens: Sequence[str]) -> list[str]:
+    """Return one of TAGS for each token."""
     tags: list[str] = []
     opens_sentence = True
     for position, token in enumerate(tokens):
         before, before_tag = (plain(tokens[position - 1]), tags[-1]) if position else ("", "special")
-        tag = _tag_sign(token, before, before_tag) or _tag_word(token, before, before_tag, opens_sentence)
+        tag = _tag_non_word(token, before, before_tag) or _tag_word(token, before, before_tag, opens_sentence)
         opens_sentence = tag in SENTENCE_ENDS or (opens_sentence and tag == "quote")
         tags.append(tag)
     return tags
 
 
-def _tag_sign(token: str, before: str, before_tag: str) -> str | None:
-    """The tag of anything that is not the start of a word."""
+def _tag_non_word(token: str, before: str, before_tag: str) -> str | None:
+    """Return the tag of a token that does not start a word, or None for one that does."""
     text = token.strip()
     if _SPECIAL.fullmatch(text):
         return "special"

@@ -1,9 +1,10 @@
-"""Conditions on a query token (row i) and a key token (column j), as float32 arrays that broadcast to n × n.
+"""The conditions that programs build attention scores from, each on a query token (row i) and a key token (column j).
 
-A product of conditions is their conjunction. All but `last_token` depend on tokens 0..max(i, j) alone.
+They are float32 arrays that broadcast to n × n, so a product of conditions is their conjunction. All but `last_token`
+depend only on tokens 0..max(i, j).
 
-Heads park their spare weight on the first token, whatever word it is, and on special tokens. So these count as keys
-only for the conditions that name a place (`first_token`, `back`...) and for `key_is("special")`.
+The first token and special tokens are attention sinks, whatever their text. So they count as keys only for the
+conditions that name a position, such as `first_token` and `back`, and for `key_is("special")`.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,7 +25,7 @@ _Method = TypeVar("_Method", bound=Callable[..., np.ndarray])
 
 
 def read(tokens: Sequence[str]) -> "Text":
-    """The conditions for these tokens. Recent results are kept, so that the programs of all heads share the work."""
+    """Return the conditions for these tokens. Recent results are cached, so that all programs share the work."""
     return _read(tuple(tokens))
 
 
@@ -39,17 +40,17 @@ def _frozen(values: np.ndarray) -> np.ndarray:
     return array
 
 
-def _kept(method: _Method) -> _Method:
-    """As `cached_property`, for a condition on one token: many programs name the same one."""
+def _cached(method: _Method) -> _Method:
+    """Cache a method's result for each list of arguments, since many programs name the same condition."""
 
     @wraps(method)
-    def keeping(text: "Text", *arguments: str) -> np.ndarray:
+    def cached(text: "Text", *arguments: str) -> np.ndarray:
         key = (method.__name__, *arguments)
-        if key not in text._made:
-            text._made[key] = method(text, *arguments)
-        return text._made[key]
+        if key not in text._cache:
+            text._cache[key] = method(text, *arguments)
+        return text._cache[key]
 
-    return cast(_Method, keeping)
+    return cast(_Method, cached)
 
 
 def _count_before(flags: np.ndarray) -> np.ndarray:
@@ -57,7 +58,7 @@ def _count_before(flags: np.ndarray) -> np.ndarray:
 
 
 def _shifted(values: np.ndarray, fill: int) -> np.ndarray:
-    """Each token gets the value of the token before it."""
+    """Return the values moved one token later, with `fill` for the first token."""
     return np.concatenate([np.array([fill], values.dtype), values[:-1]])
 
 
@@ -65,9 +66,9 @@ class Text:
     """A sequence of tokens, with every condition that a rule can name."""
 
     def __init__(self, tokens: Sequence[str], rows: np.ndarray | slice = slice(None)) -> None:
-        """With `rows`, the conditions have only those rows."""
+        """`tokens` holds the text of each token. With `rows`, the conditions are computed only for those queries."""
         self._rows = rows
-        self._made: dict[object, np.ndarray] = {}
+        self._cache: dict[object, np.ndarray] = {}
         self._words = [plain(token) for token in tokens]
         tokens = readings(tokens)
         self._read_words = [plain(token) for token in tokens]
@@ -92,12 +93,12 @@ class Text:
 
     @property
     def words(self) -> list[str]:
-        """Each token in lower case, without spaces. A new list each time, since programs share this object."""
+        """Each token in lower case, without spaces. The list is a copy, since programs share this object."""
         return list(self._words)
 
     @property
     def tags(self) -> list[str]:
-        """Each token's tag, in a new list."""
+        """Each token's part of speech. The list is a copy."""
         return list(self._tags)
 
     def softmax(self, scores: np.ndarray | float, *, causal: bool) -> np.ndarray:
@@ -108,32 +109,32 @@ class Text:
         weights /= weights.sum(axis=1, keepdims=True)
         return weights
 
-    @_kept
+    @_cached
     def key_is(self, *kinds: str) -> np.ndarray:
         """The key has one of these tags or traits."""
         return _frozen((self._any(kinds) & (self._ordinary | ("special" in kinds)))[None, :])
 
-    @_kept
+    @_cached
     def query_is(self, *kinds: str) -> np.ndarray:
         """The query has one of these tags or traits."""
         return _frozen(self._of_query(self._any(kinds)))
 
-    @_kept
+    @_cached
     def key_follows(self, *kinds: str) -> np.ndarray:
         """The token before the key has one of these tags or traits."""
         return _frozen(_shifted(self._any(kinds), 0)[None, :] & self._ordinary)
 
-    @_kept
+    @_cached
     def query_follows(self, *kinds: str) -> np.ndarray:
         """The token before the query has one of these tags or traits."""
         return _frozen(self._of_query(_shifted(self._any(kinds), 0)))
 
-    @_kept
+    @_cached
     def key_in(self, *words: str) -> np.ndarray:
         """The key is one of these words, whatever its letter case and spacing."""
         return _frozen(self._listed(words)[None, :] & self._ordinary)
 
-    @_kept
+    @_cached
     def query_in(self, *words: str) -> np.ndarray:
         """The query is one of these words, whatever its letter case and spacing, or completes one that is split."""
         return _frozen(self._of_query(self._listed(words)))
@@ -183,27 +184,27 @@ class Text:
 
     @cached_property
     def log_distance(self) -> np.ndarray:
-        """ln(1 + |i - j|)."""
+        """The logarithm of the distance from query to key, ln(1 + |i - j|)."""
         return _frozen(np.log1p(np.abs(self._offset)) * self._ordinary)
 
     @cached_property
     def distance(self) -> np.ndarray:
-        """|i - j| in tens of tokens, up to 64 tokens."""
+        """The distance from query to key in tens of tokens, capped at 64 tokens."""
         return _frozen(np.minimum(np.abs(self._offset), 64) / 10 * self._ordinary)
 
     @cached_property
     def key_position(self) -> np.ndarray:
-        """ln(1 + j)."""
+        """The logarithm of the key's position, ln(1 + j)."""
         return _frozen(np.log1p(self._position)[None, :])
 
     @cached_property
     def query_position(self) -> np.ndarray:
-        """ln(1 + i)."""
+        """The logarithm of the query's position, ln(1 + i)."""
         return _frozen(self._of_query(np.log1p(self._position)))
 
     @cached_property
     def key_length(self) -> np.ndarray:
-        """ln of the key's number of characters, a rough measure of how rare it is."""
+        """The logarithm of the key's number of characters, which is a rough measure of how rare it is."""
         return _frozen(np.log([[max(len(word), 1) for word in self._read_words]]) * self._ordinary)
 
     @cached_property
@@ -236,28 +237,28 @@ class Text:
 
     @cached_property
     def closeness(self) -> np.ndarray:
-        """1 / |i - j|, and 0 for the query itself."""
+        """The inverse distance 1 / |i - j|, or 0 for the query itself."""
         return _frozen((self._offset != 0) / np.abs(self._offset).clip(1) * self._ordinary)
 
     @cached_property
     def content_distance(self) -> np.ndarray:
-        """As `log_distance`, where only content words count."""
+        """The same as `log_distance`, but counting only content words."""
         place = np.cumsum(self._kinds["content"])
         return _frozen(np.log1p(np.abs(self._of_query(place) - place)) * self._ordinary)
 
     @cached_property
     def far(self) -> np.ndarray:
-        """ln(|i - j| / 32) beyond 32 tokens, and 0 up to there."""
+        """How far the key is beyond 32 tokens, as ln(|i - j| / 32). It is 0 for nearer keys."""
         return _frozen(np.log(np.abs(self._offset).clip(32) / 32) * self._ordinary)
 
     @cached_property
     def key_depth(self) -> np.ndarray:
-        """ln(1 + the key's position in its sentence)."""
+        """The logarithm of 1 + the key's position in its sentence."""
         return _frozen(self._depth[None, :] * self._ordinary)
 
     @cached_property
     def query_depth(self) -> np.ndarray:
-        """ln(1 + the query's position in its sentence)."""
+        """The logarithm of 1 + the query's position in its sentence."""
         return _frozen(self._of_query(self._depth))
 
     @cached_property
@@ -288,7 +289,7 @@ class Text:
 
     @cached_property
     def same_clause(self) -> np.ndarray:
-        """As `same_sentence`, where commas and conjunctions also end a clause."""
+        """The key is in the query's clause. Commas, conjunctions and the ends of sentences end a clause."""
         return _frozen((self._of_query(self._clause) == self._clause) & self._ordinary)
 
     @cached_property
@@ -301,7 +302,7 @@ class Text:
 
     @cached_property
     def _places(self) -> dict[str, list[int]]:
-        """Where each word stands, as it is spelt or as it reads."""
+        """The positions of each word, under both its token's spelling and its decoded text."""
         places: dict[str, list[int]] = {}
         for at, word in (*enumerate(self._words), *enumerate(self._read_words)):
             places.setdefault(word, []).append(at)

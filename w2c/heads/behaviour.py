@@ -1,4 +1,4 @@
-"""A category and a one-line summary for a program, from where its matrices put their weight."""
+"""Gives a head program a category, such as "induction", and a one-line summary, from where it puts its attention."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -10,21 +10,21 @@ from w2c.lm.overlap import uniform
 
 
 class Pattern(NamedTuple):
-    """A place where attention may go: its category, its name in a summary, and the mask of its keys."""
+    """A known attention pattern: its category, its phrase in a summary, and the mask of its keys."""
 
     category: str
     phrase: str
     keys: Callable[[Text], np.ndarray]
-    # The share of the weight that is not resting, over what uniform attention gives, that earns the category.
+    # To earn the category, its share of the non-sink attention must exceed that of uniform attention by this much.
     bar: float = 0.25
     min_weight: float = 0.02
 
 
-_RESTING = (
+_SINKS = (
     Pattern("first token", "the first token", lambda t: t.first_token),
     Pattern("separator", "the separator", lambda t: t.key_is("special") * (1 - t.first_token)),
 )
-# Few rows offer these, so they count at a low weight, and before any other pattern.
+# Few rows have such keys, so these patterns need less weight, and take precedence over the others.
 _COPYING = (
     Pattern("duplicate", "other copies of the token", lambda t: t.duplicate, 0.1, 0.005),
     Pattern("induction", "what followed the same token earlier", lambda t: t.induction, 0.15, 0.005),
@@ -39,37 +39,46 @@ _SPECIFIC = (
     Pattern("nouns", "nouns and names", lambda t: t.key_is("noun", "name")),
 )
 _NEARBY = Pattern("nearby", "tokens up to four away", lambda t: t.within(4))
-_PATTERNS = (*_RESTING, *_COPYING, *_SPECIFIC, _NEARBY)
+_PATTERNS = (*_SINKS, *_COPYING, *_SPECIFIC, _NEARBY)
 CATEGORIES = (*(pattern.category for pattern in _PATTERNS), "broad")
 
-_MIN_RESTING = 0.05
-_MIN_ACTIVE = 0.1  # A program with less weight off its resting places, and no pattern there, only rests.
-_MIN_SHARE, _MIN_LIFT = 0.03, 1.5  # For a leaning: of the active weight, and as a multiple of chance.
+_MIN_SINK = 0.05  # A summary names an attention sink that gets at least this much weight.
+_MIN_ACTIVE = 0.1  # A program with no pattern, and less weight than this off the sinks, is categorised by its sink.
+# A summary mentions a weak pattern from this share of the non-sink attention, and this multiple of chance.
+_MIN_SHARE, _MIN_LIFT = 0.03, 1.5
 
 
 def pattern_weights(tokens: Sequence[str], matrices: np.ndarray, causal: bool) -> np.ndarray:
-    """The mean weight of a row on each pattern (programs + 1, patterns). The last line is for uniform attention."""
+    """Return each program's mean attention on each pattern (programs + 1, patterns), with uniform attention last.
+
+    Args:
+        tokens: The text of each of the n tokens.
+        matrices: The programs' attention on these tokens (programs, n, n).
+        causal: Whether the uniform reference attends only to earlier tokens.
+    """
     text, shape = Text(tokens), matrices.shape[1:]
     masks = np.array([np.broadcast_to(pattern.keys(text), shape) for pattern in _PATTERNS])
-    masks[len(_RESTING) :] *= 1 - masks[: len(_RESTING)].sum(axis=0)
+    masks[len(_SINKS) :] *= 1 - masks[: len(_SINKS)].sum(axis=0)
     flat, sides = masks.reshape(len(masks), -1).T, (matrices, uniform(len(tokens), causal)[None])
     return np.concatenate([side.reshape(len(side), -1) @ flat for side in sides]) / len(tokens)
 
 
 def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
-    """The category and the summary for a program's line of `pattern_weights`, averaged over texts.
+    """Return a program's category and summary. Both concern its attention off the sinks, as do the percentages.
 
-    Both lead with what the program does when it is not resting, and the shares are of that part of its weight.
+    Args:
+        weights: The program's row of `pattern_weights`, averaged over texts (patterns,).
+        by_chance: The same for uniform attention.
     """
     weight, chance = dict(zip(_PATTERNS, weights, strict=True)), dict(zip(_PATTERNS, by_chance, strict=True))
-    active, active_by_chance = (max(1 - sum(line[rest] for rest in _RESTING), 1e-6) for line in (weight, chance))
+    active, active_by_chance = (max(1 - sum(row[sink] for sink in _SINKS), 1e-6) for row in (weight, chance))
 
     def strength(pattern: Pattern) -> float:
         excess = weight[pattern] / active - chance[pattern] / active_by_chance
         return float(excess / pattern.bar) if weight[pattern] >= pattern.min_weight else 0
 
     def leaning(pattern: Pattern) -> float:
-        """The pattern's term in the KL divergence from uniform attention, or 0 if it is too slight to name."""
+        """Return the pattern's term in the KL divergence from uniform attention, or 0 if it is too weak to name."""
         share, usual = weight[pattern] / active, max(chance[pattern] / active_by_chance, 1e-6)
         return float(share * np.log(share / usual)) if share >= max(_MIN_SHARE, _MIN_LIFT * usual) else 0
 
@@ -78,13 +87,13 @@ def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
 
     strongest = (max(group, key=strength) for group in (_COPYING, _SPECIFIC))
     found = [pattern for pattern in strongest if strength(pattern) >= 1] or [_NEARBY] * (strength(_NEARBY) >= 1)
-    rests = [pattern for pattern in _RESTING if weight[pattern] >= _MIN_RESTING]
-    resting = f"{' or '.join(pattern.phrase for pattern in rests)} ({1 - active:.0%} of its weight)"
-    otherwise = f" when not resting on {resting}" if rests else ""
+    sinks = [pattern for pattern in _SINKS if weight[pattern] >= _MIN_SINK]
+    resting = f"{' or '.join(pattern.phrase for pattern in sinks)} ({1 - active:.0%} of its weight)"
+    otherwise = f" when not resting on {resting}" if sinks else ""
     if found:
         return found[0].category, f"Attends to {places(found)}{otherwise}."
     if active < _MIN_ACTIVE:
-        return max(_RESTING, key=weight.__getitem__).category, f"Rests on {resting}."
+        return max(_SINKS, key=weight.__getitem__).category, f"Rests on {resting}."
     leanings = [max(group, key=leaning) for group in (_COPYING, (*_SPECIFIC, _NEARBY))]
     leanings = sorted(filter(leaning, leanings), key=leaning, reverse=True)
     return "broad", f"{f'Leans to {places(leanings)}' if leanings else 'Spreads its attention widely'}{otherwise}."

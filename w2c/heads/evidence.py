@@ -1,4 +1,7 @@
-"""What a back end may look at, and what it must return. The test documents are not here."""
+"""The interface of a `synth-heads` back end: the attention that it may see, and the programs that it returns.
+
+Recording attention is step 1 of Hayes, Li and Andreas (arXiv 2606.19317). A back end never sees the test documents.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,10 +20,13 @@ Ids = tuple[int, ...]
 
 
 class Evidence:
-    """A model, the heads to explain, and token ids: `fitting` to make programs, `choosing` to pick among them.
+    """A model and the documents that programs may be made from.
 
-    Some of the fitting sequences may be longer than `max_tokens`, so that programs hold up on long texts.
-    For prompts, `importance` has for each sequence how much each row of each head matters to the answer (heads, n).
+    Attributes:
+        heads: The heads to explain.
+        fitting: The training sequences, as token ids. Some exceed `max_tokens`, so that programs hold on long texts.
+        choosing: The validation sequences, for choosing among programs.
+        importance: For each prompt, how much each row of each head matters to the answer (heads, n). Empty for text.
     """
 
     def __init__(
@@ -39,19 +45,22 @@ class Evidence:
         self._blind: dict[bool, TextBlind] = {}
 
     def tokens(self, ids: Ids) -> list[str]:
-        """The strings that a program gets for these ids."""
+        """Return the token strings that a program receives for these ids."""
         return self.model.tokenizer.strings(ids)
 
     def attention(self, sequences: Sequence[Ids]) -> Iterator[np.ndarray]:
-        """The attention (heads, n, n) on each sequence in turn."""
+        """Yield the model's attention (heads, n, n) on each sequence in turn."""
         for ids, attention in zip(sequences, self.model.attention(sequences, self.heads), strict=True):
-            if ids in self._uncounted:  # The baseline learns from the same pass, which saves a second one.
+            if ids in self._uncounted:  # Fit the baseline now, which saves a second forward pass.
                 self._uncounted.remove(ids)
                 self._baseline(long=len(ids) > self.max_tokens).add(attention)
             yield attention
 
     def overlaps(self, ids: Ids, predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-        """Each head's IoU on `ids`, over all keys and over all but the first (2, heads). Rows count by importance."""
+        """Return each head's IoU (2, heads), with and without the first token. Rows are weighted by importance.
+
+        `actual` is the model's attention on `ids` (heads, n, n), and `predicted` broadcasts to that shape.
+        """
         predicted = self.model.confine(predicted, self.heads)
         if ids not in self.importance:
             return iou_with_and_without_first(predicted, actual)
@@ -59,7 +68,7 @@ class Evidence:
         return iou_with_and_without_first(predicted * weights, actual * weights)
 
     def text_blind(self, *, long: bool) -> TextBlind:
-        """The mean attention over the fitting sequences of the usual length, or over the long ones."""
+        """Return the baseline that ignores the text: the mean attention on the usual or long training sequences."""
         for _ in self.attention([ids for ids in self.fitting if ids in self._uncounted]):
             pass
         return self._baseline(long=long)
@@ -73,16 +82,22 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Synthesis:
-    """Source code that defines `attend` for each head, the reason for any head without, and figures for the run."""
+    """What a back end returns.
+
+    Attributes:
+        programs: For each head, source code that defines `attend`.
+        failures: For each head without a program, the reason.
+        figures: The back end's own metrics, which metrics.json stores under `backend`.
+    """
 
     programs: dict[Head, str]
     failures: dict[Head, str]
     figures: dict[str, object]
-    notes: Sequence[str] = ()  # For the user, at the end of the run.
+    notes: Sequence[str] = ()  # Shown to the user at the end of the run.
 
 
 @runtime_checkable
 class HeadBackend(Protocol):
-    """Writes programs from the evidence. What it puts in the journal is there again when a run is resumed."""
+    """Anything that writes head programs. What it puts in `journal` is there again when a run is resumed."""
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis: ...

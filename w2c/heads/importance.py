@@ -1,4 +1,4 @@
-"""Which rows of each head's attention matter for the answer to a prompt."""
+"""Finds which rows of each head's attention matter for the answer to a prompt, by attribution patching."""
 
 from collections.abc import Sequence
 
@@ -10,12 +10,12 @@ from w2c.lm.names import Head
 from w2c.lm.pairs import Ids, PromptPair
 from w2c.runs.progress import track
 
-# Attribution sees only what differs between a prompt and its counterfactual, and the other rows must still work.
-EVEN_SHARE = 0.2
+# This share of the weight is spread evenly, since attribution sees only rows that the counterfactual changes.
+_EVEN_SHARE = 0.2
 
 
 def row_importance(model: LanguageModel, heads: Sequence[Head], pairs: Sequence[PromptPair]) -> dict[Ids, np.ndarray]:
-    """For each prompt, weights (heads, tokens) with a mean of 1 for each head.
+    """Return row weights (heads, tokens) for each prompt, by its token ids. Each head's weights have a mean of 1.
 
     Most of the weight follows the size of the row's attribution, and the rest is spread evenly.
     """
@@ -25,6 +25,6 @@ def row_importance(model: LanguageModel, heads: Sequence[Head], pairs: Sequence[
             sizes = np.abs(effects[slots])
             means = sizes.mean(axis=1, keepdims=True)
             shares = np.divide(sizes, means, out=np.ones_like(sizes), where=means > 0)
-            importance[pair.ids] = EVEN_SHARE + (1 - EVEN_SHARE) * shares
+            importance[pair.ids] = _EVEN_SHARE + (1 - _EVEN_SHARE) * shares
             progress.advance()
     return importance

@@ -1,4 +1,7 @@
-"""The figures of a run, from executing its programs on the test documents."""
+"""Scores head programs by executing them on the test documents, beside baselines that ignore the text.
+
+The score is the IoU with the model's attention, as in step 4 of Hayes, Li and Andreas (arXiv 2606.19317).
+"""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,13 +19,16 @@ from w2c.lm.programs import HeadPrograms, prefix_cuts
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 
-# Each measure for each document and head (documents, heads), and `patterns` for `describe`.
+# Each metric by name, with shape (documents, heads). The entry "patterns" holds each document's `pattern_weights`.
 Scores = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
 class HeldOutScores:
-    """The scores on the test `documents` and on the long ones, of which there may be none."""
+    """The scores on the test documents, and on the long ones if there are any.
+
+    `ignoring_tokens` lists the heads whose programs return the same matrix whatever the text.
+    """
 
     documents: Sequence[Ids]
     test: Scores
@@ -34,7 +40,17 @@ class HeldOutScores:
 def score_held_out(
     programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], long_test: Sequence[Ids], journal: Journal
 ) -> HeldOutScores:
-    """Execute the programs on documents that played no part in making them. One that fails scores 0 from then on."""
+    """Return the programs' scores on documents that played no part in making them.
+
+    A program that fails scores 0 from then on.
+
+    Args:
+        programs: The programs, loaded into a sandbox.
+        evidence: Supplies the model, the heads and the text-blind baseline.
+        test: The test documents, as token ids.
+        long_test: Longer test documents, which may be empty.
+        journal: Saves the scores of each chunk of documents, for resuming.
+    """
     scores = _score_programs(programs, evidence, test, journal, long=False)
     long = _score_programs(programs, evidence, long_test, journal, long=True) if long_test else {}
     return HeldOutScores(test, scores, long_test, long, programs.ignoring_tokens(list(map(evidence.tokens, test))))

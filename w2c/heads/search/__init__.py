@@ -1,1 +1,1 @@
-"""The default back end: a stepwise search over weighted rules."""
+"""The default back end of `synth-heads`: a stepwise search over weighted rules, which needs no language model."""

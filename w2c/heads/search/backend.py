@@ -1,4 +1,7 @@
-"""`backend=search`: sample rows of attention, then search for each head's rules."""
+"""`backend=search`: samples rows of each head's attention, and fits a short list of weighted rules to them.
+
+It stands in for steps 2 and 3 of Hayes, Li and Andreas (arXiv 2606.19317), where a language model writes the program.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -24,16 +27,16 @@ from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
 
-_SHARE_OF_LONG_ROWS = 0.25  # Of the pairs.
+_SHARE_OF_LONG_ROWS = 0.25  # At most this share of the sampled query-key pairs comes from rows beyond the usual length.
 _MAX_PROCESSES = 8
-_HEADS_PER_JOB = 6  # Each job has to be sent the sampled rows.
-_LEAST_ACTIVITY = 0.25  # With a lower bar than this share of `min_gain`, rules would fit noise.
-_FOR_PROMPTS = (Condition("occurs_once"),)  # In prompts it marks the names and things that are in play.
+_HEADS_PER_JOB = 6  # A job takes several heads, since each job must be sent the sampled rows.
+_LEAST_ACTIVITY = 0.25  # `min_gain` is never scaled below this share, or rules would fit noise.
+_FOR_PROMPTS = (Condition("occurs_once"),)  # Offered only for prompts, where it marks the names in play.
 
 
 @settings
 class RuleSearch:
-    """The settings of the search. docs/synth-heads.md explains each."""
+    """The rule search and its settings, which conf/backend/search.yaml explains."""
 
     max_rules: Annotated[int, Field(ge=1, le=48)] = 12
     max_words: Annotated[int, Field(ge=0, le=64)] = 8
@@ -42,62 +45,65 @@ class RuleSearch:
     pairs: Annotated[int, Field(ge=1000, le=2_000_000)] = 60_000
 
     def synthesise(self, evidence: Evidence, seed: int, journal: Journal) -> Synthesis:
-        """A program for every head of `evidence`. Each goes into the journal as soon as it is found."""
+        """Return a program for every head of `evidence`. Each is saved in the journal as soon as it is found."""
         if any(journal.get(f"rules-{head}") is None for head in evidence.heads):
             self._search(evidence, seed, journal)
         return Synthesis({head: journal.get(f"rules-{head}") for head in evidence.heads}, {}, {})
 
     def _search(self, evidence: Evidence, seed: int, journal: Journal) -> None:
-        fitting = _sample(evidence, evidence.fitting, self.pairs, seed, "fitting")
-        choosing = _sample(evidence, evidence.choosing, self.pairs // 2, seed, "choosing")
-        screen = Screen(fitting.pairs, self.max_words)
+        train = _sample(evidence, evidence.fitting, self.pairs, stream(seed, "fitting rows"), "training")
+        validation = _sample(evidence, evidence.choosing, self.pairs // 2, stream(seed, "choosing rows"), "validation")
+        screen = Screen(train.pairs, self.max_words)
         slots = [slot for slot, head in enumerate(evidence.heads) if journal.get(f"rules-{head}") is None]
         groups = [slots[start : start + _HEADS_PER_JOB] for start in range(0, len(slots), _HEADS_PER_JOB)]
-        # Processes, since the search holds Python's lock for a third of its time.
+        # Use processes, not threads, since the search holds the GIL for a third of its time.
         pool = Parallel(min(evidence.model.cores, len(groups), _MAX_PROCESSES), return_as="generator")
-        found = pool(delayed(self._solve)(screen, fitting, choosing, group) for group in groups)
+        found = pool(delayed(self._solve)(screen, train, validation, group) for group in groups)
         with closing(found), track("Searching for rules", len(slots)) as progress:
             for slot, source in zip(slots, itertools.chain.from_iterable(found), strict=True):
                 journal.put(f"rules-{evidence.heads[slot]}", source)
                 progress.advance(1, str(evidence.heads[slot]))
 
-    def _solve(self, screen: Screen, fitting: "_SampledRows", choosing: "_SampledRows", slots: list[int]) -> list[str]:
+    def _solve(self, screen: Screen, train: "_RowSample", validation: "_RowSample", slots: list[int]) -> list[str]:
         reuse_freed_memory()
-        causal, sources = fitting.pairs.causal, []
+        causal, sources = train.pairs.causal, []
         with threadpool_limits(1, "blas"):
             for slot in slots:
-                fit_to, choose_by = (rows.target(slot, self.cross_entropy) for rows in (fitting, choosing))
+                fit_to, choose_by = (rows.target(slot, self.cross_entropy) for rows in (train, validation))
                 min_gain = self.min_gain * _activity(fit_to, causal)
                 sources.append(to_source(search_rules(screen, fit_to, choose_by, self.max_rules, min_gain), causal))
         return sources
 
 
 def _activity(target: Target, causal: bool) -> float:
-    """The share of a head's weight that does not rest on the first token, or on an encoder's last.
+    """Return the share of a head's attention that is not on a sink: the first token, or an encoder's last.
 
-    Resting fetches almost nothing, so what such a head does to the model lies in a small part of its IoU.
+    A sink contributes almost nothing, so the effect of a head that mostly attends to one lies in a small part of its
+    IoU.
     """
     starts, attention = target.pairs.starts, target.attention
-    resting = attention[starts] + (0 if causal else attention[starts + target.pairs.lengths - 1])
-    return max(1 - float(target.on_rows(resting).mean()), _LEAST_ACTIVITY)
+    on_sink = attention[starts] + (0 if causal else attention[starts + target.pairs.lengths - 1])
+    return max(1 - float(target.on_rows(on_sink).mean()), _LEAST_ACTIVITY)
 
 
 @dataclass(frozen=True)
-class _SampledRows:
-    """Rows of attention, with every head's weights on them (heads, pairs), and how much they count (heads, rows)."""
+class _RowSample:
+    """Sampled rows, with every head's `attention` on them (heads, pairs) and their `importance` (heads, rows)."""
 
     pairs: Pairs
     attention: np.ndarray
     importance: np.ndarray | None
 
     def target(self, slot: int, cross_entropy: float) -> Target:
-        """What the rules of the head in this slot are to match."""
+        """Return the attention that the rules of the head with this index must match."""
         weights = None if self.importance is None else self.importance[slot] / self.importance[slot].mean()
         return Target(self.pairs, self.attention[slot].astype(np.float32), cross_entropy, weights)
 
 
-def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, role: str) -> _SampledRows:
-    """Random rows with about `budget` pairs in all."""
+def _sample(
+    evidence: Evidence, texts: Sequence[Ids], budget: int, random: np.random.Generator, split: str
+) -> _RowSample:
+    """Return random rows of attention, with about `budget` query-key pairs in all."""
     causal = evidence.model.causal
     lengths = [row_lengths(len(ids), causal) for ids in texts]
     every = np.concatenate(lengths)
@@ -105,7 +111,6 @@ def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, ro
     short_pairs = int(every.sum()) - long_pairs
     long_budget = min(long_pairs, _SHARE_OF_LONG_ROWS * budget)
     chances = ((budget - long_budget) / max(short_pairs, 1), long_budget / max(long_pairs, 1))
-    random = stream(seed, f"{role} rows")
     rows = []
     for sizes in lengths:
         drawn = random.random(len(sizes)) < np.where(sizes > evidence.max_tokens, chances[1], chances[0])
@@ -113,7 +118,7 @@ def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, ro
     if not any(map(len, rows)):
         rows[0] = np.array([len(texts[0]) - 1])
     parts = []
-    with track(f"Reading attention on the {role} documents", len(texts)) as progress:
+    with track(f"Reading attention on the {split} documents", len(texts)) as progress:
         for ids, kept, attention in zip(texts, rows, evidence.attention(texts), strict=True):
             queries, keys = pair_indices(len(ids), kept, causal)
             parts.append(attention[:, queries, keys].astype(np.float16))
@@ -122,4 +127,4 @@ def _sample(evidence: Evidence, texts: Sequence[Ids], budget: int, seed: int, ro
     if evidence.importance:
         importance = np.hstack([evidence.importance[ids][:, kept] for ids, kept in zip(texts, rows, strict=True)])
     pairs = Pairs([evidence.tokens(ids) for ids in texts], rows, causal, _FOR_PROMPTS * bool(evidence.importance))
-    return _SampledRows(pairs, np.concatenate(parts, axis=1), importance)
+    return _RowSample(pairs, np.concatenate(parts, axis=1), importance)

@@ -1,4 +1,7 @@
-"""Adam on the logarithm of the KL, over short and long texts, with all or half of the heads replaced."""
+"""Tunes the rule weights of all head programs together, so that attention replacement changes predictions less.
+
+It runs Adam on log KL(original || replaced), over short and long texts, with all or half of the heads replaced.
+"""
 
 import math
 from collections.abc import Sequence
@@ -17,28 +20,31 @@ from w2c.runs.seeds import stream
 
 # A weight moves by about this times its square root, so that small ones can grow and large ones do not jump about.
 _LEARNING_RATE = 0.06
-_MOMENTUM, _SQUARES_MOMENTUM = 0.8, 0.98  # Shorter memories than usual, as there are few steps.
-_HARM_MOMENTUM = 0.9
-_HARM_NOISE = 0.5  # In its logarithm. Heads near the middle then fall on either side, as they will in `replace-eval`.
+_MOMENTUM, _SQUARES_MOMENTUM = 0.8, 0.98  # Adam's betas are lower than usual, since there are few steps.
+_HARM_MOMENTUM = 0.9  # Smooths the estimate of how much harm replacing each head does.
+_HARM_NOISE = 0.5  # Noise on the log of a head's harm, so that heads near the median fall on either side of it.
 _TOKENS_PER_STEP = 256
 _SAVE_EVERY = 5
-_CHOOSING_STEPS = 2  # As many steps' worth of the choosing documents decide whether the tuned weights are kept.
+_VALIDATION_STEPS = 2  # This many batches of validation documents decide whether the tuned weights are kept.
 
 
 def tune_programs(evidence: Evidence, synthesis: Synthesis, steps: int, seed: int, journal: Journal) -> Synthesis:
-    """The search's programs with tuned weights, unless those fail to lower the KL on choosing documents."""
+    """Return `synthesis` with tuned weights, unless tuning fails to lower the KL on validation documents.
+
+    Only programs that are plain lists of rules are tuned. The journal saves progress every few of the `steps`.
+    """
     rules = {head: found for head, code in synthesis.programs.items() if (found := from_source(code, causal=True))}
     if not rules:
         return synthesis
     swaps = RuleSwaps(evidence, rules)
     tuned = _descend(swaps, evidence, steps, seed, journal)
     tuned = np.where(np.abs(tuned) >= 1, tuned.round(1), tuned.round(2))
-    groups = _groups(evidence.choosing)[:_CHOOSING_STEPS]
-    before, after = (float(np.mean([swaps.kl(at, group) for group in groups])) for at in (swaps.weights, tuned))
+    batches = _batches(evidence.choosing)[:_VALIDATION_STEPS]
+    before, after = (float(np.mean([swaps.kl(at, batch) for batch in batches])) for at in (swaps.weights, tuned))
     tuning = {"steps": steps, "choosing_kl_before": before, "choosing_kl_after": after, "kept": after < before}
     figures = {**synthesis.figures, "tuning": tuning}
     if not after < before:
-        note = "Tuning did not lower the KL on the choosing documents, so the programs keep the search's weights."
+        note = "Tuning did not lower the KL on the validation documents, so the programs keep the search's weights."
         return replace(synthesis, figures=figures, notes=[*synthesis.notes, note])
     weights, programs = iter(tuned.tolist()), dict(synthesis.programs)
     for head, own in rules.items():
@@ -46,29 +52,29 @@ def tune_programs(evidence: Evidence, synthesis: Synthesis, steps: int, seed: in
         programs[head] = to_source([rule for rule in changed if rule.weight], causal=True)
     note = (
         f"The weights were tuned on the model's predictions, which took the KL from {before:.3g} to {after:.3g} on "
-        "choosing documents with all these heads replaced. A tuned program partly makes up for the others."
+        "validation documents with all these heads replaced. A tuned program partly makes up for the others."
     )
     return replace(synthesis, programs=programs, figures=figures, notes=[*synthesis.notes, note])
 
 
 def _descend(swaps: RuleSwaps, evidence: Evidence, steps: int, seed: int, journal: Journal) -> np.ndarray:
-    """The tuned weights. Odd steps replace only the less harmful half of the heads.
+    """Return the tuned weights. Odd steps replace only the less harmful half of the heads.
 
-    Those are the ones that a user replaces first. Without such steps, they would learn to make up for the others.
+    A user replaces those heads first. Without such steps, their programs would learn to make up for the others.
     """
-    short = _groups([ids for ids in evidence.fitting if len(ids) <= evidence.max_tokens])
-    long = _groups([ids for ids in evidence.fitting if len(ids) > evidence.max_tokens]) or short[::-1]
+    short = _batches([ids for ids in evidence.fitting if len(ids) <= evidence.max_tokens])
+    long = _batches([ids for ids in evidence.fitting if len(ids) > evidence.max_tokens]) or short[::-1]
     start = {"step": 0, "adam": np.outer([1, 0, 0], swaps.weights), "harm": np.zeros(len(swaps.heads))}
     saved: dict[str, Any] = journal.get("tuning") or start
     (weights, mean, squares), harm = np.array(saved["adam"], np.float64), np.array(saved["harm"], np.float64)
     with track("Tuning the weights", steps - saved["step"]) as progress:
         for step in range(saved["step"], steps):
             random, halved = stream(seed, f"tuning {step}"), bool(step % 2)
-            groups, turn = (long if step % 4 in (1, 2) else short), step // 2
-            epoch = stream(seed, f"tuning epoch {turn // len(groups)}").permutation(len(groups))
+            batches, turn = (long if step % 4 in (1, 2) else short), step // 2
+            epoch = stream(seed, f"tuning epoch {turn // len(batches)}").permutation(len(batches))
             ranked = np.argsort(harm * random.lognormal(0, _HARM_NOISE, len(harm)), kind="stable")
             slots = sorted(ranked[: (len(ranked) + 1) // 2] if halved else ranked)
-            found = swaps.slopes(weights, groups[epoch[turn % len(groups)]], [swaps.heads[slot] for slot in slots])
+            found = swaps.slopes(weights, batches[epoch[turn % len(batches)]], [swaps.heads[slot] for slot in slots])
             if not halved:
                 harm += (1 - _HARM_MOMENTUM) * (found.harm - harm)
             mean += (1 - _MOMENTUM) * (found.of_weights - mean)
@@ -82,7 +88,7 @@ def _descend(swaps: RuleSwaps, evidence: Evidence, steps: int, seed: int, journa
     return np.asarray(weights)
 
 
-def _groups(sequences: Sequence[Ids]) -> list[Group]:
-    """The sequences in order, in groups of about one step's tokens."""
+def _batches(sequences: Sequence[Ids]) -> list[Group]:
+    """Split the sequences, in order, into batches of about one step's tokens."""
     count = max(1, _TOKENS_PER_STEP // max(map(len, sequences), default=1))
     return [tuple(sequences[start : start + count]) for start in range(0, len(sequences), count)]
