@@ -9,7 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import w2c
-from w2c.discrete.evaluate.measure import population_figures
+from w2c.discrete.evaluate.measure import population_metrics
 from w2c.discrete.figures import SeedFigures
 from w2c.discrete.pipeline import train_discrete
 
@@ -217,4 +217,4 @@ def test_different_machines_of_one_size_are_different_programs():
         SeedFigures(seed=seed, network_error=0, outcome=outcome, formula="y = answer", table=table)
         for seed, (outcome, table) in enumerate([("exact", "a"), ("exact", "a"), ("did not train", "b")])
     ]
-    assert [(found.seeds, found.exact) for found in population_figures(seeds).programs] == [(2, True), (1, False)]
+    assert [(found.seeds, found.exact) for found in population_metrics(seeds).programs] == [(2, True), (1, False)]

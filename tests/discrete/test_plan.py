@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import w2c
-from w2c.discrete.plan import Plan, planned_rungs
+from w2c.discrete.plan import Plan, planned_architectures
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Dataset, Sequences
 
@@ -24,7 +24,7 @@ BITS = 1.0 + (NOISE > 0)
 )
 def test_the_data_decides_which_sizes_are_tried(inputs, outputs, more, first, last):
     data = Dataset(("x",) * inputs.shape[-1], ("y",), Sequences.whole(inputs, outputs), (), (), False, **more)
-    plan = planned_rungs(data, LADDER)
+    plan = planned_architectures(data, LADDER)
     assert (plan[: len(first)], plan[-1]) == (first, last)
 
 

@@ -75,30 +75,32 @@ class LadderTrainer:
         plan, stored = Plan(self.data, self.model), {member.rung for member in members}
         with Forks(partial(self._train_quietly, plan), self._cores) as forks:
             while waiting := plan.waiting():
-                rung, *later = waiting
-                if rung not in stored and (space := plan.space(rung)):
+                architecture, *later = waiting
+                if architecture not in stored and (space := plan.space(architecture)):
                     title = f"Size {len(plan.errors) + 1} of {len(plan.errors) + len(waiting)}: {space.size}"
                     with track(title, self.model.steps) as progress:
-                        ahead = forks.take(rung, [other for other in later if other not in stored])
-                        trained, curves = ahead or self._train_and_save(space, rung, progress)
+                        ahead = forks.take(architecture, [other for other in later if other not in stored])
+                        trained, curves = ahead or self._train_and_save(space, architecture, progress)
                     members += trained
-                    self._store(members, {f"{rung}.{name}": curve for name, curve in curves.items()})
-                candidates += (own := validator.validate_all(member for member in members if member.rung == rung))
+                    self._store(members, {f"{architecture}.{name}": curve for name, curve in curves.items()})
+                candidates += (
+                    own := validator.validate_all(member for member in members if member.rung == architecture)
+                )
                 if any(map(validator.is_final, own)):
                     break
-                plan.errors[rung] = min((candidate.network_score.error for candidate in own), default=np.inf)
+                plan.errors[architecture] = min((candidate.network_score.error for candidate in own), default=np.inf)
         if not candidates:
             raise UserError("Too few rows have a known output, and a known one before it, to train this model.")
 
         # Only the chosen architecture's other seeds are worth finishing: they show how often training succeeds.
         candidates = validator.with_runners_up(candidates)
-        rung = choose(candidates).member.rung
-        waiting_seeds = [member for member in members if member.rung == rung and member.stage == "annealed"]
-        done = self._finish(waiting_seeds, plan.space(rung))
+        architecture = choose(candidates).member.rung
+        waiting_seeds = [member for member in members if member.rung == architecture and member.stage == "annealed"]
+        done = self._finish(waiting_seeds, plan.space(architecture))
         members = [done.get(member, member) for member in members]
         self._store(members, {})
         validated = {candidate.member for candidate in candidates}
-        rest = [member for member in members if member.rung == rung and member not in validated]
+        rest = [member for member in members if member.rung == architecture and member not in validated]
         return candidates + validator.validate_all(rest)
 
     @property
@@ -112,33 +114,37 @@ class LadderTrainer:
             self.run.write_arrays(CURVES, earlier | curves)
         self.run.write_bytes(POPULATION, to_safetensors(members))
 
-    def _annealing(self, space: SearchSpace | Traces, rung: int) -> Annealing:
-        seed = int(stream(self.seed, f"annealing rung {rung}").integers(2**62))
+    def _annealing(self, space: SearchSpace | Traces, architecture: int) -> Annealing:
+        seed = int(stream(self.seed, f"annealing rung {architecture}").integers(2**62))
         return Annealing(space, self.schedule, seed, self.device)
 
-    def _train_quietly(self, plan: Plan, rung: int) -> tuple[list[Trained], Curves] | None:
-        if (space := plan.space(rung)) is None:
+    def _train_quietly(self, plan: Plan, architecture: int) -> tuple[list[Trained], Curves] | None:
+        if (space := plan.space(architecture)) is None:
             return None
-        annealing = self._annealing(space, rung)
+        annealing = self._annealing(space, architecture)
         while annealing.step < annealing.steps:
             annealing.advance()
-        return self._hardened(annealing, space, rung)
+        return self._hardened(annealing, space, architecture)
 
     def _train_and_save(
-        self, space: SearchSpace | Traces, rung: int, progress: Tracker
+        self, space: SearchSpace | Traces, architecture: int, progress: Tracker
     ) -> tuple[list[Trained], Curves]:
-        annealing, journal = self._annealing(space, rung), Journal(self.run)
-        if (state := journal.get_arrays("annealing")) and state["rung"] == rung:
+        annealing, journal = self._annealing(space, architecture), Journal(self.run)
+        if (state := journal.get_arrays("annealing")) and state["rung"] == architecture:
             annealing.restore(state)
         progress.advance(annealing.step)
         while annealing.step < annealing.steps:
             annealing.advance()
             progress.advance()
-            journal.put_arrays_if_due("annealing", lambda: {"rung": rung, **annealing.state()})
-        return self._hardened(annealing, space, rung)
+            journal.put_arrays_if_due("annealing", lambda: {"rung": architecture, **annealing.state()})
+        return self._hardened(annealing, space, architecture)
 
-    def _hardened(self, annealing: Annealing, space: SearchSpace | Traces, rung: int) -> tuple[list[Trained], Curves]:
-        return [replace(member, task=self.task) for member in self._refit(annealing, space, rung)], annealing.curves()
+    def _hardened(
+        self, annealing: Annealing, space: SearchSpace | Traces, architecture: int
+    ) -> tuple[list[Trained], Curves]:
+        return [
+            replace(member, task=self.task) for member in self._refit(annealing, space, architecture)
+        ], annealing.curves()
 
     def _finish(self, members: Sequence[Trained], space: SearchSpace | Traces | None) -> dict[Trained, Trained]:
         """Fit and prune `members`, which were only annealed, and return what each of them becomes."""
@@ -157,18 +163,20 @@ class LadderTrainer:
                 progress.advance()
         return results
 
-    def _refit(self, annealing: Annealing, space: SearchSpace | Traces, rung: int) -> Iterable[Trained]:
+    def _refit(self, annealing: Annealing, space: SearchSpace | Traces, architecture: int) -> Iterable[Trained]:
         """Harden every seed, and fit it in the way that its modules need."""
         population, batches, seeds = annealing.population, annealing.batches, range(self.model.seeds)
         if isinstance(space, Traces):
             assert isinstance(population, StatePopulation)
-            return state_networks([population.hardened(seed) for seed in seeds], space, rung, self.seed)
+            return state_networks([population.hardened(seed) for seed in seeds], space, architecture, self.seed)
         assert isinstance(population, Population)
         assert isinstance(batches, Batches)
         hardened = [harden(population, batches, seed) for seed in seeds]
         if space.size.smooth_units:
-            return smooth_networks(hardened, space, rung, Samples.of(self.data.train) if self.data.flow else None)
-        return networks_of(hardened, space, rung, self.seed)
+            return smooth_networks(
+                hardened, space, architecture, Samples.of(self.data.train) if self.data.flow else None
+            )
+        return networks_of(hardened, space, architecture, self.seed)
 
 
 def _left_to_fit(space: SearchSpace | Traces | None) -> TypeGuard[SearchSpace]:

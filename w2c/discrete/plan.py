@@ -34,28 +34,28 @@ class Plan:
         # The error of the best network of each architecture that was tried, in order.
         self.errors: dict[int, float] = {}
         self._whole = not np.any(data.train.outputs[data.train.scored] % 1)
-        order = planned_rungs(data, model)
-        plain = [rung for rung in order if len(order) > 1 and self._is_too_plain(rung)]
+        order = planned_architectures(data, model)
+        plain = [index for index in order if len(order) > 1 and self._is_too_plain(index)]
         only_words = bool(data.input_names) and bool(data.words.codes) and all(data.words.inputs)
-        others = [rung for rung in order if rung not in plain]
+        others = [index for index in order if index not in plain]
         self._order = others if only_words and others else others + plain
 
     def waiting(self) -> list[int]:
         """Return the indices of the architectures that are still worth trying, the next one first."""
-        return [rung for rung in self._order if rung not in self.errors and not self._is_more_of_the_same(rung)]
+        return [index for index in self._order if index not in self.errors and not self._is_more_of_the_same(index)]
 
-    def space(self, rung: int) -> SearchSpace | Traces | None:
+    def space(self, index: int) -> SearchSpace | Traces | None:
         """Return the search space of an architecture, or None if it has nothing to choose from on this data."""
-        if rung not in self._latest:
-            self._latest = {rung: _space(self._data, self._model.sizes[rung], self._model)}
-        return self._latest[rung]
+        if index not in self._latest:
+            self._latest = {index: _space(self._data, self._model.sizes[index], self._model)}
+        return self._latest[index]
 
-    def _is_too_plain(self, rung: int) -> bool:
+    def _is_too_plain(self, index: int) -> bool:
         """Return whether a linear architecture cannot be exact, whatever its heads choose. It is then tried last."""
-        size = self._model.sizes[rung]
+        size = self._model.sizes[index]
         if not self._whole or size.sub_mlps or size.smooth_units or size.content_heads or size.layers > 1:
             return False
-        if not isinstance(space := self.space(rung), SearchSpace):
+        if not isinstance(space := self.space(index), SearchSpace):
             return False
         design = np.column_stack([space.values(space.readable("output")), np.ones(len(space.target))])
         fitted = design @ np.linalg.lstsq(design, space.target)[0]
@@ -63,14 +63,14 @@ class Plan:
             np.any(np.mean((np.rint(fitted) - space.target) ** 2, axis=0) > LINEAR_SLIPS * space.target.var(axis=0))
         )
 
-    def _is_more_of_the_same(self, rung: int) -> bool:
+    def _is_more_of_the_same(self, index: int) -> bool:
         """Return whether an architecture adds no kind of module, and its smaller versions have stopped helping.
 
         This applies only to real outputs. A rule on integers, such as a parity, shows no gain until it is complete.
         """
         sizes = self._model.sizes
-        own, tried = _kinds(sizes[rung]), list(self.errors)
-        if self._whole or sizes[rung].warm_up or not own <= set().union(*(_kinds(sizes[other]) for other in tried)):
+        own, tried = _kinds(sizes[index]), list(self.errors)
+        if self._whole or sizes[index].warm_up or not own <= set().union(*(_kinds(sizes[other]) for other in tried)):
             return False
         smaller = [other for other in tried if sizes[other].sub_mlps and _kinds(sizes[other]) <= own][-2:]
         before = ([self.errors[earlier] for earlier in tried[: tried.index(other)]] for other in smaller)
@@ -93,22 +93,24 @@ def _space(data: Dataset, size: Size, model: Training) -> SearchSpace | Traces |
     return None if len(model.sizes) > 1 and space and any(size.heads.values()) and not space.options else space
 
 
-def planned_rungs(data: Dataset, model: Training) -> list[int]:
+def planned_architectures(data: Dataset, model: Training) -> list[int]:
     """Return the indices of the architectures that suit the data, in the order in which to try them.
 
     A model with a single architecture is trained whatever the data, as long as it can read it.
     """
     sizes = dict(enumerate(model.sizes))
-    usable = [rung for rung, size in sizes.items() if _can_read(size, data) and (len(sizes) == 1 or _helps(size, data))]
+    usable = [
+        index for index, size in sizes.items() if _can_read(size, data) and (len(sizes) == 1 or _helps(size, data))
+    ]
     if not usable:
         raise UserError(_why_none(data))
-    smooth = [rung for rung in usable if sizes[rung].smooth_units]
-    states = [rung for rung in usable if sizes[rung].states]
-    others = [rung for rung in usable if rung not in smooth + states]
-    linear = next((place for place, rung in enumerate(others) if sizes[rung].sub_mlps), len(others))
+    smooth = [index for index in usable if sizes[index].smooth_units]
+    states = [index for index in usable if sizes[index].states]
+    others = [index for index in usable if index not in smooth + states]
+    linear = next((place for place, index in enumerate(others) if sizes[index].sub_mlps), len(others))
     # Along a trajectory, lags can stand in for a rule of the present row. So that rule gets the first try.
-    first = [rung for rung in smooth if not sizes[rung].feedback and _on_trajectories(data)]
-    order = first + others[:linear] + [rung for rung in smooth if rung not in first] + others[linear:]
+    first = [index for index in smooth if not sizes[index].feedback and _on_trajectories(data)]
+    order = first + others[:linear] + [index for index in smooth if index not in first] + others[linear:]
     if not (states and data.words.codes):
         return order + states
     # Arithmetic on the codes of words alone means nothing.

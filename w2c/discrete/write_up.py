@@ -61,7 +61,7 @@ def write_up(
 
     seeds = measure.seeds_beside(candidates, chosen)
     run.write_json(SEED_PROGRAMS, _seed_programs(seeds, not data.generated).model_dump())
-    each = [measure.seed_figures(seed, seed.extraction.program.formula if seed.extraction else None) for seed in seeds]
+    each = [measure.seed_metrics(seed, seed.extraction.program.formula if seed.extraction else None) for seed in seeds]
     return DiscreteRecord(
         task=task,
         inputs=list(data.input_names),
@@ -69,11 +69,11 @@ def write_up(
         generated=data.generated,
         whole_numbers=all(chosen.member.network.whole),
         program=emitted.program if emitted else None,
-        network=measure.network_figures(chosen),
-        selection=measure.selection_figures(candidates, chosen, split.within_rounding(chosen)),
+        network=measure.network_metrics(chosen),
+        selection=measure.selection_metrics(candidates, chosen, split.within_rounding(chosen)),
         tests=emitted.tests if emitted else [],
         table=emitted.table if emitted else None,
-        seeds=measure.population_figures(each),
+        seeds=measure.population_metrics(each),
         front=front,
         reading=data.reading,
     ).write(run)
@@ -129,7 +129,7 @@ def _emit(run: RunDirectory, name: str, data: Dataset, candidate: Candidate) -> 
         variables={variable.name: variable.module for variable in program.variables if variable.module is not None},
         reads_input=reads_input(source),
         equations=_equations(program.formula) if data.flow else [],
-        machine=measure.machine_figures(network, data.words),
+        machine=measure.machine_metrics(network, data.words),
     )
     return _Emitted(figures, tests, table)
 

@@ -83,7 +83,7 @@ class Remeasuring:
         if record.format_version == 1 and data.whole:
             yield Check("format", False, "the run claims format 1, but its data is of a later one")
         yield same_figures("columns and files", stored, found)
-        yield same_figures("counts of seeds", record.seeds, measure.population_figures(record.seeds.each))
+        yield same_figures("counts of seeds", record.seeds, measure.population_metrics(record.seeds.each))
         if program and record.program:
             yield from self._source_checks(program, record.program)
         if not data.test:
@@ -109,7 +109,7 @@ class Remeasuring:
         stored = {"words": asdict(calling.words), "flow": calling.flow, "machine": described.machine}
         found = {"words": asdict(data.words), "flow": data.flow}
         stored["held inputs"], found["held inputs"] = calling.held, self.member.network.held
-        found["machine"] = measure.machine_figures(self.member.network, data.words)
+        found["machine"] = measure.machine_metrics(self.member.network, data.words)
         if data.flow and has_formula(source, described.formula):
             stored["equations"], found["equations"] = described.equations, _equations(described.formula)
         yield same_figures("words, equations and states", stored, found)
@@ -169,14 +169,14 @@ class Remeasuring:
     def _validation_checks(self, program: Program | None) -> Iterator[Check]:
         record, split = self.record, ValidationSplit(self.data, allow_chaos=self.record.format_version > 1)
         chosen = split.with_network_score(self.member)
-        yield same_figures("the network, on the validation split", record.network, measure.network_figures(chosen))
+        yield same_figures("the network, on the validation split", record.network, measure.network_metrics(chosen))
         if program and record.program:
             chosen = split.with_program_scores(chosen, program, record.program.calling)
             if record.format_version > 1:
                 yield same_figures("how the program is called and judged", record.program.calling, chosen.calling)
         members = from_safetensors(self.run.path / POPULATION)
         candidates = [split.with_network_score(member) for member in members if member.stage != "annealed"]
-        measured = measure.selection_figures(candidates, chosen, split.within_rounding(chosen))
+        measured = measure.selection_metrics(candidates, chosen, split.within_rounding(chosen))
         if record.format_version > 1:
             yield same_figures("the choice of the program", record.selection.model_dump(exclude={"problem"}), measured)
         elif self.run.config.get("checkpoint") and not self.data.generated:
@@ -193,7 +193,7 @@ class Remeasuring:
         claims = self.record.seeds.each
         if self.record.format_version == 1:
             stored = [claim.model_dump(include={"seed", "network_error"}) for claim in claims]
-            yield same_figures("each seed's network", stored, [measure.seed_figures(seed, None) for seed in seeds])
+            yield same_figures("each seed's network", stored, [measure.seed_metrics(seed, None) for seed in seeds])
             yield not_measured("each seed's program", "format 1 does not keep them")
             return
         programs = SeedPrograms.read(self.run.path / SEED_PROGRAMS).by_seed
@@ -205,7 +205,7 @@ class Remeasuring:
                 seed = split.with_source_scores(seed, kept.source, kept.calling, self.sandbox)
                 claimed = formulas.get(seed.member.seed, "")
                 formula = claimed if has_formula(kept.source, claimed) else "another formula"
-            each.append(measure.seed_figures(seed, formula))
+            each.append(measure.seed_metrics(seed, formula))
         yield same_figures("each seed's network and program", claims, each)
 
 

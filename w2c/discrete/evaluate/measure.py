@@ -80,7 +80,7 @@ def counterexample(
     )
 
 
-def network_figures(chosen: Candidate) -> NetworkFigures:
+def network_metrics(chosen: Candidate) -> NetworkFigures:
     """Describe the chosen network and its score on the validation split."""
     member = chosen.member
     return NetworkFigures(
@@ -88,7 +88,7 @@ def network_figures(chosen: Candidate) -> NetworkFigures:
     )
 
 
-def machine_figures(network: Network, words: Vocabulary) -> MachineFigures | None:
+def machine_metrics(network: Network, words: Vocabulary) -> MachineFigures | None:
     """Describe the network's state head by its states and its guessed transitions, or return None if it has none."""
     if not (heads := network.machines):
         return None
@@ -98,7 +98,7 @@ def machine_figures(network: Network, words: Vocabulary) -> MachineFigures | Non
     return MachineFigures(states=len(heads[0].following), untaken=untaken)
 
 
-def selection_figures(candidates: Sequence[Candidate], chosen: Candidate, within_rounding: bool) -> SelectionFigures:
+def selection_metrics(candidates: Sequence[Candidate], chosen: Candidate, within_rounding: bool) -> SelectionFigures:
     """Describe how the chosen program, and the networks that competed with it, did on the validation split."""
     seen = chosen.on_training
     return SelectionFigures(
@@ -117,7 +117,7 @@ def seeds_beside(candidates: Sequence[Candidate], chosen: Candidate) -> list[Can
     return sorted(seeds, key=lambda candidate: candidate.member.seed)
 
 
-def seed_figures(seed: Candidate, formula: str | None) -> SeedFigures:
+def seed_metrics(seed: Candidate, formula: str | None) -> SeedFigures:
     """Describe the outcome of a seed, from which `formula` was extracted."""
     outcome: Outcome = "exact" if seed.exact else "did not extract" if seed.network_score.exact else "did not train"
     return SeedFigures(
@@ -137,7 +137,7 @@ def _table_digest(network: Network) -> str | None:
     return hashlib.sha256(text.encode()).hexdigest()[:6] if heads else None
 
 
-def population_figures(each: Sequence[SeedFigures]) -> PopulationFigures:
+def population_metrics(each: Sequence[SeedFigures]) -> PopulationFigures:
     """Count the seeds that succeeded, and the distinct programs that they found."""
     texts = [seed.formula and seed.formula + (f"  # table {seed.table}" if seed.table else "") for seed in each]
     exact = {text: seed.outcome == "exact" for text, seed in zip(texts, each, strict=True)}

@@ -140,7 +140,8 @@ def _interpolated(samples: Samples, motion: Motion) -> np.ndarray:
     for first in np.unique(samples.first[samples.steps]):
         rows = slice(first, samples.last[first] + 1)
         time = samples.time[rows] - samples.time[first]
-        spline = make_interp_spline(time, samples.inputs[rows], k=min(int(motion), len(time) - 1))
+        highest = len(time) // 2 * 2 - 1  # The highest odd degree that this many samples determine.
+        spline = make_interp_spline(time, samples.inputs[rows], k=min(int(motion), highest))
         parts.append(spline(time[:-1, None] + np.diff(time)[:, None] * POINTS))
     return np.concatenate(parts)
 

@@ -8,18 +8,18 @@ import numpy as np
 from w2c.discrete.network.graph import Network, Stream, lookback
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.trained import Trained
-from w2c.discrete.refit.polish import finish, polish, smaller_networks
+from w2c.discrete.refit.local_search import finish, local_search, smaller_networks
 from w2c.discrete.refit.weights import solve_head
 from w2c.discrete.sizes import Wiring
 from w2c.discrete.train.space import SearchSpace
 from w2c.runs.seeds import stream
 
-POLISHED = 3  # Only this many of a population's best seeds get the local search, and are scored at once.
+BEST_SEEDS = 3  # Only this many of a population's best seeds get the local search, and are scored at once.
 USUAL_ERRORS = 4  # A first step that is off by more than this many training errors did not start from zeros.
 
 
 def networks_of(
-    hardened: Sequence[Sequence[Module]], space: SearchSpace, rung: int, job_seed: int
+    hardened: Sequence[Sequence[Module]], space: SearchSpace, architecture: int, job_seed: int
 ) -> Iterator[Trained]:
     """Yield a network for each seed's hardened columns, the most promising first.
 
@@ -28,13 +28,13 @@ def networks_of(
     """
     fits = [solve_head(columns, space) for columns in hardened]
     for rank, seed in enumerate(sorted(range(len(fits)), key=lambda seed: fits[seed].loss)):
-        if rank >= POLISHED:
-            yield replace(as_trained(fits[seed].network, space, rung, seed), stage="annealed")
+        if rank >= BEST_SEEDS:
+            yield replace(as_trained(fits[seed].network, space, architecture, seed), stage="annealed")
             continue
-        improve = polish if space.training.polish else finish
-        fit = improve(fits[seed], space, stream(job_seed, f"finishing seed {seed} of rung {rung}"))
+        improve = local_search if space.training.polish else finish
+        fit = improve(fits[seed], space, _finishing_rng(job_seed, architecture, seed))
         for version in [fit, *(smaller_networks(fit, space) if rank == 0 else [])]:
-            member = as_trained(version.network, space, rung, seed)
+            member = as_trained(version.network, space, architecture, seed)
             wiring = wiring_of(member, kept=_only_pruned(fits[seed].network, version.network))
             yield replace(member, wiring=wiring, stage="finished" if version is fit else "pruned")
 
@@ -57,18 +57,21 @@ def _only_pruned(before: Network, after: Network) -> bool:
 
 def ranked(members: Sequence[Trained]) -> list[Trained]:
     """Mark all but the first few of `members` as only annealed, so that they are scored only if needed."""
-    return [member if rank < POLISHED else replace(member, stage="annealed") for rank, member in enumerate(members)]
+    return [member if rank < BEST_SEEDS else replace(member, stage="annealed") for rank, member in enumerate(members)]
 
 
 def finished(member: Trained, space: SearchSpace, job_seed: int) -> Trained:
     """Fit and prune a network that was only annealed."""
-    rng = stream(job_seed, f"finishing seed {member.seed} of rung {member.rung}")
-    return as_trained(
-        finish(solve_head(member.network.columns, space), space, rng).network, space, member.rung, member.seed
-    )
+    fit = finish(solve_head(member.network.columns, space), space, _finishing_rng(job_seed, member.rung, member.seed))
+    return as_trained(fit.network, space, member.rung, member.seed)
 
 
-def as_trained(network: Network, space: SearchSpace, rung: int, seed: int) -> Trained:
+def _finishing_rng(job_seed: int, architecture: int, seed: int) -> np.random.Generator:
+    # The label decides the random draws of stored runs, so it keeps its wording.
+    return stream(job_seed, f"finishing seed {seed} of rung {architecture}")
+
+
+def as_trained(network: Network, space: SearchSpace, architecture: int, seed: int) -> Trained:
     """Return the fitted network with its training error, its outputs' range and the warm-up that it needs."""
     known = space.stream.outputs.reshape(-1, len(space.whole))
     missed = network.forward(Stream(space.stream.inputs, space.stream.outputs)) - space.stream.outputs
@@ -86,7 +89,7 @@ def as_trained(network: Network, space: SearchSpace, rung: int, seed: int) -> Tr
         len(space.target),
         space.skipped,
         warm_up,
-        rung,
+        architecture,
         str(space.size),
         seed,
         wiring=space.training.first_wiring if any(module.sources for module in network.modules) else "none",

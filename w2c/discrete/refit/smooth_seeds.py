@@ -22,7 +22,7 @@ COLLOCATION_LOSS = 1e-11  # The error of collocation can hide in the weights, so
 
 
 def smooth_networks(
-    hardened: Sequence[Sequence[Module]], space: SearchSpace, rung: int, flow: Samples | None
+    hardened: Sequence[Sequence[Module]], space: SearchSpace, architecture: int, flow: Samples | None
 ) -> list[Trained]:
     """Return a network for each seed's hardened columns, best first.
 
@@ -32,9 +32,11 @@ def smooth_networks(
     outputs = range(len(space.whole))
     with np.errstate(all="ignore"):
         if flow is None:
-            return _fitted(hardened, [_step_fitter(space, output) for output in outputs], space, rung)
+            return _fitted(hardened, [_step_fitter(space, output) for output in outputs], space, architecture)
         equations = [RateEquations(flow, output, flow.noise()) for output in outputs]
-        members = if_smooth = _fitted(hardened, _rate_fitters(_columns(space, slice(None)), equations), space, rung)
+        members = if_smooth = _fitted(
+            hardened, _rate_fitters(_columns(space, slice(None)), equations), space, architecture
+        )
         used = None
         for _ in range(MOST_COLLOCATIONS if flow.inputs.size else 0):
             inside = collocate(flow, members[0].network.columns, used.noise if used else flow.noise())
@@ -42,7 +44,7 @@ def smooth_networks(
                 members = members if inside else if_smooth
                 break
             fitters, used = _rate_fitters(inside.columns, inside.equations()), inside
-            members = _fitted(hardened, fitters, space, rung, least_loss=COLLOCATION_LOSS)
+            members = _fitted(hardened, fitters, space, architecture, least_loss=COLLOCATION_LOSS)
             members = [replace(member, network=replace(member.network, held=inside.held)) for member in members]
     return [replace(member, flow=True) for member in members]
 
@@ -51,7 +53,7 @@ def _fitted(
     hardened: Sequence[Sequence[Module]],
     fitters: Sequence[SumFitter],
     space: SearchSpace,
-    rung: int,
+    architecture: int,
     least_loss: float = 0.0,
 ) -> list[Trained]:
     """Fit and prune every seed, and improve the best by a local search that starts from what all of them found."""
@@ -62,19 +64,19 @@ def _fitted(
     if space.training.polish:
         annealed_sums = [[sums[seed][i] for seed in order] for i in outputs]
         pruned = [[option for own in paths for option in own[i]] for i in outputs]
-        sums[order[0]] = _polished(fitters, annealed_sums, pruned, space)
+        sums[order[0]] = _local_search(fitters, annealed_sums, pruned, space)
     members = []
     for seed in order:
         fitted = [fitter.fit(own.terms, FINAL_STEPS) for fitter, own in zip(fitters, sums[seed], strict=True)]
         snapped = [fitters[i].snapped(replace(fitted[i], loss=max(fitted[i].loss, least_loss))) for i in outputs]
         annealed = {form_of(module) for module in (ONE, *hardened[seed])}
-        member = as_trained(_network(snapped, space), space, rung, seed)
+        member = as_trained(_network(snapped, space), space, architecture, seed)
         wiring = wiring_of(member, kept=all(own.form <= annealed for own in fitted))
         members.append(replace(member, wiring=wiring, cost=sum(own.cost for own in fitted), read_off=True))
     return ranked(members)
 
 
-def _polished(
+def _local_search(
     fitters: Sequence[SumFitter],
     annealed: Sequence[Sequence[SmoothSum]],
     pruned: Sequence[Sequence[SmoothSum]],

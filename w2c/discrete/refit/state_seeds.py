@@ -10,7 +10,7 @@ from w2c.discrete.network.graph import Network
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.modules import Input
 from w2c.discrete.network.trained import Trained
-from w2c.discrete.refit.seeds import POLISHED, ranked
+from w2c.discrete.refit.seeds import BEST_SEEDS, ranked
 from w2c.discrete.refit.state_edits import FittedTable, merged, repointed
 from w2c.discrete.refit.state_splits import split
 from w2c.discrete.train.traces import Traces
@@ -23,17 +23,17 @@ STALLED = 0.97  # A round that leaves this share of the wrong steps has brought 
 COPIES = (3, 3, 4, 4, 6, 3)
 
 
-def state_networks(tables: Sequence[np.ndarray], traces: Traces, rung: int, job_seed: int) -> list[Trained]:
+def state_networks(tables: Sequence[np.ndarray], traces: Traces, architecture: int, job_seed: int) -> list[Trained]:
     """Return a network for each seed's hardened transition table, best first. The best gets the local search."""
     fitted = {seed: FittedTable(_from_best_start(table, traces), traces) for seed, table in enumerate(tables)}
-    for seed in sorted(fitted, key=lambda seed: fitted[seed].cost)[:POLISHED]:
+    for seed in sorted(fitted, key=lambda seed: fitted[seed].cost)[:BEST_SEEDS]:
         fitted[seed] = merged(fitted[seed], repoint=False)
     order = sorted(fitted, key=lambda seed: fitted[seed].cost)
-    members = [_trained(fitted[seed], rung, seed) for seed in order]
+    members = [_trained(fitted[seed], architecture, seed) for seed in order]
     if traces.training.polish:
-        searched = _local_search(fitted[order[0]], stream(job_seed, f"polishing rung {rung}"))
+        searched = _local_search(fitted[order[0]], stream(job_seed, f"polishing rung {architecture}"))
         if searched.cost < members[0].cost:
-            members[0] = replace(_trained(searched, rung, order[0]), wiring="polishing")
+            members[0] = replace(_trained(searched, architecture, order[0]), wiring="polishing")
     return ranked(members)
 
 
@@ -60,7 +60,7 @@ def _from_best_start(following: np.ndarray, traces: Traces) -> np.ndarray:
     return np.asarray(order[following[order]])
 
 
-def _trained(table: FittedTable, rung: int, seed: int) -> Trained:
+def _trained(table: FittedTable, architecture: int, seed: int) -> Trained:
     traces, taken, answers, following = table.traces, table.visits > 0, table.answers.copy(), table.following.copy()
     for state, symbol in np.argwhere(~taken):
         following[state, symbol], answers[state, symbol] = _guess(following, answers, taken, state, symbol)
@@ -73,7 +73,7 @@ def _trained(table: FittedTable, rung: int, seed: int) -> Trained:
         low=(float(values[0]),),
         high=(float(values[-1]),),
         rows=steps,
-        rung=rung,
+        rung=architecture,
         size=str(traces.size),
         seed=seed,
         wiring=traces.training.first_wiring,

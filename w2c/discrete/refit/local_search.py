@@ -33,7 +33,7 @@ def finish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     return prune(refine(fit, space, rng, FIRST_STEPS), space, rng)
 
 
-def polish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def local_search(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     """Fit and prune a hardened network, and re-point its choices and regrow its ReLUs while the loss falls."""
     fit = repoint_head(_prune_head(refine(fit, space, rng, FIRST_STEPS), space), space)
     for _ in range(ROUNDS):
