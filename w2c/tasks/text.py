@@ -164,6 +164,8 @@ def _text_field(record: Any, place: str) -> str:
     if isinstance(record, dict) and "messages" in record and not isinstance(record.get("text"), str):
         return chat_document(record["messages"], place)
     if not isinstance(record, dict) or not isinstance(record.get("text"), str):
-        fields = ", ".join(record) if isinstance(record, dict) else "none"
+        if isinstance(record, dict) and "text" in record:
+            raise UserError(f'{place}: expected a string in the field "text", found {record["text"]!r:.40}.')
+        fields = ", ".join(record) if isinstance(record, dict) and record else "none"
         raise UserError(f'{place}: expected a string in the field "text". The fields are: {fields}.')
     return str(record["text"])

@@ -84,9 +84,9 @@ class PromptFile(PromptTask):
     def _check_columns(self, rows: Sequence[Cells], columns: Columns) -> None:
         """Refuse a file that lacks a field which is named or required, or which an unread column may hold."""
         present = list(dict.fromkeys(key for cells in rows for key in cells if key))
-        for name, column in self.fields.items():
+        for named, column in self.fields.items():
             if column and column_key(column) not in present:
-                raise UserError(f"task.fields.{name} is {column!r}, but {self.path} has only: {_listed(present)}.")
+                raise UserError(f"task.fields.{named} is {column!r}, but {self.path} has only: {_listed(present)}.")
         read = {key for keys in columns.values() for key in keys}
         missing, suspects = [], []
         for name in _REQUIRED + _MADE_IF_MISSING * (not self.ignore_unread):
