@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2c.expr.algebra import absorbed, conditional, negate, simplify, weighted_sum
-from w2c.expr.printing import helpers, to_numpy, to_python
+from w2c.expr.printing import helpers, to_python
 from w2c.expr.tree import Call, Const, Lookup, Var, call, const, evaluate
 
 A, B = Var("a"), Var("b")
@@ -31,14 +31,13 @@ EXPRESSIONS = st.recursive(LEAVES, _calls, max_leaves=8)
 
 @settings(max_examples=300)
 @given(EXPRESSIONS)
-def test_printers_and_simplification_keep_the_value(expr):
+def test_printing_and_simplification_keep_the_value(expr):
     expected = evaluate(expr, GRID)
     for form in (expr, simplify(expr), absorbed(simplify(expr))):
         scope = {}
         exec("\n".join(helpers(form)), scope)
         plain = [eval(to_python(form), scope | {"a": a, "b": b}) for a, b in zip(*GRID.values(), strict=True)]
         np.testing.assert_allclose(plain, expected)
-        np.testing.assert_allclose(eval(to_numpy(form), {"np": np, **GRID}), expected)
 
 
 @pytest.mark.parametrize(

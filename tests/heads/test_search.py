@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.headlib.test_text import CAUSAL_CONDITIONS
-from w2c.fit.rules.fitting import Fit, Target
+from w2c.fit.rules.fitting import RuleFit, Target
 from w2c.fit.rules.pairs import Pairs, pair_indices
 from w2c.fit.rules.printing import count_rules, to_source
 from w2c.fit.rules.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
@@ -138,9 +138,10 @@ def test_the_descent_is_the_slope_of_the_loss(weighted):
     columns, weights = goal.pairs.columns([(FIRST_TOKEN,), (LOG_DISTANCE,)]), np.array([1.0, -0.5])
     steps = 0.01 * np.eye(2)
     slopes = [
-        (Fit(goal, columns, weights - step).loss - Fit(goal, columns, weights + step).loss) / 0.02 for step in steps
+        (RuleFit(goal, columns, weights - step).loss - RuleFit(goal, columns, weights + step).loss) / 0.02
+        for step in steps
     ]
-    np.testing.assert_allclose(Fit(goal, columns, weights).descent, slopes, rtol=0.02)
+    np.testing.assert_allclose(RuleFit(goal, columns, weights).descent, slopes, rtol=0.02)
 
 
 def test_words_stay_text_in_the_code():

@@ -7,18 +7,7 @@ import numpy as np
 from w2c.drasp.bases import basis, output_names
 from w2c.drasp.learnt import LearntOperator, LearntRotary
 from w2c.drasp.names import next_side, ranked_terms
-from w2c.drasp.nodes import (
-    Aggregate,
-    ElementWise,
-    Node,
-    Projection,
-    Selector,
-    Statement,
-    Variable,
-    distance,
-    pos,
-    token,
-)
+from w2c.drasp.nodes import Aggregate, ElementWise, Node, Projection, Selector, Statement, distance, pos, token
 from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.resemblance import nearest_diagonal
@@ -50,9 +39,8 @@ class Describer:
         names = self._names
         match node:
             case Aggregate((), v):
-                return f"The mean of {names[v]} {_reach(node)}" + (
-                    ": each token's share." if basis(v) == "token" else "."
-                )
+                ending = ": each token's share." if basis(v) == "token" else "."
+                return f"The mean of {names[v]} {_reach(node)}{ending}"
             case Aggregate(selectors, v) if len(selectors) > MAX_PHRASES:
                 return f"Fetch {names[v]} from where these {len(selectors)} selectors together look."
             case Aggregate(selectors, v):
@@ -60,9 +48,8 @@ class Describer:
             case ElementWise(inputs, LearntOperator() as op):
                 return op.meaning.format(inputs=", ".join(names[one] for one in inputs))
             case Selector(q, k, LearntRotary()):
-                return f"Learnt scores of {names[k]} at each distance" + (
-                    f", for the current {names[q]}." if q else "."
-                )
+                query = f", for the current {names[q]}" if q else ""
+                return f"Learnt scores of {names[k]} at each distance{query}."
             case ElementWise(inputs, VectorOperator() as op):
                 return op.meaning.format(*(listed := [names[one] for one in inputs]), all=" and ".join(listed))
             case Selector(_, _, PatternSum() as rule):
@@ -76,9 +63,8 @@ class Describer:
                     ["by default, " * (mixed and t.on_columns_only) + self._prediction(node, t) for t in terms]
                 )
             case Selector(q, k, np.ndarray() as matrix):
-                return (
-                    f"Learnt scores of {names[k]}" + (f" for the current {names[q]}" if q else "") + _likeness(matrix)
-                )
+                query = f" for the current {names[q]}" if q else ""
+                return f"Learnt scores of {names[k]}{query}{_likeness(matrix)}"
             case Projection(v, np.ndarray() as matrix):
                 return (f"Learnt logits from {names[v]}" if v else "A learnt bias") + _likeness(matrix)
         return ""
@@ -158,7 +144,7 @@ def _described_terms(rule: PatternSum) -> list[PatternTerm]:
     return [term for term in ranked_terms(rule) if term.patterns not in covered]
 
 
-def _held_by(variable: Variable | None, name: str) -> str:
+def _held_by(variable: Node | None, name: str) -> str:
     if isinstance(variable, Aggregate) and not variable.selectors:
         return f"each token by its share of {name}"
     return "the current token" if variable is token else f"the token in {name}"

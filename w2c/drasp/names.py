@@ -6,18 +6,7 @@ import numpy as np
 
 from w2c.drasp.bases import basis
 from w2c.drasp.learnt import LearntRotary
-from w2c.drasp.nodes import (
-    Aggregate,
-    ElementWise,
-    Given,
-    Node,
-    Projection,
-    Selector,
-    Statement,
-    Variable,
-    distance,
-    pos,
-)
+from w2c.drasp.nodes import Aggregate, ElementWise, Given, Node, Projection, Selector, Statement, distance, pos
 from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.tensors import PatternSum
@@ -54,7 +43,7 @@ def name_statements(
 
 
 def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], head: str | None) -> str:
-    def short(variable: Variable) -> str:
+    def short(variable: Node) -> str:
         name = variable.name if isinstance(variable, Given) else names[variable]
         words = name.split("_")
         while len("_".join(words)) > LONGEST_PART and len(words) > 2:  # The first and last words identify it best.

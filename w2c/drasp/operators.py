@@ -32,9 +32,8 @@ def _normalised(x: np.ndarray) -> np.ndarray:
 def sharpen(power: float) -> VectorOperator:
     """Return an operator that raises each entry to this power, and scales the entries to sum to 1."""
     meaning = "Shift the weight of {0} towards its largest entries."
-    return VectorOperator(
-        lambda x: _normalised(abs(x) ** power), f"sharpen({power})", "sharp", meaning, keeps_basis=True
-    )
+    source = f"sharpen({power})"
+    return VectorOperator(lambda x: _normalised(abs(x) ** power), source, "sharp", meaning, keeps_basis=True)
 
 
 def exists(threshold: float = 1e-3) -> VectorOperator:

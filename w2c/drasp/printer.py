@@ -56,9 +56,8 @@ def print_program(
     comments = {program.names[node]: describer.comment(node) for node in program.statements}
     rules = thresholds(program.projections, program.names, describer.tokens, describer.outputs) if by_sign else []
     for projection in program.projections if rules else ():
-        comments[program.names[projection]] = (
-            f"The part of {program.names[projection.v] if projection.v else 'the constants'} in the thresholds below."
-        )
+        source = program.names[projection.v] if projection.v else "the constants"
+        comments[program.names[projection]] = f"The part of {source} in the thresholds below."
     body = []
     for node in program.statements:
         body += [*_comment(comments[program.names[node]]), f"{program.names[node]} = {printer.statement(node)}", ""]
@@ -68,10 +67,8 @@ def print_program(
     sizes += f", outputs={program.outputs}" if program.outputs != program.vocabulary else ""
     sizes += f", padding={program.padding}" if program.padding is not None else ""
     body.append(f"program = Program([{outputs}], {sizes}, names=globals())")
-    head = [
-        "from numpy import cos, pi\n" * printer.has_waves
-        + f"from w2c.drasp import {', '.join(sorted(printer.imports))}"
-    ]
+    imports = ", ".join(sorted(printer.imports))
+    head = ["from numpy import cos, pi\n" * printer.has_waves + f"from w2c.drasp import {imports}"]
     head += ["\n".join(f"{name} = {index}" for index, name in sorted(printer.constants.items()))]
     head += ["learnt = Learnt(__file__)"] if printer.arrays else []
     blocks = filter(None, [*head, *sorted(printer.helpers), "\n".join(body)])

@@ -1,1 +1,1 @@
-"""The expressions of `train-discrete` programs: their tree, operators, algebra and printers. They need only numpy."""
+"""The expressions of `train-discrete` programs: their tree, operators, algebra and printer. They need only numpy."""

@@ -1,4 +1,4 @@
-"""The table of operators: what each computes, and how Python and numpy spell it."""
+"""The table of operators: what each computes, and how Python spells it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,7 +28,6 @@ class OperatorDefinition:
     apply: Callable[..., Any]  # It takes and returns float arrays.
     symbol: str  # The infix sign, or the function's name.
     binding: Binding = Binding.ATOM
-    numpy: str | None = None  # A template over {0}, {1}... or {all}, where numpy spells it differently.
     truth: bool = False  # Whether the result is 0 or 1.
     cost: int = 1
     helper: str | None = None  # The definition or import that a program needs in order to call it.
@@ -46,6 +45,10 @@ def _sqrt(value: Any) -> Any:
     return np.sqrt(np.maximum(value, 0.0))
 
 
+def _argmax(*values: Any) -> Any:
+    return np.argmax(np.broadcast_arrays(*values), axis=0)
+
+
 def _fold(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *values: reduce(function, values)
 
@@ -59,30 +62,22 @@ OPERATORS: dict[str, OperatorDefinition] = {
     "add": OperatorDefinition(_fold(np.add), "+", Binding.SUM),
     "mul": OperatorDefinition(_fold(np.multiply), "*", Binding.PRODUCT),
     # Division by zero gives 0, as the zeros before a sequence's start would otherwise stop the program.
-    "div": OperatorDefinition(
-        _divide, "/", Binding.PRODUCT, "np.where(({1}) == 0, 0, ({0}) / np.where(({1}) == 0, 1, {1}))"
-    ),
+    "div": OperatorDefinition(_divide, "/", Binding.PRODUCT),
     "floordiv": OperatorDefinition(np.floor_divide, "//", Binding.PRODUCT),
     "mod": OperatorDefinition(np.mod, "%", Binding.PRODUCT),
-    "abs": OperatorDefinition(np.abs, "abs", numpy="np.abs({0})"),
-    "round": OperatorDefinition(np.rint, "round", numpy="np.rint({0})"),
-    "sign": OperatorDefinition(np.sign, "sign", numpy="np.sign({0})", cost=2, helper=_SIGN),
+    "abs": OperatorDefinition(np.abs, "abs"),
+    "round": OperatorDefinition(np.rint, "round"),
+    "sign": OperatorDefinition(np.sign, "sign", cost=2, helper=_SIGN),
     "over": OperatorDefinition(np.divide, "/", Binding.PRODUCT),  # This assumes a divisor other than 0.
-    "sin": OperatorDefinition(np.sin, "sin", numpy="np.sin({0})", cost=2, helper="from math import sin\n"),
-    "cos": OperatorDefinition(np.cos, "cos", numpy="np.cos({0})", cost=2, helper="from math import cos\n"),
-    "exp": OperatorDefinition(np.exp, "exp", numpy="np.exp({0})", cost=2, helper="from math import exp\n"),
+    "sin": OperatorDefinition(np.sin, "sin", cost=2, helper="from math import sin\n"),
+    "cos": OperatorDefinition(np.cos, "cos", cost=2, helper="from math import cos\n"),
+    "exp": OperatorDefinition(np.exp, "exp", cost=2, helper="from math import exp\n"),
     # As with division, an undefined result is 0.
-    "log": OperatorDefinition(_log, "log", numpy="np.log(np.where(({0}) > 0, {0}, 1))", cost=2, helper=_LOG),
-    "sqrt": OperatorDefinition(_sqrt, "sqrt", numpy="np.sqrt(np.maximum({0}, 0))", cost=2, helper=_SQRT),
-    "max": OperatorDefinition(_fold(np.maximum), "max", numpy="np.max(np.broadcast_arrays({all}), axis=0)"),
-    "min": OperatorDefinition(_fold(np.minimum), "min", numpy="np.min(np.broadcast_arrays({all}), axis=0)"),
-    "argmax": OperatorDefinition(
-        lambda *values: np.argmax(np.broadcast_arrays(*values), axis=0),
-        "argmax",
-        numpy="np.argmax(np.broadcast_arrays({all}), axis=0)",
-        cost=3,
-        helper=_ARGMAX,
-    ),
+    "log": OperatorDefinition(_log, "log", cost=2, helper=_LOG),
+    "sqrt": OperatorDefinition(_sqrt, "sqrt", cost=2, helper=_SQRT),
+    "max": OperatorDefinition(_fold(np.maximum), "max"),
+    "min": OperatorDefinition(_fold(np.minimum), "min"),
+    "argmax": OperatorDefinition(_argmax, "argmax", cost=3, helper=_ARGMAX),
     "ge": OperatorDefinition(np.greater_equal, ">=", Binding.COMPARISON, truth=True),
     "gt": OperatorDefinition(np.greater, ">", Binding.COMPARISON, truth=True),
     "le": OperatorDefinition(np.less_equal, "<=", Binding.COMPARISON, truth=True),

@@ -1,4 +1,4 @@
-"""Prints expressions as source code, either plain Python on numbers or numpy on arrays."""
+"""Prints expressions as plain Python, with no more brackets than are needed."""
 
 from decimal import Decimal
 from fractions import Fraction
@@ -6,17 +6,12 @@ from fractions import Fraction
 from w2c.expr.operators import OPERATORS, Binding
 from w2c.expr.tree import Call, Const, Expr, Lookup, Number, Var, const, is_truth, walk
 
-Code = tuple[str, Binding]
+Code = tuple[str, Binding]  # Source text, and how tightly its outermost operator binds.
 
 
 def to_python(expr: Expr) -> str:
     """Return `expr` as Python on plain numbers. The code needs the definitions in `helpers(expr)`."""
-    return _Printer(arrays=False).number(expr)[0]
-
-
-def to_numpy(expr: Expr) -> str:
-    """Return `expr` as element-wise Python on arrays. The code needs `import numpy as np`."""
-    return _Printer(arrays=True).number(expr)[0]
+    return _as_number(expr)[0]
 
 
 def helpers(expr: Expr) -> list[str]:
@@ -43,83 +38,60 @@ def _wrap(code: Code, least: int) -> str:
     return code[0] if code[1] >= least else f"({code[0]})"
 
 
-class _Printer:
-    def __init__(self, arrays: bool) -> None:
-        self.arrays = arrays
+def _as_number(expr: Expr) -> Code:
+    """Print `expr` where a number is needed, so that truth values become 0 and 1."""
+    return (f"int({_code(expr)[0]})", Binding.ATOM) if is_truth(expr) or _is_membership(expr) else _code(expr)
 
-    def number(self, expr: Expr) -> Code:
-        """Print `expr` where a number is needed, so that truth values become 0 and 1."""
-        code = self.code(expr)
-        if not (is_truth(expr) or _is_membership(expr)):
-            return code
-        return (f"1 * ({code[0]})", Binding.PRODUCT) if self.arrays else (f"int({code[0]})", Binding.ATOM)
 
-    def test(self, expr: Expr) -> Code:
-        return self.code(expr if is_truth(expr) or _is_membership(expr) else Call("ne", (expr, const(0))))
+def _as_test(expr: Expr) -> Code:
+    return _code(expr if is_truth(expr) or _is_membership(expr) else Call("ne", (expr, const(0))))
 
-    def code(self, expr: Expr) -> Code:
-        if isinstance(expr, Var):
-            return expr.name, Binding.ATOM
-        if isinstance(expr, Const):
-            return _number(expr.value)
-        if isinstance(expr, Lookup):
-            return self.lookup(expr)
-        operator = OPERATORS[expr.op]
-        if expr.op == "where":
-            return self.conditional(*expr.args)
-        if expr.op in ("and", "or"):
-            sign, least = (
-                (" & " if expr.op == "and" else " | ", Binding.ATOM)
-                if self.arrays
-                else (f" {expr.op} ", Binding.COMPARISON)
-            )
-            return sign.join(_wrap(self.test(arg), least) for arg in expr.args), operator.binding
-        if expr.op == "add":
-            return self.sum(expr)
-        args = [self.number(arg) for arg in expr.args]
-        texts = [text for text, _ in args]
-        if self.arrays and operator.numpy:
-            return operator.numpy.format(*texts, all=", ".join(texts)), Binding.ATOM
-        if operator.binding == Binding.ATOM:
-            return f"{operator.symbol}({', '.join(texts)})", Binding.ATOM
-        if expr.op == "mul" and expr.args[0] == const(-1):
-            return "-" + " * ".join(_wrap(arg, Binding.ATOM) for arg in args[1:]), Binding.PRODUCT
-        # A product or quotient may lead without brackets, but `x % 3 * y` reads badly.
-        leads = expr.op != "mul" or isinstance(expr.args[0], Const)
-        first = _wrap(args[0], operator.binding + (operator.truth or not leads))
-        text = f" {operator.symbol} ".join([first, *(_wrap(arg, operator.binding + 1) for arg in args[1:])])
-        if expr.op == "div" and not (isinstance(expr.args[1], Const) and expr.args[1].value):
-            return f"{text} if {_wrap(args[1], Binding.OR)} else 0", Binding.CONDITIONAL
-        return text, operator.binding
 
-    def sum(self, expr: Call) -> Code:
-        text = _wrap(self.number(expr.args[0]), Binding.SUM)
-        for arg in expr.args[1:]:
-            positive = _without_minus(arg)
-            text += f" {'+' if positive is arg else '-'} {_wrap(self.number(positive), Binding.PRODUCT)}"
-        return text, Binding.SUM
+def _code(expr: Expr) -> Code:
+    if isinstance(expr, Var):
+        return expr.name, Binding.ATOM
+    if isinstance(expr, Const):
+        return _number(expr.value)
+    if isinstance(expr, Lookup):
+        return _lookup(expr)
+    operator = OPERATORS[expr.op]
+    if expr.op == "where":
+        test, yes, no = _as_test(expr.args[0]), _as_number(expr.args[1]), _as_number(expr.args[2])
+        return f"{_wrap(yes, Binding.OR)} if {_wrap(test, Binding.OR)} else {no[0]}", Binding.CONDITIONAL
+    if expr.op in ("and", "or"):
+        return f" {expr.op} ".join(_wrap(_as_test(arg), Binding.COMPARISON) for arg in expr.args), operator.binding
+    if expr.op == "add":
+        return _sum(expr)
+    args = [_as_number(arg) for arg in expr.args]
+    if operator.binding == Binding.ATOM:
+        return f"{operator.symbol}({', '.join(text for text, _ in args)})", Binding.ATOM
+    if expr.op == "mul" and expr.args[0] == const(-1):
+        return "-" + " * ".join(_wrap(arg, Binding.ATOM) for arg in args[1:]), Binding.PRODUCT
+    # A product or quotient may lead without brackets, but `x % 3 * y` reads badly.
+    leads = expr.op != "mul" or isinstance(expr.args[0], Const)
+    first = _wrap(args[0], operator.binding + (operator.truth or not leads))
+    text = f" {operator.symbol} ".join([first, *(_wrap(arg, operator.binding + 1) for arg in args[1:])])
+    if expr.op == "div" and not (isinstance(expr.args[1], Const) and expr.args[1].value):
+        return f"{text} if {_wrap(args[1], Binding.OR)} else 0", Binding.CONDITIONAL
+    return text, operator.binding
 
-    def conditional(self, test: Expr, yes: Expr, no: Expr) -> Code:
-        condition, first, second = self.test(test), self.number(yes), self.number(no)
-        if self.arrays:
-            return f"np.where({condition[0]}, {first[0]}, {second[0]})", Binding.ATOM
-        return f"{_wrap(first, Binding.OR)} if {_wrap(condition, Binding.OR)} else {second[0]}", Binding.CONDITIONAL
 
-    def lookup(self, table: Lookup) -> Code:
-        args = [self.number(arg) for arg in table.args]
-        if self.arrays:
-            tests = [
-                " & ".join(f"({_wrap(arg, Binding.SUM)} == {part})" for arg, part in zip(args, key, strict=True))
-                for key, _ in table.entries
-            ]
-            results = ", ".join(_number(value)[0] for _, value in table.entries)
-            return f"np.select([{', '.join(tests)}], [{results}], {_number(table.default)[0]})", Binding.ATOM
-        subject = args[0] if len(args) == 1 else (f"({', '.join(text for text, _ in args)})", Binding.ATOM)
-        keys = [str(key[0] if len(key) == 1 else key) for key, _ in table.entries]
-        if _is_membership(table):
-            return f"{_wrap(subject, Binding.SUM)} in {{{', '.join(keys)}}}", Binding.COMPARISON
-        pairs = ", ".join(f"{key}: {_number(value)[0]}" for key, (_, value) in zip(keys, table.entries, strict=True))
-        return f"{{{pairs}}}.get({subject[0]}, {_number(table.default)[0]})", Binding.ATOM
+def _sum(expr: Call) -> Code:
+    text = _wrap(_as_number(expr.args[0]), Binding.SUM)
+    for arg in expr.args[1:]:
+        positive = _without_minus(arg)
+        text += f" {'+' if positive is arg else '-'} {_wrap(_as_number(positive), Binding.PRODUCT)}"
+    return text, Binding.SUM
+
+
+def _lookup(table: Lookup) -> Code:
+    args = [_as_number(arg) for arg in table.args]
+    subject = args[0] if len(args) == 1 else (f"({', '.join(text for text, _ in args)})", Binding.ATOM)
+    keys = [str(key[0] if len(key) == 1 else key) for key, _ in table.entries]
+    if _is_membership(table):
+        return f"{_wrap(subject, Binding.SUM)} in {{{', '.join(keys)}}}", Binding.COMPARISON
+    pairs = ", ".join(f"{key}: {_number(value)[0]}" for key, (_, value) in zip(keys, table.entries, strict=True))
+    return f"{{{pairs}}}.get({subject[0]}, {_number(table.default)[0]})", Binding.ATOM
 
 
 def _is_membership(expr: Expr) -> bool:

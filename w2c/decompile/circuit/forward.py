@@ -8,18 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.graph import (
-    DISTANCE,
-    GIVEN,
-    ONE,
-    OUTPUT,
-    POS,
-    TOKEN,
-    Circuit,
-    HeadOutput,
-    Port,
-    ScaledOutput,
-)
+from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, OUTPUT, TOKEN, Circuit, HeadOutput, Port, ScaledOutput
 
 LEAK = 1e-15  # The least attention weight on a strict batch. Its square is still a normal float.
 
@@ -124,10 +113,10 @@ class ForwardPass:
             inputs = self.read(port).expand(*self.mask(port).shape, -1)
             if isinstance(node, HeadOutput):
                 self._values[name] = self.pattern(node) @ inputs
+            elif isinstance(node, ScaledOutput):
+                self._values[name] = self.scale(node.norm) * inputs
             else:
-                self._values[name] = (
-                    self.scale(node.norm) * inputs if isinstance(node, ScaledOutput) else node.function(inputs)
-                )
+                self._values[name] = node.function(inputs)
         if name in self.circuit.attended and not everywhere:
             if name not in self._at_rows:
                 self._at_rows[name] = self.batch.at_rows(self._values[name])
@@ -174,7 +163,7 @@ class ForwardPass:
                 scores = scores + self._rotated(query, port) @ self._rotated(self.read(port.key), port.key).mT
             elif key.plain and key.sources[0] == DISTANCE:
                 scores = scores + query.expand(*scores.shape[:2], -1).gather(2, self.distances(head))
-            elif key.plain and key.sources[0] in (TOKEN, POS):
+            elif key.plain and key.sources[0] in GIVEN:
                 indices = self._indices(key.sources[0], everywhere=True)[:, None]
                 scores = scores + query.expand(size, -1, -1).gather(2, indices.expand(-1, query.shape[1], -1))
             else:

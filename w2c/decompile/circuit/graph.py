@@ -191,9 +191,7 @@ class Circuit:
     @cached_property
     def attended(self) -> frozenset[str]:
         """The variables and heads that are needed at every position, and not only at the supervised ones."""
-        needed = {
-            source for port, read in self.reads.items() if port.role in ("key", "value") for source in read.sources
-        }
+        needed = {edge.source for edge in self.edges if edge.port.role in ("key", "value")}
         before = -1
         while len(needed) > before:
             before = len(needed)
@@ -218,9 +216,8 @@ class Circuit:
     @property
     def learnt_operators(self) -> list[str]:
         """The variables that one of the network's MLPs still computes."""
-        return [
-            name for name, node in self.variables.items() if isinstance(node, FunctionOutput) and node.basis is None
-        ]
+        functions = {name: node for name, node in self.variables.items() if isinstance(node, FunctionOutput)}
+        return [name for name, node in functions.items() if node.basis is None]
 
     @property
     def learnt_tensors(self) -> list[Edge]:
@@ -275,9 +272,8 @@ class Circuit:
             for name in variables:
                 if (through := carrier(node := self.variables.get(name))) is not None:
                     read = self.reads[self.port(name)]
-                    moved.setdefault(through, set()).update(
-                        read.weights if isinstance(node, ScaledOutput) else read.sources
-                    )
+                    sources = read.weights if isinstance(node, ScaledOutput) else read.sources
+                    moved.setdefault(through, set()).update(sources)
                 else:
                     own += 1
             known[variables] = own + sum(self._paths(frozenset(sources), known) for sources in moved.values())

@@ -33,10 +33,8 @@ SCALES = (*range(1, 13), 15, 20, 30, 50, 100, 300, 1000, 10_000)  # Each is trie
 def is_solvable(circuit: Circuit) -> bool:
     """Return whether the logits read few enough named coordinates, through unnamed matrices, for `solve_readout`."""
     read = circuit.reads[OUTPUT]
-    inputs = sum(map(circuit.width, read.sources))
-    return (
-        read.width <= MAX_OUTPUTS and inputs <= MAX_INPUTS and not read.forms and all(map(circuit.basis, read.sources))
-    )
+    is_small = read.width <= MAX_OUTPUTS and sum(map(circuit.width, read.sources)) <= MAX_INPUTS
+    return is_small and not read.forms and all(map(circuit.basis, read.sources))
 
 
 def solve_readout(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit:

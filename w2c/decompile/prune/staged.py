@@ -121,9 +121,8 @@ class Attempt:
             for floor in DESCENT:
                 stage = [stage for stage in STAGES if state.circuit.lines <= stage.max_lines][-1]
                 start = stage.expand(state.circuit)
-                for circuit in prune_greedily(
-                    start, search, floor, refit_steps=DESCENT_STEPS, retries=1, max_rise=DESCENT_RISE
-                ):
+                path = prune_greedily(start, search, floor, refit_steps=DESCENT_STEPS, retries=1, max_rise=DESCENT_RISE)
+                for circuit in path:
                     yield (state := _reached(state, stage.name, circuit, search))
 
     def _recover(self, state: SearchState) -> Generator[SearchState, None, SearchState]:

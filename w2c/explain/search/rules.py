@@ -13,8 +13,8 @@ from w2c.explain.search.conditions import is_incidental
 from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.wiring import Wiring
-from w2c.fit.rules.fitting import Fit, Target, expected_gain
-from w2c.fit.rules.pairs import Rows
+from w2c.fit.rules.fitting import RuleFit, Target, expected_gain
+from w2c.fit.rules.pairs import FlatRows
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
 from w2c.fit.rules.stepwise import search_rules
 
@@ -59,7 +59,7 @@ def fit_rules(
 
 def _error(rules: Sequence[Rule], target: Target) -> float:
     weights = np.array([rule.weight for rule in rules])
-    return Fit(target, target.pairs.columns([rule.term for rule in rules]), weights).absolute_error
+    return RuleFit(target, target.pairs.columns([rule.term for rule in rules]), weights).absolute_error
 
 
 def may_join(term: Term, condition: Condition) -> bool:
@@ -78,7 +78,7 @@ def may_join(term: Term, condition: Condition) -> bool:
     return bool(narrows) and (condition.side == "query" or term != (FIRST_TOKEN,))
 
 
-class _TrialRows(Rows):
+class _TrialRows(FlatRows):
     """Sampled attention rows, with the value of every condition on their query-key pairs."""
 
     def __init__(self, lengths: np.ndarray, conditions: Sequence[Condition], values: np.ndarray) -> None:
@@ -114,12 +114,12 @@ def _sample(
 class _Shortlister:
     """Proposes terms: each condition alone, and as a second factor of the rules so far and of the best conditions."""
 
-    def __init__(self, rows: Rows, conditions: Sequence[Condition]) -> None:
+    def __init__(self, rows: FlatRows, conditions: Sequence[Condition]) -> None:
         self._rows, self._conditions = rows, conditions
         self._values = np.stack([rows.factor(condition) for condition in conditions], axis=1)
         self._squares = self._values**2
 
-    def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
+    def shortlist(self, fit: RuleFit, terms: Sequence[Term], count: int) -> list[Term]:
         gains = self._gains(fit, ())
         singles = sorted(gains, key=gains.__getitem__, reverse=True)[: count // 2]
         for base in dict.fromkeys([*terms, *singles[:3]]):
@@ -129,7 +129,7 @@ class _Shortlister:
         best = sorted((term for term in gains if frozenset(term) not in known), key=gains.__getitem__, reverse=True)
         return [(FIRST_TOKEN,), *singles, *best[:count]]
 
-    def _gains(self, fit: Fit, base: Term) -> dict[Term, float]:
+    def _gains(self, fit: RuleFit, base: Term) -> dict[Term, float]:
         rows, column = self._rows, self._rows.column(base)
         weighted = column * fit.predicted
         by_row = sparse.csr_array((weighted, np.arange(rows.size), np.append(rows.starts, rows.size)))

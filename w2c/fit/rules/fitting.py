@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from w2c.fit.rules.pairs import Rows
+from w2c.fit.rules.pairs import FlatRows
 
 RIDGE = 0.02  # This keeps the weight of a rule finite when the rule never misses.
 _MAX_STEP = 3.0  # A longer step in a weight saturates the softmax.
@@ -22,7 +22,7 @@ _ABSOLUTE_ERROR_CURVATURE = 1.5  # This is approximate, and a multiple of the Fi
 class Target:
     """One head's attention (pairs,), and the loss's weights: on cross-entropy, and on each row (with a mean of 1)."""
 
-    pairs: Rows
+    pairs: FlatRows
     attention: np.ndarray
     cross_entropy: float
     row_weights: np.ndarray | None = None
@@ -46,7 +46,7 @@ class Target:
         return _ABSOLUTE_ERROR_CURVATURE + self.cross_entropy
 
 
-class Fit:
+class RuleFit:
     """The predicted attention and the loss of one setting of `weights` (terms,) for `columns` (terms, pairs)."""
 
     def __init__(self, target: Target, columns: np.ndarray, weights: np.ndarray) -> None:
@@ -83,7 +83,7 @@ class Fit:
         return np.asarray(self.target.stiffness * (squares - means @ means.T) + safety)
 
 
-def improve(fit: Fit, curvature: np.ndarray, evaluations: int) -> Fit:
+def improve(fit: RuleFit, curvature: np.ndarray, evaluations: int) -> RuleFit:
     """Return the fit after at most `evaluations` BFGS steps from the Hessian `curvature`. The loss never rises."""
     inverse, scale = np.linalg.inv(curvature), 1.0
     for _ in range(evaluations):
@@ -91,7 +91,7 @@ def improve(fit: Fit, curvature: np.ndarray, evaluations: int) -> Fit:
         if scale * (step @ fit.descent) < 2e-5 * fit.target.pairs.rows:
             break
         step *= scale * min(1.0, _MAX_STEP / np.abs(step).max())
-        trial = Fit(fit.target, fit.columns, fit.weights + step)
+        trial = RuleFit(fit.target, fit.columns, fit.weights + step)
         if trial.loss >= fit.loss:
             scale /= 3
             continue

@@ -25,7 +25,7 @@ def pair_indices(tokens: int, rows: np.ndarray, causal: bool) -> tuple[np.ndarra
     return rows[which], keys
 
 
-class Rows:
+class FlatRows:
     """Rows of attention as consecutive slices of one flat list of pairs. A subclass evaluates the conditions."""
 
     def __init__(self, lengths: np.ndarray) -> None:
@@ -54,7 +54,7 @@ class Rows:
         return np.repeat(row_values, self.lengths)
 
 
-class Pairs(Rows):
+class Pairs(FlatRows):
     """Rows of attention sampled from documents, whose tokens are numbered consecutively across the documents.
 
     It holds a few large arrays rather than an object for each document, since it is often sent to other processes.

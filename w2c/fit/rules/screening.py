@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy import sparse
 
-from w2c.fit.rules.fitting import Fit, expected_gain
+from w2c.fit.rules.fitting import RuleFit, expected_gain
 from w2c.fit.rules.pairs import Pairs
 from w2c.fit.rules.rules import ALWAYS_TRIED, Condition, Term, key_kinds, other_relations, token_conditions
 from w2c.headlib.tagging import TAGS
@@ -41,7 +41,7 @@ class Screen:
         self._queries = _Narrowings(pairs, "query", pairs.query_of_row, max_words)
         self._keys = _Narrowings(pairs, "key", keys, max_words)
 
-    def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
+    def shortlist(self, fit: RuleFit, terms: Sequence[Term], count: int) -> list[Term]:
         """Return the terms that are always tried, and the `count` most promising ones to add to `terms`."""
         enough = count + len(terms)
         candidates = [*self._on_queries(fit, terms, enough), *self._on_keys(fit, terms, enough)]
@@ -53,7 +53,7 @@ class Screen:
                 chosen.append(term)
         return [*ALWAYS_TRIED, *chosen]
 
-    def _on_queries(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
+    def _on_queries(self, fit: RuleFit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
         pull, mean = self._by_row.of(fit.pull), self._by_row.of(fit.predicted)
         curvature = self._by_row.squared(fit.predicted, mean) - mean**2
         own = _extendable(terms, self._row_bases, "query")
@@ -69,7 +69,7 @@ class Screen:
         wordy = np.r_[: self._main, len(self._row_bases) : len(bases)]
         yield from self._queries.by_word([bases[index] for index in wordy], pull[wordy], curvature[wordy], enough)
 
-    def _on_keys(self, fit: Fit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
+    def _on_keys(self, fit: RuleFit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
         variance = fit.target.on_pairs(fit.target.stiffness * fit.predicted * (1 - fit.predicted))
         pull, curvature = self._by_key.of(fit.pull), self._by_key.squared(variance, self._by_key.of(variance))
         bases = self._key_bases

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from w2c.fit.rules.fitting import Fit, Target, expected_gain, improve
+from w2c.fit.rules.fitting import RuleFit, Target, expected_gain, improve
 from w2c.fit.rules.rules import Rule, Term
 
 _SHORTLIST = 14  # The number of screened terms that each round judges jointly with the current ones.
@@ -18,14 +18,14 @@ _CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simple
 
 
 class Shortlister(Protocol):
-    def shortlist(self, fit: Fit, terms: Sequence[Term], count: int) -> list[Term]:
+    def shortlist(self, fit: RuleFit, terms: Sequence[Term], count: int) -> list[Term]:
         """Return about `count` terms that are worth adding to `terms`, whose current fit is `fit`."""
 
 
 @dataclass(frozen=True)
 class _RuleSet:
     terms: Sequence[Term]
-    fit: Fit
+    fit: RuleFit
 
     @cached_property
     def curvature(self) -> np.ndarray:
@@ -40,7 +40,7 @@ class _RuleSet:
 def search_rules(screen: Shortlister, train: Target, validation: Target, max_rules: int, min_gain: float) -> list[Rule]:
     """Return at most `max_rules` rules fitted to `train`, each worth about `min_gain` of IoU on `validation`."""
     price = min_gain * train.pairs.rows
-    model = _RuleSet([], Fit(train, train.pairs.columns([]), np.zeros(0)))
+    model = _RuleSet([], RuleFit(train, train.pairs.columns([]), np.zeros(0)))
     for _ in range(max_rules // _ADDED_PER_ROUND + _SPARE_ROUNDS):
         grown = _grow(screen, model)
         gained = model.fit.loss - grown.fit.loss
@@ -60,7 +60,7 @@ def search_rules(screen: Shortlister, train: Target, validation: Target, max_rul
 
 def _iou(rules: Sequence[Rule], target: Target) -> float:
     columns = target.pairs.columns([rule.term for rule in rules])
-    missed = Fit(target, columns, np.array([rule.weight for rule in rules])).absolute_error / 2
+    missed = RuleFit(target, columns, np.array([rule.weight for rule in rules])).absolute_error / 2
     return (target.pairs.rows - missed) / (target.pairs.rows + missed)
 
 
@@ -79,7 +79,7 @@ def _grow(screen: Shortlister, model: _RuleSet) -> _RuleSet:
         gains = discount * expected_gain(descent - descent[kept] @ overlap, own_curvature.clip(0) + 1)
         gains[kept] = -1
         kept.append(int(gains.argmax()))
-    start = Fit(fit.target, columns[kept], np.pad(fit.weights, (0, len(kept) - size)))
+    start = RuleFit(fit.target, columns[kept], np.pad(fit.weights, (0, len(kept) - size)))
     return _RuleSet([terms[index] for index in kept], improve(start, curvature[np.ix_(kept, kept)], 6))
 
 
@@ -102,10 +102,10 @@ def _drop_weakest(model: _RuleSet) -> _RuleSet:
     without = {}
     for index in np.argsort(weights**2 / inverse.diagonal(), kind="stable")[:_REMOVALS_TRIED]:
         adjusted = weights - inverse[index] * weights[index] / inverse[index, index]
-        without[index] = Fit(target, model.fit.columns, adjusted)
+        without[index] = RuleFit(target, model.fit.columns, adjusted)
     dropped = min(without, key=lambda index: without[index].loss)
     kept = [index for index in range(len(weights)) if index != dropped]
-    fit = Fit(target, model.fit.columns[kept], without[dropped].weights[kept])
+    fit = RuleFit(target, model.fit.columns[kept], without[dropped].weights[kept])
     return _RuleSet([model.terms[index] for index in kept], improve(fit, model.curvature[np.ix_(kept, kept)], 1))
 
 
@@ -120,7 +120,7 @@ def _simplify(model: _RuleSet, price: float) -> _RuleSet:
             columns, weights = fit.columns.copy(), fit.weights.copy()
             columns[index] = fit.target.pairs.column(terms[index])
             weights[index] *= (fit.columns[index] @ columns[index]) / (columns[index] @ columns[index])
-            simpler = _RuleSet(terms, Fit(fit.target, columns, weights))
+            simpler = _RuleSet(terms, RuleFit(fit.target, columns, weights))
             if simpler.fit.loss < fit.loss + 10 * price:
                 simpler = _refit(simpler, 3)
             if simpler.fit.loss < fit.loss + price / 2:
