@@ -7,15 +7,15 @@ venv=${1:-.venv}
 torch=2.13.0
 python=${PYTHON:-python3}
 
-# The range is requires-python in pyproject.toml.
-is_supported() { "$1" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))' 2>/dev/null; }
-refuse() { echo "w2c needs Python 3.11 to 3.13. $1" >&2; exit 2; }
+# The version is requires-python in pyproject.toml.
+is_supported() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+refuse() { echo "w2c needs Python 3.11 or later. $1" >&2; exit 2; }
 
 if [ ! -e "$venv/bin/python" ] && [ ! -L "$venv/bin/python" ]; then
-    is_supported "$python" || refuse "$python is another version, or is missing. Name one, as in PYTHON=python3.12."
+    is_supported "$python" || refuse "$python is older, or is missing. Name one, as in PYTHON=python3.12."
     "$python" -m venv "$venv"
 elif ! is_supported "$venv/bin/python"; then
-    refuse "$venv was made by another version, or by one that is gone. Delete it, and run this again with PYTHON=python3.12, say."
+    refuse "$venv was made by an older version, or by one that is gone. Delete it, and run this again with PYTHON=python3.12, say."
 fi
 install() { "$venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"; }
 

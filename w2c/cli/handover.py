@@ -1,5 +1,6 @@
 """Hands the rest of the command line to a real `@hydra.main`, so that sweeps and launchers are Hydra's own."""
 
+import argparse
 import os
 import re
 import sys
@@ -35,6 +36,8 @@ def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
     sys.path.extend(import_paths)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Makes Hydra raise, instead of printing and exiting with 1.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if sys.version_info >= (3, 14):  # Its argparse rejects help that is no string, which one of Hydra 1.3's flags has.
+        argparse.ArgumentParser._check_help = lambda parser, action: None  # type: ignore[attr-defined]
     # Hydra's parser wants its flags on one side of the overrides.
     flags, overrides = _split(quote_overrides(arguments))
     ours = [f"hydra.job.name={command.name}", f"+hydra.callbacks.w2c._target_={Watcher.__module__}.Watcher"]
