@@ -6,13 +6,16 @@ import json
 import re
 import shutil
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import yaml
 
 import w2c
 from w2c.cli.job import Job
+from w2c.discrete.extract.emit_flow import flow_source
+from w2c.expr.operators import OPERATORS
+from w2c.expr.tree import Var
 from w2c.runs.errors import UserError
 from w2c.sandbox import ProgramError, Sandbox, launch, stored_code
 from w2c.sandbox.plain import first_offence
@@ -45,6 +48,13 @@ def test_stored_programs_replies_and_the_docs_programs_are_plain():
     programs = [source for source in sources if "import w2c\n" not in source]
     assert len(programs) > 40
     assert [offence for source in programs if (offence := first_offence(ast.parse(source)))] == []
+
+
+def test_flows_and_every_operators_helper_are_plain():
+    for held in ((), (1,)):
+        names = {"inputs": ("time", "open"), "outputs": ("type",), "rates": ("id",), "held": held}
+        assert first_offence(ast.parse(flow_source(SimpleNamespace(**names, results=[Var("open")]))[1])) is None
+    assert not any(first_offence(ast.parse(operator.helper or "")) for operator in OPERATORS.values())
 
 
 @pytest.mark.parametrize(

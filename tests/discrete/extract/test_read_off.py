@@ -1,5 +1,6 @@
 """Planted smooth units and state heads give their formula or table back, and codes turn back into words."""
 
+import ast
 import subprocess
 import sys
 from dataclasses import replace
@@ -19,6 +20,7 @@ from w2c.discrete.network.modules import Input, Previous, SubMLP
 from w2c.discrete.network.smooth import SmoothUnit, product
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
 from w2c.expr.words import Vocabulary
+from w2c.sandbox.plain import first_offence
 from w2c.symreg.search import BuiltinSearch
 
 A, B = Input(index=0), Input(index=1)
@@ -43,6 +45,7 @@ def extract(member, inputs=INPUTS, names=(("a", "b"), ("y",)), words=None):
 
 def executed(program):
     exec(source := to_source(program, True), scope := {})
+    assert first_offence(ast.parse(source)) is None
     assert has_formula(source, program.formula)
     return scope
 
