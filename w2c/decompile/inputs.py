@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from w2c.decompile.model.architecture import check_architecture, config_changes, is_checkpoint_file, read_config
 from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
@@ -93,15 +93,16 @@ def _model_in_memory(model: object, checkpoint: Path | None, device: str) -> Mod
     from w2c.decompile.model.importers.in_memory import from_memory
     from w2c.decompile.model.importers.loading import check_unchanged, open_state_dict
 
-    source = InMemory(name="in a state dict" if isinstance(model, Mapping) else type(model).__name__)
-    found = (open_state_dict if isinstance(model, Mapping) else from_memory)(model, pick_device(device))
-    if checkpoint is not None and not is_finished(checkpoint) and (stored := _stored_model(checkpoint)):
-        check_unchanged(found, stored, {}, pick_device(device))
-        return _folder(source, stored, stored, device, {})
+    target = pick_device(device)
     if isinstance(model, Mapping):
-        return _state_dict(source, cast("SavedModel", found))
-    network = cast("Network", found)
-    return ModelOrigin(source, None, network.config, lambda: network)
+        origin = _state_dict(InMemory(name="in a state dict"), saved := open_state_dict(model, target))
+    else:
+        network = from_memory(model, target)
+        origin = ModelOrigin(InMemory(name=type(model).__name__), None, network.config, lambda: network)
+    if checkpoint is None or is_finished(checkpoint) or (stored := _stored_model(checkpoint)) is None:
+        return origin
+    check_unchanged(saved if isinstance(model, Mapping) else network, stored, {}, target)
+    return _folder(origin.source, stored, stored, device, {})
 
 
 def _state_dict(source: SmallTransformer | InMemory, saved: "SavedModel") -> ModelOrigin:

@@ -66,6 +66,8 @@ def test_the_linear_layers_of_transformer_lens_4_are_split_into_heads(tmp_path):
         (lambda old: {"model": old, "cfg": {"attn_scores_soft_cap": 5.0}}, "attn_scores_soft_cap=5.0"),
         (lambda old: {"model": old, "cfg": {"positional_embedding_type": "alibi"}}, "alibi positions"),
         (lambda old: {"model": old, "cfg": {"positional_embedding_type": "rotary"}}, "positions=rotary does not fit"),
+        (lambda old: {"model": old, "args": {"use_rope": True}}, "use_rope=True"),
+        (lambda old: {"model": Gpt().state_dict(), "args": {"n_head": 2, "window_size": 3}}, "window=3 does not fit"),
         (lambda old: {"model": old, "cfg": {"act_fn": "solu"}}, "activation solu"),
         (lambda old: {"model": old, "cfg": {"n_heads": 3}}, "heads=3 does not fit .* has 2"),
         (lambda old: {"model": old, "cfg": {"n_layers": 2}}, "n_layers=2"),

@@ -57,7 +57,10 @@ def build(options):
     if HOOKED:
         model = lens.HookedTransformer(lens.HookedTransformerConfig(**fields))
     else:
-        model = lens.model_bridge.TransformerBridge.boot_native(lens.config.TransformerBridgeConfig(**fields))
+        from transformer_lens.config import TransformerBridgeConfig
+        from transformer_lens.model_bridge import TransformerBridge
+
+        model = TransformerBridge.boot_native(TransformerBridgeConfig(**fields), dtype=options.get("dtype"))
     torch.manual_seed(0)
     for weight in model.parameters():
         if weight.requires_grad:
@@ -75,8 +78,10 @@ def importers(model, folder):
 @pytest.mark.parametrize("options", READ, ids=str)
 def test_the_logits_are_the_librarys(tmp_path, options):
     model = build(options)
+    dtypes = [model.cfg.dtype, *(weight.dtype for weight in model.parameters())]
     networks = [load() for load in importers(model, tmp_path)]
-    assert model.cfg.dtype == options.get("dtype", torch.float32)
+    assert dtypes == [model.cfg.dtype, *(weight.dtype for weight in model.parameters())]
+    assert options.get("dtype", torch.float32) in dtypes
     if "dtype" in options:
         weights, model = model.state_dict(), build({})
         model.load_state_dict(weights)

@@ -5,6 +5,7 @@ import pickle
 import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,9 +56,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except Exception as error:  # A damaged archive fails in many ways, which have no common base class.
         raise UserError(f"{path} cannot be read as weights: {' '.join(repr(error).split())[:300]}") from error
     found = unpack(saved, str(path))
-    if (path.parent / MODEL_CONFIG).is_file():
+    with suppress(UserError):  # Most files have no config beside them.
         # TransformerLens models are published with such a file. One of another width belongs to another model.
-        beside = read_config(str(path.parent))
+        beside = read_config(str(path.parent.resolve()))
         width = beside.get("d_model", beside.get("n_embd"))
         if any(width in one.shape[-1:] for key, one in found.weights.items() if re.search("W_pos|wpe|pos_emb", key)):
             note = f"The {MODEL_CONFIG} beside the file was read as the model's config."

@@ -98,7 +98,8 @@ def check_unchanged(model: str | SavedModel | Network, run: Path, options: Readi
     # Only a file that a finished run has read is read anew. Elsewhere the copy is used, so its config must fit too.
     if same and not (is_finished(run) and is_checkpoint_file(Path(name))):
         stored, tokens = load_network(run, device, options), probe(stored)
-        same = torch.allclose(*(one.logits(tokens, tokens.positions) for one in (model, stored)), 1e-4, 1e-4)
+        now, then = (one.logits(tokens, tokens.positions) for one in (model, stored))
+        same = torch.allclose(now, then, rtol=1e-4, atol=1e-4)
     if not same:
         raise UserError(
             f"{name} has changed since the run in {run} read it. Leave out checkpoint= to decompile it as it is now, "

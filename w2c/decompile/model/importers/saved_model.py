@@ -147,7 +147,9 @@ class SavedModel:
         while least > enough or "heads" in options:
             # Every number of heads is tried at least once, since it has no usual value to prefer.
             now, tried = self.open | dict(best[0]), options if least > enough else ["heads"]
-            steps = [{**best[0], key: value} for key in tried for value in choices[key] if value != now[key]]
+            steps: list[Reading] = [
+                {**best[0], key: value} for key in tried for value in choices[key] if value != now[key]
+            ]
             errors = [self.error(step, measure) for step in steps]
             lowest = min(errors, default=float("inf"))
             equals = [step for step, error in zip(steps, errors, strict=True) if error == lowest]

@@ -20,8 +20,9 @@ _FIELDS = {
 # A field with one of these names changes the forward pass in a way that w2c cannot translate, unless it is off.
 _UNSUPPORTED = re.compile(
     r"soft_?cap|alibi|clip_qkv|logn_attn|dynamic_ntk|rope_scaling|qk_norm|attention_sinks|post_(embedding_)?(ln|norm)|"
-    r"normalization_before_and_after|num_experts|rmsnorm_uses_offset|scale_embedding|^(use_)?(rope|rotary)$"
+    r"normalization_before_and_after|num_experts|rmsnorm_uses_offset|scale_embedding"
 )
+_ROTARY_FLAGS = ("rope", "rotary", "use_rope", "use_rotary")  # These are refused beside a position embedding.
 # TransformerLens 4 keeps these fields in the config of its own models, whose forward pass does not read them.
 _IDLE_IN_LENS_4 = ("parallel_attn_mlp", "scale_attn_by_inverse_layer_idx", "use_local_attn", "use_attn_scale")
 _NORMS = {"ln": "layer", "lnpre": "layer", "rms": "rms", "rmspre": "rms", "none": "none"}
@@ -37,18 +38,16 @@ def config_options(config: Mapping[str, Any], lens_4: bool, rotary: bool) -> dic
     """
     for field, value in config.items():
         is_on = value > 0 if isinstance(value, int | float) else isinstance(value, Mapping) and bool(value)
-        if (
-            is_on
-            and _UNSUPPORTED.search(field)
-            and not (rotary and field.endswith(("rope", "rotary")) and "ntk" not in field)
-        ):
+        if is_on and (_UNSUPPORTED.search(field) or (field in _ROTARY_FLAGS and not rotary)):
             raise ValueError(f"its config has {field}={value}, which w2c cannot translate")
     if config.get("use_yarn_rope") and config.get("yarn_attention_factor", 1) != 1:
         raise ValueError("its config has a yarn_attention_factor, which w2c cannot translate")
     options = _lens_options(config, lens_4)
     for option, fields in _FIELDS.items():
         for field in fields:
-            if config.get(field) is not None and not (lens_4 and field in _IDLE_IN_LENS_4 and config[field]):
+            if isinstance(config.get(field), str | int | float) and not (
+                lens_4 and field in _IDLE_IN_LENS_4 and config[field]
+            ):
                 options[option] = config[field].lower() if isinstance(config[field], str) else config[field]
     if "bidirectional" in config:
         options["causal"] = not config["bidirectional"]
@@ -84,6 +83,8 @@ def _lens_options(config: Mapping[str, Any], lens_4: bool) -> dict[str, Any]:
         options["window"] = [config["window_size"] * (is_windowed and kind == "local") for kind in config["attn_types"]]
     elif config.get("use_local_attn") is False:
         options["window"] = 0
+    elif "use_local_attn" not in config and config.get("window_size"):
+        options["window"] = config["window_size"]
     return options
 
 
