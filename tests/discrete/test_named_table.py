@@ -39,6 +39,15 @@ def test_the_verdict_counts_skipped_lines_and_names_the_encoding(first):
     assert "NORD" not in explanation  # Near spellings matter only after a miss.
 
 
+def test_verify_checks_the_count_of_skipped_lines(first, tmp_path):
+    folder = shutil.copytree(first[0].path, tmp_path / "run")
+    assert w2c.verify_run(folder).holds
+    text = (folder / "metrics.json").read_text(encoding="utf-8")
+    edited = text.replace('"skipped": 2', '"skipped": 3').replace("skipped 2 lines", "skipped 3 lines")
+    (folder / "metrics.json").write_text(edited, encoding="utf-8")
+    assert not w2c.verify_run(folder).holds
+
+
 def test_a_run_that_stored_nothing_about_its_reading_keeps_its_explanation(first):
     old = DiscreteRecord.model_validate({key: value for key, value in first[0].metrics.items() if key != "reading"})
     assert old.conclusion().explanation == first[0].metrics["explanation"].partition(" Reading skipped")[0]

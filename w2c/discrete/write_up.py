@@ -141,7 +141,7 @@ def _equations(formula: str) -> list[Equation]:
 
 
 def _usage(calling: CallingConvention, outputs: int) -> list[str]:
-    """The docstring's paragraph on how to call the program, if it needs one."""
+    """Return the docstring's paragraph on how to call the program, if it needs one."""
     if calling.flow:
         return ["`rates` gives the derivatives, and `run` the state at each time, from `history` or else from 0."]
     advice = ["The rule is chaotic, so the figures below are for one step ahead."] if calling.chaotic else []
@@ -158,7 +158,7 @@ def _usage(calling: CallingConvention, outputs: int) -> list[str]:
 
 
 def _sentence(part: HeldOutFigures, whole: bool) -> str:
-    """The docstring's paragraph on one part of the test split."""
+    """Return the docstring's paragraph on one part of the test split."""
     result = "exact" if part.task.exact else f"error {part.task.error:.3g} of the output's spread"
     where = f"{part.sequences:,} held-out sequence{'s' * (part.sequences > 1)} of length {part.length}"
     agrees = f"agrees with the network at {_percent(part.network.agreement)} of the steps"
@@ -167,5 +167,5 @@ def _sentence(part: HeldOutFigures, whole: bool) -> str:
 
 
 def _percent(share: float) -> str:
-    """Never rounded up to 100%."""
+    """Format a share as a percentage, rounding down so that only a perfect score shows as 100%."""
     return f"{int(share * 1e4) / 100:g}%"

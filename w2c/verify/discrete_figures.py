@@ -75,6 +75,7 @@ class Remeasuring:
         }
         found: dict[str, Any] = {"inputs": [*data.input_names], "outputs": [*data.output_names]}
         found["has a program"] = program is not None
+        stored["reading"], found["reading"] = asdict(record.reading), asdict(data.reading)
         # Format 1 tells these two only through its headline, and in the words of an exact verdict.
         if record.format_version > 1 or record.tests:
             stored["generated"], found["generated"] = record.generated, data.generated

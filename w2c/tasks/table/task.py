@@ -81,9 +81,20 @@ class TableTask:
         """Return the table's splits. They do not depend on the seed, so that the runs of a sweep can be compared."""
         series, input_names, output_names, notes, reading = self._read()
         train, validation, test = split(series)
-        parts = (train, (validation,), (test,))
-        table = (series.whole(), series.unit, series.words, series.flow)
-        return Dataset(input_names, output_names, *parts, False, notes, *table, reading=reading)
+        return Dataset(
+            input_names,
+            output_names,
+            train,
+            (validation,),
+            (test,),
+            generated=False,
+            notes=notes,
+            whole=series.whole(),
+            row_unit=series.unit,
+            words=series.words,
+            flow=series.flow,
+            reading=reading,
+        )
 
     def read_whole(self, words: Vocabulary | None = None) -> Sequences:
         """Return every row, with nothing held out, to try a finished program, which knows `words`, on a new file."""
