@@ -11,7 +11,7 @@ order: damage  # damage, iou or random
 fractions: null  # Shares of those heads. null is [0.1,0.25,0.5,0.75,1], or [1] if heads are named.
 baselines: [text_blind, uniform, first_token, removed]
 documents:  # null is the first number, or the second for a heavy job such as all of GPT-2.
-  _target_: w2c.replace.workload.SuitedCounts
+  _target_: w2c.heads.replace.workload.SuitedCounts
   test: null  # 100 or 40.
   baselines: null  # 24 or 8. The baselines are scored on this many of the test documents.
   calibration: null  # 64 or 32. For IoU, the order and the text-blind mean.

@@ -10,7 +10,7 @@ heads: null  # All of them, or some, as in [L4H11,L5H5].
 tune: false  # Then tune the rules' weights on the model's predictions, with the heads replaced.
 tune_steps: 160  # Each on 256 tokens.
 documents:  # The most of each kind. A smaller text is split 50:15:35.
-  _target_: w2c.heads.documents.DocumentCounts
+  _target_: w2c.heads.synth.documents.DocumentCounts
   fit: 96
   choose: 16
   test: 100

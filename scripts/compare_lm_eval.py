@@ -13,11 +13,11 @@ import numpy as np
 from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
-from w2c.lm.loading import load_model
-from w2c.lm.model import LanguageModel
-from w2c.lm.programs import HeadPrograms
-from w2c.lm.source import Pretrained
-from w2c.replace.questions import accuracy, encode_choices, log_likelihoods, rows_of
+from w2c.heads.programs import HeadPrograms
+from w2c.heads.replace.questions import accuracy, encode_choices, log_likelihoods, rows_of
+from w2c.models.pretrained.loading import load_model
+from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.source import Pretrained
 from w2c.runs.writing import write_atomic
 from w2c.tasks.files import read_records
 from w2c.tasks.questions import QUESTION_SETS, read_questions

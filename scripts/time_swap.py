@@ -12,11 +12,11 @@ from typing import Any
 import torch
 import transformers
 
-from w2c.lm.model import LanguageModel
-from w2c.lm.programs import HeadPrograms
-from w2c.lm.source import Pretrained
-from w2c.replace.library import Library, open_library
-from w2c.replace.swapped import swapped
+from w2c.heads.programs import HeadPrograms
+from w2c.heads.replace.library import Library, open_library
+from w2c.heads.replace.swapped import swapped
+from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.source import Pretrained
 from w2c.runs.writing import write_atomic
 from w2c.tasks.text import BundledText
 

@@ -11,9 +11,9 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
-from w2c.lm.checkpoints import quiet
-from w2c.lm.loading import load_model
-from w2c.lm.source import Pretrained
+from w2c.models.pretrained.checkpoints import quiet
+from w2c.models.pretrained.loading import load_model
+from w2c.models.pretrained.source import Pretrained
 from w2c.tasks.text import BundledText
 
 FAMILIES = ("gpt2", "llama", "bert")
@@ -136,8 +136,8 @@ def sequences(family, lengths=(20, 7, 13)):
 
 
 def synthesise(family, run_dir, **changes):
-    from w2c.heads.documents import DocumentCounts
-    from w2c.heads.pipeline import synth_heads
+    from w2c.heads.synth.command import synth_heads
+    from w2c.heads.synth.documents import DocumentCounts
 
     counts = DocumentCounts(fit=16, choose=4, test=6, long=2, long_tokens=40)
     defaults = {"model": source(family), "task": BundledText(max_tokens=16), "documents": counts, "device": "cpu"}
@@ -145,8 +145,8 @@ def synthesise(family, run_dir, **changes):
 
 
 def evaluate(programs, run_dir, **changes):
-    from w2c.replace.documents import DocumentCounts
-    from w2c.replace.pipeline import replace_eval
+    from w2c.heads.replace.command import replace_eval
+    from w2c.heads.replace.documents import DocumentCounts
 
     counts = DocumentCounts(test=6, baselines=4, calibration=6, damage_tokens=32)
     defaults = {"task": BundledText(max_tokens=16), "documents": counts, "device": "cpu"}

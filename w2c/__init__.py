@@ -8,18 +8,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from w2c.decompile.pipeline import decompile_model
-    from w2c.discrete.pipeline import train_discrete
-    from w2c.explain.pipeline import explain_behaviour
-    from w2c.heads.notebook import load_program, score_head
-    from w2c.heads.pipeline import synth_heads
-    from w2c.replace.pipeline import replace_eval
-    from w2c.replace.swapped import swapped_model
-    from w2c.report.pipeline import report_runs
+    from w2c.check.command import verify_run
+    from w2c.decompile.command import decompile_model
+    from w2c.discrete.command import train_discrete
+    from w2c.explain.command import explain_behaviour
+    from w2c.heads.replace.command import replace_eval
+    from w2c.heads.replace.swapped import swapped_model
+    from w2c.heads.synth.command import synth_heads
+    from w2c.heads.synth.notebook import load_program, score_head
+    from w2c.report.command import report_runs
     from w2c.runs.catalog import configure
     from w2c.runs.errors import UserError
     from w2c.runs.store import Run, load_run
-    from w2c.verify.pipeline import verify_run
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,22 +40,22 @@ __all__ = [
 ]
 
 _PIPELINES = {
-    "train_discrete": "w2c.discrete.pipeline",
-    "decompile_model": "w2c.decompile.pipeline",
-    "synth_heads": "w2c.heads.pipeline",
-    "replace_eval": "w2c.replace.pipeline",
-    "explain_behaviour": "w2c.explain.pipeline",
+    "train_discrete": "w2c.discrete.command",
+    "decompile_model": "w2c.decompile.command",
+    "synth_heads": "w2c.heads.synth.command",
+    "replace_eval": "w2c.heads.replace.command",
+    "explain_behaviour": "w2c.explain.command",
 }
 _OTHERS = {
     "Run": "w2c.runs.store",
     "UserError": "w2c.runs.errors",
     "configure": "w2c.runs.catalog",
-    "load_program": "w2c.heads.notebook",
+    "load_program": "w2c.heads.synth.notebook",
     "load_run": "w2c.runs.store",
-    "report_runs": "w2c.report.pipeline",
-    "score_head": "w2c.heads.notebook",
-    "swapped_model": "w2c.replace.swapped",
-    "verify_run": "w2c.verify.pipeline",
+    "report_runs": "w2c.report.command",
+    "score_head": "w2c.heads.synth.notebook",
+    "swapped_model": "w2c.heads.replace.swapped",
+    "verify_run": "w2c.check.command",
 }
 
 

@@ -1,5 +1,5 @@
 # For replace-eval: the model that the programs were made for
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: null  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

@@ -1,5 +1,5 @@
 # Llama-3.2-3B: 28 layers of 24 heads; gated, so log in to the Hub first
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: meta-llama/Llama-3.2-3B  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

@@ -1,5 +1,5 @@
 # Pythia-160m, a GPT-NeoX with 144 heads
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: EleutherAI/pythia-160m  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

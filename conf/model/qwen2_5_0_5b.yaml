@@ -1,5 +1,5 @@
 # Qwen2.5-0.5B, with 336 heads
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: Qwen/Qwen2.5-0.5B  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

@@ -1,5 +1,5 @@
 # RoBERTa-base, an encoder with 144 heads
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: FacebookAI/roberta-base  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

@@ -1,5 +1,5 @@
 # SmolLM2-135M-Instruct, a Llama: 30 layers of 9 heads
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: HuggingFaceTB/SmolLM2-135M-Instruct  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

@@ -1,5 +1,5 @@
 # TinyLlama-1.1B: 22 layers of 32 heads
-_target_: w2c.lm.source.Pretrained
+_target_: w2c.models.pretrained.source.Pretrained
 path: TinyLlama/TinyLlama-1.1B-Chat-v1.0  # A folder or a Hub id.
 revision: null
 bos: auto  # auto (as the tokenizer does), always or never

@@ -6,7 +6,7 @@ from typing import Any
 
 from scripts.discrete.harness import kept, main
 from scripts.discrete.settings import model_for
-from w2c.discrete.pipeline import train_discrete
+from w2c.discrete.command import train_discrete
 
 
 def _solve(task: str, setting: str, folder: Path) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import w2c
 from scripts.discrete.cases import BENCHMARKS, Case
 from scripts.discrete.harness import kept, main, write_table
 from scripts.discrete.settings import model_for
-from w2c.discrete.pipeline import train_discrete
+from w2c.discrete.command import train_discrete
 
 PROCESSES = (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
 

@@ -9,8 +9,8 @@ import numpy as np
 from scripts.discrete.new_rules import RULES
 from scripts.reproduce import dynamics
 from scripts.reproduce.jobs import Job, Results, Setup
+from w2c.discrete.page import curves_of, draw_annealing, draw_success
 from w2c.report.collect import collect
-from w2c.report.discrete import curves_of, draw_annealing, draw_success
 from w2c.report.plots import plotting, to_png
 from w2c.report.sweep import group_by_setting
 from w2c.report.table import Cell, Code, Table

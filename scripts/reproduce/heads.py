@@ -7,8 +7,8 @@ from statistics import mean
 import huggingface_hub
 
 from scripts.reproduce.jobs import Job, Results, Setup
-from w2c.heads.record import HeadsRecord
-from w2c.report.heads import maps_figure
+from w2c.heads.synth.page import maps_figure
+from w2c.heads.synth.record import HeadsRecord
 from w2c.report.plots import to_png
 from w2c.report.table import Cell, Table
 from w2c.runs.catalog import entry

@@ -4,8 +4,8 @@ from itertools import product
 
 from scripts.reproduce.heads import stories_job, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
-from w2c.replace.record import ReplaceRecord
-from w2c.replace.verdict import answers_of
+from w2c.heads.replace.record import ReplaceRecord
+from w2c.heads.replace.verdict import answers_of
 from w2c.report.table import Cell, Table
 
 # From Wang et al., arXiv 2211.00593. The list only chooses what to report on: no search sees it.

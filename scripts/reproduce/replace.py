@@ -7,9 +7,9 @@ from typing import Any
 from scripts.reproduce import head_costs, ioi_heads, tuned_heads
 from scripts.reproduce.heads import MODELS, stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
-from w2c.replace.record import ReplaceRecord
+from w2c.heads.replace.page import curve_figure, curve_table, percent, question_table
+from w2c.heads.replace.record import ReplaceRecord
 from w2c.report.plots import to_png
-from w2c.report.replace import curve_figure, curve_table, percent, question_table
 from w2c.report.table import Cell, Table
 from w2c.tasks.questions import QUESTION_SETS
 

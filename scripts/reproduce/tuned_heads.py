@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from scripts.reproduce.heads import stories_job, text_arguments, unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
-from w2c.heads.record import HeadsRecord
-from w2c.replace.record import ReplaceRecord
-from w2c.report.replace import percent
+from w2c.heads.replace.page import percent
+from w2c.heads.replace.record import ReplaceRecord
+from w2c.heads.synth.record import HeadsRecord
 from w2c.report.table import Cell, Table
 
 TUNED = "replace/tuned/programs"

@@ -6,10 +6,10 @@ import sys
 import pytest
 import yaml
 
-from w2c.cli.commands import COMMANDS
 from w2c.cli.cores import threads_per_job
 from w2c.cli.handover import run_with_hydra
 from w2c.cli.sweep import conclude_sweep
+from w2c.runs.commands import COMMANDS
 from w2c.runs.store import load_run
 
 FRAGILE_BACKEND = """

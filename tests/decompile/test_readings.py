@@ -6,20 +6,20 @@ import pytest
 import torch
 
 from tests.decompile.gpts import Gpt
-from tests.decompile.model.test_importers import logits
 from tests.decompile.toys import CPU, lens_weights
+from tests.models.small.test_importers import logits
 from w2c import decompile_model
+from w2c.check.command import verify_run
 from w2c.decompile import stages
 from w2c.decompile.inputs import draw_inputs, find_model
-from w2c.decompile.model.architecture import ASSUMED, NOTES
-from w2c.decompile.model.batching import TokenBatch
-from w2c.decompile.model.importers.loading import load_network, open_state_dict
 from w2c.decompile.readings import best_reading
-from w2c.lm.source import Pretrained
+from w2c.models.pretrained.source import Pretrained
+from w2c.models.small.architecture import ASSUMED, NOTES
+from w2c.models.small.batching import TokenBatch
+from w2c.models.small.importers.loading import load_network, open_state_dict
 from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import SplitSizes
-from w2c.verify.pipeline import verify_run
 
 
 def write_case(folder, weights, labels_from=None, **truth):

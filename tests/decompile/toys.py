@@ -3,8 +3,8 @@
 import torch
 import transformers
 
-from w2c.decompile.model.architecture import check_architecture
-from w2c.decompile.model.importers.in_memory import from_memory
+from w2c.models.small.architecture import check_architecture
+from w2c.models.small.importers.in_memory import from_memory
 from w2c.tasks.tokens.base import Alphabet
 
 CPU = torch.device("cpu")

@@ -9,9 +9,9 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import w2c
+from w2c.discrete.command import train_discrete
 from w2c.discrete.evaluate.measure import population_metrics
 from w2c.discrete.figures import SeedFigures
-from w2c.discrete.pipeline import train_discrete
 
 QUICK = {"seeds": 2, "steps": 15}
 

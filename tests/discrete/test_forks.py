@@ -6,8 +6,8 @@ import pytest
 
 import w2c
 from w2c.discrete import ladder
+from w2c.discrete.command import train_discrete
 from w2c.discrete.forks import Forks, process_count
-from w2c.discrete.pipeline import train_discrete
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
 

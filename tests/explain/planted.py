@@ -9,10 +9,10 @@ import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from tests.tiny_models import scratch
-from w2c.explain.pipeline import explain_behaviour
+from w2c.explain.command import explain_behaviour
 from w2c.explain.settings import PromptCounts
-from w2c.lm.checkpoints import quiet
-from w2c.lm.source import Pretrained
+from w2c.models.pretrained.checkpoints import quiet
+from w2c.models.pretrained.source import Pretrained
 from w2c.tasks.prompts.file import PromptFile
 
 WORDS = "ant bee cat cow dog eel elk fox hen jay owl pig ram rat yak cod".split()  # noqa: SIM905

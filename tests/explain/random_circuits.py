@@ -14,7 +14,7 @@ from w2c.explain.search.rules import may_join
 from w2c.explain.search.trial_data import TrialData
 from w2c.explain.trials import ROLES, RankedHead, Recording, Trial
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule
-from w2c.lm.names import Head
+from w2c.models.sites import Head
 
 TOKENS = ["<s>", " Ann", "Ann", " ann", " the", " 17", "32", "33", " 18", ",", " May", " June", "A", ' "\\\n', " she"]
 TABLE = {" she": "Ann May", '"""\n': '17 "\\'}

@@ -10,10 +10,10 @@ from tests.tiny_models import VOCABULARY, save_architecture
 from w2c.explain.experiment.behaviour import measure_behaviour, measure_pathways
 from w2c.explain.experiment.swapping import record
 from w2c.explain.experiment.variations import Variation
-from w2c.lm.loading import load_model
-from w2c.lm.mlps import find_mlps
-from w2c.lm.pairs import PromptPair
-from w2c.lm.prompts import final_logits
+from w2c.models.pretrained.loading import load_model
+from w2c.models.pretrained.mlps import find_mlps
+from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.pretrained.prompts import final_logits
 from w2c.runs.errors import UserError
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}

@@ -13,10 +13,10 @@ from w2c.explain.experiment.swapping import draw_trials, record
 from w2c.explain.experiment.table import read_table
 from w2c.explain.experiment.variations import Variation, Varier
 from w2c.explain.settings import PromptCounts
-from w2c.lm.loading import load_model
-from w2c.lm.names import Head, parse_head
-from w2c.lm.pairs import PromptPair
-from w2c.lm.prompts import encode_prompts
+from w2c.models.pretrained.loading import load_model
+from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.pretrained.prompts import encode_prompts
+from w2c.models.sites import Head, parse_head
 
 NAMES = range(100, 130)
 

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 from tests.explain.random_circuits import random_circuit, random_data
 from w2c.explain.circuit import CircuitTree, HeadGroup, Output
+from w2c.explain.diagram import _edges, circuit_diagram
 from w2c.explain.output.emitting import emit
 from w2c.explain.output.parsing import is_composed, parse, rule_count
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule
-from w2c.lm.names import Head
-from w2c.report.circuit_diagram import _edges, circuit_diagram
+from w2c.models.sites import Head
 
 STORED = (Path(__file__).parents[1] / "fixtures/runs/explain/program.py").read_text(encoding="utf-8")
 

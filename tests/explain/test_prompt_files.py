@@ -7,6 +7,7 @@ import yaml
 
 from tests import tiny_models
 from tests.explain import planted
+from w2c.check.command import verify_run
 from w2c.explain import stages
 from w2c.explain.record import HeldOutTrials
 from w2c.explain.settings import SizeLimits
@@ -15,7 +16,6 @@ from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
 from w2c.tasks.prompts.file import PromptFile
 from w2c.tasks.text import BundledText, TextFile
-from w2c.verify.pipeline import verify_run
 
 SECRET = {"prompt": "ant bee cat ant", "answer": "my password is swordfish"}
 

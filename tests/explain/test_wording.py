@@ -5,7 +5,7 @@ from w2c.explain.circuit import CircuitTree, HeadGroup, Output
 from w2c.explain.output.wording import group_names
 from w2c.explain.record import ExplainRecord, Fit
 from w2c.fit.rules.rules import Condition, Rule
-from w2c.lm.names import Head
+from w2c.models.sites import Head
 
 
 def explanation(swaps=0.9, r2=0.8, baseline=0.7, front=0.6, has_table=False, held_out="words"):

@@ -5,10 +5,10 @@ import transformers
 
 import w2c
 from tests.tiny_models import evaluate, heads_run, model_folder, synthesise
-from w2c.heads.documents import DocumentCounts
-from w2c.lm.checkpoints import quiet
-from w2c.lm.record import read_programs
-from w2c.lm.source import model_source
+from w2c.heads.synth.documents import DocumentCounts
+from w2c.models.pretrained.checkpoints import quiet
+from w2c.models.pretrained.record import read_programs
+from w2c.models.pretrained.source import model_source
 from w2c.tasks.text import BundledText
 
 COUNTS = DocumentCounts(fit=16, choose=4, test=6, long=2, long_tokens=40)

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from tests.tiny_models import PREVIOUS_TOKEN, synthesise
-from w2c.heads.documents import DocumentCounts
 from w2c.heads.evidence import Synthesis
-from w2c.heads.record import HeadsRecord
+from w2c.heads.synth.documents import DocumentCounts
+from w2c.heads.synth.record import HeadsRecord
 from w2c.runs.store import load_run
 
 STORED = HeadsRecord.of(load_run(Path(__file__).parents[1] / "fixtures" / "runs" / "heads-2"))

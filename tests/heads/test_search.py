@@ -12,10 +12,10 @@ from w2c.fit.rules.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
 from w2c.fit.rules.screening import Screen
 from w2c.fit.rules.stepwise import search_rules
 from w2c.headlib import Text
-from w2c.heads.behaviour import describe, pattern_weights
+from w2c.heads.overlap import iou
+from w2c.heads.programs import HeadPrograms
 from w2c.heads.search.backend import RuleSearch, _RowSample
-from w2c.lm.overlap import iou
-from w2c.lm.programs import HeadPrograms
+from w2c.heads.synth.behaviour import describe, pattern_weights
 from w2c.tasks.text import BundledText
 
 TEXTS = [re.findall(r" ?\w+|\S", text)[:48] for text in BundledText().sample(60, 0)]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from w2c.report.pipeline import report_runs
+from w2c.report.command import report_runs
 
 playwright = pytest.importorskip("playwright.sync_api")
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 import yaml
 
+from w2c.report.command import report_runs
 from w2c.report.html import highlight
 from w2c.report.paths import without_paths
-from w2c.report.pipeline import report_runs
 
 RUNS = Path(__file__).parents[1] / "fixtures" / "runs"
 HOME = "/home/zebedee/R&D_zebedee's notes é/a-long-folder-name-that-makes-lines-wrap-zebedee/and another one zebedee"

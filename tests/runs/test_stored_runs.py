@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 from tests.folders import contents
+from w2c.check.command import verify_run
 from w2c.cli.failures import describe
-from w2c.report.pipeline import report_runs
+from w2c.report.command import report_runs
 from w2c.runs.errors import UserError
 from w2c.runs.routes import ROUTES, record_of
 from w2c.runs.store import FORMAT_VERSION, load_run
-from w2c.verify.pipeline import verify_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
 

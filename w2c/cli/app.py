@@ -8,8 +8,8 @@ import typer
 
 from w2c import __version__
 from w2c.cli import inspect
-from w2c.cli.commands import COMMANDS, Command
 from w2c.cli.failures import reporting_failures
+from w2c.runs.commands import COMMANDS, Command
 
 app = typer.Typer(
     help="Weights to code: turn a transformer into a short program that you can read, run and check.",

@@ -15,7 +15,6 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from w2c.cli.commands import Command
 from w2c.cli.failures import describe, reporting_failures
 from w2c.cli.job import Job
 from w2c.cli.listing import choices_with
@@ -23,6 +22,7 @@ from w2c.cli.quoting import quote_overrides
 from w2c.cli.sweep import conclude_sweep, has_jobs, repeat_with, run_sweep_job
 from w2c.cli.watcher import Watcher
 from w2c.runs import catalog
+from w2c.runs.commands import Command
 from w2c.runs.errors import UserError, did_you_mean
 from w2c.sandbox.launch import check_platform
 

@@ -21,8 +21,8 @@ def verify(
     ] = False,
 ) -> None:
     """Run a stored program against its stored network. Exits with 1 if the run's figures do not hold."""
+    from w2c.check.command import verify_run
     from w2c.cli.summary import print_verification
-    from w2c.verify.pipeline import verify_run
 
     verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device, trust=trust)  # type: ignore[arg-type]
     print_verification(verification)
@@ -36,6 +36,6 @@ def report(
 ) -> None:
     """Make one table and one page for a run or a whole sweep."""
     from w2c.cli.summary import print_report
-    from w2c.report.pipeline import report_runs
+    from w2c.report.command import report_runs
 
     print_report(report_runs(directory, out=out))

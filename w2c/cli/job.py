@@ -9,8 +9,8 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 
 import w2c
-from w2c.cli.commands import COMMANDS, Command
 from w2c.cli.summary import print_run
+from w2c.runs.commands import COMMANDS, Command
 from w2c.runs.directory import FREE_ON_RESUME
 from w2c.runs.errors import UserError
 from w2c.runs.settings import build

@@ -10,7 +10,7 @@ _COMMANDS_OF_MODULE = {
     "train-discrete": ("w2c.tasks.numeric", "w2c.tasks.table", "w2c.discrete", "w2c.symreg"),
     "decompile": ("w2c.tasks.token", "w2c.tasks.sequence", "w2c.decompile"),
     "synth-heads": ("w2c.heads",),
-    "synth-heads, replace-eval, explain": ("w2c.tasks.prompts", "w2c.lm"),
+    "synth-heads, replace-eval, explain": ("w2c.tasks.prompts", "w2c.models.pretrained"),
     "synth-heads, replace-eval": ("w2c.",),
 }
 

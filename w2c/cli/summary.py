@@ -14,8 +14,8 @@ from w2c.runs.routes import shown_program
 from w2c.runs.store import Run
 
 if TYPE_CHECKING:
-    from w2c.report.pipeline import Report
-    from w2c.verify.result import Verification
+    from w2c.check.result import Verification
+    from w2c.report.command import Report
 
 _UNWRAPPED = 10_000
 _MARKS = {True: ("ok", "green"), False: ("FAILED", "bold red"), None: ("note", "dim")}

@@ -16,11 +16,11 @@ from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
 
-from w2c.cli.commands import COMMANDS
 from w2c.cli.cores import THREAD_VARIABLES, threads_per_job
 from w2c.cli.failures import BAD_INPUT
 from w2c.cli.job import Job
 from w2c.cli.sweep_job import execute
+from w2c.runs.commands import COMMANDS
 from w2c.runs.cores import usable_cores
 from w2c.runs.directory import FREE_ON_RESUME, SWEEP_MARK
 from w2c.runs.failure import FAILURE, Failure, read_failure, record_failure
@@ -111,7 +111,7 @@ def conclude_sweep(directory: Path, stopped: str | None) -> int:
     `stopped` is why the launcher gave up, if it did.
     """
     from w2c.cli.summary import print_report
-    from w2c.report.pipeline import report_runs
+    from w2c.report.command import report_runs
 
     started = {path.parent for name in (CONFIG, FAILURE) for path in directory.rglob(name)}
     if started:

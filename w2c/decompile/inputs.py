@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from w2c.decompile.model.architecture import check_architecture, config_changes, is_checkpoint_file, read_config
 from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
 from w2c.decompile.source import LOADER_KEYS, Gpt2, InMemory, SmallTransformer
-from w2c.lm.locations import ADAPTER_CONFIG
-from w2c.lm.source import Pretrained
+from w2c.models.pretrained.locations import ADAPTER_CONFIG
+from w2c.models.pretrained.source import Pretrained
+from w2c.models.small.architecture import check_architecture, config_changes, is_checkpoint_file, read_config
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
@@ -20,8 +20,8 @@ from w2c.tasks.tokens.generated import GeneratedTask
 from w2c.tasks.tokens.sequences import MIN_SEQUENCES
 
 if TYPE_CHECKING:
-    from w2c.decompile.model.importers.saved_model import SavedModel
-    from w2c.decompile.model.network import Network
+    from w2c.models.small.importers.saved_model import SavedModel
+    from w2c.models.small.network import Network
 
 MAX_LOGITS = 50_000_000  # So many of the model's logits are kept in memory for fitting, and again for validation.
 
@@ -72,7 +72,7 @@ def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: 
         return _folder(source, stored, stored, device, {})
     stored, location, options = _stored_model(checkpoint, source), source.location, source.options
     if stored is not None and location is not None and _holds_model(Path(location)):
-        from w2c.decompile.model.importers.loading import check_unchanged
+        from w2c.models.small.importers.loading import check_unchanged
 
         check_unchanged(location, stored, options, pick_device(device))
         # A new run reads the model anew, since its keys and targets may differ from those of the finished one.
@@ -84,14 +84,14 @@ def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: 
         return ModelOrigin(source, None, config | config_changes(options, config), None)
     if not is_checkpoint_file(Path(location)):
         return _folder(source, None, Path(location).parent if Path(location).is_file() else location, device, options)
-    from w2c.decompile.model.importers.loading import open_file
+    from w2c.models.small.importers.loading import open_file
 
     return _state_dict(source, open_file(Path(location), pick_device(device), options))
 
 
 def _model_in_memory(model: object, checkpoint: Path | None, device: str) -> ModelOrigin:
-    from w2c.decompile.model.importers.in_memory import from_memory
-    from w2c.decompile.model.importers.loading import check_unchanged, open_state_dict
+    from w2c.models.small.importers.in_memory import from_memory
+    from w2c.models.small.importers.loading import check_unchanged, open_state_dict
 
     target = pick_device(device)
     if isinstance(model, Mapping):
@@ -117,7 +117,7 @@ def _folder(
     options: Mapping[str, Any],
 ) -> ModelOrigin:
     def load() -> "Network":
-        from w2c.decompile.model.importers.loading import load_network
+        from w2c.models.small.importers.loading import load_network
 
         return load_network(location, pick_device(device), options)
 

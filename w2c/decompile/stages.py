@@ -15,9 +15,6 @@ from w2c.decompile.extraction import Extractor, Findings
 from w2c.decompile.figures import Linearity, ModelEntry, SwapCounts, pooled_agreement
 from w2c.decompile.history import TRANSLATION, front
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
-from w2c.decompile.model.architecture import ASSUMED, NOTES
-from w2c.decompile.model.network import Network
-from w2c.decompile.model.training import Trainer
 from w2c.decompile.output import artifacts, summary
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
@@ -26,8 +23,11 @@ from w2c.decompile.prune.options import SearchOptions, Subject
 from w2c.decompile.readings import best_reading
 from w2c.decompile.record import CHECKSUMS, PROGRAM, TRAINING, WEIGHTS, DecompileRecord, TrainingLog
 from w2c.decompile.source import SmallTransformer
+from w2c.decompile.training import Trainer
 from w2c.decompile.verdict import AT_CHANCE, reading_sentences
-from w2c.lm.memory import reuse_freed_memory
+from w2c.models.memory import reuse_freed_memory
+from w2c.models.small.architecture import ASSUMED, NOTES
+from w2c.models.small.network import Network
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.journal import Journal

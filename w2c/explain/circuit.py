@@ -11,7 +11,7 @@ import numpy as np
 
 from w2c.circuitlib.relations import RELATIONS
 from w2c.fit.rules.rules import Condition, Rule, Term
-from w2c.lm.names import Head
+from w2c.models.sites import Head
 
 # A chain of head groups, by number. (3,) is what group 3 writes, and (3, 1) is what group 1 wrote where group 3 looked.
 GroupPath = tuple[int, ...]

@@ -5,8 +5,8 @@ from typing import Literal
 from scipy import stats
 
 from w2c.explain.trials import RankedHead, Trial
-from w2c.lm.pairs import Ids, PromptPair
-from w2c.lm.record import MODEL_FILES, ModelEntry
+from w2c.models.pretrained.pairs import Ids, PromptPair
+from w2c.models.pretrained.record import MODEL_FILES, ModelEntry
 from w2c.runs.record import Conclusion, Record, Stored
 
 PROGRAM = "program.py"

@@ -20,10 +20,10 @@ from w2c.explain.search.trial_data import TrialData
 from w2c.explain.settings import PromptCounts, SizeLimits
 from w2c.explain.study import Sources, Study
 from w2c.explain.trials import RankedHead, Recording
-from w2c.lm.loading import load_model, start_with_bos
-from w2c.lm.names import Head
-from w2c.lm.prompts import encode_prompts
-from w2c.lm.source import Pretrained
+from w2c.models.pretrained.loading import load_model, start_with_bos
+from w2c.models.pretrained.prompts import encode_prompts
+from w2c.models.pretrained.source import Pretrained
+from w2c.models.sites import Head
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal

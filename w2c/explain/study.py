@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from w2c.explain.experiment.plan import Plan
 from w2c.explain.experiment.splitting import Split
 from w2c.explain.record import Behaviour
-from w2c.lm.model import LanguageModel
-from w2c.lm.pairs import PromptPair
-from w2c.lm.prompts import EncodedPrompts
-from w2c.lm.source import Pretrained
+from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.pretrained.prompts import EncodedPrompts
+from w2c.models.pretrained.source import Pretrained
 from w2c.runs.directory import RunDirectory
 from w2c.runs.journal import Journal
 

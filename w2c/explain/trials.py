@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from w2c.lm.names import Head, parse_head
+from w2c.models.sites import Head, parse_head
 from w2c.runs.record import Stored
 
 Spell = Callable[[Sequence[int]], list[str]]  # Turns token ids into the strings that programs read.

@@ -12,7 +12,7 @@ from w2c.explain.output.scoring import IMPORTS, CircuitProgram, gain_error
 from w2c.explain.record import ExplainRecord, HeldOutTrials, ProgramFigures, PromptFigures
 from w2c.explain.study import Sources, Study
 from w2c.explain.trials import RankedHead, Recording
-from w2c.lm.record import keep_model
+from w2c.models.pretrained.record import keep_model
 from w2c.runs.errors import UserError
 from w2c.runs.progress import track
 from w2c.runs.source import docstring_text, format_source, without_docstring

@@ -1,1 +1,1 @@
-"""`synth-heads`: a program for each attention head, from a search over rules or from a language model."""
+"""Programs for attention heads: `synth/` writes them, and `replace/` measures the model with them in place."""

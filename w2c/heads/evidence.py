@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
-from w2c.lm.names import Head
-from w2c.lm.overlap import TextBlind, iou_with_and_without_first
+from w2c.heads.overlap import TextBlind, iou_with_and_without_first
+from w2c.models.sites import Head
 from w2c.runs.journal import Journal
 
 if TYPE_CHECKING:
-    from w2c.lm.model import LanguageModel
+    from w2c.models.pretrained.model import LanguageModel
 
 Ids = tuple[int, ...]
 

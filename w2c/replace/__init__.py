@@ -1,1 +1,1 @@
-"""`replace-eval`: programs stand in for attention heads, and the loss of the model is measured."""
+"""The public import paths of the settings of `replace-eval`, whose code is in `w2c.heads.replace`."""

@@ -17,11 +17,11 @@ from w2c.decompile.circuit.rewrites import split_paths, split_products, tidy, wr
 from w2c.decompile.circuit.scoring import measure
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.circuit.translate import norm_scales, normalised_embeddings, translate
-from w2c.decompile.model.architecture import ACTIVATIONS
-from w2c.decompile.model.importers.loading import open_state_dict
 from w2c.decompile.output.export import export
 from w2c.decompile.prune.state import SearchState, from_arrays, to_arrays
 from w2c.drasp.printer import print_program
+from w2c.models.small.architecture import ACTIVATIONS
+from w2c.models.small.importers.loading import open_state_dict
 
 YES_OR_NO = st.booleans()
 SHAPE = {"seed": st.integers(0, 1000), "layers": st.sampled_from([2, 1]), "heads": st.sampled_from([2, 1])}

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.decompile.planted import planted_adder
-from w2c.decompile.pipeline import decompile_model
+from w2c.decompile.command import decompile_model
 from w2c.drasp import pair_sum
 from w2c.runs.catalog import configure
 

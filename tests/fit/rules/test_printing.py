@@ -15,7 +15,7 @@ from w2c.fit.rules.rules import (
     other_relations,
 )
 from w2c.headlib import Text
-from w2c.lm.programs import HeadPrograms
+from w2c.heads.programs import HeadPrograms
 
 LISTS = [Condition("key_in", ('"', "the")), Condition("query_in", ("\n", "old"))]
 TERMS = st.lists(st.sampled_from([*CAUSAL_CONDITIONS, *LISTS]), min_size=1, max_size=3).map(tuple)

@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from w2c.decompile.model.batching import TokenBatch, encode, groups, padded
-from w2c.decompile.model.network import Network
+from w2c.models.small.batching import TokenBatch, encode, groups, padded
+from w2c.models.small.network import Network
 from w2c.tasks.tokens.base import Decision, Example
 
 PROBE_BATCHES = 5  # This many batches cover the lengths, and are few enough to rank hundreds of cuts on.

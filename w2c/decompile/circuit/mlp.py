@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import torch.nn.functional as F
 from torch import Tensor
 
-from w2c.decompile.model.description import FeedForward
 from w2c.drasp.learnt import NormKind
+from w2c.models.small.description import FeedForward
 
 MLP_TENSORS = ("up", "up_bias", "down", "down_bias", "gate", "gate_bias")
 

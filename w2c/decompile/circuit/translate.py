@@ -27,7 +27,7 @@ from w2c.decompile.circuit.graph import (
 )
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.circuit.rewrites import tidy
-from w2c.decompile.model.description import Attention, Linear, Norm, Transformer
+from w2c.models.small.description import Attention, Linear, Norm, Transformer
 from w2c.tasks.tokens.base import Alphabet
 
 FINAL_NORM = "ln_f"

@@ -13,7 +13,6 @@ from w2c.decompile.circuit.rewrites import write_out
 from w2c.decompile.circuit.scoring import swap_agreement
 from w2c.decompile.figures import ProgramFigures
 from w2c.decompile.history import NAMING, TRANSLATION, SearchPoint
-from w2c.decompile.model.batching import groups
 from w2c.decompile.naming.shortening import is_cheap, is_worth_shortening, shorten
 from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
@@ -23,6 +22,7 @@ from w2c.decompile.prune.state import SearchState
 from w2c.decompile.verdict import is_symbolic
 from w2c.drasp.nodes import operands, token
 from w2c.drasp.printer import Listing, print_program
+from w2c.models.small.batching import groups
 from w2c.runs.source import format_source
 
 MAX_LINES_TO_NAME = 40  # Naming seldom removes more than a quarter of the lines, so a longer circuit stays too long.

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.predictions import Prediction, decide, model_predictions, supervised_logits
-from w2c.decompile.model.batching import groups
-from w2c.decompile.model.network import Network
+from w2c.models.small.batching import groups
+from w2c.models.small.network import Network
 from w2c.sandbox import Limits, Program, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
 

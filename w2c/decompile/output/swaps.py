@@ -10,9 +10,9 @@ from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.graph import group_heads
 from w2c.decompile.circuit.predictions import decide, supervised_logits
 from w2c.decompile.figures import SwapCounts
-from w2c.decompile.model.batching import encode, groups
-from w2c.decompile.model.network import Network
 from w2c.decompile.output.measurement import near_ties
+from w2c.models.small.batching import encode, groups
+from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 from w2c.sandbox import Sandbox

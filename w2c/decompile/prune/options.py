@@ -8,7 +8,7 @@ from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.graph import Circuit
 from w2c.decompile.circuit.scoring import Scorer, is_heavy, multiplications
 from w2c.decompile.circuit.translate import NormScale, norm_scales, translate
-from w2c.decompile.model.network import Network
+from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from w2c.explain.record import Behaviour, Pathways
-from w2c.lm.batches import chunks
-from w2c.lm.mlps import find_mlps, holding
-from w2c.lm.model import LanguageModel
-from w2c.lm.names import Head
-from w2c.lm.pairs import PromptPair
-from w2c.lm.prompts import candidate_logits, final_logits
+from w2c.models.pretrained.batches import chunks
+from w2c.models.pretrained.mlps import find_mlps, holding
+from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.pretrained.prompts import candidate_logits, final_logits
+from w2c.models.sites import Head
 
 BEHAVIOUR_PROMPTS = 64
 _PATHWAY_PROMPTS = 32

@@ -7,8 +7,8 @@ import numpy as np
 
 from w2c.explain.experiment.variations import Variation
 from w2c.explain.trials import ROLES, RankedHead, roles_of
-from w2c.lm.attribution import attribute
-from w2c.lm.model import LanguageModel
+from w2c.models.pretrained.attribution import attribute
+from w2c.models.pretrained.model import LanguageModel
 
 RANKED_HEADS = 20  # The heads to patch are drawn from this many, however few the program has.
 _PAIRS = 64

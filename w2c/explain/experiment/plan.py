@@ -8,7 +8,7 @@ import numpy as np
 from w2c.explain.experiment.splitting import Split
 from w2c.explain.experiment.variations import Variation, Varier
 from w2c.explain.settings import PromptCounts
-from w2c.lm.pairs import Ids, PromptPair
+from w2c.models.pretrained.pairs import Ids, PromptPair
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 

@@ -11,7 +11,7 @@ from w2c.circuitlib.operators import OPERATORS
 from w2c.explain.record import HeldOut
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
-from w2c.lm.pairs import Ids, PromptPair
+from w2c.models.pretrained.pairs import Ids, PromptPair
 
 _TEST_SHARE = 0.3
 _CHOOSING_SHARE = 0.2  # This share of the prompts outside the test set is for validation.

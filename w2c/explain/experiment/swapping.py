@@ -9,11 +9,11 @@ import torch
 
 from w2c.explain.experiment.variations import Variation
 from w2c.explain.trials import Recording, Trial
-from w2c.lm.batches import chunks
-from w2c.lm.model import LanguageModel, returning
-from w2c.lm.names import Head, parse_head
-from w2c.lm.pairs import Ids
-from w2c.lm.prompts import final_logits
+from w2c.models.pretrained.batches import chunks
+from w2c.models.pretrained.model import LanguageModel, returning
+from w2c.models.pretrained.pairs import Ids
+from w2c.models.pretrained.prompts import final_logits
+from w2c.models.sites import Head, parse_head
 
 GROUPS_PER_VARIATION = 3
 _MOST_LAYERS = 4

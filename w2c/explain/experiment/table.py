@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from w2c.lm.model import LanguageModel
-from w2c.lm.pairs import Ids, PromptPair
-from w2c.lm.prompts import candidate_logits
+from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.pairs import Ids, PromptPair
+from w2c.models.pretrained.prompts import candidate_logits
 
 # How much of an output's usual logit is discounted. With none, a common output wins everywhere; with all, never.
 _BASE_RATE = 0.5

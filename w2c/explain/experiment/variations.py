@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from w2c.explain.trials import Trial
-from w2c.lm.pairs import Ids, PromptPair
+from w2c.models.pretrained.pairs import Ids, PromptPair
 
 _ATTEMPTS = 40
 _ALIKE = 0.2  # Two slots take the same kind of word if they share this much of the smaller one's words.

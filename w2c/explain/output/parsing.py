@@ -13,7 +13,7 @@ from w2c.explain.circuit import ANYWHERE, HERE, KEY_LISTED, CircuitTree, GroupPa
 from w2c.explain.output.emitting import ENTRY_POINTS
 from w2c.fit.rules.rules import Condition, Rule
 from w2c.headlib import Text
-from w2c.lm.names import parse_head
+from w2c.models.sites import parse_head
 from w2c.runs.errors import UserError
 
 _ENDING = list(map(ast.dump, ast.parse(ENTRY_POINTS).body))

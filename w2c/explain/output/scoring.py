@@ -10,11 +10,11 @@ import numpy as np
 from w2c.explain.output.parsing import parse, rule_count
 from w2c.explain.record import Example, Fit, ProgramFigures
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Recording, Trial
-from w2c.lm.names import NAME, parse_head
+from w2c.models.sites import NAME, parse_head
 from w2c.sandbox import Program, ProgramError, Sandbox
 
 if TYPE_CHECKING:
-    from w2c.lm.model import LanguageModel
+    from w2c.models.pretrained.model import LanguageModel
 
 IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
 

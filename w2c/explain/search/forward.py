@@ -10,7 +10,7 @@ from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, GroupPath, HeadGrou
 from w2c.explain.search.trial_data import TrialBatch
 from w2c.explain.trials import PATCHED, VARIATION
 from w2c.fit.rules.rules import Condition, Term
-from w2c.lm.names import Head
+from w2c.models.sites import Head
 
 
 class CircuitPass:

@@ -12,7 +12,7 @@ from w2c.explain.circuit import CircuitTree, HeadGroup, path_of, reads_a_group
 from w2c.explain.search.conditions import rule_length
 from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.tuning import Tuned, loss_of
-from w2c.lm.names import Head
+from w2c.models.sites import Head
 
 _GROUP_LENGTH = 1.0  # A head group's own description length, in rules.
 _FIRST_READING = 0.8  # The discount on one rule per group that reads another, since patching showed the dependence.

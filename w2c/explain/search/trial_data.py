@@ -17,7 +17,7 @@ from w2c.explain.search.conditions import evaluate
 from w2c.explain.trials import PATCHED, PROMPT, ROLES, VARIATION, RankedHead, Recording, Spell, roles_of
 from w2c.fit.rules.rules import Condition
 from w2c.headlib.tagging import plain
-from w2c.lm.names import Head
+from w2c.models.sites import Head
 
 # The weight spread over all rows, against 1 for those that matter. Without it, a rule could rely on anything that the
 # important rows share.

@@ -13,8 +13,8 @@ from w2c.heads.llm.candidates import CUT_OFF
 from w2c.heads.llm.folder import FolderAuthor
 from w2c.heads.llm.loop import Loop
 from w2c.heads.llm.providers import PROVIDERS
+from w2c.heads.programs import DEFAULT_SECONDS
 from w2c.heads.search.backend import RuleSearch
-from w2c.lm.programs import DEFAULT_SECONDS
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.heads.llm.providers import Reply
-from w2c.lm.programs import ENTRY_POINT, HeadPrograms, prefix_cuts
+from w2c.heads.programs import ENTRY_POINT, HeadPrograms, prefix_cuts
 from w2c.runs.source import RUFF, format_source, without_docstring
 from w2c.sandbox import ProgramError
 

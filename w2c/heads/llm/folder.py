@@ -5,7 +5,7 @@ from pathlib import Path
 
 from w2c.heads.llm.author import SKIPPED, NoReplyError
 from w2c.heads.llm.providers import CHARACTERS_PER_TOKEN, Reply
-from w2c.lm.wording import counted
+from w2c.heads.wording import counted
 from w2c.runs.errors import UserError
 from w2c.runs.writing import OwnedFolder
 from w2c.tasks.files import read_text

@@ -10,7 +10,7 @@ from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.llm.author import SKIPPED, Author, NoReplyError
 from w2c.heads.llm.candidates import CandidateRunner, code_of
 from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
-from w2c.lm.overlap import jensen_shannon
+from w2c.heads.overlap import jensen_shannon
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError
 from w2c.sandbox.trust import vouch_for

@@ -234,8 +234,8 @@ class Local(Provider):
         import torch
         import transformers
 
-        from w2c.lm.checkpoints import PLAIN_OUTPUTS, loading
-        from w2c.lm.kernels import use_fast_kernels
+        from w2c.models.pretrained.checkpoints import PLAIN_OUTPUTS, loading
+        from w2c.models.pretrained.kernels import use_fast_kernels
 
         dtype = torch.float32 if self.device == "cpu" else "auto"
         with loading(self.model):

@@ -21,7 +21,7 @@ from w2c.fit.rules.rules import Condition
 from w2c.fit.rules.screening import Screen
 from w2c.fit.rules.stepwise import search_rules
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.lm.memory import reuse_freed_memory
+from w2c.models.memory import reuse_freed_memory
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream

@@ -11,9 +11,9 @@ import torch
 from w2c.fit.rules.rules import Condition, Rule, Term
 from w2c.headlib import Text
 from w2c.heads.evidence import Evidence, Ids
-from w2c.lm.attention import Edit
-from w2c.lm.batches import padded
-from w2c.lm.names import Head
+from w2c.models.pretrained.attention import Edit
+from w2c.models.pretrained.batches import padded
+from w2c.models.sites import Head
 
 Group = tuple[Ids, ...]  # The documents of one step.
 

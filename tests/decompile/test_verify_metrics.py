@@ -1,0 +1,123 @@
+"""Edits to the stored figures of a run, in both formats. The outcomes are measured once for each."""
+
+import copy
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from w2c.check.command import verify_run
+from w2c.decompile import verify as decompile
+from w2c.decompile.record import DecompileRecord
+from w2c.runs.errors import UserError
+from w2c.runs.store import load_run
+
+FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
+OUTCOMES, SWAPS = {}, {}
+
+EDITS = {
+    "match": lambda old: old - 1 / 120,
+    "program_accuracy": lambda old: None,
+    "model_accuracy": lambda old: 0.5,
+    "sequences": lambda old: 10 * old,
+    "bands": lambda old: {},
+    "bands/17-24/match": lambda old: 0.5,
+    "differences": lambda old: [],
+    "differences/0/model": lambda old: "other",
+    "history": lambda old: [],
+    "front": lambda old: [],
+    "failed_stage": lambda old: "test",
+    "linearity/match": lambda old: {},
+    "program": lambda old: None,
+    "program/lines": lambda old: old - 1,
+    "program/opaque_parameters": lambda old: 7,
+    "program/position_free": lambda old: not old,
+    "program/validation_match": lambda old: 0.999,
+    "program/heads": lambda old: {},
+}
+EDITS_OF_FORMAT_2 = {
+    "min_match": lambda old: 0.5,
+    "min_swap_agreement": lambda old: 0.1,
+    "swap_agreement": lambda old: old / 2,
+    "swaps": lambda old: [],
+    "swaps/0/aggregates": lambda old: [],
+    "at_chance": lambda old: True,
+    "program/code_bytes": lambda old: 9,
+    "program/reads_token": lambda old: False,
+    "constant/match": lambda old: old / 2 + 0.3,
+    "constant/wins": lambda old: old + 5,
+    "constant/program_varies": lambda old: False,
+}
+
+
+@pytest.fixture
+def failures(tmp_path, monkeypatch):
+    """The checks that fail after an edit to the value at a path. With `consistent`, the conclusion follows the edit."""
+    compare, measure_swaps = decompile.compare, decompile.measure_swaps
+
+    def run_with(fixture, path, change, consistent=False):
+        def remembered(*arguments):
+            if fixture not in OUTCOMES:
+                OUTCOMES[fixture] = list(compare(*arguments))
+            return OUTCOMES[fixture]
+
+        def remembered_swaps(*arguments):
+            if fixture not in SWAPS:
+                SWAPS[fixture] = measure_swaps(*arguments)
+            return SWAPS[fixture]
+
+        monkeypatch.setattr(decompile, "compare", remembered)
+        monkeypatch.setattr(decompile, "_builtin_task", lambda run: None)
+        monkeypatch.setattr(decompile, "measure_swaps", remembered_swaps)
+        run = load_run(shutil.copytree(FIXTURES / fixture, tmp_path / "run"))
+        owner = metrics = copy.deepcopy(run.metrics)
+        *parents, key = (int(part) if part.isdigit() else part for part in path.split("/"))
+        for parent in parents:
+            owner = owner[parent]
+        owner[key] = change(owner[key])
+        if consistent:
+            metrics |= vars(DecompileRecord.of(replace(run, metrics=metrics)).conclusion())
+        (run.path / "metrics.json").write_text(json.dumps(metrics))
+        return [check.name for check in verify_run(run.path).checks if check.passed is False]
+
+    return run_with
+
+
+@pytest.mark.parametrize("fixture", ["decompile", "decompile-2"])
+class TestBothFormats:
+    def test_no_edit_fails_nothing(self, failures, fixture):
+        assert failures(fixture, "match", lambda old: old, consistent=True) == []
+
+    @pytest.mark.parametrize(
+        ("path", "value"), [("verdict", "partial"), ("headline/match", 1), ("explanation", "Fine."), ("objective", 0)]
+    )
+    def test_an_edited_conclusion_fails(self, failures, fixture, path, value):
+        assert failures(fixture, path, lambda old: value) == ["verdict, explanation and headline"]
+
+    @pytest.mark.parametrize("path", EDITS)
+    def test_an_edited_figure_fails_though_the_conclusion_follows_it(self, failures, fixture, path):
+        failed = failures(fixture, path, EDITS[path], consistent=True)
+        assert failed
+        assert "verdict, explanation and headline" not in failed
+
+
+@pytest.mark.parametrize("path", EDITS_OF_FORMAT_2)
+def test_an_edit_to_what_format_2_added_fails(failures, path):
+    assert failures("decompile-2", path, EDITS_OF_FORMAT_2[path], consistent=True)
+
+
+@pytest.mark.parametrize("path", ["constant", "program/reads_token", "swaps"])
+def test_format_2_may_not_leave_out_what_it_added(failures, path):
+    with pytest.raises(UserError, match="damaged"):
+        failures("decompile-2", path, lambda old: None)
+
+
+def test_a_later_run_does_not_pass_for_one_of_format_1(tmp_path):
+    run = load_run(shutil.copytree(FIXTURES / "decompile-2", tmp_path / "run"))
+    metrics = run.metrics | {"format_version": 1}
+    metrics |= vars(DecompileRecord.of(replace(run, metrics=metrics)).conclusion())
+    (run.path / "metrics.json").write_text(json.dumps(metrics))
+    (run.path / "config.yaml").write_text(json.dumps(run.config | {"format_version": 1}))
+    assert [check.name for check in verify_run(run.path).checks if check.passed is False] == ["the run's format"]

@@ -1,0 +1,137 @@
+"""An edited figure of `synth-heads` or `replace-eval` fails `verify`, even if the conclusion is edited to suit it."""
+
+import json
+import shutil
+from functools import reduce
+from operator import getitem
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.tiny_models import FAMILIES, heads_run, replace_run
+from w2c.check.command import verify_run
+from w2c.models.pretrained.tokens import ids_fingerprint
+from w2c.runs.errors import UserError
+from w2c.runs.routes import record_of
+from w2c.runs.store import load_run, read_arrays, strict_json
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
+DELETE = object()
+
+
+def edited(name, folder, key, value, *, consistently=True):
+    """A copy of a stored run with another value for one key of its metrics."""
+    run = shutil.copytree(FIXTURES / name, folder / name)
+    metrics = json.loads((run / "metrics.json").read_text())
+    *path, last = (int(part) if part.isdigit() else part for part in key.split("."))
+    parent = reduce(getitem, path, metrics)
+    if value is DELETE:
+        del parent[last]
+    else:
+        assert parent[last] != value
+        parent[last] = value
+    (run / "metrics.json").write_text(json.dumps(metrics))
+    if consistently:
+        (run / "metrics.json").write_text(strict_json(metrics | vars(record_of(load_run(run)).conclusion())))
+    return run
+
+
+def failures(run):
+    checks = verify_run(run, device="cpu").checks
+    return " ".join(f"{check.name}: {check.detail}" for check in checks if check.passed is False)
+
+
+@pytest.mark.parametrize("name", ["heads-2", "replace-2"])
+def test_a_stored_run_of_format_2_holds(name):
+    assert not failures(FIXTURES / name)
+
+
+@pytest.mark.parametrize("make", [heads_run, replace_run])
+def test_a_run_on_an_encoder_holds(make):
+    assert not failures(make(FAMILIES[-1]).path)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("heads", "verdict", "beats text-blind"),
+        ("heads", "test.text_blind", 0.1),
+        ("heads-2", "verdict", "beats text-blind"),
+        ("heads-2", "headline.mean IoU", 0.9),
+        ("replace", "verdict", "costly"),
+        ("replace", "headline.added perplexity at 100%", 0.0),
+        ("replace-2", "verdict", "replaceable"),
+        ("replace-2", "headline.piqa acc at 100%", 0.99),
+    ],
+)
+def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
+    assert "verdict, explanation and headline" in failures(edited(name, tmp_path, key, value, consistently=False))
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "value"),
+    [
+        ("heads", "test.text_blind", 0.1),
+        ("heads", "test.uniform", 0.1),
+        ("heads", "test.iou_without_first", 0.9),
+        ("heads-2", "test.iou", 0.9),
+        ("heads-2", "test.margin", 0.3),
+        ("heads-2", "heads.L0H1.text_blind", 0.1),
+        ("heads-2", "heads.L0H1.category", "induction"),
+        ("heads-2", "heads.L1H3.ignores_tokens", DELETE),
+        ("heads-2", "long_test", None),
+        ("heads-2", "median_rules", 7),
+        ("heads-2", "shown_program", "programs/L0H1.py"),
+        ("replace-2", "ordered_by", "random"),
+        ("replace", "curve.0.perplexity", 20.0),
+        ("replace", "curve.2.baselines.uniform.added_perplexity", 3.0),
+        ("replace", "heads.L0H1.kl", 0.5),
+        ("replace-2", "curve.0.perplexity", 20.0),
+        ("replace-2", "curve.2.added_perplexity", -0.5),
+        ("replace-2", "curve.2.baselines.text_blind.kl", 3.0),
+        ("replace-2", "curve.2.baselines.uniform.kl_margin", DELETE),
+        ("replace-2", "questions.piqa.1.acc", 0.99),
+        ("replace-2", "documents.test", 600),
+    ],
+)
+def test_an_edited_figure_fails_though_the_conclusion_follows_from_it(tmp_path, name, key, value):
+    found = failures(edited(name, tmp_path, key, value))
+    assert found
+    assert "verdict, explanation and headline" not in found
+
+
+@pytest.mark.parametrize(("array", "check"), [("kl", "loss and KL"), ("likelihoods_piqa", "likelihoods of piqa")])
+def test_the_stored_values_behind_the_figures_are_measured_again(tmp_path, array, check):
+    path = shutil.copytree(FIXTURES / "replace-2", tmp_path / "run") / "scores.npz"
+    arrays = read_arrays(path)
+    np.savez(path, **arrays | {array: arrays[array] / 2})
+    assert check in failures(path.parent)
+
+
+@pytest.mark.parametrize(("name", "key"), [("heads-2", "heads.L0H1"), ("replace-2", "curve.2")])
+def test_a_poor_result_cannot_be_left_out(tmp_path, name, key):
+    with pytest.raises(UserError, match="damaged"):
+        verify_run(edited(name, tmp_path, key, DELETE), device="cpu")
+
+
+@pytest.mark.parametrize("name", ["heads-2", "replace-2"])
+def test_a_run_cannot_claim_the_laxer_rule_of_format_1(tmp_path, name):
+    run = edited(name, tmp_path, "model.tokenizer_fingerprint", DELETE, consistently=False)
+    (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("version: 2", "version: 1"))
+    (run / "metrics.json").write_text((run / "metrics.json").read_text().replace('version": 2', 'version": 1'))
+    assert "claims format 1" in failures(run)
+
+
+def test_what_format_1_does_not_allow_is_listed():
+    notes = [check.name for check in verify_run(FIXTURES / "heads", device="cpu").checks if check.passed is None]
+    assert any("text-blind" in note for note in notes)
+
+
+@pytest.mark.parametrize("name", ["heads-2", "replace-2"])
+def test_a_test_document_that_made_the_programs_fails(tmp_path, name):
+    path = shutil.copytree(FIXTURES / name, tmp_path / name) / "documents.json"
+    documents = json.loads(path.read_text())
+    ids = documents["test"][0]["ids"] if "test" in documents else documents["scored"][0]
+    path.write_text(json.dumps(documents | {"used_tokens": [ids_fingerprint(ids)]}))
+    assert "held out: 1 of them" in failures(path.parent)

@@ -1,0 +1,124 @@
+"""The page of an `explain` run: the circuit beside the code, its variables on a prompt, and its predicted effects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from w2c.explain import record as files
+from w2c.explain.diagram import circuit_diagram
+from w2c.explain.record import Example, ExplainRecord, ProgramFigures, TracedVariable
+from w2c.report.html import render_template
+from w2c.report.plots import COLOURS, inline, plotting
+from w2c.report.table import Cell, Table
+from w2c.runs.routes import guarded_arrays, shown_program
+from w2c.runs.store import Run, damaged
+
+_SCORES_SHOWN = 6
+_ACTIVE = 0.5  # A line's row is drawn for the last position, unless its peak there is below this share of its highest.
+
+
+def render(run: Run) -> Markup:
+    record, code = ExplainRecord.of(run), shown_program(run)
+    example = Example.read(run.path / files.EXAMPLE) if (run.path / files.EXAMPLE).is_file() else None
+    programs = _programs(record)
+    diagram = circuit_diagram(code)
+    try:
+        variables = [_variable(name, one, example.tokens) for name, one in example.variables.items()] if example else []
+    except (ValueError, IndexError) as error:
+        raise damaged(run.path / files.EXAMPLE, error) from None
+    return render_template(
+        "explain/page.html",
+        record=record,
+        code=code,
+        diagram=diagram and inline(diagram, "The program's lines, and which reads which"),
+        variables=variables,
+        widths=_widths(example) if example else [],
+        scores=sorted(example.scores.items(), key=lambda item: -item[1])[:_SCORES_SHOWN] if example else [],
+        effects=record.program and inline(_effects_figure(run, record.program), "Predicted against real effects"),
+        front=len(programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
+        programs=_program_table(programs),
+        attribution=record.attribution and inline(_attribution_figure(record), "Each head's attribution"),
+    )
+
+
+def _variable(name: str, variable: TracedVariable, tokens: Sequence[str]) -> dict[str, object]:
+    """Where the line looks from the query at which it does most, and what it fetches at every position."""
+    where = np.array(variable.where).reshape(len(tokens), len(tokens))
+    peaks = where.max(axis=1)
+    query = len(tokens) - 1 if peaks[-1] >= _ACTIVE * peaks.max() else int(peaks.argmax())
+    shades = where[query] / max(where[query].max(), 1e-9)
+    cells = [
+        {"token": token, "weight": weight, "shade": round(0.75 * shade, 2), "fetched": fetched, "is_query": at == query}
+        for at, (token, weight, shade, fetched) in enumerate(
+            zip(tokens, where[query], shades, variable.token, strict=True)
+        )
+    ]
+    return {"name": name, "cells": cells}
+
+
+def _widths(example: Example) -> list[int]:
+    """In characters, so that a token stands at the same place for every variable."""
+    rows = [example.tokens, *(variable.token for variable in example.variables.values())]
+    return [max(len(token or "") for token in column) for column in zip(*rows, strict=True)]
+
+
+def _effects_figure(run: Run, program: ProgramFigures) -> Figure:
+    arrays = guarded_arrays(run.path / files.EFFECTS)
+    kinds = {"the prompt is varied": program.response, "heads are swapped": program.swaps}
+    with plotting(9, 4.2) as figure:
+        for axes, (kind, fit), real, predicted in zip(
+            figure.subplots(1, 2), kinds.items(), arrays["real"], arrays["predicted"], strict=False
+        ):
+            axes.axline((0, 0), slope=1, color="#999999", linewidth=1)
+            axes.scatter(predicted, real, s=7, alpha=0.35, linewidths=0, rasterized=True)
+            title = f"When {kind}: r = {fit.correlation:.2f}, R² = {fit.r2:.2f}"
+            axes.set(title=title, xlabel="the program's change in a logit", ylabel="the model's change")
+    return figure
+
+
+def _programs(record: ExplainRecord) -> list[ProgramFigures]:
+    return [one for one in (record.program, record.baseline, *record.front) if one]
+
+
+def _front_figure(record: ExplainRecord) -> Figure:
+    front = sorted((one for one in _programs(record) if one is not record.baseline), key=lambda one: one.rules or 0)
+    with plotting(5.6, 3.6) as figure:
+        axes = figure.subplots()
+        for kind in ("response", "swaps"):
+            axes.plot(
+                [one.rules or 0 for one in front], [getattr(one, kind).correlation for one in front], "o-", label=kind
+            )
+        if record.uncomposed_swaps is not None:
+            axes.axhline(record.uncomposed_swaps, color=COLOURS[1], linestyle=":", label="swaps without composition")
+        if record.program and record.program.rules:
+            axes.axvline(record.program.rules, color="#999999", linewidth=1, label=files.PROGRAM)
+        axes.set(xlabel="rules", ylabel="correlation on the test prompts", ylim=(0, 1))
+        axes.legend(loc="lower right")
+    return figure
+
+
+def _program_table(programs: Sequence[ProgramFigures]) -> Table:
+    rows: list[list[Cell]] = [
+        [
+            one.file,
+            one.rules,
+            len(one.heads),
+            *(round(value, 3) for value in (one.response.correlation, one.swaps.correlation, one.top1)),
+        ]
+        for one in programs
+    ]
+    note = "The program was chosen on other prompts. In the baseline, no head reads another."
+    return Table("Programs", ["file", "rules", "heads", "response", "swaps", "top-1"], rows, [note] * (len(rows) > 1))
+
+
+def _attribution_figure(record: ExplainRecord) -> Figure:
+    heads, used = sorted(record.attribution, key=lambda one: one.head), record.program.heads if record.program else []
+    with plotting(9, 2.8) as figure:
+        axes = figure.subplots()
+        colours = [COLOURS[0] if one.name in used else "#bbbbbb" for one in heads]
+        axes.bar([one.name for one in heads], [one.effect for one in heads], color=colours)
+        axes.tick_params(axis="x", labelrotation=60)
+        axes.set(ylabel="logit difference")
+    return figure

@@ -1,0 +1,1 @@
+"""`replace-eval`: programs stand in for attention heads, and the loss of the model is measured."""

@@ -1,0 +1,73 @@
+"""Loss and KL on the test documents as more and more heads are replaced, by programs and by baselines."""
+
+import hashlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from w2c.heads.replace.losses import Example, Trial, batches_of
+from w2c.heads.replace.questions import Choice, log_likelihoods, rows_of
+from w2c.heads.replace.stand_ins import baseline_stand_ins, program_stand_ins
+from w2c.heads.replace.swap_setup import SwapSetup
+from w2c.models.sites import Head
+from w2c.runs.progress import track
+
+_ROWS_PER_STEP = 4
+
+
+def measure_curve(
+    setup: SwapSetup,
+    replaced: Sequence[Sequence[Head]],
+    baselines: Sequence[str],
+    shared: int,
+    examples: Sequence[Example],
+) -> dict[str, np.ndarray]:
+    """For "programs" and each baseline, what `Trial.measure` gives: (sets of heads, measures, documents).
+
+    The baselines are measured on the first `shared` of the `examples` only.
+    """
+    first, rest = examples[:shared], examples[shared:]
+    work = [(batch, baselines) for batch in batches_of(first)] + [(batch, ()) for batch in batches_of(rest)]
+    parts: dict[str, list[np.ndarray]] = {}
+    sets = _digest(replaced)
+    with track("Measuring the replacement curve", len(examples)) as progress:
+        for index, (batch, names) in enumerate(work):
+            for name, sums in setup.step(f"curve-{sets}-{index}", _measure, setup, batch, replaced, names).items():
+                parts.setdefault(name, []).append(np.array(sums))
+            progress.advance(len(batch))
+    return {name: np.concatenate(sums, axis=-1) for name, sums in parts.items()}
+
+
+def measure_choices(
+    setup: SwapSetup, name: str, questions: Sequence[Sequence[Choice]], replaced: Sequence[Sequence[Head]]
+) -> np.ndarray:
+    """The log-likelihood of every choice (sets of heads, choices)."""
+
+    def score(rows: list[list[Choice]]) -> np.ndarray:
+        return np.hstack([log_likelihoods(setup.model, setup.programs, row, replaced) for row in rows])
+
+    rows, parts = list(rows_of(questions)), []
+    with track(f"Answering {name}", len(rows)) as progress:
+        for start in range(0, len(rows), _ROWS_PER_STEP):
+            group = rows[start : start + _ROWS_PER_STEP]
+            parts.append(setup.step(f"{name}-{_digest(replaced)}-{start}", score, group))
+            progress.advance(len(group))
+    return np.hstack(parts)
+
+
+def _digest(replaced: Sequence[Sequence[Head]]) -> str:
+    """For the journal's keys. A run that another release started may have put the heads in another order."""
+    return hashlib.sha256(repr([sorted(map(str, heads)) for heads in replaced]).encode()).hexdigest()[:12]
+
+
+def _measure(
+    setup: SwapSetup, examples: Sequence[Example], replaced: Sequence[Sequence[Head]], baselines: Sequence[str]
+) -> dict[str, list[np.ndarray]]:
+    trial, sums = Trial(setup.model, examples), {}
+    for name in ("programs", *baselines):
+        if name == "programs":
+            stand_ins = program_stand_ins(setup.model, setup.programs, trial.batch, setup.heads)
+        else:
+            stand_ins = baseline_stand_ins(setup.model, name, trial.batch, setup.heads, setup.text_blind)
+        sums[name] = [trial.measure({head: stand_ins[head] for head in heads}) for heads in replaced]
+    return sums

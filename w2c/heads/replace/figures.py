@@ -1,0 +1,155 @@
+"""Measurements by document turned into the figures of a `replace-eval` run."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from w2c.check.margins import Margin
+from w2c.heads.replace.questions import accuracy
+from w2c.heads.replace.schema import (
+    AnswerFigures,
+    BaselineFigures,
+    CurvePoint,
+    DocumentTotals,
+    HeadDamage,
+    LossFigures,
+    QuestionScores,
+    RankCorrelations,
+    SwapFigures,
+)
+from w2c.models.sites import Head
+from w2c.tasks.questions import Question
+
+MEASURES = ("loss", "kl", "logit_difference", "correct")  # The lines of `Trial.measure`. A text has the first two.
+_FEWEST_TO_CORRELATE = 3  # Two values always give 1 or -1.
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """What the model gave, before anything is averaged. Arrays with an axis of heads follow `heads`."""
+
+    heads: Sequence[Head]
+    order: Sequence[Head]
+    iou: np.ndarray  # (calibration documents, heads)
+    ignoring_tokens: Collection[Head]
+    damage: np.ndarray  # Added loss and KL of each head alone (heads, 2).
+    tokens: np.ndarray  # How many are scored in each test document.
+    counts: Mapping[int, float]  # The points of the curve, from `head_counts`.
+    sums: Mapping[str, np.ndarray]  # From `measure_curve`.
+    question_counts: Mapping[int, float]
+    likelihoods: Mapping[str, np.ndarray]  # For each question set: (question_counts, choices).
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """The content of scores.npz."""
+        return {
+            "heads": np.array(list(map(str, self.heads)), str),
+            "iou": self.iou,
+            **dict(zip(MEASURES, self.sums["programs"].swapaxes(0, 1), strict=False)),
+            "damage": self.damage,
+            **{f"likelihoods_{name}": values for name, values in self.likelihoods.items()},
+        }
+
+
+def head_counts(fractions: Sequence[float], heads: int) -> dict[int, float]:
+    """How many heads each fraction replaces, in rising order from none. Of two that agree, the nearer one stays."""
+    farthest_first = sorted({0.0, *fractions}, key=lambda fraction: -abs(fraction * heads - round(fraction * heads)))
+    return dict(sorted({round(fraction * heads): fraction for fraction in farthest_first}.items()))
+
+
+def swap_figures(measured: Measurements, questions: Mapping[str, Sequence[Question]]) -> SwapFigures:
+    """The figures of a run. `questions` are those whose likelihoods were measured."""
+    iou, damage, curve = measured.iou.mean(axis=0), measured.damage, _curve(measured)
+    return SwapFigures(
+        documents=DocumentTotals(
+            test=len(measured.tokens),
+            scored_tokens=int(measured.tokens.sum()),
+            baselines=_shared_documents(measured),
+            calibration=len(measured.iou),
+        ),
+        order=list(map(str, measured.order)),
+        curve=curve,
+        rank_correlation=RankCorrelations(
+            head_by_head_kl=_spearman(iou, damage[:, 1]),
+            head_by_head_loss=_spearman(iou, damage[:, 0]),
+            along_curve=_spearman([at.mean_iou for at in curve[1:]], [at.added_perplexity for at in curve[1:]]),
+        ),
+        questions={
+            name: [
+                QuestionScores.model_validate({"fraction": fraction, "heads": count, **accuracy(questions[name], row)})
+                for (count, fraction), row in zip(measured.question_counts.items(), likelihoods, strict=True)
+            ]
+            for name, likelihoods in measured.likelihoods.items()
+        },
+        heads={
+            str(head): HeadDamage(iou=score, added_loss=loss, kl=kl, ignores_tokens=head in measured.ignoring_tokens)
+            for head, score, (loss, kl) in zip(measured.heads, iou, damage, strict=True)
+        },
+    )
+
+
+def _curve(measured: Measurements) -> list[CurvePoint]:
+    """A point for each count. Under `baselines` the programs appear again, on the documents of the baselines."""
+    programs, tokens, shared = measured.sums["programs"], measured.tokens, _shared_documents(measured)
+    ordered_iou = measured.iou.mean(axis=0)[[measured.heads.index(head) for head in measured.order]]
+
+    def baseline(name: str, index: int) -> BaselineFigures:
+        sums, own, original = (one[:, :shared] for one in (measured.sums[name][index], programs[index], programs[0]))
+        figures = BaselineFigures(**dict(_loss_figures(sums, original, tokens[:shared])))
+        if name == "programs":
+            return figures
+        margins = {"kl_margin": Margin.of(sums[1] - own[1], tokens[:shared])}
+        if figures.answers is not None:
+            margins["change_margin"] = Margin.of(np.abs(sums[2] - original[2]) - np.abs(own[2] - original[2]))
+        return figures.model_copy(update=margins)
+
+    return [
+        CurvePoint(
+            **dict(_loss_figures(programs[index], programs[0], tokens)),
+            fraction=fraction,
+            heads=count,
+            mean_iou=ordered_iou[:count].mean() if count else None,
+            baselines={name: baseline(name, index) for name in measured.sums},  # type: ignore[misc]
+        )
+        for index, (count, fraction) in enumerate(measured.counts.items())
+    ]
+
+
+def _shared_documents(measured: Measurements) -> int:
+    return min(sums.shape[-1] for sums in measured.sums.values())
+
+
+def _loss_figures(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) -> LossFigures:
+    """From one point's (measures, documents), and the original model's on the same documents."""
+    loss, added = sums[0].sum() / tokens.sum(), sums[0] - original[0]
+    change, error = added.sum() / tokens.sum(), Margin.of(added, tokens).standard_error
+    return LossFigures(
+        loss=loss,
+        perplexity=np.exp(loss),
+        added_perplexity=np.expm1(change),
+        added_perplexity_stderr=None if error is None else np.exp(change) * error,
+        kl=max(sums[1].sum() / tokens.sum(), 0.0),
+        answers=_answer_figures(sums[2], sums[3], original[2]) if len(sums) == len(MEASURES) else None,
+    )
+
+
+def _answer_figures(differences: np.ndarray, correct: np.ndarray, original: np.ndarray) -> AnswerFigures:
+    """From each prompt's logit difference, whether it was answered rightly, and the original logit difference."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        kept = Margin.of(differences, original)
+    return AnswerFigures(
+        logit_difference=differences.mean(),
+        logit_difference_stderr=Margin.of(differences).standard_error,
+        kept=kept.mean,  # type: ignore[arg-type]
+        kept_stderr=kept.standard_error and abs(kept.standard_error),
+        change=np.abs(differences - original).mean(),
+        accuracy=correct.mean(),
+    )
+
+
+def _spearman(first: Any, second: Any) -> float | None:
+    if len(first) < _FEWEST_TO_CORRELATE or np.ptp(first) == 0 or np.ptp(second) == 0:
+        return None
+    return float(stats.spearmanr(first, second).statistic)

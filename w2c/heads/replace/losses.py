@@ -1,0 +1,118 @@
+"""The model's loss on a batch of documents, and its KL divergence from the original, with some heads replaced."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from w2c.heads.replace.stand_ins import StandIns, swapping
+from w2c.models.pretrained.attention import Edit
+from w2c.models.pretrained.batches import TOKENS_PER_BATCH, chunks, padded
+from w2c.models.pretrained.model import LanguageModel, returning
+from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.sites import Head
+from w2c.runs.seeds import stream
+
+MASKED_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Example:
+    """The model reads `ids`, and its outputs at `positions` are scored against `targets`."""
+
+    ids: tuple[int, ...]
+    positions: tuple[int, ...]
+    targets: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class PromptExample(Example):
+    """A prompt. At its one position, the last, any of `targets` is right, and `rivals` are wrong."""
+
+    rivals: tuple[int, ...]
+
+
+def prompt_example(pair: PromptPair) -> PromptExample:
+    """The prompt of `pair`, without its counterfactual."""
+    return PromptExample(pair.ids, (len(pair.ids) - 1,), pair.answers, pair.rivals)
+
+
+def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example:
+    """A decoder predicts every token but the first. An encoder predicts masked ones, which programs see masked too."""
+    if model.causal:
+        return Example(tuple(ids), tuple(range(len(ids) - 1)), tuple(ids[1:]))
+    inner = np.arange(1, len(ids) - 1)
+    drawn = stream(seed, f"mask {list(ids)}").choice(inner, max(1, round(MASKED_SHARE * len(inner))), replace=False)
+    positions = tuple(sorted(drawn.tolist()))
+    masked = tuple(model.tokenizer.backend.mask_token_id if at in positions else token for at, token in enumerate(ids))
+    return Example(masked, positions, tuple(ids[at] for at in positions))
+
+
+def batches_of(examples: Sequence[Example], tokens: int = TOKENS_PER_BATCH) -> list[Sequence[Example]]:
+    """The examples in order, in groups that each fit one forward pass."""
+    return [examples[chunk] for chunk in chunks([example.ids for example in examples], tokens)]
+
+
+class Trial:
+    """One batch, with what the original model made of it. Layers below the first replaced head are not run again."""
+
+    def __init__(self, model: LanguageModel, examples: Sequence[Example]) -> None:
+        self._model = model
+        self.batch = padded([example.ids for example in examples], causal=model.causal)
+        tensor = partial(torch.tensor, device=model.device)
+        self._rows = tensor([row for row, example in enumerate(examples) for _ in example.positions])
+        self._positions = tensor([position for example in examples for position in example.positions])
+        self._targets = tensor([target for example in examples for target in example.targets])
+        self._prompts = [example for example in examples if isinstance(example, PromptExample)]
+        self._block_outputs: list[Any] = []
+        with ExitStack() as hooks:
+            for block in model.blocks:
+                hooks.enter_context(block.register_forward_hook(lambda _, __, out: self._block_outputs.append(out)))
+            self._original = self._predict(None)
+
+    def measure(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None) -> np.ndarray:
+        """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats.
+
+        Prompts have two more lines: the logit difference, and 1 where an answer is likelier than every rival.
+        """
+        predicted, rows = self._swapped(stand_ins, gates), self._rows.cpu().numpy()
+        sums = np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self._losses(predicted)])
+        if not self._prompts:
+            return sums
+        logits = zip(predicted.cpu().numpy(), self._prompts, strict=True)
+        sides = [(row[list(prompt.targets)], row[list(prompt.rivals)]) for row, prompt in logits]
+        scores = [(right.mean() - wrong.mean(), right.max() > wrong.max()) for right, wrong in sides]
+        return np.vstack([sums, np.transpose(scores)])
+
+    def token_losses(
+        self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Loss and KL of each scored token. A prompt's loss is that of all its answers together."""
+        return self._losses(self._swapped(stand_ins, gates))
+
+    def _swapped(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
+        if not stand_ins:
+            return self._original
+        with ExitStack() as skipped:
+            for layer in range(min(head.layer for head in stand_ins)):
+                skipped.enter_context(returning(self._model.blocks[layer], self._block_outputs[layer]))
+            return self._predict(swapping(stand_ins, gates))
+
+    def _losses(self, predicted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        if self._prompts:
+            rows = enumerate(self._prompts)
+            right = torch.stack([predicted[row, list(prompt.targets)].logsumexp(0) for row, prompt in rows])
+        else:
+            right = predicted.gather(1, self._targets[:, None])[:, 0]
+        return -right, (self._original - predicted).mul_(self._probabilities).sum(dim=1)
+
+    @cached_property
+    def _probabilities(self) -> torch.Tensor:
+        return self._original.exp()
+
+    def _predict(self, edit: Edit | None) -> torch.Tensor:
+        return self._model.log_probabilities(self._model.hidden(self.batch, edit)[self._rows, self._positions])

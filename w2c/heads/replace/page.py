@@ -1,0 +1,152 @@
+"""The page of a `replace-eval` run: the replacement curve with its baselines, and damage head by head."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from w2c.heads.replace.record import ReplaceRecord
+from w2c.heads.replace.schema import LossFigures, QuestionScores
+from w2c.heads.replace.verdict import answers_of
+from w2c.report.html import render_template
+from w2c.report.plots import inline, plotting
+from w2c.report.table import Cell, Table
+from w2c.runs.store import Run
+
+_LABELS = {"text_blind": "text-blind", "first_token": "first token", "removed": "head removed"}
+
+
+def render(run: Run) -> Markup:
+    """The part of the page that is particular to this command."""
+    record = ReplaceRecord.of(run)
+    return render_template(
+        "heads/replace/page.html",
+        record=record,
+        curve_plot=inline(curve_figure(run), "What is lost against the share of heads replaced"),
+        damage_plot=inline(_damage_figure(record), "Each head's KL against its IoU") if record.heads else None,
+        curve=curve_table(run),
+        questions=question_table(run) if record.questions else None,
+        heads=_head_table(record),
+    )
+
+
+def percent(point: LossFigures, *, error: bool = True) -> str:
+    """A point's added perplexity."""
+    added, spread = point.added_perplexity, point.added_perplexity_stderr
+    if math.isinf(added):
+        return "overflow"
+    digits = 1 if added < 1 else 0
+    return f"{added:+,.{digits}%}" + (f" ± {100 * spread:,.{digits}f}" if error and spread is not None else "")
+
+
+def curve_figure(run: Run) -> Figure:
+    """Added perplexity, or the logit difference kept, against the share of heads replaced, with each baseline."""
+    record = ReplaceRecord.of(run)
+    curve, documents = record.curve, record.documents
+    lines: dict[str, Sequence[LossFigures]] = {f"programs, all {documents.test} documents": curve}
+    for name in curve[0].baselines:
+        if name != "programs" or documents.baselines < documents.test:
+            label = f"{_LABELS.get(name, name)}, first {documents.baselines}"
+            lines[label] = [point.baselines[name] for point in curve]
+    with plotting(7.4, 3.8) as figure:
+        axes = figure.subplots()
+        for index, (label, points) in enumerate(lines.items()):
+            shares = [point.added_perplexity if point.answers is None else point.answers.kept for point in points]
+            added = 100 * np.array(shares)
+            style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if index else {"linewidth": 2.5}
+            axes.plot([100 * point.fraction for point in curve], added, marker="o", ms=4, label=label, **style)
+        if curve[0].answers is None:
+            axes.set_yscale("symlog", linthresh=10, linscale=1)
+        measure = "added perplexity" if curve[0].answers is None else "logit difference kept"
+        axes.set(xlabel="heads replaced (%)", ylabel=f"{measure} (%)")
+        axes.grid(axis="y", alpha=0.3)
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    return figure
+
+
+def curve_table(run: Run) -> Table:
+    """A row for each point of the curve, with a column for each baseline."""
+    record = ReplaceRecord.of(run)
+    curve = record.curve
+    if curve[0].answers is not None:
+        return _answer_table(record)
+    compared = list(curve[0].baselines) if len(curve[0].baselines) > 1 else []
+    rows: list[list[Cell]] = [
+        [
+            f"{point.fraction:.0%}",
+            point.heads,
+            percent(point),
+            round(point.kl, 3),
+            *(percent(point.baselines[name], error=False) for name in compared),
+        ]
+        for point in curve[1:]
+    ]
+    documents, loss = record.documents, "Perplexity" if record.model.causal else "Masked-token perplexity"
+    note = (
+        f"{loss} of {record.model.name} is {curve[0].perplexity:.2f} on {documents.test} documents of "
+        f"{record.text.name}, read to {record.text.max_tokens} tokens. ± is one standard error."
+    )
+    if compared:
+        note += f" The last {len(compared)} columns are on the first {documents.baselines} of those documents."
+    columns = ["replaced", "heads", "added perplexity", "KL", *(_LABELS.get(name, name) for name in compared)]
+    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
+
+
+def _answer_table(record: ReplaceRecord) -> Table:
+    original, compared = answers_of(record.curve[0]), list(record.curve[0].baselines) * bool(record.curve[0].compared)
+    rows: list[list[Cell]] = []
+    for point in record.curve[1:]:
+        own, others = answers_of(point), [answers_of(point.baselines[name]) for name in compared]
+        kept = f"{own.kept:.0%}" + ("" if own.kept_stderr is None else f" ± {100 * own.kept_stderr:.0f}")
+        row: list[Cell] = [f"{point.fraction:.0%}", point.heads, round(own.logit_difference, 2), kept]
+        rows.append([*row, f"{own.accuracy:.0%}", *(f"{other.kept:.0%} ({other.accuracy:.0%})" for other in others)])
+    note = (
+        f"{record.model.name} has a logit difference of {original.logit_difference:.2f} and an accuracy of "
+        f"{original.accuracy:.0%} on {record.documents.test} prompts of {record.text.name}. ± is one standard error."
+    )
+    if compared:
+        note += (
+            f" The last {len(compared)} columns give the share kept, and the accuracy in brackets, on the first "
+            f"{record.documents.baselines} of those prompts."
+        )
+    columns = ["replaced", "heads", "logit difference", "kept", "accuracy", *(_LABELS.get(n, n) for n in compared)]
+    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note, *record.notes])
+
+
+def question_table(run: Run) -> Table:
+    """A row for each question set, with its scores at each share of heads replaced."""
+    sets = ReplaceRecord.of(run).questions
+
+    def score(point: QuestionScores, name: str) -> str:
+        error = getattr(point, f"{name}_stderr")
+        return f"{100 * getattr(point, name):.1f}" + ("" if error is None else f" ± {100 * error:.1f}")
+
+    measures = ("acc", "acc_norm")
+    rows: list[list[Cell]] = [
+        [name, points[0].n, *(score(point, measure) for measure in measures for point in points)]
+        for name, points in sets.items()
+    ]
+    columns = [f"{measure}, {point.fraction:.0%}" for measure in measures for point in next(iter(sets.values()))]
+    note = "Per cent right, with one standard error, at each share of heads replaced."
+    return Table("Question sets", ["set", "questions", *columns], rows, [note])
+
+
+def _damage_figure(record: ReplaceRecord) -> Figure:
+    heads = record.heads.values()
+    with plotting(5.2, 3.8) as figure:
+        axes = figure.subplots()
+        axes.scatter([head.iou for head in heads], [max(head.kl, 1e-7) for head in heads], s=14, alpha=0.7)
+        axes.set(xlabel="IoU", ylabel="KL with this head alone replaced", yscale="log")
+    return figure
+
+
+def _head_table(record: ReplaceRecord) -> Table:
+    heads = record.heads
+    rows: list[list[Cell]] = [
+        [rank, name, heads[name].iou, heads[name].kl, heads[name].added_loss, heads[name].ignores_tokens]
+        for rank, name in enumerate(record.order, 1)
+    ]
+    return Table("The order", ["rank", "head", "IoU", "KL alone", "added loss alone", "ignores the tokens"], rows)

@@ -1,0 +1,104 @@
+"""Multiple-choice scores, by the log-likelihood of each choice. The choices of a question share its tokens."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from w2c.heads.programs import HeadPrograms
+from w2c.heads.replace.stand_ins import program_stand_ins, swapping
+from w2c.models.pretrained.batches import packed
+from w2c.models.pretrained.model import LanguageModel
+from w2c.models.sites import Head
+from w2c.runs.errors import UserError
+from w2c.tasks.questions import Question
+
+_TOKENS_PER_ROW = 256  # Attention over a packed row is quadratic, so longer rows would lose what batching gains.
+
+
+class Choice(NamedTuple):
+    """The model reads `ids`, and its last `len(targets)` outputs are scored."""
+
+    ids: tuple[int, ...]
+    targets: tuple[int, ...]
+
+
+def encode_choices(model: LanguageModel, question: Question) -> list[Choice]:
+    """Context and choice are encoded together and then cut apart. A context that is too long loses its start."""
+    context = model.tokenizer.encode(question.context.rstrip())
+    choices = []
+    for choice in question.choices:
+        targets = model.tokenizer.encode(f"{question.context} {choice}")[len(context) :]
+        if not 0 < len(targets) <= model.max_positions:
+            raise UserError(f"The choice {choice!r:.60} has {len(targets)} tokens, which {model.name} cannot score.")
+        choices.append(Choice(tuple((context + targets)[-model.max_positions - 1 : -1]), tuple(targets)))
+    return choices
+
+
+def encode_questions(
+    model: LanguageModel, sets: Mapping[str, Sequence[Question]], heads: int
+) -> dict[str, list[list[Choice]]]:
+    """The choices of each question of each set. One that is too long with this many heads replaced is refused."""
+    encoded = {name: [encode_choices(model, question) for question in asked] for name, asked in sets.items()}
+    for name, questions in encoded.items():
+        check_lengths(model, name, questions, heads)
+    return encoded
+
+
+def rows_of(questions: Sequence[Sequence[Choice]]) -> Iterator[list[Choice]]:
+    """The choices in order, grouped into rows. A question is split only if its choices have too little in common."""
+    row: list[Choice] = []
+    for question in questions:
+        apart = _width(question) > max(len(choice.ids) for choice in question) + _TOKENS_PER_ROW
+        for choices in [[choice] for choice in question] if apart else [question]:
+            if row and _width([*row, *choices]) > _TOKENS_PER_ROW:
+                yield row
+                row = []
+            row += choices
+    yield row
+
+
+def check_lengths(model: LanguageModel, name: str, questions: Sequence[Sequence[Choice]], heads: int) -> None:
+    """Refuse a question for which the matrices of this many heads would not fit in memory."""
+    for number, choices in enumerate(questions, 1):
+        if (tokens := max(len(choice.ids) for choice in choices)) > (most := model.longest_text(max(heads, 1))):
+            raise UserError(f"Question {number} of {name} has {tokens} tokens. With {heads} heads the limit is {most}.")
+
+
+def _width(choices: Sequence[Choice]) -> int:
+    return packed([choice.ids for choice in choices]).shape[1]
+
+
+def log_likelihoods(
+    model: LanguageModel, programs: HeadPrograms[Head], row: Sequence[Choice], replaced: Sequence[Sequence[Head]]
+) -> list[list[float]]:
+    """For each set of heads in `replaced`, the log-likelihood of each choice with those heads swapped."""
+    batch = model.sharing_prefixes([choice.ids for choice in row])
+    stand_ins = program_stand_ins(model, programs, batch, sorted({head for heads in replaced for head in heads}))
+    places = [span.row * batch.shape[1] + span.columns for span in batch.spans]  # In the batch, flattened.
+    scored = [place[-len(choice.targets) :] for place, choice in zip(places, row, strict=True)]
+    columns, slots = np.unique(np.concatenate(scored), return_inverse=True)
+    targets = [target for choice in row for target in choice.targets]
+    starts = np.cumsum([0, *map(len, scored)])[:-1]
+    results = []
+    for heads in replaced:
+        hidden = model.hidden(batch, swapping({head: stand_ins[head] for head in heads}))
+        by_token = model.log_probabilities(hidden.flatten(0, 1)[torch.from_numpy(columns)])[slots.tolist(), targets]
+        results.append(np.add.reduceat(by_token.cpu().numpy().astype(np.float64), starts).tolist())
+    return results
+
+
+def accuracy(questions: Sequence[Question], likelihoods: Sequence[float]) -> dict[str, float | None]:
+    """`acc` takes the likeliest choice, and `acc_norm` the likeliest per character."""
+    by_question = np.split(np.array(likelihoods), np.cumsum([len(question.choices) for question in questions])[:-1])
+    hits: dict[str, list[bool]] = {"acc": [], "acc_norm": []}
+    for question, scores in zip(questions, by_question, strict=True):
+        characters = np.array([max(len(choice), 1) for choice in question.choices])
+        hits["acc"].append(scores.argmax() == question.answer)
+        hits["acc_norm"].append((scores / characters).argmax() == question.answer)
+    figures: dict[str, float | None] = {"n": len(questions)}
+    for name, values in hits.items():
+        figures[name] = float(np.mean(values))
+        figures[f"{name}_stderr"] = float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
+    return figures

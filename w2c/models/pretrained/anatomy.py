@@ -1,0 +1,70 @@
+"""The parts of a transformers network, found by watching one forward pass instead of by their names."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from w2c.models.pretrained.attention import Tap, attach_tap
+
+_POSITIONS_IF_UNSTATED = 2048
+
+
+class UnsupportedError(Exception):
+    """Raised, with the reason, when w2c cannot read or edit the attention of a network."""
+
+
+@dataclass(frozen=True)
+class Anatomy:
+    """The parts of a network. `body` maps tokens to final hidden states, which it returns in a `body_output`."""
+
+    tap: Tap
+    body: Any
+    body_output: type
+    blocks: list[Any]
+    heads_per_layer: int
+    max_positions: int
+
+
+def dissect(network: Any) -> Anatomy:
+    """Attach a tap to `network`, and find its parts. Raises UnsupportedError unless each layer attends just once."""
+    tap, calls, bodies = attach_tap(network), [], []
+
+    def note_layer(layer: int, weights: torch.Tensor) -> torch.Tensor:
+        calls.append((layer, weights.shape[1]))
+        return weights
+
+    def note_body(module: nn.Module, _: Any, output: Any) -> None:
+        if getattr(output, "last_hidden_state", None) is not None:
+            bodies.append((module, type(output)))
+
+    with ExitStack() as hooks:
+        for module in network.modules():
+            hooks.enter_context(module.register_forward_hook(note_body))
+        tap.edit = note_layer
+        network(input_ids=torch.zeros((1, 2), dtype=torch.long, device=network.device))
+        tap.edit = None
+    if not (calls and bodies):
+        raise UnsupportedError("it has no attention that goes through transformers' attention interface")
+    if calls != [(layer, calls[0][1]) for layer in range(len(calls))]:
+        raise UnsupportedError("its layers share their attention, or differ in their number of heads")
+    body, output = bodies[-1]  # The outermost one ends last.
+    return Anatomy(tap, body, output, _blocks(body, list(tap.layers)), calls[0][1], _max_positions(network))
+
+
+def _blocks(body: nn.Module, attentions: list[nn.Module]) -> list[nn.Module]:
+    stacks = (one for one in body.modules() if isinstance(one, nn.ModuleList) and len(one) == len(attentions))
+    for stack in stacks:
+        if all(attention in block.modules() for block, attention in zip(stack, attentions, strict=True)):
+            return list(stack)
+    raise UnsupportedError("it is not a stack of layers that each have one attention module")
+
+
+def _max_positions(network: Any) -> int:
+    """Return the length of the longest input. RoBERTa and its kin reserve their first positions for padding."""
+    positions = getattr(network.config.get_text_config(), "max_position_embeddings", _POSITIONS_IF_UNSTATED)
+    tables = (module for name, module in network.named_modules() if name.endswith("position_embeddings"))
+    padding = next((getattr(table, "padding_idx", None) for table in tables), None)
+    return int(positions if padding is None else positions - padding - 1)

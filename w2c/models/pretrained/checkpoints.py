@@ -1,0 +1,302 @@
+"""The one loader of Hugging Face networks, from a folder, the Hub or memory.
+
+It returns transformers' own class with all of the user's weights in it, or refuses. It never runs a model's own code.
+"""
+
+import copy
+import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import tokenizers
+import torch
+import transformers
+from torch import Tensor
+
+from w2c.models.pretrained.locations import ADAPTER_CONFIG, find_base, find_file, read_model_config, read_settings
+from w2c.models.pretrained.lora import PEFT_PREFIX, merge_adapter, settings_for_factors, split_factors, without_adapter
+from w2c.models.pretrained.source import Pretrained
+from w2c.runs.errors import UserError
+from w2c.runs.progress import say
+
+# Settings for every network's config. A saved config may ask for other outputs than w2c reads.
+PLAIN_OUTPUTS: dict[str, Any] = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
+LONGEST_CAUSE = 400  # Characters. Some of transformers' messages list every architecture.
+_COMPILED = "_orig_mod"  # The attribute in which torch.compile keeps the model, and so a part of each weight's name.
+_SHOWN_KEYS = 4
+# Tensors that never reach the logits: buffers that older releases saved, and BERT's pooler and next-sentence head.
+_INERT = re.compile(
+    r"(^|\.)((attn|attention)\.(bias|masked_bias|causal_mask)|rotary_emb\.(inv_freq|cos_cached|sin_cached)"
+    r"|embeddings\.(position|token_type)_ids|(pooler|pooler\.dense|cls\.seq_relationship)\.(weight|bias))$"
+)
+_PROBE_LENGTH = 24
+# How far the logits of a model in memory may be from those of its copy, as a share of the largest. Both do the same
+# arithmetic, so they agree exactly, in any dtype, unless an adapter was merged: that rounds the weights.
+_TOLERANCE, _MERGED_TOLERANCE_IN_EPSILONS = 1e-3, 8
+
+
+def read_network(
+    source: Pretrained, *, masked: bool = False, changes: Mapping[str, Any] | None = None, pickles: bool = False
+) -> tuple[Any, list[str]]:
+    """Load the network in a folder or on the Hub onto the CPU, with its LoRA adapter merged if it has one.
+
+    Args:
+        source: Where the network is, and the dtype to load it in.
+        masked: Whether it is a masked language model, rather than a causal one.
+        changes: Entries that override those of its config.
+        pickles: Whether `.bin` files may be read, as tensors only, where there are no safetensors.
+
+    Returns:
+        The network, and the names of the output layers' weights that the checkpoint lacks, which are left random.
+    """
+    path = str(source.path)
+    with loading(path):
+        base = find_base(source)
+        _check_no_custom_code(base, allowed=source.ignore_custom_code)
+        config = transformers.AutoConfig.from_pretrained(base.path, revision=base.revision, trust_remote_code=False)
+        config.update(PLAIN_OUTPUTS | dict(changes or {}))
+        kinds: Any = transformers.MODEL_FOR_MASKED_LM_MAPPING if masked else transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+        kind = kinds[type(config)]
+        tensors = _read_tensors(base, "model", pickles=pickles)
+        tensors, factors = split_factors(_without_wrappers(tensors, kind.base_model_prefix))
+        network, missing = _build(kind, config, tensors, source.dtype, str(base.path))
+        if base is not source:
+            say(f"{path} is an adapter. Merging it into its base model, {base.path}.")
+        if factors:
+            settings = read_settings(base, ADAPTER_CONFIG) or settings_for_factors(factors, source.lora_alpha, path)
+            network = merge_adapter(network, settings, factors, path)
+        for place in dict.fromkeys([base, source]):
+            if (adapter := read_settings(place, ADAPTER_CONFIG)) and not (factors and place is base):
+                weights = _read_tensors(place, "adapter_model", pickles=pickles)
+                network = merge_adapter(network, adapter, weights, str(place.path))
+        if generation := read_settings(base, "generation_config.json"):
+            network.generation_config = transformers.GenerationConfig.from_dict(generation)
+    return network.eval(), missing
+
+
+def _check_no_custom_code(source: Pretrained, *, allowed: bool) -> None:
+    """A config's `auto_map` names the model's own code, which may compute anything from familiar weights."""
+    config = read_model_config(source)
+    own = [str(name) for role, name in (config.get("auto_map") or {}).items() if role.startswith("AutoModel")]
+    if own and not allowed:
+        raise UserError(
+            f"{source.path} is defined by its own code (auto_map in its config.json names {own[0]}), which w2c never "
+            f"runs. If transformers' {config.get('model_type')} computes the same, remove auto_map or, for a "
+            "language model, give model.ignore_custom_code=true. Or pass the loaded model from Python, and w2c will "
+            "compare the two."
+        )
+
+
+def _read_tensors(source: Pretrained, stem: str, *, pickles: bool) -> dict[str, Tensor]:
+    """Read every tensor of the model or the adapter, from one file or from the shards that an index lists."""
+    names = [f"{stem}.safetensors", *(["pytorch_model.bin" if stem == "model" else f"{stem}.bin"] if pickles else [])]
+    if stem == "model" and (named := read_model_config(source).get("transformers_weights")):
+        names = [named.removesuffix(".index.json")]
+    for name in names:
+        if find_file(source, name):
+            shards = [name]
+        elif index := read_settings(source, f"{name}.index.json"):
+            shards = sorted(set(index["weight_map"].values()))
+        else:
+            continue
+        return {key: tensor for shard in shards for key, tensor in _read_file(source, shard, pickles).items()}
+    raise UserError(f"{source.path} has no {' or '.join(names)}. Save the model again with save_pretrained.")
+
+
+def _read_file(source: Pretrained, name: str, pickles: bool) -> Mapping[str, Tensor]:
+    if (file := find_file(source, name)) is None:
+        raise UserError(f"{source.path} lacks {name}, which holds some of its weights.")
+    if pickles and name.endswith(".bin"):
+        return dict(torch.load(file, weights_only=True, map_location="cpu"))
+    try:
+        return safetensors.torch.load_file(file)
+    except safetensors.SafetensorError as error:
+        raise _damaged(file, error) from error
+
+
+def _without_wrappers(tensors: dict[str, Tensor], body: str) -> dict[str, Tensor]:
+    """Drop what torch.compile, DataParallel, peft or a training framework put before every name."""
+    names = [key.replace(f"{_COMPILED}.", "").replace(PEFT_PREFIX, "", 1) for key in tensors]
+    while len(firsts := {name.partition(".")[0] for name in names}) == 1 and all("." in name for name in names):
+        if firsts == {body} and not any(name.startswith(f"{body}.{body}.") for name in names):
+            break
+        names = [name.partition(".")[2] for name in names]
+    return dict(zip(names, tensors.values(), strict=True))
+
+
+def _build(kind: Any, config: Any, tensors: dict[str, Tensor], dtype: str, path: str) -> tuple[Any, list[str]]:
+    """Put `tensors` into a network of the class `kind`. transformers would drop extra ones and make up missing ones."""
+    text_only = kind.config_class is config.sub_configs.get("text_config")
+    network, report = kind.from_pretrained(
+        None,
+        config=config.get_text_config() if text_only else config,
+        state_dict=dict(tensors),
+        dtype=getattr(torch, dtype),
+        output_loading_info=True,
+    )
+    network.name_or_path = network.config.name_or_path = path
+    vars(network.config).pop("auto_map", None)  # A run's copy of the model is transformers' own.
+    # transformers leaves names out of its report by loose patterns: "attn.bias" also hides a learnt `attn.bias_table`.
+    loose = [pattern for pattern in network._keys_to_ignore_on_load_unexpected or () if pattern.endswith("bias")]
+    own = {key.removeprefix(f"{network.base_model_prefix}.") for key in network.state_dict()}
+    hidden = {key for key in tensors if any(re.search(pattern, key) for pattern in loose)}
+    extra = {key for key in hidden if key.removeprefix(f"{network.base_model_prefix}.") not in own}
+    if unused := sorted(key for key in extra | set(report["unexpected_keys"]) if not _INERT.search(key)):
+        others = _other_heads(config) - {name for name, _ in network.named_children()}
+        unused = [key for key in unused if key.partition(".")[0] not in others]
+    if unused:
+        more = f" and {len(unused) - _SHOWN_KEYS} more" if len(unused) > _SHOWN_KEYS else ""
+        raise UserError(
+            f"{path} has weights for which transformers' {kind.__name__} has no place: "
+            f"{', '.join(unused[:_SHOWN_KEYS])}{more}. Without them it would be another model. Check that config.json "
+            "belongs to these weights, or save the model without them if they do not affect its logits."
+        )
+    missing = sorted(report["missing_keys"])
+    if in_body := [key for key in missing if key.startswith(network.base_model_prefix)]:
+        raise UserError(f"{path} lacks {len(in_body)} of its weights, such as {in_body[0]}.")
+    return network, missing
+
+
+def _other_heads(config: Any) -> set[str]:
+    """Return the top-level modules of the transformers class that saved a checkpoint, such as its classifier."""
+    saved_as = getattr(transformers, (config.architectures or [""])[0], None)
+    if saved_as is None:
+        return set()
+    with torch.device("meta"):
+        return {name for name, _ in saved_as(copy.deepcopy(config)).named_children()}
+
+
+def unwrapped(model: Any) -> Any:
+    """Return the transformers model inside the wrappers of torch.compile and peft, or else `model` itself."""
+    model = getattr(model, _COMPILED, model)
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def copy_network(model: Any) -> Any:
+    """Rebuild a model in memory as transformers' own class, and refuse it unless the two give the same outputs.
+
+    A run stores and reloads only a config and weights, so an overridden `forward` or a hook would be lost. The copy
+    shares the memory of the weights, and `model` is left as it was.
+    """
+    model = getattr(model, _COMPILED, model)
+    with quiet(), torch.no_grad():
+        merged = without_adapter(model)
+        try:
+            network = _rebuild(unwrapped(merged))
+            ids = torch.randint(
+                network.get_input_embeddings().num_embeddings,
+                (1, min(_PROBE_LENGTH, getattr(network.config, "max_position_embeddings", _PROBE_LENGTH))),
+                generator=torch.Generator().manual_seed(0),
+            ).to(network.device)
+            own, ours = _output(model, ids), _output(network, ids)
+            gap = float((own - ours).abs().max() / (1 + ours.abs().max()))
+        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
+            cause = str(error)[:LONGEST_CAUSE]
+            raise UserError(f"The model cannot be rebuilt from its config and weights, or run: {cause}") from error
+    rounding = 0 if merged is model else _MERGED_TOLERANCE_IN_EPSILONS * torch.finfo(network.dtype).eps
+    if gap > max(_TOLERANCE, rounding):
+        raise UserError(
+            f"The model's own logits differ from those of transformers' {type(network).__name__} with the same config "
+            "and weights, so it has a forward method, a hook or a layer of its own. w2c would study another model."
+        )
+    return network
+
+
+def _rebuild(model: Any) -> Any:
+    # A class from a model's own code often has the name of the one that transformers later adopted.
+    named = (getattr(transformers, one.__name__, None) for one in type(model).__mro__)
+    kind: Any = next(one for one in named if one is not None)
+    own = isinstance(model.config, kind.config_class)
+    config = copy.deepcopy(model.config) if own else kind.config_class.from_dict(model.config.to_dict())
+    config.update(PLAIN_OUTPUTS)
+    vars(config).pop("auto_map", None)
+    if config._attn_implementation != "sdpa":
+        config._attn_implementation = "eager"
+    with torch.device("meta"):
+        network = kind(config)
+    shared: dict[int, tuple[Tensor, Tensor]] = {}  # Weights that are tied in the model stay tied in the copy.
+    for name, empty in [*network.named_parameters(remove_duplicate=False), *network.named_buffers()]:
+        tensor: Any = reduce(getattr, name.split("."), model)
+        if tensor.shape != empty.shape:
+            raise ValueError(f"{name} has the shape {list(tensor.shape)}, and the config says {list(empty.shape)}.")
+        is_weight = isinstance(empty, torch.nn.Parameter)
+        same = torch.nn.Parameter(tensor.detach(), requires_grad=False) if is_weight else tensor.clone()
+        owner, _, attribute = name.rpartition(".")
+        setattr(network.get_submodule(owner), attribute, shared.setdefault(id(tensor), (tensor, same))[1])
+    if hasattr(model, "generation_config"):
+        network.generation_config = copy.deepcopy(model.generation_config)
+    return network.eval()
+
+
+def _output(model: Any, ids: Tensor) -> Tensor:
+    """Return the logits, or a bare body's hidden states, without dropout. Each module then gets its mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        output = model.eval()(input_ids=ids)
+    finally:
+        for module, training in modes:
+            module.training = training
+    first: Tensor = output if isinstance(output, Tensor) else getattr(output, "logits", None)  # type: ignore[assignment]
+    return (output[0] if first is None else first).float()
+
+
+@contextmanager
+def loading(path: str) -> Iterator[None]:
+    """A block that loads `path` with transformers: quietly, asking for no conversion, and failing with one message."""
+    if Path(path).is_file() or (path.startswith((".", "/")) and not Path(path).is_dir()):
+        raise UserError(f"The model {path} is not a folder or a Hub id.")
+    # Otherwise, for a Hub repository without safetensors, transformers has a service open a pull request on it.
+    os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+    try:
+        with quiet():
+            yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # The tokenizers library raises plain Exceptions, and config checks a subclass of it.
+        message = repr(error) if isinstance(error, KeyError) else " ".join(str(error).split())
+        raise UserError(f"Cannot load the model {path}: {message[:LONGEST_CAUSE]}") from error
+
+
+def read_tokenizer(source: Pretrained, config: Any) -> Any:
+    """Load the model's tokenizer. An adapter that was saved without one uses that of its base model."""
+    with loading(str(source.path)):
+        has_own = read_settings(source, "tokenizer_config.json") or find_file(source, "tokenizer.json")
+        place = source if has_own else find_base(source)
+        try:
+            return transformers.AutoTokenizer.from_pretrained(
+                place.path, revision=place.revision, config=config, trust_remote_code=False
+            )
+        except Exception:  # The libraries seldom name the file that they could not read, so look for it.
+            for name in ("vocab.json", "special_tokens_map.json", "added_tokens.json"):
+                read_settings(place, name)
+            if file := find_file(place, "tokenizer.json"):
+                try:
+                    tokenizers.Tokenizer.from_file(str(file))
+                except Exception as error:
+                    raise _damaged(file, error) from error
+            raise
+
+
+def _damaged(file: Path, error: Exception) -> UserError:
+    cause = str(error)[:LONGEST_CAUSE]
+    return UserError(f"{file} is damaged or cut short ({cause}). Copy or download that file again.")
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """A block in which transformers shows no warnings and no progress bars."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,191 @@
+"""A loaded model, seen the same way whatever its architecture."""
+
+import hashlib
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from w2c.models.pretrained.anatomy import dissect
+from w2c.models.pretrained.attention import Edit, OutputEdit
+from w2c.models.pretrained.batches import Batch, chunks, packed, padded
+from w2c.models.pretrained.tokens import Tokenizer
+from w2c.models.sites import Head
+from w2c.runs.errors import UserError
+
+MAX_ATTENTION_WEIGHTS = 2**28  # The chosen heads' attention on one sequence may take 1 GB.
+_HASHED_VALUES_PER_TENSOR = 4096
+
+
+class LanguageModel:
+    """A transformers network and its tokenizer, with every head's attention open to reading and editing."""
+
+    def __init__(self, name: str, network: Any, tokenizer: Tokenizer, *, causal: bool, predicts_tokens: bool) -> None:
+        self.name = name
+        self.network = network
+        self.tokenizer = tokenizer
+        self.causal = causal
+        self.predicts_tokens = predicts_tokens  # A classifier, for one, has no output layer for tokens.
+        anatomy = dissect(network)
+        self.tap, self.body, self.blocks = anatomy.tap, anatomy.body, anatomy.blocks
+        self.heads_per_layer, self.max_positions = anatomy.heads_per_layer, anatomy.max_positions
+        self._body_output = anatomy.body_output
+        self.heads = [Head(layer, number) for layer, number in np.ndindex(len(self.blocks), self.heads_per_layer)]
+        self.vocabulary_size: int = network.get_input_embeddings().num_embeddings
+        self.windows = self.tap.windows  # Each layer's sliding window in tokens, or None if it has none.
+        # The network counts its windows and its causal mask in columns, so a packed row must not reach their ends.
+        self.widest_packing = min([self.max_positions, *filter(None, self.windows)])
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device(self.network.device)
+
+    @property
+    def cores(self) -> int:
+        """The number of CPU cores that the run may use. A sweep gives each job its share."""
+        return torch.get_num_threads()
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the weights of the network's body, with any adapter merged into them."""
+        return _hash_of(self.network.base_model.named_parameters())
+
+    @cached_property
+    def output_fingerprint(self) -> str | None:
+        """A hash of the output embeddings, which an adapter may change on their own. None if the model has none."""
+        return _hash_of(self.network.get_output_embeddings().named_parameters()) if self.predicts_tokens else None
+
+    def longest_text(self, heads: int) -> int:
+        """Return the most tokens that the model takes and for which this many heads' attention fits in memory."""
+        return min(self.max_positions, math.isqrt(MAX_ATTENTION_WEIGHTS // heads))
+
+    def check_heads(self, heads: Sequence[Head], tokens: int) -> None:
+        """Refuse heads that the model lacks, and sequences that are too long for it or for memory."""
+        if missing := [head for head in heads if head not in self.heads]:
+            raise UserError(f"{self.name} has no head {missing[0]}. Its heads run from L0H0 to {self.heads[-1]}.")
+        if tokens > self.max_positions:
+            raise UserError(f"{self.name} has {self.max_positions} positions. Set task.max_tokens to at most that.")
+        if tokens > (most := self.longest_text(len(heads))):
+            raise UserError(f"With {len(heads)} heads the limit is {most} tokens, not {tokens}. Use fewer of either.")
+
+    def confine(self, matrices: np.ndarray, heads: Sequence[Head]) -> np.ndarray:
+        """Return replacement attention matrices without the weight that lies outside each head's window.
+
+        Rows are scaled to sum to 1 again. One that has no weight left stays empty, so the head outputs 0 there.
+
+        Args:
+            matrices: The last rows of each head's matrix, (heads, rows, n), or of one matrix for all heads.
+            heads: The heads whose attention they replace.
+        """
+        queries, size = matrices.shape[-2:]
+        reach = np.array([self.windows[head.layer] or size for head in heads])
+        if (reach >= size).all():
+            return matrices
+        kept = matrices * (np.abs(np.arange(size - queries, size)[:, None] - np.arange(size)) < reach[:, None, None])
+        totals = kept.sum(axis=-1, keepdims=True)
+        return np.asarray(np.divide(kept, totals, out=kept, where=totals > 0))
+
+    def sharing_prefixes(self, sequences: Sequence[Sequence[int]]) -> Batch:
+        """Pack the sequences into one row, or pad them if this decoder would read such a row wrongly."""
+        batch = packed(sequences)
+        return batch if batch.shape[1] <= self.widest_packing else padded(sequences, causal=True)
+
+    def hidden(self, batch: Batch, edit: Edit | None = None, edit_outputs: OutputEdit | None = None) -> torch.Tensor:
+        """Return the final hidden states, (rows, columns, width).
+
+        Args:
+            batch: The sequences and their layout.
+            edit: Gets each layer's attention weights, and returns those to use.
+            edit_outputs: Gets each layer's head outputs, and returns those to use.
+        """
+        ids, positions, visible = (torch.from_numpy(array).to(self.device) for array in batch.arrays())
+        # The network makes its own mask and, unless sequences share a row, counts the positions in its own way.
+        inputs: dict[str, Any] = {"input_ids": ids, "attention_mask": torch.ones_like(ids), "use_cache": False}
+        if len(batch.spans) > batch.shape[0]:
+            if batch.shape[1] > self.widest_packing:
+                raise ValueError(f"{self.name} cannot read a packed row this wide. Use sharing_prefixes.")
+            inputs["position_ids"] = positions
+        dtype = self.network.dtype
+        mask = torch.zeros(visible.shape, dtype=dtype, device=self.device).masked_fill(~visible, torch.finfo(dtype).min)
+        self.tap.edit, self.tap.edit_outputs, self.tap.mask = edit, edit_outputs, mask[:, None]
+        try:
+            hidden: torch.Tensor = self.body(**inputs).last_hidden_state
+        finally:
+            self.tap.edit = self.tap.edit_outputs = self.tap.mask = None
+        return hidden
+
+    def log_probabilities(self, hidden: torch.Tensor, among: torch.Tensor | None = None) -> torch.Tensor:
+        """Return token log-probabilities, (..., tokens).
+
+        The network's own forward pass runs with its body skipped, so that any cap or scale of its logits applies.
+
+        Args:
+            hidden: Final hidden states, (..., width).
+            among: Token ids to normalise over, for decoders. None means the whole vocabulary.
+        """
+        output = self._body_output(last_hidden_state=hidden.reshape(1, -1, hidden.shape[-1]))
+        with ExitStack() as changes:
+            changes.enter_context(returning(self.body, output))
+            if among is not None:
+                layer = self.network.get_output_embeddings()
+                bias = None if layer.bias is None else layer.bias[among]
+                few = partial(torch.nn.functional.linear, weight=layer.weight[among], bias=bias)
+                changes.enter_context(_running(layer, few))
+            logits = self.network(input_ids=torch.zeros((1, 1), dtype=torch.long, device=self.device)).logits
+        scores: torch.Tensor = logits.reshape(*hidden.shape[:-1], logits.shape[-1])
+        return scores.log_softmax(dim=-1, dtype=torch.float32)
+
+    def attention(self, sequences: Sequence[Sequence[int]], heads: Sequence[Head]) -> Iterator[np.ndarray]:
+        """Yield the attention of `heads` on each sequence, (heads, n, n). One batch is in memory at a time."""
+        for chunk in chunks(sequences):
+            yield from self._capture(padded(sequences[chunk], causal=self.causal), heads)
+
+    def _capture(self, batch: Batch, heads: Sequence[Head]) -> Iterable[np.ndarray]:
+        rows, columns = batch.shape
+        captured = np.empty((rows, len(heads), columns, columns), np.float32)
+        last_layer = max(head.layer for head in heads)
+
+        def record(layer: int, weights: torch.Tensor) -> torch.Tensor:
+            slots = [slot for slot, head in enumerate(heads) if head.layer == layer]
+            captured[:, slots] = weights[:, [heads[slot].number for slot in slots]].cpu().numpy()
+            if layer == last_layer:
+                raise _CapturedError
+            return weights
+
+        with suppress(_CapturedError):
+            self.hidden(batch, record)
+        return [captured[span.row, :, : len(span.ids), : len(span.ids)] for span in batch.spans]
+
+
+def _hash_of(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
+    """Hash evenly spaced values from every tensor. File layout, device and `dtype` do not change the result."""
+    digest = hashlib.sha256()
+    for _, weight in sorted(weights):
+        values = weight.detach().reshape(-1)[:: weight.numel() // _HASHED_VALUES_PER_TENSOR + 1]
+        digest.update(values.to("cpu", torch.bfloat16).float().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:32]
+
+
+def returning(module: Any, output: object) -> AbstractContextManager[None]:
+    """A block in which `module` does no work, and returns `output` whatever it is given."""
+    return _running(module, lambda *_, **__: output)
+
+
+@contextmanager
+def _running(module: Any, forward: Callable[..., object]) -> Iterator[None]:
+    own, module.forward = vars(module).get("forward"), forward
+    try:
+        yield
+    finally:
+        if own is None:
+            del module.forward
+        else:
+            module.forward = own
+
+
+class _CapturedError(Exception):
+    """Ends a forward pass early, once the last layer of interest has been seen."""

@@ -1,1 +1,0 @@
-"""Checking a stored program against its stored network."""
