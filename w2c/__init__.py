@@ -7,6 +7,8 @@ from functools import wraps
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from w2c.runs.commands import COMMANDS
+
 if TYPE_CHECKING:
     from w2c.check.command import verify_run
     from w2c.decompile.command import decompile_model
@@ -39,13 +41,6 @@ __all__ = [
     "verify_run",
 ]
 
-_PIPELINES = {
-    "train_discrete": "w2c.discrete.command",
-    "decompile_model": "w2c.decompile.command",
-    "synth_heads": "w2c.heads.synth.command",
-    "replace_eval": "w2c.heads.replace.command",
-    "explain_behaviour": "w2c.explain.command",
-}
 _OTHERS = {
     "Run": "w2c.runs.store",
     "UserError": "w2c.runs.errors",
@@ -62,14 +57,15 @@ _OTHERS = {
 def __getattr__(name: str) -> Any:
     if name in _OTHERS:
         return getattr(import_module(_OTHERS[name]), name)
-    if name not in _PIPELINES:
+    command = next((command for command in COMMANDS.values() if command.function == name), None)
+    if command is None:
         raise AttributeError(f"module 'w2c' has no attribute {name!r}")
-    pipeline = getattr(import_module(_PIPELINES[name]), name)
+    function = getattr(command.module("command"), name)
 
-    # Pages are made from finished run directories, above the pipelines, so the two are joined here.
-    @wraps(pipeline)
+    # Pages are made from finished run directories, in a layer above the commands, so the two are joined here.
+    @wraps(function)
     def with_page(*args: Any, **kwargs: Any) -> Any:
-        run = pipeline(*args, **kwargs)
+        run = function(*args, **kwargs)
         import_module("w2c.report.page").write_run_page(run)
         return run
 

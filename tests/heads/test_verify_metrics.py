@@ -13,7 +13,7 @@ from tests.tiny_models import FAMILIES, heads_run, replace_run
 from w2c.check.command import verify_run
 from w2c.models.pretrained.tokens import ids_fingerprint
 from w2c.runs.errors import UserError
-from w2c.runs.routes import record_of
+from w2c.runs.opening import record_of
 from w2c.runs.store import load_run, read_arrays, strict_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"

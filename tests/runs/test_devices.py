@@ -7,13 +7,12 @@ import torch
 
 import w2c
 from tests.tiny_models import evaluate, heads_run, replace_run
-from w2c.runs.routes import ROUTES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("route", ROUTES.values())
+@pytest.mark.parametrize("route", ["discrete", "decompile", "heads", "replace", "explain"])
 def test_verify_refuses_a_device_that_is_not_there(route, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(w2c.UserError, match="cuda is not available"):
@@ -26,7 +25,7 @@ def test_extraction_alone_refuses_it_too(monkeypatch, tmp_path):
         w2c.train_discrete("xor", checkpoint=FIXTURES / "discrete", device="cuda", run_dir=tmp_path)
 
 
-@pytest.mark.parametrize("route", ROUTES.values())
+@pytest.mark.parametrize("route", ["discrete", "decompile", "heads", "replace", "explain"])
 @needs_gpu
 def test_runs_from_a_cpu_hold_on_a_gpu(route):
     assert w2c.verify_run(FIXTURES / route, device="cuda").holds

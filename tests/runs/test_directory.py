@@ -16,14 +16,14 @@ CONFIG = {"seed": 3, "task": {"name": "a"}}
 
 
 def finish(run, **figures):
-    return run.finish(verdict="exact", explanation="", objective=0.0, headline={}, figures=figures)
+    return run.finish({"verdict": "exact", **figures})
 
 
 def test_metrics_are_strict_json(tmp_path):
     with open_run("train-discrete", CONFIG, run_dir=tmp_path) as run:
         finish(run, loss=float("nan"))
     metrics = json.loads((tmp_path / "metrics.json").read_text(), parse_constant=pytest.fail)
-    assert (metrics["loss"], metrics["seed"], metrics["format_version"]) == (None, 3, 2)
+    assert (metrics["loss"], metrics["seed"], metrics["format_version"]) == (None, 3, 3)
 
 
 def test_a_finished_run_is_replaced_only_when_asked_and_users_files_stay(tmp_path):

@@ -11,10 +11,12 @@ import pytest
 
 from tests.folders import contents
 from w2c.check.command import verify_run
+from w2c.check.conclusions import conclusion_checks
 from w2c.cli.failures import describe
 from w2c.report.command import report_runs
+from w2c.runs.commands import COMMANDS
 from w2c.runs.errors import UserError
-from w2c.runs.routes import ROUTES, record_of
+from w2c.runs.opening import record_of
 from w2c.runs.store import FORMAT_VERSION, load_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
@@ -32,15 +34,29 @@ def edit_metrics(run, change):
 
 def test_every_command_has_a_run_in_the_current_format():
     runs = [load_run(path) for path in FIXTURES.iterdir()]
-    assert {run.command for run in runs if run.config["format_version"] == FORMAT_VERSION} == set(ROUTES)
+    assert {run.command for run in runs if run.config["format_version"] == FORMAT_VERSION} == set(COMMANDS)
 
 
 def test_no_part_of_a_conclusion_can_be_edited_unnoticed(moved):
     run = load_run(moved)
-    assert not record_of(run).contradictions(run)
-    for key, value in {"verdict": "splendid", "explanation": "All is well.", "headline": {"score": 1}}.items():
-        edited = replace(run, metrics=run.metrics | {key: value})
-        assert key in record_of(edited).contradictions(edited)
+
+    def outcomes(**edits):
+        edited = replace(run, metrics=run.metrics | edits)
+        return {check.name: check.passed for check in conclusion_checks(edited, record_of(edited))}
+
+    assert False not in outcomes().values()
+    label = next(label for label, value in run.metrics["headline"].items() if isinstance(value, float))
+    for edit in [
+        {"verdict": "splendid"},
+        {"objective": 123.0},
+        {"headline": {"score": 1}},
+        {"headline": run.metrics["headline"] | {label: 123.0}},
+        {"headline": run.metrics["headline"] | {label: None}},
+        {"criteria": [{"name": "fit", "value": 1, "threshold": 0, "passed": True}]},
+    ]:
+        assert False in outcomes(**edit).values(), edit
+    reworded = outcomes(explanation="All is well.")
+    assert reworded["wording"] is None and False not in reworded.values()
 
 
 def test_it_verifies_and_reports_without_being_changed(moved, tmp_path):
@@ -109,7 +125,7 @@ def test_a_conclusion_that_does_not_follow_is_shown_with_a_warning(tmp_path, alo
     edit_metrics(run, lambda old: old | {"verdict": "splendid"})
     page, *tables = (path.read_text(encoding="utf-8") for path in report_runs(run if alone else tmp_path).files)
     assert "splendid" in page and "does not follow from the run" in page
-    assert all("splendid" in table and "not borne out by the figures" in table for table in tables)
+    assert all("splendid" in table and "not borne out by the metrics" in table for table in tables)
 
 
 def test_a_report_on_a_read_only_run_names_the_file_and_the_remedy(tmp_path, monkeypatch):
@@ -138,7 +154,7 @@ def test_a_folder_of_runs_lists_the_broken_ones_beside_the_rest(tmp_path):
     edit_metrics(shutil.copytree(folder / "discrete", folder / "newer"), lambda old: old | {"format_version": 2})
     edit_metrics(folder / "discrete", lambda old: old | {"verdict": "=1+1</script>"})
     *tables, failed = report_runs(folder).tables
-    assert {table.title for table in tables} == set(ROUTES)
+    assert {table.title for table in tables} == set(COMMANDS)
     assert [row[0] for row in failed.rows] == ["killed", "newer"]
     assert "'=1+1</script>" in (folder / "report.csv").read_text(encoding="utf-8")
     assert "=1+1&lt;/script&gt;" in (folder / "report.html").read_text(encoding="utf-8")

@@ -61,7 +61,7 @@ def job(command, folder, finish=True, **options):
         for name in set(names_of(command)) - {"config.yaml", "metrics.json", "emitted.json", "report.html"}:
             run.write_text(name, f"by w2c {random.random()}")
         if finish:
-            run.finish(verdict="exact", explanation="", objective=0.0, headline={}, figures={})
+            run.finish({"verdict": "exact"})
 
 
 @pytest.mark.parametrize("start", ["new", "overwrite", "resume"])

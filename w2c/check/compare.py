@@ -1,49 +1,82 @@
-"""Stored figures against those that were measured again, as trees of mappings and lists."""
+"""Compares stored metrics with those that were measured again. Every command's checks use this one comparison."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
+
+from pydantic import BaseModel
 
 from w2c.check.result import Check
 
-FAULTS_SHOWN = 3
+DIFFERENCES_SHOWN = 3
+_MISSING = object()
 
 
-def figures_check(name: str, stored: Any, again: Any, *, tolerance: float, ignoring: Collection[str] = ()) -> Check:
-    """Compare two trees of figures, but for the keys in `ignoring`.
+def compare(
+    name: str,
+    stored: Any,
+    measured: Any,
+    *,
+    tolerance: float,
+    absolute: float | None = None,
+    ignoring: Collection[str] = (),
+) -> Check:
+    """Return a check that passes if two metrics, or two trees of them, are the same but for rounding.
 
-    Real numbers may differ by `tolerance`, or by that share of their size, as a perplexity would.
+    A null matches only an undefined or infinite value, and a key that one side lacks is a difference.
+
+    Args:
+        name: The name of the check.
+        stored: What the run has: numbers, text, or lists, mappings and records of them.
+        measured: What was measured again, in the same shape.
+        tolerance: The share of its size by which a real number may differ.
+        absolute: By how much a real number may differ whatever its size. By default it is `tolerance`.
+        ignoring: Dotted keys to leave out, at any depth. A * stands for any text.
     """
-    pairs = list(_leaves("", stored, again, ignoring))
-    faults = [
-        f"{key} is {_shown(due)}, and the run has {_shown(has)}"
-        for key, has, due in pairs
-        if not _agree(has, due, tolerance)
-    ]
-    more = [f"{len(faults) - FAULTS_SHOWN} more differ"] * (len(faults) > FAULTS_SHOWN)
-    return Check(
-        name, not faults, "; ".join(faults[:FAULTS_SHOWN] + more) or f"{len(pairs)} of {len(pairs)} as in the run"
-    )
+    floor = tolerance if absolute is None else absolute
+    pairs = list(_leaves("", stored, measured, ignoring))
+    found = [_difference(key, old, new) for key, old, new in pairs if not _agree(old, new, tolerance, floor)]
+    more = [f"{len(found) - DIFFERENCES_SHOWN} more differ"] * (len(found) > DIFFERENCES_SHOWN)
+    return Check(name, not found, "; ".join(found[:DIFFERENCES_SHOWN] + more) or "as in the run")
 
 
-def _leaves(path: str, stored: Any, again: Any, ignoring: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
-    if isinstance(stored, list) and isinstance(again, list):
-        stored, again = dict(enumerate(stored)), dict(enumerate(again))
-    if isinstance(stored, Mapping) and isinstance(again, Mapping):
-        for key in {**again, **stored}:
-            if key not in ignoring:
-                yield from _leaves(f"{path}.{key}", stored.get(key), again.get(key), ignoring)
-    else:
-        yield path.removeprefix(".") or "it", stored, again
+def _leaves(path: str, stored: Any, measured: Any, ignoring: Collection[str]) -> Iterator[tuple[str, Any, Any]]:
+    if any(fnmatchcase(path, f"*.{pattern}") for pattern in ignoring):
+        return
+    old, new = _branches(stored), _branches(measured)
+    if old is None or new is None:
+        yield path.removeprefix(".") or "it", stored, measured
+        return
+    for key in {**new, **old}:
+        yield from _leaves(f"{path}.{key}", old.get(key, _MISSING), new.get(key, _MISSING), ignoring)
 
 
-def _agree(stored: Any, again: Any, tolerance: float) -> bool:
-    if isinstance(again, float) and not math.isfinite(again):  # It was stored as null.
-        return stored is None or stored == math.inf
-    if isinstance(stored, float) and isinstance(again, float):
-        return math.isclose(stored, again, rel_tol=tolerance, abs_tol=tolerance)
-    return bool(stored == again)
+def _branches(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, BaseModel):
+        value = value.model_dump(by_alias=True)
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    return {str(key): item for key, item in value.items()} if isinstance(value, Mapping) else None
+
+
+def _agree(stored: Any, measured: Any, relative: float, absolute: float) -> bool:
+    if isinstance(measured, float) and not math.isfinite(measured):  # JSON has only null for these.
+        return stored is None or (isinstance(stored, float) and not math.isfinite(stored))
+    if isinstance(stored, int | float) and isinstance(measured, float):
+        return math.isclose(stored, measured, rel_tol=relative, abs_tol=absolute)
+    return bool(stored == measured)
+
+
+def _difference(key: str, stored: Any, measured: Any) -> str:
+    """Describe a difference, with as many digits as it takes to show it."""
+    old, new = _shown(stored), _shown(measured)
+    if old == new:
+        old, new = repr(stored), repr(measured)
+    return f"{key} is {new}, and the run has {old}"
 
 
 def _shown(value: Any) -> str:
+    if value is _MISSING:
+        return "absent"
     return f"{value:.6g}" if isinstance(value, float) else f"{value!r:.80}"

@@ -1,31 +1,42 @@
 """What a verification finds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from w2c.runs.record import Record
+
+NOT_CHECKED = "not checked"
 
 
 @dataclass(frozen=True)
 class Check:
-    """One comparison. `passed` is None for a finding that the run made no claim about."""
+    """One comparison. `passed` is None for a note: a finding about which the run made no claim, or an omission."""
 
     name: str
     passed: bool | None
     detail: str
 
 
-def not_measured(figures: str, reason: str) -> Check:
-    """The note that says which of a run's figures were taken on trust, and why."""
-    return Check(figures, None, f"not measured again: {reason}")
+def not_measured(metrics: str, reason: str) -> Check:
+    """Return the note that says which of a run's claims were taken on trust, and why."""
+    return Check(metrics, None, f"{NOT_CHECKED}: {reason}")
 
 
 @dataclass(frozen=True)
 class Verification:
-    """`counterexample` maps labels to values: the smallest input found on which the two differ, and both outputs."""
+    """The checks of one run.
+
+    Attributes:
+        checks: Every comparison and note.
+        counterexample: The smallest input found on which program and network differ, and both outputs, by label.
+        completed: The run's record with what its format never stored, as far as that could be measured now.
+    """
 
     checks: tuple[Check, ...]
     counterexample: Mapping[str, object] | None = None
+    completed: Record | None = field(default=None, repr=False)
 
     @property
     def holds(self) -> bool:
-        """Whether the run's figures hold: no check failed."""
+        """Whether the run's metrics hold, which is when no check failed."""
         return all(check.passed is None or check.passed for check in self.checks)

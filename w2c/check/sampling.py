@@ -1,4 +1,4 @@
-"""Whether a figure measured again differs from the stored one by more than chance."""
+"""Whether a metric measured again differs from the stored one by more than chance."""
 
 import math
 
@@ -11,7 +11,6 @@ from w2c.check.result import Check
 # A verification makes some ten checks, so about one sound run in a thousand fails by chance.
 FALSE_ALARM = 1e-4
 _ROUNDING = 1e-6
-_NEAR_TIES = 0.002
 
 
 def rate_check(name: str, stored: float, stored_count: int, hits: int, count: int) -> Check:
@@ -20,13 +19,6 @@ def rate_check(name: str, stored: float, stored_count: int, hits: int, count: in
     stored_hits = round(stored * stored_count)
     test = stats.fisher_exact([[stored_hits, stored_count - stored_hits], [hits, count - hits]])
     return Check(name, bool(test.pvalue >= FALSE_ALARM), detail)
-
-
-def count_check(name: str, stored: float, hits: int, count: int) -> Check:
-    """Compare a share computed again on the very same trials. Rounding may tip a near tie, unless all were hits."""
-    detail = f"{hits:,} of {count:,} ({hits / max(count, 1):.2%}); the run has {stored:.2%}"
-    allowed = 0 if stored == 1 else math.ceil(_NEAR_TIES * count)
-    return Check(name, abs(hits - round(stored * count)) <= allowed, detail)
 
 
 def mean_check(name: str, stored: float, stored_count: int, values: ArrayLike, *, slack: float = 0.0) -> Check:
@@ -38,9 +30,3 @@ def mean_check(name: str, stored: float, stored_count: int, values: ArrayLike, *
         error = sample.std(ddof=1) * math.sqrt(1 / len(sample) + 1 / max(stored_count, 1))
         margin += float(stats.t.isf(FALSE_ALARM / 2, len(sample) - 1) * error)
     return Check(name, abs(mean - stored) <= margin, f"{mean:.6g}; the run has {stored:.6g} (allowed: ±{margin:.2g})")
-
-
-def value_check(name: str, stored: float, value: float, *, relative: float = _ROUNDING, absolute: float = 0.0) -> Check:
-    """Compare a figure computed again on the very same data, where only rounding may differ."""
-    same = math.isclose(value, stored, rel_tol=relative, abs_tol=absolute)
-    return Check(name, same, f"{value:.6g}; the run has {stored:.6g}")

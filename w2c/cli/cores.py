@@ -3,10 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from w2c.runs.cores import usable_cores
-
-__all__ = ["THREAD_VARIABLES", "threads_per_job", "usable_cores"]  # Release 0.1.0 had the last one here.
-
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-FIGURES_DO_NOT_HOLD = 1
+METRICS_DO_NOT_HOLD = 1
 
 
 def verify(
@@ -20,14 +20,14 @@ def verify(
         bool, typer.Option("--trust", help="Run code that is no plain program, even without bubblewrap.")
     ] = False,
 ) -> None:
-    """Run a stored program against its stored network. Exits with 1 if the run's figures do not hold."""
+    """Run a stored program against its stored network. Exits with 1 if the run's metrics do not hold."""
     from w2c.check.command import verify_run
     from w2c.cli.summary import print_verification
 
     verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device, trust=trust)  # type: ignore[arg-type]
     print_verification(verification)
     if not verification.holds:
-        raise typer.Exit(FIGURES_DO_NOT_HOLD)
+        raise typer.Exit(METRICS_DO_NOT_HOLD)
 
 
 def report(

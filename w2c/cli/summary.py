@@ -8,10 +8,12 @@ from rich.syntax import Syntax
 from rich.table import Table
 from rich.text import Text
 
+from w2c.cli.excerpt import excerpt
+from w2c.report.criteria import criteria_table
 from w2c.report.table import cell_text
+from w2c.runs.opening import shown_program
 from w2c.runs.record import Summary
-from w2c.runs.routes import shown_program
-from w2c.runs.store import Run
+from w2c.runs.store import PAGE, Run
 
 if TYPE_CHECKING:
     from w2c.check.result import Verification
@@ -29,16 +31,24 @@ def _console() -> Console:
 
 
 def print_run(run: Run) -> None:
+    """Print one screen: the program, the verdict, its criteria, and where the rest is."""
     console, summary = _console(), Summary.of(run)
     with console:  # One write, so that the jobs of a sweep do not interleave.
-        if code := shown_program(run):
+        if code := excerpt(shown_program(run), summary.shown_program or "program.py"):
             console.print()
             console.print(Syntax(code, "python", theme="ansi_dark") if console.is_terminal else code, soft_wrap=True)
+            console.print()
         console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), summary.explanation))
-        _print_pairs(console, {**summary.headline, "seconds": summary.seconds})
-        for line in summary.details:
+        grid = Table.grid(padding=(0, 2))
+        for criterion, (name, value, needs, outcome) in zip(
+            summary.criteria, criteria_table(summary.criteria).rows, strict=True
+        ):
+            grid.add_row(Text(f"  {outcome}", _MARKS[criterion.passed][1]), str(name), str(value), f"({needs})")
+        console.print(grid)
+        for line in summary.cautions:
             console.print(line, soft_wrap=True)
         console.print(f"Run directory: {_short(run.path)}", soft_wrap=True)
+        console.print(f"Page: {_short(run.path / PAGE)}", soft_wrap=True)
 
 
 def print_verification(verification: "Verification") -> None:
@@ -49,7 +59,7 @@ def print_verification(verification: "Verification") -> None:
     if verification.counterexample:
         console.print("\nSmallest disagreement found:")
         _print_pairs(console, {label: str(value) for label, value in verification.counterexample.items()})
-    console.print(f"\nThe run's figures {'hold' if verification.holds else 'do not hold'}.", style="bold")
+    console.print(f"\nThe run's metrics {'hold' if verification.holds else 'do not hold'}.", style="bold")
 
 
 def print_report(report: "Report") -> None:

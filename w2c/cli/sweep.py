@@ -77,8 +77,8 @@ def _is_repeated(job: Job) -> bool:
 
 
 def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
-    if threads is None and sys.platform == "linux" and (preload := COMMANDS[job.command].preload):
-        return _execute_in_fork(job, preload)
+    if threads is None and sys.platform == "linux" and COMMANDS[job.command].preload:
+        return _execute_in_fork(job)
     limits = dict.fromkeys(THREAD_VARIABLES, str(threads)) if threads else {}
     request = json.dumps({"job": asdict(job), "import_paths": list(import_paths)})
     # -P keeps a user's random.py from hiding a library; a checkout that is run in place needs its own folder.
@@ -87,10 +87,12 @@ def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
     return subprocess.run(command, input=request.encode("ascii"), env=limits | os.environ, check=False).returncode
 
 
-def _execute_in_fork(job: Job, preload: Sequence[str]) -> int:
+def _execute_in_fork(job: Job) -> int:
     """For jobs that run one after another. This process only imports, so a fork has no threads or GPU to lose."""
-    for module in preload:
-        import_module(module)
+    command = COMMANDS[job.command]
+    for name in command.preload:
+        command.module(name)
+    import_module("w2c.report.page")
     process = multiprocessing.get_context("fork").Process(target=execute, args=(job,))
     process.start()
     process.join()

@@ -12,7 +12,7 @@ from w2c.decompile.record import LINES, PICTURES, TRAINING, DecompileRecord, Sho
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Cell, Table
-from w2c.runs.routes import guarded_arrays, shown_program
+from w2c.runs.opening import guarded_arrays, shown_program
 from w2c.runs.store import Run
 from w2c.tasks.tokens.base import Alphabet
 

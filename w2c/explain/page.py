@@ -12,7 +12,7 @@ from w2c.explain.record import Example, ExplainRecord, ProgramFigures, TracedVar
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.table import Cell, Table
-from w2c.runs.routes import guarded_arrays, shown_program
+from w2c.runs.opening import guarded_arrays, shown_program
 from w2c.runs.store import Run, damaged
 
 _SCORES_SHOWN = 6

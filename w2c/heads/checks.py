@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from w2c.check.compare import FAULTS_SHOWN, figures_check
+from w2c.check.compare import DIFFERENCES_SHOWN, compare
 from w2c.check.result import Check, not_measured
 from w2c.check.shrinking import shrink
 from w2c.heads.overlap import iou
@@ -56,7 +56,7 @@ def soundness(programs: HeadPrograms[Head]) -> Check:
     """Whether every program has got through all that it was given so far."""
     name = "the programs run and are causal" if programs.causal else "the programs run"
     reasons = [f"{head} {reason}" for head, reason in programs.rejected.items()]
-    return Check(name, not reasons, "; ".join(reasons[:FAULTS_SHOWN]) or f"all {len(programs.accepted)} of them")
+    return Check(name, not reasons, "; ".join(reasons[:DIFFERENCES_SHOWN]) or f"all {len(programs.accepted)} of them")
 
 
 def check_fit(run: Run, model: LanguageModel, documents: Iterable[Sequence[int]], longest: int) -> None:
@@ -90,7 +90,7 @@ def model_checks(entry: ModelEntry, model: LanguageModel) -> Iterator[Check]:
     sizes = {"layers": len(model.blocks), "heads_per_layer": model.heads_per_layer, "causal": model.causal}
     sizes["parameters"] = model.network.num_parameters()
     sizes["adds_bos"] = model.causal and bool(model.tokenizer.opening)
-    yield figures_check("the model's description", entry.model_dump(include=set(sizes)), sizes, tolerance=0)
+    yield compare("the model's description", entry.model_dump(include=set(sizes)), sizes, tolerance=0)
     yield not_measured("the names of the model and of the text", "a hash and the stored documents stand for those")
 
 

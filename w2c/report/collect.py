@@ -7,7 +7,7 @@ from pathlib import Path
 
 from w2c.runs.errors import UserError
 from w2c.runs.failure import FAILURE, read_failure
-from w2c.runs.routes import guarded
+from w2c.runs.opening import guarded
 from w2c.runs.store import CONFIG, METRICS, Run, is_finished, load_run
 
 

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,10 +15,11 @@ from w2c.report.paths import paths_in, paths_of, without_paths
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.sweep import Setting, group_by_setting, summary_table
 from w2c.report.table import Table, cell_text, markdown_text
-from w2c.report.warning import warning_about, with_warnings
+from w2c.report.warning import shown_summary, warning_about, with_warnings
+from w2c.runs.commands import COMMANDS
 from w2c.runs.errors import UserError
+from w2c.runs.opening import guarded, shown_program
 from w2c.runs.record import Summary
-from w2c.runs.routes import ROUTES, guarded, shown_program
 from w2c.runs.store import CONFIG, METRICS, PAGE, Run, load_run
 from w2c.runs.writing import OwnedFolder
 
@@ -104,7 +104,7 @@ def _sweep_page(
             "folder": run.path.relative_to(directory).as_posix(),
             "label": f"{_label(setting)} seed={Summary.of(run).seed}",
             "verdict": run.verdict,
-            "explanation": Summary.of(run).explanation,
+            "explanation": shown_summary(run).explanation,
             "warning": warnings[run.path],
             "link": quote(os.fsencode(Path(os.path.relpath(run.path / PAGE, out)).as_posix())),
             "program": shown_program(run),
@@ -123,10 +123,10 @@ def _label(setting: Setting) -> str:
 
 
 def _plots(command: str, settings: Groups) -> list[Markup]:
-    """The plots that the command's route draws for a sweep, if any, and the objective."""
-    route = import_module(f"w2c.report.{ROUTES[command]}")
+    """The plots that the command draws for a sweep, if any, and the objective."""
+    page = COMMANDS[command].module("page")
     try:
-        own = route.sweep_plots(settings) if hasattr(route, "sweep_plots") else []
+        own = page.sweep_plots(settings) if hasattr(page, "sweep_plots") else []
     except UserError as error:
         own = [Markup('<p class="bad">A plot is left out. {}</p>').format(error)]
     return [*own, _objective_plot(command, settings)]

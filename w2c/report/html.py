@@ -12,7 +12,10 @@ from w2c.report.table import cell_text
 
 
 def render_template(template: str, /, **values: object) -> Markup:
-    """Fill in a file of `w2c/report/templates`. It may use the filters `highlight`, `cell` and `table`."""
+    """Fill in a file of `w2c/report/templates`, or one named by its path under `w2c`.
+
+    It may use the filters `highlight`, `cell` and `table`.
+    """
     return Markup(_environment().get_template(template).render(**values))
 
 
@@ -25,7 +28,7 @@ def highlight(code: str, language: str = "python") -> Markup:
 @cache
 def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("w2c.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader("w2c.report"), jinja2.PackageLoader("w2c", "")]),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,

@@ -1,18 +1,19 @@
-"""`report.html` for one run: what all kinds share, around the part that its route draws."""
+"""`report.html` for one run: what all kinds share, around the part that its command draws."""
 
 import math
 import shlex
-from importlib import import_module
 from pathlib import Path
 
 import yaml
 from markupsafe import Markup
 
+from w2c.report.criteria import criteria_table
 from w2c.report.html import render_template
 from w2c.report.paths import paths_of, without_paths
-from w2c.report.warning import warning_about
-from w2c.runs.record import Stored, Summary
-from w2c.runs.routes import guarded, route_of
+from w2c.report.warning import shown_summary, warning_about
+from w2c.runs.commands import COMMANDS
+from w2c.runs.opening import guarded
+from w2c.runs.record import Stored
 from w2c.runs.store import METRICS, PAGE, Run
 from w2c.runs.writing import OwnedFolder
 
@@ -41,10 +42,11 @@ def run_page(run: Run) -> str:
     page = render_template(
         "run.html",
         command=run.command,
-        summary=Summary.of(run),
+        summary=(summary := shown_summary(run)),
+        criteria=criteria_table(summary.criteria),
         warning=warning_about(run),
         subject=_subject(run),
-        body=Markup(import_module(f"w2c.report.{route_of(run)}").render(run)),
+        body=Markup(COMMANDS[run.command].module("page").render(run)),
         config=config,
     )
     return without_paths(page, {str(run.path), *paths_of(run)})

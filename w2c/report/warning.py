@@ -1,23 +1,34 @@
-"""What a page or a table says of a run whose stored conclusion cannot be trusted."""
+"""How pages and tables show a run's conclusion, and the warning that they give if it does not follow."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from w2c.check.conclusions import conclusion_checks
 from w2c.report.table import Table
 from w2c.runs.errors import UserError
-from w2c.runs.record import in_words
-from w2c.runs.routes import record_of
+from w2c.runs.opening import record_of
+from w2c.runs.record import Summary
 from w2c.runs.store import Run
 
 
 def warning_about(run: Run) -> str:
-    """A sentence if the stored conclusion does not follow from the run's figures, or these are damaged; else empty."""
+    """Return a sentence if the stored conclusion does not follow from the run's metrics, or these are damaged."""
     try:
-        found = in_words(record_of(run).contradictions(run))
+        failed = [check.detail for check in conclusion_checks(run, record_of(run)) if check.passed is False]
     except UserError as error:
         return f"The stored conclusion cannot be checked. {error}"
-    return found and f"The stored conclusion does not follow from the run's figures: {found}."
+    return f"The stored conclusion does not follow from the run's metrics: {'; '.join(failed)}." if failed else ""
+
+
+def shown_summary(run: Run) -> Summary:
+    """Return the stored verdict and numbers, with today's criteria and wording where these give the same verdict."""
+    with suppress(UserError):
+        if (due := record_of(run).conclusion()).verdict == run.verdict:
+            worded = {key: getattr(due, key) for key in ("explanation", "details", "cautions", "criteria")}
+            return Summary.of(run).model_copy(update=worded)
+    return Summary.of(run)
 
 
 def with_warnings(table: Table, rows: Iterable[Sequence[Run]], warnings: Mapping[Path, str], directory: Path) -> Table:
@@ -28,7 +39,7 @@ def with_warnings(table: Table, rows: Iterable[Sequence[Run]], warnings: Mapping
     cells, notes = [], []
     for runs in rows:
         doubted = [run.path for run in runs if warnings[run.path]]
-        cells.append(f"not borne out by the figures in {len(doubted)} of {len(runs)} runs" if doubted else None)
+        cells.append(f"not borne out by the metrics in {len(doubted)} of {len(runs)} runs" if doubted else None)
         notes += [f"{directory.resolve().name / path.relative_to(directory)}: {warnings[path]}" for path in doubted]
     if not notes:
         return table

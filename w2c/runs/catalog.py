@@ -8,6 +8,7 @@ import yaml
 from omegaconf import OmegaConf
 
 from w2c.runs.errors import UserError, did_you_mean
+from w2c.runs.migrate import current_target
 from w2c.runs.settings import build
 
 T = TypeVar("T")
@@ -42,7 +43,11 @@ def entry(group: str, name: str) -> dict[str, Any]:
 @cache
 def name_of(group: str, target: str) -> str | None:
     """What users call the entry that builds this class, if there is just one."""
-    found = [name for name in names(group) if entry(group, name).get("_target_") == target] if group in GROUPS else []
+    found = (
+        [name for name in names(group) if entry(group, name).get("_target_") == current_target(target)]
+        if group in GROUPS
+        else []
+    )
     return found[0] if len(found) == 1 else None
 
 

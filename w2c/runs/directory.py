@@ -18,7 +18,8 @@ from filelock import FileLock, Timeout
 
 from w2c.runs.emitted import EMITTED, program_sources
 from w2c.runs.errors import UserError
-from w2c.runs.migrate import SAVED_STATES
+from w2c.runs.migrate import current_target
+from w2c.runs.migrate.folders import SAVED_STATES
 from w2c.runs.settings import to_config
 from w2c.runs.store import (
     CONFIG,
@@ -87,32 +88,20 @@ class RunDirectory:
         (np.savez_compressed if compress else np.savez)(buffer, allow_pickle=False, **arrays)
         return self.write_bytes(name, buffer.getvalue())
 
-    def finish(
-        self,
-        *,
-        verdict: str,
-        explanation: str,
-        objective: float,
-        headline: Mapping[str, Any],
-        figures: Mapping[str, Any],
-    ) -> Run:
-        """Write `metrics.json`. `objective` is for sweepers, and `headline` holds the few figures that tables show."""
+    def finish(self, metrics: Mapping[str, Any]) -> Run:
+        """Write `metrics.json`, which marks the run as finished, and remove the journal."""
         common = {
             "format_version": FORMAT_VERSION,
             "command": self.command,
-            "verdict": verdict,
-            "explanation": explanation,
-            "objective": objective,
             "seed": self._seed,
             "seconds": round(time.monotonic() - self._started[0], 2),
             "cpu_seconds": round(_cpu_seconds() - self._started[1], 2),
             "resumed": self.resumed,
             "versions": _versions(),
-            "headline": headline,
         }
         programs = {name: text for name, text in program_sources(self.path).items() if self._folder.owns(name)}
         self.write_json(EMITTED, programs)
-        self.write_json(METRICS, common | dict(figures))
+        self.write_json(METRICS, common | dict(metrics))
         self._folder.remove(*self._folder.owned(PROGRESS))
         return load_run(self.path)
 
@@ -185,7 +174,9 @@ def _agrees(stored: Any, given: Any) -> bool:
         return all(_agrees(value, given.get(key)) for key, value in stored.items())
     if isinstance(stored, list) and isinstance(given, list) and stored and isinstance(stored[0], dict):
         return len(stored) <= len(given) and all(map(_agrees, stored, given))
-    return bool(stored == given or (isinstance(stored, str) and os.path.expanduser(stored) == given))
+    return given in (
+        (stored, current_target(stored), os.path.expanduser(stored)) if isinstance(stored, str) else [stored]
+    )
 
 
 def _new_path(command: str) -> Path:

@@ -1,4 +1,4 @@
-"""The typed form of `metrics.json`: measured figures, and the conclusion that follows from them."""
+"""The typed form of `metrics.json`: measured metrics, and the conclusion that follows from them."""
 
 import json
 import math
@@ -6,21 +6,22 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 
 from w2c.runs.directory import RunDirectory
+from w2c.runs.migrate import upgraded_metrics
 from w2c.runs.store import FORMAT_VERSION, METRICS, Run, damaged, read_json, strict_json
 
-# A figure that may be infinite, and is then stored as null.
+# A metric that may be infinite, and is then stored as null.
 Unbounded = Annotated[float, pydantic.BeforeValidator(lambda value: math.inf if value is None else value)]
 
 
 class Stored(pydantic.BaseModel):
-    """A JSON object in a run directory. An undefined or infinite figure is stored as null, and reads as None."""
+    """A JSON object in a run directory. An undefined or infinite metric is stored as null, and reads as None."""
 
-    model_config = pydantic.ConfigDict(frozen=True, protected_namespaces=())  # Figures may be named model_*.
+    model_config = pydantic.ConfigDict(frozen=True, protected_namespaces=())  # Metrics may be named model_*.
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -28,7 +29,7 @@ class Stored(pydantic.BaseModel):
 
     @classmethod
     def parse(cls, content: object, path: Path) -> Self:
-        """`content` as this type. What is missing or of the wrong type is reported as damage to the file `path`."""
+        """Return `content` as this type. What is missing or of the wrong type counts as damage to the file `path`."""
         try:
             return cls.model_validate(content)
         except pydantic.ValidationError as error:
@@ -41,25 +42,76 @@ class Stored(pydantic.BaseModel):
             raise damaged(path, f"{cause}.") from None
 
 
+class Criterion(Stored):
+    """One named requirement of a verdict.
+
+    `passed` is None only for a run from an earlier release that holds too little to tell.
+    """
+
+    name: str
+    value: float | None  # None if it is undefined.
+    threshold: Unbounded
+    passed: bool | None
+    comparison: Literal["at least", "at most", "above"] = "at least"
+    standard_error: float | None = None
+
+    @classmethod
+    def at_least(cls, name: str, value: float | None, threshold: float, standard_error: float | None = None) -> Self:
+        """Return the criterion that `value` reaches `threshold`. An undefined value fails."""
+        passed = value is not None and bool(value >= threshold)
+        return cls(name=name, value=value, threshold=threshold, passed=passed, standard_error=standard_error)
+
+    @classmethod
+    def at_most(cls, name: str, value: float | None, threshold: float) -> Self:
+        """Return the criterion that `value` does not exceed `threshold`. An undefined value fails."""
+        passed = value is not None and bool(value <= threshold)
+        return cls(name=name, value=value, threshold=threshold, passed=passed, comparison="at most")
+
+    @classmethod
+    def above(cls, name: str, value: float | None, threshold: float, standard_error: float | None = None) -> Self:
+        """Return the criterion that `value` exceeds `threshold`. An undefined value fails."""
+        reached = cls.at_least(name, value, threshold, standard_error)
+        return reached.model_copy(update={"passed": reached.passed and value != threshold, "comparison": "above"})
+
+    def unchecked(self) -> Self:
+        """Return this criterion for a run that does not hold its value."""
+        return self.model_copy(update={"value": None, "passed": None, "standard_error": None})
+
+    @property
+    def missed(self) -> bool:
+        """Whether the run is known to fail it. One that cannot be checked does not count against an earlier verdict."""
+        return self.passed is False
+
+
 @dataclass(frozen=True)
 class Conclusion:
-    """What a run says about its figures. Each field is stored under its own name in `metrics.json`."""
+    """What follows from a run's metrics. Each field is stored under its own name in `metrics.json`."""
 
-    verdict: str
-    explanation: str
-    objective: float  # For sweepers.
-    headline: Mapping[str, Any]  # The few figures that the terminal, the page and the tables show, by label.
-    details: Sequence[str] = ()  # Further lines for the terminal.
+    verdict: str  # A word or two, which follow from the criteria alone.
+    explanation: str  # At most three plain sentences.
+    objective: float  # The number that sweepers optimise.
+    headline: Mapping[str, Any]  # The few metrics that the page and the tables show, by label.
+    details: Sequence[str] = ()  # Further findings, for the page.
+    criteria: Sequence[Criterion] = ()
+    # What was assumed about the user's model or left out of their data, which the terminal shows too.
+    cautions: Sequence[str] = ()
+
+    def as_stored(self) -> dict[str, Any]:
+        """Return the fields as they read back from `metrics.json`."""
+        fields = vars(self) | {"criteria": [criterion.model_dump() for criterion in self.criteria]}
+        return dict(json.loads(strict_json(fields)))
 
 
 class Summary(Stored):
-    """The keys of `metrics.json` that every kind of run has, as they are stored, whether or not they are due."""
+    """The keys of `metrics.json` that every run has, as they are stored."""
 
     verdict: str
     explanation: str = ""
     objective: float | None = None
     headline: dict[str, Any] = pydantic.Field(default_factory=dict)
     details: tuple[str, ...] = ()
+    criteria: tuple[Criterion, ...] = ()
+    cautions: tuple[str, ...] = ()
     shown_program: str | None = None  # The program to show, of a run that has many.
     seed: int | None = None
     seconds: float | None = None
@@ -72,44 +124,24 @@ class Summary(Stored):
 
 
 class Record(Stored):
-    """A route's measured figures. Each route has one subclass, `RECORD` in its `record.py`."""
+    """A command's measured metrics. Each command has one subclass, `RECORD` in its `record.py`."""
 
     format_version: int = FORMAT_VERSION
 
     @abstractmethod
     def conclusion(self) -> Conclusion:
-        """A function of the figures alone, by the rule of this record's `format_version`."""
+        """Return the verdict and all else that follows from these metrics alone."""
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        return cls.parse(run.metrics, run.path / METRICS)
+        """Read the metrics of a finished run, of any format."""
+        return cls.parse(upgraded_metrics(run), run.path / METRICS)
+
+    def as_stored(self) -> dict[str, Any]:
+        """Return the metrics with their conclusion, which is drawn from them as they will read back."""
+        metrics = json.loads(strict_json(self.model_dump(by_alias=True)))
+        return self.model_validate(metrics).conclusion().as_stored() | dict(metrics)
 
     def write(self, run: RunDirectory) -> Run:
-        """Finish the run. The conclusion is drawn from the figures as they will read back, as `verify` will draw it."""
-        figures = json.loads(strict_json(self.model_dump(by_alias=True)))
-        conclusion = self.model_validate(figures).conclusion()
-        return run.finish(
-            verdict=conclusion.verdict,
-            explanation=conclusion.explanation,
-            objective=conclusion.objective,
-            headline=conclusion.headline,
-            figures=figures | ({"details": conclusion.details} if conclusion.details else {}),
-        )
-
-    def contradictions(self, run: Run) -> dict[str, tuple[Any, Any]]:
-        """The parts of the run's stored conclusion that do not follow from these figures: key -> (stored, due)."""
-        due = json.loads(strict_json(vars(self.conclusion())))
-        stored = {"details": [], **run.metrics}
-        return {key: (stored.get(key), value) for key, value in due.items() if stored.get(key) != value}
-
-
-def in_words(contradictions: Mapping[str, tuple[Any, Any]]) -> str:
-    """What `Record.contradictions` found, as part of a sentence; empty if it found nothing."""
-    return "; ".join(_difference(key, *pair) for key, pair in contradictions.items())
-
-
-def _difference(key: str, stored: object, due: object) -> str:
-    if isinstance(stored, dict) and isinstance(due, dict):
-        label = next(label for label in {**due, **stored} if stored.get(label, ...) != due.get(label, ...))
-        return _difference(f"{key} {label!r}", stored.get(label), due.get(label))
-    return f"the run has the {key} {stored!r}, but its figures give {due!r}"
+        """Finish the run with these metrics."""
+        return run.finish(self.as_stored())

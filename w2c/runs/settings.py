@@ -11,6 +11,7 @@ import pydantic
 from hydra.utils import get_object
 
 from w2c.runs.errors import UserError
+from w2c.runs.migrate import current_target
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -66,7 +67,7 @@ def build(node: Any, key: str, *, stored: bool = False) -> Any:
     values = {name: build(item, f"{key}.{name}", stored=stored) for name, item in node.items() if name != "_target_"}
     if "_target_" not in node:
         return values
-    factory = _locate(str(node["_target_"]), key, stored)
+    factory = _locate(current_target(str(node["_target_"])), key, stored)
     try:
         inspect.signature(factory).bind_partial(**values)
     except TypeError as error:

@@ -16,7 +16,7 @@ import yaml
 
 from w2c.runs.errors import UserError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
 PAGE = "report.html"
@@ -67,7 +67,7 @@ def load_run(path: Path | str | Run) -> Run:
     if not is_finished(path):
         raise UserError(f"The run in {path} did not finish. Go on with: {resume_command(config['command'], path)}")
     metrics = _versioned(path / METRICS, read_json(path / METRICS), ("command", "verdict"))
-    if metrics["format_version"] != config["format_version"]:  # The format decides by which rule the run is judged.
+    if metrics["format_version"] != config["format_version"]:
         raise damaged(path / METRICS, f"it has another format_version than {CONFIG}.")
     return Run(path, metrics, config)
 

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Self
 
 from w2c.runs.errors import UserError
-from w2c.runs.migrate import files_without_ledger
+from w2c.runs.migrate.folders import files_without_ledger
 
 LEDGER = ".w2c-files"
 _HEADER = "# The files that w2c wrote in this folder, with their hashes. It replaces and removes no others.\n"

@@ -7,7 +7,7 @@ from w2c.heads.replace.record import ReplaceRecord
 from w2c.heads.replace.schema import BASELINES
 from w2c.runs.store import load_run
 
-STORED = load_run(Path(__file__).parents[1] / "fixtures" / "runs" / "replace-2").metrics
+STORED = load_run(Path(__file__).parents[2] / "fixtures" / "runs" / "replace-2").metrics
 FIXED_MATRIX = """\
 import numpy as np
 

@@ -11,7 +11,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.journal import MemoryJournal
 from w2c.runs.store import load_run
 
-FORMAT_1 = Path(__file__).parents[1] / "fixtures" / "runs" / "heads"
+FORMAT_1 = Path(__file__).parents[2] / "fixtures" / "runs" / "heads"
 
 
 def _shift_ids(tokenizer):

@@ -9,7 +9,7 @@ from w2c.models.pretrained.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDo
 from w2c.models.pretrained.source import Pretrained
 from w2c.models.sites import Head
 from w2c.runs.errors import UserError
-from w2c.runs.routes import guarded
+from w2c.runs.opening import guarded
 from w2c.runs.store import CONFIG, METRICS, Run, load_run, refuse_outside_links
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import PositiveInt
 
-from w2c.check.compare import figures_check
+from w2c.check.compare import compare
 from w2c.check.result import Check, Verification, not_measured
 from w2c.check.sampling import mean_check
 from w2c.heads.checks import (
@@ -77,7 +77,7 @@ def verify(
     test, calibration = _examples(run, record, documents, model)
     checks, counterexample = [*model_checks(record.model, model)], None
     checks += relabelling_checks(record, record.model, bool(documents.calibration))
-    checks.append(figures_check("the kind of order", record.ordered_by, asked.order, tolerance=0))
+    checks.append(compare("the kind of order", record.ordered_by, asked.order, tolerance=0))
     if record.format_version > 1:
         checks.append(held_out_check([example.ids for example in test], documents.scored, documents.used_tokens))
     with open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # `soundness` reports it.
@@ -166,9 +166,9 @@ def _curve_checks(
         yield not_measured("KL along the curve", "a run of format 1 does not keep it by document")
     tolerance = TOLERANCES[record.model.dtype]
     compared = [{"curve": [point.pop("baselines") for point in figures["curve"]]} for figures in (has, due)]
-    yield figures_check("the baselines", *compared, tolerance=tolerance, ignoring=unknown)
+    yield compare("the baselines", *compared, tolerance=tolerance, ignoring=unknown)
     name = "perplexity, the curve, the heads and the question scores"
-    yield figures_check(name, has, due, tolerance=tolerance if released else _ARITHMETIC, ignoring=unknown)
+    yield compare(name, has, due, tolerance=tolerance if released else _ARITHMETIC, ignoring=unknown)
 
 
 def _damage_checks(

@@ -22,7 +22,7 @@ from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.errors import UserError
 from w2c.runs.journal import MemoryJournal
-from w2c.runs.routes import guarded
+from w2c.runs.opening import guarded
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, load_run
 from w2c.sandbox import stored_code

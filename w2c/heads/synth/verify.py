@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from w2c.check.compare import figures_check
+from w2c.check.compare import compare
 from w2c.check.result import Check, Verification, not_measured
 from w2c.check.sampling import mean_check
 from w2c.heads.checks import (
@@ -112,14 +112,14 @@ def _figure_checks(record: HeadsRecord, again: ProgramFigures, documents: HeadsD
     fitted = record.documents.fit if released else len(documents.fitting)
     sizes = {"fit": fitted, "choose": len(documents.used) - fitted, "test": len(documents.scored)}
     name, ignoring = "mean IoU, baselines and each head's figures", _BEYOND_FORMAT_1 if released else ()
-    yield figures_check(name, stored, again.model_dump() | {"documents": sizes}, tolerance=tolerance, ignoring=ignoring)
+    yield compare(name, stored, again.model_dump() | {"documents": sizes}, tolerance=tolerance, ignoring=ignoring)
     if record.shown_program != most_telling_program(record.heads):
         yield Check("the program that is shown", False, "it is not the one that gains most over its baseline")
     if released:
         if record.heads and not record.rejected:
             means = {key: np.mean([getattr(head, key) for head in record.heads.values()]) for key in _TEXT_BLIND}
             name, claimed = "the text-blind IoU is the heads' mean", record.test.model_dump(include=set(means))
-            yield figures_check(name, claimed, means, tolerance=TOLERANCES["float32"])
+            yield compare(name, claimed, means, tolerance=TOLERANCES["float32"])
         yield not_measured(
             "text-blind IoU, and IoU on long documents",
             "format 1 lacks the documents. The verdict rests on the first, so it is taken on trust too",

@@ -1,4 +1,4 @@
-"""What w2c knows about the folders that earlier releases wrote."""
+"""Which files are w2c's own in a folder of format 1 or 2, which has no ledger."""
 
 import re
 from contextlib import suppress
