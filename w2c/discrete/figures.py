@@ -11,8 +11,8 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from w2c.discrete.sizes import Wiring
 from w2c.expr.words import Vocabulary
+from w2c.runs.reading import FileReading
 from w2c.runs.record import Record, Stored
-from w2c.tasks.numeric.data import Reading
 
 # JSON has no infinity, so what has overflowed is stored as null.
 Unbounded = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
@@ -207,7 +207,7 @@ class Figures(Record):
     table: TableFigures | None
     seeds: PopulationFigures
     front: list[FrontEntry]
-    reading: Reading = Reading()
+    reading: FileReading = FileReading()
 
     @property
     def is_flow(self) -> bool:

@@ -8,10 +8,11 @@ from pydantic import TypeAdapter
 
 from w2c.discrete.record import DATA
 from w2c.expr.words import Vocabulary
+from w2c.runs.reading import FileReading
 from w2c.runs.store import damaged, read_arrays
-from w2c.tasks.numeric.data import Dataset, Reading, Sequences
+from w2c.tasks.numeric.data import Dataset, Sequences
 
-_WORDS, _READING = TypeAdapter(Vocabulary), TypeAdapter(Reading)
+_WORDS, _READING = TypeAdapter(Vocabulary), TypeAdapter(FileReading)
 
 
 def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from w2c.expr.words import Vocabulary
+from w2c.runs.reading import FileReading
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,15 +37,6 @@ class Sequences:
         return np.asarray(counted[:, :, None] & ~np.isnan(self.outputs))
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the verdict tells of how the user's file was read. It quotes nothing from rows that were skipped."""
-
-    skipped: int = 0  # How many titles, comments, totals and repeated headers the file has.
-    remarks: tuple[str, ...] = ()  # Sentences for every verdict, such as the encoding that was taken.
-    doubts: tuple[str, ...] = ()  # Sentences that may explain a miss, such as words that are spelt almost alike.
-
-
 @dataclass(frozen=True, eq=False)
 class Dataset:
     """Three splits that share no scored step.
@@ -66,7 +58,7 @@ class Dataset:
     words: Vocabulary = field(default_factory=Vocabulary)  # Columns of words hold their codes.
     flow: bool = False  # The first input is the time, and the outputs are the state of a differential equation.
     long_train: Sequences | None = None  # More of the training split than `train` holds, once that has been cut.
-    reading: Reading = Reading()
+    reading: FileReading = field(default_factory=FileReading)
 
 
 @runtime_checkable

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from w2c.expr.words import Vocabulary
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
+from w2c.runs.reading import FileReading
 from w2c.runs.settings import settings
 from w2c.tasks.files import Encoding
-from w2c.tasks.numeric.data import Dataset, Reading, Sequences
+from w2c.tasks.numeric.data import Dataset, Sequences
 from w2c.tasks.table.cells import TEXT, Cells, Column, Roles, name_key
 from w2c.tasks.table.dates import check_direction, is_clock
 from w2c.tasks.table.formats import read_cells
@@ -118,7 +119,7 @@ class TableTask:
 
     def _read(
         self, words: Vocabulary | None = None
-    ) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...], Reading]:
+    ) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...], FileReading]:
         table = self._cells(words)
         targets = [table.column(name, "task.target") for name in _names(self.target)]
         inputs = [table.column(name, "task.inputs") for name in _names(self.inputs)]
@@ -166,7 +167,7 @@ class TableTask:
             check_direction(table, [other for other in table.columns if other not in targets], order, sequence)
 
         rows = given[order], outputs[order], np.bincount(sequence), table.positions[order]
-        reading = Reading(table.skipped, *(tuple(dict.fromkeys(own)) for own in (notes.remarks, notes.doubts)))
+        reading = FileReading(table.skipped, *(tuple(dict.fromkeys(own)) for own in (notes.remarks, notes.doubts)))
         series = Series(table.source, *rows, table.unit, words, bool(clock))
         return series, *titles, tuple(dict.fromkeys(notes.printed)), reading
 
