@@ -58,7 +58,9 @@ def read_network(
     with loading(path):
         base = find_base(source)
         _check_no_custom_code(base, allowed=source.ignore_custom_code)
-        config = transformers.AutoConfig.from_pretrained(base.path, revision=base.revision, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(
+            str(base.path), revision=base.revision, trust_remote_code=False
+        )
         config.update(PLAIN_OUTPUTS | dict(changes or {}))
         kinds: Any = transformers.MODEL_FOR_MASKED_LM_MAPPING if masked else transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         kind = kinds[type(config)]

@@ -72,11 +72,11 @@ def _check_attention_function(call: AttentionCall) -> None:
     if (eager := getattr(inspect.getmodule(call.module), "eager_attention_forward", None)) is None:
         return
     random, device = torch.Generator().manual_seed(0), next(call.module.parameters()).device
-    inputs = [(_SPREAD * torch.randn(shape, generator=random)).to(device) for shape in call.shapes]
+    query, key, value = ((_SPREAD * torch.randn(shape, generator=random)).to(device) for shape in call.shapes)
     mask = None if call.mask is None else call.mask.float()
-    ours, own = (function(call.module, *inputs, mask, **call.options) for function in (attend, eager))
+    ours, own = (function(call.module, query, key, value, mask, **call.options) for function in (attend, eager))
     if not all(torch.allclose(*pair, atol=_TOLERANCES[torch.float32][0]) for pair in zip(ours, own, strict=True)):
-        unused = [name for name, value in call.options.items() if torch.is_tensor(value) and value.is_floating_point()]
+        unused = [name for name, one in call.options.items() if torch.is_tensor(one) and one.is_floating_point()]
         raise UnsupportedError(
             "its attention is not a softmax of scaled, capped and masked scores"
             + (f": it also uses {' and '.join(unused)}" if unused else "")

@@ -55,7 +55,8 @@ def merge_adapter(network: Any, settings: dict[str, Any], tensors: dict[str, Ten
         needed = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)
         if missing := sorted(needed.keys() - tensors.keys()):
             raise UserError(f"The adapter in {path} lacks {len(missing)} of its weights, such as {missing[0]}.")
-        if unused := sorted(peft.set_peft_model_state_dict(adapted, dict(tensors)).unexpected_keys):
+        report: Any = peft.set_peft_model_state_dict(adapted, dict(tensors))
+        if unused := sorted(report.unexpected_keys):
             raise UserError(f"The adapter in {path} has weights that fit no layer of its base, such as {unused[0]}.")
         return _merge(adapted, path)
 
