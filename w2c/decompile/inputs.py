@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
-from w2c.decompile.source import LOADER_KEYS, Gpt2, InMemory, SmallTransformer
+from w2c.decompile.source import Gpt2, InMemory, SmallTransformer
 from w2c.models.pretrained.locations import ADAPTER_CONFIG
 from w2c.models.pretrained.source import Pretrained
 from w2c.models.small.architecture import check_architecture, config_changes, is_checkpoint_file, read_config
+from w2c.models.small.options import LOADER_KEYS, MODEL_CONFIG, WEIGHTS
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError

@@ -6,9 +6,9 @@ from functools import partial
 
 from w2c.decompile.inputs import TaskInputs
 from w2c.decompile.output.measurement import compare, is_allowed
-from w2c.decompile.verdict import as_keys
 from w2c.models.small.importers.saved_model import SavedModel
 from w2c.models.small.network import Network
+from w2c.models.small.options import as_keys
 from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import Decision, Example
 

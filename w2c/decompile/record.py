@@ -7,12 +7,12 @@ from pydantic import model_validator
 from w2c.decompile.figures import Figures
 from w2c.decompile.verdict import conclude, failed_stage
 from w2c.drasp.learnt import FILE_NAME
+from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.emitted import before_edits, program_sources
 from w2c.runs.record import Conclusion, Record, Stored
 from w2c.runs.store import METRICS, Run
 
 PROGRAM = "program.py"
-MODEL_CONFIG, WEIGHTS = "config.json", "model.safetensors"
 TEST, CHECKSUMS = "test.jsonl", "checksums.npz"
 LINES, PICTURES, TRAINING = "lines.json", "pictures.npz", "training.json"
 FILES = (PROGRAM, FILE_NAME, MODEL_CONFIG, WEIGHTS, TEST, CHECKSUMS, LINES, PICTURES, TRAINING)

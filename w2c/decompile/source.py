@@ -5,41 +5,13 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
+from pydantic import Field
 
-from w2c.drasp.learnt import NormKind
+from w2c.models.small.options import FILE_ENDINGS, LOADER_KEYS, Count, ModelOptions
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.tokens.base import TokenTask
 from w2c.tasks.tokens.generated import MARKERS, GeneratedTask
-
-FILE_ENDINGS = (".pt", ".pth", ".ckpt", ".safetensors")
-LOADER_KEYS = ("revision", "lora_alpha")  # These choose a Hugging Face model's weights, and leave its config alone.
-Count = Annotated[int, Field(ge=1)]
-
-
-@settings
-class ModelOptions:
-    """What a file of weights may not say about the forward pass. None leaves it to the file, or to the usual value.
-
-    `conf/model/small_gpt2.yaml` explains the keys.
-    """
-
-    heads: Count | None = None
-    activation: str | None = None
-    causal: bool | None = None
-    pad_token: NonNegativeInt | None = None
-    norm: NormKind | None = None
-    final_norm: NormKind | None = None
-    epsilon: NonNegativeFloat | None = None
-    parallel: bool | None = None
-    attention_scale: PositiveFloat | None = None
-    inverse_layer_scale: bool | None = None
-    window: NonNegativeInt | list[NonNegativeInt] | None = None
-    positions: Literal["learnt", "rotary", "shortformer", "alibi"] | None = None
-    rotary_base: PositiveFloat | None = None
-    rotary_dim: Annotated[int, Field(ge=2, multiple_of=2)] | None = None
-    rotary_pairs: Literal["neighbours", "halves"] | None = None
 
 
 @settings

@@ -21,13 +21,14 @@ from w2c.decompile.output.measurement import Outcome, compare, sandbox
 from w2c.decompile.output.swaps import measure_swaps
 from w2c.decompile.prune.options import SearchOptions, Subject
 from w2c.decompile.readings import best_reading
-from w2c.decompile.record import CHECKSUMS, PROGRAM, TRAINING, WEIGHTS, DecompileRecord, TrainingLog
+from w2c.decompile.record import CHECKSUMS, PROGRAM, TRAINING, DecompileRecord, TrainingLog
 from w2c.decompile.source import SmallTransformer
 from w2c.decompile.training import Trainer
 from w2c.decompile.verdict import AT_CHANCE, reading_sentences
 from w2c.models.memory import reuse_freed_memory
 from w2c.models.small.architecture import ASSUMED, NOTES
 from w2c.models.small.network import Network
+from w2c.models.small.options import WEIGHTS
 from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.journal import Journal

@@ -1,9 +1,7 @@
 """What a run's figures amount to: its verdict, explanation, headline and objective."""
 
-import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from w2c.decompile.figures import (
     GOOD_SWAP_AGREEMENT,
@@ -15,6 +13,7 @@ from w2c.decompile.figures import (
     pooled_agreement,
 )
 from w2c.decompile.history import NAMING, PRUNING, TRANSLATION, SearchPoint
+from w2c.models.small.options import as_keys
 from w2c.runs.record import Conclusion
 
 MAX_LINES = 30
@@ -64,13 +63,6 @@ def reading_sentences(model: ModelEntry) -> list[str]:
         return model.notes
     assumed = f"The model's file does not say these, so they were assumed: {as_keys(model.assumed)}."
     return [assumed, *model.notes]
-
-
-def as_keys(options: Mapping[str, Any]) -> str:
-    """Return model options as they are typed on the command line."""
-    meanings = {("attention_scale", "null"): " (the root of the head size)", ("window", "0"): " (none)"}
-    typed = [(key, json.dumps(value, separators=(",", ":")).strip('"')) for key, value in options.items()]
-    return " ".join(f"model.{key}={value}{meanings.get((key, value), '')}" for key, value in typed)
 
 
 def swap_sentence(swaps: Sequence[SwapCounts]) -> str:

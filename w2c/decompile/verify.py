@@ -9,10 +9,11 @@ from w2c.check.sampling import rate_check
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
 from w2c.decompile.output.summary import first_difference, judgements
 from w2c.decompile.output.swaps import measure_swaps
-from w2c.decompile.record import CHECKSUMS, MODEL_CONFIG, PROGRAM, TEST, WEIGHTS, DecompileRecord, emitted_source
+from w2c.decompile.record import CHECKSUMS, PROGRAM, TEST, DecompileRecord, emitted_source
 from w2c.decompile.verify_metrics import outcome_checks, program_check, search_checks, swap_checks
 from w2c.models.small.importers.loading import load_network
 from w2c.models.small.network import Network
+from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream

@@ -11,12 +11,13 @@ import safetensors.torch
 from w2c.decompile.figures import Agreement, SwapCounts
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
-from w2c.decompile.record import LINES, MODEL_CONFIG, PICTURES, PROGRAM, TEST, WEIGHTS, ShownLine, ShownLines
+from w2c.decompile.record import LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
 from w2c.decompile.verdict import swap_sentence
 from w2c.drasp.bases import basis
 from w2c.drasp.learnt import FILE_NAME, LearntOperator
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
 from w2c.models.small.network import Network
+from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.source import docstring_text

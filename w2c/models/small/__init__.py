@@ -1,1 +1,1 @@
-"""The transformer that is decompiled: its architecture, loading it, running it and training one."""
+"""Small transformers, which are decompiled: their description, their importers and their reference forward pass."""

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from w2c.decompile.record import MODEL_CONFIG, WEIGHTS
-from w2c.decompile.source import FILE_ENDINGS, LOADER_KEYS
 from w2c.models.pretrained.locations import read_model_config
 from w2c.models.pretrained.source import Pretrained
+from w2c.models.small.options import FILE_ENDINGS, LOADER_KEYS, MODEL_CONFIG, WEIGHTS
 from w2c.runs.errors import UserError
 
 LENS = "transformer_lens"  # The `model_type` of the config that w2c writes for such a model.

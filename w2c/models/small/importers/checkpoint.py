@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from w2c.decompile.record import MODEL_CONFIG
 from w2c.models.small.architecture import read_config
+from w2c.models.small.options import MODEL_CONFIG
 from w2c.runs.errors import UserError
 
 SHOWN_KEYS = 8

@@ -7,7 +7,6 @@ from pathlib import Path
 import safetensors.torch
 import torch
 
-from w2c.decompile.record import WEIGHTS
 from w2c.models.pretrained.source import Pretrained
 from w2c.models.small.architecture import (
     ASSUMED,
@@ -24,6 +23,7 @@ from w2c.models.small.importers.hugging_face import load_pretrained
 from w2c.models.small.importers.lens_network import LensNetwork
 from w2c.models.small.importers.saved_model import Reading, SavedModel, checked_network, overruled, probe
 from w2c.models.small.network import Network
+from w2c.models.small.options import WEIGHTS
 from w2c.runs.errors import UserError
 from w2c.runs.store import damaged, is_finished
 

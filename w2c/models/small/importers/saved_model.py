@@ -14,8 +14,6 @@ import pydantic
 import torch
 from torch import Tensor
 
-from w2c.decompile.source import ModelOptions
-from w2c.decompile.verdict import as_keys
 from w2c.models.small.architecture import ASSUMED, LIMITS, NOTES, WRAPPER_PREFIX, check_architecture
 from w2c.models.small.batching import TokenBatch
 from w2c.models.small.importers.checkpoint import Checkpoint, listed, unused_tensors
@@ -35,6 +33,7 @@ from w2c.models.small.importers.transformer_lens import (
     usual_lens_options,
 )
 from w2c.models.small.network import Network
+from w2c.models.small.options import ModelOptions, as_keys
 from w2c.runs.errors import UserError
 
 Reading = Mapping[str, Any]
