@@ -11,7 +11,7 @@ import torch
 
 import w2c
 from scripts.discrete.harness import ema, main, write_table
-from w2c.discrete.ladder import one_thread
+from w2c.discrete.architecture_search import one_thread
 from w2c.discrete.schedules import Geometric
 from w2c.discrete.train.anneal import Annealing
 from w2c.discrete.train.space import MOST_TRAINING_STEPS, first_steps, search_space

@@ -10,8 +10,8 @@ from scipy.integrate import solve_ivp
 
 import w2c
 from w2c.discrete.command import train_discrete
-from w2c.discrete.evaluate.measure import population_metrics
-from w2c.discrete.figures import SeedFigures
+from w2c.discrete.measure import population_metrics
+from w2c.discrete.metrics import SeedMetrics
 
 QUICK = {"seeds": 2, "steps": 15}
 
@@ -102,7 +102,7 @@ def test_each_input_of_a_flow_is_held_or_ramped_as_the_data_shows(tmp_path):
     run = train(tmp_path, driven(), page=True, **DRIVEN)
     assert (run.verdict, run.metrics["program"]["calling"]["held"]) == ("exact", [2])
     assert run.metrics["program"]["equations"][0]["sympy"] == "heat + 2*valve - 0.7*sin(x)"
-    assert "holds valve constant" in run.metrics["explanation"]
+    assert "holds valve constant" in " ".join(run.metrics["cautions"])
     assert program(run)["run"]([0, 1], heat=[0, 0], valve=[0, 9]) == [0, 0]
     assert program(run)["run"]([0, 1], heat=[0, 9], valve=[0, 0])[1] > 1
     assert "held until the next row" in (run.path / "report.html").read_text(encoding="utf-8")
@@ -214,7 +214,7 @@ def test_one_label_for_each_string_leaves_no_last_output_to_beat(tmp_path):
 
 def test_different_machines_of_one_size_are_different_programs():
     seeds = [
-        SeedFigures(seed=seed, network_error=0, outcome=outcome, formula="y = answer", table=table)
+        SeedMetrics(seed=seed, network_error=0, outcome=outcome, formula="y = answer", table=table)
         for seed, (outcome, table) in enumerate([("exact", "a"), ("exact", "a"), ("did not train", "b")])
     ]
     assert [(found.seeds, found.exact) for found in population_metrics(seeds).programs] == [(2, True), (1, False)]

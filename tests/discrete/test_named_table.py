@@ -34,9 +34,9 @@ def unfinished(first, tmp_path):
 
 def test_the_verdict_counts_skipped_lines_and_names_the_encoding(first):
     assert first[0].verdict == "exact"
-    explanation = first[0].metrics["explanation"]
-    assert "skipped 2 lines" in explanation and "read as windows-1252" in explanation
-    assert "NORD" not in explanation  # Near spellings matter only after a miss.
+    cautions = " ".join(first[0].metrics["cautions"])
+    assert "skipped 2 lines" in first[0].metrics["explanation"] and "read as windows-1252" in cautions
+    assert "NORD" not in cautions  # Near spellings matter only after a miss.
 
 
 def test_verify_checks_the_count_of_skipped_lines(first, tmp_path):
@@ -56,7 +56,7 @@ def test_a_run_that_stored_nothing_about_its_reading_keeps_its_explanation(first
 def test_a_finished_run_is_judged_on_the_file_that_is_named(first, tmp_path):
     run = w2c.train_discrete(first[1], checkpoint=first[0].path, run_dir=tmp_path)
     assert run.verdict == "failed" and run.metrics["table"]["wrong"] > 60
-    assert "'NORD' and 'Nord'. task.exact_labels=false merges them" in run.metrics["explanation"]
+    assert "'NORD' and 'Nord'. task.exact_labels=false merges them" in " ".join(run.metrics["cautions"])
 
 
 def test_an_unfinished_run_refuses_a_changed_file_and_goes_on_with_its_copy(first, unfinished):
@@ -81,7 +81,7 @@ def test_the_copy_stands_in_only_for_its_own_file_and_the_verdict_says_so(first,
         run = w2c.train_discrete(first[1], checkpoint=first[0].path, run_dir=tmp_path / "run")
     finally:
         write(first[1].path, 9)
-    assert "The file was not found" in run.metrics["explanation"]
+    assert "The file was not found" in " ".join(run.metrics["cautions"])
 
 
 def test_only_a_table_is_taken_from_a_checkpoint():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import w2c
-from w2c.discrete.plan import Plan, planned_architectures
+from w2c.discrete.plan import ArchitecturePlan, planned_architectures
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Dataset, Sequences
 
@@ -29,7 +29,7 @@ def test_the_data_decides_which_sizes_are_tried(inputs, outputs, more, first, la
 
 
 def plan_for(inputs, outputs):
-    return Plan(Dataset(("x",), ("y",), Sequences.whole(inputs, outputs), (), (), False), LADDER)
+    return ArchitecturePlan(Dataset(("x",), ("y",), Sequences.whole(inputs, outputs), (), (), False), LADDER)
 
 
 def test_linear_sizes_go_last_if_no_line_can_give_the_whole_outputs():

@@ -1,7 +1,8 @@
-"""The conclusion follows from the figures, and `verify` notices an edit to either."""
+"""The conclusion follows from the metrics, and `verify` notices an edit to either."""
 
 import json
 import shutil
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 import w2c
 from w2c.discrete.record import DiscreteRecord
+from w2c.runs.record import Conclusion
 from w2c.runs.store import strict_json
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "runs"
@@ -21,18 +23,18 @@ def edited(name, folder, key, value, consistent=False):
     *parents, last = (int(part) if part.isdigit() else part for part in key.split("/"))
     reduce(lambda node, part: node[part], parents, metrics)[last] = value
     if consistent:
-        record = DiscreteRecord.model_validate(metrics)
-        metrics |= vars(record.conclusion()) | record.model_dump(include=set(DiscreteRecord.model_computed_fields))
+        due = DiscreteRecord.of(replace(w2c.load_run(path.parent), metrics=metrics)).as_stored()
+        drawn = {*Conclusion.__annotations__, *DiscreteRecord.model_computed_fields}
+        metrics |= {key: due[key] for key in drawn if key in metrics}
     path.write_text(strict_json(metrics), encoding="utf-8")
     return path.parent
 
 
-@pytest.mark.parametrize("name", ["discrete", "discrete-2"])
+@pytest.mark.parametrize("name", ["discrete", "discrete-2", "discrete-3"])
 @pytest.mark.parametrize(
     ("key", "value", "consistent"),
     [
         ("verdict", "failed", False),
-        ("explanation", "All is well.", False),
         ("failed_stage", "data", False),
         ("headline/error against the task", 0.5, False),
         ("headline/error of repeating the last output", 9.0, False),
@@ -45,6 +47,7 @@ def edited(name, folder, key, value, consistent=False):
         ("program/lines", 2, True),
         ("program/calling/warm_up", 200, True),
         ("program/calling/output_lag", 9, True),
+        ("program/calling/start", True, True),
         ("seeds/succeeded", 40, True),
     ],
 )
@@ -59,13 +62,14 @@ def test_an_edit_fails(tmp_path, name, key, value, consistent):
         ("table", None),
         ("generated", True),
         ("tests/0/leads", []),
+        ("tests/0/leads", None),
         ("tests/0/leads/0/margin", 0.5),
         ("selection/error", 0.25),
         ("program/reads_input", False),
         ("seeds/each/0/formula", "change = 1"),
     ],
 )
-def test_a_consistent_edit_of_a_figure_that_format_2_added_fails(tmp_path, key, value):
+def test_a_consistent_edit_of_a_metric_that_format_2_added_fails(tmp_path, key, value):
     assert not w2c.verify_run(edited("discrete-2", tmp_path, key, value, consistent=True)).holds
 
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import w2c
-from w2c.discrete.verify_edits import NAME
+from w2c.discrete.checks.edits import NAME
 
 
 def write_table(path, seed, noise=0.0):

@@ -1,4 +1,4 @@
-"""`train-discrete`: data, networks, programs, verdict."""
+"""`train-discrete`: trains Discrete Transformers on a task, and extracts and tests a program."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from w2c.discrete.loading import load_data
 from w2c.discrete.network.trained import from_safetensors
-from w2c.discrete.record import CURVES, DATA, FILES, POPULATION
+from w2c.discrete.record import CURVES, DATA, FILES, POPULATION, PROGRAM, TRAJECTORIES
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.sizes import Training
 from w2c.discrete.stored import data_arrays, read_probe
@@ -22,7 +22,7 @@ from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import NumericTask
 
 if TYPE_CHECKING:
-    from w2c.discrete.evaluate.selection import Candidate, Validator
+    from w2c.discrete.evaluate.selection import Candidate, ValidationSplit, Validator
 
 VALIDATION_LIMITS = Limits(seconds=20)  # A validation part has a few thousand steps.
 
@@ -56,7 +56,6 @@ def train_discrete(
     config = {"task": source, "model": training, "schedule": temperatures, "backend": regressor}
     config |= {"seed": seed, "device": device, "checkpoint": checkpoint}
 
-    where = {"run_dir": run_dir, "checkpoint": checkpoint}
     check_device(device)
     with (
         stored_code(checkpoint, trust),
@@ -64,15 +63,15 @@ def train_discrete(
             "train-discrete",
             config,
             FILES,
-            **where,
+            run_dir=run_dir,
+            checkpoint=checkpoint,
             overwrite=overwrite,
             may_change=["backend"],
             fixed=["model", "schedule"],
         ) as run,
     ):
         data = load_data(source, seed, checkpoint, named=task is not None, resumed=run.resumed)
-        from w2c.discrete.evaluate.selection import Validator  # A faulty table is refused before these imports.
-        from w2c.discrete.write_up import write_up
+        from w2c.discrete.evaluate.selection import Validator  # A faulty table is refused before this import.
 
         finished = None if run.resumed else checkpoint
         probe = data.train if finished is None else read_probe(finished)
@@ -80,14 +79,31 @@ def train_discrete(
         with Sandbox(limits=VALIDATION_LIMITS) as sandbox, threadpool_limits(1):
             validator = Validator(data, probe, regressor, sandbox)  # Extracts each network's program, and scores it.
             if finished is None:
-                from w2c.discrete.ladder import LadderTrainer  # Only training needs torch.
+                from w2c.discrete.architecture_search import ArchitectureSearch  # Only training needs torch.
 
-                # Anneal, harden and refit each size in turn, until the validator is content.
-                trainer = LadderTrainer(name, data, training, temperatures, seed, pick_device(device), run)
-                candidates = trainer.train(validator)
+                # Anneal, harden and refit each architecture in turn, until the validator finds an exact program.
+                search = ArchitectureSearch(name, data, training, temperatures, seed, pick_device(device), run)
+                candidates = search.train(validator)
             else:
                 candidates = _extract_again(finished, run, validator)
-        return write_up(run, name, data, candidates, validator.split)  # Choose, emit, test and judge.
+        return _emit_and_measure(run, name, candidates, validator.split)
+
+
+def _emit_and_measure(run: RunDirectory, task: str, candidates: list["Candidate"], split: "ValidationSplit") -> Run:
+    """Write the best program, execute that file on the test split, and finish the run with the verdict."""
+    from w2c.discrete.evaluate.chaos import Trajectories
+    from w2c.discrete.measure import LIMITS, measure
+    from w2c.discrete.programs import ProgramFiles
+
+    files = ProgramFiles(run, split.data, candidates)
+    with Sandbox(limits=LIMITS) as sandbox:
+        record, tests = measure(run.path, split, files.write(task), sandbox)
+        if record.program and record.table:
+            drawn = Trajectories.of(sandbox.load(run.path / PROGRAM), record.program.calling, split.data)
+            if drawn:
+                run.write_arrays(TRAJECTORIES, vars(drawn))
+    files.add_results(record, tests)
+    return record.write(run)
 
 
 def _stored_table(checkpoint: Path | None) -> object:

@@ -98,7 +98,7 @@ def _same_rows(stored: Dataset, data: Dataset) -> bool:
 
 
 def _with_whole_table(stored: Dataset, task: NumericTask, seed: int) -> Dataset:
-    """Complete a run of format 1, which kept only part of a long table, from the file if that is still the same."""
+    """Complete a run that kept only part of a long table, from the file if that is still the same."""
     try:
         data = for_training(task.load(seed))
     except UserError:

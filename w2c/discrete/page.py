@@ -8,7 +8,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from w2c.discrete.network import modules as m
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.smooth import SmoothUnit
 from w2c.discrete.network.trained import from_safetensors
 from w2c.discrete.page_dynamics import machine_plot, machine_table, short, trajectory_plot
@@ -89,7 +89,7 @@ def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray], chosen: int
     choices.set(xlabel="step", ylabel="entropy of the choices (nats)")
 
 
-def _layout(network: Network) -> dict[m.Module | None, tuple[float, float]]:
+def _layout(network: HardNetwork) -> dict[m.Module | None, tuple[float, float]]:
     """Left to right by depth. None stands for the linear head."""
     depth: dict[m.Module | None, int] = {}
     for module in network.modules:
@@ -105,7 +105,7 @@ def _layout(network: Network) -> dict[m.Module | None, tuple[float, float]]:
 
 
 def _draw_circuit(
-    figure: Figure, network: Network, places: Mapping[m.Module | None, tuple[float, float]], record: DiscreteRecord
+    figure: Figure, network: HardNetwork, places: Mapping[m.Module | None, tuple[float, float]], record: DiscreteRecord
 ) -> None:
     axes = figure.subplots()
     named = {place: name for name, place in record.program.variables.items()} if record.program else {}
@@ -155,7 +155,7 @@ def _tables(record: DiscreteRecord) -> list[Table]:
     leads: list[list[Cell]] = [
         [lead.baseline, lead.lead, lead.margin]
         for part in record.tests[:1]
-        for lead in part.leads
+        for lead in part.leads or ()
         if np.isfinite(lead.margin)
     ]
     front: list[list[Cell]] = [

@@ -22,7 +22,7 @@ LINEAR_SLIPS = 0.1
 HELPED = 0.95  # An architecture has helped if it leaves less than this share of the best error so far.
 
 
-class Plan:
+class ArchitecturePlan:
     """The architectures that are still to be tried, given the data and the errors of the earlier ones.
 
     An architecture is named by its index in `model.sizes`, which stored runs call its `rung`.

@@ -36,7 +36,7 @@ def data_arrays(data: Dataset, probe: Sequences) -> dict[str, Any]:
 
 
 def read_data(run_dir: Path) -> Dataset:
-    """Return the stored data. A run of format 1 has no `whole`."""
+    """Return the stored data. Its `whole` is empty if the run did not keep every row."""
     arrays = read_arrays(run_dir / DATA)
     try:
         return Dataset(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import w2c
 from w2c.discrete.evaluate.every_row import measure_table, wrong_rows
 from w2c.discrete.evaluate.scores import Comparison
-from w2c.discrete.figures import CallingConvention
+from w2c.discrete.metrics import CallingConvention
 from w2c.sandbox import Sandbox
 from w2c.tasks.numeric.data import Dataset
 from w2c.tasks.table.splitting import Series
@@ -86,5 +86,5 @@ def test_rare_early_events_in_a_file_that_runs_backwards(tmp_path):
     x, y = np.random.default_rng(0).integers(0, 50, 300), np.isin(np.arange(300), (290, 296)) * 1
     run = train(tmp_path, {"x": x, "y": y}, time_order="newest_first")
     assert run.verdict == "failed"
-    assert "lines 292, 298." in run.metrics["explanation"]
-    assert run.metrics["explanation"].endswith("The program ignores its input.")
+    assert "lines 292, 298;" in run.metrics["explanation"]
+    assert run.metrics["cautions"][-1] == "The program ignores its input."

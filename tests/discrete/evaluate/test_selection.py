@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2c.discrete.evaluate.selection import Candidate, choose
-from w2c.discrete.figures import Score
+from w2c.discrete.metrics import Score
 
 
 def candidate(size, error, warm_up=0, wiring="annealing", flow=False):

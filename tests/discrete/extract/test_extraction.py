@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from w2c.discrete.extract.emit import to_module, to_source
-from w2c.discrete.extract.extractor import Extractor
+from w2c.discrete.extract.extractor import ProgramExtractor
 from w2c.discrete.extract.names import NameAllocator
 from w2c.discrete.extract.reading import has_formula, lags
 from w2c.discrete.extract.variables import UnexplainedError
 from w2c.discrete.network import modules as m
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
 from w2c.symreg.search import BuiltinSearch
 
@@ -31,12 +31,12 @@ def relus(sources, *units):
 
 
 def planted(weights, bias=0.0, whole=True):
-    network = Network(tuple(weights), np.array([[*weights.values(), bias]], dtype=float).T, (whole,))
+    network = HardNetwork(tuple(weights), np.array([[*weights.values(), bias]], dtype=float).T, (whole,))
     return Trained(network, error=(0.0,), low=(-1e12,), high=(1e12,), rows=1000)
 
 
 def extract(member, names=(("x",), ("y",))):
-    return Extractor(BuiltinSearch(), INPUTS, np.full(len(INPUTS), INPUTS.shape[1]), names).extract(member)
+    return ProgramExtractor(BuiltinSearch(), INPUTS, np.full(len(INPUTS), INPUTS.shape[1]), names).extract(member)
 
 
 MAGNITUDE = relus((X,), (1, 0, 1), (-1, 0, 1))

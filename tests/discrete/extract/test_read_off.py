@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from w2c.discrete.extract.emit import to_module, to_source
 from w2c.discrete.extract.equations import equations
-from w2c.discrete.extract.extractor import Extractor
+from w2c.discrete.extract.extractor import ProgramExtractor
 from w2c.discrete.extract.reading import has_formula
-from w2c.discrete.network.graph import Network, Stream
+from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.modules import Input, Previous, SubMLP
 from w2c.discrete.network.smooth import SmoothUnit, product
@@ -33,13 +33,15 @@ def unit(function, source, weight=1.0, bias=0.0):
 
 
 def planted(weights, bias=0.0, whole=False, **facts):
-    network = Network(tuple(weights), np.array([[*weights.values(), bias]], dtype=float).T, (whole,))
+    network = HardNetwork(tuple(weights), np.array([[*weights.values(), bias]], dtype=float).T, (whole,))
     return Trained(network, error=(0.0,), low=(0.0,), high=(1.0,), rows=1000, **{"read_off": True} | facts)
 
 
 def extract(member, inputs=INPUTS, names=(("a", "b"), ("y",)), words=None):
     return (
-        Extractor(BuiltinSearch(), inputs, np.full(len(inputs), inputs.shape[1]), names, words).extract(member).program
+        ProgramExtractor(BuiltinSearch(), inputs, np.full(len(inputs), inputs.shape[1]), names, words)
+        .extract(member)
+        .program
     )
 
 

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import stdtrit
 
 from w2c.discrete.evaluate.flows import stretch_starts
-from w2c.discrete.evaluate.scores import REAL_TOLERANCE, Comparison, commonest, labels
-from w2c.discrete.figures import Baseline, Lead
+from w2c.discrete.evaluate.scores import Comparison, commonest, labels
+from w2c.discrete.metrics import REAL_TOLERANCE, Baseline, Lead
 from w2c.discrete.network.modules import delayed
 from w2c.tasks.numeric.data import Sequences
 

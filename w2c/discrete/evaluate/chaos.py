@@ -6,7 +6,7 @@ import numpy as np
 
 from w2c.discrete.evaluate.execute import run_free
 from w2c.discrete.evaluate.scores import output_scale
-from w2c.discrete.figures import CallingConvention
+from w2c.discrete.metrics import CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 

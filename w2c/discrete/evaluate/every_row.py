@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
+from w2c.discrete.criteria import ROUNDING_GROWTH
 from w2c.discrete.evaluate.chaos import Trajectories
 from w2c.discrete.evaluate.execute import as_shown, run_as_judged, run_one_step
-from w2c.discrete.evaluate.scores import REAL_TOLERANCE, Comparison, decimal_step, labels, output_scale, resolution
-from w2c.discrete.figures import CallingConvention, TableFigures, WrongRow
+from w2c.discrete.evaluate.scores import Comparison, decimal_step, labels, output_scale, resolution
+from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention, TableMetrics, WrongRow
 from w2c.discrete.train.rates import Samples
-from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
@@ -22,7 +22,7 @@ ROUND_OFF = 1e-14  # Where large numbers cancel, this share of the largest of th
 LAST_PLACES = 2
 
 
-def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableFigures:
+def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableMetrics:
     """Run the program through each series, and compare every target cell that has a value.
 
     Rows that come from no file are counted from 1.
@@ -46,7 +46,7 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
     )
     trajectories = Trajectories.of(loaded, calling, data)
     free_steps, steps_run_free = trajectories.free_steps() if trajectories else (None, None)
-    return TableFigures(
+    return TableMetrics(
         unit=data.row_unit,
         rows=len(places),
         scored=np.sum(~np.isnan(given).any(axis=-1)),

@@ -9,7 +9,7 @@ from w2c.discrete.evaluate.flows import STRETCH
 from w2c.discrete.extract.emit import takes_start, to_source
 from w2c.discrete.extract.program import StepProgram
 from w2c.discrete.extract.reading import lags
-from w2c.discrete.figures import CallingConvention
+from w2c.discrete.metrics import CallingConvention
 from w2c.expr.words import NO_WORD, Vocabulary
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from w2c.discrete.network.graph import Network, Stream
+from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.tasks.numeric.data import Sequences
 
 # A flow is run for this many steps from a true state. Much longer, and chaos would magnify the solver's own error past
@@ -18,7 +18,7 @@ def stretch_starts(data: Sequences) -> np.ndarray:
     return starts
 
 
-def integrated(network: Network, data: Sequences) -> np.ndarray:
+def integrated(network: HardNetwork, data: Sequences) -> np.ndarray:
     """Return the states that the network's rates lead to, [sequence, step, output].
 
     The first input is the time. The others are ramped between two rows, unless the network holds them.

@@ -6,12 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.discrete.evaluate.flows import integrated
-from w2c.discrete.figures import Score
-from w2c.discrete.network.graph import Network, Stream
+from w2c.discrete.metrics import FLOW_TOLERANCE, REAL_TOLERANCE, Score
+from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.tasks.numeric.data import Dataset, Sequences
-
-REAL_TOLERANCE = 1e-6  # A real output may be off by this share of its standard deviation.
-FLOW_TOLERANCE = 1e-3  # A flow's tolerance is wider, since its samples carry the error of the solver that made them.
 
 
 def output_scale(expected: np.ndarray) -> np.ndarray:
@@ -30,7 +27,7 @@ class Comparison:
     flow_spread: np.ndarray | None = None
 
     @classmethod
-    def of(cls, network: Network, data: Dataset) -> "Comparison":
+    def of(cls, network: HardNetwork, data: Dataset) -> "Comparison":
         """Return the comparison for a network that was trained on `data`."""
         spread = output_scale(data.train.outputs[data.train.scored.all(axis=-1)]) if data.flow else None
         return cls(network.whole, tuple(map(bool, data.words.outputs)), spread)
@@ -97,7 +94,7 @@ def labels(data: Sequences) -> np.ndarray:
     return np.where(data.scored, data.outputs, np.nan)
 
 
-def network_outputs(network: Network, data: Sequences, shown: np.ndarray, flow: bool) -> np.ndarray:
+def network_outputs(network: HardNetwork, data: Sequences, shown: np.ndarray, flow: bool) -> np.ndarray:
     """Return the network's outputs when its feedback columns show `shown`, or the data's outputs where that is NaN.
 
     When it is shown a program's outputs, the network agrees with them at every step exactly when the two agree running

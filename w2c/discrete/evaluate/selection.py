@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from w2c.discrete.criteria import ROUNDING_GROWTH
 from w2c.discrete.evaluate.chaos import is_chaotic
 from w2c.discrete.evaluate.execute import calling_of, run_as_judged
-from w2c.discrete.evaluate.scores import FLOW_TOLERANCE, Comparison, labels, network_outputs, resolution, score, varies
+from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, resolution, score, varies
 from w2c.discrete.extract.emit import to_source
-from w2c.discrete.extract.extractor import Extraction, Extractor
+from w2c.discrete.extract.extractor import Extraction, ProgramExtractor
 from w2c.discrete.extract.variables import UnexplainedError
-from w2c.discrete.figures import CallingConvention, Score
+from w2c.discrete.metrics import FLOW_TOLERANCE, CallingConvention, Score
 from w2c.discrete.network.trained import Trained
-from w2c.discrete.verdict import ROUNDING_GROWTH
 from w2c.expr.tree import Call
 from w2c.fit.pareto import pareto_front
 from w2c.sandbox import Program, ProgramError, Sandbox
@@ -84,10 +84,10 @@ class ValidationSplit:
     """Scores networks and programs on the validation split of some data."""
 
     def __init__(self, data: Dataset, allow_chaos: bool = True) -> None:
-        """Without `allow_chaos`, every program is judged running free, as in format 1."""
+        """Without `allow_chaos`, every program is judged running free."""
         self.from_middle, self._allow_chaos = not data.generated, allow_chaos and not data.generated
         self._rounding = resolution(data.train)
-        self._data, self._train = data, data.train
+        self.data, self._train = data, data.train
         self._parts = [
             _shortened(part, MOST_FLOW_STEPS if data.flow else MOST_VALIDATION_STEPS) for part in data.validation
         ]
@@ -97,15 +97,15 @@ class ValidationSplit:
         """Return a candidate that has the network's score, and no program yet."""
         expected = labels(self._parts[0])
         expected[:, : member.warm_up] = np.nan
-        computed = network_outputs(member.network, self._parts[0], expected, self._data.flow)
+        computed = network_outputs(member.network, self._parts[0], expected, self.data.flow)
         return Candidate(
-            member, score(computed, expected, Comparison.of(member.network, self._data)), problem=NOT_TRAINED
+            member, score(computed, expected, Comparison.of(member.network, self.data)), problem=NOT_TRAINED
         )
 
     def with_program_scores(self, candidate: Candidate, loaded: Program, calling: CallingConvention) -> Candidate:
         """Return `candidate` with the scores of a loaded program. Raises ProgramError if the program fails."""
         calling = calling.model_copy(update={"chaotic": self._allow_chaos and is_chaotic(loaded, calling, self._train)})
-        by = Comparison.of(candidate.member.network, self._data)
+        by = Comparison.of(candidate.member.network, self.data)
 
         def on(part: Sequences) -> Score:
             return score(run_as_judged(loaded, calling, part), labels(part), by)
@@ -119,7 +119,7 @@ class ValidationSplit:
         self, candidate: Candidate, source: str, calling: CallingConvention, sandbox: Sandbox
     ) -> Candidate:
         """Return `candidate` with the scores of a program's source. A source that many seeds share is run once."""
-        key = source, calling, candidate.member.skipped
+        key = source, calling.model_copy(update={"chaotic": False}), candidate.member.skipped
         if key not in self._scored:
             self._scored[key] = self.with_program_scores(candidate, sandbox.load_source(source), calling)
         done = self._scored[key]
@@ -128,7 +128,7 @@ class ValidationSplit:
     def within_rounding(self, candidate: Candidate) -> bool:
         """Return whether the outputs were rounded finely, and the candidate is as good as that allows."""
         rounded = 0 < self._rounding <= FINE_ROUNDING and candidate.network_score.error <= self._rounding
-        return rounded and not self._data.flow and candidate.error <= ROUNDING_GROWTH * self._rounding
+        return rounded and not self.data.flow and candidate.error <= ROUNDING_GROWTH * self._rounding
 
 
 class Validator:
@@ -137,7 +137,7 @@ class Validator:
     def __init__(self, data: Dataset, probe: Sequences, backend: Regressor, sandbox: Sandbox) -> None:
         """Extraction is shown the inputs of `probe`, the rows that the networks were trained on."""
         self.split = ValidationSplit(data)
-        self._extractor = Extractor(
+        self._extractor = ProgramExtractor(
             backend, probe.inputs, probe.lengths, (data.input_names, data.output_names), data.words
         )
         self._sandbox = sandbox
@@ -228,3 +228,9 @@ def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Can
     kept = pareto_front(candidates, lambda c: c.size, lambda c: c.error, ratio=FRONT_STEP, keep=chosen)
     place = kept.index(chosen)
     return kept[max(min(place - 2, len(kept) - FRONT_LENGTH), 0) :][:FRONT_LENGTH]
+
+
+def seeds_beside(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:
+    """Return every seed of the chosen architecture, in order."""
+    seeds = [c for c in candidates if c.member.rung == chosen.member.rung and c.member.stage == "finished"]
+    return sorted(seeds, key=lambda candidate: candidate.member.seed)

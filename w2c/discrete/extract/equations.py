@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 
 from w2c.discrete.extract.program import RATE
-from w2c.discrete.figures import Equation
+from w2c.discrete.metrics import Equation
 
 _SIGNS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

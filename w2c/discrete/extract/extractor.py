@@ -14,8 +14,8 @@ from w2c.discrete.extract.probe import Probe, probe
 from w2c.discrete.extract.program import StepProgram
 from w2c.discrete.extract.units import read_off
 from w2c.discrete.extract.variables import ProgramBuilder, UnexplainedError
-from w2c.discrete.figures import Method
-from w2c.discrete.network.graph import Network, free_mlps, upstream
+from w2c.discrete.metrics import Method
+from w2c.discrete.network.graph import HardNetwork, free_mlps, upstream
 from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, complexity
 from w2c.discrete.network.trained import Trained
 from w2c.expr.algebra import ONE, absorbed, simplify
@@ -40,7 +40,7 @@ class Extraction:
     method: Method
 
 
-class Extractor:
+class ProgramExtractor:
     """Turns networks into programs, by watching them run on some inputs."""
 
     def __init__(
@@ -126,7 +126,7 @@ class Extractor:
 
     def _linear(
         self,
-        network: Network,
+        network: HardNetwork,
         output: int,
         routed: Mapping[str, np.ndarray],
         builder: ProgramBuilder,
@@ -149,7 +149,7 @@ class Extractor:
             raise UnexplainedError("the regression back end returned no formula")
         return min(front, key=lambda formula: (max(formula.error, tolerance), formula.size))
 
-    def _module_by_module(self, network: Network, builder: ProgramBuilder, seen: Probe) -> dict[str, Expr] | None:
+    def _module_by_module(self, network: HardNetwork, builder: ProgramBuilder, seen: Probe) -> dict[str, Expr] | None:
         """Return a formula for each sub-MLP, or None if one has no good formula, as when two share a function."""
         formulas: dict[str, Expr] = {}
         for mlp in free_mlps(network):

@@ -20,6 +20,11 @@ def reads_input(source: str) -> bool:
     return any(isinstance(node, ast.Name) and node.id in inputs for line in loop for node in ast.walk(line))
 
 
+def has_argument(source: str, name: str) -> bool:
+    """Return whether `run` has an optional argument of this name."""
+    return re.search(rf"(?m)^def run\([^)]*\b{name}=", source) is not None
+
+
 def lags(source: str) -> dict[str, int]:
     """Return how many steps back each variable reads, through chained offsets and windows. State does not count."""
     reach: dict[str, int] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.smooth import SmoothUnit
 from w2c.expr.algebra import ONE, ZERO, simplify, terms_of, weighted_sum
@@ -12,7 +12,7 @@ from w2c.symreg.constants import simplest_between
 LAST_BITS = 4e-16  # A float stands for any number within this share of it.
 
 
-def read_off(network: Network, output: int, name: Callable[[Module], str], guarded: bool) -> Expr:
+def read_off(network: HardNetwork, output: int, name: Callable[[Module], str], guarded: bool) -> Expr:
     """Return the formula of one output of a network of smooth units.
 
     Args:

@@ -60,7 +60,7 @@ def reads_feedback(modules: Iterable[Module]) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class HardNetwork:
     """A linear head over some columns, each of which knows the columns that it is computed from."""
 
     columns: tuple[Module, ...]  # The modules that the linear head reads.
@@ -122,7 +122,7 @@ class Network:
             outputs[:, step] = np.clip(np.nan_to_num(self.forward(stream)[:, -1]), low, high)
         return outputs
 
-    def rewired(self, change: Callable[[Module], Module]) -> "Network":
+    def rewired(self, change: Callable[[Module], Module]) -> "HardNetwork":
         """Return a copy in which each module has become `change(module)`, and reads the changed modules."""
         new: dict[Module, Module] = {}
         for module in self.modules:
@@ -136,7 +136,7 @@ def _feedback_lookback(modules: Iterable[Module]) -> float:
     return max((module.memory + _feedback_lookback(module.sources) for module in fed), default=0)
 
 
-def free_mlps(network: Network) -> list[SubMLP]:
+def free_mlps(network: HardNetwork) -> list[SubMLP]:
     """Return the sub-MLPs that no head reads. Their weights affect each row's error through that row alone."""
     routed = set(upstream(source for module in network.modules if module.kind != "mlp" for source in module.sources))
     return [mlp for mlp in network.sub_mlps if mlp not in routed]

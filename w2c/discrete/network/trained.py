@@ -11,7 +11,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from w2c.discrete.network import modules as m
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.smooth import SmoothUnit
 from w2c.discrete.sizes import Wiring
@@ -37,7 +37,7 @@ _ARRAYS = {"mlp": ("weights", "mix"), "state": ("following", "answers", "taken")
 class Trained:
     """A network with the facts that training recorded about it. Extraction reads only this and inputs."""
 
-    network: Network
+    network: HardNetwork
     error: tuple[float, ...]  # For each output, the root mean square error on the training rows.
     low: tuple[float, ...]  # The range of each output in training.
     high: tuple[float, ...]
@@ -49,7 +49,7 @@ class Trained:
     seed: int = 0  # Its place in the population.
     task: str = ""  # The name of the task, for the emitted docstring.
     stage: Literal["annealed", "finished", "pruned"] = "finished"
-    wiring: Wiring | None = None  # Format 1 did not record it.
+    wiring: Wiring | None = None  # None if the run does not hold it.
     read_off: bool = False  # Its weights are final, so its formulas are read off them and not regressed.
     flow: bool = False  # It takes the state of a flow and then its inputs, and gives the rates.
     cost: float = 0.0  # The objective of the local search over smooth units or states.
@@ -72,7 +72,7 @@ def to_safetensors(members: Sequence[Trained]) -> bytes:
     return bytes(save(tensors, metadata={"discrete_transformers": json.dumps(described)}))
 
 
-def _describe(module: m.Module, network: Network, prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
+def _describe(module: m.Module, network: HardNetwork, prefix: str, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
     entry: dict[str, Any] = {"kind": module.kind, "sources": [network.modules.index(s) for s in module.sources]}
     for name in (field.name for field in fields(module) if field.name != "sources"):
         value = getattr(module, name)
@@ -102,7 +102,7 @@ def _member(entry: dict[str, Any], prefix: str, tensors: dict[str, np.ndarray]) 
         values |= {name: tensors[f"{prefix}.{place}.{name}"] for name in _ARRAYS.get(described["kind"], ())}
         modules.append(_TYPES[described["kind"]](**values))
     columns = tuple(modules[index] for index in entry["columns"])
-    network = Network(columns, tensors[f"{prefix}.head"], tuple(entry["whole"]), tuple(entry.get("held", ())))
+    network = HardNetwork(columns, tensors[f"{prefix}.head"], tuple(entry["whole"]), tuple(entry.get("held", ())))
     return Trained(network, **{name: _thaw(value) for name, value in entry["facts"].items()})
 
 

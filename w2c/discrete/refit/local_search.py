@@ -16,7 +16,7 @@ from w2c.discrete.refit.repoint import (
     with_mlp,
     with_one_input_less,
 )
-from w2c.discrete.refit.weights import EXACT, Fit, refine, solve_head
+from w2c.discrete.refit.weights import EXACT, NetworkFit, refine, solve_head
 from w2c.discrete.train.space import SearchSpace
 
 ROUNDS = 6  # Each round of regrowing and re-pointing can mend one choice of each sub-MLP.
@@ -28,12 +28,12 @@ PRUNING_COST = 1.2  # A sub-MLP loses an input if the loss grows by less than th
 NEAREST_LAGS = 4  # How many lags are tried in place of an unrolled recurrence.
 
 
-def finish(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def finish(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
     """Fit the weights of a hardened network and prune it. Its choices stay as annealing left them."""
     return prune(refine(fit, space, rng, FIRST_STEPS), space, rng)
 
 
-def local_search(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def local_search(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
     """Fit and prune a hardened network, and re-point its choices and regrow its ReLUs while the loss falls."""
     fit = repoint_head(_prune_head(refine(fit, space, rng, FIRST_STEPS), space), space)
     for _ in range(ROUNDS):
@@ -48,7 +48,7 @@ def local_search(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     return _shortest_lags(prune(refine(fit, space, rng, LAST_STEPS), space, rng), space)
 
 
-def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
+def _shortest_lags(fit: NetworkFit, space: SearchSpace) -> NetworkFit:
     """Return the exact linear network with the nearest lags, since a recurrence unrolls into many longer ones."""
     if fit.network.sub_mlps or not fit.settled or len(fit.network.columns) < 3:
         return fit
@@ -60,13 +60,13 @@ def _shortest_lags(fit: Fit, space: SearchSpace) -> Fit:
     return fit
 
 
-def _is_last(fit: Fit, place: int) -> bool:
+def _is_last(fit: NetworkFit, place: int) -> bool:
     """Return whether only the linear head reads the sub-MLP at `place`."""
     mlp = fit.network.sub_mlps[place]
     return not any(mlp in module.sources for module in fit.network.modules)
 
 
-def _regrow(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def _regrow(fit: NetworkFit, place: int, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
     if not _is_last(fit, place):
         return fit
     mlp = fit.network.sub_mlps[place]
@@ -74,7 +74,7 @@ def _regrow(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator) 
     return trial if trial.loss < fit.loss else fit
 
 
-def _repoint(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def _repoint(fit: NetworkFit, place: int, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
     if not _is_last(fit, place):
         return fit
     trial = repoint_mlp(fit, fit.network.sub_mlps[place], space, rng)
@@ -87,7 +87,7 @@ def _repoint(fit: Fit, place: int, space: SearchSpace, rng: np.random.Generator)
     return trial if trial.loss < fit.loss else fit
 
 
-def prune(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def prune(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
     """Drop the columns, and the inputs of sub-MLPs, that do not lower the loss significantly."""
     fit = _prune_head(fit, space)
     for place in reversed(range(len(fit.network.sub_mlps))):
@@ -101,14 +101,14 @@ def prune(fit: Fit, space: SearchSpace, rng: np.random.Generator) -> Fit:
     return _prune_head(fit, space)
 
 
-def _without_a_column(fit: Fit, space: SearchSpace) -> list[Fit]:
+def _without_a_column(fit: NetworkFit, space: SearchSpace) -> list[NetworkFit]:
     """Return the network without each column in turn. Ties are common, so the most complex column comes first."""
     columns = fit.network.columns
     order = sorted(columns, key=lambda column: (column.kind != "mlp", -complexity(column)))
     return [solve_head([other for other in columns if other is not column], space) for column in order]
 
 
-def _prune_head(fit: Fit, space: SearchSpace) -> Fit:
+def _prune_head(fit: NetworkFit, space: SearchSpace) -> NetworkFit:
     while fit.network.columns:
         smaller = min(_without_a_column(fit, space), key=lambda option: max(option.loss, EXACT))
         if not (smaller.settled or smaller.loss < fit.loss * significance(space)):
@@ -117,7 +117,7 @@ def _prune_head(fit: Fit, space: SearchSpace) -> Fit:
     return fit
 
 
-def smaller_networks(fit: Fit, space: SearchSpace) -> list[Fit]:
+def smaller_networks(fit: NetworkFit, space: SearchSpace) -> list[NetworkFit]:
     """Return ever smaller versions of an inexact linear network, for the Pareto front of size against error.
 
     With noise on the outputs, extra lags do lower the one-step error, by filtering the noise. Only a free run shows

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from w2c.discrete.network.modules import Module, SubMLP, complexity, units
-from w2c.discrete.refit.weights import EXACT, Fit, basis, refine, solve_head, spreads, whitening, with_ones
+from w2c.discrete.refit.weights import EXACT, NetworkFit, basis, refine, solve_head, spreads, whitening, with_ones
 from w2c.discrete.train.space import SearchSpace
 
 LINEAR_ROWS, SCORED_ROWS = 2000, 600  # Enough rows to rank the options of a linear head, and of a sub-MLP.
@@ -26,7 +26,7 @@ def significance(space: SearchSpace) -> float:
     return 1 + (np.log(rows) + 2 * np.log(len(space.sources) + len(space.options))) / rows
 
 
-def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
+def repoint_head(fit: NetworkFit, space: SearchSpace, most_columns: int = 1000) -> NetworkFit:
     """Add or exchange the linear head's columns, one at a time, while that lowers the loss."""
     candidates = space.readable("output")
     if fit.settled or not candidates:
@@ -58,12 +58,12 @@ def repoint_head(fit: Fit, space: SearchSpace, most_columns: int = 1000) -> Fit:
     return fit
 
 
-def with_mlp(fit: Fit, old: SubMLP, new: SubMLP, space: SearchSpace) -> Fit:
+def with_mlp(fit: NetworkFit, old: SubMLP, new: SubMLP, space: SearchSpace) -> NetworkFit:
     """Return the network with the sub-MLP `new` in place of `old`, and its linear head solved again."""
     return solve_head(fit.network.rewired(lambda module: new if module is old else module).columns, space)
 
 
-def with_one_input_less(fit: Fit, mlp: SubMLP, space: SearchSpace) -> list[Fit]:
+def with_one_input_less(fit: NetworkFit, mlp: SubMLP, space: SearchSpace) -> list[NetworkFit]:
     """Return the network without each input of `mlp` in turn. A sub-MLP keeps its last input."""
     inputs = range(len(mlp.sources)) if len(mlp.sources) > 1 else []
     return [with_mlp(fit, mlp, _without_input(mlp, index, space), space) for index in inputs]
@@ -77,12 +77,12 @@ def _without_input(mlp: SubMLP, index: int, space: SearchSpace) -> SubMLP:
     return replace(mlp, sources=mlp.sources[:index] + mlp.sources[index + 1 :], weights=weights)
 
 
-def same_place(mlp: SubMLP, before: Fit, after: Fit) -> SubMLP:
+def same_place(mlp: SubMLP, before: NetworkFit, after: NetworkFit) -> SubMLP:
     """Return what `mlp` of the network `before` has become in `after`, which has the same layout of sub-MLPs."""
     return after.network.sub_mlps[before.network.sub_mlps.index(mlp)]
 
 
-def repoint_mlp(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> Fit:
+def repoint_mlp(fit: NetworkFit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
     """Give `mlp` the input that best explains the residual, in place of its least useful one if it has no room."""
     candidates = [module for module in space.readable("mlp") if module not in mlp.sources]
     if not candidates:
@@ -102,11 +102,13 @@ def repoint_mlp(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Genera
     return trial if trial.loss < NEW_INPUT_LOSS * fit.loss else fit
 
 
-def _has_room(fit: Fit, mlp: SubMLP, space: SearchSpace) -> bool:
+def _has_room(fit: NetworkFit, mlp: SubMLP, space: SearchSpace) -> bool:
     return len(mlp.sources) <= space.size.arity and space.fits(fit.network.sub_mlps)
 
 
-def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, space: SearchSpace) -> tuple[np.ndarray, np.ndarray]:
+def _left_over(
+    fit: NetworkFit, features: np.ndarray, rows: np.ndarray, space: SearchSpace
+) -> tuple[np.ndarray, np.ndarray]:
     """Return an orthonormal basis of the head's columns and `features` on `rows`, and the target's residual."""
     values = np.column_stack([space.values(fit.network.columns)[rows], features])
     span, target = basis(with_ones(values - values.mean(axis=0))), (space.target / spreads(space.target))[rows]
@@ -114,7 +116,7 @@ def _left_over(fit: Fit, features: np.ndarray, rows: np.ndarray, space: SearchSp
 
 
 def _gains(
-    fit: Fit, mlp: SubMLP, candidates: Sequence[Module], space: SearchSpace, rng: np.random.Generator
+    fit: NetworkFit, mlp: SubMLP, candidates: Sequence[Module], space: SearchSpace, rng: np.random.Generator
 ) -> np.ndarray:
     """Return how much of the residual each candidate input explains, through fixed units that also read the others."""
     rows = rng.permutation(len(space.target))[:SCORED_ROWS]
@@ -140,7 +142,7 @@ def _gains(
     return np.asarray(np.sum(pull * np.linalg.solve(gram, pull), axis=(1, 2)))
 
 
-def regrown(fit: Fit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> SubMLP:
+def regrown(fit: NetworkFit, mlp: SubMLP, space: SearchSpace, rng: np.random.Generator) -> SubMLP:
     """Return `mlp` with its ReLUs chosen again, greedily, from its present ones and a pool of random ones.
 
     Gradients neither move a unit that is never active, nor carry a kink across a flat stretch.

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.network.graph import Network, Stream, lookback
+from w2c.discrete.network.graph import HardNetwork, Stream, lookback
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.trained import Trained
 from w2c.discrete.refit.local_search import finish, local_search, smaller_networks
@@ -44,7 +44,7 @@ def wiring_of(member: Trained, kept: bool) -> Wiring | None:
     return member.wiring if kept or member.wiring == "none" else "polishing"
 
 
-def _only_pruned(before: Network, after: Network) -> bool:
+def _only_pruned(before: HardNetwork, after: HardNetwork) -> bool:
     """Return whether every head of `after`, and every input of its sub-MLPs, was already chosen in `before`."""
 
     def same(new: Module, old: Module) -> bool:
@@ -71,7 +71,7 @@ def _finishing_rng(job_seed: int, architecture: int, seed: int) -> np.random.Gen
     return stream(job_seed, f"finishing seed {seed} of rung {architecture}")
 
 
-def as_trained(network: Network, space: SearchSpace, architecture: int, seed: int) -> Trained:
+def as_trained(network: HardNetwork, space: SearchSpace, architecture: int, seed: int) -> Trained:
     """Return the fitted network with its training error, its outputs' range and the warm-up that it needs."""
     known = space.stream.outputs.reshape(-1, len(space.whole))
     missed = network.forward(Stream(space.stream.inputs, space.stream.outputs)) - space.stream.outputs

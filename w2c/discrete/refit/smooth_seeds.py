@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.modules import Module
 from w2c.discrete.network.smooth import ONE
 from w2c.discrete.network.trained import Trained
@@ -105,12 +105,12 @@ def _rate_fitters(columns: Mapping[Module, np.ndarray], equations: Sequence[Rate
     return [SumFitter(columns, own.observe, own.target, own.price, own.least_loss) for own in equations]
 
 
-def _network(sums: Sequence[SmoothSum], space: SearchSpace) -> Network:
+def _network(sums: Sequence[SmoothSum], space: SearchSpace) -> HardNetwork:
     """Return the network of these sums, simplest units first. An output has the weight 0 for the others' units."""
     weights = [dict(zip(own.terms, own.weights, strict=True)) for own in sums]
     place = {form_of(term): index for index, term in reversed(list(enumerate(space.smooth_terms)))}
     used = dict.fromkeys(term for own in weights for term in own if own[term] and term != ONE)
     columns = tuple(sorted(used, key=lambda term: place.get(form_of(term), len(space.smooth_terms))))
-    return Network(
+    return HardNetwork(
         columns, np.array([[own.get(term, 0.0) for own in weights] for term in (*columns, ONE)]), space.whole
     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from w2c.discrete.network.graph import Network
+from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.modules import Input
 from w2c.discrete.network.trained import Trained
@@ -68,7 +68,7 @@ def _trained(table: FittedTable, architecture: int, seed: int) -> Trained:
     values, steps = traces.answer_values, int(table.visits.sum())
     head = StateHead(sources, traces.levels, following, values[answers], taken)
     return Trained(
-        Network((head,), np.array([[1.0], [0.0]]), (True,)),
+        HardNetwork((head,), np.array([[1.0], [0.0]]), (True,)),
         error=(float(np.sqrt(table.wrong / steps)),),
         low=(float(values[0]),),
         high=(float(values[-1]),),

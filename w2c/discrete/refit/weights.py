@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
-from w2c.discrete.network.graph import Network, free_mlps
+from w2c.discrete.network.graph import HardNetwork, free_mlps
 from w2c.discrete.network.modules import Module, SubMLP, units
 from w2c.discrete.train.space import SearchSpace
 from w2c.fit.least_squares import Damping, levenberg_marquardt
@@ -21,10 +21,10 @@ DAMPING = Damping(1e-2, lambda damping: damping * 4, lambda damping: max(damping
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class NetworkFit:
     """A network, and how well it fits the training rows."""
 
-    network: Network
+    network: HardNetwork
     loss: float  # Mean squared error on the training rows, as a share of the outputs' variance.
     settled: bool  # Whether the fit is exact, so that nothing is left to gain.
 
@@ -35,7 +35,7 @@ def spreads(target: np.ndarray) -> np.ndarray:
     return np.where(spread > 0, spread, 1.0)
 
 
-def solve_head(columns: Sequence[Module], space: SearchSpace) -> Fit:
+def solve_head(columns: Sequence[Module], space: SearchSpace) -> NetworkFit:
     """Return the network whose linear head is the least-squares fit on these columns."""
     columns, target = tuple(dict.fromkeys(columns)), space.target
     values = np.nan_to_num(space.values(columns), posinf=0.0, neginf=0.0)
@@ -45,7 +45,7 @@ def solve_head(columns: Sequence[Module], space: SearchSpace) -> Fit:
     squared = np.mean((values @ weights + head[-1] - target) ** 2, axis=0)
     relative = squared / spreads(target) ** 2
     settled = np.all((relative < EXACT) | (np.array(space.whole) & (squared < WHOLE_MARGIN**2)))
-    return Fit(Network(columns, head, space.whole), float(relative.mean()), bool(settled))
+    return NetworkFit(HardNetwork(columns, head, space.whole), float(relative.mean()), bool(settled))
 
 
 def basis(values: np.ndarray) -> np.ndarray:
@@ -90,7 +90,7 @@ class _Residuals:
     Their weights form one vector, in whitened coordinates, and the linear columns are projected out of the residuals.
     """
 
-    def __init__(self, network: Network, space: SearchSpace, rng: np.random.Generator) -> None:
+    def __init__(self, network: HardNetwork, space: SearchSpace, rng: np.random.Generator) -> None:
         self.network, self.mlps = network, free_mlps(network)
         read = [*network.columns, *(source for mlp in self.mlps for source in mlp.sources)]
         fixed = [module for module in dict.fromkeys(read) if module not in self.mlps]
@@ -178,7 +178,7 @@ class _Residuals:
         return self.network.rewired(lambda module: new.get(module, module)).columns
 
 
-def refine(fit: Fit, space: SearchSpace, rng: np.random.Generator, iterations: int) -> Fit:
+def refine(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator, iterations: int) -> NetworkFit:
     """Return `fit` with its sub-MLPs fitted further, or `fit` itself if that is no better."""
     if fit.settled or not set(free_mlps(fit.network)) & set(fit.network.columns):
         return fit

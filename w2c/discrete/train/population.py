@@ -45,7 +45,7 @@ class Sampler:
         return (scores / self.temperature).softmax(-1)
 
 
-class Choice(nn.Module):
+class AnnealedChoice(nn.Module):
     """A learnt discrete choice: logits over options, of which a mask allows some."""
 
     mask: Tensor
@@ -71,7 +71,7 @@ class PickingHeads(nn.Module):
     def __init__(self, seeds: int, count: int, kind: Kind, prior: Tensor) -> None:
         super().__init__()
         self.kind, self.count = kind, count
-        self.choice = Choice((seeds, count), [True] * len(prior), prior)
+        self.choice = AnnealedChoice((seeds, count), [True] * len(prior), prior)
 
     def forward(self, candidates: Tensor, sampler: Sampler) -> Tensor:
         """Return the heads' columns [P, H, N], given the candidates [N, options] or [P, N, options]."""
@@ -92,7 +92,7 @@ class ContentHeads(nn.Module):
     def __init__(self, seeds: int, count: int, columns: int, width: int, queries: bool) -> None:
         super().__init__()
         self.count, self.queries = count, queries
-        self.choice = Choice((seeds, count, 2 + queries), [True] * columns)  # Key, value and query.
+        self.choice = AnnealedChoice((seeds, count, 2 + queries), [True] * columns)  # Key, value and query.
         self.slopes = nn.Parameter(torch.randn(seeds, count, 3, 1).repeat(1, 1, 1, len(KNOTS) - 1))
         self.bias = nn.Parameter(torch.zeros(seeds, count, width + 2))  # By offset, then start and null.
 
@@ -124,7 +124,7 @@ class SubMLPs(nn.Module):
     def __init__(self, seeds: int, count: int, size: Size, allowed: Sequence[bool]) -> None:
         super().__init__()
         self.count = count
-        self.choice = Choice((seeds, count * size.arity), allowed)
+        self.choice = AnnealedChoice((seeds, count * size.arity), allowed)
         self.weights = nn.Parameter(torch.randn(seeds, count, size.hidden + 2, size.arity) / size.arity**0.5)
         self.bias = nn.Parameter(torch.randn(seeds, count, size.hidden + 2, 1) / 2)
         self.mix = nn.Parameter(torch.randn(seeds, count, 1, size.hidden + 1) / size.hidden**0.5)

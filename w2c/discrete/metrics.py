@@ -1,24 +1,24 @@
-"""The measured figures of a `train-discrete` run, as `metrics.json` holds them.
+"""The metrics of a `train-discrete` run, as `metrics.json` holds them.
 
 An error is a root mean square, as a share of the output's standard deviation. With several outputs it is the worst.
 A wrong word is off by 1, and the spread of words is the error of always answering the commonest.
 """
 
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from w2c.discrete.sizes import Wiring
 from w2c.expr.words import Vocabulary
 from w2c.runs.reading import FileReading
-from w2c.runs.record import Record, Stored
+from w2c.runs.record import Record, Stored, Unbounded
 
-# JSON has no infinity, so what has overflowed is stored as null.
-Unbounded = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
+REAL_TOLERANCE = 1e-6  # A real output may be off by this share of its standard deviation.
+FLOW_TOLERANCE = 1e-3  # A flow's tolerance is wider, since its samples carry the error of the solver that made them.
+
 Baseline = Literal["the mean", "the median", "repeating the last output"]
 Method = Literal["linear", "modules", "merged", "weights"]
-Outcome = Literal["exact", "did not extract", "did not train"]
 
 
 class Score(Stored):
@@ -52,29 +52,34 @@ class Equation(Stored):
     latex: str
 
 
-class MachineFigures(Stored):
+class MachineMetrics(Stored):
     """The table of a state head. A transition that training never took is named by its state and its input."""
 
     states: int
     untaken: list[str]
 
 
-class ProgramFigures(Stored):
-    """A description of the emitted file. `variables` gives the place of each variable's module in the network."""
+class ExtractedProgram(Stored):
+    """What extraction says of a program. `variables` gives the place of each variable's module in the network."""
 
-    file: str
     formula: str
-    lines: int
     size: int
     method: Method
     calling: CallingConvention
     variables: dict[str, int]
+
+
+class StepProgramMetrics(ExtractedProgram):
+    """The same, with what was read from the emitted file and its network."""
+
+    file: str
+    lines: int
     reads_input: bool | None = None
     equations: list[Equation] = Field(default_factory=list)
-    machine: MachineFigures | None = None
+    machine: MachineMetrics | None = None
 
 
-class NetworkFigures(Stored):
+class ChosenNetwork(Stored):
     """The network that the program comes from, and its score one step ahead on the validation split."""
 
     size: str
@@ -101,7 +106,7 @@ class Lead(Stored):
     margin: Unbounded  # Infinite if the baseline is undefined on these rows.
 
 
-class HeldOutFigures(Stored):
+class HeldOutMetrics(Stored):
     """Scores of the emitted file against the task and the network, running free on test sequences of one length."""
 
     length: int
@@ -114,7 +119,7 @@ class HeldOutFigures(Stored):
     target_varies: bool
     one_step_error: float | None = None  # This and the next are measured only on tables.
     repeat_last_error: float | None = None
-    leads: list[Lead] = Field(default_factory=list)
+    leads: list[Lead] | None = None  # None if the run does not hold them.
 
 
 class WrongRow(Stored):
@@ -126,7 +131,7 @@ class WrongRow(Stored):
     expected: list[float | str | None]
 
 
-class TableFigures(Stored):
+class TableMetrics(Stored):
     """Scores of the emitted file, running free over every row of a table. Places are the file's, counted in `unit`."""
 
     unit: str
@@ -142,7 +147,7 @@ class TableFigures(Stored):
     noise: float = 0.0  # A flow's noise as a share of its spread, estimated from the samples' roughness.
 
 
-class SelectionFigures(Stored):
+class SelectionMetrics(Stored):
     """What was known of the chosen program before it saw the test split."""
 
     error: float  # The error on the validation split, and on the training rows where those were consulted.
@@ -153,12 +158,12 @@ class SelectionFigures(Stored):
     problem: str  # Why there is no program.
 
 
-class SeedFigures(Stored):
+class SeedMetrics(Stored):
     """What became of one seed of the chosen size, on the validation split."""
 
     seed: int
     network_error: Unbounded
-    outcome: Outcome
+    outcome: Literal["exact", "did not extract", "did not train"]
     formula: str | None
     wiring: Wiring | None = None
     table: str | None = None  # A digest that tells machines apart, as their formula only names their table.
@@ -172,12 +177,12 @@ class FoundProgram(Stored):
     exact: bool
 
 
-class PopulationFigures(Stored):
+class PopulationMetrics(Stored):
     """The outcomes of all seeds of the chosen architecture."""
 
     succeeded: int
     total: int
-    each: list[SeedFigures]
+    each: list[SeedMetrics]
     programs: list[FoundProgram]
 
 
@@ -192,7 +197,7 @@ class FrontEntry(Stored):
     calling: CallingConvention | None = None
 
 
-class Figures(Record):
+class DiscreteMetrics(Record):
     """All that a run measured. `table` is None for data that a rule made."""
 
     task: str
@@ -200,12 +205,12 @@ class Figures(Record):
     outputs: list[str]
     generated: bool
     whole_numbers: bool  # Every output is a whole number.
-    program: ProgramFigures | None
-    network: NetworkFigures
-    selection: SelectionFigures
-    tests: list[HeldOutFigures]
-    table: TableFigures | None
-    seeds: PopulationFigures
+    program: StepProgramMetrics | None
+    network: ChosenNetwork
+    selection: SelectionMetrics
+    tests: list[HeldOutMetrics]
+    table: TableMetrics | None
+    seeds: PopulationMetrics
     front: list[FrontEntry]
     reading: FileReading = FileReading()
 
@@ -213,3 +218,13 @@ class Figures(Record):
     def is_flow(self) -> bool:
         """Whether the program integrates rates. The first input is then the time."""
         return self.program is not None and self.program.calling.flow
+
+    @property
+    def held_out_exact(self) -> bool:
+        """Whether the program is exact on every part of the test split."""
+        return all(part.task.exact for part in self.tests)
+
+    @property
+    def test_error(self) -> float:
+        """The program's error on the worst part of the test split."""
+        return max((part.task.error for part in self.tests), default=math.inf)

@@ -12,7 +12,7 @@ import torch
 from w2c.discrete.evaluate.selection import Candidate, Validator, choose
 from w2c.discrete.forks import Forks, process_count
 from w2c.discrete.network.trained import Trained, from_safetensors, to_safetensors
-from w2c.discrete.plan import Plan
+from w2c.discrete.plan import ArchitecturePlan
 from w2c.discrete.record import CURVES, POPULATION
 from w2c.discrete.refit.seeds import finished, networks_of
 from w2c.discrete.refit.smooth_seeds import smooth_networks
@@ -53,7 +53,7 @@ def one_thread() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class LadderTrainer:
+class ArchitectureSearch:
     """Trains the model's architectures on `data`, smallest first, and saves them in `run`. `task` names the data."""
 
     task: str
@@ -72,7 +72,7 @@ class LadderTrainer:
         """
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
         candidates: list[Candidate] = []
-        plan, stored = Plan(self.data, self.model), {member.rung for member in members}
+        plan, stored = ArchitecturePlan(self.data, self.model), {member.rung for member in members}
         with Forks(partial(self._train_quietly, plan), self._cores) as forks:
             while waiting := plan.waiting():
                 architecture, *later = waiting
@@ -118,7 +118,7 @@ class LadderTrainer:
         seed = int(stream(self.seed, f"annealing rung {architecture}").integers(2**62))
         return Annealing(space, self.schedule, seed, self.device)
 
-    def _train_quietly(self, plan: Plan, architecture: int) -> tuple[list[Trained], Curves] | None:
+    def _train_quietly(self, plan: ArchitecturePlan, architecture: int) -> tuple[list[Trained], Curves] | None:
         if (space := plan.space(architecture)) is None:
             return None
         annealing = self._annealing(space, architecture)

@@ -1,4 +1,4 @@
-"""An edited program against the one that was measured. This finds changes that the held-out rows do not reach."""
+"""Compares an edited program with the one that was measured, to find changes that the held-out rows do not reach."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -8,19 +8,18 @@ import numpy as np
 from w2c.check.result import Check
 from w2c.check.shrinking import shrink, simpler_steps
 from w2c.discrete.evaluate.execute import as_arguments, as_array, as_lists, as_shown, run_free, run_one_step
-from w2c.discrete.evaluate.scores import REAL_TOLERANCE
-from w2c.discrete.figures import CallingConvention
+from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset
 
-SHUFFLED = (200, 60)  # Sequences, and their steps.
+SHUFFLED = (200, 60)  # This many sequences of this many steps are drawn from the stored inputs.
 NAME = "the edited program computes what was measured"
 
 
 def compare_edit(
     edited: Program, source: str, data: Dataset, whole: Sequence[bool], rng: np.random.Generator
 ) -> tuple[Check, dict[str, object] | None]:
-    """Both run from the first step, on the stored inputs and on shuffles of them. Gives a shrunk difference too."""
+    """Run both programs on the stored inputs and on shuffles of them. Returns the check and a shrunk difference."""
     stored = list(_stored_inputs(data))
     steps = np.concatenate(stored)
     sequences = [*stored, *rng.choice(steps, SHUFFLED)]
@@ -68,7 +67,7 @@ def compare_from_states(
     rng: np.random.Generator,
     calling: CallingConvention,
 ) -> tuple[Check, None]:
-    """For a program that its own state drives: one step from the training rows, with each output's column shuffled."""
+    """Compare programs that their own state drives, one step on from training rows whose outputs are shuffled."""
     shuffled, rows = data.train.outputs.copy(), data.train.scored.all(axis=-1)
     shuffled[rows] = rng.permuted(shuffled[rows], axis=0)
     run = run_free if calling.input_lag is None else run_one_step

@@ -8,19 +8,19 @@ import numpy as np
 from w2c.check.result import Check
 from w2c.discrete.evaluate.execute import as_arguments, as_array, as_lists
 from w2c.discrete.evaluate.scores import Comparison, score
-from w2c.discrete.figures import ProgramFigures
-from w2c.discrete.network.graph import Network, Stream
+from w2c.discrete.metrics import StepProgramMetrics
+from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
-SEQUENCES, STEPS = 200, 100
+SEQUENCES, STEPS = 200, 100  # This much of the training split is enough for a share to three digits.
 PATCH = "_patched_values"
 
 
 def interventions(
-    program: Program, network: Network, described: ProgramFigures, train: Sequences, rng: np.random.Generator
+    program: Program, network: HardNetwork, described: StepProgramMetrics, train: Sequences, rng: np.random.Generator
 ) -> Iterator[Check]:
-    """Findings only: values are moved to steps where the network never saw them, so the run claims nothing here."""
+    """Yield a note on each variable. The run claims nothing here, since values move to steps that never had them."""
     if (words := described.calling.words).codes:
         return
     steps = min(int(train.lengths[:SEQUENCES].min()), STEPS)
@@ -58,7 +58,7 @@ def interventions(
 
 
 def _patched_source(source: str, name: str) -> str | None:
-    """The program, with the variable read from a list that `run` is given."""
+    """Return the program with the variable read from a list that `run` is given."""
     tree = ast.parse(source)
     for function in (node for node in tree.body if isinstance(node, ast.FunctionDef) and node.name == "run"):
         for loop in (node for node in function.body if isinstance(node, ast.For)):

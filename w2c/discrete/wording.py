@@ -1,0 +1,179 @@
+"""Puts the metrics of a `train-discrete` run into words: the explanation, cautions, details and headline."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from w2c.discrete.criteria import failed_stage, verdict, within_rounding
+from w2c.discrete.metrics import DiscreteMetrics, TableMetrics
+
+SENTENCES = 3  # The explanation has at most this many, and the rest become details.
+SHOWN_STEPS, SHOWN_ITEMS = 8, 4  # A counterexample or a list is cut to these, to fit a line or two.
+
+
+def findings(metrics: DiscreteMetrics) -> tuple[str, list[str]]:
+    """Return the explanation, which always counts the lines that were skipped, and the further details."""
+    sentences, skipped = _outcome(metrics), []
+    if count := metrics.reading.skipped:
+        unit = metrics.table.unit if metrics.table else "row"
+        counted = f"1 {unit} that is" if count == 1 else f"{count:,} {unit}s that are"
+        skipped = [f"Reading skipped {counted} not data (titles, comments, totals or repeated headers)."]
+    room = SENTENCES - len(skipped)
+    return " ".join(sentences[:room] + skipped), [*sentences[room:], *_details(metrics)]
+
+
+def _outcome(metrics: DiscreteMetrics) -> list[str]:
+    """Return sentences on how good the program is and why it is no better, the most important first."""
+    stage, table, error = failed_stage(metrics), metrics.table, metrics.test_error
+    if stage is None:
+        return list(_exact(metrics))
+    if not metrics.tests:
+        return [f"Extraction fell short: {metrics.selection.problem}.", "Try another seed, or model=ladder."]
+    if stage == "data" and table and not within_rounding(metrics):
+        noise = f"The samples have noise or rounding of about {table.noise:.2g} of the spread"
+        return [f"{noise}, so no program can be exact.", f"The error of {error:.2g} is about what that noise leaves."]
+    causes = []
+    if stage == "data":
+        found = f"The error is {error:.2g} of the output's spread, about that of the table's rounding."
+    elif stage == "generalisation":
+        found = "The program is right at the training length, but not on longer sequences."
+        causes = ["Train on longer ones."]
+    elif metrics.held_out_exact:
+        found = "The program matches the held-out rows, but not the whole table."
+        causes = ["On the held-out rows it does no better than a baseline."] * (verdict(metrics) == "failed")
+    else:
+        found, causes = _best_found(metrics), [_cause(metrics)]
+    if table is None:
+        return [found, *causes, *_example(metrics)]
+    are_few = table.wrong == len(table.first_wrong)  # A few rows point to mistakes in the data, so they come first.
+    return [found, *wrong_rows(table), *causes] if are_few else [found, *causes, *wrong_rows(table)]
+
+
+def _exact(metrics: DiscreteMetrics) -> Iterator[str]:
+    table, held_out = metrics.table, sum(part.task.steps for part in metrics.tests)
+    right = "is right" if metrics.whole_numbers else "is right to a millionth of the spread"
+    if metrics.is_flow:
+        right = "follows the data, in short runs, to a thousandth of the spread"
+    if table is None:
+        yield f"The program {right} at all {held_out:,} held-out steps."
+    else:
+        yield f"The program {right} in all {table.scored:,} rows, of which {held_out:,} were held out."
+        if not metrics.is_flow and (unscored := table.rows - table.scored):
+            yield f"That leaves out {unscored:,} where its lags reach back to values that the table does not hold."
+
+
+def _best_found(metrics: DiscreteMetrics) -> str:
+    if verdict(metrics) == "failed":
+        return "No program was found that does clearly better than the baselines."
+    if metrics.program and any(metrics.program.calling.words.outputs):
+        right = percent(metrics.tests[0].task.agreement)
+        return f"No exact program was found, and the best is right at {right} of the held-out steps."
+    return f"No exact program was found, and the best has an error of {metrics.test_error:.2g} of the output's spread."
+
+
+def _cause(metrics: DiscreteMetrics) -> str:
+    if failed_stage(metrics) == "validation":
+        return "It was exact on the validation split, which missed a case, so use more rows."
+    if failed_stage(metrics) == "extraction":
+        advice = "backend.max_terms=6, or backend=operon, with checkpoint= this run"
+        return f"A network learnt the rule, but extraction found no formula for it: try {advice}."
+    advice = "another seed, model.steps=1500, model.seeds=64 or a longer model.reach"
+    if metrics.is_flow or (metrics.program and metrics.program.machine):
+        advice = "more series, from other starts, or another seed"
+    return f"The outputs may be noisy or depend on something that the inputs do not show; if not, try {advice}."
+
+
+def wrong_rows(table: TableMetrics) -> Iterator[str]:
+    """Yield a sentence that names the wrong rows by their places in the file, if there are any."""
+    if table.worst is None:
+        return
+    where = f"{table.unit} {table.worst.place}, where it gives {_instead(table.worst.program, table.worst.expected)}"
+    if table.wrong > 1:
+        others = f" and others, up to {table.last_wrong}" * (table.wrong > len(table.first_wrong))
+        where = f"{table.unit}s {', '.join(map(str, table.first_wrong))}{others}; the worst is {where}"
+    yield f"It is wrong in {table.wrong:,} of {table.scored:,} rows: {where}."
+
+
+def _example(metrics: DiscreteMetrics) -> Iterator[str]:
+    if example := next((part.counterexample for part in metrics.tests if part.counterexample), None):
+        cut = "..., " if example.step >= SHOWN_STEPS else ""
+        inputs = ", ".join(
+            f"{name} = [{cut}{_values(column[-SHOWN_STEPS:], 3)}]"
+            for name, column in zip(metrics.inputs[:SHOWN_ITEMS], example.inputs, strict=False)
+        )
+        given = _instead(example.program, example.expected)
+        yield f"For example, at step {example.step} of {inputs}, it gives {given}."
+
+
+def _instead(given: Sequence[float | str], expected: Sequence[float | str | None]) -> str:
+    """Return both sides of a miss to three digits, or to as many as it takes to show that they differ."""
+    digits = next((n for n in range(3, 17) if _values(given, n) != _values(expected, n)), 17)
+    return f"{_values(given, digits)} instead of {_values(expected, digits)}"
+
+
+def _values(values: Sequence[float | str | None], digits: int) -> str:
+    def shown(value: float | str | None) -> str:
+        if value is None or isinstance(value, str):
+            return "nothing" if value is None else repr(value)
+        return f"{value:.{digits if value % 1 else 17}g}"  # A whole number keeps all its digits.
+
+    return ", ".join(map(shown, values))
+
+
+def percent(share: float) -> str:
+    """Format a share as a percentage, rounding down so that only a perfect score shows as 100%."""
+    return f"{math.floor(share * 1000) / 10:g}%"
+
+
+def cautions(metrics: DiscreteMetrics) -> Iterator[str]:
+    """Yield what was assumed about the user's data, and what the data leaves open."""
+    yield from metrics.reading.remarks
+    if verdict(metrics) != "exact":
+        yield from metrics.reading.doubts
+    elif not metrics.tests[0].target_varies:
+        yield "The target never changes in the held-out rows."
+    if (program := metrics.program) is None:
+        return
+    if program.calling.chaotic:
+        yield "The rule is chaotic, so it is judged one step ahead."
+    if held := ", ".join(name for place, name in enumerate(metrics.inputs) if place in program.calling.held):
+        yield f"The program holds {held} constant from each row until the next."
+    if metrics.is_flow and metrics.table and not metrics.table.wrong:
+        own = sum(found.seeds for found in metrics.seeds.programs if found.formula == program.formula)
+        rivals = sum(found.exact and found.formula != program.formula for found in metrics.seeds.programs)
+        others = f", and {rivals} other equations are as exact on the validation split" * bool(rivals)
+        yield f"A fit does not prove its terms: {own} of {metrics.seeds.total} seeds found these equations{others}."
+    if program.machine and (untaken := program.machine.untaken):
+        named = "; ".join(untaken[:SHOWN_ITEMS]) + "; …" * (len(untaken) > SHOWN_ITEMS)
+        yield f"Training never took {len(untaken):,} of the machine's transitions, which are guesses: {named}."
+    if program.reads_input is False and len(metrics.inputs) > metrics.is_flow:
+        yield "The program ignores its input."
+
+
+def _details(metrics: DiscreteMetrics) -> Iterator[str]:
+    """Yield the findings that the page's tables do not show."""
+    if (table := metrics.table) and table.free_steps is not None and table.steps_run_free:
+        yield f"Running free, it stays with the data for {table.free_steps:,} of {table.steps_run_free:,} steps."
+    yield from (part.failure for part in metrics.tests if part.failure)
+
+
+def headline(metrics: DiscreteMetrics) -> dict[str, Any]:
+    """Return the few metrics that the page and the tables show, by label."""
+    shown: dict[str, Any] = {}
+    for part, where in zip(metrics.tests, ("", ", long"), strict=False):
+        for against, score in (("task", part.task), ("network", part.network)):
+            shown[f"agreement with the {against}{where}"] = score.agreement
+            shown[f"error against the {against}{where}"] = score.error
+        if not metrics.generated:
+            shown["error one step ahead"] = part.one_step_error
+            shown["error of repeating the last output"] = part.repeat_last_error
+    if metrics.table:
+        shown["wrong rows in the whole table"] = metrics.table.wrong
+    if metrics.network.wiring:
+        shown["wiring from"] = metrics.network.wiring
+    return shown | {
+        "seeds": metrics.seeds.total,
+        "seeds that succeeded": metrics.seeds.succeeded,
+        "distinct programs": len(metrics.seeds.programs),
+        "lines": metrics.program and metrics.program.lines,
+    }
