@@ -50,7 +50,7 @@ _ALL = (
             "backend": ("w2c.symreg",),
             "experiment": ("",),
         },
-        preload=("command", "ladder", "write_up", "page"),
+        preload=("command", "architecture_search", "programs", "page"),
     ),
     Command(
         "decompile",
