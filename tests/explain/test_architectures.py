@@ -11,9 +11,9 @@ from w2c.explain.experiment.behaviour import measure_behaviour, measure_pathways
 from w2c.explain.experiment.swapping import record
 from w2c.explain.experiment.variations import Variation
 from w2c.models.pretrained.loading import load_model
-from w2c.models.pretrained.mlps import find_mlps
 from w2c.models.pretrained.pairs import PromptPair
-from w2c.models.pretrained.prompts import final_logits
+from w2c.models.pretrained.prompts import run_prompts
+from w2c.models.sites import Site
 from w2c.runs.errors import UserError
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
@@ -59,22 +59,15 @@ def test_recorded_patches_are_those_of_a_whole_forward_pass(kind):
 
 
 def patched(model, pair, layer):
-    fetched = {}
-    final_logits(model, [pair.counterfactual], edit_outputs=fetched.setdefault)
-
-    def patch(at, outputs):
-        if at == layer:
-            outputs[:, 1] = fetched[at][:, 1]
-        return outputs
-
-    return final_logits(model, [pair.ids], edit_outputs=patch)[0, list(pair.candidates)]
+    _, donated = run_prompts(model, [pair.counterfactual], record=[Site("head", layer, 1)])
+    return run_prompts(model, [pair.ids], donated).output[0, list(pair.candidates)]
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_effect_goes_through_mlps_only_while_they_have_weights(kind):
     model = load(kind)
     mlps = [getattr(block, name) for block in model.blocks for name in MODELS[kind][1]]
-    assert set(find_mlps(model)) == set(mlps)
+    assert set(model.mlps.values()) == set(mlps)
     assert abs(measure_pathways(model, PAIRS, model.heads).through_mlps) > 0.01
     for weight in torch.nn.ModuleList(mlps).parameters():
         weight.zero_()

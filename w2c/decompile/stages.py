@@ -18,7 +18,7 @@ from w2c.decompile.inputs import ModelOrigin, TaskInputs
 from w2c.decompile.output import artifacts, summary
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
-from w2c.decompile.output.swaps import measure_swaps
+from w2c.decompile.output.patching_agreement import measure_swaps
 from w2c.decompile.prune.options import SearchOptions, Subject
 from w2c.decompile.readings import best_reading
 from w2c.decompile.record import CHECKSUMS, PROGRAM, TRAINING, DecompileRecord, TrainingLog

@@ -7,8 +7,8 @@ from pathlib import Path
 from w2c.check.result import Check, Verification
 from w2c.check.sampling import rate_check
 from w2c.decompile.output.measurement import Outcome, compare, sandbox
+from w2c.decompile.output.patching_agreement import measure_swaps
 from w2c.decompile.output.summary import first_difference, judgements
-from w2c.decompile.output.swaps import measure_swaps
 from w2c.decompile.record import CHECKSUMS, PROGRAM, TEST, DecompileRecord, emitted_source
 from w2c.decompile.verify_metrics import outcome_checks, program_check, search_checks, swap_checks
 from w2c.models.small.importers.loading import load_network

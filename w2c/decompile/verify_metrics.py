@@ -7,8 +7,8 @@ from w2c.check.result import Check, not_measured
 from w2c.decompile.figures import Agreement, ConstantBaseline, ProgramFigures, pooled_agreement
 from w2c.decompile.history import NAMING, TRANSLATION, front
 from w2c.decompile.output.measurement import Outcome
+from w2c.decompile.output.patching_agreement import MeasuredSwaps
 from w2c.decompile.output.summary import by_length, constant_baseline, first_differences, is_at_chance, shares
-from w2c.decompile.output.swaps import MeasuredSwaps
 from w2c.decompile.record import CHECKSUMS, DecompileRecord, code_bytes, emitted_source
 from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.runs.store import Run, read_arrays

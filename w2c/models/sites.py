@@ -1,12 +1,34 @@
-"""Heads and their names."""
+"""The places in a transformer at which activations are recorded and patched, and the names of heads."""
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from w2c.runs.errors import UserError
 
 NAME = re.compile(r"L(\d{1,4})H(\d{1,4})", re.IGNORECASE)
+
+
+class Site(NamedTuple):
+    """An activation of a transformer. The `index` picks one head or neuron, and None stands for all of the layer's.
+
+    - `attention`: the attention weights, (rows, heads, queries, keys).
+    - `head`: the heads' outputs before the output projection, (rows, heads, tokens, head size).
+    - `neuron`: the inputs of the MLP's last linear layer, (rows, tokens, neurons).
+    - `mlp`: the MLP's output, (rows, tokens, width). If the MLP consists of several modules, `index` numbers them.
+    - `residual`: the residual stream after the layer, (rows, tokens, width).
+
+    With an index, the axis of heads or of neurons is left out.
+    """
+
+    kind: Literal["attention", "head", "neuron", "mlp", "residual"]
+    layer: int
+    index: int | None = None  # type: ignore[assignment]
+
+    @property
+    def whole(self) -> "Site":
+        """The site whose activation holds this one's."""
+        return self if self.kind == "mlp" else Site(self.kind, self.layer)
 
 
 class Head(NamedTuple):
@@ -17,6 +39,16 @@ class Head(NamedTuple):
 
     def __str__(self) -> str:
         return f"L{self.layer}H{self.number}"
+
+    @property
+    def attention(self) -> Site:
+        """The site of this head's attention weights."""
+        return Site("attention", *self)
+
+    @property
+    def output(self) -> Site:
+        """The site of this head's output."""
+        return Site("head", *self)
 
 
 def parse_head(name: str) -> Head:

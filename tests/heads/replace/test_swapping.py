@@ -7,7 +7,7 @@ from w2c.heads.programs import HeadPrograms
 from w2c.heads.replace.losses import Trial, make_example
 from w2c.heads.replace.orders import _BatchSwaps, measure_damage
 from w2c.heads.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
-from w2c.heads.replace.stand_ins import program_stand_ins, swapping
+from w2c.heads.replace.replacements import program_stand_ins, replacing
 from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.heads.replace.swapped import swapped, swapped_model
 from w2c.models.pretrained.batches import padded
@@ -32,7 +32,7 @@ def test_a_heads_own_attention_leaves_the_logits_unchanged_and_anothers_does_not
 
     def output(matrices):
         stand_ins = dict(zip(model.heads, torch.tensor(matrices)[:, None], strict=True))
-        return model.log_probabilities(model.hidden(batch, swapping(stand_ins)))
+        return model.log_probabilities(model.run(batch, replacing(stand_ins)).output)
 
     torch.testing.assert_close(output(own), expected, **CLOSE)
     assert (output(own[[1, 0, *range(2, 8)]]) - expected).abs().max() > 1e-2
@@ -47,8 +47,10 @@ def test_batched_equals_single_and_skipping_lower_layers_changes_nothing(family)
         together = trial.measure(program_stand_ins(model, programs, trial.batch, heads))
         for example, (loss, kl) in zip(examples, together.T, strict=True):
             batch = padded([example.ids], causal=model.causal)
-            edits = (None, swapping(program_stand_ins(model, programs, batch, heads)))
-            before, after = (model.log_probabilities(model.hidden(batch, e))[0, list(example.positions)] for e in edits)
+            edits = (None, replacing(program_stand_ins(model, programs, batch, heads)))
+            before, after = (
+                model.log_probabilities(model.run(batch, e).output)[0, list(example.positions)] for e in edits
+            )
             assert loss == pytest.approx(-after[range(len(after)), list(example.targets)].sum().item(), rel=1e-4)
             assert kl == pytest.approx(torch.kl_div(after, before, log_target=True).sum().item(), abs=1e-4)
             assert kl > 1e-3

@@ -11,12 +11,12 @@ from transformers.models.gemma2 import modeling_gemma2
 from tests.tiny_models import PREVIOUS_TOKEN, evaluate, save_architecture, synthesise
 from w2c.check.command import verify_run
 from w2c.heads.programs import HeadPrograms
-from w2c.heads.replace.stand_ins import swapping
+from w2c.heads.replace.replacements import replacing
 from w2c.heads.replace.swapped import swapped
 from w2c.models.pretrained.batches import padded
 from w2c.models.pretrained.checkpoints import quiet
 from w2c.models.pretrained.loading import load_model
-from w2c.models.sites import Head
+from w2c.models.sites import Head, Site
 from w2c.runs.errors import UserError
 
 WINDOW = 4
@@ -57,17 +57,16 @@ def test_attention_and_logits_are_those_of_the_eager_pass_and_a_heads_own_attent
             hidden = model.hidden(batch)[batch.spans[index].row, batch.spans[index].columns]
             torch.testing.assert_close(model.log_probabilities(hidden), expected, **CLOSE)
         stand_ins = dict(zip(model.heads, torch.tensor(model.confine(captured, model.heads))[:, None], strict=True))
-        hidden = model.hidden(padded([ids], causal=model.causal), swapping(stand_ins))[0]
+        hidden = model.run(padded([ids], causal=model.causal), replacing(stand_ins)).output[0]
         torch.testing.assert_close(model.log_probabilities(hidden), expected, **CLOSE)
 
 
 @pytest.mark.parametrize("kind", [*DECODERS, *ENCODERS])
 def test_gradients_reach_what_every_layer_fetched(kind):
-    model, fetched = loaded(kind)[1], []
-    hidden = model.hidden(
-        padded(TEXTS, causal=model.causal), None, lambda _, out: fetched.append(out.requires_grad_()) or out
-    )
-    gradients = torch.autograd.grad(model.log_probabilities(hidden)[0, -1, 5], fetched)
+    model, sites = loaded(kind)[1], [Site("head", 0), Site("head", 1)]
+    batch = padded(TEXTS, causal=model.causal)
+    hidden, fetched = model.run(batch, dict.fromkeys(sites, torch.Tensor.requires_grad_), sites)
+    gradients = torch.autograd.grad(model.log_probabilities(hidden)[0, -1, 5], list(fetched.values()))
     assert [tuple(gradient.shape[:3]) for gradient in gradients if gradient.any()] == [(3, 4, 13)] * 2
 
 

@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
 from w2c.explain.record import Behaviour, Pathways
 from w2c.models.pretrained.batches import chunks
-from w2c.models.pretrained.mlps import find_mlps, holding
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair
-from w2c.models.pretrained.prompts import candidate_logits, final_logits
+from w2c.models.pretrained.prompts import candidate_logits, run_prompts
 from w2c.models.sites import Head
 
 BEHAVIOUR_PROMPTS = 64
@@ -23,7 +21,7 @@ def measure_behaviour(model: LanguageModel, pairs: Sequence[PromptPair]) -> Beha
 
     This is a run's first measurement, so it also refuses a model whose pathways could not be measured at the end.
     """
-    find_mlps(model)
+    _ = model.mlps
     candidates = [pair.candidates for pair in pairs]
     own, other = (
         np.array(list(map(PromptPair.logit_difference, pairs, candidate_logits(model, sequences, candidates))))
@@ -41,30 +39,20 @@ def measure_behaviour(model: LanguageModel, pairs: Sequence[PromptPair]) -> Beha
 
 def measure_pathways(model: LanguageModel, pairs: Sequence[PromptPair], heads: Sequence[Head]) -> Pathways:
     """Patch `heads` with their outputs on the counterfactual, once freely and once with every MLP's output frozen."""
-    pairs, mlps = pairs[:_PATHWAY_PROMPTS], find_mlps(model)
-    own, other, swapped, direct = sum(
-        _four_runs(model, pairs[chunk], heads, mlps) for chunk in chunks([pair.ids for pair in pairs])
-    ) + np.zeros(4)
-    carried = (own - swapped) / (own - other) if own != other else None
+    pairs = pairs[:_PATHWAY_PROMPTS]
+    batches = [_four_runs(model, pairs[chunk], heads) for chunk in chunks([pair.ids for pair in pairs])]
+    own, other, patched, direct = sum(batches) + np.zeros(4)
+    carried = (own - patched) / (own - other) if own != other else None
     has_effect = carried is not None and carried >= _NEGLIGIBLE
-    return Pathways(carried=carried, through_mlps=1 - (own - direct) / (own - swapped) if has_effect else None)
+    return Pathways(carried=carried, through_mlps=1 - (own - direct) / (own - patched) if has_effect else None)
 
 
-def _four_runs(
-    model: LanguageModel, pairs: Sequence[PromptPair], heads: Sequence[Head], mlps: Sequence[torch.nn.Module]
-) -> np.ndarray:
+def _four_runs(model: LanguageModel, pairs: Sequence[PromptPair], heads: Sequence[Head]) -> np.ndarray:
     """Return the summed logit difference on the prompts, on their counterfactuals, and in the two patched runs."""
-    prompts, fetched = [pair.ids for pair in pairs], dict[int, torch.Tensor]()
-
-    def swap(layer: int, outputs: torch.Tensor) -> torch.Tensor:
-        numbers = [head.number for head in heads if head.layer == layer]
-        outputs[:, numbers] = fetched[layer][:, numbers]
-        return outputs
-
-    other = final_logits(model, [pair.counterfactual for pair in pairs], edit_outputs=fetched.setdefault)
-    with holding(mlps):
-        own, direct = final_logits(model, prompts), final_logits(model, prompts, edit_outputs=swap)
-    runs = (own, other, final_logits(model, prompts, edit_outputs=swap), direct)
+    prompts = [pair.ids for pair in pairs]
+    other, donated = run_prompts(model, [pair.counterfactual for pair in pairs], record=[head.output for head in heads])
+    own, frozen = run_prompts(model, prompts, record=model.mlps)
+    runs = (own, other, *(run_prompts(model, prompts, patch).output for patch in (donated, {**donated, **frozen})))
     return np.array(
         [
             sum(

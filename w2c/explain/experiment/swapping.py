@@ -1,19 +1,20 @@
 """Activation patching: drawing groups of heads, and running the model with their outputs from another input."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from w2c.explain.experiment.variations import Variation
 from w2c.explain.trials import Recording, Trial
+from w2c.models.patching import Activations, overwriting, residual_below
 from w2c.models.pretrained.batches import chunks
-from w2c.models.pretrained.model import LanguageModel, returning
+from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids
-from w2c.models.pretrained.prompts import final_logits
-from w2c.models.sites import Head, parse_head
+from w2c.models.pretrained.prompts import run_prompts
+from w2c.models.sites import Head, Site, parse_head
 
 GROUPS_PER_VARIATION = 3
 _MOST_LAYERS = 4
@@ -46,128 +47,69 @@ def record(model: LanguageModel, trials: Sequence[Trial], watched: Sequence[Head
     tokens = sorted({token for trial in trials for token in trial.candidates})
     sequences = list(dict.fromkeys(ids for trial in trials for ids in (trial.prompt, trial.variation)))
     plain: dict[Ids, _Pass] = {}
-    can_skip = _can_skip_layers(model, sequences[0])
     for chunk in chunks(sequences):
-        plain |= zip(sequences[chunk], _run(model, sequences[chunk], tokens, watched, can_skip), strict=True)
-    # A patch changes nothing below its first layer, so those layers are skipped, which saves about half of the work.
-    order = sorted(range(len(trials)), key=lambda at: _first_layer(trials[at]))
-    swapped: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        plain |= zip(sequences[chunk], _run_plain(model, sequences[chunk], tokens, watched), strict=True)
+    # The layers below a batch's first patch are skipped, so sorting by that layer saves about half of the work.
+    order = sorted(range(len(trials)), key=lambda at: min(parse_head(name).layer for name in trials[at].group))
+    patched: dict[int, _Pass] = {}
     for chunk in chunks([trials[at].prompt for at in order]):
         batch = [trials[at] for at in order[chunk]]
-        swapped |= zip(order[chunk], _run_swapped(model, batch, plain, tokens, watched), strict=True)
+        patched |= zip(order[chunk], _run_patched(model, batch, plain, tokens, watched), strict=True)
     logits, attention = [], []
     for at, trial in enumerate(trials):
-        own, other = plain[trial.prompt], plain[trial.variation]
-        logits.append(
-            np.array([own.logits, other.logits, swapped[at][0]])[:, np.searchsorted(tokens, trial.candidates)]
-        )
-        attention.append(np.array([own.attention, other.attention, swapped[at][1]]))
+        runs = (plain[trial.prompt], plain[trial.variation], patched[at])
+        logits.append(np.array([run.logits for run in runs])[:, np.searchsorted(tokens, trial.candidates)])
+        attention.append(np.array([run.attention for run in runs]))
     return Recording(trials, logits, attention)
 
 
-@dataclass(frozen=True)
-class _Pass:
-    """An unpatched run of one sequence, with each layer's head outputs (heads, n, size) and its output (n, width).
-
-    `states` is empty if the model's layers cannot be skipped.
-    """
+class _Pass(NamedTuple):
+    """One sequence's run: some tokens' logits, the watched heads' attention, and the sites that patched runs need."""
 
     logits: np.ndarray
     attention: np.ndarray
-    fetched: list[torch.Tensor]
-    states: list[torch.Tensor]
-    as_tuple: bool  # Whether this family's blocks return a tuple.
+    activations: Activations
 
 
-class _Watcher:
-    """Copies the attention of some heads, as a forward pass goes by."""
-
-    def __init__(self, heads: Sequence[Head], sequences: Sequence[Ids]) -> None:
-        self._heads, width = heads, max(map(len, sequences))
-        self.attention = np.zeros((len(sequences), len(heads), width, width), np.float16)
-
-    def __call__(self, layer: int, weights: torch.Tensor) -> torch.Tensor:
-        slots = [slot for slot, head in enumerate(self._heads) if head.layer == layer]
-        self.attention[:, slots] = weights[:, [self._heads[slot].number for slot in slots]].float().cpu().numpy()
-        return weights
-
-
-def _can_skip_layers(model: LanguageModel, ids: Ids) -> bool:
-    """Whether the first layers can be replaced by their recorded output, (tokens, width) for each sequence.
-
-    They cannot if a later layer reads keys and values that an earlier one left, as in Gemma 4, or if the residual
-    stream has more axes, as in Gemma 3n. Trying it on one sequence tells.
-    """
-    try:
-        (plain,) = _run(model, [ids], [], (), keep_states=True)
-        expected = final_logits(model, [ids])
-        for count in {1, len(model.blocks) - 1}:
-            with _skipping(model, count, [plain]):
-                if plain.states[0].ndim != 2 or not torch.allclose(final_logits(model, [ids]), expected):
-                    return False
-    except (KeyError, IndexError, AttributeError, TypeError, ValueError, RuntimeError):  # From the model's own code.
-        return False
-    return True
+def _run_plain(
+    model: LanguageModel, sequences: Sequence[Ids], tokens: list[int], watched: Sequence[Head]
+) -> Iterator[_Pass]:
+    kept = [*(Site("head", layer) for layer in range(len(model.blocks))), *model.reusable_sites]
+    output, recorded = run_prompts(model, sequences, record=[*kept, *(head.attention for head in watched)])
+    logits, attention = output[:, tokens].cpu().numpy(), _blank_attention(sequences, watched)
+    _copy_attention(recorded, watched, attention)
+    for row, size in enumerate(map(len, sequences)):
+        own = {site: recorded[site][row, ..., :size, :] for site in kept}
+        yield _Pass(logits[row], attention[row, :, :size, :size], own)
 
 
-def _run(
-    model: LanguageModel, sequences: Sequence[Ids], tokens: list[int], watched: Sequence[Head], keep_states: bool
-) -> list[_Pass]:
-    watcher, fetched, returned = _Watcher(watched, sequences), [], []
-
-    def keep(_: int, outputs: torch.Tensor) -> torch.Tensor:
-        fetched.append(outputs)
-        return outputs
-
-    with ExitStack() as hooks:
-        for block in model.blocks:
-            hooks.enter_context(block.register_forward_hook(lambda _, __, output: returned.append(output)))
-        logits = final_logits(model, sequences, watcher, keep)[:, tokens].cpu().numpy()
-    as_tuple = isinstance(returned[0], tuple)
-    states = [output[0] if as_tuple else output for output in returned if keep_states]
-    return [
-        _Pass(
-            logits[row],
-            watcher.attention[row, :, : len(ids), : len(ids)],
-            [layer[row, :, : len(ids)] for layer in fetched],
-            [layer[row, : len(ids)] for layer in states],
-            as_tuple,
-        )
-        for row, ids in enumerate(sequences)
-    ]
-
-
-def _run_swapped(
+def _run_patched(
     model: LanguageModel, trials: Sequence[Trial], plain: dict[Ids, _Pass], tokens: list[int], watched: Sequence[Head]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    prompts, first = [trial.prompt for trial in trials], _first_layer(trials[0])
-    groups = [list(map(parse_head, trial.group)) for trial in trials]
-    watcher = _Watcher(watched, prompts)
-    for row, ids in enumerate(prompts):
-        watcher.attention[row, :, : len(ids), : len(ids)] = plain[ids].attention
-
-    def swap(layer: int, outputs: torch.Tensor) -> torch.Tensor:
-        for row, (trial, group) in enumerate(zip(trials, groups, strict=True)):
-            if numbers := [head.number for head in group if head.layer == layer]:
-                outputs[row, numbers, : len(trial.prompt)] = plain[trial.variation].fetched[layer][numbers]
-        return outputs
-
-    with _skipping(model, first, [plain[ids] for ids in prompts]):
-        logits = final_logits(model, prompts, watcher, swap)[:, tokens].cpu().numpy()
-    for row, ids in enumerate(prompts):
-        yield logits[row], watcher.attention[row, :, : len(ids), : len(ids)]
-
-
-def _first_layer(trial: Trial) -> int:
-    return min(parse_head(name).layer for name in trial.group)
+) -> Iterator[_Pass]:
+    prompts, donated = [trial.prompt for trial in trials], defaultdict(list)
+    attention = _blank_attention(prompts, watched)
+    for row, trial in enumerate(trials):
+        size, donor = len(trial.prompt), plain[trial.variation].activations
+        attention[row, :, :size, :size] = plain[trial.prompt].attention  # This stays for the layers that are skipped.
+        for head in map(parse_head, trial.group):
+            site = head.output.whole
+            donated[site].append(((row, head.number, slice(size)), donor[site][head.number]))
+    patch, reuse = {site: overwriting(entries) for site, entries in donated.items()}, {}
+    if (below := residual_below(patch)) in model.reusable_sites:
+        reuse[below] = pad_sequence([plain[ids].activations[below] for ids in prompts], batch_first=True)
+    output, recorded = run_prompts(model, prompts, patch, [head.attention for head in watched], reuse)
+    logits = output[:, tokens].cpu().numpy()
+    _copy_attention(recorded, watched, attention)
+    for row, size in enumerate(map(len, prompts)):
+        yield _Pass(logits[row], attention[row, :, :size, :size], {})
 
 
-@contextmanager
-def _skipping(model: LanguageModel, count: int, passes: Sequence[_Pass]) -> Iterator[None]:
-    """A block in which the first `count` layers compute nothing, and return what the last of them gave in `passes`."""
-    with ExitStack() as skipped:
-        if count and passes[0].states:
-            state = torch.nn.utils.rnn.pad_sequence([one.states[count - 1] for one in passes], batch_first=True)
-            for block in model.blocks[:count]:
-                skipped.enter_context(returning(block, (state, None) if passes[0].as_tuple else state))
-        yield
+def _blank_attention(sequences: Sequence[Ids], watched: Sequence[Head]) -> np.ndarray:
+    width = max(map(len, sequences))
+    return np.zeros((len(sequences), len(watched), width, width), np.float16)
+
+
+def _copy_attention(recorded: Activations, watched: Sequence[Head], attention: np.ndarray) -> None:
+    for slot, head in enumerate(watched):
+        if head.attention in recorded:
+            attention[:, slot] = recorded[head.attention].cpu().numpy()

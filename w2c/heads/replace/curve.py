@@ -7,7 +7,7 @@ import numpy as np
 
 from w2c.heads.replace.losses import Example, Trial, batches_of
 from w2c.heads.replace.questions import Choice, log_likelihoods, rows_of
-from w2c.heads.replace.stand_ins import baseline_stand_ins, program_stand_ins
+from w2c.heads.replace.replacements import baseline_stand_ins, program_stand_ins
 from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.sites import Head
 from w2c.runs.progress import track

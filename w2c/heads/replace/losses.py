@@ -1,18 +1,15 @@
 """The model's loss on a batch of documents, and its KL divergence from the original, with some heads replaced."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import torch
 
-from w2c.heads.replace.stand_ins import StandIns, swapping
-from w2c.models.pretrained.attention import Edit
+from w2c.heads.replace.replacements import StandIns, replacing
 from w2c.models.pretrained.batches import TOKENS_PER_BATCH, chunks, padded
-from w2c.models.pretrained.model import LanguageModel, returning
+from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair
 from w2c.models.sites import Head
 from w2c.runs.seeds import stream
@@ -37,7 +34,7 @@ class PromptExample(Example):
 
 
 def prompt_example(pair: PromptPair) -> PromptExample:
-    """The prompt of `pair`, without its counterfactual."""
+    """Return the example for the prompt of `pair`, without its counterfactual."""
     return PromptExample(pair.ids, (len(pair.ids) - 1,), pair.answers, pair.rivals)
 
 
@@ -53,7 +50,7 @@ def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example
 
 
 def batches_of(examples: Sequence[Example], tokens: int = TOKENS_PER_BATCH) -> list[Sequence[Example]]:
-    """The examples in order, in groups that each fit one forward pass."""
+    """Return the examples in order, in groups that each fit one forward pass."""
     return [examples[chunk] for chunk in chunks([example.ids for example in examples], tokens)]
 
 
@@ -68,18 +65,15 @@ class Trial:
         self._positions = tensor([position for example in examples for position in example.positions])
         self._targets = tensor([target for example in examples for target in example.targets])
         self._prompts = [example for example in examples if isinstance(example, PromptExample)]
-        self._block_outputs: list[Any] = []
-        with ExitStack() as hooks:
-            for block in model.blocks:
-                hooks.enter_context(block.register_forward_hook(lambda _, __, out: self._block_outputs.append(out)))
-            self._original = self._predict(None)
+        hidden, self._residuals = model.run(self.batch, record=model.reusable_sites)
+        self._original = self._predict(hidden)
 
     def measure(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None) -> np.ndarray:
-        """Loss and KL, each summed over the scored tokens of each document: (2, documents), in nats.
+        """Return the loss and the KL in nats, each summed over a document's scored tokens: (2, documents).
 
-        Prompts have two more lines: the logit difference, and 1 where an answer is likelier than every rival.
+        Prompts have two more rows: the logit difference, and 1 where an answer is likelier than every rival.
         """
-        predicted, rows = self._swapped(stand_ins, gates), self._rows.cpu().numpy()
+        predicted, rows = self._replaced(stand_ins, gates), self._rows.cpu().numpy()
         sums = np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self._losses(predicted)])
         if not self._prompts:
             return sums
@@ -91,16 +85,13 @@ class Trial:
     def token_losses(
         self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Loss and KL of each scored token. A prompt's loss is that of all its answers together."""
-        return self._losses(self._swapped(stand_ins, gates))
+        """Return the loss and the KL of each scored token. A prompt's loss is that of all its answers together."""
+        return self._losses(self._replaced(stand_ins, gates))
 
-    def _swapped(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
+    def _replaced(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
         if not stand_ins:
             return self._original
-        with ExitStack() as skipped:
-            for layer in range(min(head.layer for head in stand_ins)):
-                skipped.enter_context(returning(self._model.blocks[layer], self._block_outputs[layer]))
-            return self._predict(swapping(stand_ins, gates))
+        return self._predict(self._model.run(self.batch, replacing(stand_ins, gates), reuse=self._residuals).output)
 
     def _losses(self, predicted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if self._prompts:
@@ -114,5 +105,5 @@ class Trial:
     def _probabilities(self) -> torch.Tensor:
         return self._original.exp()
 
-    def _predict(self, edit: Edit | None) -> torch.Tensor:
-        return self._model.log_probabilities(self._model.hidden(self.batch, edit)[self._rows, self._positions])
+    def _predict(self, hidden: torch.Tensor) -> torch.Tensor:
+        return self._model.log_probabilities(hidden[self._rows, self._positions])

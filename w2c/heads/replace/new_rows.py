@@ -7,7 +7,7 @@ import torch
 
 from w2c.fit.rules.rules import Rule, attention_of
 from w2c.headlib import Text
-from w2c.heads.replace.stand_ins import StandIns
+from w2c.heads.replace.replacements import StandIns
 from w2c.models.pretrained.batches import Batch
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head

@@ -8,7 +8,7 @@ import torch
 
 from w2c.heads.replace.losses import Example, Trial, batches_of
 from w2c.heads.replace.ranking import TOKENS_PER_ROUND, Slopes, ordering_rounds, rank_heads
-from w2c.heads.replace.stand_ins import StandIns, program_stand_ins
+from w2c.heads.replace.replacements import StandIns, program_stand_ins
 from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.pretrained.batches import TOKENS_PER_BATCH
 from w2c.models.sites import Head

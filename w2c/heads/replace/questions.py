@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from w2c.heads.programs import HeadPrograms
-from w2c.heads.replace.stand_ins import program_stand_ins, swapping
+from w2c.heads.replace.replacements import program_stand_ins, replacing
 from w2c.models.pretrained.batches import packed
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head
@@ -83,7 +83,7 @@ def log_likelihoods(
     starts = np.cumsum([0, *map(len, scored)])[:-1]
     results = []
     for heads in replaced:
-        hidden = model.hidden(batch, swapping({head: stand_ins[head] for head in heads}))
+        hidden = model.run(batch, replacing({head: stand_ins[head] for head in heads})).output
         by_token = model.log_probabilities(hidden.flatten(0, 1)[torch.from_numpy(columns)])[slots.tolist(), targets]
         results.append(np.add.reduceat(by_token.cpu().numpy().astype(np.float64), starts).tolist())
     return results

@@ -10,7 +10,7 @@ import numpy as np
 from w2c.heads.overlap import TextBlind, iou
 from w2c.heads.programs import HeadPrograms, prefix_cuts
 from w2c.heads.replace.losses import Example
-from w2c.heads.replace.stand_ins import ProgramLostError
+from w2c.heads.replace.replacements import ProgramLostError
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head, parse_head
 from w2c.runs.journal import Journal

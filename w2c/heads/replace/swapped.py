@@ -1,7 +1,7 @@
 """A transformers model whose heads are programs, for generating text or for experiments of one's own."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from w2c.fit.rules.printing import from_source
 from w2c.heads.programs import HeadPrograms, prefix_cuts
 from w2c.heads.replace.library import open_library
 from w2c.heads.replace.new_rows import new_rows
-from w2c.heads.replace.stand_ins import ProgramLostError, program_stand_ins, swapping
+from w2c.heads.replace.replacements import ProgramLostError, program_stand_ins, replacing
 from w2c.models.pretrained.batches import Batch, Span
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.source import ModelArgument, model_source
@@ -64,7 +64,7 @@ def swapped(model: LanguageModel, programs: HeadPrograms[Head]) -> Iterator[None
         try:
             yield
         finally:
-            model.tap.edit = None
+            follower.patch.close()
             del model.network._reorder_cache
 
 
@@ -73,6 +73,7 @@ class _CacheFollower:
 
     def __init__(self, model: LanguageModel, programs: HeadPrograms[Head]) -> None:
         self._model, self._programs, self._heads = model, programs, programs.accepted
+        self.patch = ExitStack()  # Holds the patch of the current forward pass.
         self._history = np.zeros((0, 0), np.int64)
         parsed = {head: from_source(programs.sources[head], model.causal) for head in self._heads}
         self._rules = {head: rules for head, rules in parsed.items() if rules is not None}
@@ -99,7 +100,9 @@ class _CacheFollower:
             stand_ins = program_stand_ins(self._model, self._programs, batch, others, queries) if others else {}
         except ProgramLostError as error:
             raise UserError(str(error)) from None
-        self._model.tap.edit = swapping({**stand_ins, **new_rows(self._model, rules, batch, queries)})
+        matrices = {**stand_ins, **new_rows(self._model, rules, batch, queries)}
+        self.patch.close()
+        self.patch.enter_context(self._model.patched(replacing(matrices)))
 
     def reorder(self, cache: Cache, beams: torch.Tensor) -> Cache:
         """Reorder the remembered tokens along with the cache, when beam search picks its `beams`."""

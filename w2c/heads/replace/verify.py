@@ -36,8 +36,8 @@ from w2c.heads.replace.losses import Example, make_example, prompt_example
 from w2c.heads.replace.orders import measure_damage
 from w2c.heads.replace.questions import encode_questions
 from w2c.heads.replace.record import ReplaceDocuments, ReplaceRecord
+from w2c.heads.replace.replacements import ProgramLostError
 from w2c.heads.replace.schema import Baseline, SwapFigures
-from w2c.heads.replace.stand_ins import ProgramLostError
 from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.record import DOCUMENTS, SCORES

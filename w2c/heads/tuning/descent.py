@@ -13,7 +13,7 @@ import numpy as np
 from w2c.fit.rules.printing import from_source, to_source
 from w2c.fit.rules.rules import Rule
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.tuning.swaps import Group, RuleSwaps
+from w2c.heads.tuning.objective import Group, RuleSwaps
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream

@@ -1,6 +1,7 @@
 """The parts of a transformers network, found by watching one forward pass instead of by their names."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,34 +25,37 @@ class Anatomy:
     body: Any
     body_output: type
     blocks: list[Any]
+    blocks_return_tuples: bool
     heads_per_layer: int
     max_positions: int
 
 
 def dissect(network: Any) -> Anatomy:
     """Attach a tap to `network`, and find its parts. Raises UnsupportedError unless each layer attends just once."""
-    tap, calls, bodies = attach_tap(network), [], []
-
-    def note_layer(layer: int, weights: torch.Tensor) -> torch.Tensor:
-        calls.append((layer, weights.shape[1]))
-        return weights
-
-    def note_body(module: nn.Module, _: Any, output: Any) -> None:
-        if getattr(output, "last_hidden_state", None) is not None:
-            bodies.append((module, type(output)))
-
-    with ExitStack() as hooks:
-        for module in network.modules():
-            hooks.enter_context(module.register_forward_hook(note_body))
-        tap.edit = note_layer
+    tap = attach_tap(network)
+    tap.fetches = []
+    with watching(network) as calls:
         network(input_ids=torch.zeros((1, 2), dtype=torch.long, device=network.device))
-        tap.edit = None
-    if not (calls and bodies):
+    fetches, tap.fetches = tap.fetches, None
+    bodies = [(module, output) for module, output in calls if getattr(output, "last_hidden_state", None) is not None]
+    if not (fetches and bodies):
         raise UnsupportedError("it has no attention that goes through transformers' attention interface")
-    if calls != [(layer, calls[0][1]) for layer in range(len(calls))]:
+    if fetches != [(layer, fetches[0][1]) for layer in range(len(fetches))]:
         raise UnsupportedError("its layers share their attention, or differ in their number of heads")
     body, output = bodies[-1]  # The outermost one ends last.
-    return Anatomy(tap, body, output, _blocks(body, list(tap.layers)), calls[0][1], _max_positions(network))
+    blocks = _blocks(body, list(tap.layers))
+    tuples = isinstance(dict(calls).get(blocks[0]), tuple)
+    return Anatomy(tap, body, type(output), blocks, tuples, fetches[0][1], _max_positions(network))
+
+
+@contextmanager
+def watching(network: nn.Module) -> Iterator[list[tuple[nn.Module, Any]]]:
+    """A block that lists each module of `network` with its output, in the order in which their calls end."""
+    calls: list[tuple[nn.Module, Any]] = []
+    with ExitStack() as hooks:
+        for module in network.modules():
+            hooks.enter_context(module.register_forward_hook(lambda module, _, output: calls.append((module, output))))
+        yield calls
 
 
 def _blocks(body: nn.Module, attentions: list[nn.Module]) -> list[nn.Module]:

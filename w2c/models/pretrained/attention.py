@@ -1,6 +1,6 @@
 """Eager attention with a hook between the softmax and the values, and the two ways to put it into a network."""
 
-from collections.abc import Callable
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,14 +9,10 @@ import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import eager_mask
 
+from w2c.models.sites import Site
 from w2c.runs.errors import UserError
 
 IMPLEMENTATION = "w2c"
-
-# An edit takes a layer and its weights (batch, query heads, queries, keys), and returns the weights to use.
-Edit = Callable[[int, torch.Tensor], torch.Tensor]
-# This one takes a layer and its head outputs (batch, query heads, queries, head size), and returns those to use.
-OutputEdit = Callable[[int, torch.Tensor], torch.Tensor]
 
 
 class AttentionCall(NamedTuple):
@@ -30,10 +26,11 @@ class AttentionCall(NamedTuple):
 
 @dataclass
 class Tap:
-    """The edits in force for one model, which all of its attention modules look up here."""
+    """What all attention modules of one model share. Their weights and outputs pass through its `points`."""
 
-    edit: Edit | None = None
-    edit_outputs: OutputEdit | None = None
+    # The module of each attention or head site does nothing, and is there to take hooks.
+    points: dict[Site, torch.nn.Module] = field(default_factory=lambda: defaultdict(torch.nn.Identity))
+    fetches: list[tuple[int, int]] | None = None  # While this is a list, each fetch adds its layer and its head count.
     calls: list[AttentionCall] | None = None  # While this is a list, every call of `attend` is added to it.
     # This mask is applied on top of the model's own, to keep the sequences of a batch apart.
     mask: torch.Tensor | None = None
@@ -42,14 +39,15 @@ class Tap:
     windows: list[int | None] = field(default_factory=list)
 
     def fetch(self, module: torch.nn.Module, weights: torch.Tensor, value: torch.Tensor, window: int | None) -> Any:
-        """Apply the edits in force, and return the head outputs of `module` and its attention weights."""
+        """Return the head outputs of `module` and its attention weights, after any hooks on their sites."""
         if module not in self.layers:
             self.layers[module] = len(self.layers)
             self.windows.append(window)
-        if self.edit is not None:
-            weights = self.edit(self.layers[module], weights)
-        outputs = weights.to(value.dtype) @ value
-        return outputs if self.edit_outputs is None else self.edit_outputs(self.layers[module], outputs), weights
+        layer = self.layers[module]
+        if self.fetches is not None:
+            self.fetches.append((layer, weights.shape[1]))
+        weights = self.points[Site("attention", layer)](weights)
+        return self.points[Site("head", layer)](weights.to(value.dtype) @ value), weights
 
 
 def attach_tap(network: Any) -> Tap:

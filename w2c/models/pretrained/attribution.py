@@ -8,7 +8,8 @@ import torch
 from w2c.models.pretrained.batches import chunks
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair
-from w2c.models.pretrained.prompts import final_logits
+from w2c.models.pretrained.prompts import run_prompts
+from w2c.models.sites import Site
 
 
 def attribute(model: LanguageModel, pairs: Sequence[PromptPair]) -> Iterator[np.ndarray]:
@@ -30,17 +31,13 @@ def _outputs_and_gradients(
     model: LanguageModel, sequences: Sequence[Ids], pairs: Sequence[PromptPair]
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Return all head outputs and the logit difference's gradient in them, both (sequences, heads, tokens, size)."""
-    fetched: list[torch.Tensor] = []
-
-    def keep(_: int, outputs: torch.Tensor) -> torch.Tensor:
-        fetched.append(outputs.requires_grad_())
-        return outputs
-
+    sites = [Site("head", layer) for layer in range(len(model.blocks))]
     with torch.enable_grad():
-        logits = final_logits(model, sequences, edit_outputs=keep)
+        logits, recorded = run_prompts(model, sequences, dict.fromkeys(sites, torch.Tensor.requires_grad_), sites)
+        outputs = list(recorded.values())
         differences = [
             row[list(pair.answers)].mean() - row[list(pair.rivals)].mean()
             for row, pair in zip(logits, pairs, strict=True)
         ]
-        gradients = torch.autograd.grad(torch.stack(differences).sum(), fetched)
-    return torch.cat(fetched, dim=1).detach().float(), torch.cat(gradients, dim=1).float()
+        gradients = torch.autograd.grad(torch.stack(differences).sum(), outputs)
+    return torch.cat(outputs, dim=1).detach().float(), torch.cat(gradients, dim=1).float()

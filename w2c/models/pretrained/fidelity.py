@@ -10,6 +10,7 @@ from w2c.models.pretrained.anatomy import UnsupportedError
 from w2c.models.pretrained.attention import IMPLEMENTATION, AttentionCall, attend
 from w2c.models.pretrained.batches import packed, padded
 from w2c.models.pretrained.model import LanguageModel
+from w2c.models.sites import Site
 
 _TEXT = "Anna gave Tom the 12 red apples, and Tom gave Anna one."
 _LENGTH = 16
@@ -27,14 +28,10 @@ def check_fidelity(model: LanguageModel) -> None:
     """Raise UnsupportedError unless attention and logits are the network's own, on a text longer than its windows."""
     windows = [window for window in model.windows if window is not None and window <= _LONGEST_WINDOW_TESTED]
     ids = _probe(model, min(max([_LENGTH, *windows]) + _PAST_WINDOW, model.max_positions))
-    own, weights = _own_pass(model.network, ids), []
-
-    def keep(_: int, layer_weights: torch.Tensor) -> torch.Tensor:
-        weights.append(layer_weights[0])
-        return layer_weights
-
+    own, sites = _own_pass(model.network, ids), [Site("attention", layer) for layer in range(len(model.blocks))]
     model.tap.calls = []
-    hidden = model.hidden(padded([ids], causal=model.causal), keep)[0]
+    (hidden,), recorded = model.run(padded([ids], causal=model.causal), record=sites)
+    weights = [layer[0] for layer in recorded.values()]
     calls, model.tap.calls = model.tap.calls, None
     if not hidden.isfinite().all():
         raise UnsupportedError("its outputs are not finite numbers, so its weights may be damaged")

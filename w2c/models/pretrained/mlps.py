@@ -1,73 +1,81 @@
-"""Finding a network's MLPs by watching a forward pass, and freezing their outputs."""
+"""Finding a network's MLPs and their neurons by watching a forward pass, and testing the choice by freezing them."""
 
-import copy
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
-import torch
-from torch import nn
+from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from w2c.models.pretrained.batches import Batch, padded
-from w2c.models.pretrained.model import LanguageModel
-from w2c.runs.errors import UserError
+from w2c.models.patching import Edit, Subject, hook_input, hook_output
+from w2c.models.pretrained.anatomy import Anatomy, watching
+from w2c.models.pretrained.batches import Batch
+from w2c.models.sites import Site
+
+Modules = dict[Site, nn.Module]
 
 
-def find_mlps(model: LanguageModel) -> list[nn.Module]:
-    """Return the modules by which the MLPs, or mixtures of experts, write to the residual stream.
+class MlpFinder:
+    """Looks for the MLPs of `model` in its forward pass on the short `batch`."""
 
-    They are the parts of a block that have weight matrices and run after its attention. The choice is tested: freezing
-    them must leave the heads' direct path to the output open, which fails if the residual stream passes through one.
-    """
-    batch, called = padded([model.tokenizer.encode("Anna gave Tom")], causal=model.causal), list[nn.Module]()
-    with ExitStack() as hooks:
-        for module in model.body.modules():
-            hooks.enter_context(module.register_forward_hook(lambda module, *_: called.append(module)))
-        model.hidden(batch)
-    found = []
-    for block, attention in zip(model.blocks, model.tap.layers, strict=True):
-        after = set(called[called.index(attention) : called.index(block)])
-        parts = [part for part in block.children() if attention not in part.modules() and _has_matrices(part)]
+    def __init__(self, model: Subject[Batch], anatomy: Anatomy, batch: Batch) -> None:
+        self._model, self._anatomy, self._batch = model, anatomy, batch
+        with watching(anatomy.body) as calls:
+            model.hidden(batch)
+        self._called = [module for module, _ in calls]
+
+    def outputs(self) -> Modules | None:
+        """Return the modules by which the MLPs, or mixtures of experts, write to the residual stream, or None.
+
+        They are the parts of a block that have weight matrices and run after its attention. Freezing them must leave
+        the heads' direct path to the output open, which fails if the residual stream passes through one.
+        """
+        by_layer = list(map(self._parts, self._anatomy.blocks, self._anatomy.tap.layers))
+        for found in (by_layer, list(map(_linear_layers, by_layer))):
+            mlps = {
+                Site("mlp", layer, number if len(parts) > 1 else None): part
+                for layer, parts in enumerate(found)
+                for number, part in enumerate(parts)
+            }
+            if self._effect(mlps).any() or not self._effect({}).any():
+                return mlps
+        return None
+
+    def neuron_readers(self, mlps: Modules) -> Modules | None:
+        """Return each MLP's last linear layer, whose inputs are its neurons, or None.
+
+        Freezing the neurons must be the same as freezing the MLPs, which it is not in a mixture of experts.
+        """
+        layer_of = {one: site.layer for site, part in mlps.items() for one in _linear_layers([part])}
+        readers = {Site("neuron", layer_of[module]): module for module in self._called if module in layer_of}
+        return readers if self._effect(readers, hook_input).equal(self._effect(mlps)) else None
+
+    def _parts(self, block: nn.Module, attention: nn.Module) -> list[nn.Module]:
+        after = set(self._called[self._called.index(attention) : self._called.index(block)])
+        ran = [part for part in block.children() if part in after and attention not in part.modules()]
+        parts = [part for part in ran if any(weight.ndim > 1 for weight in part.parameters())]
         # An MLP is one module, unless its linear layers lie loose in the block. Loose ones beside it are gates.
-        ran = [part for part in parts if part in after]
-        found += [part for part in ran if not _is_linear(part)] or ran
-    for mlps in (found, [layer for part in found for layer in part.modules() if _is_linear(layer)]):
-        if _heads_reach_output(model, batch, mlps):
-            return mlps
-    raise UserError(f"w2c cannot tell the MLPs of {model.name} from its residual stream, so it cannot explain it.")
+        return [part for part in parts if not isinstance(part, nn.Linear | Conv1D)] or parts
+
+    def _effect(
+        self,
+        frozen: Mapping[Site, nn.Module],
+        hook: Callable[[nn.Module, Edit], AbstractContextManager[Any]] = hook_output,
+    ) -> Tensor:
+        """Return the hidden states' change when all heads' outputs are shifted, while `frozen` keep their values."""
+
+        def holding() -> Edit:
+            held: dict[str, Tensor] = {}
+            return lambda value: held.setdefault("first", value).clone()
+
+        shift = {Site("head", layer): (lambda outputs: outputs + 1) for layer in range(len(self._anatomy.blocks))}
+        with ExitStack() as hooks:
+            for module in frozen.values():
+                hooks.enter_context(hook(module, holding()))
+            plain = self._model.hidden(self._batch)
+            return self._model.run(self._batch, shift).output - plain
 
 
-@contextmanager
-def holding(modules: Sequence[nn.Module]) -> Iterator[None]:
-    """A block for two forward passes, in the second of which `modules` give the outputs that they gave in the first."""
-    held: dict[nn.Module, Any] = {}
-
-    def hold(module: nn.Module, _: Any, output: Any) -> Any:
-        # Some blocks add to an MLP's output in place, so they get a copy.
-        return copy.deepcopy(held.setdefault(module, output))
-
-    with ExitStack() as hooks:
-        for module in modules:
-            hooks.enter_context(module.register_forward_hook(hold))
-        yield
-
-
-def _heads_reach_output(model: LanguageModel, batch: Batch, mlps: Sequence[nn.Module]) -> bool:
-    """Whether a change to the heads' outputs, if it has any effect, still has one while `mlps` are frozen."""
-
-    def changed() -> torch.Tensor:
-        return model.hidden(batch, edit_outputs=lambda _, outputs: outputs + 1)
-
-    with holding(mlps):
-        plain, frozen = model.hidden(batch), changed()
-    return not torch.equal(plain, frozen) or torch.equal(plain, changed())
-
-
-def _has_matrices(module: nn.Module) -> bool:
-    return any(weight.ndim > 1 for weight in module.parameters())
-
-
-def _is_linear(module: nn.Module) -> bool:
-    """Whether `module` is a bare linear layer. A router that subclasses one counts too."""
-    return isinstance(module, nn.Linear | Conv1D)
+def _linear_layers(parts: Iterable[nn.Module]) -> list[nn.Module]:
+    """Return the linear layers within `parts`. A router that subclasses one counts too."""
+    return [layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear | Conv1D)]

@@ -3,16 +3,16 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from w2c.models.pretrained.attention import Edit, OutputEdit
+from w2c.models.patching import Activations, ForwardResult, Patch
 from w2c.models.pretrained.batches import chunks, padded
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair, complete_pairs
+from w2c.models.sites import Site
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
 from w2c.runs.seeds import stream
@@ -141,7 +141,7 @@ def _check_token_ids(prompts: Sequence[Prompt], model: LanguageModel) -> None:
         gaps = [
             0.0 if set(tokens) & set(ids) else float(logits.max() - logits[tokens].max())
             for (_, tokens), ids in zip(probes, texts, strict=True)
-            for logits in (final_logits(model, [ids]) if ids else ())
+            for logits in (run_prompts(model, [ids]).output if ids else ())
         ]
         if not gaps or np.median(gaps) < _IMPLAUSIBLE:
             return
@@ -226,25 +226,23 @@ def _space_warnings(model: LanguageModel, pairs: Sequence[PromptPair], id_of: di
     return notes
 
 
-def final_logits(
-    model: LanguageModel, sequences: Sequence[Ids], edit: Edit | None = None, edit_outputs: OutputEdit | None = None
-) -> torch.Tensor:
-    """Return next-token log-probabilities, with shape (sequences, vocabulary), from one padded batch.
-
-    Args:
-        model: A decoder.
-        sequences: The token ids of each text. They may differ in length.
-        edit: Changes each layer's attention weights.
-        edit_outputs: Changes the outputs of each layer's heads.
-    """
-    hidden = model.hidden(padded(sequences, causal=True), edit, edit_outputs)
-    return model.log_probabilities(hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]])
+def run_prompts(
+    model: LanguageModel,
+    sequences: Sequence[Ids],
+    patch: Patch | None = None,
+    record: Iterable[Site] = (),
+    reuse: Activations | None = None,
+) -> ForwardResult:
+    """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output."""
+    hidden, recorded = model.run(padded(sequences, causal=True), patch, record, reuse)
+    last = hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]]
+    return ForwardResult(model.log_probabilities(last), recorded)
 
 
 def candidate_logits(model: LanguageModel, sequences: Sequence[Ids], candidates: Sequence[Ids]) -> list[np.ndarray]:
     """Return, for each sequence, the next-token log-probabilities of its own candidates."""
     found: list[np.ndarray] = []
     for chunk in chunks(sequences):
-        logits = final_logits(model, sequences[chunk]).cpu().numpy()
+        logits = run_prompts(model, sequences[chunk]).output.cpu().numpy()
         found += [row[list(tokens)] for row, tokens in zip(logits, candidates[chunk], strict=True)]
     return found

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from w2c.drasp.learnt import NormKind
+from w2c.models.sites import Head
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,8 @@ class Transformer:
     padding: int | None = None
 
     @property
-    def heads(self) -> dict[str, tuple[int, int]]:
-        """The layer and index of each head, by a name such as `L1H0`."""
+    def heads(self) -> dict[str, Head]:
+        """Each head, by a name such as `L1H0`."""
         counts = [len(block.attention.query.matrix) for block in self.blocks]
-        return {f"L{layer}H{head}": (layer, head) for layer, count in enumerate(counts) for head in range(count)}
+        heads = (Head(layer, number) for layer, count in enumerate(counts) for number in range(count))
+        return {str(head): head for head in heads}

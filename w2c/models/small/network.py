@@ -1,26 +1,29 @@
 """The untouched model, which programs are measured against. Its forward pass shares nothing with the translation."""
 
-import threading
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
-from functools import cached_property, partial
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from w2c.models.patching import Edit, Subject, hook_input
+from w2c.models.sites import Site
 from w2c.models.small.batching import TokenBatch
 from w2c.models.small.description import Transformer
 
 
-class Network(ABC):
+class Network(Subject[TokenBatch]):
     """A frozen model in single precision. `config` and `weights` are all that it takes to load it again."""
 
+    _head_readers: Sequence[torch.nn.Module]  # For each layer, the module whose input is its heads' joined outputs.
+
     def __init__(self, config: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
+        super().__init__()
         self.config, self.weights = config, weights
         self.device = next(iter(weights.values())).device
-        self._hooks_in_use = threading.RLock()
 
     @cached_property
     def description(self) -> Transformer:
@@ -36,45 +39,27 @@ class Network(ABC):
             rows: The indices of the tokens to read in each sequence, (sequences, rows).
             patch: Outputs that replace those of the named heads, each (sequences, tokens, head size).
         """
-
-        def replace_heads(layer: int, outputs: Tensor) -> None:
-            for name, values in (patch or {}).items():
-                if (place := self.description.heads[name])[0] == layer:
-                    outputs[:, :, place[1]] = values
-
-        stream = self._run(tokens, replace_heads)
+        stream, _ = self.run(tokens, {self.description.heads[name].output: new for name, new in (patch or {}).items()})
         return self._unembed(stream[torch.arange(len(rows), device=self.device)[:, None], rows])
 
     @torch.no_grad()
     def head_outputs(self, tokens: TokenBatch) -> dict[str, Tensor]:
         """Return each head's output before the output projection, with the shape (sequences, tokens, head size)."""
-        layers: dict[int, Tensor] = {}
-        self._run(tokens, layers.__setitem__)
-        return {name: layers[layer][:, :, head] for name, (layer, head) in self.description.heads.items()}
+        _, layers = self.run(tokens, record=[Site("head", layer) for layer in range(len(self.description.blocks))])
+        return {name: layers[head.output.whole][:, head.number] for name, head in self.description.heads.items()}
 
-    def _run(self, tokens: TokenBatch, visit: Callable[[int, Tensor], None]) -> Tensor:
-        """Run the model. `visit` may edit each layer's head outputs in place: (sequences, tokens, heads, size)."""
+    def _hook(self, site: Site, edit: Edit) -> AbstractContextManager[Any]:
+        if site.kind != "head":
+            raise ValueError(f"A small model has only head sites, and so not {site}.")
+        heads = len(self.description.blocks[site.layer].attention.query.matrix)
 
-        def hook(layer: int, _: torch.nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-            heads = len(self.description.blocks[layer].attention.query.matrix)
-            visit(layer, (outputs := inputs[0].clone()).unflatten(-1, (heads, -1)))
-            return (outputs,)
+        def by_head(joined: Tensor) -> Tensor:
+            return edit(joined.unflatten(-1, (heads, -1)).transpose(1, 2)).transpose(1, 2).flatten(2)
 
-        with self._hooks_in_use, ExitStack() as hooks:
-            for layer, module in enumerate(self._head_readers()):
-                hooks.enter_context(module.register_forward_pre_hook(partial(hook, layer)))
-            return self._final_stream(tokens)
+        return hook_input(self._head_readers[site.layer], by_head)
 
     @abstractmethod
     def _describe(self) -> Transformer: ...
 
     @abstractmethod
-    def _final_stream(self, tokens: TokenBatch) -> Tensor:
-        """Return the residual stream after the final norm, with the shape (sequences, tokens, width)."""
-
-    @abstractmethod
     def _unembed(self, stream: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def _head_readers(self) -> Sequence[torch.nn.Module]:
-        """Return, for each layer, the module whose input is the concatenated outputs of its heads."""

@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,8 @@ class HuggingFaceNetwork(Network):
         self._model = model.eval().requires_grad_(False)
         super().__init__(json.loads(model.config.to_json_string()), dict(model.named_parameters()))
         self._causal, self._padding = self.config.get(CAUSAL, True), self.config.get(MASKED_TOKEN)
+        endings = (".attn.c_proj", ".attention.out_proj", ".attention.dense", ".self_attn.o_proj")
+        self._head_readers = [module for name, module in model.named_modules() if name.endswith(endings)]
 
     def _describe(self) -> Transformer:
         body = self._model.base_model
@@ -37,7 +39,7 @@ class HuggingFaceNetwork(Network):
             embedding, positions, blocks, _norm(final_norm), _linear(unembedding), self._causal, self._padding
         )
 
-    def _final_stream(self, tokens: TokenBatch) -> Tensor:
+    def hidden(self, tokens: TokenBatch, /) -> Tensor:
         visible = None if self._causal else tokens.real
         if self._padding is not None:
             visible = tokens.real & (tokens.ids != self._padding)
@@ -45,10 +47,6 @@ class HuggingFaceNetwork(Network):
 
     def _unembed(self, stream: Tensor) -> Tensor:
         return self._model.get_output_embeddings()(stream)
-
-    def _head_readers(self) -> Sequence[torch.nn.Module]:
-        endings = (".attn.c_proj", ".attention.out_proj", ".attention.dense", ".self_attn.o_proj")
-        return [module for name, module in self._model.named_modules() if name.endswith(endings)]
 
 
 def _check_options(config: Any) -> None:

@@ -1,7 +1,7 @@
 """The forward pass of a TransformerLens model. It reads the weights themselves, and nothing of the description."""
 
 from collections import UserDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -37,22 +37,19 @@ class LensNetwork(Network):
         self._layers = [f"blocks.{layer}." for layer in range(config["num_hidden_layers"])]
         self._windows: Mapping[str, int] = config.get("windows", {})
         self._shortformer = config.get("positions") == "shortformer"
-        self._taps = [torch.nn.Identity() for _ in self._layers]
+        self._head_readers = [torch.nn.Identity() for _ in self._layers]
 
     def unread_weights(self) -> list[str]:
         """Return the keys of the weights that a forward pass does not read."""
         watched, first = _WatchedWeights(self.weights), torch.zeros(1, 1, dtype=torch.long, device=self.device)
         twin = LensNetwork(self.config, watched)
-        twin._unembed(twin._final_stream(TokenBatch(first, first, first == 0)))
+        twin._unembed(twin.hidden(TokenBatch(first, first, first == 0)))
         return [key for key in self.weights if key not in watched.read]
-
-    def _head_readers(self) -> Sequence[torch.nn.Module]:
-        return self._taps
 
     def _unembed(self, stream: Tensor) -> Tensor:
         return stream @ self.weights["unembed.W_U"] + self.weights.get("unembed.b_U", 0)
 
-    def _final_stream(self, tokens: TokenBatch) -> Tensor:
+    def hidden(self, tokens: TokenBatch, /) -> Tensor:
         weights, length = self.weights, tokens.ids.shape[1]
         visible = (tokens.real & (tokens.ids != self.config.get(MASKED_TOKEN, -1)))[:, None, None, :]
         itself = torch.eye(length, dtype=torch.bool, device=self.device)
@@ -61,7 +58,7 @@ class LensNetwork(Network):
         stream = weights["embed.W_E"][tokens.ids]
         if not self.config["rotary"] and not self._shortformer:
             stream = stream + weights["pos_embed.W_pos"][tokens.positions]
-        for layer, tap in zip(self._layers, self._taps, strict=True):
+        for layer, tap in zip(self._layers, self._head_readers, strict=True):
             before, fetched = stream, tap(self._attend(layer, stream, tokens.positions, visible))
             stream = stream + fetched @ weights[f"{layer}attn.W_O"].flatten(0, 1) + weights.get(f"{layer}attn.b_O", 0)
             if f"{layer}mlp.W_in" in weights:

@@ -1,4 +1,4 @@
-"""Swap agreement: does a head in the model play the part of its aggregates in the emitted program?"""
+"""Agreement under activation patching: does a head of the model play the part of its aggregates in the program?"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +33,7 @@ def _with_swaps(base, donor, groups):
 
 @dataclass(frozen=True)
 class MeasuredSwaps:
-    """`near_ties` counts the model's predictions that another machine's rounding could change."""
+    """The counts of each group of heads. `near_ties` counts predictions that other rounding could change."""
 
     counts: list[SwapCounts]
     near_ties: int
@@ -48,13 +48,13 @@ def measure_swaps(
     test: Sequence[Example],
     rule: Decision,
 ) -> MeasuredSwaps:
-    """Swap each group of heads between pairs of test sequences, in the model and in the program.
+    """Patch each group of heads between pairs of test sequences, in the model and in the program.
 
     Args:
         box: Where the program runs.
         source: The program's text.
         path: Its file, beside which its learnt arrays lie.
-        heads: For each aggregate, the heads that it came from. A head that none names is swapped too.
+        heads: For each aggregate, the heads that it came from. A head that none names is patched too.
         model: The untouched model.
         test: The sequences from which the pairs are drawn, always the same ones.
         rule: How logits become predictions.
@@ -95,7 +95,7 @@ def measure_swaps(
 
 
 def _pairs(test: Sequence[Example]) -> dict[Example, Example]:
-    """For some sequences a donor: another of the same length, or else of the next above, cut to that length."""
+    """Draw sequences, each with a donor: another of the same length, or else a slightly longer one that is cut."""
     rng, donors = stream(0, "swaps"), {}
     for base in (test[index] for index in rng.permutation(len(test))[:PAIRS]):
         size = len(base.input_ids)

@@ -1,19 +1,19 @@
-"""The matrices that stand in for heads: the programs', and those of the baselines."""
+"""Attention replacement: the matrices of programs and of baselines, and the patch that puts them into a model."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from w2c.heads.overlap import TextBlind, first_token, uniform
 from w2c.heads.programs import HeadPrograms
-from w2c.models.pretrained.attention import Edit
+from w2c.models.patching import Patch
 from w2c.models.pretrained.batches import Batch
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head
 
-# For each head, its weights (rows, columns, columns) on one batch.
-StandIns = Mapping[Head, torch.Tensor]
+StandIns = Mapping[Head, torch.Tensor]  # For each head, its new attention on one batch: (rows, columns, columns).
 
 _SHARED_BASELINES: dict[str, Callable[[int, bool], np.ndarray]] = {
     "uniform": uniform,
@@ -29,9 +29,9 @@ class ProgramLostError(Exception):
 def program_stand_ins(
     model: LanguageModel, programs: HeadPrograms[Head], batch: Batch, heads: Sequence[Head], queries: int = 0
 ) -> StandIns:
-    """The programs' matrices for `heads` on `batch`. Raises ProgramLostError if one of them fails.
+    """Return the programs' matrices for `heads` on `batch`. Raises ProgramLostError if one of them fails.
 
-    With `queries`, only that many of the last rows of each matrix, for a step with a key-value cache.
+    With `queries`, each matrix has only that many of its last rows, for a step with a key-value cache.
     """
 
     def matrices(ids: Sequence[int]) -> Iterable[np.ndarray]:
@@ -46,7 +46,7 @@ def program_stand_ins(
 def baseline_stand_ins(
     model: LanguageModel, name: str, batch: Batch, heads: Sequence[Head], blind: Callable[[], TextBlind]
 ) -> StandIns:
-    """The matrices of the baseline `name` on `batch`. `blind()` must hold the means of `heads`, in that order."""
+    """Return the matrices of the baseline `name` on `batch`. `blind()` holds the means of `heads`, in that order."""
     if name == "text_blind":
         means = _lay_out(model, batch, len(heads), lambda ids: model.confine(blind().predict(len(ids)), heads))
         return dict(zip(heads, means, strict=True))
@@ -60,26 +60,20 @@ def baseline_stand_ins(
     return {head: shared[model.windows[head.layer]] for head in heads}
 
 
-def swapping(stand_ins: StandIns, gates: Mapping[Head, torch.Tensor] | None = None) -> Edit:
-    """Put the stand-ins in the place of the heads' softmax. A head with a gate goes only that share of the way."""
+def replacing(matrices: StandIns, gates: Mapping[Head, torch.Tensor] | None = None) -> Patch:
+    """Return the patch that replaces the heads' attention. A head with a gate goes only that share of the way."""
 
-    def edit(layer: int, weights: torch.Tensor) -> torch.Tensor:
-        if not any(head.layer == layer for head in stand_ins):
-            return weights
-        by_head = list(weights.unbind(dim=1))
-        for number, own in enumerate(by_head):
-            if (head := Head(layer, number)) in stand_ins:
-                stand_in = stand_ins[head][..., -own.shape[-1] :]  # A cache forgets the keys that a window has passed.
-                by_head[number] = own.lerp(stand_in, gates[head]) if gates and head in gates else stand_in
-        return torch.stack(by_head, dim=1)
+    def edit(head: Head, own: torch.Tensor) -> torch.Tensor:
+        new = matrices[head][..., -own.shape[-1] :]  # A cache forgets the keys that a window has passed.
+        return own.lerp(new, gates[head]) if gates and head in gates else new
 
-    return edit
+    return {head.attention: partial(edit, head) for head in matrices}
 
 
 def _lay_out(
     model: LanguageModel, batch: Batch, count: int, matrices: Callable[[Sequence[int]], Iterable[np.ndarray]]
 ) -> torch.Tensor:
-    """(count, rows, columns, columns), with each sequence's `count` matrices where its tokens lie."""
+    """Return a tensor (count, rows, columns, columns) with each sequence's `count` matrices where its tokens lie."""
     rows, columns = batch.shape
     laid_out = np.zeros((count, rows, columns, columns), np.float32)
     for span in batch.spans:

@@ -1,8 +1,8 @@
-"""The model with rules in the place of heads, as a function of the rules' weights."""
+"""The objective of tuning: the KL divergence that attention replacement causes, as a function of rule weights."""
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import torch
 from w2c.fit.rules.rules import Condition, Rule, Term
 from w2c.headlib import Text
 from w2c.heads.evidence import Evidence, Ids
-from w2c.models.pretrained.attention import Edit
+from w2c.models.patching import Patch
 from w2c.models.pretrained.batches import padded
 from w2c.models.sites import Head
 
@@ -22,14 +22,14 @@ _LEAST_KL = 1e-4  # Added before the logarithm, so that rounding is not taken fo
 
 
 class Slopes(NamedTuple):
-    """Of the logarithm of the KL."""
+    """Gradients of log KL(original || replaced) with respect to the rule weights and each head's gate."""
 
     of_weights: np.ndarray
     harm: np.ndarray  # For each replaced head, the sum over rows of the squared slope from its own row to the rules'.
 
 
 class RuleSwaps:
-    """`weights` is one vector with those of all the rules, head after head."""
+    """A model whose `heads` are replaced by rules. `weights` holds the weights of all rules, head after head."""
 
     def __init__(self, evidence: Evidence, rules: Mapping[Head, Sequence[Rule]]) -> None:
         self._evidence, self._model, self.heads = evidence, evidence.model, list(rules)
@@ -38,12 +38,12 @@ class RuleSwaps:
         self._original = cache(self._read_original)
 
     def kl(self, weights: np.ndarray, group: Group) -> float:
-        """From the original model's predictions to those with all heads replaced, in nats a token."""
+        """Return the KL from the original predictions to those with all heads replaced, in nats per token."""
         scores = self._scores(weights, group, self._conditions(group), self.heads)
-        return float(self._kl(group, self._swapping(scores, {}), among=None))
+        return float(self._kl(group, self._replacing(scores, {}), among=None))
 
     def slopes(self, weights: np.ndarray, group: Group, heads: Sequence[Head]) -> Slopes:
-        """With `heads` replaced, and the KL taken over the tokens that are likeliest in these documents.
+        """Return the gradients with `heads` replaced, with the KL taken over these documents' likeliest tokens.
 
         Torch follows it back to the scores only. The terms' values are made twice, since all would not fit in memory.
         """
@@ -52,20 +52,20 @@ class RuleSwaps:
         gates = {head: torch.zeros_like(values[..., :1]) for head, values in scores.items()}
         with torch.enable_grad():
             leaves = [leaf.requires_grad_() for leaf in (*scores.values(), *gates.values())]
-            loss = (self._kl(group, self._swapping(scores, gates), likely) + _LEAST_KL).log()
+            loss = (self._kl(group, self._replacing(scores, gates), likely) + _LEAST_KL).log()
             found = [slope.cpu().numpy() for slope in torch.autograd.grad(loss, leaves)]
         by_head = dict(zip(heads, found, strict=False))
         of_weights = [_dot(by_head[head], conditions, term) if head in by_head else 0 for head, term in self._terms]
         return Slopes(np.array(of_weights), np.array([np.square(slope).sum() for slope in found[len(heads) :]]))
 
     def _read_original(self, group: Group) -> tuple[torch.Tensor, torch.Tensor]:
-        """The original model's last hidden states, and its likeliest tokens."""
-        states = self._states(group, None)
+        """Return the original model's last hidden states, and its likeliest tokens."""
+        states = self._states(group, {})
         totals = self._model.log_probabilities(states).exp_().sum(dim=0)
         return states, totals.topk(min(_LIKELY_TOKENS, len(totals))).indices
 
     def _conditions(self, group: Group) -> dict[Condition, np.ndarray]:
-        """Each condition's values on the padded group, in a shape that broadcasts to (documents, n, n)."""
+        """Return each condition's values on the padded group, in a shape that broadcasts to (documents, n, n)."""
         texts, size = [Text(self._evidence.tokens(ids)) for ids in group], max(map(len, group))
         values = {}
         for condition in {condition for _, term in self._terms for condition in term}:
@@ -86,33 +86,31 @@ class RuleSwaps:
                 scores[head] += math.prod(sorted((conditions[part] for part in term), key=np.size), start=weight)
         return {head: torch.from_numpy(values).to(self._model.device) for head, values in scores.items()}
 
-    def _kl(self, group: Group, edit: Edit, among: torch.Tensor | None) -> torch.Tensor:
-        sides = (self._original(group)[0], self._states(group, edit))
-        original, swapped = (self._model.log_probabilities(states, among) for states in sides)
-        return torch.kl_div(swapped, original, log_target=True).sum() / len(original)
+    def _kl(self, group: Group, patch: Patch, among: torch.Tensor | None) -> torch.Tensor:
+        sides = (self._original(group)[0], self._states(group, patch))
+        original, replaced = (self._model.log_probabilities(states, among) for states in sides)
+        return torch.kl_div(replaced, original, log_target=True).sum() / len(original)
 
-    def _states(self, group: Group, edit: Edit | None) -> torch.Tensor:
-        """The last hidden states at every token, or at the last of each prompt."""
-        rows = zip(self._model.hidden(padded(group, causal=True), edit), map(len, group), strict=True)
+    def _states(self, group: Group, patch: Patch) -> torch.Tensor:
+        """Return the last hidden states at every token, or at the last of each prompt."""
+        rows = zip(self._model.run(padded(group, causal=True), patch).output, map(len, group), strict=True)
         return torch.cat([row[size - 1 if self._evidence.importance else 0 : size] for row, size in rows])
 
-    def _swapping(self, scores: Mapping[Head, torch.Tensor], gates: Mapping[Head, torch.Tensor]) -> Edit:
-        """The gates are 0, and only there for their slopes."""
+    def _replacing(self, scores: Mapping[Head, torch.Tensor], gates: Mapping[Head, torch.Tensor]) -> Patch:
+        """Return the patch that gives each head the softmax of its scores. The gates are 0, and only give slopes."""
 
-        def edit(layer: int, weights: torch.Tensor) -> torch.Tensor:
-            size = weights.shape[-1]
-            visible = torch.ones((size, size), dtype=torch.bool, device=weights.device).tril()
-            visible = visible.triu(1 - (self._model.windows[layer] or size))
-            mask, by_head = torch.where(visible, 0, -math.inf), list(weights.unbind(dim=1))
-            for head in (head for head in scores if head.layer == layer):
-                rows = (scores[head] + mask).softmax(dim=-1)
-                error = (rows - by_head[head.number]).detach()
-                by_head[head.number] = rows.addcmul(gates[head], error) if gates else rows
-            return torch.stack(by_head, dim=1)
+        @cache
+        def mask(size: int, window: int | None) -> torch.Tensor:
+            visible = torch.ones((size, size), dtype=torch.bool, device=self._model.device).tril()
+            return torch.where(visible.triu(1 - (window or size)), 0, -math.inf)
 
-        return edit
+        def edit(head: Head, own: torch.Tensor) -> torch.Tensor:
+            rows = (scores[head] + mask(own.shape[-1], self._model.windows[head.layer])).softmax(dim=-1)
+            return rows.addcmul(gates[head], (rows - own).detach()) if gates else rows
+
+        return {head.attention: partial(edit, head) for head in scores}
 
 
 def _dot(slope: np.ndarray, conditions: Mapping[Condition, np.ndarray], term: Term) -> float:
-    """The sum of `slope` times the term's values."""
+    """Return the sum of `slope` times the term's values."""
     return float(math.prod((conditions[part] for part in term), start=slope).sum())
