@@ -1,8 +1,14 @@
+import gzip
+import pickle
+
 import pytest
 
 from w2c.runs.errors import UserError
 from w2c.tasks.files import read_records, read_text
+from w2c.tasks.prompts.file import PromptFile
+from w2c.tasks.table.task import TableTask
 from w2c.tasks.text import TextFile
+from w2c.tasks.tokens.sequences import SequencesTask
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
@@ -84,3 +90,28 @@ def test_an_encoding_that_the_text_mentions_is_not_taken_for_its_own(tmp_path):
 def test_a_few_short_rows_of_utf_8_are_not_taken_for_another_encoding(tmp_path, text):
     (path := tmp_path / "a.txt").write_text(text, encoding="utf-8")
     assert read_text(path) == text
+
+
+def test_a_key_that_occurs_twice_is_refused(tmp_path):
+    (path := tmp_path / "a.json").write_text('{"a": 1}\n{"rows": {"7": "x", "8": "y", "7": "z"}}')
+    with pytest.raises(UserError, match=r"line 2: .* the key '7' twice"):
+        read_records(path)
+
+
+READERS = {
+    "table": lambda path: TableTask(path=path, target="y").load(0),
+    "prompts": lambda path: PromptFile(path=path).read(0, list),
+    "sequences": lambda path: SequencesTask(path=path).rule,
+    "text": lambda path: TextFile(path=path).sample(1, 0),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize(
+    ("data", "named"), [(gzip.compress(b"a", mtime=0), "compressed.*Unpack"), (pickle.dumps([1]), "pickle")]
+)
+def test_every_reader_finds_a_file_at_home_and_names_its_format(tmp_path, monkeypatch, reader, data, named):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "saved").write_bytes(data)
+    with pytest.raises(UserError, match=named):
+        READERS[reader]("~/saved")

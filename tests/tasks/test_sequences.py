@@ -65,6 +65,7 @@ def test_files_as_people_save_them_read_alike(tmp_path, encoding):
         ({"input_ids": [1, 2], "y": 0, "target": None}, "'y' would be ignored"),
         ({"input_ids": [1, 2], "correctAnswer": "b"}, "'correctAnswer' would be ignored"),
         ({"input_ids": [1, 2], "output_ids": [2, 3]}, "'output_ids' would be ignored"),
+        ({"input_ids": [1, 2], "assistant_masks": [0, 1]}, "'assistant_masks' would be ignored.* to supervised"),
         ({"input_ids": [1, 2], "target": 3}, "target is not a list. Write it as"),
         ({"input_ids": [0, 2], "attention_mask": [0, 1]}, "ones and then zeros"),
         ({"input_ids": [1, 2], "position_ids": [3, 5]}, "count up by one from 3"),
@@ -101,3 +102,16 @@ def test_a_token_that_every_sequence_has_once_becomes_a_marker(tmp_path):
     examples = read_sequences(path, ALPHABET)
     assert SequencesTask(path=path).with_markers(ALPHABET, examples).special == (4,)
     assert SequencesTask(path=path, special=()).with_markers(ALPHABET, examples).special == ()
+
+
+@pytest.mark.parametrize("other", [[None, None, 2], [None, 1, 1], None])
+def test_a_repeat_that_is_scored_differently_is_refused(tmp_path, other):
+    records = [record | {"target": [None, None, 1]} for record in RECORDS]
+    task = SequencesTask(path=write(tmp_path, [*records, records[3] | {"target": other}]))
+    with pytest.raises(UserError, match="lines 4 and 17: the same sequence has different targets"):
+        task.splits(ALPHABET, SplitSizes(99, 99, 99), seed=0)
+
+
+def test_a_repeat_may_list_its_targets_in_another_order(tmp_path):
+    records = [record | {"target": [None, None, both]} for record in RECORDS for both in ([0, 1], [1, 0])]
+    assert len(SequencesTask(path=write(tmp_path, records)).splits(ALPHABET, SplitSizes(99, 0, 0), 0).fit) == 16

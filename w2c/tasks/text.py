@@ -3,7 +3,6 @@
 import hashlib
 import heapq
 import itertools
-import json
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ from pydantic import Field
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.chat import chat_document
-from w2c.tasks.files import Encoding, check_file, read_records, read_text
+from w2c.tasks.files import Encoding, check_file, parse_records, read_text
 from w2c.tasks.hub import hub_rows
 
 SEPARATOR = "<|endoftext|>"
@@ -113,11 +112,11 @@ def fingerprint(document: str) -> str:
 
 def read_documents(path: Path, encoding: str | None = None) -> Iterator[str]:
     """Yield the documents of a file in any of the layouts of `TextFile`. A large file is streamed."""
-    check_file(path, MAX_FILE_BYTES)
     if path.suffix.lower() in _TABLES:
         raise UserError(
             f"{path} is a table. Save its column of text as JSONL with a text field, or as .txt with a document a line."
         )
+    check_file(path, MAX_FILE_BYTES)
     streamed = path.stat().st_size > STREAM_ABOVE_BYTES
     lines = (
         _stream_lines(path, encoding or "utf-8") if streamed else iter(read_text(path, encoding=encoding).split("\n"))
@@ -126,8 +125,9 @@ def read_documents(path: Path, encoding: str | None = None) -> Iterator[str]:
     lines = itertools.chain(opening, lines)
     start = "".join(itertools.islice(filter(None, map(str.strip, opening)), 3))
     if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or _JSON_START.match(start):
-        for number, record in _stream_records(lines, path) if streamed else read_records(path, encoding=encoding):
-            yield _text_field(record, f"{path}, line {number}")
+        for first, part in enumerate(lines if streamed else ["\n".join(lines)], 1):
+            for number, record in parse_records(part, path, first):
+                yield _text_field(record, f"{path}, line {number}")
     elif any(line.startswith(SEPARATOR) or line.endswith(SEPARATOR) for line in map(str.strip, opening)):
         pieces = (piece for line in lines for piece in re.split(f"({re.escape(SEPARATOR)})", line))
         for is_separator, group in itertools.groupby(pieces, SEPARATOR.__eq__):
@@ -151,21 +151,10 @@ def _stream_lines(path: Path, encoding: str) -> Iterator[str]:
         ) from None
 
 
-def _stream_records(lines: Iterable[str], path: Path) -> Iterator[tuple[int, Any]]:
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                yield number, json.loads(line)
-            except (ValueError, RecursionError):
-                raise UserError(f"{path}, line {number}: not one JSON object on one line.") from None
-
-
-def _text_field(record: Any, place: str) -> str:
-    if isinstance(record, dict) and "messages" in record and not isinstance(record.get("text"), str):
+def _text_field(record: dict[str, Any], place: str) -> str:
+    if isinstance(text := record.get("text"), str):
+        return text
+    if "messages" in record:
         return chat_document(record["messages"], place)
-    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
-        if isinstance(record, dict) and "text" in record:
-            raise UserError(f'{place}: expected a string in the field "text", found {record["text"]!r:.40}.')
-        fields = ", ".join(record) if isinstance(record, dict) and record else "none"
-        raise UserError(f'{place}: expected a string in the field "text". The fields are: {fields}.')
-    return str(record["text"])
+    found = f", found {text!r:.40}" if "text" in record else f". The fields are: {', '.join(record) or 'none'}"
+    raise UserError(f'{place}: expected a string in the field "text"{found}.')

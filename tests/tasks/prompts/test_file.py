@@ -51,7 +51,7 @@ def test_workbooks_and_parquet_keep_their_cells_as_typed(tmp_path):
     pd.DataFrame(ROWS, index=[7, 3]).to_parquet(tmp_path / "a.parquet")
     assert read(tmp_path / "a.xlsx") == read(tmp_path / "a.parquet") == EXPECTED
     with pytest.raises(UserError, match="is damaged"):
-        read(written(tmp_path, "PAR1 and no more"))
+        read(written(tmp_path, "PAR1\x15 and no more"))
 
 
 @pytest.mark.parametrize("row", [('"Run," cried Al, and', " he"), ('"It is late', '"')])
@@ -138,3 +138,20 @@ def test_the_files_of_circuit_finders_load(shared, name):
     prompts = read(shared / "data" / "prompts" / name)
     assert len(prompts) == 1000
     assert all(other and len(answers) == len(rivals) == 1 for _, other, answers, rivals in prompts)
+
+
+@pytest.mark.parametrize(
+    "text", ["prompt,answer,wrong,foil\na,b,,c\n", '{"prompt": "a", "answer": "b", "wrong": null, "foil": "c"}']
+)
+def test_an_empty_column_does_not_hide_an_unread_one(tmp_path, text):
+    with pytest.raises(UserError, match=r"no field wrong, .* not read: foil"):
+        read(written(tmp_path, text))
+
+
+def test_brackets_in_a_title_or_a_token_are_text(tmp_path):
+    assert read(written(tmp_path, "[draft] set 2\nprompt,answer\na,[SEP]\n")) == [("a", None, ("[SEP]",), ())]
+
+
+def test_an_encoding_is_named_once(tmp_path, capsys):
+    read(written(tmp_path, json.dumps(ROWS, ensure_ascii=False), "cp1252"))
+    assert capsys.readouterr().err.count("read as windows-1252") == 1

@@ -17,6 +17,7 @@ ALPHABETS = [
     ("q", "Q", "shift"),
     ("cote", "côte", "co\u0302te", "cote."),
     ("go", " go", "go ", "go  on", "go on"),
+    (" a", "a ", " b", "b "),
     (" ", "\u00a0", "x"),
     ("NA", "null", "nan", "-", "?", "ok"),
     ("true", "True", "false"),
@@ -181,3 +182,15 @@ def test_other_formats_are_named_with_a_conversion(tmp_path, named):
         WRITERS[named](file)
     with pytest.raises(UserError, match=named):
         TableTask(path=tmp_path / "t", target="y").load(0)
+
+
+def test_two_spellings_that_recur_among_many_numbers_are_not_merged(save):
+    path = save([["version", "y"], *([f"2.{row % 30}", row % 7] for row in range(120))])
+    with pytest.raises(UserError, match=r"'2\.10' and '2\.1' may be two words"):
+        TableTask(path=path, target="y").load(0)
+
+
+@pytest.mark.parametrize("name", ["PAR1", "FEA1", "MATLAB 5"])
+def test_a_column_named_like_a_binary_format_is_text(save, name):
+    path = save([[name, "y"], *([row, row % 7] for row in range(40))])
+    assert TableTask(path=path, target="y").load(0).input_names == (name,)

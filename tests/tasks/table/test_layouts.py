@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2c.runs.errors import UserError
+from w2c.tasks.table.cells import Roles
 from w2c.tasks.table.delimited import read_delimited
 from w2c.tasks.table.formats import read_cells
 from w2c.tasks.table.task import TableTask
@@ -129,7 +130,7 @@ def test_the_totals_of_groups_are_told_by_their_sums(task, label):
         (["t (s) u y", *lines("{t} {u} {y}")], "line 2: 3 fields"),
         (["t,u,y,note", *inserted(lines("{t},{u},{y}"), 5, "4,-8")], "line 7: 2 fields"),
         (["t,u,y,note", *inserted(lines("{t},{u},{y},"), 5, "4,-8,")], "line 7: 3 fields"),
-        (["u,y", *inserted(lines("{u},{y}"), 5, "1,2,3,4,5,6,7")], "line 7: 5 fields or more"),
+        (["u,y", *inserted(lines("{u},{y}"), 5, "1,2,3,4,5,6,7")], "line 7: 7 fields"),
         (["u,y", *inserted(lines("{u},{y}"), 5, "#DIV/0!,3")], "line 7, column 'u': '#DIV/0!' is not a number"),
         (["n,u,y", '"a,1,2', "b,1,2", 'c",1,2', *lines("x,{u},{y}")], "line 2: a quotation mark is not closed"),
     ],
@@ -166,7 +167,7 @@ def test_a_workbook_s_errors_are_told_from_its_gaps(tmp_path):
 
 
 def test_rows_keep_their_lines_past_blank_lines_and_cells_of_several_lines(task):
-    table = read_cells(task(["Title", "", "note,y", '"two', 'lines",1', "", "one,2"]).path, ["y"], None)
+    table = read_cells(task(["Title", "", "note,y", '"two', 'lines",1', "", "one,2"]).path, Roles(["y"]))
     assert (table.positions.tolist(), table.columns[0].cells.tolist()) == ([4, 7], ["two\nlines", "one"])
 
 

@@ -34,6 +34,7 @@ _REQUIRED = ("prompt", "answer")
 _MADE_IF_MISSING = ("counterfactual", "wrong")
 _BLANK: tuple[object, ...] = (None, "", [])
 _ROW_INDEX = re.compile(r"|unnamed:_0(\.\d+)?|__index_level_\d+__")  # The names under which pandas saves one.
+_LITERAL = re.compile(r"\[(?![A-Za-z]\w*\]).+\]|\{.+:.+\}", re.DOTALL)  # A token such as [SEP] is no list.
 _STRING = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 
 
@@ -91,6 +92,8 @@ class PromptFile(PromptTask):
         missing, suspects = [], []
         for name in _REQUIRED + _MADE_IF_MISSING * (not self.ignore_unread):
             keys = {*columns[name], *columns.get(f"{name}_id", ())}
+            if name not in _REQUIRED and all(cells.get(key) in _BLANK for cells in rows for key in keys):
+                keys.clear()  # A column without a value does not supply the field.
             # A column that stands beside this field in some rows is not its other name in the rest.
             beside = {key for cells in rows if not keys.isdisjoint(cells) for key in cells}
             unread = _filled_columns([cells for cells in rows if keys.isdisjoint(cells)], read | beside)
@@ -177,7 +180,7 @@ def _flatten(row: Row, columns: Columns) -> Cells:
 
 def _parse_cell(place: str, key: str, value: Any) -> Any:
     """Return the list or mapping that a cell spells as JSON or as pandas does. Any other value stays as it is."""
-    if not (isinstance(value, str) and re.fullmatch(r"\[.+\]|\{.+:.+\}", value.strip(), re.DOTALL)):
+    if not (isinstance(value, str) and _LITERAL.fullmatch(value.strip())):
         return value
     try:
         # Python would join the items of numpy's ['1' '2'], which has no commas, into one.

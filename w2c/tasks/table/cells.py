@@ -3,10 +3,12 @@
 import re
 import textwrap
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,8 @@ TEXT = np.dtypes.StringDType()
 # What people and programs write for "no value".
 MISSING = frozenset({"", "-", "–", "—", "--", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none"})
 SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#{2,})")
+# The run prints every note. The verdict repeats a remark, and also a doubt unless it is exact.
+NoteKind = Literal["printed", "remark", "doubt"]
 _SAMPLE_SIZE = 200
 _LISTED_CHARACTERS = 600
 
@@ -56,9 +60,10 @@ class Rows(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """The names of the columns that a task reads. They tell its data from comments and totals."""
+    """The names of the columns that a task reads. Their roles tell its data from comments and totals."""
 
-    inputs: Sequence[str] | None  # None stands for all columns of numbers.
+    wanted: Sequence[str]  # All that the user has named. They tell the header from titles.
+    inputs: Sequence[str] | None = None  # None stands for all columns of numbers.
     targets: Sequence[str] = ()
     sequence: Sequence[str] = ()
     words: Sequence[str] = ()  # These hold words, whatever they look like.
@@ -75,6 +80,13 @@ class Column:
     def of(cls, name: str, unstripped: np.ndarray, stored: np.ndarray) -> "Column":
         cells = np.strings.strip(unstripped)
         return cls(name, cells, stored, unstripped if (cells != unstripped).any() else None)
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        """How often each value occurs. An empty cell is no value."""
+        counts = Counter(self.cells.tolist())
+        del counts[""]
+        return counts
 
 
 def sample(cells: np.ndarray) -> list[str]:
@@ -97,9 +109,8 @@ class Cells:
     columns: Sequence[Column]
     positions: np.ndarray  # [row]: where the user finds it, counted in `unit`
     delimiter: str | None = None
-    notes: tuple[str, ...] = ()
+    notes: dict[str, NoteKind] = field(default_factory=dict)
     skipped: int = 0  # How many rows are neither data, nor the header, nor empty.
-    remarks: tuple[str, ...] = ()  # The notes that the verdict repeats.
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -107,6 +118,9 @@ class Cells:
     @property
     def unit(self) -> str:
         return "line" if self.delimiter else "row"
+
+    def note(self, text: str, kind: NoteKind = "printed") -> None:
+        self.notes[text] = kind
 
     def place(self, row: int, column: Column) -> str:
         return f"{self.source}, {self.unit} {self.positions[row]}, column {column.name!r}"

@@ -1,22 +1,21 @@
-"""Delimited text. pandas splits it; this finds the delimiter, and each row's line and number of fields."""
+"""Delimited text as rows of cells, with the delimiter that suits the file."""
 
-import io
 import re
 from collections.abc import Sequence
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from w2c.runs.errors import UserError
 from w2c.tasks.files import read_text
+from w2c.tasks.rows import split_lines
 from w2c.tasks.table.cells import MAX_COLUMNS, TEXT, Rows, check_size, name_key
 from w2c.tasks.table.header import find_header
 
 _DELIMITERS = ",;\t| "  # The space stands for any run of spaces and tabs.
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 20, 1000
-_END = "\x1e"  # A field added to each line: pandas pads short rows, and would not say where they ended.
-_LAST = _END + '"'  # A line added to the file. It closes a quotation that was left open, whose row is then the last.
+_ROWS_AT_ONCE = 2000  # Rows are packed into arrays in batches, since lists of strings take far more memory.
 
 
 def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, notes: list[str]) -> tuple[Rows, str]:
@@ -33,7 +32,7 @@ def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, note
     delimiter = max(trials, key=trials.__getitem__)
     check_size(path, lines, width := trials[delimiter][-1])
     rows = _split(text, delimiter, width + 3, width)  # Room to see what spills over the header's end.
-    if rows.cells[-1, 0] != _LAST:
+    if rows.sizes[-1]:
         raise UserError(f"{path}, line {rows.positions[-1]}: a quotation mark is not closed.")
     return rows.take(slice(-1)), delimiter
 
@@ -54,21 +53,20 @@ def _trial(lines: list[str], delimiter: str, wanted: Sequence[str]) -> tuple[boo
 
 
 def _split(text: str, delimiter: str, width: int, header_width: int = 0) -> Rows:
-    """Return the first `width` fields of each row, and a last row that is `_LAST` unless a quotation was left open."""
+    """Return the first `width` fields of each row, and a last row that is empty unless a quotation was left open."""
     text = text.replace("\n\ufeff", "\n")  # Files that were joined may each have brought a byte order mark.
     if delimiter == " ":  # A comment mark is no field, unless the row is complete with it.
         marked_line = r"(?m)^[ \t]*([#%])[ \t]+(.*)"
         text = re.sub(marked_line, lambda m: m[0] if len(m[0].split()) == header_width else m[1] + m[2], text)
-    # Spaces at the start of a field may be part of a word, but pandas knows a quotation mark only if they are dropped.
+        text = "\n".join(line.strip(" ") for line in text.replace("\t", " ").split("\n"))
+    # Spaces at the start of a field may be part of a word, but csv knows a quotation mark only if they are dropped.
     sign = re.escape(delimiter)
     spaced = delimiter == " " or ('"' in text and bool(re.search(rf'(?m)(^|{sign}) +"(?!{sign}|$)', text)))
-    end = f"{delimiter}{_END}\n"
-    marked = io.BytesIO((delimiter.join(map(str, range(width))) + f"\n{text}\n{_LAST}").replace("\n", end).encode())
-    options: dict = {"usecols": range(width), "index_col": False, "skipinitialspace": spaced, "chunksize": 1 << 16}
-    chunks = pd.read_csv(marked, sep=delimiter.strip(" ") or r"\s+", dtype=object, na_filter=False, **options)
-    cells = np.concatenate([chunk.to_numpy().astype(TEXT) for chunk in chunks])
-    sizes = np.where((cells == _END).any(axis=1), (cells == _END).argmax(axis=1), width)
-    breaks = np.strings.count(cells, "\n")
-    cells[cells == _END], cells[breaks > 0] = "", np.strings.replace(cells[breaks > 0], end, "\n")
-    heights = 1 + breaks.sum(axis=1)
-    return Rows(cells, np.zeros(cells.shape, dtype=bool), np.cumsum(heights) - heights + 1, sizes)
+    rows, batches = split_lines(f"{text}\n".split("\n"), delimiter, skipinitialspace=spaced), []
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        positions, cells = zip(*batch, strict=True)
+        columns = islice(zip_longest(*cells, [""] * width, fillvalue=""), width)  # The added row pads all to `width`.
+        batches.append((np.array(list(columns), dtype=TEXT)[:, :-1], np.array(positions), list(map(len, cells))))
+    fields, lines, sizes = (np.hstack(part) for part in zip(*batches, strict=True))
+    fields = fields[: max(sizes.max(), 1)].T
+    return Rows(fields, np.zeros(fields.shape, dtype=bool), lines, sizes)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from w2c.tasks.rows import SEARCHED_ROWS
 from w2c.tasks.table.cells import MISSING, Rows, name_key
 from w2c.tasks.table.dates import looks_like_date
 from w2c.tasks.table.numbers import looks_like_number
-
-SEARCHED_ROWS = 200
 
 
 def is_value(cell: str) -> bool:

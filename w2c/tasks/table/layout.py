@@ -34,9 +34,9 @@ class _Body(NamedTuple):
     starts_with_word: bool  # The first column is an input or a target of words.
 
 
-def lay_out(found: Rows, wanted: Sequence[str], roles: Roles, source: str, delimiter: str | None) -> Cells:
-    """Return the table whose header has the `wanted` names. `delimiter` is None for a spreadsheet."""
-    unit, rows = "line" if delimiter else "row", found.filled()
+def lay_out(found: Rows, roles: Roles, source: str, delimiter: str | None) -> Cells:
+    """Return the table whose header has the names in `roles`. `delimiter` is None for a spreadsheet."""
+    unit, rows, wanted = "line" if delimiter else "row", found.filled(), roles.wanted
     names, start = find_header(rows, wanted, delimiter)
     if not names:
         raise UserError(f"{source} is empty.")
@@ -68,7 +68,7 @@ def lay_out(found: Rows, wanted: Sequence[str], roles: Roles, source: str, delim
     names[0] = re.sub(r"^#\s*(?=\w+$)", "", names[0])  # numpy writes its header as a comment.
     kept = np.searchsorted(found.positions, rows.positions)
     columns = [Column.of(name, found.cells[kept, field], rows.stored[:, field]) for field, name in enumerate(names)]
-    table = Cells(source, columns, rows.positions, delimiter, tuple(notes), count)
+    table = Cells(source, columns, rows.positions, delimiter, dict.fromkeys(notes, "printed"), count)
     known = set(map(name_key, names))
     if delimiter and len(table) and all(known & {name_key(name), f"column {name}"} for name in wanted):
         _check_fields(rows, wanted, table)
@@ -177,9 +177,10 @@ def _totals(body: _Body) -> list[int]:
 
 def _summary_kinds(column: np.ndarray) -> pd.Series | None:
     """Return "group" or the word of each cell that reads like the label of a summary, or None if no cell does."""
-    digits = "0123456789"  # Numbers and dates are set aside at once, since a column may have millions.
-    phrases = (np.strings.lstrip(column, digits) == column) & (np.strings.find(column, " ") > 0)
-    words = set(column[(np.strings.rstrip(column, digits) == column) | phrases].tolist())
+    # Numbers, dates and serial numbers are set aside at once, since a column may have millions.
+    words = [
+        word for word in set(column.tolist()) if not word[-1:].isdigit() or (" " in word and not word[0].isdigit())
+    ]
     matches = {word: match for word in words if (match := _SUMMARY.fullmatch(name_key(word)))}
     kinds = {word: match.lastgroup or match[0].rstrip(":") for word, match in matches.items()}
     return pd.Series(column.tolist()).map(kinds) if kinds else None
@@ -218,7 +219,7 @@ def _check_fields(rows: Rows, wanted: Sequence[str], table: Cells) -> None:
         line, size, mark = rows.positions[min(wrong)], sizes[min(wrong)], repr(table.delimiter)
         long = f"A value that contains {mark} needs quotes around it, and every column needs a name."
         empty = "Write nan in an empty cell." if table.delimiter == " " else f"An empty cell needs its {mark} too."
-        count = f"{size} fields{' or more' if size == rows.cells.shape[1] else ''}, where the header has {width}"
+        count = f"{size} fields, where the header has {width}"
         raise UserError(f"{table.source}, line {line}: {count}. {long if size > width else empty}")
     typed = [column.cells if column.unstripped is None else column.unstripped for column in table.columns]
     for row, cell in ((row, own[row]) for own in typed for row in np.flatnonzero(np.strings.find(own, "\n") >= 0)):

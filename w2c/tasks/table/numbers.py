@@ -74,7 +74,8 @@ def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
         raise refusal(row, f"is not a number with task.decimal={mark}" if mark else mixed)
     counted = np.flatnonzero(np.abs(values) > 0)
     if len(odd := counted[units[counted] != units[counted[:1]]]):
-        raise refusal(odd[0], f"is not in the unit of {column.cells[counted[0]]!r}. Write the whole column in one unit")
+        remedy = "Write the whole column in one unit; or if it holds words, name it in task.words"
+        raise refusal(odd[0], f"is not in the unit of {column.cells[counted[0]]!r}. {remedy}")
     values[column.stored] = column.cells[column.stored].astype(np.float64)
     for row in np.flatnonzero(np.abs(values) >= _LARGEST_EXACT_INTEGER).tolist():
         if abs(values[row]) > MAX_MAGNITUDE:

@@ -1,6 +1,6 @@
 """A numeric task made of the user's own table."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
@@ -14,40 +14,17 @@ from w2c.runs.reading import FileReading
 from w2c.runs.settings import settings
 from w2c.tasks.files import Encoding
 from w2c.tasks.numeric.data import Dataset, Sequences
+from w2c.tasks.table import words as wording
 from w2c.tasks.table.cells import TEXT, Cells, Column, Roles, name_key
 from w2c.tasks.table.dates import check_direction, is_clock
 from w2c.tasks.table.formats import read_cells
 from w2c.tasks.table.numbers import is_numeric, read_numbers
 from w2c.tasks.table.splitting import Series, split
-from w2c.tasks.table.words import (
-    as_typed,
-    check_numbers,
-    holds_words,
-    is_mostly_text,
-    marked_gaps,
-    near_spellings,
-    read_codes,
-    words_of,
-)
+
+Indices = NDArray[np.int64]
+Values = NDArray[np.float64]
 
 _NAMED_IN_NOTES = 10
-
-
-@dataclass
-class _Notes:
-    """What the user is told about how their file was read."""
-
-    printed: list[str]
-    remarks: list[str]  # The verdict repeats these.
-    doubts: list[str]  # The verdict repeats these unless it is exact.
-
-    def remark(self, text: str) -> None:
-        self.printed.append(text)
-        self.remarks.append(text)
-
-    def doubt(self, text: str) -> None:
-        self.printed.append(text)
-        self.doubts.append(text)
 
 
 @settings
@@ -69,18 +46,15 @@ class TableTask:
     numbers: str | tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for key, given in {
-            "target": self.target,
-            "inputs": self.inputs,
-            "sequence": self.sequence,
-            "time": self.time,
-        }.items():
+        for key in ("target", "inputs", "sequence", "time"):
+            given = getattr(self, key)
             if given is not None and (key, given) != ("inputs", ()) and not (_names(given) and all(_names(given))):
                 raise UserError(f"task.{key} is empty. It takes the name of a column.")
 
     def load(self, seed: int) -> Dataset:
         """Return the table's splits. They do not depend on the seed, so that the runs of a sweep can be compared."""
-        series, input_names, output_names, notes, reading = self._read()
+        table, series, input_names, output_names = self._read()
+        remarks, doubts = ([note for note in table.notes if table.notes[note] == kind] for kind in ("remark", "doubt"))
         train, validation, test = split(series)
         return Dataset(
             input_names,
@@ -89,37 +63,33 @@ class TableTask:
             (validation,),
             (test,),
             generated=False,
-            notes=notes,
+            notes=tuple(table.notes),
             whole=series.whole(),
             row_unit=series.unit,
             words=series.words,
             flow=series.flow,
-            reading=reading,
+            reading=FileReading(table.skipped, tuple(remarks), tuple(doubts)),
         )
 
     def read_whole(self, words: Vocabulary | None = None) -> Sequences:
         """Return every row, with nothing held out, to try a finished program, which knows `words`, on a new file."""
-        series, _, _, notes, _ = self._read(words)
-        for note in notes:
+        table, series, _, _ = self._read(words)
+        for note in table.notes:
             say(note)
         return series.padded(series.lengths)
 
     def _cells(self, words: Vocabulary | None) -> Cells:
-        inputs, targets, sequence = (
-            (*_names(self.time), *_names(self.inputs)),
-            _names(self.target),
-            _names(self.sequence),
-        )
+        inputs, targets = _names(self.time) + _names(self.inputs), _names(self.target)
+        sequence = _names(self.sequence)
         wordy = list(_names(self.words))
         if words:
             wordy += [name for name, own in zip(inputs, words.inputs, strict=False) if own]
             wordy += [name for name, own in zip(targets, words.outputs, strict=False) if own]
-        roles = Roles(None if self.inputs is None else inputs, targets, sequence, wordy)
-        return read_cells(self.path.expanduser(), [*targets, *inputs, *sequence], self.sheet, self.encoding, roles)
+        roles = Roles(targets + inputs + sequence, None if self.inputs is None else inputs, targets, sequence, wordy)
+        return read_cells(self.path.expanduser(), roles, self.sheet, self.encoding)
 
-    def _read(
-        self, words: Vocabulary | None = None
-    ) -> tuple[Series, tuple[str, ...], tuple[str, ...], tuple[str, ...], FileReading]:
+    def _read(self, words: Vocabulary | None = None) -> tuple[Cells, Series, tuple[str, ...], tuple[str, ...]]:
+        """Return the table as text and as numbers, and the program's names for its inputs and outputs."""
         table = self._cells(words)
         targets = [table.column(name, "task.target") for name in _names(self.target)]
         inputs = [table.column(name, "task.inputs") for name in _names(self.inputs)]
@@ -133,31 +103,30 @@ class TableTask:
         if not len(table):
             raise UserError(f"{table.source} has a header, and no rows below it.")
 
-        notes = _Notes(list(table.notes), list(table.remarks), [])
-        labels = [self._spelt(column, notes) for column in labels]
+        labels = [self._spelt(table, column) for column in labels]
         order, sequence = _group_rows(table, labels[0] if labels else None, self.time_order == "newest_first")
         if self.inputs is None:
-            inputs = _default_inputs(table, named, order, sequence, notes.printed)
+            inputs = _default_inputs(table, named, order, sequence)
             if not inputs and not clock:
-                notes.printed.append("There is no other column of numbers, so the target is explained by its own past.")
+                table.note("There is no other column of numbers, so the target is explained by its own past.")
         titles = (*_titles(self.time, clock), *_titles(self.inputs, inputs)), _titles(self.target, targets)
         inputs = clock + inputs
-        for column in (column for column in (*targets, *inputs) if clock and is_mostly_text(column.cells)):
+        for column in (column for column in (*targets, *inputs) if clock and wording.is_mostly_text(column.cells)):
             raise UserError(
                 f"{table.place(0, column)}: {column.cells[0]!r} is not a number, and a flow has only numbers. "
                 "Give times as seconds or days from the start, and words as columns of 0 and 1."
             )
         if words is None:
-            words = Vocabulary() if clock else self._vocabulary(table, inputs, targets, order, sequence, notes)
+            words = Vocabulary() if clock else self._vocabulary(table, inputs, targets, order, sequence)
         given = np.empty((len(table), len(inputs)))
         for index, column in enumerate(inputs):
-            values = self._values(table, column, words.of_input(index), words, notes)
+            values = self._values(table, column, words.of_input(index), words)
             given[:, index] = _without_gaps(table, column, values, "the time" if column in clock else "an input")
         outputs = np.empty((len(table), len(targets)))
         for index, column in enumerate(targets):
-            values = self._values(table, column, words.of_output(index), words, notes)
+            values = self._values(table, column, words.of_output(index), words)
             outputs[:, index] = (
-                _without_gaps(table, column, values, "a flow") if clock else _target(table, column, values, notes)
+                _without_gaps(table, column, values, "a flow") if clock else _target(table, column, values)
             )
         numeric = [not own for own in (*words.inputs, *words.outputs)] or slice(None)
         _refuse_totals(table, np.hstack([given, outputs])[:, numeric])
@@ -167,18 +136,10 @@ class TableTask:
             check_direction(table, [other for other in table.columns if other not in targets], order, sequence)
 
         rows = given[order], outputs[order], np.bincount(sequence), table.positions[order]
-        reading = FileReading(table.skipped, *(tuple(dict.fromkeys(own)) for own in (notes.remarks, notes.doubts)))
-        series = Series(table.source, *rows, table.unit, words, bool(clock))
-        return series, *titles, tuple(dict.fromkeys(notes.printed)), reading
+        return table, Series(table.source, *rows, table.unit, words, bool(clock)), *titles
 
     def _vocabulary(
-        self,
-        table: Cells,
-        inputs: list[Column],
-        targets: list[Column],
-        order: NDArray[np.int64],
-        sequence: NDArray[np.int64],
-        notes: _Notes,
+        self, table: Cells, inputs: list[Column], targets: list[Column], order: Indices, sequence: Indices
     ) -> Vocabulary:
         """Decide which columns hold words, and return those words. A column that may hold either is refused."""
         named: dict[Column, str] = {}
@@ -190,44 +151,48 @@ class TableTask:
                     raise UserError(f"The column {column.name!r} is named in both task.words and task.numbers.")
         found = {}
         for column in (*inputs, *targets):
-            gaps = marked_gaps(column) if column in targets else np.zeros(len(table), dtype=bool)
+            gaps = wording.marked_gaps(column) if column in targets else np.zeros(len(table), dtype=bool)
             cells = column.cells
-            if gaps.any() and not is_mostly_text(cells) and _is_warm_up((gaps | (cells == ""))[order], sequence):
+            if (
+                gaps.any()
+                and not wording.is_mostly_text(cells)
+                and _is_warm_up((gaps | (cells == ""))[order], sequence)
+            ):
                 cells, gaps = cells[~gaps], np.zeros_like(gaps)
-            if named.get(column) == "task.words" or (column not in named and holds_words(cells)):
-                found[column] = words_of(table, self._spelt(as_typed(column), notes))
+            if named.get(column) == "task.words" or (column not in named and wording.holds_words(cells)):
+                found[column] = wording.words_of(table, self._spelt(table, wording.as_typed(column)))
                 if column not in named and is_numeric(cells):
                     remedy = "If it holds numbers, name it in task.numbers."
-                    notes.doubt(f"The column {column.name!r} was read as words, each as typed. {remedy}")
+                    table.note(f"The column {column.name!r} was read as words, each as typed. {remedy}", "doubt")
             elif column not in named:
-                check_numbers(table, column, gaps)
+                wording.check_numbers(table, column, gaps)
         if not found:
             return Vocabulary()
         counted = [f"{column.name!r} ({len(own)})" for column, own in found.items()]
-        notes.printed.append(f"Read as words: {_listed(counted)}.")
+        table.note(f"Read as words: {_listed(counted)}.")
         return Vocabulary(*(tuple(found.get(column, ()) for column in side) for side in (inputs, targets)))
 
-    def _spelt(self, column: Column, notes: _Notes) -> Column:
+    def _spelt(self, table: Cells, column: Column) -> Column:
         """Name the labels of a column that are spelt almost alike, and merge them if the user has asked for that."""
-        if not (near := near_spellings(column)):
+        if not (near := wording.near_spellings(column)):
             return column
         pairs = _listed([f"{label!a:.60} and {usual!a:.60}" for label, usual in near.items()])
         if self.exact_labels:
-            notes.doubt(f"In {column.name!r}, these were kept apart: {pairs}. task.exact_labels=false merges them.")
+            table.note(
+                f"In {column.name!r}, these were kept apart: {pairs}. task.exact_labels=false merges them.", "doubt"
+            )
             return column
-        notes.remark(f"In {column.name!r}, these were merged, as task.exact_labels=false asks: {pairs}.")
+        table.note(f"In {column.name!r}, these were merged, as task.exact_labels=false asks: {pairs}.", "remark")
         return replace(column, cells=np.array([near.get(label, label) for label in column.cells.tolist()], dtype=TEXT))
 
-    def _values(
-        self, table: Cells, column: Column, own: tuple[str, ...], words: Vocabulary, notes: _Notes
-    ) -> NDArray[np.float64]:
+    def _values(self, table: Cells, column: Column, own: tuple[str, ...], words: Vocabulary) -> Values:
         """Return a column's numbers, or the codes of its `own` words."""
         if own:
-            return read_codes(table, self._spelt(as_typed(column, own), notes), own, words.codes)
+            return wording.read_codes(table, self._spelt(table, wording.as_typed(column, own)), own, words.codes)
         return read_numbers(table, column, None if self.decimal == "auto" else self.decimal)
 
 
-def _without_gaps(table: Cells, column: Column, values: NDArray[np.float64], role: str) -> NDArray[np.float64]:
+def _without_gaps(table: Cells, column: Column, values: Values, role: str) -> Values:
     if len(gaps := np.flatnonzero(np.isnan(values))):
         cell = column.cells[gaps[0]]
         remedy = "choose the inputs with task.inputs=[NAME,...]" if role == "an input" else "delete those rows"
@@ -241,7 +206,7 @@ def _without_gaps(table: Cells, column: Column, values: NDArray[np.float64], rol
     return values
 
 
-def _is_warm_up(gaps: NDArray[np.bool_], sequence: NDArray[np.int64]) -> bool:
+def _is_warm_up(gaps: NDArray[np.bool_], sequence: Indices) -> bool:
     """Return whether the gaps fill the same steps at the ends of every series, or all steps but the last.
 
     A moving average leaves such gaps, and so does one label for each series. A word would not keep to those places.
@@ -253,22 +218,20 @@ def _is_warm_up(gaps: NDArray[np.bool_], sequence: NDArray[np.int64]) -> bool:
     return np.array_equal(gaps, (since_start < first) | (until_end < last)) or np.array_equal(gaps, until_end > 0)
 
 
-def _target(table: Cells, column: Column, values: NDArray[np.float64], notes: _Notes) -> NDArray[np.float64]:
+def _target(table: Cells, column: Column, values: Values) -> Values:
     unknown = int(np.isnan(values).sum())
     if unknown == len(values):
         formulas = "" if table.delimiter else " If it holds formulas, open and save the file in a spreadsheet."
         raise UserError(f"{table.source}: the target column {column.name!r} has no values.{formulas}")
     if unknown:
-        notes.printed.append(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
+        table.note(f"The target has no value in {unknown:,} of {len(values):,} rows, which are not scored.")
     if signs := [cell for cell in column.cells[np.isnan(values)].tolist() if cell]:
         listed = " or ".join(map(repr, sorted(set(signs))))
-        notes.remark(f"In {column.name!r}, {listed} was read as no value in {len(signs):,} of the rows.")
+        table.note(f"In {column.name!r}, {listed} was read as no value in {len(signs):,} of the rows.", "remark")
     return values
 
 
-def _check_time(
-    table: Cells, column: Column, times: NDArray[np.float64], order: NDArray[np.int64], sequence: NDArray[np.int64]
-) -> None:
+def _check_time(table: Cells, column: Column, times: Values, order: Indices, sequence: Indices) -> None:
     """Refuse a flow whose time does not rise from row to row within each series."""
     if len(stuck := np.flatnonzero((np.diff(times) <= 0) & (np.diff(sequence) == 0))):
         before, row = order[stuck[0] : stuck[0] + 2]
@@ -295,7 +258,7 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:_NAMED_IN_NOTES]) + (", …" if len(items) > _NAMED_IN_NOTES else "")
 
 
-def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[Indices, Indices]:
     """Return the rows' indices, grouped by sequence in order of first appearance, and the sequence of each."""
     rows = np.arange(len(table))[:: -1 if reverse else 1]
     if labels is None:
@@ -313,22 +276,19 @@ def _group_rows(table: Cells, labels: Column | None, reverse: bool) -> tuple[NDA
     return rows[by_sequence], sequence[by_sequence]
 
 
-def _default_inputs(
-    table: Cells, named: list[Column], order: NDArray[np.int64], sequence: NDArray[np.int64], notes: list[str]
-) -> list[Column]:
+def _default_inputs(table: Cells, named: list[Column], order: Indices, sequence: Indices) -> list[Column]:
     """Return every other column of numbers that has a name and does not tell the time."""
     others = [column for column in table.columns if column not in named and name_key(column.name)]
     inputs = [column for column in others if is_numeric(column.cells) and not is_clock(column, order, sequence)]
     left_out = [repr(column.name) for column in others if column not in inputs]
-    listed = _listed(left_out)
-    if left_out:
-        notes.append(
+    if listed := _listed(left_out):
+        table.note(
             f"Left out of the inputs, as dates, text or empty: {listed}. To use words, name them in task.inputs."
         )
     return [table.column(column.name, "task.inputs") for column in inputs]  # Refuses two columns of one name.
 
 
-def _refuse_totals(table: Cells, values: NDArray[np.float64]) -> None:
+def _refuse_totals(table: Cells, values: Values) -> None:
     """Refuse a last row that holds the columns' sums. Its label may be missing, a word, or in another language."""
     above, last = np.nan_to_num(values[:-1]), values[-1]
     if len(above) < 2:

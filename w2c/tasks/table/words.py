@@ -67,8 +67,10 @@ def check_numbers(table: Cells, column: Column, gaps: NDArray[np.bool_]) -> None
     `gaps` marks the rows that would go unscored because a sign such as NA stands there.
     """
     remedy = "Name the column in task.words to take every cell as typed, or in task.numbers"
-    counts, spellings = _few_values(column.cells), dict[object, str]()
-    for cell in counts:  # Programs write zero in several ways, as in max(0, -0.5) and 0.0.
+    counts, spellings = column.counts, dict[object, str]()
+    few = len(counts) <= FEW_VALUES  # Among more values, a spelling must recur to be taken for a word.
+    suspects = [cell for cell in counts if few or counts[cell] >= WORD_COUNT] if len(counts) <= MOST_WORDS else []
+    for cell in suspects:  # Programs write zero in several ways, as in max(0, -0.5) and 0.0.
         number = parse_number(cell, "point") or parse_number(cell, "comma")
         if number and number.value and spellings.setdefault(number, cell) != cell:
             place = table.place(int(np.argmax(column.cells == cell)), column)
@@ -78,14 +80,14 @@ def check_numbers(table: Cells, column: Column, gaps: NDArray[np.bool_]) -> None
     values = set(column.cells[~gaps].tolist())
     if len(values) <= _most_words(table) and not any(mark in cell for cell in values for mark in ".,"):
         for row in np.flatnonzero(gaps).tolist():
-            if (cell := column.cells[row]).lower() not in (_ALWAYS_GAPS if counts else _USUAL_GAPS):
+            if (cell := column.cells[row]).lower() not in (_ALWAYS_GAPS if few else _USUAL_GAPS):
                 cause = f"{cell!r} may be a word, or stand for no value"
                 raise UserError(f"{table.place(row, column)}: {cause}. {remedy} to leave such rows unscored.")
 
 
 def marked_gaps(column: Column) -> NDArray[np.bool_]:
     """Return which cells hold a sign that may stand for no value, such as NA or a dash."""
-    return np.array([cell != "" and cell.lower() in MISSING for cell in column.cells.tolist()], dtype=bool)
+    return np.isin(column.cells, np.array([cell for cell in column.counts if cell.lower() in MISSING], dtype=TEXT))
 
 
 def as_typed(column: Column, known: Sequence[str] = ()) -> Column:
@@ -99,9 +101,8 @@ def as_typed(column: Column, known: Sequence[str] = ()) -> Column:
     all_padded = all(cell != cell.strip() for cell in spellings)
     aligned = len(widths := set(map(len, spellings))) == 1 and widths != {1}
     counts = Counter(map(str.strip, spellings))
-    kept = (
-        set() if all_padded or aligned else {cell for cell in spellings if cell.isspace() or counts[cell.strip()] > 1}
-    )
+    # In a padded column, a cell of spaces is empty.
+    kept = {cell for cell in spellings if (not (all_padded or aligned) if cell.isspace() else counts[cell.strip()] > 1)}
     kept.update(known)
     cells = [cell if cell in kept else cell.strip() for cell in column.unstripped.tolist()]
     return replace(column, cells=np.array(cells, dtype=TEXT))
@@ -111,7 +112,7 @@ def near_spellings(column: Column) -> dict[str, str]:
     """Map each label to a commoner one that differs only in case, spacing, accents, a final point or a final .0."""
     usual: dict[str, str] = {}
     spelt = {}
-    for label, _ in Counter(column.cells[column.cells != ""].tolist()).most_common():
+    for label, _ in column.counts.most_common():
         plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", name_key(label)))
         spelt[label] = usual.setdefault(re.sub(r"(?<=\d)[.,]0+$|(?<=\w)\.$", "", plain), label)
     return {label: same for label, same in spelt.items() if label != same}
@@ -123,7 +124,7 @@ def _most_words(table: Cells) -> float:
 
 def words_of(table: Cells, column: Column) -> tuple[str, ...]:
     """Return the distinct words of a column, sorted. Free text, names and dates are refused."""
-    words = set(column.cells.tolist()) - {""}
+    words = column.counts
     if len(words) > _most_words(table):
         remedy = "If they are numbers, name the column in task.numbers" if is_numeric(column.cells) else None
         raise UserError(

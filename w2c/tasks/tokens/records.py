@@ -52,11 +52,13 @@ def _check_names(record: dict[str, Any]) -> None:
             raise ValueError(f"the field {name!r} would be ignored; rename it to {field}, or remove it")
     if record.get("target") is None:
         for name, value in record.items():
-            words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)
-            if value is not None and TARGET_WORDS.intersection(map(str.lower, words)):
-                raise ValueError(
-                    f"the field {name!r} would be ignored. {_conversion(name, value)}, or remove the field"
-                )
+            words = set() if value is None else set(map(str.lower, re.findall(r"[A-Z]?[a-z]+|[A-Z]+", name)))
+            if words & {"mask", "masks"} and name != "attention_mask" and "supervised" not in record:
+                remedy = "Rename it to attention_mask if it marks padding, or to supervised if it marks what is scored"
+                raise ValueError(f"the field {name!r} would be ignored. {remedy}, or remove the field")
+            if words & TARGET_WORDS:
+                remedy = _conversion(name, value)
+                raise ValueError(f"the field {name!r} would be ignored. {remedy}, or remove the field")
     elif not isinstance(record["target"], list):
         raise ValueError(f"target is not a list. {_conversion('target', record['target'])}")
 

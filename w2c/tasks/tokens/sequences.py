@@ -1,8 +1,9 @@
 """`task=sequences`: the user's own token sequences, from a JSONL file."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 
 from w2c.runs.errors import UserError
@@ -47,9 +48,7 @@ class SequencesTask(TokenTask):
         return Alphabet(tokens, tuple(sorted(special)), positions)
 
     def splits(self, alphabet: Alphabet, sizes: SplitSizes, seed: int) -> Splits:
-        examples = list(
-            {example.key: example for example in read_sequences(self.path, alphabet, self.encoding)}.values()
-        )
+        examples = _distinct(self.path, _read_lines(self.path, alphabet, self.encoding))
         if len(examples) < MIN_SEQUENCES:
             raise UserError(
                 f"{self.path} has {len(examples)} different sequences. "
@@ -79,10 +78,30 @@ def _token_id(token: int | str, tokens: tuple[str, ...]) -> int:
 
 def read_sequences(path: Path, alphabet: Alphabet, encoding: str | None = None) -> list[Example]:
     """Return an example for each record of a JSONL file or a JSON array, or refuse a bad record by its line."""
-    examples = []
+    return [example for _, example in _read_lines(path, alphabet, encoding)]
+
+
+def _read_lines(path: Path, alphabet: Alphabet, encoding: str | None) -> Iterator[tuple[int, Example]]:
     for line, record in read_records(path, MAX_BYTES, encoding):
         try:
-            examples.append(read_example(record, alphabet))
+            yield line, read_example(record, alphabet)
         except ValueError as error:
             raise UserError(f"{path}, line {line}: {error}.") from None
-    return examples
+
+
+def _distinct(path: Path, lines: Iterable[tuple[int, Example]]) -> list[Example]:
+    """Return each sequence once. Repeats that are scored differently are refused, since only one could be kept."""
+
+    def scored(example: Example) -> object:
+        targets = compress(example.target or (), example.supervised)
+        return example.supervised, [set(entry) if isinstance(entry, tuple) else entry for entry in targets]
+
+    seen: dict[object, tuple[int, Example]] = {}
+    for line, example in lines:
+        if (earlier := seen.get(example.key)) and scored(earlier[1]) != scored(example):
+            raise UserError(
+                f"{path}, lines {earlier[0]} and {line}: the same sequence has different targets or supervised "
+                "positions. Give it one record, or leave out all targets and supervise the same positions."
+            )
+        seen[example.key] = line, example
+    return [example for _, example in seen.values()]
