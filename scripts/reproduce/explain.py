@@ -61,7 +61,7 @@ def _behaviours(setup: Setup, results: Results) -> Table:
         row: list[Cell] = [label, None, results.why_missing(f"explain/{name}")]
         if run := results.run(f"explain/{name}"):
             record = ExplainRecord.of(run)
-            row[1:] = [record.prompts.held_out, record.verdict]
+            row[1:] = [record.prompts.held_out, run.verdict]
             if (program := record.program) and record.pathways:
                 shares = [
                     record.uncomposed_swaps,

@@ -11,7 +11,7 @@ import transformers
 from tests import tiny_models
 from tests.explain import planted
 from w2c.check.command import verify_run
-from w2c.explain import stages
+from w2c.explain import study
 from w2c.explain.record import ExplainRecord, HeldOutTrials
 from w2c.explain.settings import SizeLimits
 from w2c.runs.errors import UserError
@@ -38,14 +38,14 @@ def score(tmp_path, code):
 
 def test_the_planted_circuit_comes_back():
     record = ExplainRecord.of(planted.run())
-    assert (record.verdict, record.program.heads, record.program.lines) == ("explained", planted.HEADS, 2)
+    assert (planted.run().verdict, record.program.heads, record.program.lines) == ("explained", planted.HEADS, 2)
     assert min(record.program.response.correlation, record.program.swaps.correlation) > 0.99
     assert record.pathways.carried == pytest.approx(1, abs=0.01)
     assert record.pathways.through_mlps == pytest.approx(0, abs=0.01)
     assert "t.previous_token" in source()
     assert "fetched_query(previous)" in source()
     assert record.baseline.swaps.correlation < 0.95
-    assert "That beats" in planted.run().metrics["explanation"]
+    assert "it beats" in planted.run().metrics["explanation"]
 
 
 def test_the_program_stands_alone():
@@ -69,7 +69,7 @@ def test_no_test_sequence_was_seen_by_the_search():
     assert {ids for trial in held_out.trials for ids in (trial.prompt, trial.variation)}.isdisjoint(held_out.used)
 
 
-def test_a_users_copy_of_the_program_gets_the_same_figures(tmp_path):
+def test_a_users_copy_of_the_program_gets_the_same_metrics(tmp_path):
     run = score(tmp_path, source())
     assert run.metrics["program"] == planted.run().metrics["program"]
     assert "your program" in run.metrics["explanation"]
@@ -168,10 +168,10 @@ def test_a_stopped_run_goes_on_to_the_same_program(tmp_path, monkeypatch):
 
     expected = source()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stages, "record_test", stop)
+        patch.setattr(study, "thin_out", stop)
         planted.explain(tmp_path / "run")
     for finished in ("rank_heads", "search_front"):
-        monkeypatch.setattr(stages, finished, stop)
+        monkeypatch.setattr(study, finished, stop)
     run = planted.explain(None, checkpoint=tmp_path / "run")
     assert (run.path / "program.py").read_text(encoding="utf-8") == expected
     assert not (run.path / "progress").exists()

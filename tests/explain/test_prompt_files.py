@@ -8,9 +8,9 @@ import yaml
 from tests import tiny_models
 from tests.explain import planted
 from w2c.check.command import verify_run
-from w2c.explain import stages
 from w2c.explain.record import HeldOutTrials
 from w2c.explain.settings import SizeLimits
+from w2c.explain.study import Study
 from w2c.report.page import run_page
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
@@ -92,7 +92,7 @@ def test_with_a_checkpoint_a_changed_file_is_judged_or_refused(tmp_path, monkeyp
 def test_a_run_that_kept_one_pair_for_each_prompt_goes_on_with_those(tmp_path, monkeypatch):
     path = planted.task(tmp_path, [{**row, "wrong": None} for row in planted.shared_rows(24)]).path
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(stages, "search", stop)
+        patch.setattr(Study, "search", stop)
         explain(tmp_path / "run", task=PromptFile(path=path, first_pair_only=True))
     config = yaml.safe_load((tmp_path / "run/config.yaml").read_text())
     config["task"] = {key: config["task"][key] for key in ("_target_", "path", "encoding")}

@@ -60,7 +60,7 @@ def test_a_new_relation_needs_only_its_definition(new_relation, monkeypatch):
     assert "fetched_same" in circuitlib.__all__
     assert "looks where `previous` fetched the same word" in source
     assert "agreeing = t.head" in source
-    assert parse(source) == circuit
+    assert parse(source).groups[1].reads == (("previous", 1),)
     assert_program_matches_search(circuit, data)
     monkeypatch.setattr("w2c.explain.search.wiring._sources", lambda *_: {0})  # The random data has no attention.
     assert new_relation in Wiring(circuit.groups, data, composed=True).relations(1, [(0,)])

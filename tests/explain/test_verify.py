@@ -2,13 +2,18 @@ import json
 import shutil
 from functools import reduce
 from operator import getitem
+from pathlib import Path
 
 import pytest
 
 from tests.explain import planted
 from w2c.check.command import verify_run
 from w2c.explain.record import ExplainRecord
+from w2c.report.page import run_page
 from w2c.runs.errors import UserError
+from w2c.runs.store import load_run
+
+CONCLUSION_CHECKS = {"the verdict", "the criteria, headline and objective"}
 
 
 @pytest.fixture
@@ -31,19 +36,20 @@ def failures(run, **options):
         ("baseline", None, True),
         ("program", None, True),
         ("pathways", None, True),
+        ("program.lines", None, True),
         ("behaviour.accuracy", 0.9, True),
         ("gain_standard_error", 0.5, True),
         ("prompts.test", 1000, True),
     ],
 )
-def test_an_edited_figure_fails_even_with_a_conclusion_to_match(run, key, value, consistently):
+def test_an_edited_metric_fails_even_with_a_conclusion_to_match(run, key, value, consistently):
     metrics = json.loads((run / "metrics.json").read_text(encoding="utf-8"))
     *parents, last = key.split(".")
     reduce(getitem, parents, metrics)[last] = value
     if consistently:
-        metrics |= vars(ExplainRecord.model_validate(metrics).conclusion())
+        metrics |= ExplainRecord.model_validate(metrics).conclusion().as_stored()
     (run / "metrics.json").write_text(json.dumps(metrics), encoding="utf-8")
-    assert ("verdict, explanation and headline" in (failed := failures(run))) != consistently
+    assert CONCLUSION_CHECKS.isdisjoint(failed := failures(run)) == consistently
     assert failed
 
 
@@ -76,3 +82,32 @@ def test_trials_that_do_not_fit_the_model_are_damage(run):
     (run / "trials.json").write_text((run / "trials.json").read_text().replace("L1H2", "L9H2"))
     with pytest.raises(UserError, match=r"trials\.json is damaged"):
         verify_run(run, device="cpu")
+
+
+def test_a_program_with_code_of_its_own_has_counts_and_a_diagram_and_its_counts_are_checked(tmp_path):
+    source = (planted.run().path / "program.py").read_text(encoding="utf-8")
+    source = source.replace("t.previous_token", "before(t)").replace(
+        "def circuit", "before = lambda t: t.back(1)\ndef circuit"
+    )
+    (tmp_path / "mine.py").write_text(source, encoding="utf-8")
+    run = planted.explain(tmp_path / "mine", program=tmp_path / "mine.py")
+    assert [run.metrics["program"][key] for key in ("lines", "rules", "composed")] == [
+        2,
+        planted.run().metrics["headline"]["rules"],
+        True,
+    ]
+    assert "head groups, and which reads which" in run_page(run)
+    assert not failures(run.path)
+    run.metrics["program"]["lines"] = 1
+    (run.path / "metrics.json").write_text(json.dumps(run.metrics), encoding="utf-8")
+    assert failures(run.path) == ["the metrics of program.py"]
+
+
+@pytest.mark.parametrize("verdict", ["explained", "failed"])
+def test_the_page_of_an_old_run_does_not_quote_a_row_that_was_left_out(tmp_path, verdict):
+    old = shutil.copytree(Path(__file__).parents[1] / "fixtures/runs/explain", tmp_path / "old")
+    notes = ["1 of 41 left out for an answer of several tokens. a.jsonl, line 9: 'swordfish: x' is ['sw', 'ord']."]
+    metrics = load_run(old).metrics | {"notes": notes, "details": notes, "verdict": verdict}
+    (old / "metrics.json").write_text(json.dumps(metrics), encoding="utf-8")
+    assert "several tokens. The first is a.jsonl, line 9." in (page := run_page(load_run(old)))
+    assert "swordfish" not in page

@@ -2,7 +2,7 @@
 
 This file is the only place that defines them. Emitted programs evaluate them on numpy arrays, and the search on
 batches of torch tensors. To add one, write a function under `@relation`: it is then exported by `w2c.circuitlib`,
-offered to the search, put into words in a program's comments, and understood by the parser.
+offered to the search, and put into words in a program's comments.
 
 A relation returns an array that broadcasts to (..., queries, keys), and must not depend on tokens after the query.
 If it is the same for every key, its name must start with `query_`, so that the search uses it only as a second factor.

@@ -1,7 +1,7 @@
 """The tree of a circuit program: head groups that attend by weighted rules, and outputs that read those groups.
 
-The search builds this tree, `output.emitting` prints it, and `output.parsing` reads it back. A condition in a rule is
-either one of `headlib`'s, which read the text, or one of `circuitlib`'s relations, whose arguments are a path.
+The search builds this tree, and `output.emitting` prints it. A condition in a rule is either one of `headlib`'s, which
+read the text, or one of `circuitlib`'s relations, whose arguments are a path.
 """
 
 from collections.abc import Iterator, Mapping
@@ -27,7 +27,6 @@ class HeadGroup:
     heads: tuple[Head, ...]
     shares: tuple[float, ...]
     rules: tuple[Rule, ...] = ()
-    name: str = field(default="", compare=False)  # Its variable in a parsed program. `emit` names the others.
 
     def relations(self) -> Iterator[tuple[str, GroupPath]]:
         """Yield the name and the path of each condition by which this group reads earlier ones."""
@@ -57,12 +56,6 @@ class CircuitTree:
     def size(self) -> int:
         """The number of rules, where each output also counts as one."""
         return sum(len(group.rules) for group in self.groups.values()) + len(self.outputs)
-
-    @property
-    def is_composed(self) -> bool:
-        """Whether any head group reads another, or any output reads one group through another."""
-        relations = (relation for group in self.groups.values() for relation in group.relations())
-        return any(relations) or any(len(output.path) > 1 for output in self.outputs)
 
     def read_everywhere(self) -> set[int]:
         """Return the groups whose outputs matter at every position. The others matter only at the last."""

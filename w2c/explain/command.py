@@ -1,13 +1,15 @@
-"""`explain`: prompts -> the heads that matter -> swapped runs -> circuits -> a file, scored on held-out prompts."""
+"""`w2c explain`: finds the heads behind a behaviour, searches for a circuit program, and tests it by patching."""
 
 from pathlib import Path
 
-from w2c.explain.record import FILES
+from w2c.explain.record import FILES, PROGRAM
 from w2c.explain.settings import PromptCounts, SizeLimits
+from w2c.explain.trials import NO_TRIALS
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
+from w2c.runs.journal import Journal
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.sandbox import stored_code
@@ -39,7 +41,7 @@ def explain_behaviour(
         model: A name from `w2c list`, a folder, a Hub id, a pair (model, tokenizer), or from `w2c.configure`.
         task: The prompts, by name or as settings: `w2c.configure("task", "prompts", path=...)` names a file.
         program: A program of your own, such as an edited `program.py`. It is scored, and nothing is searched for.
-        prompts: How many prompts to fit on, to choose by and to test on.
+        prompts: How many prompts to use for training, validation and testing.
         size: The largest program to write.
         seed: Draws the split, the variations and the groups of heads.
         device: Where the model runs.
@@ -60,15 +62,17 @@ def explain_behaviour(
         stored_code(None if given else checkpoint, trust),
         open_run("explain", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
     ):
-        from w2c.explain import stages
-        from w2c.explain.study import Sources
-        from w2c.explain.write_up import write_up
+        from w2c.explain.saving import save_results
+        from w2c.explain.study import Study
+        from w2c.explain.verdict import shows_behaviour
 
-        study = stages.prepare(run, source, behaviour, counts, seed, device)
-        if not study.behaviour.shown:
-            return write_up(study)
-        own_heads = stages.heads_of_given(study, given, program) if given else []
-        heads = stages.find_heads(study)
-        sources = Sources(program=given, given=True) if given else stages.search(study, heads, limits)
-        test = stages.record_test(study, heads, own_heads) if sources.program else None
-        return write_up(study, heads, sources, test)
+        study = Study(Journal(run), source, behaviour, counts, seed, device)
+        if not shows_behaviour(study.behaviour):
+            return save_results(run, study, [], {}, NO_TRIALS)
+        own_heads = study.heads_of(given, program) if given else []
+        ranked = study.rank_heads()
+        sources = {PROGRAM: given} if given else study.search(ranked, limits)
+        # The ranked heads are patched as well as the program's own, so a head that it omits counts against it.
+        patched = sorted({*(one.head for one in ranked), *own_heads})
+        test = study.record("test", patched) if sources else NO_TRIALS
+        return save_results(run, study, ranked, sources, test, given=bool(given))

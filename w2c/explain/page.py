@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from w2c.explain import record as files
 from w2c.explain.diagram import circuit_diagram
-from w2c.explain.record import Example, ExplainRecord, ProgramFigures, TracedVariable
+from w2c.explain.record import Example, ExplainRecord, ProgramMetrics, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.table import Cell, Table
@@ -16,13 +16,12 @@ from w2c.runs.opening import guarded_arrays, shown_program
 from w2c.runs.store import Run, damaged
 
 _SCORES_SHOWN = 6
-_ACTIVE = 0.5  # A line's row is drawn for the last position, unless its peak there is below this share of its highest.
+_ACTIVE = 0.5  # A group's last row of attention is drawn, unless its peak is below this share of the highest.
 
 
 def render(run: Run) -> Markup:
     record, code = ExplainRecord.of(run), shown_program(run)
     example = Example.read(run.path / files.EXAMPLE) if (run.path / files.EXAMPLE).is_file() else None
-    programs = _programs(record)
     diagram = circuit_diagram(code)
     try:
         variables = [_variable(name, one, example.tokens) for name, one in example.variables.items()] if example else []
@@ -32,19 +31,19 @@ def render(run: Run) -> Markup:
         "explain/page.html",
         record=record,
         code=code,
-        diagram=diagram and inline(diagram, "The program's lines, and which reads which"),
+        diagram=diagram and inline(diagram, "The program's head groups, and which reads which"),
         variables=variables,
         widths=_widths(example) if example else [],
         scores=sorted(example.scores.items(), key=lambda item: -item[1])[:_SCORES_SHOWN] if example else [],
         effects=record.program and inline(_effects_figure(run, record.program), "Predicted against real effects"),
-        front=len(programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
-        programs=_program_table(programs),
+        front=len(record.programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
+        programs=_program_table(record.programs),
         attribution=record.attribution and inline(_attribution_figure(record), "Each head's attribution"),
     )
 
 
 def _variable(name: str, variable: TracedVariable, tokens: Sequence[str]) -> dict[str, object]:
-    """Where the line looks from the query at which it does most, and what it fetches at every position."""
+    """Return where a head group attends from its most active query, and what it fetches at every position."""
     where = np.array(variable.where).reshape(len(tokens), len(tokens))
     peaks = where.max(axis=1)
     query = len(tokens) - 1 if peaks[-1] >= _ACTIVE * peaks.max() else int(peaks.argmax())
@@ -59,14 +58,14 @@ def _variable(name: str, variable: TracedVariable, tokens: Sequence[str]) -> dic
 
 
 def _widths(example: Example) -> list[int]:
-    """In characters, so that a token stands at the same place for every variable."""
+    """Return each column's width in characters, so that a token stands at the same place for every variable."""
     rows = [example.tokens, *(variable.token for variable in example.variables.values())]
     return [max(len(token or "") for token in column) for column in zip(*rows, strict=True)]
 
 
-def _effects_figure(run: Run, program: ProgramFigures) -> Figure:
+def _effects_figure(run: Run, program: ProgramMetrics) -> Figure:
     arrays = guarded_arrays(run.path / files.EFFECTS)
-    kinds = {"the prompt is varied": program.response, "heads are swapped": program.swaps}
+    kinds = {"the prompt is varied": program.response, "heads are patched": program.swaps}
     with plotting(9, 4.2) as figure:
         for axes, (kind, fit), real, predicted in zip(
             figure.subplots(1, 2), kinds.items(), arrays["real"], arrays["predicted"], strict=False
@@ -78,20 +77,15 @@ def _effects_figure(run: Run, program: ProgramFigures) -> Figure:
     return figure
 
 
-def _programs(record: ExplainRecord) -> list[ProgramFigures]:
-    return [one for one in (record.program, record.baseline, *record.front) if one]
-
-
 def _front_figure(record: ExplainRecord) -> Figure:
-    front = sorted((one for one in _programs(record) if one is not record.baseline), key=lambda one: one.rules or 0)
+    front = sorted((one for one in record.programs if one is not record.baseline), key=lambda one: one.rules or 0)
     with plotting(5.6, 3.6) as figure:
         axes = figure.subplots()
-        for kind in ("response", "swaps"):
-            axes.plot(
-                [one.rules or 0 for one in front], [getattr(one, kind).correlation for one in front], "o-", label=kind
-            )
+        sizes = [one.rules or 0 for one in front]
+        axes.plot(sizes, [one.response.correlation for one in front], "o-", label="response")
+        axes.plot(sizes, [one.swaps.correlation for one in front], "o-", label="patching")
         if record.uncomposed_swaps is not None:
-            axes.axhline(record.uncomposed_swaps, color=COLOURS[1], linestyle=":", label="swaps without composition")
+            axes.axhline(record.uncomposed_swaps, color=COLOURS[1], linestyle=":", label="patching, no composition")
         if record.program and record.program.rules:
             axes.axvline(record.program.rules, color="#999999", linewidth=1, label=files.PROGRAM)
         axes.set(xlabel="rules", ylabel="correlation on the test prompts", ylim=(0, 1))
@@ -99,18 +93,13 @@ def _front_figure(record: ExplainRecord) -> Figure:
     return figure
 
 
-def _program_table(programs: Sequence[ProgramFigures]) -> Table:
-    rows: list[list[Cell]] = [
-        [
-            one.file,
-            one.rules,
-            len(one.heads),
-            *(round(value, 3) for value in (one.response.correlation, one.swaps.correlation, one.top1)),
-        ]
-        for one in programs
-    ]
-    note = "The program was chosen on other prompts. In the baseline, no head reads another."
-    return Table("Programs", ["file", "rules", "heads", "response", "swaps", "top-1"], rows, [note] * (len(rows) > 1))
+def _program_table(programs: Sequence[ProgramMetrics]) -> Table:
+    rows: list[list[Cell]] = []
+    for one in programs:
+        scores = (one.response.correlation, one.swaps.correlation, one.top1)
+        rows.append([one.file, one.rules, len(one.heads), *(round(score, 3) for score in scores)])
+    notes = ["The program was chosen on other prompts. In the baseline, no head reads another."] * (len(rows) > 1)
+    return Table("Programs", ["file", "rules", "heads", "response", "patching", "top-1"], rows, notes)
 
 
 def _attribution_figure(record: ExplainRecord) -> Figure:

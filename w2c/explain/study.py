@@ -1,41 +1,98 @@
-"""What the stages of `explain` hand on to each other."""
+"""The experiments of one `explain` run. Each keeps its result in the journal, so that a resumed run skips it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from pathlib import Path
 
-from w2c.explain.experiment.plan import Plan
-from w2c.explain.experiment.splitting import Split
-from w2c.explain.record import Behaviour
-from w2c.models.pretrained.model import LanguageModel
-from w2c.models.pretrained.pairs import PromptPair
-from w2c.models.pretrained.prompts import EncodedPrompts
+from w2c.explain import record as files
+from w2c.explain.experiment.behaviour import BEHAVIOUR_PROMPTS, measure_behaviour
+from w2c.explain.experiment.heads import rank_heads
+from w2c.explain.experiment.plan import plan_variations, sequences_of
+from w2c.explain.experiment.recording import record_trials
+from w2c.explain.experiment.splitting import split_prompts
+from w2c.explain.experiment.swapping import draw_trials
+from w2c.explain.experiment.table import read_table
+from w2c.explain.output.emitting import emit
+from w2c.explain.output.parsing import parse
+from w2c.explain.output.scoring import IMPORTS, CircuitProgram
+from w2c.explain.search.front import ScoredProgram, choose, search_front, thin_out
+from w2c.explain.search.trial_data import TrialData
+from w2c.explain.settings import PromptCounts, SizeLimits
+from w2c.explain.trials import RankedHead, Recording
+from w2c.models.pretrained.loading import load_model, start_with_bos
+from w2c.models.pretrained.prompts import encode_prompts
 from w2c.models.pretrained.source import Pretrained
-from w2c.runs.directory import RunDirectory
+from w2c.models.sites import Head
+from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
+from w2c.runs.progress import say
+from w2c.runs.seeds import stream
+from w2c.sandbox import ProgramError, Sandbox
+from w2c.tasks.prompts.base import PromptTask
 
 
-@dataclass(frozen=True)
 class Study:
-    """One model and one set of prompts, ready for experiments. `behaviour` was measured on the `checked` prompts."""
+    """A loaded model, with its prompts split and varied. `behaviour` was measured on the `checked` prompts."""
 
-    run: RunDirectory
-    journal: Journal
-    model: LanguageModel
-    source: Pretrained
-    task: str
-    encoded: EncodedPrompts
-    split: Split
-    plan: Plan
-    checked: list[PromptPair]
-    behaviour: Behaviour
-    seed: int
+    def __init__(
+        self, journal: Journal, source: Pretrained, task: PromptTask, counts: PromptCounts, seed: int, device: str
+    ) -> None:
+        self._journal, self._seed, self.task = journal, seed, task
+        self.model = load_model(source, device)
+        self.source = start_with_bos(self.model, source)
+        self.encoded = encode_prompts(task, self.model, seed)
+        self.split = split_prompts(self.encoded.pairs, counts, self.model.tokenizer.strings, stream(seed, "split"))
+        self.plan = plan_variations(self.split, counts, seed)
+        self.checked = [*self.split.fitting, *self.split.choosing][:BEHAVIOUR_PROMPTS]
+        self.behaviour = measure_behaviour(self.model, self.checked)
 
+    def heads_of(self, source: str, path: Path | None) -> list[Head]:
+        """Return the heads of the user's program. One that does not run is refused here, before any long work."""
+        try:
+            with Sandbox(IMPORTS) as box:
+                program = CircuitProgram(box, source, self.model)
+                program.logits([self.plan.test[0].trial(tuple(map(str, program.heads)))])
+        except ProgramError as error:
+            raise UserError(f"The program {path} {error.reason.rstrip('.')}.") from None
+        return program.heads
 
-@dataclass(frozen=True)
-class Sources:
-    """The code to score: the program, the best one without composition, and other sizes of the front."""
+    def rank_heads(self) -> list[RankedHead]:
+        """Return the heads that matter most on the training prompts, by attribution patching."""
+        self._journal.bind(self.model.fingerprint, self.encoded.pairs)
+        say("Ranking the heads by attribution patching")
+        ranked = self._journal.step("heads", lambda: list(map(dict, rank_heads(self.model, self.plan.fitting))))
+        return list(map(RankedHead.model_validate, ranked))
 
-    program: str | None = None
-    baseline: str | None = None
-    others: Sequence[str] = ()
-    given: bool = False  # Whether the program is the user's own.
+    def record(self, side: str, heads: Sequence[Head], watched: Sequence[Head] = ()) -> Recording:
+        """Patch random groups of `heads` on one `side` of the plan: "fitting", "choosing" or "test"."""
+        trials = draw_trials(getattr(self.plan, side), heads, stream(self._seed, f"{side} groups"))
+        self._journal.bind(trials, key=f"{side}-trials")
+        return record_trials(self.model, trials, watched, self._journal, side)
+
+    def search(self, ranked: Sequence[RankedHead], limits: SizeLimits) -> dict[str, str]:
+        """Search with composition and without. Return the program, the baseline and other sizes, by file name."""
+        heads, table = [one.head for one in ranked], self._table() if self.split.rests_on_words else {}
+        train, validation = (
+            TrialData(self.record(side, heads, watched=heads), ranked, self.model.tokenizer.strings, table)
+            for side in ("fitting", "choosing")
+        )
+
+        def front(composed: bool) -> list[ScoredProgram]:
+            say(f"Searching for a program in which {'heads read each other' if composed else 'no head reads another'}")
+            found = search_front(train, validation, limits, composed, stream(self._seed, "rows"))
+            return [ScoredProgram(emit(circuit), circuit.size, *fit) for circuit, fit in found]
+
+        fronts = (self._journal.step(f"front-{composed}", front, composed) for composed in (True, False))
+        found = [ScoredProgram(*one) for own in fronts for one in own]
+        if not (chosen := choose(found, limits.slack)):
+            return {}
+        circuits = {one: circuit for one in found if (circuit := parse(one.source))}
+        programs = {files.PROGRAM: chosen, files.BASELINE: choose([p for p in found if not circuits[p].is_composed], 0)}
+        others = [one for one in thin_out(found) if one.rules != chosen.rules]
+        programs |= {f"{files.FRONT}/{circuits[one].rules}.py": one for one in others}
+        return {file: one.source for file, one in programs.items() if one}
+
+    def _table(self) -> dict[str, str]:
+        say("Reading word lists from the model")
+        unseen, random = set(sequences_of(self.plan.test)), stream(self._seed, "table")
+        pairs, frames = self.encoded.pairs, self.split.fitting
+        return self._journal.step("table", read_table, self.model, pairs, frames, unseen, random)

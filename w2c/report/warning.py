@@ -8,6 +8,7 @@ from pathlib import Path
 from w2c.check.conclusions import conclusion_checks
 from w2c.report.table import Table
 from w2c.runs.errors import UserError
+from w2c.runs.migrate import upgraded_metrics
 from w2c.runs.opening import record_of
 from w2c.runs.record import Summary
 from w2c.runs.store import Run
@@ -24,11 +25,14 @@ def warning_about(run: Run) -> str:
 
 def shown_summary(run: Run) -> Summary:
     """Return the stored verdict and numbers, with today's criteria and wording where these give the same verdict."""
+    summary = Summary.of(run)
     with suppress(UserError):
+        details = upgraded_metrics(run).get("details", ())  # As an earlier release stored them, they may quote rows.
+        summary = summary.model_copy(update={"details": tuple(details)})
         if (due := record_of(run).conclusion()).verdict == run.verdict:
             worded = {key: getattr(due, key) for key in ("explanation", "details", "cautions", "criteria")}
-            return Summary.of(run).model_copy(update=worded)
-    return Summary.of(run)
+            return summary.model_copy(update=worded)
+    return summary
 
 
 def with_warnings(table: Table, rows: Iterable[Sequence[Run]], warnings: Mapping[Path, str], directory: Path) -> Table:

@@ -41,7 +41,7 @@ def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
         max(round(min(room, 1) * count), min(count, _FEWEST_FITTED)) for count in (counts.fit, counts.choose)
     )
     kept = {*split.fitting[:fitted], *split.choosing[:chosen_by]}
-    # Both sides borrow words from all of the rest, since the choosing prompts alone may be very few.
+    # Both sides borrow words from all of the rest, since the validation prompts alone may be very few.
     both = vary(
         [pair for pair in rest if pair in kept],
         fitted + chosen_by,
@@ -55,7 +55,7 @@ def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
     )
     if not (plan.fitting and plan.choosing and len({one.pair.ids for one in test}) > 1):
         raise UserError(
-            "The prompts are too alike to vary: each variation of a test prompt is a fitting prompt, or the reverse. "
+            "The prompts are too alike to vary: each variation of a test prompt is a training prompt, or the reverse. "
             "Give more words or more templates."
         )
     return plan

@@ -1,1 +1,1 @@
-"""Circuit programs as files: printing a circuit, parsing it back, and scoring the file by executing it."""
+"""Circuit programs as files: printing a circuit, parsing its structure, and executing the file."""

@@ -1,4 +1,4 @@
-"""Prints a circuit as the source of a standalone Python program. `parsing` does the reverse."""
+"""Prints a circuit as the source of a standalone Python program."""
 
 import textwrap
 from collections.abc import Iterable, Mapping
@@ -22,8 +22,8 @@ def circuit(t):
 {body}
     scores = {scores}
     return locals()
-"""
-ENTRY_POINTS = """
+
+
 def run(tokens, swap=None):
     return run_circuit(circuit, tokens, swap)
 
@@ -49,7 +49,7 @@ def emit(circuit: CircuitTree) -> str:
     listed = "lookup" in imports or any(KEY_LISTED in term for term in terms)
     table, body = _table(circuit.table) * listed, groups.rstrip("\n") + remarks
     code = _PROGRAM.format(imports=", ".join(sorted(imports)), table=table, body=body, scores=scores)
-    return format_source(code + ENTRY_POINTS)
+    return format_source(code)
 
 
 def _group(circuit: CircuitTree, number: int, names: Mapping[int, str]) -> str:

@@ -57,7 +57,7 @@ def group_names(circuit: CircuitTree) -> dict[int, str]:
     """Return a distinct identifier for each group. If a name is taken, the group's main head is appended to it."""
     names: dict[int, str] = {}
     for number, group in circuit.groups.items():
-        name = group.name or _name(group, _outputs_of(circuit, number), names, _is_avoided(circuit, number))
+        name = _name(group, _outputs_of(circuit, number), names, _is_avoided(circuit, number))
         main = max(zip(group.shares, group.heads, strict=True))[1]
         names[number] = f"{name}_{str(main).lower()}" if name in names.values() else name
     return names
@@ -142,7 +142,7 @@ def _effect(output: Output, names: Mapping[int, str]) -> str:
 
 
 def _phrase(condition: Condition, is_first: bool, names: Mapping[int, str]) -> str:
-    """Put one factor of a rule into words. A user's program may have factors for which there is no phrase."""
+    """Put one factor of a rule into words. A condition without a phrase is given by its name."""
     if relation := RELATIONS.get(condition.name):
         phrase = relation.place if is_first else relation.narrowing
         subject = f"`{path_text(path_of(condition), names)}`"
