@@ -46,8 +46,11 @@ def test_a_bad_row_is_counted_and_named(tmp_path, capsys, change, message):
     assert (len(encoded.pairs), encoded.left_out) == (20, 1)
     assert re.search(f"1 of 21 left out for .*{message}", capsys.readouterr().err)
     assert re.fullmatch(r"1 of 21 left out for [a-z ]+\. The first is .*line 3\.", encoded.notes[0])
-    with pytest.raises(UserError, match=f"has 19 usable prompts, and at least 20 are needed.*{message}"):
+    with pytest.raises(
+        UserError, match=r"19 usable .* needed\. 1 of 20 left out for [a-z ]+\. The first is \S+ line 3\.$"
+    ):
         encode(tmp_path, rows[:20])
+    assert re.search(message, capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(

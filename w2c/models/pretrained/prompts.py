@@ -72,11 +72,11 @@ def encode_prompts(task: PromptTask, model: LanguageModel, seed: int) -> Encoded
         else:
             faults["no counterfactual"].append((pair.place, "no prompt of its length has another answer. Give one"))
     firsts = {f"{len(found)} of {len(prompts)} left out for {kind}": found[0] for kind, found in faults.items()}
-    details = [f"{count}. {place}: {detail}." for count, (place, detail) in firsts.items()]
-    _check_enough(task, complete, details)
-    for line in (f"Read {len(complete)} prompts, such as {_decoded(model, complete[0])}.", *details):
-        say(line)
+    for count, (place, detail) in firsts.items():  # Only the terminal quotes a row, since pages show errors too.
+        say(f"{count}. {place}: {detail}.")
     notes = [f"{count}. The first is {place}." for count, (place, _) in firsts.items()]
+    _check_enough(task, complete, notes)
+    say(f"Read {len(complete)} prompts, such as {_decoded(model, complete[0])}.")
     unusable = set(alone)
     notes += _made_notes(model, [pair for pair in pairs.values() if pair not in unusable], complete)
     notes += _typography_warnings(prompts) + _space_warnings(model, complete, id_of)
@@ -101,14 +101,14 @@ def _spelled(model: LanguageModel, tokens: Sequence[int]) -> str:
     return repr(model.tokenizer.strings(tokens)[0]) + f" and {len(tokens) - 1} more" * (len(tokens) > 1)
 
 
-def _check_enough(task: PromptTask, pairs: Sequence[PromptPair], details: Sequence[str]) -> None:
+def _check_enough(task: PromptTask, pairs: Sequence[PromptPair], notes: Sequence[str]) -> None:
     if len(pairs) < FEWEST_PROMPTS:
         shortage = f"{len(pairs)} usable prompts, and at least {FEWEST_PROMPTS} are needed."
     elif (texts := len({pair.ids for pair in pairs})) < _FEWEST_TEXTS:
         shortage = f"only {texts} different prompt texts, and at least {_FEWEST_TEXTS} are needed to hold some out."
     else:
         return
-    raise UserError(" ".join([f"{task.name} has {shortage}", *details]))
+    raise UserError(" ".join([f"{task.name} has {shortage}", *notes]))
 
 
 def _made_notes(model: LanguageModel, given: Sequence[PromptPair], complete: Sequence[PromptPair]) -> list[str]:
