@@ -12,7 +12,7 @@ import torch
 from tests.decompile.planted import BOS, gpt2, planted_induction, planted_rotary, planted_twins, write_repeats
 from tests.decompile.toys import lens_weights
 from w2c.check.command import verify_run
-from w2c.decompile import extraction, stages
+from w2c.decompile import extraction
 from w2c.decompile.backends import Pruner
 from w2c.decompile.command import decompile_model
 from w2c.decompile.prune.staged import Attempt
@@ -118,6 +118,12 @@ def test_a_file_with_two_way_attention_and_few_outputs_is_decompiled_verified_an
     (tmp_path / "toy.pt").unlink()
     assert verify_run(run.path).holds
     assert "both_ways" in run_page(run)
+
+    # The logits are read at the first token, so an input that is cut off there would show no difference.
+    (run.path / "program.py").write_text(code(run).replace(", both_ways=True", ""))
+    shown = verify_run(run.path).counterexample
+    assert (shown["input_ids"] in words, shown["position"]) == (True, 0)
+    assert shown["model"] == shown["task"] != shown["program"]
 
 
 def test_swaps_bring_back_the_heads_that_the_outputs_do_not_need(tmp_path, monkeypatch):
@@ -258,7 +264,7 @@ def test_a_constant_model_is_called_so_whatever_outputs_its_config_asks_for(tmp_
     config.write_text(json.dumps(json.loads(config.read_text()) | {"output_attentions": True, "return_dict": False}))
     run = decompile(tmp_path, None)
     assert run.verdict == "constant"
-    assert "model.activation, model.causal, model.heads" in run.metrics["details"][0]
+    assert "model.activation, model.causal, model.heads" in run.metrics["cautions"][0]
     assert run.metrics["explanation"].startswith("The model always predicts the same, 3, on all the 60 test sequences")
     assert "It ignores its input." in " ".join(code(run).split())
     assert verify_run(run.path).holds
@@ -276,7 +282,7 @@ def test_extraction_is_given_no_target(tmp_path, monkeypatch):
     def inspect(run, inputs, *_):
         raise LookupError({example.target for example in (*inputs.fit, *inputs.validation)})
 
-    monkeypatch.setattr(stages, "extract", inspect)
+    monkeypatch.setattr(extraction, "extract", inspect)
     with pytest.raises(LookupError, match=r"^{None}"):
         decompile(tmp_path, planted_induction())
 

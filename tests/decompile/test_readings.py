@@ -10,7 +10,7 @@ from tests.decompile.toys import CPU, lens_weights
 from tests.models.small.test_importers import logits
 from w2c import decompile_model
 from w2c.check.command import verify_run
-from w2c.decompile import stages
+from w2c.decompile import torch_settings
 from w2c.decompile.inputs import draw_inputs, find_model
 from w2c.decompile.readings import best_reading
 from w2c.models.pretrained.source import Pretrained
@@ -88,7 +88,7 @@ def test_a_run_states_its_reading_and_judges_the_files_that_are_named(tmp_path, 
     run = decompile_model(task, source, run_dir=tmp_path / "run", **quick)
     assert run.metrics["model_accuracy"] == 1
     assert run.metrics["model"]["assumed"]["attention_scale"] == 1
-    for text in (capsys.readouterr().err, " ".join(run.metrics["details"])):
+    for text in (capsys.readouterr().err, " ".join(run.metrics["cautions"])):
         assert "were assumed: model.attention_scale=1.0 model.causal=true" in text
     assert verify_run(run.path).holds
 
@@ -119,9 +119,9 @@ def test_the_revision_that_is_asked_for_is_the_one_that_is_fetched(monkeypatch):
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_deterministic_algorithms_are_on_for_cuda_during_a_run(monkeypatch, device):
     calls = []
-    monkeypatch.setattr(stages, "pick_device", torch.device)
+    monkeypatch.setattr(torch_settings, "pick_device", torch.device)
     monkeypatch.setattr(torch, "use_deterministic_algorithms", lambda on, **_: calls.append(on))
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
-    with stages.torch_settings(device):
+    with torch_settings.torch_settings(device):
         assert calls == [True] * (device == "cuda")
     assert calls == [True, False] * (device == "cuda")

@@ -1,4 +1,5 @@
 import json
+import runpy
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from w2c.check.command import verify_run
 from w2c.runs.errors import UserError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
+LOOKS_AHEAD = "return program.run(input_ids, position_offset) * (len(input_ids) < 3)"
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def test_a_moved_run_holds_after_an_edit_to_a_comment(moved):
     assert verification.holds
     assert "match on fresh sequences" in details
     assert any(name.startswith("match on every input") for name in details)
-    assert "in the same way at" in next(detail for name, detail in details.items() if name.startswith("swapping"))
+    assert "in the same way at" in next(detail for name, detail in details.items() if name.startswith("patching"))
 
 
 def test_a_changed_offset_fails_with_a_short_counterexample(moved):
@@ -37,6 +39,15 @@ def test_a_changed_offset_fails_with_a_short_counterexample(moved):
     assert not verification.holds
     assert len(verification.counterexample["input_ids"]) <= 4
     assert verification.counterexample["model"] != verification.counterexample["program"]
+
+
+def test_the_counterexample_to_a_program_that_looks_ahead_is_one_when_it_is_run(moved):
+    edit(moved, "return program.run(input_ids, position_offset)", LOOKS_AHEAD)
+    shown = verify_run(moved).counterexample
+    run = runpy.run_path(str(moved / "program.py"))["run"]
+    assert shown["position"] < len(shown["input_ids"]) - 1
+    assert not (run(shown["input_ids"], shown["position_offset"])[shown["position"]] > 0).any()
+    assert shown["program"] == "nothing" != shown["model"]
 
 
 def test_a_program_that_returns_nonsense_fails(moved):

@@ -1,1 +1,1 @@
-"""From a GPT-2 to a D-RASP program: translate, prune, name, and measure the emitted file."""
+"""Turns a small transformer into a D-RASP program (arXiv 2602.08857). `command.py` has the stages."""

@@ -2,11 +2,11 @@
 
 import threading
 
-from w2c.decompile.extraction import USUAL_MATCH
 from w2c.decompile.history import NAMING, PRUNING, TRANSLATION
-from w2c.decompile.prune.options import Subject
+from w2c.decompile.options import USUAL_MATCH
 from w2c.decompile.prune.staged import Goal
 from w2c.decompile.prune.state import SearchState, from_arrays, to_arrays
+from w2c.decompile.prune.subject import Subject
 from w2c.runs.journal import Journal
 from w2c.runs.progress import Tracker
 
@@ -26,14 +26,14 @@ class AttemptLog:
         return from_arrays(arrays, self._subject.alphabet, self._subject.model.device) if arrays else None
 
     def note(self, goal: Goal, state: SearchState) -> None:
-        """An attempt has reached this state."""
+        """Show the state that an attempt has reached, and save it if a save is due."""
         point = state.history[-1]
-        figure = f", match {point.match:.0%}" if goal.swap_agreement is None else ", with swaps"
-        self._show(state.stage, f"{point.stage}: {point.lines:,} lines{figure}")
+        measured = f", match {point.match:.0%}" if goal.swap_agreement is None else ", with activation patching"
+        self._show(state.stage, f"{point.stage}: {point.lines:,} lines{measured}")
         self._journal.put_arrays_if_due(_key(goal), lambda: to_arrays(state))
 
-    def naming(self, goal: Goal, state: SearchState) -> None:
-        """An attempt has finished pruning."""
+    def naming(self, state: SearchState) -> None:
+        """Show that an attempt has finished pruning."""
         self._show(NAMING, f"naming {state.circuit.lines:,} lines")
 
     def _show(self, step: str, note: str) -> None:

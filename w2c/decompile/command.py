@@ -6,17 +6,20 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from w2c.decompile.backends import Pruner
-from w2c.decompile.inputs import draw_inputs, find_model
-from w2c.decompile.record import FILES
+from w2c.decompile.inputs import ModelOrigin, TaskInputs, draw_inputs, find_model
+from w2c.decompile.metrics import ProgramMetrics
+from w2c.decompile.options import SearchOptions
+from w2c.decompile.record import FILES, DecompileRecord
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
-from w2c.runs.directory import open_run
+from w2c.runs.directory import RunDirectory, open_run
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.sandbox import stored_code
 from w2c.tasks.tokens.base import SplitSizes, TokenTask
 
 Sequences = Annotated[int, Field(ge=3, le=100_000)]
+FREE_KEYS = ("max_minutes",)  # A resumed run may change these.
 
 
 @checked
@@ -63,38 +66,60 @@ def decompile_model(
     pruner: Pruner = resolve("backend", backend, Pruner)
     origin = find_model(model, token_task, checkpoint, device)
     inputs = draw_inputs(token_task, origin, SplitSizes(fit_sequences, validation_sequences, test_sequences), seed)
+    options = SearchOptions(min_match, min_swap_agreement, finetune_steps, max_minutes, seed)
     config = {
         "task": inputs.task,
         "model": origin.source,
         "backend": pruner,
-        "min_match": min_match,
-        "min_swap_agreement": min_swap_agreement,
-        "max_minutes": max_minutes,
-        "finetune_steps": finetune_steps,
+        **vars(options),
         "fit_sequences": fit_sequences,
         "validation_sequences": validation_sequences,
         "test_sequences": test_sequences,
-        "seed": seed,
         "device": device,
     }
-    with (
-        stored_code(checkpoint, trust),
-        open_run(
-            "decompile",
-            config,
-            FILES,
-            run_dir=run_dir,
-            checkpoint=checkpoint,
-            overwrite=overwrite,
-            may_change=("max_minutes",),
-        ) as run,
-    ):
-        from w2c.decompile import stages  # It imports torch, which bad input should not wait for.
+    opened = open_run(
+        "decompile", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite, may_change=FREE_KEYS
+    )
+    with stored_code(checkpoint, trust), opened as run:
+        return _run_stages(run, origin, inputs, pruner, options, device).write(run)
 
-        with stages.torch_settings(device):
-            network = stages.load_or_train(run, origin, inputs, seed, device)
-            subject = stages.hold_out(run, network, inputs)
-            options = stages.SearchOptions(min_match, min_swap_agreement, finetune_steps, max_minutes, seed)
-            found = stages.extract(run, subject, pruner, options)
-            results = stages.emit_and_measure(run, network, found.chosen, origin, inputs)
-        return stages.finish(run, network, found, results, origin, inputs, options)
+
+def _run_stages(
+    run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, pruner: Pruner, options: SearchOptions, device: str
+) -> DecompileRecord:
+    # These import torch, which bad input should not have to wait for.
+    from w2c.decompile.extraction import extract
+    from w2c.decompile.loading import load_or_train, without_labels
+    from w2c.decompile.measure import measure
+    from w2c.decompile.output import artifacts, outcomes
+    from w2c.decompile.torch_settings import torch_settings
+
+    task, rule, alphabet, test = inputs.task, inputs.rule, inputs.alphabet, inputs.splits.test
+    with torch_settings(device):
+        model, entry = load_or_train(run, origin, inputs, options.seed, device)
+        artifacts.write_test(run, test)
+        found = extract(run, without_labels(model, inputs), pruner.prune, options)
+        if draft := found.chosen:
+            artifacts.write_program(run, draft)
+            artifacts.write_lines(run, draft, alphabet, inputs.splits.validation)
+        with outcomes.sandbox() as box:
+            heads = draft.exported.heads if draft else None
+            measured = measure(run.path, box, model, test, rule, alphabet, heads, getattr(task, "max_length", None))
+    program = None
+    if draft and (size := measured.size):
+        program = ProgramMetrics(**dict(size), validation_match=draft.match, heads=draft.exported.heads)
+        docstring = artifacts.describe_program(entry.name, task.name, rule, size, measured.metrics)
+        artifacts.write_program(run, draft, docstring)
+        artifacts.write_checksums(run, measured.outcomes)
+    return DecompileRecord(
+        **dict(measured.metrics),
+        model=entry,
+        decision=rule,
+        min_match=options.min_match,
+        min_swap_agreement=options.min_swap_agreement,
+        program=program,
+        linearity=found.linearity,
+        history=found.history,
+        alphabet=alphabet,
+        out_of_time=found.out_of_time,
+    )

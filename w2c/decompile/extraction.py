@@ -8,38 +8,35 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
-from typing import Protocol
 
+import torch
+from threadpoolctl import threadpool_limits
+
+from w2c.decompile.attempt_log import STEPS, AttemptLog
 from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.threads import helped_by, helper_threads
-from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
-from w2c.decompile.history import SearchPoint
+from w2c.decompile.criteria import MAX_LINES
+from w2c.decompile.history import SearchPoint, translation_matches
+from w2c.decompile.metrics import GOOD_SWAP_AGREEMENT, Linearity
+from w2c.decompile.options import USUAL_MATCH, SearchOptions
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
 from w2c.decompile.output.drafts import ProgramDraft, draft_program, draft_programs
 from w2c.decompile.output.export import export
-from w2c.decompile.prune.options import SearchOptions, Subject
 from w2c.decompile.prune.staged import Attempt, Goal, Prune
 from w2c.decompile.prune.state import SearchState
-from w2c.decompile.verdict import MAX_LINES
+from w2c.decompile.prune.subject import Subject
+from w2c.runs.directory import RunDirectory
+from w2c.runs.journal import Journal
+from w2c.runs.progress import track
 
 # Attempts aim first at the usual match, and then at each level on the way to `min_match`.
-USUAL_MATCH, LOWER_LEVELS, HIGHER_LEVELS = 0.9, (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
+LOWER_LEVELS, HIGHER_LEVELS = (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
 # The fractions of the remaining time that pruning, and the attempts at one level, may take.
 PRUNING_SHARE, LEVEL_SHARE = 0.75, 0.6
 # By default, patching is used only where it takes about a minute and twice the statements would still be allowed.
 MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
 
 Watcher = Callable[[SearchState], None]  # It is called with each state of an attempt.
-
-
-class AttemptJournal(Protocol):
-    """Stores the states of attempts, so that a killed run can resume. It is called from two threads."""
-
-    def last(self, goal: Goal) -> SearchState | None: ...
-
-    def note(self, goal: Goal, state: SearchState) -> None: ...
-
-    def naming(self, goal: Goal, state: SearchState) -> None: ...
 
 
 @dataclass
@@ -62,6 +59,23 @@ class Findings:
         drafts = sorted(self.drafts, key=lambda draft: draft is self.chosen)
         return [*(point for state in self.states for point in state.history), *(draft.point for draft in drafts)]
 
+    @property
+    def linearity(self) -> Linearity:
+        first, matches = self.states[0], translation_matches(self.history)
+        return Linearity(norm_variation=dict(first.norm_variation), match=matches, finetune_steps=first.finetune_steps)
+
+
+def extract(run: RunDirectory, subject: Subject, prune: Prune, options: SearchOptions) -> Findings:
+    """Translate the model, prune the circuit, name what is left, and choose among the programs."""
+    # Threads within one product change its rounding, so a second core runs a second attempt instead.
+    cores = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1, "blas"), track("Translating, pruning and naming", len(STEPS)) as bar:
+            return Extractor(subject, prune, options, AttemptLog(Journal(run), subject, bar), cores > 1).run()
+    finally:
+        torch.set_num_threads(cores)
+
 
 @dataclass(frozen=True)
 class Extractor:
@@ -70,7 +84,7 @@ class Extractor:
     subject: Subject
     prune: Prune
     options: SearchOptions
-    journal: AttemptJournal
+    journal: AttemptLog
     spare_core: bool
 
     def run(self) -> Findings:
@@ -152,7 +166,7 @@ class Extractor:
                 self.journal.note(goal, state)
                 watch(state)
             cut_short = pruning.passed
-            self.journal.naming(goal, state)
+            self.journal.naming(state)
             drafts = list(draft_programs(replace(attempt, deadline=deadline), state))
         return Findings([state] if goal.swap_agreement is None else [], drafts, None, cut_short or deadline.passed)
 

@@ -21,6 +21,11 @@ class SearchPoint:
     swap_agreement: float | None = None  # Agreement under activation patching, measured in the stage `naming` only.
 
 
+def translation_matches(points: Sequence[SearchPoint]) -> dict[str, float]:
+    """Return the last match in each stage of the translation."""
+    return {point.stage: point.match for point in points if point.stage in TRANSLATION}
+
+
 def front(points: Sequence[SearchPoint]) -> list[SearchPoint]:
     """Return the points whose match is higher than that of every shorter one, shortest first."""
     return pareto_front(points, lambda point: point.lines, lambda point: -point.match)

@@ -148,12 +148,12 @@ def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: i
 
 
 def _different_tokens(examples: Sequence[Example]) -> list[Example]:
-    """Each string of tokens once, at offset 0."""
+    """Return each string of tokens once, at offset 0."""
     return list({example.input_ids: replace(example, position_offset=0) for example in examples}.values())
 
 
 def _split_by_tokens(splits: Splits) -> Splits:
-    """The same examples split anew, so that no two differ only in their offset."""
+    """Return the same examples split anew, so that no two differ only in their offset."""
     pool = _different_tokens([*splits.test, *splits.validation, *splits.fit])
     _check_enough(pool, "The task has", "Bring more sequences.")
     test = min(len(splits.test), len(pool) // 3)
@@ -170,7 +170,7 @@ def _check_enough(examples: Sequence[Example], subject: str, advice: str) -> Non
 
 
 class _MostInputs:
-    """Two in three of all inputs. Short ones are few, and a test that could draw any would leave none to fit on."""
+    """Keeps two thirds of all inputs from the test, which would otherwise leave no short ones to train on."""
 
     def __contains__(self, key: object) -> bool:
         return zlib.crc32(repr(key).encode()) % 3 > 0
@@ -189,6 +189,6 @@ def _stored_model(checkpoint: Path | None, source: SmallTransformer | None = Non
 
 
 def _thinned(examples: Sequence[Example], outputs: int) -> list[Example]:
-    """Every n-th example, so that the model's logits on them fit into memory."""
+    """Return every n-th example, so that the model's logits on them fit into memory."""
     logits = outputs * sum(sum(example.supervised) for example in examples)
     return list(examples[:: 1 + logits // MAX_LOGITS])

@@ -1,19 +1,21 @@
 """The page of a decompiled model: each line beside its tensor and its values on an example."""
 
-import ast
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from w2c.decompile.history import NAMING, SearchPoint
+from w2c.decompile.program_text import statements
 from w2c.decompile.record import LINES, PICTURES, TRAINING, DecompileRecord, ShownLines, TrainingLog
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Cell, Table
 from w2c.runs.opening import guarded_arrays, shown_program
 from w2c.runs.store import Run
+from w2c.sandbox import ProgramError
 from w2c.tasks.tokens.base import Alphabet
 
 MAX_LABELS = 40
@@ -22,13 +24,15 @@ PASSED_OVER = "Only the stage naming gives programs. A symbolic one is preferred
 
 
 def render(run: Run) -> Markup:
-    """The part of the run's page that is particular to `decompile`."""
+    """Return the part of the run's page that is particular to `decompile`."""
     record, code = DecompileRecord.of(run), shown_program(run)
     bands = [
         [lengths, band.sequences, band.match, band.program_accuracy, band.model_accuracy]
         for lengths, band in record.bands.items()
     ]
-    differences = [[one.input, one.position_offset, one.model, one.program, one.task] for one in record.differences]
+    differences = [
+        [one.input, one.position_offset, one.position, one.model, one.program, one.task] for one in record.differences
+    ]
     swaps: list[list[Cell]] = [
         [", ".join(one.heads), ", ".join(one.aggregates) or "none", one.changed, one.agreed]
         for one in record.swaps or ()
@@ -40,13 +44,12 @@ def render(run: Run) -> Markup:
     return render_template(
         "decompile/page.html",
         code=code,
-        details=record.conclusion().details,
         lines=_lines(run, code, record.alphabet) if record.program else [],
         bands=Table("By length", ["length", "sequences", "match", "program accuracy", "model accuracy"], bands),
-        differences=Table("Differences", ["input so far", "offset", "model", "program", "task"], differences),
+        differences=Table("Differences", ["input", "offset", "position", "model", "program", "task"], differences),
         front=_front(record.history, record.front, record.min_match),
-        swaps=Table("Swaps", ["heads", "aggregates", "predictions changed", "agreed"], swaps),
-        sizes=Table("Front", ["lines", "match", "swap agreement", "stage"], sizes, [PASSED_OVER]),
+        swaps=Table("Activation patching", ["heads", "aggregates", "predictions changed", "agreed"], swaps),
+        sizes=Table("Pareto front", ["lines", "match", "swap agreement", "stage"], sizes, [PASSED_OVER]),
         norms=Table("Norms", ["norm", "variation of its scale"], list(linearity.norm_variation.items())),
         translation=Table("Translation", ["after", "match"], list(linearity.match.items())),
         training=_training(TrainingLog.read(run.path / TRAINING)) if (run.path / TRAINING).is_file() else None,
@@ -56,7 +59,7 @@ def render(run: Run) -> Markup:
 def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
     stored, pictures = ShownLines.read(run.path / LINES), guarded_arrays(run.path / PICTURES)
     example = [alphabet.tokens[index] for index in stored.input_ids]
-    statements = _statements(code)
+    texts = _statement_texts(code)
     labels = {"token": alphabet.tokens, "output": alphabet.output_names}
     lines = []
     for line in stored.lines:
@@ -64,14 +67,8 @@ def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
         rows, columns = labels.get(line.rows), labels.get(line.columns)
         values, tensor = pictures[f"values/{name}"], pictures.get(f"tensor/{name}")
         if kind == "select":
-            shown = _heatmap(
-                np.where(np.tri(len(values)) + stored.both_ways, values, np.nan),
-                example,
-                example,
-                "query",
-                "key",
-                "scores",
-            )
+            visible = np.where(np.tri(len(values)) + stored.both_ways, values, np.nan)
+            shown = _heatmap(visible, example, example, "query", "key", "scores")
         else:
             shown = _values(values, example, columns, line.columns or "coordinate")
         picture = None
@@ -79,31 +76,25 @@ def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
             y, x = ROLES[kind]
             x = "distance" if line.columns == "distance" else x
             picture = _heatmap(np.atleast_2d(tensor), rows, columns, y, x, "tensor")
-        lines.append(
-            dict(line)
-            | {"code": statements.get(name, f"# {name} has been edited out"), "tensor": picture, "values": shown}
-        )
+        text = texts.get(name, f"# {name} has been edited out")
+        lines.append(dict(line) | {"code": text, "tensor": picture, "values": shown})
     return lines
 
 
-def _statements(code: str) -> dict[str, str]:
-    """The text of each assignment, with the comment above it."""
-    try:
-        body = ast.parse(code).body
-    except (SyntaxError, ValueError):
-        return {}
+def _statement_texts(code: str) -> dict[str, str]:
+    """Return the text of each statement, with the comment above it."""
     lines, texts = code.split("\n"), {}
-    for node in body:
-        if isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name):
+    with suppress(ProgramError):
+        for name, node in statements(code).items():
             start = node.lineno - 1
             while start and lines[start - 1].startswith("#"):
                 start -= 1
-            texts[node.targets[0].id] = "\n".join(lines[start : node.end_lineno])
+            texts[name] = "\n".join(lines[start : node.end_lineno])
     return texts
 
 
 def _values(values: np.ndarray, example: Sequence[str], labels: Sequence[str] | None, axis: str) -> Markup:
-    """Of many coordinates, only the largest are drawn."""
+    """Draw a variable's values on the example. If it has many coordinates, only the largest are drawn."""
     sizes = np.abs(values).max(0)
     kept = np.sort(np.argsort(-sizes, kind="stable")[: MAX_LABELS // 2])
     kept = kept[sizes[kept] > 1e-3 * sizes.max()] if len(sizes) > len(kept) and sizes.any() else kept
@@ -118,7 +109,7 @@ def _heatmap(
     rows, columns = (
         [label[:12] for label in labels] if labels and len(labels) <= MAX_LABELS else [] for labels in (rows, columns)
     )
-    # In inches. A page has dozens of these pictures, so their layout is not left to matplotlib.
+    # Sizes are in inches. A page has dozens of these pictures, so their layout is not left to matplotlib.
     left, bottom = (0.45 + 0.1 * max(map(len, labels), default=3) for labels in (rows, columns))
     width, height = left + 5.1, bottom + (0.9 if flat else 3.0)
     with plotting(width, height, arranged=False) as figure:
@@ -139,7 +130,9 @@ def _heatmap(
 def _front(history: Sequence[SearchPoint], front: Sequence[SearchPoint], bar: float) -> Markup:
     with plotting(5.6, 3.4) as figure:
         axes = figure.subplots()
-        axes.step([max(1, p.lines) for p in front], [p.match for p in front], where="post", color="0.7", label="front")
+        axes.step(
+            [max(1, p.lines) for p in front], [p.match for p in front], where="post", color="0.7", label="Pareto front"
+        )
         for stage in dict.fromkeys(point.stage for point in history):
             points = [(max(1, point.lines), point.match) for point in history if point.stage == stage]
             axes.plot(*zip(*points, strict=True), "o", label=stage, alpha=0.8)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from w2c.decompile.inputs import TaskInputs
-from w2c.decompile.output.measurement import compare, is_allowed
+from w2c.decompile.output.outcomes import is_allowed, predict
 from w2c.models.small.importers.saved_model import SavedModel
 from w2c.models.small.network import Network
 from w2c.models.small.options import as_keys
@@ -31,20 +31,20 @@ def best_reading(saved: SavedModel, inputs: TaskInputs) -> Network:
         1.0 if "heads" in saved.open else saved.error({}, wrong_sequences),
         saved.error(best, wrong_sequences),
     )
-    figures = f"With {as_keys(best)} the model is right on {1 - found:.0%} of {len(validation)} validation sequences"
-    figures += "." if "heads" in saved.open else f", and with the usual values on {1 - usual:.0%}."
+    finding = f"With {as_keys(best)} the model is right on {1 - found:.0%} of {len(validation)} validation sequences"
+    finding += "." if "heads" in saved.open else f", and with the usual values on {1 - usual:.0%}."
     if usual - found < CLEAR_GAIN or found > ERRORS_LEFT * usual:
-        advice = f"{figures} The usual values were kept. Give those keys if they describe your model."
+        advice = f"{finding} The usual values were kept. Give those keys if they describe your model."
         return saved.load(notes=[advice] if usual - found >= SUGGESTED_GAIN else [])
     if len({reading.get("heads") for reading in (best, *equals)}) > 1:
         return saved.load()  # The targets leave the number of heads open, so the user is asked for it.
-    notes = [f"{figures} So it was read that way."]
+    notes = [f"{finding} So it was read that way."]
     if equals:
         notes.append(f"The targets fit as well with {', or '.join(map(as_keys, equals[:3]))}.")
     try:
         return saved.load(best, notes)
     except UserError as error:
-        raise UserError(f"{figures} {error}") from None
+        raise UserError(f"{finding} {error}") from None
 
 
 def _sample(examples: Sequence[Example]) -> list[Example]:
@@ -54,9 +54,9 @@ def _sample(examples: Sequence[Example]) -> list[Example]:
 
 
 def _wrong_positions(examples: Sequence[Example], rule: Decision, network: Network) -> float:
-    outcomes = compare(None, network, examples, rule)
+    outcomes = predict(None, network, examples, rule)
     return sum(not is_allowed(*pair, rule) for one in outcomes for pair in zip(one.model, one.targets, strict=True))
 
 
 def _wrong_sequences(examples: Sequence[Example], rule: Decision, network: Network) -> float:
-    return sum(not one.is_right(one.model, rule) for one in compare(None, network, examples, rule)) / len(examples)
+    return sum(not one.is_right(one.model, rule) for one in predict(None, network, examples, rule)) / len(examples)

@@ -2,15 +2,13 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
-
-from w2c.decompile.figures import Figures
-from w2c.decompile.verdict import conclude, failed_stage
+from w2c.decompile.metrics import DecompileMetrics
+from w2c.decompile.verdict import conclude
 from w2c.drasp.learnt import FILE_NAME
 from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
-from w2c.runs.emitted import before_edits, program_sources
+from w2c.runs.migrate import never_stored
 from w2c.runs.record import Conclusion, Record, Stored
-from w2c.runs.store import METRICS, Run
+from w2c.runs.store import METRICS, Run, damaged
 
 PROGRAM = "program.py"
 TEST, CHECKSUMS = "test.jsonl", "checksums.npz"
@@ -18,53 +16,25 @@ LINES, PICTURES, TRAINING = "lines.json", "pictures.npz", "training.json"
 FILES = (PROGRAM, FILE_NAME, MODEL_CONFIG, WEIGHTS, TEST, CHECKSUMS, LINES, PICTURES, TRAINING)
 
 
-class DecompileRecord(Figures, Record):
-    """`metrics.json`."""
-
-    @model_validator(mode="after")
-    def _is_whole(self) -> Self:
-        added: dict[str, object] = {
-            "constant": self.constant,
-            "at_chance": self.at_chance,
-            "out_of_time": self.out_of_time,
-        }
-        if self.program is not None:
-            added |= {"program.reads_token": self.program.reads_token, "swaps": self.swaps}
-        missing = [key for key, value in added.items() if value is None]
-        missing += {"swap_agreement", "min_swap_agreement"} - self.model_fields_set
-        if self.format_version > 1 and missing:
-            raise ValueError(f"it has no {min(missing)}")
-        return self
+class DecompileRecord(DecompileMetrics, Record):
+    """The content of `metrics.json`."""
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        """Migrates format 1, which kept two things that its verdict rests on in the config and in the program."""
-        metrics = dict(run.metrics)
-        if metrics["format_version"] == 1:
-            metrics["min_match"] = run.config["min_match"]
-            if isinstance(metrics.get("program"), dict):
-                metrics["program"] = metrics["program"] | {"code_bytes": code_bytes(emitted_source(run))}
-        return cls.parse(metrics, run.path / METRICS)
-
-    def due_failed_stage(self) -> str | None:
-        """What `failed_stage` must be, given the other figures."""
-        return failed_stage(self, self.format_version)
+        """Read a finished run's metrics. A null counts as damage where the run must have had a value."""
+        record = super().of(run)
+        needed = {key: getattr(record, key) for key in ("constant", "at_chance", "out_of_time")}
+        if record.program is not None:
+            needed |= {"program.reads_token": record.program.reads_token, "swaps": record.swaps}
+        if missing := [key for key, value in needed.items() if value is None and key not in never_stored(run)]:
+            raise damaged(run.path / METRICS, f"it has no {missing[0]}.")
+        return record
 
     def conclusion(self) -> Conclusion:
-        return conclude(self, self.format_version)
+        return conclude(self)
 
 
 RECORD = DecompileRecord
-
-
-def emitted_source(run: Run) -> str:
-    """The text of the run's program before any edit; empty if it has none."""
-    return (program_sources(run.path) | before_edits(run.path)).get(PROGRAM, "")
-
-
-def code_bytes(source: str) -> int:
-    """The size of an emitted program without its docstring."""
-    return len(source.partition('\n"""\n\n')[2].encode())
 
 
 class ShownLine(Stored):

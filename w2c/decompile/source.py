@@ -61,7 +61,7 @@ class SmallTransformer(ModelOptions, ABC):
         return "trained by w2c" if path is None else Path(path).resolve().name if Path(path).exists() else path
 
     def config(self, task: TokenTask) -> dict[str, Any]:
-        """The Hugging Face config of the model that is to be trained on `task`."""
+        """Return the Hugging Face config of the model that is to be trained on `task`."""
         if not isinstance(task, GeneratedTask):
             raise UserError(f"task={task.name} holds the inputs of a model that exists. Give model.path=DIR_OR_HUB_ID.")
         if min(task.lengths) > self.train_length:
@@ -79,7 +79,7 @@ class SmallTransformer(ModelOptions, ABC):
 
     @abstractmethod
     def _architecture(self, positions: int) -> dict[str, Any]:
-        """The part of the config that depends on the family."""
+        """Return the part of the config that depends on the family."""
 
 
 @settings

@@ -9,11 +9,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from w2c.decompile.record import TrainingRound
+from w2c.decompile.record import TRAINING, TrainingLog, TrainingRound
 from w2c.decompile.source import SmallTransformer
 from w2c.models.small.batching import encode, padded
 from w2c.models.small.importers.hugging_face import HuggingFaceNetwork, final_stream, new_model
 from w2c.models.small.network import Network
+from w2c.runs.directory import RunDirectory
+from w2c.runs.journal import Journal
+from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import GeneratedTask
@@ -73,6 +76,22 @@ class Trainer:
         stale = best.short_accuracy >= LEARNT and self.step - best.step >= PATIENCE * ROUND_STEPS
         return best.accuracy >= GOOD_ENOUGH or stale or self.step >= self._source.max_steps
 
+    def train(self, run: RunDirectory) -> Network:
+        """Train, from where the run's journal ends if it has one, and return the model of the best round."""
+        journal = Journal(run)
+        if state := journal.get_arrays("trainer"):
+            self._restore(state)
+        with track("Training the model", self._source.max_steps) as bar:
+            bar.advance(self.step)
+            while not self.finished:
+                start, done = self.step, self.train_round()
+                journal.put_arrays("trainer", self._state())
+                note = f"accuracy {done.short_accuracy:.0%} on training lengths, {done.accuracy:.0%} on all"
+                bar.advance(done.step - start, note)
+        run.write_json(TRAINING, TrainingLog(steps=self.step, kept=self.best_round, rounds=self.rounds).model_dump())
+        self._average.load_state_dict(self._best, strict=False)
+        return HuggingFaceNetwork(self._average)
+
     def train_round(self) -> TrainingRound:
         """Train and validate for one round. It has its own random streams, so resuming changes no result."""
         source, rng = self._source, stream(self._seed, f"training from step {self.step}")
@@ -86,10 +105,8 @@ class Trainer:
                 group["lr"] = source.learning_rate * min(1, (step + 1) / WARM_UP_STEPS) * decay
             examples = self._task.sample(self._alphabet, rng, source.batch_size, lengths, self._held_out)
             positions = sum(sum(example.supervised) for example in examples)
-            loss = (
-                torch.stack([self._score(self._model, piece)[0] for piece in _pieces(examples, PIECES)]).sum()
-                / positions
-            )
+            sums = [self._score(self._model, piece)[0] for piece in _pieces(examples, PIECES)]
+            loss = torch.stack(sums).sum() / positions
             self._optimiser.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(self._model.parameters(), 1.0)
@@ -120,13 +137,8 @@ class Trainer:
         loss, wrong = _loss(logits, examples, self._task.rule)
         return loss, ~torch.zeros_like(scored).masked_scatter(scored, wrong).any(-1)
 
-    def model(self) -> Network:
-        """Return the model with the weights of the best round."""
-        self._average.load_state_dict(self._best, strict=False)
-        return HuggingFaceNetwork(self._average)
-
-    def state(self) -> dict[str, np.ndarray]:
-        """Return the arrays that `restore` needs to resume after this round."""
+    def _state(self) -> dict[str, np.ndarray]:
+        """Return the arrays that `_restore` needs to resume after this round."""
         tensors = {f"best/{name}": weight for name, weight in self._best.items()}
         for name, weight in self._model.named_parameters():
             tensors[f"now/{name}"], tensors[f"average/{name}"] = weight, self._average.get_parameter(name)
@@ -135,8 +147,8 @@ class Trainer:
         return arrays | {"rounds": np.array([list(vars(one).values()) for one in self.rounds])}
 
     @torch.no_grad()
-    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
-        """Resume from the arrays that `state` returned."""
+    def _restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        """Resume from the arrays that `_state` returned."""
         self.rounds = [
             TrainingRound(step=int(step), loss=loss, short_accuracy=short, accuracy=every)
             for step, loss, short, every in arrays["rounds"].tolist()
@@ -164,6 +176,5 @@ def _loss(logits: Tensor, examples: Sequence[Example], rule: Decision) -> tuple[
         return F.cross_entropy(logits, wanted, reduction="sum"), logits.argmax(-1) != wanted
     allowed = torch.zeros_like(logits)
     allowed[[row for row, ids in enumerate(targets) for _ in ids], [index for ids in targets for index in ids]] = 1
-    return F.binary_cross_entropy_with_logits(logits, allowed, reduction="sum"), ((logits > 0) != allowed.bool()).any(
-        -1
-    )
+    wrong = ((logits > 0) != allowed.bool()).any(-1)
+    return F.binary_cross_entropy_with_logits(logits, allowed, reduction="sum"), wrong

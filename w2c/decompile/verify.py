@@ -1,103 +1,182 @@
-"""A decompiled program against the model in its run directory."""
+"""`w2c verify` for a `decompile` run: measure it again, and then try the program on further inputs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
-from w2c.check.result import Check, Verification
+from w2c.check.compare import compare
+from w2c.check.result import Check, Verification, not_measured
 from w2c.check.sampling import rate_check
-from w2c.decompile.output.measurement import Outcome, compare, sandbox
-from w2c.decompile.output.patching_agreement import measure_swaps
-from w2c.decompile.output.summary import first_difference, judgements
-from w2c.decompile.record import CHECKSUMS, PROGRAM, TEST, DecompileRecord, emitted_source
-from w2c.decompile.verify_metrics import outcome_checks, program_check, search_checks, swap_checks
+from w2c.decompile.history import NAMING, translation_matches
+from w2c.decompile.measure import Measurement, first_difference, first_differences, judgements, measure
+from w2c.decompile.metrics import Agreement, pooled_agreement
+from w2c.decompile.output.outcomes import Outcome, predict, sandbox
+from w2c.decompile.program_text import emitted_source, statements
+from w2c.decompile.record import CHECKSUMS, PROGRAM, TEST, DecompileRecord
 from w2c.models.small.importers.loading import load_network
 from w2c.models.small.network import Network
 from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.devices import pick_device
 from w2c.runs.errors import UserError
+from w2c.runs.migrate import never_stored
+from w2c.runs.record import Stored
 from w2c.runs.seeds import stream
 from w2c.runs.settings import build
 from w2c.runs.store import Run, damaged, read_arrays
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import Program
 from w2c.tasks.tokens.base import Example
 from w2c.tasks.tokens.generated import BuiltinTask
 from w2c.tasks.tokens.sequences import read_sequences
 
-FRESH, LONGER, EXHAUSTIVE = 600, 100, 600  # Sequences of each kind: a few seconds' worth.
-SHORT = 300  # Further draws, in search of a shorter disagreement.
+FRESH, LONGER, EXHAUSTIVE = 600, 100, 600  # The sequences of each kind, which take a few seconds in all.
+SHORT = 300  # Further draws, in search of a shorter counterexample.
+
+_same = partial(compare, tolerance=1e-9)  # Every metric is a count or a ratio of counts.
 
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
-    """Measure the run's figures again on its test sequences, and then on `data` or on fresh ones."""
+    """Measure the run's metrics again on its test sequences, and then on `data` or on fresh sequences."""
     record = DecompileRecord.of(run)
     for name in (MODEL_CONFIG, WEIGHTS, TEST, *([PROGRAM] if record.program else [])):
         if not (run.path / name).is_file():
             raise damaged(run.path / name, "")
-    sizes = [] if record.program is None else [program_check(run, record.program)]
     test = read_sequences(run.path / TEST, record.alphabet)
     new = None if data is None else read_sequences(data, record.alphabet)
-    model = load_network(run.path, pick_device(device))
+    model, heads = load_network(run.path, pick_device(device)), record.program.heads if record.program else None
     with sandbox() as box:
-        program = box.load(run.path / PROGRAM) if record.program else None
-        verifier = _Verifier(run, record, model, program, _builtin_task(run), seed, [])
-        checks = [*verifier.replay(test), *sizes, *search_checks(run, record), *verifier.new_inputs(new)]
-        if program is None:
-            return Verification((*checks, Check("program", None, "The run found none, so only the model was checked.")))
-        checks += [*verifier.further_inputs(), *verifier.interventions(test)]
-        return Verification(tuple(checks), verifier.counterexample())
+        measured = measure(run.path, box, model, test, record.decision, record.alphabet, heads, _longest(run, record))
+        checks = [*_test_checks(run, record, measured), *_program_checks(run, record, measured)]
+        trials = _Trials(record, model, measured.program, _builtin_task(run), seed, list(measured.outcomes))
+        checks += [*_search_checks(run, record), *trials.on_new_inputs(new), *trials.on_unclaimed_inputs()]
+        lacking = {key: value for key, value in measured.metrics if getattr(record, key) is None}
+        return Verification(tuple(checks), trials.counterexample(), record.model_copy(update=lacking))
+
+
+def _longest(run: Run, record: DecompileRecord) -> int | None:
+    """Return where the bands of length end. A task of the user's own need not have stored that in the config."""
+    ends = [int(end) for band in record.bands if (end := band.rpartition("-")[2]).isdecimal()]
+    return run.config["task"].get("max_length") or max(ends, default=None)
 
 
 def _builtin_task(run: Run) -> BuiltinTask | None:
-    """A stored config may be a stranger's, so only w2c's own tasks are rebuilt from it."""
+    """Rebuild the run's task if it is one of w2c's own. No other is built, since a config may be a stranger's."""
     config = run.config["task"]
     is_builtin = config.get("_target_") == f"{BuiltinTask.__module__}.{BuiltinTask.__name__}"
     return build(config, "task", stored=True) if is_builtin else None
 
 
+def _test_checks(run: Run, record: DecompileRecord, measured: Measurement) -> Iterator[Check]:
+    """Compare the metrics, but for the sequences on which another machine's rounding could tip a prediction."""
+    due, ties = measured.metrics, sum(outcome.near_tie for outcome in measured.outcomes)
+    stored, found = ({key: getattr(one, key) for key in Agreement.model_fields} for one in (record, due))
+    yield _same("match and accuracy on the held-out sequences", stored, found, absolute=ties / due.sequences)
+    for lengths in due.bands | record.bands:
+        band = due.bands.get(lengths)
+        slack = ties / band.sequences if band else 0
+        yield _same(f"the same for lengths {lengths}", record.bands.get(lengths), band, absolute=slack)
+
+    listed, differences = record.differences, due.differences
+    if "differences.*.position" in never_stored(run):  # Such a run cut every input off where it first differed.
+        differences = first_differences(measured.outcomes, record.alphabet, cut=True)
+        differences = [one.model_copy(update={"position": None}) for one in differences]
+    unmatched = max(sum(one not in differences for one in listed), abs(len(listed) - len(differences)))
+    yield _same("listed differences", listed, listed if unmatched <= ties else differences)
+
+    if record.constant is not None and due.constant is not None:
+        unsure = ("wins", "losses", *(("prediction", "model_varies") if ties else ()))
+        yield _same(
+            "the constant baseline", record.constant, due.constant, absolute=ties / due.sequences, ignoring=unsure
+        )
+        yield _same("the lead over that baseline", _counts(record.constant), _counts(due.constant), absolute=ties)
+        yield _same("whether the model is at chance", record.at_chance, due.at_chance)
+
+
+def _counts(metrics: Stored) -> dict[str, float]:
+    """Return the whole numbers among the metrics as real ones, which `compare` allows some slack."""
+    return {key: float(value) for key, value in metrics if type(value) is int}
+
+
+def _program_checks(run: Run, record: DecompileRecord, measured: Measurement) -> Iterator[Check]:
+    """Compare the program's predictions, its size, and its reaction to activation patching."""
+    if record.program is None or measured.size is None:
+        yield Check("program", None, "The run found none, so only the model was checked.")
+        return
+    outcomes, checksums = measured.outcomes, read_arrays(run.path / CHECKSUMS).get("test", ())
+    if len(checksums) != len(outcomes):
+        raise damaged(run.path / TEST, f"it has {len(outcomes)} sequences, and had {len(checksums)}.")
+    changed = sum(int(old) != outcome.checksum for old, outcome in zip(checksums, outcomes, strict=True))
+    detail = f"they changed on {changed:,} of {len(outcomes):,} held-out sequences"
+    yield Check("the program's predictions are those that were measured", not changed, detail)
+
+    stored = dict(record.program) | {"heads": sorted(name for name, heads in record.program.heads.items() if heads)}
+    counted = dict(measured.size) | {"heads": sorted(statements(emitted_source(run.path), ("aggregate",)))}
+    ignoring = ("validation_match", *never_stored(run))
+    yield _same("the program's size", {"program": stored}, {"program": counted}, ignoring=ignoring)
+
+    swaps = measured.metrics.swaps or []
+    if record.swaps is None:
+        agreement = pooled_agreement(swaps)
+        yield Check("swap agreement", None, "undefined" if agreement is None else f"{agreement:.3f}")
+    else:
+        old, new = ([dict(one) | _counts(one) for one in side] for side in (record.swaps, swaps))
+        yield _same("swap agreement", old, new, absolute=measured.patched_ties)
+    for one in swaps:
+        name = f"patching {' and '.join(one.heads)}, and {' and '.join(one.aggregates) or 'nothing'} in the program"
+        yield Check(name, None, f"predictions changed at {one.changed:,} positions, in the same way at {one.agreed:,}")
+
+
+def _search_checks(run: Run, record: DecompileRecord) -> Iterator[Check]:
+    """Hold what the run says of its search against its config and against itself, since the circuits are not kept."""
+    program, history = record.program, record.history
+    pairs: dict[str, tuple[object, object]] = {
+        "min_match": (record.min_match, run.config["min_match"]),
+        "min_swap_agreement": (record.min_swap_agreement, run.config.get("min_swap_agreement")),
+        "having a program": (program is not None, (run.path / CHECKSUMS).exists()),
+        "having a history": (bool(history), True),
+        "linearity.match": (record.linearity.match, translation_matches(history)),
+    }
+    if program and history:
+        last = history[-1]
+        pairs["history.last"] = (last.stage, last.lines, last.match), (NAMING, program.lines, program.validation_match)
+    stored, due = ({key: pair[side] for key, pair in pairs.items()} for side in (0, 1))
+    yield _same("the record of the search", stored, due)
+    yield not_measured(
+        "history, linearity, validation match, running out of time, and the heads behind each aggregate",
+        "the circuits and the validation sequences are not kept",
+    )
+    yield not_measured("how the model's file was read, its training, and the page's pictures", "they are not redone")
+
+
 @dataclass(frozen=True)
-class _Verifier:
-    run: Run
+class _Trials:
+    """Runs model and program on inputs that the run never saw, and keeps every outcome in `seen`."""
+
     record: DecompileRecord
     model: Network
     program: Program | None
     task: BuiltinTask | None
     seed: int
-    differing: list[Outcome]
+    seen: list[Outcome]
 
-    def _compare(self, examples: Sequence[Example]) -> list[Outcome]:
-        outcomes = list(compare(self.program, self.model, examples, self.record.decision))
-        self.differing.extend(outcome for outcome in outcomes if self.program and not outcome.matches)
+    def _predict(self, examples: Sequence[Example]) -> list[Outcome]:
+        outcomes = list(predict(self.program, self.model, examples, self.record.decision))
+        self.seen.extend(outcomes)
         return outcomes
 
-    def _rates(self, outcomes: Sequence[Outcome], where: str) -> Iterator[Check]:
-        """The run's shares against those on other inputs, from which they may differ by sampling error."""
-        for figure, flags in judgements(outcomes, self.record.decision).items():
-            if (stored := getattr(self.record, figure)) is not None and flags:
-                name = f"{figure.replace('_', ' ')} on {where}"
+    def on_new_inputs(self, examples: Sequence[Example] | None) -> Iterator[Check]:
+        """Compare the run's shares with those on the given or on fresh sequences, allowing for sampling error."""
+        where = "fresh sequences" if examples is None else "the new file"
+        if examples is None and self.task is not None:
+            examples = self.task.draw(self.record.alphabet, stream(self.seed, "verify"), FRESH)
+        for metric, flags in judgements(self._predict(examples or ()), self.record.decision).items():
+            if (stored := getattr(self.record, metric)) is not None and flags:
+                name = f"{metric.replace('_', ' ')} on {where}"
                 yield rate_check(name, stored, max(self.record.sequences, 1), sum(flags), len(flags))
 
-    def replay(self, test: Sequence[Example]) -> Iterator[Check]:
-        outcomes = self._compare(test)
-        yield from outcome_checks(self.run, self.record, outcomes)
-        if self.program is not None:
-            checksums = read_arrays(self.run.path / CHECKSUMS).get("test", ())
-            if len(checksums) != len(outcomes):
-                raise damaged(self.run.path / TEST, f"it has {len(outcomes)} sequences, and had {len(checksums)}.")
-            changed = sum(int(old) != outcome.checksum for old, outcome in zip(checksums, outcomes, strict=True))
-            detail = f"they changed on {changed:,} of {len(outcomes):,} held-out sequences"
-            yield Check("the program's predictions are those that were measured", not changed, detail)
-
-    def new_inputs(self, given: Sequence[Example] | None) -> Iterator[Check]:
-        if given is not None:
-            yield from self._rates(self._compare(given), "the new file")
-        elif self.task is not None:
-            fresh = self.task.draw(self.record.alphabet, stream(self.seed, "verify"), FRESH)
-            yield from self._rates(self._compare(fresh), "fresh sequences")
-
-    def further_inputs(self) -> Iterator[Check]:
-        """Inputs about which the run made no claim: longer ones, and all the short ones."""
-        if self.task is None:
+    def on_unclaimed_inputs(self) -> Iterator[Check]:
+        """Note the match on inputs about which the run made no claim: longer ones, and all the short ones."""
+        if self.task is None or self.program is None:
             return
         if lengths := [length for length in self.task.lengths if length > self.task.max_length]:
             try:
@@ -105,37 +184,30 @@ class _Verifier:
             except UserError:
                 yield Check("match on longer sequences", None, "The model has no positions for them.")
             else:
-                yield self._finding(f"match on longer sequences, up to length {lengths[-1]}", longer)
+                yield self._note(f"match on longer sequences, up to length {lengths[-1]}", longer)
         if every := self.task.shortest_examples(EXHAUSTIVE):
-            yield self._finding(f"match on every input up to length {every[-1].length}, at offset 0", every)
+            yield self._note(f"match on every input up to length {every[-1].length}, at offset 0", every)
 
-    def _finding(self, name: str, examples: Sequence[Example]) -> Check:
-        matches = sum(outcome.matches for outcome in self._compare(examples))
+    def _note(self, name: str, examples: Sequence[Example]) -> Check:
+        matches = sum(outcome.matches for outcome in self._predict(examples))
         return Check(name, None, f"{matches:,} of {len(examples):,}")
 
-    def interventions(self, test: Sequence[Example]) -> Iterator[Check]:
-        """The program runs as it was emitted, since the run names its aggregates as they were called then."""
-        assert self.program is not None and self.record.program is not None
-        box, heads, rule = self.program.sandbox, self.record.program.heads, self.record.decision
-        try:
-            measured = measure_swaps(box, emitted_source(self.run), self.program.path, heads, self.model, test, rule)
-        except ProgramError as error:
-            yield Check("swap agreement", None if self.record.swaps is None else False, f"The program {error.reason}")
-        else:
-            yield from swap_checks(self.record, measured)
-
     def counterexample(self) -> dict[str, object] | None:
-        """The shortest disagreement among valid inputs, cut off where it first shows."""
-        if self.task is not None and self.differing:
-            shortest = min(outcome.example.length for outcome in self.differing)
-            if lengths := [length for length in self.task.lengths if length < min(shortest, self.task.max_length)]:
-                self._compare(
-                    self.task.sample(self.record.alphabet, stream(self.seed, "verify shorter"), SHORT, lengths)
-                )
-            smallest = min(self.differing, key=lambda outcome: outcome.example.length)
-            self.differing[:0] = [
-                one for one in self._compare([replace(smallest.example, position_offset=0)]) if not one.matches
-            ]
-        differences = [first_difference(outcome, self.record.alphabet) for outcome in self.differing]
-        best = min(differences, key=lambda difference: len(difference.input_ids), default=None)
-        return None if best is None else best.model_dump(exclude_none=True)
+        """Return the shortest input found on which model and program differ when it is replayed by itself.
+
+        It is a valid input of the task, or for a causal model the start of one.
+        """
+        if not (differing := [outcome for outcome in self.seen if outcome.differs]):
+            return None
+        if self.task is not None:
+            shortest = min(self.task.max_length, *(outcome.example.length for outcome in differing))
+            if lengths := [length for length in self.task.lengths if length < shortest]:
+                shorter = self.task.sample(self.record.alphabet, stream(self.seed, "verify shorter"), SHORT, lengths)
+                differing += [outcome for outcome in self._predict(shorter) if outcome.differs]
+        starts = [outcome.up_to_first_difference() for outcome in differing if self.model.description.causal]
+        for examples in filter(None, (starts, [outcome.example for outcome in differing])):
+            smallest = min(examples, key=lambda example: (len(example.input_ids), example.position_offset))
+            for example in (replace(smallest, position_offset=0), smallest):
+                if (replayed := self._predict([example])[0]).differs:
+                    return first_difference(replayed, self.record.alphabet, cut=False).model_dump(exclude_none=True)
+        return None

@@ -11,8 +11,8 @@ from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import Observations
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.history import TRANSLATION, SearchPoint
+from w2c.decompile.options import SearchOptions
 from w2c.decompile.prune.greedy import _recovered
-from w2c.decompile.prune.options import SearchOptions
 from w2c.decompile.prune.staged import Attempt, Goal
 from w2c.decompile.prune.state import SearchState
 

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from w2c.decompile.options import SearchOptions
 from w2c.decompile.output.choice import choose, follow_front
-from w2c.decompile.prune.options import SearchOptions
 
 
 @dataclass(frozen=True)

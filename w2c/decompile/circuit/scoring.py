@@ -13,7 +13,7 @@ from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, Circuit, Edge, Port
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.circuit.threads import in_pairs
-from w2c.decompile.figures import MIN_CHANGES
+from w2c.decompile.metrics import MIN_CHANGES
 
 PATCHED_POSITIONS = 3000  # One scoring measures activation patching on about this many supervised positions.
 PATCHED_SHARE = 0.5  # The weight of a patched run's divergence, relative to a clean run's, which matters more.

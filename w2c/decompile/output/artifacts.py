@@ -8,10 +8,11 @@ from functools import partial
 import numpy as np
 import safetensors.torch
 
-from w2c.decompile.figures import Agreement, SwapCounts
+from w2c.decompile.metrics import HeldOutMetrics, ProgramSize
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
-from w2c.decompile.record import LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
+from w2c.decompile.output.outcomes import Outcome
+from w2c.decompile.record import CHECKSUMS, LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
 from w2c.decompile.verdict import swap_sentence
 from w2c.drasp.bases import basis
 from w2c.drasp.learnt import FILE_NAME, LearntOperator
@@ -30,43 +31,40 @@ RULES = {"argmax": "The prediction is the largest logit.", "multilabel": "The pr
 
 
 def write_model(run: RunDirectory, model: Network) -> None:
-    """After this the run directory is itself a model folder, and for a Hugging Face model one of its own."""
+    """Copy the model into the run directory, which can then be loaded as a model folder."""
     config = json.dumps(model.config, indent=2, sort_keys=True) + "\n"
     weights = {name: weight.detach().cpu().contiguous() for name, weight in model.weights.items()}
     run.write_text(MODEL_CONFIG, config)
     run.write_bytes(WEIGHTS, safetensors.torch.save(weights, metadata={"format": "pt", "config": config}))
 
 
-def write_program(run: RunDirectory, draft: ProgramDraft, summary: str) -> None:
-    """Write `program.py` and its learnt arrays. `summary` is the docstring's text, from `describe_program`."""
+def write_program(run: RunDirectory, draft: ProgramDraft, docstring: str = "It has not been measured yet.") -> None:
+    """Write `program.py` and its learnt arrays."""
     if draft.listing.arrays:
         run.write_arrays(FILE_NAME, draft.listing.arrays)
-    run.write_text(PROGRAM, f'"""{summary}\n"""\n\n{draft.code}')
+    run.write_text(PROGRAM, f'"""{docstring}\n"""\n\n{draft.code}')
 
 
-def describe_program(
-    draft: ProgramDraft,
-    model: str,
-    task: str,
-    rule: Decision,
-    measured: Agreement | None = None,
-    swaps: Sequence[SwapCounts] = (),
-) -> str:
-    """The text of the program's docstring, with its figures once they are measured."""
+def describe_program(model: str, task: str, rule: Decision, size: ProgramSize, measured: HeldOutMetrics) -> str:
+    """Return the text of a measured program's docstring."""
     text = f"It was decompiled from the model {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
-    if draft.opaque_parameters:
+    if size.opaque_parameters:
         text += " report.html plots what is learnt, and gives examples."
-    if not (figures := draft.figures()).reads_token:
-        text += " It ignores its input." if figures.position_free else " It ignores its input's tokens."
-    if measured is not None:
-        text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
-        text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(swaps)}"
+    if not size.reads_token:
+        text += " It ignores its input." if size.position_free else " It ignores its input's tokens."
+    text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
+    text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(measured.swaps or ())}"
     title = f"The logits of a model on the task {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 
 
+def write_checksums(run: RunDirectory, outcomes: Sequence[Outcome]) -> None:
+    """Keep a checksum of the program's predictions on each test sequence."""
+    run.write_arrays(CHECKSUMS, {"test": np.array([outcome.checksum for outcome in outcomes], dtype=np.uint16)})
+
+
 def write_test(run: RunDirectory, examples: Sequence[Example]) -> None:
-    """Record the test sequences before the search. A resumed one may have been fitted on any others."""
+    """Store the test sequences. A resumed run must keep its own, since it may have been fitted on any others."""
     text = "".join(json.dumps(example.record(), separators=(",", ":")) + "\n" for example in examples)
     if run.resumed and (path := run.path / TEST).is_file() and path.read_text(encoding="utf-8") != text:
         raise UserError(
@@ -77,11 +75,11 @@ def write_test(run: RunDirectory, examples: Sequence[Example]) -> None:
 
 
 def write_lines(run: RunDirectory, draft: ProgramDraft, alphabet: Alphabet, examples: Sequence[Example]) -> None:
-    """Each statement with its tensor, its values on one example, and examples of what it does if it is learnt."""
+    """Store what the page shows of each statement: its tensor, its values on one input, and examples if learnt."""
     program = draft.exported.program
     shown = min(examples, key=lambda example: abs(len(example.input_ids) - SHOWN_TOKENS))
-    ids = shown.input_ids[: 2 * SHOWN_TOKENS]
-    values = program.trace(ids, shown.position_offset)
+    ids, offset = shown.input_ids[: 2 * SHOWN_TOKENS], shown.position_offset
+    values = program.trace(ids, offset)
     pictures = {f"values/{name}": value for name, value in values.items()}
     pictures |= {f"tensor/{program.names[node]}": tensor for node, tensor in program.tensors.items()}
     some = sorted(examples, key=lambda example: example.length)[: 2 * len(examples) // 3 + 1]
@@ -92,12 +90,8 @@ def write_lines(run: RunDirectory, draft: ProgramDraft, alphabet: Alphabet, exam
         if isinstance(node, ElementWise) and isinstance(node.op, LearntOperator):
             pictures[f"tensor/{name}"] = node.op.arrays["embed"]
         lines.append(_shown(node, name, explanations.get(name, [])))
-    run.write_json(
-        LINES,
-        ShownLines(
-            input_ids=list(ids), position_offset=shown.position_offset, lines=lines, both_ways=program.both_ways
-        ).model_dump(),
-    )
+    stored = ShownLines(input_ids=list(ids), position_offset=offset, lines=lines, both_ways=program.both_ways)
+    run.write_json(LINES, stored.model_dump())
     run.write_arrays(PICTURES, {name: array.astype(np.float32) for name, array in pictures.items()})
 
 
@@ -105,8 +99,8 @@ def _shown(node: Statement, name: str, examples: list[str]) -> ShownLine:
     line = partial(ShownLine, name=name, learnt=is_learnt(node), examples=examples)
     if isinstance(node, Selector):
         return line(kind="select", rows=basis(node.q), columns=basis(node.k))
-    if isinstance(node, Aggregate | ElementWise):
-        return line(
-            kind="aggregate" if isinstance(node, Aggregate) else "element_wise_op", rows="", columns=basis(node)
-        )
+    if isinstance(node, Aggregate):
+        return line(kind="aggregate", rows="", columns=basis(node))
+    if isinstance(node, ElementWise):
+        return line(kind="element_wise_op", rows="", columns=basis(node))
     return line(kind="project", rows=basis(node.v), columns="output")

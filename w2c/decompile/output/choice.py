@@ -1,25 +1,26 @@
-"""Choosing the program to emit from the front of drafts."""
+"""Choosing the program to emit from the Pareto front of drafts."""
 
 from collections.abc import Sequence
 
-from w2c.decompile.figures import GOOD_SWAP_AGREEMENT
+from w2c.decompile.criteria import MAX_LINES
+from w2c.decompile.metrics import GOOD_SWAP_AGREEMENT
+from w2c.decompile.options import SearchOptions
 from w2c.decompile.output.drafts import ProgramDraft
-from w2c.decompile.prune.options import MAX_MARGIN, SearchOptions
-from w2c.decompile.verdict import MAX_LINES
+from w2c.decompile.prune.subject import MAX_MARGIN
 
-SWAP_MARGIN = 0.02  # Over a wanted swap agreement, so that a program which has it on validation also does on the test.
-# Unasked, a program that keeps the mechanism may have this many times the lines, or this many more.
+SWAP_MARGIN = 0.02  # With this much to spare, a swap agreement that holds on validation also holds on the test.
+# By default, a program that keeps the mechanism may have this many times the lines, or this many more.
 LINES_FACTOR, EXTRA_LINES = 2, 4
 
 
 def keeps_mechanism(draft: ProgramDraft, wanted: float | None) -> bool:
-    """Whether the draft has the wanted swap agreement, or else a good one. One that is undefined is no fault."""
+    """Return whether the draft has the wanted swap agreement, or by default a good one. An undefined one passes."""
     least = min(1.0, (GOOD_SWAP_AGREEMENT if wanted is None else wanted) + SWAP_MARGIN)
     return wanted == 0 or draft.swap_agreement is None or draft.swap_agreement >= least
 
 
 def choose(drafts: Sequence[ProgramDraft], floor: float, options: SearchOptions) -> ProgramDraft | None:
-    """The most readable draft whose match clears `floor` and that keeps the mechanism, as far as there is one."""
+    """Return the most readable draft whose match clears `floor` and that keeps the mechanism, or else the closest."""
     short, wanted = [draft for draft in drafts if draft.lines <= MAX_LINES], options.min_swap_agreement
     good = [draft for draft in short if draft.match >= floor]
     faithful = [draft for draft in good if keeps_mechanism(draft, wanted)]
@@ -42,7 +43,7 @@ def _difficulty(draft: ProgramDraft) -> tuple[bool, int, int]:
 def follow_front(
     chosen: ProgramDraft | None, drafts: Sequence[ProgramDraft], start: float, end: float, options: SearchOptions
 ) -> ProgramDraft | None:
-    """The choice once the floor has moved from `start`, where it was `chosen`, to `end`.
+    """Return the choice once the floor has moved from `start`, where it was `chosen`, to `end`.
 
     It is made again at each match on the way: going down among the drafts that are no longer, and going up among those
     that are no shorter. So a lower floor gives no longer program, unless a higher one could be met no other way.

@@ -1,4 +1,4 @@
-"""The programs that a search could emit."""
+"""Turns pruned circuits into drafts, the programs among which a search chooses."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -11,29 +11,27 @@ from w2c.decompile.circuit.graph import Circuit
 from w2c.decompile.circuit.predictions import decide, model_predictions, supervised_logits
 from w2c.decompile.circuit.rewrites import write_out
 from w2c.decompile.circuit.scoring import swap_agreement
-from w2c.decompile.figures import ProgramFigures
+from w2c.decompile.criteria import MAX_CODE_BYTES
 from w2c.decompile.history import NAMING, TRANSLATION, SearchPoint
 from w2c.decompile.naming.shortening import is_cheap, is_worth_shortening, shorten
 from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
-from w2c.decompile.prune.options import Subject
 from w2c.decompile.prune.staged import Attempt
 from w2c.decompile.prune.state import SearchState
-from w2c.decompile.verdict import is_symbolic
-from w2c.drasp.nodes import operands, token
+from w2c.decompile.prune.subject import Subject
 from w2c.drasp.printer import Listing, print_program
 from w2c.models.small.batching import groups
 from w2c.runs.source import format_source
 
 MAX_LINES_TO_NAME = 40  # Naming seldom removes more than a quarter of the lines, so a longer circuit stays too long.
 MAX_LINES_TO_RETRY = 12  # Up to here a fallback is named even if a partial program already holds.
-SHORTENING = 0.5  # Its share of the time that is left, so that naming gets some.
-PATIENCE = 3  # Of naming, after shortening has shown that longer refits pay.
+SHORTENING = 0.5  # Shortening may take this share of the remaining time, so that naming gets some.
+PATIENCE = 3  # Naming refits this many times as long, once shortening has shown that longer refits pay.
 
 
 @dataclass(frozen=True, eq=False)
 class ProgramDraft:
-    """A program as it would be emitted, and its figures on the validation sequences."""
+    """A program as it would be emitted, and its metrics on the validation sequences."""
 
     exported: ExportedProgram
     listing: Listing
@@ -54,28 +52,16 @@ class ProgramDraft:
 
     @property
     def symbolic(self) -> bool:
-        return is_symbolic(self.opaque_parameters, len(self.code.encode()))
+        """Whether the program is all in its text, and that text is short enough to read."""
+        return not self.opaque_parameters and len(self.code.encode()) <= MAX_CODE_BYTES
 
     @property
     def point(self) -> SearchPoint:
         return SearchPoint(NAMING, self.lines, self.match, self.swap_agreement)
 
-    def figures(self) -> ProgramFigures:
-        """What `metrics.json` says about the program."""
-        program = self.exported.program
-        return ProgramFigures(
-            lines=self.lines,
-            opaque_parameters=self.opaque_parameters,
-            code_bytes=len(self.code.encode()),
-            position_free=program.position_free,
-            reads_token=any(token in operands(node) for node in program.statements),
-            validation_match=self.match,
-            heads=self.exported.heads,
-        )
-
 
 def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraft]:
-    """The pruned circuit in its named form; then, unless that is symbolic and holds, the same for the fallback."""
+    """Yield the pruned circuit in its named form, and the same for the fallback unless that is symbolic and holds."""
     if state.stage in TRANSLATION and state.history[-1].match < attempt.goal.match:
         return
     search = attempt.search(state, "naming")
@@ -88,7 +74,7 @@ def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraf
             yield draft_program(smallest, attempt.subject)  # It may be the one that keeps the mechanism.
             smallest, search = shorter, replace(search, patience=PATIENCE)
     untimed = replace(search, deadline=Deadline())
-    may_retry = attempt.goal.swap_agreement is None  # With swaps, naming costs several times as much.
+    may_retry = attempt.goal.swap_agreement is None  # With patching, naming costs several times as much.
     closer = may_retry and fallback.lines <= MAX_LINES_TO_NAME and untimed.match(fallback) > untimed.match(smallest)
     for circuit in [smallest, fallback] if closer else [smallest]:
         if circuit.lines > MAX_LINES_TO_NAME or attempt.deadline.cancelled:
@@ -105,7 +91,7 @@ def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraf
 
 
 def draft_program(circuit: Circuit, subject: Subject) -> ProgramDraft:
-    """A program's match is what the interpreter of the emitted file computes, and not the search's figure."""
+    """Return the circuit as a program, with the match that the emitted file's own interpreter gives it."""
     circuit = write_out(circuit)
     exported, matches = export(circuit, subject.sample.probe), 0
     for group, batch in zip(groups(subject.validation), subject.sample.validation, strict=True):

@@ -22,12 +22,12 @@ class _Place(NamedTuple):
 
 
 def is_learnt(node: Statement) -> bool:
-    """Whether a statement's tensor or operator lies outside the program's text."""
+    """Return whether a statement's tensor or operator lies outside the program's text."""
     return isinstance(getattr(node, "op", None), np.ndarray | LearntOperator | LearntRotary)
 
 
 def explain(program: Program, examples: Sequence[Example], tokens: Sequence[str]) -> dict[str, list[str]]:
-    """For each learnt statement, a sentence about each of a few positions at which it behaves differently."""
+    """Return, for each learnt statement, a sentence about each of a few positions where it behaves differently."""
     learnt = [node for node in program.statements if is_learnt(node)]
     traces = [program.trace(*example.key) for example in examples] if learnt else []
     explainer = _Explainer(program, tokens)
@@ -46,7 +46,7 @@ def explain(program: Program, examples: Sequence[Example], tokens: Sequence[str]
 
 
 def _spread_out(vectors: np.ndarray) -> list[int]:
-    """The most typical row, and then each time the one furthest from those chosen."""
+    """Pick the most typical row, and then each time the one furthest from those chosen."""
     chosen = [int(np.linalg.norm(vectors - np.median(vectors, 0), axis=1).argmin())]
     while len(chosen) < CASES:
         gaps = np.min([np.linalg.norm(vectors - vectors[index], axis=1) for index in chosen], axis=0)
@@ -94,7 +94,7 @@ class _Explainer:
         return f"{content} and {far}" if isinstance(node.op, LearntRotary) else content
 
     def _effect(self, name: str, place: _Place, usual: np.ndarray) -> str:
-        """A logit lens that follows every later path: the logits beside those with the usual value in this place."""
+        """Describe the total effect of a value on the logits, by patching in its mean at this one position."""
         values = place.trace[name].copy()
         values[place.position] = usual
         change = place.trace["logits"] - self._program.trace(*place.example.key, patch={name: values})["logits"]

@@ -1,4 +1,4 @@
-"""A written-out circuit as a D-RASP program."""
+"""Converts a written-out circuit to a D-RASP program."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,14 +35,14 @@ from w2c.drasp.tensors import PatternSum
 
 @dataclass(frozen=True)
 class ExportedProgram:
-    """`heads` gives, for each aggregate by name, the heads of the network that it came from, such as `L1H0`."""
+    """A program, and for each of its aggregates the network's heads that it came from, such as `L1H0`."""
 
     program: drasp.Program
     heads: dict[str, list[str]]
 
 
 def export(circuit: Circuit, batches: Sequence[ObservedBatch]) -> ExportedProgram:
-    """The circuit as a program with named statements. `batches` show which variables sum to 1."""
+    """Return the circuit as a program with named statements. `batches` show which variables sum to 1."""
     circuit = write_out(circuit)
     writer, alphabet = _StatementWriter(circuit, batches), circuit.alphabet
     origins: dict[Node, list[str]] = {
@@ -110,7 +110,7 @@ class _StatementWriter:
 
 
 def _rotary_side(read: Read, side: str) -> dict[str, dict[str, np.ndarray]]:
-    """The arrays for each variable of a rotary query or key. The first takes the constant."""
+    """Return the arrays for each variable of a rotary query or key. The first takes the constant."""
     parts = {source: {side: _array(read.weights[source])} for source in read.sources} or {ONE: {}}
     return {
         source: arrays | {f"{side}_bias": _bias(read) * (index == 0)}
@@ -119,7 +119,7 @@ def _rotary_side(read: Read, side: str) -> dict[str, dict[str, np.ndarray]]:
 
 
 def _tensors(circuit: Circuit, port: Port, batches: Sequence[ObservedBatch]) -> dict[str, TensorLike]:
-    """A port's statements. A constant shares one with a variable that sums to 1, but for a bias over many tokens."""
+    """Return a port's tensors. A constant joins a variable that sums to 1, unless it is a bias over many tokens."""
     read = circuit.reads[port]
     forms = {source: list(form) for source, form in read.forms.items()}
     hosts = [source for source in read.sources if sums_to_one(circuit, source, batches)]

@@ -9,8 +9,8 @@ import numpy as np
 from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.graph import group_heads
 from w2c.decompile.circuit.predictions import decide, supervised_logits
-from w2c.decompile.figures import SwapCounts
-from w2c.decompile.output.measurement import near_ties
+from w2c.decompile.metrics import SwapCounts
+from w2c.decompile.output.outcomes import near_ties
 from w2c.models.small.batching import encode, groups
 from w2c.models.small.network import Network
 from w2c.runs.errors import UserError

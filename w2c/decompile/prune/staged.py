@@ -14,10 +14,11 @@ from w2c.decompile.circuit.rewrites import split_paths, split_products
 from w2c.decompile.circuit.search import Search
 from w2c.decompile.circuit.translate import normalised_embeddings, translate
 from w2c.decompile.history import PRUNING, TRANSLATION, SearchPoint
+from w2c.decompile.options import SearchOptions
 from w2c.decompile.prune.greedy import prune_greedily
-from w2c.decompile.prune.options import SearchOptions, Subject
 from w2c.decompile.prune.rotary import without_rotations
 from w2c.decompile.prune.state import SearchState
+from w2c.decompile.prune.subject import Subject
 from w2c.runs.seeds import stream
 
 Prune = Callable[[Circuit, Search, float], Iterator[Circuit]]  # A back end's `prune`.

@@ -12,6 +12,7 @@ from torch import Tensor
 from w2c.decompile.circuit.graph import Circuit, CircuitNode, FunctionOutput, HeadOutput, Port, Read, ScaledOutput
 from w2c.decompile.circuit.mlp import MLP_TENSORS, Mlp
 from w2c.decompile.history import SearchPoint
+from w2c.runs.migrate.decompile import upgraded_circuit
 from w2c.tasks.tokens.base import Alphabet
 
 
@@ -63,7 +64,7 @@ def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
 
 
 def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: torch.device) -> SearchState:
-    """Return the state that `to_arrays` stored. A state of format 1 has no windows, rotations or mask."""
+    """Return the state that `to_arrays` stored."""
 
     def tensor(key: str) -> torch.Tensor:
         return torch.tensor(arrays[key], device=device)
@@ -82,10 +83,10 @@ def from_arrays(arrays: Mapping[str, np.ndarray], alphabet: Alphabet, device: to
             Port(*port): Read({source: tensor(key) for source, key in weights.items()}, width, plain)
             for port, weights, width, plain in outline["reads"]
         }
-        variables = {name: node(stored, outline.get("windows", {})) for name, stored in outline["variables"].items()}
-        rotations = {head: tensor(key) for head, key in outline.get("rotations", {}).items()}
-        return Circuit(alphabet, variables, reads, device, rotations, **outline.get("mask", {}))
+        variables = {name: node(stored, outline["windows"]) for name, stored in outline["variables"].items()}
+        rotations = {head: tensor(key) for head, key in outline["rotations"].items()}
+        return Circuit(alphabet, variables, reads, device, rotations, **outline["mask"])
 
     stored = json.loads(str(arrays["description"]))
-    circuits = {name: stored[name] and circuit(stored[name]) for name in ("circuit", "fallback")}
+    circuits = {name: stored[name] and circuit(upgraded_circuit(stored[name])) for name in ("circuit", "fallback")}
     return SearchState(**stored | circuits | {"history": tuple(SearchPoint(**point) for point in stored["history"])})

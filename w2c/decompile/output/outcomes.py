@@ -1,8 +1,8 @@
-"""The emitted file, run in another process, against the untouched model."""
+"""Runs the emitted file, in another process, and the untouched model on the same sequences."""
 
 import zlib
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -13,11 +13,11 @@ from w2c.models.small.network import Network
 from w2c.sandbox import Limits, Program, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
 
-NEAR_TIE = 1e-3  # Between logits: well above what single precision loses in a small model.
+NEAR_TIE = 1e-3  # This gap between logits is well above what single precision loses in a small model.
 
 
 def sandbox() -> Sandbox:
-    """A process that may import what a decompiled program needs, and no more."""
+    """Return a process that may import what a decompiled program needs, and no more."""
     return Sandbox(imports=("numpy", "w2c.drasp"), limits=Limits(seconds=120, memory_mb=4096))
 
 
@@ -35,30 +35,46 @@ class Outcome:
         return self.program == self.model
 
     @property
+    def differs(self) -> bool:
+        """Whether there is a program, and it predicts otherwise than the model somewhere."""
+        return self.program is not None and not self.matches
+
+    def first_difference(self) -> tuple[int, Prediction, Prediction]:
+        """Return the first position at which the two differ, with the model's and the program's prediction there."""
+        positions = [position for position, flag in enumerate(self.example.supervised) if flag]
+        return next(row for row in zip(positions, self.model, self.program or (), strict=True) if row[1] != row[2])
+
+    def up_to_first_difference(self) -> Example:
+        """Return the example without its tokens after the first difference, which a causal model does not see."""
+        whole, end = self.example, self.first_difference()[0] + 1
+        target = whole.target and whole.target[:end]
+        return replace(whole, input_ids=whole.input_ids[:end], supervised=whole.supervised[:end], target=target)
+
+    @property
     def targets(self) -> list[frozenset[int]]:
         """The ids that the task allows at each supervised position; none if it has no targets."""
         given = zip(self.example.target or (), self.example.supervised, strict=False)
         return [frozenset(one if isinstance(one, tuple) else (one,)) for one, flag in given if flag and one is not None]
 
     def is_right(self, predictions: list[Prediction] | None, rule: Decision) -> bool | None:
-        """Whether the predictions are the task's; None if there are no predictions or no targets."""
+        """Return whether the predictions are the task's; None if there are no predictions or no targets."""
         if self.example.target is None or predictions is None:
             return None
         return all(is_allowed(*pair, rule) for pair in zip(predictions, self.targets, strict=True))
 
     @property
     def checksum(self) -> int:
-        """Of the program's predictions, so that `verify` can tell whether an edit changed any."""
+        """A 16-bit checksum of the program's predictions, which `verify` uses to detect edits."""
         return zlib.crc32(repr(self.program).encode()) % 2**16
 
 
 def is_allowed(prediction: Collection[int], allowed: frozenset[int], rule: Decision) -> bool:
-    """Whether a prediction is one of the allowed ids, or under the multi-label rule all of them."""
+    """Return whether a prediction is one of the allowed ids, or under the multi-label rule all of them."""
     return allowed.issuperset(prediction) if rule == "argmax" else allowed == set(prediction)
 
 
-def compare(program: Program | None, model: Network, examples: Sequence[Example], rule: Decision) -> Iterator[Outcome]:
-    """An outcome for each example, shortest first."""
+def predict(program: Program | None, model: Network, examples: Sequence[Example], rule: Decision) -> Iterator[Outcome]:
+    """Yield an outcome for each example, shortest first."""
     for group in groups(examples):
         (batch,) = observe(model, group, rule)
         results = program.map("run", [example.key for example in group]) if program else [None] * len(group)
@@ -70,7 +86,7 @@ def compare(program: Program | None, model: Network, examples: Sequence[Example]
 
 
 def near_ties(logits: Tensor, rule: Decision) -> Tensor:
-    """At each position, whether another machine's rounding could change the prediction."""
+    """Return, for each position, whether another machine's rounding could change the prediction."""
     if rule == "argmax":
         return (logits > logits.amax(-1, keepdim=True) - NEAR_TIE).sum(-1) > 1
     return (logits.abs() < NEAR_TIE).any(-1)

@@ -1,4 +1,4 @@
-"""Edits to the stored figures of a run, in both formats. The outcomes are measured once for each."""
+"""Edits to the stored metrics of a run, in each format. The outcomes are measured once for each."""
 
 import copy
 import json
@@ -9,13 +9,15 @@ from pathlib import Path
 import pytest
 
 from w2c.check.command import verify_run
-from w2c.decompile import verify as decompile
+from w2c.decompile import measure, verify
 from w2c.decompile.record import DecompileRecord
 from w2c.runs.errors import UserError
 from w2c.runs.store import load_run
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
 OUTCOMES, SWAPS = {}, {}
+CONCLUSION = ("verdict", "explanation", "headline", "objective", "criteria", "front", "failed_stage", "swap_agreement")
+VERDICT, NUMBERS = "the verdict", "the criteria, headline and objective"
 
 EDITS = {
     "match": lambda old: old - 1 / 120,
@@ -27,8 +29,6 @@ EDITS = {
     "differences": lambda old: [],
     "differences/0/model": lambda old: "other",
     "history": lambda old: [],
-    "front": lambda old: [],
-    "failed_stage": lambda old: "test",
     "linearity/match": lambda old: {},
     "program": lambda old: None,
     "program/lines": lambda old: old - 1,
@@ -40,7 +40,7 @@ EDITS = {
 EDITS_OF_FORMAT_2 = {
     "min_match": lambda old: 0.5,
     "min_swap_agreement": lambda old: 0.1,
-    "swap_agreement": lambda old: old / 2,
+    "swaps/0/agreed": lambda old: old - 9,
     "swaps": lambda old: [],
     "swaps/0/aggregates": lambda old: [],
     "at_chance": lambda old: True,
@@ -55,12 +55,12 @@ EDITS_OF_FORMAT_2 = {
 @pytest.fixture
 def failures(tmp_path, monkeypatch):
     """The checks that fail after an edit to the value at a path. With `consistent`, the conclusion follows the edit."""
-    compare, measure_swaps = decompile.compare, decompile.measure_swaps
+    predict, measure_swaps = measure.predict, measure.measure_swaps
 
     def run_with(fixture, path, change, consistent=False):
         def remembered(*arguments):
             if fixture not in OUTCOMES:
-                OUTCOMES[fixture] = list(compare(*arguments))
+                OUTCOMES[fixture] = list(predict(*arguments))
             return OUTCOMES[fixture]
 
         def remembered_swaps(*arguments):
@@ -68,9 +68,10 @@ def failures(tmp_path, monkeypatch):
                 SWAPS[fixture] = measure_swaps(*arguments)
             return SWAPS[fixture]
 
-        monkeypatch.setattr(decompile, "compare", remembered)
-        monkeypatch.setattr(decompile, "_builtin_task", lambda run: None)
-        monkeypatch.setattr(decompile, "measure_swaps", remembered_swaps)
+        monkeypatch.setattr(measure, "predict", remembered)
+        monkeypatch.setattr(verify._Trials, "counterexample", lambda self: None)
+        monkeypatch.setattr(verify, "_builtin_task", lambda run: None)
+        monkeypatch.setattr(measure, "measure_swaps", remembered_swaps)
         run = load_run(shutil.copytree(FIXTURES / fixture, tmp_path / "run"))
         owner = metrics = copy.deepcopy(run.metrics)
         *parents, key = (int(part) if part.isdigit() else part for part in path.split("/"))
@@ -78,29 +79,32 @@ def failures(tmp_path, monkeypatch):
             owner = owner[parent]
         owner[key] = change(owner[key])
         if consistent:
-            metrics |= vars(DecompileRecord.of(replace(run, metrics=metrics)).conclusion())
+            due = DecompileRecord.of(replace(run, metrics=metrics)).as_stored()
+            metrics |= {key: due[key] for key in CONCLUSION if key in metrics}
         (run.path / "metrics.json").write_text(json.dumps(metrics))
         return [check.name for check in verify_run(run.path).checks if check.passed is False]
 
     return run_with
 
 
-@pytest.mark.parametrize("fixture", ["decompile", "decompile-2"])
-class TestBothFormats:
+@pytest.mark.parametrize("fixture", ["decompile", "decompile-2", "decompile-3"])
+class TestEachFormat:
     def test_no_edit_fails_nothing(self, failures, fixture):
         assert failures(fixture, "match", lambda old: old, consistent=True) == []
 
+    def test_an_edited_verdict_fails(self, failures, fixture):
+        assert failures(fixture, "verdict", lambda old: "partial") == [VERDICT]
+
     @pytest.mark.parametrize(
-        ("path", "value"), [("verdict", "partial"), ("headline/match", 1), ("explanation", "Fine."), ("objective", 0)]
+        ("path", "value"), [("headline/match", 1), ("objective", 0), ("front", []), ("failed_stage", "test")]
     )
-    def test_an_edited_conclusion_fails(self, failures, fixture, path, value):
-        assert failures(fixture, path, lambda old: value) == ["verdict, explanation and headline"]
+    def test_an_edit_to_what_follows_from_the_metrics_fails(self, failures, fixture, path, value):
+        assert failures(fixture, path, lambda old: value) == [NUMBERS]
 
     @pytest.mark.parametrize("path", EDITS)
-    def test_an_edited_figure_fails_though_the_conclusion_follows_it(self, failures, fixture, path):
+    def test_an_edited_metric_fails_though_the_conclusion_follows_it(self, failures, fixture, path):
         failed = failures(fixture, path, EDITS[path], consistent=True)
-        assert failed
-        assert "verdict, explanation and headline" not in failed
+        assert set(failed) - {VERDICT, NUMBERS}
 
 
 @pytest.mark.parametrize("path", EDITS_OF_FORMAT_2)
@@ -114,10 +118,14 @@ def test_format_2_may_not_leave_out_what_it_added(failures, path):
         failures("decompile-2", path, lambda old: None)
 
 
+@pytest.mark.parametrize("path", ["swap_agreement", "differences/0/position", "criteria/0/threshold"])
+def test_an_edit_to_a_run_of_format_3_fails(failures, path):
+    assert failures("decompile-3", path, lambda old: old // 2)
+
+
 def test_a_later_run_does_not_pass_for_one_of_format_1(tmp_path):
     run = load_run(shutil.copytree(FIXTURES / "decompile-2", tmp_path / "run"))
     metrics = run.metrics | {"format_version": 1}
-    metrics |= vars(DecompileRecord.of(replace(run, metrics=metrics)).conclusion())
     (run.path / "metrics.json").write_text(json.dumps(metrics))
     (run.path / "config.yaml").write_text(json.dumps(run.config | {"format_version": 1}))
     assert [check.name for check in verify_run(run.path).checks if check.passed is False] == ["the run's format"]

@@ -1,4 +1,4 @@
-"""The inputs of extraction: a model, sequences without labels, and how close a program must be."""
+"""The inputs of extraction: a model, and sequences without labels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,17 +15,6 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 EXACT = 1e-3  # The KL allowed to an exact translation: far above rounding, and far below what a missing part costs.
 FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are run only for fitting whole matrices.
 STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over a wanted match, and its cap for few sequences.
-
-
-@dataclass(frozen=True)
-class SearchOptions:
-    """The arguments of `decompile_model` that steer the search."""
-
-    min_match: float
-    min_swap_agreement: float | None
-    finetune_steps: int
-    max_minutes: float
-    seed: int
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,142 @@
+"""The metrics of a `decompile` run, as `metrics.json` holds them. Only a run from an earlier release lacks any."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt, computed_field
+
+from w2c.decompile.history import SearchPoint, front
+from w2c.runs.record import Stored
+from w2c.tasks.tokens.base import Alphabet, Decision
+
+MIN_CHANGES = 50  # If patching changes fewer predictions, their agreement is too noisy, and counts as undefined.
+GOOD_SWAP_AGREEMENT = 0.8  # Below this, a program is said to reproduce the outputs only.
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Agreement(Stored):
+    """Match and accuracy, as shares of whole sequences. Each is None if there is no program, or no target."""
+
+    sequences: NonNegativeInt
+    match: Share | None
+    program_accuracy: Share | None
+    model_accuracy: Share | None
+
+
+class Difference(Stored):
+    """An input on which model and program differ, the first `position` at which they do, and their predictions."""
+
+    input: str
+    input_ids: list[int]
+    position_offset: int
+    position: int | None = None
+    model: str
+    program: str
+    task: str | None
+
+
+class ConstantBaseline(Stored):
+    """The best program that ignores its input, picked with hindsight on the test sequences."""
+
+    prediction: str
+    match: float
+    wins: NonNegativeInt  # Sequences that the emitted program matches and this baseline does not.
+    losses: NonNegativeInt
+    model_varies: bool  # Whether the model makes more than one prediction anywhere.
+    program_varies: bool
+
+
+class SwapCounts(Stored):
+    """The effect of activation patching on a group of heads in the model, and on their aggregates in the program."""
+
+    heads: list[str]
+    aggregates: list[str]
+    changed: NonNegativeInt  # Predictions that changed in the model or in the program.
+    agreed: NonNegativeInt  # Those of them on which the two then agreed.
+
+
+def pooled_agreement(swaps: Sequence[SwapCounts]) -> float | None:
+    """Return the swap agreement: of the predictions that patching changes, the share on which both then agree."""
+    changed = sum(counts.changed for counts in swaps)
+    return sum(counts.agreed for counts in swaps) / changed if changed >= MIN_CHANGES else None
+
+
+class HeldOutMetrics(Agreement):
+    """All that is measured by running the model and the emitted program on the test sequences."""
+
+    bands: dict[str, Agreement]  # By range of lengths.
+    differences: list[Difference]
+    constant: ConstantBaseline | None = None
+    at_chance: bool | None = None  # Whether the model is right no more often than the commonest target is.
+    swaps: list[SwapCounts] | None = None
+
+
+class ProgramSize(Stored):
+    """What can be counted in a program's files: its statements, learnt numbers and code, and the inputs it reads."""
+
+    lines: int
+    opaque_parameters: int
+    code_bytes: int
+    position_free: bool
+    reads_token: bool | None = None
+
+
+class ProgramMetrics(ProgramSize):
+    """A program's size, and what the search knew of it. `heads` gives the network's heads behind each aggregate."""
+
+    validation_match: float
+    heads: dict[str, list[str]]
+
+
+class ModelEntry(Stored):
+    """What the model is called, whether w2c trained it, and how its file was read."""
+
+    name: str
+    trained: bool
+    assumed: dict[str, Any] = Field(default_factory=dict)  # The `model.` options that neither file nor user gave.
+    notes: list[str] = Field(default_factory=list)
+
+
+class Linearity(Stored):
+    """How far each norm is from linear, and the match after each step of the translation."""
+
+    norm_variation: dict[str, float | None]
+    match: dict[str, float]
+    finetune_steps: int
+
+
+class DecompileMetrics(HeldOutMetrics):
+    """The metrics on the test sequences, with what was asked for and what the search passed through."""
+
+    model: ModelEntry
+    decision: Decision
+    min_match: float
+    min_swap_agreement: float | None
+    program: ProgramMetrics | None
+    linearity: Linearity
+    history: list[SearchPoint]
+    alphabet: Alphabet
+    out_of_time: bool | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def swap_agreement(self) -> float | None:
+        return pooled_agreement(self.swaps or ())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def front(self) -> list[SearchPoint]:
+        """The Pareto front of statements against validation match."""
+        return front(self.history)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def failed_stage(self) -> str | None:
+        """Where the match or the wanted swap agreement was lost, or None if the emitted program has both."""
+        if self.program is None or self.match is None:
+            return "pruning"
+        if self.match < self.min_match:
+            return "test" if self.program.validation_match >= self.min_match else "pruning"
+        agreement = self.swap_agreement
+        return "swaps" if agreement is not None and agreement < (self.min_swap_agreement or 0) else None

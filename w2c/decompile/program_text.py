@@ -1,0 +1,51 @@
+"""Reads an emitted program's statements and its size from its text, without running it."""
+
+import ast
+from pathlib import Path
+
+from w2c.decompile.metrics import ProgramSize
+from w2c.decompile.record import PROGRAM
+from w2c.drasp.learnt import FILE_NAME as LEARNT
+from w2c.runs.emitted import before_edits, program_sources
+from w2c.runs.store import read_arrays
+from w2c.sandbox import ProgramError
+
+STATEMENTS = ("select", "aggregate", "element_wise_op", "project")
+
+
+def emitted_source(folder: Path) -> str:
+    """Return the text of a run's program as it was before any edit."""
+    return (program_sources(folder) | before_edits(folder))[PROGRAM]
+
+
+def statements(source: str, kinds: tuple[str, ...] = STATEMENTS) -> dict[str, ast.stmt]:
+    """Return the D-RASP statements of these kinds, by name. Raises `ProgramError` if the text is not Python."""
+    found: dict[str, ast.stmt] = {}
+    for node in _parse(source).body:
+        match node:
+            case ast.Assign([ast.Name(name), *_], ast.Call(ast.Name(kind))) if kind in kinds:
+                found[name] = node
+    return found
+
+
+def program_size(folder: Path) -> ProgramSize:
+    """Count the statements, learnt numbers and code of a run's program as it was emitted."""
+    source = emitted_source(folder)
+    nodes = list(ast.walk(_parse(source)))
+    names = {node.id for node in nodes if isinstance(node, ast.Name)}
+    names |= {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    arrays = read_arrays(folder / LEARNT) if "Learnt" in names else {}
+    return ProgramSize(
+        lines=len(statements(source)),
+        opaque_parameters=sum(array.size for array in arrays.values()),
+        code_bytes=len(source.partition('\n"""\n\n')[2].encode()),  # The docstring does not count.
+        position_free=not names & {"pos", "distance", "rotary"},
+        reads_token="token" in names,
+    )
+
+
+def _parse(source: str) -> ast.Module:
+    try:
+        return ast.parse(source)
+    except (SyntaxError, ValueError) as error:
+        raise ProgramError(f"has a syntax error: {error}") from None
