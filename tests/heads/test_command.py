@@ -12,10 +12,10 @@ import torch
 
 from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, synthesise, tiny_model
 from w2c.heads.evidence import Synthesis
+from w2c.heads.record import read_programs
 from w2c.heads.search.backend import RuleSearch
 from w2c.heads.synth.documents import DocumentCounts, split_documents
 from w2c.models.pretrained.model import LanguageModel
-from w2c.models.pretrained.record import read_programs
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
 from w2c.tasks.text import BundledText, TextFile
@@ -55,7 +55,8 @@ def test_a_back_end_of_ones_own_gives_files_that_run_and_a_reason_for_every_othe
     compile(code, "L0H0.py", "exec")
     assert "Mine." not in code
     assert list(run.metrics["rejected"]) == ["L0H1", "L1H0"]
-    assert re.search("2 of 3 heads.* L0H1 has a syntax error.* L1H0 got no program", run.metrics["explanation"])
+    assert "2 of 3 heads" in run.metrics["explanation"]
+    assert re.search("L0H1 has a syntax error.* L1H0 got no program", run.metrics["cautions"][-1])
 
 
 def test_emitted_files_pass_ruff():

@@ -169,7 +169,7 @@ def test_replies_in_parts_refusals_and_cut_prompts_are_told_apart(server, run_lo
     ]
     run = run_loop(refinements=0)
     assert problems(run) == ["was refused by the model or its content filter", None]
-    long, cut = run.metrics["details"]
+    long, cut = run.metrics["cautions"]
     assert "counted 4500 tokens" in long
     assert "may have cut it" in cut
 
@@ -178,7 +178,7 @@ def test_a_full_context_is_a_cut_and_the_verdict_names_the_key(server, run_loop)
     server.script = [("", "refusal"), ("```python\ndef att", "model_context_window_exceeded")]
     run = run_loop(provider="anthropic", refinements=0)
     assert [problem.split()[1] for problem in problems(run)] == ["refused", "cut"]
-    assert "backend.max_tokens" in run.metrics["explanation"]
+    assert "backend.max_tokens" in run.metrics["cautions"][-1]
 
 
 def test_replies_that_are_all_thinking_stop_the_run_early(server, run_loop):

@@ -5,9 +5,9 @@ import transformers
 
 import w2c
 from tests.tiny_models import evaluate, heads_run, model_folder, synthesise
+from w2c.heads.record import read_programs
 from w2c.heads.synth.documents import DocumentCounts
 from w2c.models.pretrained.checkpoints import quiet
-from w2c.models.pretrained.record import read_programs
 from w2c.models.pretrained.source import model_source
 from w2c.tasks.text import BundledText
 

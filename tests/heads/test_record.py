@@ -30,6 +30,12 @@ def test_a_win_needs_a_clear_margin_and_a_program_that_reads_the_text(margin, er
     heads = {name: head.model_copy(update={"ignores_tokens": ignoring}) for name, head in STORED.heads.items()}
     conclusion = STORED.model_copy(update={"test": test, "heads": heads}).conclusion()
     assert conclusion.verdict == ("beats text-blind" if wins else "no better than text-blind")
+    assert [one.passed for one in conclusion.criteria] == [True, wins or ignoring, not ignoring]
+
+
+@pytest.mark.parametrize(("iou", "passed"), [(0.9, None), (0.1, False)])
+def test_without_a_stored_margin_only_a_miss_can_be_told(iou, passed):
+    assert STORED.test.model_copy(update={"margin": None, "iou": iou}).lead_criterion().passed is passed
 
 
 @dataclass(frozen=True)

@@ -72,8 +72,16 @@ def test_a_planted_head_comes_back_with_its_size_and_category(category):
 @pytest.mark.parametrize(
     ("scores", "category", "summary"),
     [
-        (lambda t: 9 * t.first_token, "first token", r"Rests on the first token \(\d+% of its weight\)"),
-        (lambda t: 4 * t.first_token + 1.3 * t.induction, "broad", "Leans to what followed .* when not resting on the"),
+        (
+            lambda t: 9 * t.first_token,
+            "first token",
+            r"Attends mostly to the first-token attention sink \(\d+% of its weight\)",
+        ),
+        (
+            lambda t: 4 * t.first_token + 1.3 * t.induction,
+            "broad",
+            "Attends weakly to what followed .*, apart from its first-token",
+        ),
         (
             lambda t: 4.5 * t.first_token + 2 * t.within(4),
             "nearby",
@@ -81,14 +89,14 @@ def test_a_planted_head_comes_back_with_its_size_and_category(category):
         ),
     ],
 )
-def test_a_summary_leads_with_what_a_program_does_when_it_is_not_resting(scores, category, summary):
+def test_a_summary_leads_with_what_a_program_does_apart_from_its_sink(scores, category, summary):
     weights = [pattern_weights(t, Text(t).softmax(scores(Text(t)), causal=True)[None], True) for t in FITTING]
     found = describe(*np.mean(weights, axis=0))
     assert found[0] == category
     assert re.match(summary, found[1]), found
 
 
-def test_a_head_that_mostly_rests_gets_its_faint_rule():
+def test_a_head_that_is_mostly_a_sink_gets_its_faint_rule():
     def attention(tokens):
         t = Text(tokens)
         return t.softmax(7 * t.first_token + 1.7 * t.induction, causal=True)

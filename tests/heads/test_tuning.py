@@ -6,10 +6,10 @@ from w2c.fit.rules.printing import from_source, to_source
 from w2c.fit.rules.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
 from w2c.heads.evidence import Evidence
 from w2c.heads.programs import HeadPrograms
+from w2c.heads.record import read_programs
 from w2c.heads.replace.losses import Example, Trial
 from w2c.heads.replace.replacements import program_stand_ins
 from w2c.heads.tuning.objective import RuleSwaps
-from w2c.models.pretrained.record import read_programs
 from w2c.models.sites import Head
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal

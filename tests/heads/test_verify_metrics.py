@@ -1,6 +1,7 @@
-"""An edited figure of `synth-heads` or `replace-eval` fails `verify`, even if the conclusion is edited to suit it."""
+"""An edited metric of `synth-heads` or `replace-eval` fails `verify`, even if the conclusion is edited to suit it."""
 
 import json
+import re
 import shutil
 from functools import reduce
 from operator import getitem
@@ -33,7 +34,8 @@ def edited(name, folder, key, value, *, consistently=True):
         parent[last] = value
     (run / "metrics.json").write_text(json.dumps(metrics))
     if consistently:
-        (run / "metrics.json").write_text(strict_json(metrics | vars(record_of(load_run(run)).conclusion())))
+        due = record_of(load_run(run)).conclusion().as_stored()
+        (run / "metrics.json").write_text(strict_json(metrics | {key: due[key] for key in due if key in metrics}))
     return run
 
 
@@ -42,8 +44,8 @@ def failures(run):
     return " ".join(f"{check.name}: {check.detail}" for check in checks if check.passed is False)
 
 
-@pytest.mark.parametrize("name", ["heads-2", "replace-2"])
-def test_a_stored_run_of_format_2_holds(name):
+@pytest.mark.parametrize("name", ["heads", "heads-2", "heads-3", "replace-2", "replace-3"])
+def test_a_stored_run_holds(name):
     assert not failures(FIXTURES / name)
 
 
@@ -62,11 +64,14 @@ def test_a_run_on_an_encoder_holds(make):
         ("replace", "verdict", "costly"),
         ("replace", "headline.added perplexity at 100%", 0.0),
         ("replace-2", "verdict", "replaceable"),
+        ("heads-3", "criteria.1.passed", True),
+        ("replace-3", "criteria.0.threshold", 0.5),
         ("replace-2", "headline.piqa acc at 100%", 0.99),
     ],
 )
 def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
-    assert "verdict, explanation and headline" in failures(edited(name, tmp_path, key, value, consistently=False))
+    found = failures(edited(name, tmp_path, key, value, consistently=False))
+    assert (f"the verdict: the run has {value!r}" if key == "verdict" else "headline and objective") in found
 
 
 @pytest.mark.parametrize(
@@ -82,6 +87,7 @@ def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
         ("heads-2", "heads.L1H3.ignores_tokens", DELETE),
         ("heads-2", "long_test", None),
         ("heads-2", "median_rules", 7),
+        ("heads", "documents.fit", 70),
         ("heads-2", "shown_program", "programs/L0H1.py"),
         ("replace-2", "ordered_by", "random"),
         ("replace", "curve.0.perplexity", 20.0),
@@ -95,14 +101,27 @@ def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
         ("replace-2", "documents.test", 600),
     ],
 )
-def test_an_edited_figure_fails_though_the_conclusion_follows_from_it(tmp_path, name, key, value):
+def test_an_edited_metric_fails_though_the_conclusion_follows_from_it(tmp_path, name, key, value):
     found = failures(edited(name, tmp_path, key, value))
-    assert found
-    assert "verdict, explanation and headline" not in found
+    assert re.search(
+        "head's metrics|the baselines:|the curve, the heads|kind of order|heads' mean|number of doc", found
+    )
+    assert "headline and objective" not in found
+
+
+def test_only_the_verdict_fails_in_a_run_that_an_earlier_rule_called_replaceable():
+    (failed,) = (check for check in verify_run(FIXTURES / "replace", device="cpu").checks if check.passed is False)
+    assert "'no better than a baseline'. The rule has changed" in failed.detail
+
+
+def test_a_reworded_summary_is_only_a_note(tmp_path):
+    verification = verify_run(edited("heads-3", tmp_path, "heads.L0H1.summary", "Looks about."), device="cpu")
+    assert verification.holds
+    assert any("summaries" in check.name and "L0H1" in check.detail for check in verification.checks)
 
 
 @pytest.mark.parametrize(("array", "check"), [("kl", "loss and KL"), ("likelihoods_piqa", "likelihoods of piqa")])
-def test_the_stored_values_behind_the_figures_are_measured_again(tmp_path, array, check):
+def test_the_stored_values_behind_the_metrics_are_measured_again(tmp_path, array, check):
     path = shutil.copytree(FIXTURES / "replace-2", tmp_path / "run") / "scores.npz"
     arrays = read_arrays(path)
     np.savez(path, **arrays | {array: arrays[array] / 2})
@@ -120,7 +139,7 @@ def test_a_run_cannot_claim_the_laxer_rule_of_format_1(tmp_path, name):
     run = edited(name, tmp_path, "model.tokenizer_fingerprint", DELETE, consistently=False)
     (run / "config.yaml").write_text((run / "config.yaml").read_text().replace("version: 2", "version: 1"))
     (run / "metrics.json").write_text((run / "metrics.json").read_text().replace('version": 2', 'version": 1'))
-    assert "claims format 1" in failures(run)
+    assert "claims an earlier one" in failures(run)
 
 
 def test_what_format_1_does_not_allow_is_listed():

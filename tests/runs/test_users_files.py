@@ -13,7 +13,8 @@ from tests.folders import contents
 from w2c.decompile.record import FILES as DECOMPILE_FILES
 from w2c.discrete.record import FILES as DISCRETE_FILES
 from w2c.explain.record import FILES as EXPLAIN_FILES
-from w2c.models.pretrained.record import EXAMPLE, HEAD_RUN_FILES
+from w2c.heads.record import HEAD_RUN_FILES
+from w2c.heads.synth.record import EXAMPLE
 from w2c.runs.directory import COMMON_FILES, LOCK, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
-from w2c.runs.record import Stored
+from w2c.runs.record import Criterion, Stored
 
 # The chance that programs which are only as good as a baseline are said to beat it.
 FALSE_CLAIM = 0.01
@@ -30,11 +30,15 @@ class Margin(Stored):
         error = np.std(differences - mean * weights, ddof=1) * math.sqrt(count) / weights.sum() if count > 1 else None
         return Margin(mean=mean, standard_error=error, documents=count)
 
+    def criterion(self, name: str, least: float) -> Criterion:
+        """Return the criterion that the mean is above 0 by a one-sided paired t-test, and at least `least`."""
+        error = math.inf if self.standard_error is None else self.standard_error
+        needed = max(least, float(stdtrit(max(self.documents - 1, 1), 1 - FALSE_CLAIM)) * error)
+        return Criterion.at_least(name, self.mean, needed, self.standard_error)
+
     def is_clear(self, least: float) -> bool:
-        """Whether the mean is above 0 by a one-sided paired t-test, and at least `least`, which rules out rounding."""
-        if self.mean is None or self.standard_error is None:
-            return False
-        return self.mean >= max(least, float(stdtrit(self.documents - 1, 1 - FALSE_CLAIM)) * self.standard_error)
+        """Whether the mean is beyond sampling error, and at least `least`, which rules out rounding."""
+        return self.standard_error is not None and not self.criterion("margin", least).missed
 
     def text(self, form: str) -> str:
         """The mean and its error, each in the format `form`."""

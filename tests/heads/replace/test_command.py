@@ -14,10 +14,10 @@ from tests.tiny_models import (
     source,
     tiny_model,
 )
-from w2c.heads.replace import stages
+from w2c.heads.replace import measure
 from w2c.heads.replace.documents import DocumentCounts
-from w2c.heads.replace.figures import head_counts
 from w2c.heads.replace.library import open_library
+from w2c.heads.replace.measure import head_counts
 from w2c.models.sites import parse_head
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
@@ -99,7 +99,7 @@ def test_faulty_programs_are_rejected_even_late_and_the_run_goes_on(tmp_path, qu
     metrics = evaluate(tmp_path, tmp_path / "run", model=source("gpt2"), program_seconds=4, **questions).metrics
     assert metrics["order"] == ["L1H1"]
     assert [metrics["rejected"][head].split()[0] for head in faults] == ["ran", "looks", "raised"]
-    assert "Rejected: L0H0 ran for more than 4 s. L0H1 looks" in metrics["explanation"]
+    assert "Rejected: L0H0 ran for more than 4 s. L0H1 looks" in metrics["cautions"][-1]
     assert metrics["questions"]["piqa"][0]["n"] == 3
 
 
@@ -137,7 +137,7 @@ def test_a_resumed_run_does_not_keep_losses_that_were_measured_in_another_order(
 
     expected = replace_run("gpt2").metrics
     with monkeypatch.context() as earlier_release, pytest.raises(KeyboardInterrupt):
-        earlier_release.setattr(stages, "order_heads", lambda *_: list(map(parse_head, expected["order"][::-1])))
+        earlier_release.setattr(measure, "order_heads", lambda *_: list(map(parse_head, expected["order"][::-1])))
         earlier_release.setattr(Journal, "put", interrupt)
         evaluate(heads_run("gpt2").path, tmp_path / "run")
     assert evaluate(heads_run("gpt2").path, None, checkpoint=tmp_path / "run").metrics["curve"] == expected["curve"]

@@ -57,8 +57,9 @@ def test_the_logit_difference_is_that_of_transformers_on_prompts_that_the_progra
 def test_both_runs_say_what_was_left_out_and_hold_on_new_prompts(runs, tmp_path):
     new = write_prompts(tmp_path / "new.jsonl", BundledText().sample(88, 0)[50:]).path
     for run in runs:
-        assert "left out for an answer of several tokens" in run.metrics["details"][0]
+        assert "left out for an answer of several tokens" in run.metrics["cautions"][0]
         assert "left out for an answer of several tokens" in run_page(run)
+        assert "quixotically" not in run_page(run) + json.dumps(run.metrics)
         verification = verify_run(run.path, data=new, device="cpu")
         assert verification.holds, verification.checks
         assert any("new.jsonl" in check.name for check in verification.checks)

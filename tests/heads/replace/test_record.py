@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from tests.tiny_models import evaluate, source
+from w2c.heads.replace.metrics import BASELINES
 from w2c.heads.replace.record import ReplaceRecord
-from w2c.heads.replace.schema import BASELINES
 from w2c.runs.store import load_run
 
 STORED = load_run(Path(__file__).parents[2] / "fixtures" / "runs" / "replace-2").metrics
@@ -48,6 +48,8 @@ def test_verdicts(arguments, verdict, words):
     found = conclusion(*arguments)
     assert found.verdict == verdict
     assert words in found.explanation
+    assert all(criterion.passed for criterion in found.criteria) == (verdict == "replaceable")
+    assert found.explanation.count(". ") < 3
 
 
 def test_one_fixed_matrix_is_no_replacement_though_it_costs_little(tmp_path):

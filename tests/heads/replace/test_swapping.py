@@ -4,6 +4,7 @@ import torch
 
 from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, sequences, tiny_model
 from w2c.heads.programs import HeadPrograms
+from w2c.heads.record import read_programs
 from w2c.heads.replace.losses import Trial, make_example
 from w2c.heads.replace.orders import _BatchSwaps, measure_damage
 from w2c.heads.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
@@ -11,7 +12,6 @@ from w2c.heads.replace.replacements import program_stand_ins, replacing
 from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.heads.replace.swapped import swapped, swapped_model
 from w2c.models.pretrained.batches import padded
-from w2c.models.pretrained.record import read_programs
 from w2c.models.sites import Head
 from w2c.runs.errors import UserError
 from w2c.runs.journal import MemoryJournal

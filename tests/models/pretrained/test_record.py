@@ -6,9 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.tiny_models import FAMILIES, heads_run, tiny_model
-from w2c.models.pretrained.record import ModelEntry, keep_spelling
+from w2c.models.pretrained.record import ModelEntry
 from w2c.runs.errors import UserError
 from w2c.runs.journal import MemoryJournal
+from w2c.runs.migrate.synth_heads import keep_spelling
 from w2c.runs.store import load_run
 
 FORMAT_1 = Path(__file__).parents[2] / "fixtures" / "runs" / "heads"
@@ -70,6 +71,6 @@ def test_a_run_that_the_release_began_goes_on_with_its_spelling(begun_before):
     for _ in range(2):
         if begun_before:
             journal.bind("the inputs")
-        keep_spelling(model, journal)
+        keep_spelling(model.tokenizer, journal)
         journal.bind("the inputs")
     assert model.tokenizer.names_bytes != begun_before

@@ -1,4 +1,4 @@
-"""`replace-eval`: programs -> damage head by head -> an order -> the replacement curve -> question scores."""
+"""`replace-eval` replaces more and more heads with their programs, and measures what the model loses."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,12 +9,13 @@ from pydantic import Field
 
 from w2c.fit.rules.printing import is_surely_causal
 from w2c.heads.programs import DEFAULT_SECONDS, HeadPrograms
+from w2c.heads.record import DOCUMENTS, SCORES, write_programs
 from w2c.heads.replace.documents import DocumentCounts
 from w2c.heads.replace.library import open_library
+from w2c.heads.replace.metrics import BASELINES, Baseline
 from w2c.heads.replace.record import FILES, ReplaceDocuments, ReplaceRecord
-from w2c.heads.replace.schema import BASELINES, Baseline
 from w2c.heads.replace.workload import SuitedCounts, Workload, lean_note
-from w2c.models.pretrained.record import DOCUMENTS, SCORES, keep_model, keep_spelling, write_programs
+from w2c.models.pretrained.record import keep_model
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.models.sites import parse_heads
 from w2c.runs.catalog import resolve
@@ -22,6 +23,7 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
+from w2c.runs.migrate.synth_heads import keep_spelling
 from w2c.runs.progress import say
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, load_config
@@ -63,7 +65,7 @@ def replace_eval(
     trust: bool = False,
     run_dir: Path | None = None,
 ) -> Run:
-    """Swap programs in for attention heads, and measure what the model loses on text, prompts or question sets.
+    """Replace attention heads with programs, and measure what the model loses on text, prompts or question sets.
 
     Args:
         programs: A run of `synth_heads`, or a folder of files such as L4H11.py.
@@ -72,7 +74,7 @@ def replace_eval(
         heads: Names such as "L4H11". By default, all that have a program.
         order: Which heads are replaced first: those that do least damage, that have the best IoU, or any.
         fractions: The shares of those heads at which the loss is measured.
-        baselines: What stands in for the same heads, for comparison.
+        baselines: What else replaces the same heads, for comparison.
         documents: How many documents to test on and to calibrate on. By default, fewer for a heavy job.
         questions: Names of multiple-choice sets to score too.
         questions_dir: A folder with NAME.jsonl for each of them. By default, they come from the Hub.
@@ -108,8 +110,7 @@ def replace_eval(
     ):
         # These import torch, which takes seconds: bad input has been refused by now.
         from w2c.heads.replace.examples import as_stored, draw_examples
-        from w2c.heads.replace.figures import swap_figures
-        from w2c.heads.replace.stages import SwapPlan, measure_swaps
+        from w2c.heads.replace.measure import ReplacementPlan, measure, replacement_metrics
         from w2c.heads.replace.swap_setup import SwapSetup
         from w2c.models.pretrained.loading import start_with_bos
 
@@ -128,18 +129,11 @@ def replace_eval(
             if note := lean_note(counts, possible):
                 say(note)
         test, calibration = examples.test, examples.calibration
-        keep_spelling(network, journal)
+        keep_spelling(network.tokenizer, journal)
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
 
-        plan = SwapPlan(
-            order=order,
-            fractions=shares,
-            baselines=compared,
-            documents=counts,
-            questions=asked,
-            question_fractions=_shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads)),
-            seed=seed,
-        )
+        asked_at = _shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads))
+        plan = ReplacementPlan(order, shares, compared, counts.baselines, counts.damage_tokens, asked, asked_at, seed)
         with HeadPrograms(
             library.sources,
             causal=network.causal,
@@ -148,7 +142,7 @@ def replace_eval(
             surely_causal=is_surely_causal,
         ) as running:
             setup = SwapSetup(network, running, list(library.sources), calibration, test, journal)
-            measured = setup.retrying(partial(measure_swaps, plan=plan))
+            measured = setup.retrying(partial(measure, plan=plan))
 
         write_programs(run, {head: library.sources[head] for head in running.accepted})
         run.write_arrays(SCORES, measured.arrays())
@@ -162,7 +156,7 @@ def replace_eval(
         )
         run.write_text(DOCUMENTS, kept.model_dump_json())
         return ReplaceRecord(
-            **dict(swap_figures(measured, asked)),
+            **dict(replacement_metrics(measured, asked)),
             model=keep_model(run, source, network),
             text=examples.text,
             notes=examples.notes,
@@ -181,7 +175,7 @@ def _as_settled(wanted: SuitedCounts | DocumentCounts, checkpoint: Path | None) 
 
 
 def _shares(given: list[float] | None, sweep: Sequence[float], *, heads_named: bool) -> Sequence[float]:
-    """The shares of the heads to replace. By default, heads that the user has named are replaced all at once."""
+    """Return the shares of the heads to replace. By default, heads that the user has named are replaced all at once."""
     if given is not None:
         return given
     return (1.0,) if heads_named else sweep

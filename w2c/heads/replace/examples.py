@@ -2,13 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 
+from w2c.heads.record import TextEntry
 from w2c.heads.replace.documents import DocumentCounts, encode_documents
 from w2c.heads.replace.library import Library
 from w2c.heads.replace.losses import Example, PromptExample, make_example, prompt_example
 from w2c.heads.replace.record import ScoredText
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.prompt_sample import sample_prompts
-from w2c.models.pretrained.record import TextEntry
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.text import TextTask
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from w2c.models.pretrained.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_programs
+from w2c.heads.record import DOCUMENTS, PROGRAMS, UsedDocuments, read_programs
+from w2c.models.pretrained.record import ModelEntry
 from w2c.models.pretrained.source import Pretrained
 from w2c.models.sites import Head
 from w2c.runs.errors import UserError

@@ -8,8 +8,8 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from w2c.heads.replace.metrics import LossMetrics, QuestionScores
 from w2c.heads.replace.record import ReplaceRecord
-from w2c.heads.replace.schema import LossFigures, QuestionScores
 from w2c.heads.replace.verdict import answers_of
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
@@ -33,7 +33,7 @@ def render(run: Run) -> Markup:
     )
 
 
-def percent(point: LossFigures, *, error: bool = True) -> str:
+def percent(point: LossMetrics, *, error: bool = True) -> str:
     """A point's added perplexity."""
     added, spread = point.added_perplexity, point.added_perplexity_stderr
     if math.isinf(added):
@@ -46,7 +46,7 @@ def curve_figure(run: Run) -> Figure:
     """Added perplexity, or the logit difference kept, against the share of heads replaced, with each baseline."""
     record = ReplaceRecord.of(run)
     curve, documents = record.curve, record.documents
-    lines: dict[str, Sequence[LossFigures]] = {f"programs, all {documents.test} documents": curve}
+    lines: dict[str, Sequence[LossMetrics]] = {f"programs, all {documents.test} documents": curve}
     for name in curve[0].baselines:
         if name != "programs" or documents.baselines < documents.test:
             label = f"{_LABELS.get(name, name)}, first {documents.baselines}"
@@ -113,7 +113,7 @@ def _answer_table(record: ReplaceRecord) -> Table:
             f"{record.documents.baselines} of those prompts."
         )
     columns = ["replaced", "heads", "logit difference", "kept", "accuracy", *(_LABELS.get(n, n) for n in compared)]
-    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note, *record.notes])
+    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
 
 
 def question_table(run: Run) -> Table:

@@ -1,20 +1,15 @@
-"""The directory of a `replace-eval` run: its record and its documents. `schema` has the types of the figures.
-
-The names of its files, which are those of `synth-heads`, are in `w2c.models.pretrained.record`.
-"""
+"""The files of a `replace-eval` run. `metrics` has the types of its metrics, and `verdict` has its criteria."""
 
 import math
-from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from w2c.heads.replace.schema import SwapFigures
-from w2c.heads.replace.verdict import SHARE, cost_of, released_verdict_of, verdict_of
-from w2c.heads.wording import first_reasons
-from w2c.models.pretrained.record import HEAD_RUN_FILES, HeadName, ModelEntry, TextEntry, TokenIds, UsedDocuments
-from w2c.runs.record import Conclusion, Record, Stored
-from w2c.runs.store import Run
+from w2c.heads.record import HEAD_RUN_FILES, HeadRunRecord, TokenIds, UsedDocuments
+from w2c.heads.replace.metrics import ReplacementMetrics
+from w2c.heads.replace.verdict import cost, headline, judge
+from w2c.heads.wording import explanation_and_details
+from w2c.runs.record import Conclusion, Stored
 from w2c.tasks.questions import Question
 
 _OBJECTIVE_FRACTION = 0.25  # Where the paper reports added perplexity.
@@ -39,7 +34,7 @@ class ScoredText(Stored):
 
 
 class ReplaceDocuments(UsedDocuments):
-    """documents.json. `scored` has the ids of `calibration`. Format 1 has no `calibration` and no `questions`."""
+    """The content of documents.json. `scored` has the ids of `calibration`."""
 
     scored: list[TokenIds] = Field(min_length=1)
     test: list[ScoredText] = Field(min_length=1)
@@ -47,18 +42,13 @@ class ReplaceDocuments(UsedDocuments):
     questions: dict[str, list[Question]] = Field(default_factory=dict)
 
 
-class ReplaceRecord(SwapFigures, Record):
-    """metrics.json. `heads` and `order` have those with a working program, and `rejected` the reason for the others."""
+class ReplaceRecord(ReplacementMetrics, HeadRunRecord):
+    """The content of metrics.json."""
 
-    model: ModelEntry
-    text: TextEntry
     ordered_by: str
-    rejected: dict[HeadName, str]
-    notes: list[str] = Field(default_factory=list)  # On prompts that were left out, or look wrong.
 
     @model_validator(mode="after")
     def _has_parts_that_agree(self) -> Self:
-        self.model.check_has(self.heads)
         if sorted(self.order) != sorted(self.heads):
             raise ValueError("order does not list each of the heads once")
         if any(point.baselines.keys() != {"programs", *self.curve[0].baselines} for point in self.curve):
@@ -68,26 +58,11 @@ class ReplaceRecord(SwapFigures, Record):
         return self
 
     def conclusion(self) -> Conclusion:
-        cost, points = cost_of(self), self.curve[1:]
-        if self.format_version == 1:
-            verdict, explanation = released_verdict_of(self)
-        else:
-            verdict, explanation = verdict_of(self, self.model.layers * self.model.heads_per_layer)
-        headline = cost.headline(points)
-        for name, scores in self.questions.items():
-            headline |= {f"{name} acc at {point.fraction:.0%}": point.acc for point in scores}
-        nearest = min(points, key=lambda point: abs(point.fraction - _OBJECTIVE_FRACTION), default=None)
-        objective = math.nan if nearest is None else cost.size(nearest)
-        return Conclusion(
-            verdict, f"{explanation} {first_reasons(self.rejected)}".strip(), objective, headline, self.notes
-        )
-
-    def contradictions(self, run: Run) -> dict[str, tuple[Any, Any]]:
-        """Some runs of format 1 label added perplexity without saying that it is a share."""
-        if self.format_version == 1 and isinstance(stored := run.metrics.get("headline"), dict):
-            labels = [key + SHARE * (key.startswith("added perplexity") and key.endswith("%")) for key in stored]
-            run = replace(run, metrics={**run.metrics, "headline": dict(zip(labels, stored.values(), strict=True))})
-        return super().contradictions(run)
+        verdict, criteria, sentences = judge(self, self.model.layers * self.model.heads_per_layer)
+        explanation, details = explanation_and_details(sentences)
+        nearest = min(self.curve[1:], key=lambda point: abs(point.fraction - _OBJECTIVE_FRACTION), default=None)
+        objective = math.nan if nearest is None else cost(nearest)
+        return Conclusion(verdict, explanation, objective, headline(self), details, criteria, self.cautions())
 
 
 RECORD = ReplaceRecord

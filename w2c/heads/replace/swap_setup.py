@@ -59,11 +59,6 @@ class SwapSetup:
             return np.zeros((len(self.calibration), 0))
         return np.array(self.step("iou", lambda: self._survey[0]))
 
-    @property
-    def scored_tokens(self) -> np.ndarray:
-        """How many tokens are scored in each test document."""
-        return np.array([len(example.positions) for example in self.test])
-
     def ignoring_tokens(self) -> list[Head]:
         """The heads whose programs, on the test documents, depend on the length of the text alone."""
         return self.programs.ignoring_tokens([self.model.tokenizer.strings(example.ids) for example in self.test])

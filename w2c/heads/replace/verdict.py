@@ -1,197 +1,155 @@
-"""What the figures of a `replace-eval` run come to: a verdict, its explanation, and the headline."""
-
-from dataclasses import dataclass
-from typing import Any, Protocol
+"""The criteria by which a `replace-eval` run is judged, the verdict that they give, and the sentences that say why."""
 
 from w2c.check.margins import Margin
-from w2c.heads.replace.schema import (
-    BASELINES,
-    LEAST_MARGIN,
-    AnswerFigures,
-    BaselineFigures,
-    CurvePoint,
-    LossFigures,
-    SwapFigures,
-)
+from w2c.heads.record import reading_criterion
+from w2c.heads.replace.metrics import BASELINES, AnswerMetrics, CurvePoint, LossMetrics, ReplacementMetrics
 from w2c.heads.wording import counted, ignoring_note
+from w2c.runs.record import Criterion
 
-SMALL_LOSS = 0.05  # Added perplexity that the verdict calls small.
-SMALL_CHANGE = 0.1  # Of the logit difference, in either direction: a larger one is another model too.
-SMALL_DROP = 0.05  # In accuracy.
-SHARE = ", as a share"
-_STAND_INS = {
+# The model counts as much the same within these limits.
+SMALL_LOSS = 0.05  # Added perplexity, as a share.
+SMALL_CHANGE = 0.1  # The change of the logit difference, as a share. A larger difference is another model too.
+SMALL_DROP = 0.05  # The drop in accuracy.
+LEAST_MARGIN = 1e-5  # A margin of fewer nats is within the rounding of single precision.
+_BASELINE_NAMES = {
     "text_blind": "the text-blind mean",
     "uniform": "uniform attention",
-    "first_token": "the first token",
-    "removed": "removing them",
+    "first_token": "first-token attention",
+    "removed": "zero ablation",
 }
 _ADVICE = "Try smaller fractions, order=damage, or programs fitted on this kind of text."
 
 
-class Cost(Protocol):
-    """What replacing heads is judged by."""
+def judge(metrics: ReplacementMetrics, model_heads: int) -> tuple[str, list[Criterion], list[str]]:
+    """Return the verdict, its criteria, and sentences that explain it, the most important first.
 
-    def size(self, point: LossFigures) -> float:
-        """The cost at `point`, to be minimised."""
+    The run is judged at the last point of its curve that costs little and beats every baseline; failing that, at the
+    last that costs little; and failing that, at the first.
+    """
+    original, *points = metrics.curve
+    criteria = []
+    if (answers := original.answers) is not None:
+        prompts, error = metrics.documents.test, answers.logit_difference_stderr
+        lead = Margin(mean=answers.logit_difference, standard_error=error, documents=prompts)
+        criteria.append(lead.criterion("logit difference of the original model", LEAST_MARGIN))
+        if _any_missed(criteria):
+            absent = (
+                f"The model itself does not clearly prefer the answers: its logit difference is {lead.text('.2f')} on "
+                f"{counted(prompts, 'prompt')}, and its accuracy {answers.accuracy:.0%}."
+            )
+            return "behaviour absent", criteria, [absent, "Check the answers and their spaces."]
+    if not points:
+        name, value = ("logit difference", answers.logit_difference) if answers else ("perplexity", original.perplexity)
+        criteria.append(Criterion.at_least("heads replaced", 0, 1))
+        return "nothing replaced", criteria, [f"The model's own {name} is {value:.2f}."]
 
-    def is_small(self, point: LossFigures) -> bool:
-        """Whether the model is still much the same at `point`."""
-
-    def distance(self, point: LossFigures) -> float:
-        """How far from the original the model is, by the measure on which programs must beat the baselines."""
-
-    def effect(self, point: LossFigures) -> str:
-        """The end of the sentence "Replacing 3 heads ..."."""
-
-    def comparison(self, documents: int, own: LossFigures, name: str, other: BaselineFigures) -> str:
-        """A sentence that sets the programs, `own`, beside the baseline `name`."""
-
-    def headline(self, points: list[CurvePoint]) -> dict[str, Any]:
-        """The original model's figures and those at `points`, by label."""
-
-
-@dataclass(frozen=True)
-class Perplexity:
-    """The cost on a text."""
-
-    original: LossFigures
-
-    def size(self, point: LossFigures) -> float:
-        return point.added_perplexity
-
-    def is_small(self, point: LossFigures) -> bool:
-        return point.added_perplexity <= SMALL_LOSS
-
-    def distance(self, point: LossFigures) -> float:
-        return point.kl
-
-    def effect(self, point: LossFigures) -> str:
-        return f"changes perplexity by {point.added_perplexity:+.1%}"
-
-    def comparison(self, documents: int, own: LossFigures, name: str, other: BaselineFigures) -> str:
-        return (
-            f"On the same heads and {counted(documents, 'document')}, the programs give a KL of {own.kl:.2g} and "
-            f"{own.added_perplexity:+.1%}, and {name} {other.kl:.2g} and {other.added_perplexity:+.1%}: "
-            f"{'a' if other.is_beaten else 'no'} clear lead in KL."
-        )
-
-    def headline(self, points: list[CurvePoint]) -> dict[str, Any]:
-        added = {f"added perplexity at {point.fraction:.0%}{SHARE}": point.added_perplexity for point in points}
-        return {"perplexity": self.original.perplexity, **added}
+    cheap = [point for point in points if not _any_missed(_cost_criteria(original, point))]
+    winning = [point for point in cheap if not _any_missed(_baseline_criteria(metrics, point))]
+    point, last = (winning or cheap or points[:1])[-1], points[-1]
+    # One behaviour needs few heads, so most can be replaced while the programs miss those that carry it.
+    at_last = _cost_criteria(original, last) if answers and cheap and last is not point else []
+    by_verdict = {  # The verdict is the first of these with a missed criterion.
+        "costly": _cost_criteria(original, point),
+        "no better than a baseline": _baseline_criteria(metrics, point),
+        "cheap": [Criterion.at_least("baselines measured", len(point.compared), len(BASELINES))],
+        "partly replaceable": at_last,
+    }
+    verdict = next((word for word, own_criteria in by_verdict.items() if _any_missed(own_criteria)), "replaceable")
+    left_out = ", ".join(name for name in BASELINES if name not in point.compared)
+    sentences = [
+        f"Replacing {point.heads} of the model's {model_heads} heads {_effect(original, point)}.",
+        _comparison(point, metrics.documents.baselines) if point.compared else "",
+        f"Replacing {last.heads} {_effect(original, last)}." if _any_missed(at_last) else "",
+        f"Baselines that were not measured may do as well: {left_out}." if verdict == "cheap" else "",
+        _ADVICE if verdict == "costly" else "",
+        ignoring_note(_ignores_tokens(metrics, point).count(True), point.heads),
+    ]
+    return verdict, criteria + [criterion for group in by_verdict.values() for criterion in group], sentences
 
 
-@dataclass(frozen=True)
-class LogitDifference:
-    """The cost on prompts."""
+def cost(point: LossMetrics) -> float:
+    """Return the added perplexity at `point`, or for prompts the change of the logit difference, as a share."""
+    return point.added_perplexity if point.answers is None else abs(1 - point.answers.kept)
 
-    original: AnswerFigures
 
-    def size(self, point: LossFigures) -> float:
-        return abs(1 - answers_of(point).kept)
-
-    def is_small(self, point: LossFigures) -> bool:
-        drop = round(self.original.accuracy - answers_of(point).accuracy, 9)
-        return self.size(point) <= SMALL_CHANGE and drop <= SMALL_DROP
-
-    def distance(self, point: LossFigures) -> float:
-        return answers_of(point).change
-
-    def effect(self, point: LossFigures) -> str:
-        before, after = self.original, answers_of(point)
-        return (
-            f"takes the logit difference from {before.logit_difference:.2f} to {after.logit_difference:.2f} "
-            f"({after.kept:.0%} of it), and accuracy from {before.accuracy:.0%} to {after.accuracy:.0%}"
-        )
-
-    def comparison(self, documents: int, own: LossFigures, name: str, other: BaselineFigures) -> str:
-        return (
-            f"On the same heads and {counted(documents, 'prompt')}, the programs move a prompt's logit difference by "
-            f"{self.distance(own):.2g} on average, and {name} by {self.distance(other):.2g}: "
-            f"{'a' if other.is_beaten else 'no'} clear lead."
-        )
-
-    def headline(self, points: list[CurvePoint]) -> dict[str, Any]:
-        figures = {"logit difference": self.original.logit_difference, "accuracy": self.original.accuracy}
+def headline(metrics: ReplacementMetrics) -> dict[str, float]:
+    """Return the main metrics of the original model and of each point of the curve, by label."""
+    original, *points = metrics.curve
+    if original.answers is None:
+        shown = {"perplexity": original.perplexity}
+        shown |= {f"added perplexity at {point.fraction:.0%}, as a share": point.added_perplexity for point in points}
+    else:
+        shown = {"logit difference": original.answers.logit_difference, "accuracy": original.answers.accuracy}
         for point in points:
-            figures[f"logit difference kept at {point.fraction:.0%}{SHARE}"] = answers_of(point).kept
-            figures[f"accuracy at {point.fraction:.0%}"] = answers_of(point).accuracy
-        return figures
+            shown[f"logit difference kept at {point.fraction:.0%}, as a share"] = answers_of(point).kept
+            shown[f"accuracy at {point.fraction:.0%}"] = answers_of(point).accuracy
+    for name, scores in metrics.questions.items():
+        shown |= {f"{name} acc at {score.fraction:.0%}": score.acc for score in scores}
+    return shown
 
 
-def answers_of(point: LossFigures) -> AnswerFigures:
-    """The figures of a point of a run on prompts. The record makes sure that all its points have them, or none."""
+def answers_of(point: LossMetrics) -> AnswerMetrics:
+    """Return the answers at a point of a run on prompts. The record ensures that all points have them, or none."""
     assert point.answers is not None
     return point.answers
 
 
-def cost_of(figures: SwapFigures) -> Cost:
-    """The cost by which this run is judged."""
-    original = figures.curve[0]
-    return Perplexity(original) if original.answers is None else LogitDifference(original.answers)
+def _any_missed(criteria: list[Criterion]) -> bool:
+    return any(criterion.missed for criterion in criteria)
 
 
-def verdict_of(figures: SwapFigures, model_heads: int) -> tuple[str, str]:
-    """`replaceable` needs a point that costs little, where the programs read the text and beat every baseline."""
-    cost, (original, *points) = cost_of(figures), figures.curve
-    if original.answers is not None and (absent := _absence(original.answers, figures.documents.test)):
-        return "behaviour absent", absent
-    if not points:
-        return "nothing replaced", _untouched(original)
-    cheap = [point for point in points if cost.is_small(point)]
-    winning = [
-        point
-        for point in cheap
-        if all(other.is_beaten for other in point.compared.values()) and _ignoring(figures, point) < point.heads
+def _cost_criteria(original: CurvePoint, point: CurvePoint) -> list[Criterion]:
+    where = f"with {counted(point.heads, 'head')} replaced"
+    if point.answers is None:
+        return [Criterion.at_most(f"relative added perplexity {where}", cost(point), SMALL_LOSS)]
+    drop = round(answers_of(original).accuracy - point.answers.accuracy, 9)
+    return [
+        Criterion.at_most(f"relative change in logit difference {where}", cost(point), SMALL_CHANGE),
+        Criterion.at_most(f"drop in accuracy {where}", drop, SMALL_DROP),
     ]
-    point = (winning or cheap or points[:1])[-1]
-    explanation = f"Replacing {point.heads} of the model's {model_heads} heads {cost.effect(point)}."
-    if point.compared:
-        # The closest baseline among those that the programs do not beat, or else among all.
-        name, other = min(point.compared.items(), key=lambda item: (item[1].is_beaten, cost.distance(item[1])))
-        own = point.baselines["programs"]
-        explanation += f" {cost.comparison(figures.documents.baselines, own, _STAND_INS[name], other)}"
-    explanation += ignoring_note(_ignoring(figures, point), point.heads)
-    if not cheap:
-        return "costly", f"{explanation} {_ADVICE}"
-    # One behaviour needs few heads, so most can be replaced while the programs miss those that carry it.
-    lost_at_last = original.answers is not None and not cost.is_small(points[-1])
-    if lost_at_last:
-        explanation += f" Replacing {points[-1].heads} {cost.effect(points[-1])}."
-    if not winning:
-        return "no better than a baseline", explanation
-    if left_out := [name for name in BASELINES if name not in point.compared]:
-        return "cheap", f"{explanation} Baselines that were not measured may do as well: {', '.join(left_out)}."
-    return "partly replaceable" if lost_at_last else "replaceable", explanation
 
 
-def released_verdict_of(figures: SwapFigures) -> tuple[str, str]:
-    """The rule of format 1: any point that costs little counts, whatever the baselines cost."""
-    original, *points = figures.curve
-    if not points:
-        return "nothing replaced", _untouched(original)
-    cost = Perplexity(original)
-    cheap = [point for point in points if cost.is_small(point)]
-    point = (cheap or points[:1])[-1]
-    explanation = f"Replacing {counted(point.heads, 'head')} {cost.effect(point)}."
-    return ("replaceable", explanation) if cheap else ("costly", f"{explanation} {_ADVICE}")
+def _baseline_criteria(metrics: ReplacementMetrics, point: CurvePoint) -> list[Criterion]:
+    margins = [_margin_criterion(point, name) for name in point.compared]
+    return [*margins, reading_criterion(_ignores_tokens(metrics, point))]
 
 
-def _absence(original: AnswerFigures, prompts: int) -> str | None:
-    """Why there is nothing to lose, if the model itself does not clearly prefer the answers to their rivals."""
-    lead = Margin(mean=original.logit_difference, standard_error=original.logit_difference_stderr, documents=prompts)
-    if lead.is_clear(LEAST_MARGIN):
-        return None
+def _margin_criterion(point: CurvePoint, baseline: str) -> Criterion:
+    """Return the criterion that the programs keep the model closer to the original than the baseline does."""
+    other = point.compared[baseline]
+    measure, margin = ("KL", other.kl_margin) if other.answers is None else ("logit difference", other.change_margin)
+    name = f"{measure} margin over {_BASELINE_NAMES[baseline]}"
+    return margin.criterion(name, LEAST_MARGIN) if margin else Criterion.at_least(name, None, LEAST_MARGIN).unchecked()
+
+
+def _ignores_tokens(metrics: ReplacementMetrics, point: CurvePoint) -> list[bool | None]:
+    return [metrics.heads[name].ignores_tokens for name in metrics.order[: point.heads]]
+
+
+def _effect(original: CurvePoint, point: CurvePoint) -> str:
+    """Return the end of the sentence "Replacing 3 heads ..."."""
+    if point.answers is None:
+        return f"changes perplexity by {point.added_perplexity:+.1%}"
+    before, after = answers_of(original), point.answers
     return (
-        f"The model itself does not clearly prefer the answers: its logit difference is {lead.text('.2f')} on "
-        f"{counted(prompts, 'prompt')}, and its accuracy {original.accuracy:.0%}. Check the answers and their spaces."
+        f"takes the logit difference from {before.logit_difference:.2f} to {after.logit_difference:.2f} "
+        f"({after.kept:.0%} of it), and accuracy from {before.accuracy:.0%} to {after.accuracy:.0%}"
     )
 
 
-def _untouched(original: LossFigures) -> str:
-    if original.answers is None:
-        return f"The model's own perplexity is {original.perplexity:.2f}."
-    return f"The model's own logit difference is {original.answers.logit_difference:.2f}."
-
-
-def _ignoring(figures: SwapFigures, point: CurvePoint) -> int:
-    return sum(bool(figures.heads[name].ignores_tokens) for name in figures.order[: point.heads])
+def _comparison(point: CurvePoint, documents: int) -> str:
+    """Return a sentence on the closest baseline among those that the programs do not beat, or else among all."""
+    beaten = {name: _margin_criterion(point, name).passed for name in point.compared}
+    distances = {name: one.answers.change if one.answers else one.kl for name, one in point.compared.items()}
+    closest = min(distances, key=lambda name: (bool(beaten[name]), distances[name]))
+    own, other, name = point.baselines["programs"], point.compared[closest], _BASELINE_NAMES[closest]
+    lead = {True: ": a clear lead.", False: ": no clear lead.", None: "."}[beaten[closest]]
+    if own.answers is None:
+        return (
+            f"On the same heads and {counted(documents, 'document')}, the programs give a KL of {own.kl:.2g} "
+            f"({own.added_perplexity:+.1%} perplexity), and {name} {other.kl:.2g} ({other.added_perplexity:+.1%}){lead}"
+        )
+    return (
+        f"On the same heads and {counted(documents, 'prompt')}, the programs move a prompt's logit difference by "
+        f"{own.answers.change:.2g} on average, and {name} by {distances[closest]:.2g}{lead}"
+    )

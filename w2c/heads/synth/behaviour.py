@@ -21,8 +21,8 @@ class Pattern(NamedTuple):
 
 
 _SINKS = (
-    Pattern("first token", "the first token", lambda t: t.first_token),
-    Pattern("separator", "the separator", lambda t: t.key_is("special") * (1 - t.first_token)),
+    Pattern("first token", "first-token", lambda t: t.first_token),
+    Pattern("separator", "separator", lambda t: t.key_is("special") * (1 - t.first_token)),
 )
 # Few rows have such keys, so these patterns need less weight, and take precedence over the others.
 _COPYING = (
@@ -88,12 +88,16 @@ def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
     strongest = (max(group, key=strength) for group in (_COPYING, _SPECIFIC))
     found = [pattern for pattern in strongest if strength(pattern) >= 1] or [_NEARBY] * (strength(_NEARBY) >= 1)
     sinks = [pattern for pattern in _SINKS if weight[pattern] >= _MIN_SINK]
-    resting = f"{' or '.join(pattern.phrase for pattern in sinks)} ({1 - active:.0%} of its weight)"
-    otherwise = f" when not resting on {resting}" if sinks else ""
+    kinds = " and ".join(pattern.phrase for pattern in sinks)
+    sink = f"{kinds} attention sink ({1 - active:.0%} of its weight)"
+    otherwise = f", apart from its {sink}" if sinks else ""
     if found:
         return found[0].category, f"Attends to {places(found)}{otherwise}."
     if active < _MIN_ACTIVE:
-        return max(_SINKS, key=weight.__getitem__).category, f"Rests on {resting}."
+        return max(_SINKS, key=weight.__getitem__).category, f"Attends mostly to the {sink}."
     leanings = [max(group, key=leaning) for group in (_COPYING, (*_SPECIFIC, _NEARBY))]
     leanings = sorted(filter(leaning, leanings), key=leaning, reverse=True)
-    return "broad", f"{f'Leans to {places(leanings)}' if leanings else 'Spreads its attention widely'}{otherwise}."
+    return (
+        "broad",
+        f"{f'Attends weakly to {places(leanings)}' if leanings else 'Spreads its attention widely'}{otherwise}.",
+    )

@@ -1,6 +1,8 @@
-"""`synth-heads`: documents -> attention -> programs -> scores on held-out documents -> files."""
+"""`synth-heads` records each head's attention, writes a program for it, and scores that on held-out documents."""
 
+import sys
 from pathlib import Path
+from resource import RUSAGE_SELF, getrusage
 from typing import Annotated, TypeVar
 
 from pydantic import Field
@@ -8,13 +10,13 @@ from pydantic import Field
 from w2c.fit.rules.printing import is_surely_causal
 from w2c.heads.evidence import Evidence, HeadBackend
 from w2c.heads.programs import HeadPrograms
+from w2c.heads.record import DOCUMENTS, SCORES, TextEntry
 from w2c.heads.search.backend import RuleSearch
 from w2c.heads.synth.documents import DocumentCounts, split_documents, split_prompts
-from w2c.heads.synth.figures import program_figures
-from w2c.heads.synth.record import FILES
-from w2c.heads.synth.scoring import score_held_out
-from w2c.heads.synth.write_up import example_arrays, make_record, write_documented_programs, write_evidence
-from w2c.models.pretrained.record import TextEntry, keep_model, keep_spelling
+from w2c.heads.synth.measure import measure
+from w2c.heads.synth.record import FILES, HeadsRecord
+from w2c.heads.synth.saving import save_example, save_programs
+from w2c.models.pretrained.record import keep_model
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.models.sites import parse_heads
 from w2c.runs.catalog import resolve
@@ -22,6 +24,7 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
+from w2c.runs.migrate.synth_heads import keep_spelling
 from w2c.runs.settings import Seed, build, checked
 from w2c.runs.store import Run, is_finished, load_config
 from w2c.sandbox import stored_code
@@ -30,6 +33,7 @@ from w2c.tasks.prompts.file import as_first_read
 from w2c.tasks.text import TextTask
 
 T = TypeVar("T")
+_NO_PROGRAM = "got no program from the back end"
 
 
 @checked
@@ -56,7 +60,7 @@ def synth_heads(
         task: The text or the prompts: a name, or from `w2c.configure`. Rows that decide an answer count most.
         backend: What writes the programs: "search", the settings of "llm", or an object with `synthesise`.
         heads: Names such as "L4H11". By default, all.
-        documents: How many documents to fit on, to choose by and to test on.
+        documents: How many documents to train, validate and test on.
         tune: Whether to tune the weights of the search's rules on the model's predictions, with the heads replaced.
         tune_steps: How many steps that takes, each on 256 tokens.
         seed: Draws the documents and the rows that are fitted.
@@ -74,14 +78,8 @@ def synth_heads(
     if tune and not isinstance(writer, RuleSearch):
         raise UserError("tune=true tunes the weights of rules, so it needs backend=search.")
     texts = counts.draw(corpus, seed) if isinstance(corpus, TextTask) else []
-    config: dict[str, object] = {
-        "model": source,
-        "task": corpus,
-        "backend": writer,
-        "heads": heads,
-        "documents": counts,
-    }
-    config |= {"tune": tune, "tune_steps": tune_steps, "seed": seed, "device": device}
+    config: dict[str, object] = {"model": source, "task": corpus, "backend": writer, "heads": heads}
+    config |= {"documents": counts, "tune": tune, "tune_steps": tune_steps, "seed": seed, "device": device}
     with (
         stored_code(checkpoint, trust),
         open_run("synth-heads", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
@@ -103,7 +101,7 @@ def synth_heads(
             source = start_with_bos(network, source)
             split = split_prompts(sample_prompts(corpus, network, seed), counts)
         network.check_heads(targets, split.max_tokens)
-        keep_spelling(network, journal)
+        keep_spelling(network.tokenizer, journal)
         journal.bind(network.fingerprint, split, *split.prompts)
 
         importance = row_importance(network, targets, split.prompts) if split.prompts else None
@@ -112,25 +110,32 @@ def synth_heads(
         if tune:
             synthesis = tune_programs(evidence, synthesis, tune_steps, seed, journal)
 
+        stored = split.as_stored()
         with HeadPrograms(
             synthesis.programs, causal=network.causal, cores=network.cores, surely_causal=is_surely_causal
         ) as programs:
-            scores = score_held_out(programs, evidence, split.test, split.long_test, journal)
-            example = example_arrays(programs, evidence, split.test)
-        code = {head: synthesis.programs[head] for head in programs.accepted}
-        figures = program_figures(scores, targets, code)
+            save_example(run, programs, evidence, split.test)
+            metrics, iou = measure(programs, evidence, stored, journal)
 
         reasons = synthesis.failures | programs.rejected
-        rejected = {head: reasons.get(head, "got no program from the back end") for head in targets if head not in code}
-        text = TextEntry(name=corpus.name, max_tokens=split.max_tokens)
-        record = make_record(keep_model(run, source, network), text, split, synthesis, figures, rejected)
-        write_documented_programs(run, code, record)
-        write_evidence(run, targets, split, scores, example)
+        record = HeadsRecord(
+            **dict(metrics),
+            model=keep_model(run, source, network),
+            text=TextEntry(name=corpus.name, max_tokens=split.max_tokens),
+            rejected={str(head): reasons.get(head, _NO_PROGRAM) for head in targets if head not in programs.accepted},
+            notes=[*split.notes, *synthesis.notes],
+            backend=synthesis.figures,
+            weighted_rows=bool(split.prompts),
+            peak_memory_mb=getrusage(RUSAGE_SELF).ru_maxrss >> (20 if sys.platform == "darwin" else 10),
+        )
+        save_programs(run, programs, record)
+        run.write_arrays(SCORES, {"heads": list(map(str, targets)), "iou": iou})
+        run.write_text(DOCUMENTS, stored.model_dump_json())
         return record.write(run)
 
 
 def _default(kind: type[T], key: str, checkpoint: Path | None) -> T:
-    """An unfinished run keeps its settings, which may be the defaults of another release."""
+    """Return the default setting. An unfinished run keeps its own, which may be the default of another release."""
     stored = {} if checkpoint is None or is_finished(checkpoint) else load_config(checkpoint)
     kept = build(stored[key], key, stored=True) if stored.get("command") == "synth-heads" else None
     return kept if isinstance(kept, kind) else kind()

@@ -1,4 +1,4 @@
-"""Separate documents for fitting, choosing and testing."""
+"""Splits the documents of a `synth-heads` run into training (`fit`), validation (`choose`) and test."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from pydantic import Field
 
 from w2c.heads.evidence import Ids
+from w2c.heads.synth.record import HeadsDocuments
 from w2c.models.pretrained.pairs import PromptPair
 from w2c.models.pretrained.tokens import Tokenizer, check_told_apart, ids_fingerprint
 from w2c.runs.errors import UserError
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 MIN_DOCUMENTS = 7
 _TEST_SHARE, _CHOOSING_SHARE = 0.35, 0.15
-_PLENTY = 0.9  # Of the documents asked for. A few that are lost as duplicates do not shrink the test.
+_PLENTY = 0.9  # This share of the documents asked for is enough, so that a few duplicates do not shrink the test.
 
 T = TypeVar("T")
 
@@ -27,7 +28,7 @@ _Count = Annotated[int, Field(ge=1, le=5000)]
 
 @settings
 class DocumentCounts:
-    """The most documents of each kind. `long` of the fitting and of the test documents are read to `long_tokens`."""
+    """The most documents in each split. `long` training and `long` test documents are read to `long_tokens`."""
 
     fit: _Count = 96
     choose: _Count = 16
@@ -36,13 +37,13 @@ class DocumentCounts:
     long_tokens: Annotated[int, Field(ge=8, le=1024)] = 256
 
     def draw(self, task: TextTask, seed: int) -> list[str]:
-        """As many documents of `task` as the three kinds need. Too small a text is refused."""
+        """Return as many documents of `task` as the three splits need. Too small a text is refused."""
         texts = task.sample(max(self.fit + self.choose + self.test, MIN_DOCUMENTS), seed)
         _check_enough(len(texts), task)
         return texts
 
     def divide(self, usable: list[T]) -> tuple[list[T], list[T], list[T]]:
-        """Test, choosing and fitting documents. If there are too few for the counts, each kind gets its share."""
+        """Return the test, validation and training documents. If there are too few, each split gets its share."""
         plenty = len(usable) >= _PLENTY * (self.fit + self.choose + self.test)
         shares = round(_TEST_SHARE * len(usable)), round(_CHOOSING_SHARE * len(usable))
         tested, chosen = (
@@ -62,19 +63,22 @@ class Split:
     test: list[Ids]
     long_test: list[Ids]
     used: list[str]  # Fingerprints of the documents that helped to make the programs.
-    used_tokens: list[str] = field(repr=False)  # And of what the model read of them, which other documents may share.
+    used_tokens: list[str] = field(repr=False)  # Fingerprints of their token ids, which other texts may share.
     # What follows from the fields above stays out of the repr, by which a resumed run knows its documents.
     max_tokens: int = field(repr=False)
-    prompts: Sequence[PromptPair] = field(
-        default=(), repr=False
-    )  # For a task of prompts: all three kinds, the test first.
+    prompts: Sequence[PromptPair] = field(default=(), repr=False)  # Those of all three splits, the test first.
     notes: Sequence[str] = field(default=(), repr=False)
+
+    def as_stored(self) -> HeadsDocuments:
+        """Return the content of documents.json."""
+        prompts = [vars(pair) for pair in self.prompts[: len(self.test)]]
+        return HeadsDocuments.model_validate(vars(self) | {"scored": self.test, "prompts": prompts})
 
 
 def split_documents(
     texts: list[str], task: TextTask, counts: DocumentCounts, tokenizer: Tokenizer, long_tokens: int
 ) -> Split:
-    """Documents that the model reads as the same tokens count once, so that none is on both sides of the split."""
+    """Split `texts`. Those that the model reads as the same tokens count once, so that none is in two splits."""
     distinct = {tuple(tokenizer.encode(text, task.max_tokens)): text for text in texts}
     short = {text: ids for ids, text in distinct.items() if len(ids) >= tokenizer.fewest}
     check_told_apart(len(texts), len(distinct), MIN_DOCUMENTS, task)
@@ -100,7 +104,7 @@ def split_documents(
 
 
 def split_prompts(sample: "PromptSample", counts: DocumentCounts) -> Split:
-    """Prompts are read whole, so there are no long ones."""
+    """Split the prompts. They are read whole, so there are no long ones."""
     keys = counts.divide(list(sample.pairs))
     test, choosing, fitting = ([sample.pairs[key].ids for key in part] for part in keys)
     return Split(

@@ -10,11 +10,11 @@ import numpy as np
 
 from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.programs import HeadFunctions, HeadPrograms
+from w2c.heads.record import DOCUMENTS, PROGRAMS, UsedDocuments, read_programs
 from w2c.heads.synth.documents import DocumentCounts, split_documents
-from w2c.heads.synth.figures import mean_figures
-from w2c.heads.synth.record import MeanFigures
-from w2c.heads.synth.scoring import score_held_out
-from w2c.models.pretrained.record import DOCUMENTS, PROGRAMS, ModelEntry, UsedDocuments, read_programs
+from w2c.heads.synth.measure import mean_metrics, score_programs
+from w2c.heads.synth.record import MeanMetrics
+from w2c.models.pretrained.record import ModelEntry
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.models.pretrained.tokens import ids_fingerprint
 from w2c.models.sites import Head, parse_head
@@ -48,7 +48,7 @@ class CallableProgram:
         return f"<pre>{html.escape(self.source)}</pre>"
 
     def __call__(self, text: str | Sequence[str]) -> np.ndarray:
-        """The n × n matrix for a list of tokens, or for a text, which is cut as by `tokens`."""
+        """Return the n × n matrix for a list of tokens, or for a text, which is cut as by `tokens`."""
         tokens = self.tokens(text) if isinstance(text, str) else list(text)
         if not tokens:
             raise UserError("A program needs at least one token.")
@@ -64,11 +64,11 @@ class CallableProgram:
             return HeadPrograms({head: self.source}, causal=self._entry.causal)
 
     def tokens(self, text: str) -> list[str]:
-        """The strings that the program gets for `text`. The first call loads the run's model, for its tokenizer."""
+        """Return the strings that the program gets for `text`. The first call loads the model, for its tokenizer."""
         return self._model.tokenizer.strings(self._model.tokenizer.encode(text))
 
     def load_model(self, device: str, model: ModelArgument | None = None) -> "LanguageModel":
-        """The run's model, from `model` if that is given. One with other weights is refused."""
+        """Load the run's model, from `model` if that is given. One with other weights is refused."""
         return self._entry.load(self.run, device, model_source(self._named if model is None else model))
 
     @cached_property
@@ -79,7 +79,7 @@ class CallableProgram:
 def load_program(
     run: Run | Path | str, head: str, *, model: ModelArgument = "from_programs", trust: bool = False
 ) -> CallableProgram:
-    """The program for `head`, such as "L4H11", of a run of `synth_heads` or `replace_eval`.
+    """Load the program for `head`, such as "L4H11", of a run of `synth_heads` or `replace_eval`.
 
     `model` is as for `synth_heads`, and is needed only if the run's model is not where the run says. `trust` lets
     the program run without isolation, even if it is not plain.
@@ -101,8 +101,8 @@ def score_head(
     documents: DocumentCounts | None = None,
     seed: Seed = 0,
     device: DeviceName = "auto",
-) -> MeanFigures:
-    """The IoU of `attend` with `head`, beside the baselines, on the test documents that `synth_heads` would draw.
+) -> MeanMetrics:
+    """Return the IoU of `attend` with `head`, and the baselines', on the test documents of `synth_heads`.
 
     `attend` takes tokens and returns an n × n array. It runs in this process, so its errors have their tracebacks. It
     must keep the rules for head programs, or is refused. The other arguments are those of `synth_heads`.
@@ -112,9 +112,8 @@ def score_head(
     target, counts = parse_head(head), documents or DocumentCounts()
     corpus: TextTask = resolve("task", task, TextTask)
     texts, stored = counts.draw(corpus, seed), attend if isinstance(attend, CallableProgram) else None
-    from w2c.models.pretrained.loading import (
-        load_model,  # It imports torch, which takes seconds: bad input has been refused by now.
-    )
+    # This imports torch, which takes seconds: bad input has been refused by now.
+    from w2c.models.pretrained.loading import load_model
 
     network = stored.load_model(device, model) if stored else load_model(model_source(model or "gpt2"), device)
     network.check_heads([target], corpus.max_tokens)
@@ -124,14 +123,14 @@ def score_head(
     evidence, causal = Evidence(network, [target], short, [], corpus.max_tokens), network.causal
     # Opening a sandbox for each call would take far longer than one for all.
     with stored.in_sandbox(target) if stored else HeadFunctions({target: attend}, causal) as one:
-        scores = score_held_out(one, evidence, test, [], MemoryJournal())
+        scores = score_programs(one, evidence, test, MemoryJournal(), long=False)
     if one.rejected:
         raise UserError(f"The function {one.rejected[target]}.")
-    return mean_figures(scores.test, np.ones(1, bool), test)
+    return mean_metrics(scores, np.ones(1, bool), test)
 
 
 def _unseen(test: list[Ids], texts: list[str], task: TextTask, model: "LanguageModel", run: Run) -> list[Ids]:
-    """Those of the `test` documents, which were drawn from `texts`, that played no part in the programs of `run`."""
+    """Return the `test` documents, which were drawn from `texts`, that did not help to make the run's programs."""
     made_from = UsedDocuments.read(run.path / DOCUMENTS)
     seen = {
         tuple(model.tokenizer.encode(text, task.max_tokens)) for text in texts if fingerprint(text) in made_from.used

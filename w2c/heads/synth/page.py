@@ -11,9 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
+from w2c.heads.record import PROGRAMS, read_programs
 from w2c.heads.synth.behaviour import CATEGORIES
-from w2c.heads.synth.record import HeadsRecord
-from w2c.models.pretrained.record import EXAMPLE, PROGRAMS, read_programs
+from w2c.heads.synth.record import EXAMPLE, HeadsRecord
 from w2c.models.sites import Head, parse_head
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
@@ -35,7 +35,7 @@ _MEASURES = {
 
 
 def render(run: Run) -> Markup:
-    """The part of the page that is particular to this command."""
+    """Return the part of the page that is particular to this command."""
     record, sources = HeadsRecord.of(run), read_programs(run.path / PROGRAMS)
     layers = sorted({parse_head(name).layer for name in record.heads})
     return render_template(
@@ -53,13 +53,13 @@ def render(run: Run) -> Markup:
 
 
 def maps_figure(run: Run) -> Figure:
-    """Each head's IoU and category, by layer and number."""
+    """Plot each head's IoU and category, by layer and number."""
     record = HeadsRecord.of(run)
     iou, kinds = np.full((2, record.model.layers, record.model.heads_per_layer), np.nan)
-    for name, figures in record.heads.items():
-        iou[parse_head(name)] = figures.iou
-        if figures.category in CATEGORIES:
-            kinds[parse_head(name)] = CATEGORIES.index(figures.category)
+    for name, head in record.heads.items():
+        iou[parse_head(name)] = head.iou
+        if head.category in CATEGORIES:
+            kinds[parse_head(name)] = CATEGORIES.index(head.category)
     with plotting(10, 4) as figure:
         left, right = figure.subplots(1, 2)
         figure.colorbar(left.imshow(iou, vmin=0, vmax=1, aspect="auto", interpolation="none"), ax=left)
@@ -83,19 +83,18 @@ def _score_table(record: HeadsRecord) -> Table:
         rows.append([part.documents, round(part.mean_tokens), *scores, margin])
     columns = ["documents", "mean tokens", *_MEASURES.values(), "margin over each head's best baseline"]
     notes = ["The documents are prompts, and each row counts by how much it matters for the answer."]
-    notes = notes * record.weighted_rows + record.notes
-    return Table("Mean IoU on held-out documents", columns, rows, notes)
+    return Table("Mean IoU on held-out documents", columns, rows, notes * record.weighted_rows)
 
 
 def _cell(record: HeadsRecord, head: Head) -> dict[str, Any] | None:
-    if (figures := record.heads.get(str(head))) is None:
+    if (metrics := record.heads.get(str(head))) is None:
         return None
-    colour = to_hex(matplotlib.colormaps["viridis"](figures.iou))
-    return {"name": str(head), "colour": colour, "ink": "#000" if figures.iou > 0.6 else "#fff", **dict(figures)}
+    colour = to_hex(matplotlib.colormaps["viridis"](metrics.iou))
+    return {"name": str(head), "colour": colour, "ink": "#000" if metrics.iou > 0.6 else "#fff", **dict(metrics)}
 
 
 def _example(run: Run) -> dict[str, Any]:
-    """The tokens, and each head's two matrices as one byte a weight. A square root keeps small weights visible."""
+    """Return the tokens, and each head's two matrices at a byte a weight. A square root keeps small ones visible."""
     arrays = read_arrays(run.path / EXAMPLE)
     try:
         both = np.stack([arrays["actual"], arrays["predicted"]], axis=1).astype(np.float32)

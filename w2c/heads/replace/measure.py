@@ -1,30 +1,50 @@
-"""Measurements by document turned into the figures of a `replace-eval` run."""
+"""Measures what attention replacement costs a model, and averages that into the metrics of `replace-eval`."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from w2c.check.margins import Margin
-from w2c.heads.replace.questions import accuracy
-from w2c.heads.replace.schema import (
-    AnswerFigures,
-    BaselineFigures,
+from w2c.heads.replace.curve import measure_choices, measure_curve
+from w2c.heads.replace.metrics import (
+    AnswerMetrics,
+    BaselineMetrics,
     CurvePoint,
     DocumentTotals,
     HeadDamage,
-    LossFigures,
+    LossMetrics,
     QuestionScores,
     RankCorrelations,
-    SwapFigures,
+    ReplacementMetrics,
 )
+from w2c.heads.replace.orders import measure_damage, order_heads
+from w2c.heads.replace.questions import accuracy, encode_questions
+from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.sites import Head
 from w2c.tasks.questions import Question
 
 MEASURES = ("loss", "kl", "logit_difference", "correct")  # The lines of `Trial.measure`. A text has the first two.
 _FEWEST_TO_CORRELATE = 3  # Two values always give 1 or -1.
+
+
+@dataclass(frozen=True)
+class ReplacementPlan:
+    """What to measure: the arguments of `replace_eval`, with their defaults filled in and the questions read."""
+
+    order: str | Sequence[Head]  # The kind of order to find, or the order itself.
+    fractions: Sequence[float]
+    baselines: Sequence[str]
+    baseline_documents: int
+    damage_tokens: int
+    questions: Mapping[str, Sequence[Question]]
+    question_fractions: Sequence[float]
+    seed: int
+    # To measure a sample: the indices of the test documents for the curve, and of the heads that are replaced alone.
+    documents: Sequence[int] | None = None
+    heads: Sequence[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +63,7 @@ class Measurements:
     likelihoods: Mapping[str, np.ndarray]  # For each question set: (question_counts, choices).
 
     def arrays(self) -> dict[str, np.ndarray]:
-        """The content of scores.npz."""
+        """Return the content of scores.npz."""
         return {
             "heads": np.array(list(map(str, self.heads)), str),
             "iou": self.iou,
@@ -53,16 +73,36 @@ class Measurements:
         }
 
 
+def measure(setup: SwapSetup, plan: ReplacementPlan) -> Measurements:
+    """Check the programs, measure each alone, order them, and measure the curve and the questions in that order."""
+    counts, asked_at = (head_counts(shares, len(setup.heads)) for shares in (plan.fractions, plan.question_fractions))
+    choices = encode_questions(setup.model, plan.questions, max(asked_at))
+    test = setup.test if plan.documents is None else [setup.test[index] for index in plan.documents]
+    alone = setup if plan.heads is None else replace(setup, heads=[setup.heads[slot] for slot in plan.heads])
+    setup.admit()
+    iou, damage, order = setup.iou, measure_damage(alone, plan.damage_tokens), plan.order
+    if isinstance(order, str):
+        order = order_heads(setup, order, damage, plan.damage_tokens, plan.seed)
+    baselines = plan.baselines if len(counts) > 1 else ()
+    sums = measure_curve(setup, [order[:count] for count in counts], baselines, plan.baseline_documents, test)
+    replaced = [order[:count] for count in asked_at]
+    likelihoods = {name: measure_choices(setup, name, encoded, replaced) for name, encoded in choices.items()}
+    tokens = np.array([len(example.positions) for example in test])
+    return Measurements(
+        setup.heads, order, iou, setup.ignoring_tokens(), damage, tokens, counts, sums, asked_at, likelihoods
+    )
+
+
 def head_counts(fractions: Sequence[float], heads: int) -> dict[int, float]:
-    """How many heads each fraction replaces, in rising order from none. Of two that agree, the nearer one stays."""
+    """Map each number of heads to replace, in rising order from 0, to the nearest of the fractions that give it."""
     farthest_first = sorted({0.0, *fractions}, key=lambda fraction: -abs(fraction * heads - round(fraction * heads)))
     return dict(sorted({round(fraction * heads): fraction for fraction in farthest_first}.items()))
 
 
-def swap_figures(measured: Measurements, questions: Mapping[str, Sequence[Question]]) -> SwapFigures:
-    """The figures of a run. `questions` are those whose likelihoods were measured."""
+def replacement_metrics(measured: Measurements, questions: Mapping[str, Sequence[Question]]) -> ReplacementMetrics:
+    """Average the measurements. `questions` are those whose likelihoods were measured."""
     iou, damage, curve = measured.iou.mean(axis=0), measured.damage, _curve(measured)
-    return SwapFigures(
+    return ReplacementMetrics(
         documents=DocumentTotals(
             test=len(measured.tokens),
             scored_tokens=int(measured.tokens.sum()),
@@ -91,23 +131,23 @@ def swap_figures(measured: Measurements, questions: Mapping[str, Sequence[Questi
 
 
 def _curve(measured: Measurements) -> list[CurvePoint]:
-    """A point for each count. Under `baselines` the programs appear again, on the documents of the baselines."""
+    """Return a point for each count. Under `baselines` the programs appear again, on the baselines' documents."""
     programs, tokens, shared = measured.sums["programs"], measured.tokens, _shared_documents(measured)
     ordered_iou = measured.iou.mean(axis=0)[[measured.heads.index(head) for head in measured.order]]
 
-    def baseline(name: str, index: int) -> BaselineFigures:
+    def baseline(name: str, index: int) -> BaselineMetrics:
         sums, own, original = (one[:, :shared] for one in (measured.sums[name][index], programs[index], programs[0]))
-        figures = BaselineFigures(**dict(_loss_figures(sums, original, tokens[:shared])))
+        metrics = BaselineMetrics(**dict(_loss_metrics(sums, original, tokens[:shared])))
         if name == "programs":
-            return figures
+            return metrics
         margins = {"kl_margin": Margin.of(sums[1] - own[1], tokens[:shared])}
-        if figures.answers is not None:
+        if metrics.answers is not None:
             margins["change_margin"] = Margin.of(np.abs(sums[2] - original[2]) - np.abs(own[2] - original[2]))
-        return figures.model_copy(update=margins)
+        return metrics.model_copy(update=margins)
 
     return [
         CurvePoint(
-            **dict(_loss_figures(programs[index], programs[0], tokens)),
+            **dict(_loss_metrics(programs[index], programs[0], tokens)),
             fraction=fraction,
             heads=count,
             mean_iou=ordered_iou[:count].mean() if count else None,
@@ -121,25 +161,25 @@ def _shared_documents(measured: Measurements) -> int:
     return min(sums.shape[-1] for sums in measured.sums.values())
 
 
-def _loss_figures(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) -> LossFigures:
-    """From one point's (measures, documents), and the original model's on the same documents."""
+def _loss_metrics(sums: np.ndarray, original: np.ndarray, tokens: np.ndarray) -> LossMetrics:
+    """Average one point's sums (measures, documents), beside the original model's on the same documents."""
     loss, added = sums[0].sum() / tokens.sum(), sums[0] - original[0]
     change, error = added.sum() / tokens.sum(), Margin.of(added, tokens).standard_error
-    return LossFigures(
+    return LossMetrics(
         loss=loss,
         perplexity=np.exp(loss),
         added_perplexity=np.expm1(change),
         added_perplexity_stderr=None if error is None else np.exp(change) * error,
         kl=max(sums[1].sum() / tokens.sum(), 0.0),
-        answers=_answer_figures(sums[2], sums[3], original[2]) if len(sums) == len(MEASURES) else None,
+        answers=_answer_metrics(sums[2], sums[3], original[2]) if len(sums) == len(MEASURES) else None,
     )
 
 
-def _answer_figures(differences: np.ndarray, correct: np.ndarray, original: np.ndarray) -> AnswerFigures:
-    """From each prompt's logit difference, whether it was answered rightly, and the original logit difference."""
+def _answer_metrics(differences: np.ndarray, correct: np.ndarray, original: np.ndarray) -> AnswerMetrics:
+    """Average each prompt's logit difference and correctness, beside its `original` logit difference."""
     with np.errstate(divide="ignore", invalid="ignore"):
         kept = Margin.of(differences, original)
-    return AnswerFigures(
+    return AnswerMetrics(
         logit_difference=differences.mean(),
         logit_difference_stderr=Margin.of(differences).standard_error,
         kept=kept.mean,  # type: ignore[arg-type]

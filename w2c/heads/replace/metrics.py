@@ -1,19 +1,18 @@
-"""The types of the figures of a `replace-eval` run, as metrics.json has them."""
+"""The types of the metrics of a `replace-eval` run, as metrics.json has them."""
 
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field, NonNegativeInt
 
 from w2c.check.margins import Margin
-from w2c.models.pretrained.record import HeadName
+from w2c.heads.record import HeadName
 from w2c.runs.record import Stored, Unbounded
 
 Baseline = Literal["text_blind", "uniform", "first_token", "removed"]
 BASELINES: tuple[Baseline, ...] = get_args(Baseline)
-LEAST_MARGIN = 1e-5  # Nats. Less is within the rounding of single precision.
 
 
-class AnswerFigures(Stored):
+class AnswerMetrics(Stored):
     """How the model answers a set of prompts. A logit difference is the answers' mean logit less the rivals'."""
 
     logit_difference: Unbounded
@@ -24,7 +23,7 @@ class AnswerFigures(Stored):
     accuracy: float  # The share of the prompts on which an answer is likelier than every rival.
 
 
-class LossFigures(Stored):
+class LossMetrics(Stored):
     """How well the model predicts a set of documents with some heads replaced. Loss and KL are in nats a token."""
 
     loss: Unbounded
@@ -32,34 +31,28 @@ class LossFigures(Stored):
     added_perplexity: Unbounded  # As a share of the original's.
     added_perplexity_stderr: float | None
     kl: Unbounded
-    answers: AnswerFigures | None = None  # For prompts, whose loss and KL are those of the one next token.
+    answers: AnswerMetrics | None = None  # For prompts, whose loss and KL are those of the one next token.
 
 
-class BaselineFigures(LossFigures):
+class BaselineMetrics(LossMetrics):
     """A baseline in the place of the programs, or the programs themselves on the baselines' documents."""
 
-    kl_margin: Margin | None = None  # A baseline's KL less the programs'. Not in format 1.
+    kl_margin: Margin | None = None  # A baseline's KL less the programs'.
     change_margin: Margin | None = None  # The same for `answers.change`.
 
-    @property
-    def is_beaten(self) -> bool:
-        """Whether the programs keep the model closer to the original than this does, beyond sampling error."""
-        margin = self.kl_margin if self.answers is None else self.change_margin
-        return margin is not None and margin.is_clear(LEAST_MARGIN)
 
-
-class CurvePoint(LossFigures):
+class CurvePoint(LossMetrics):
     """The first `heads` of the order replaced by their programs."""
 
     fraction: float
     heads: NonNegativeInt
     mean_iou: float | None
-    baselines: dict[Baseline | Literal["programs"], BaselineFigures]
+    baselines: dict[Baseline | Literal["programs"], BaselineMetrics]
 
     @property
-    def compared(self) -> dict[str, BaselineFigures]:
+    def compared(self) -> dict[str, BaselineMetrics]:
         """The baselines, without the programs."""
-        return {name: figures for name, figures in self.baselines.items() if name != "programs"}
+        return {name: metrics for name, metrics in self.baselines.items() if name != "programs"}
 
 
 class QuestionScores(Stored):
@@ -75,12 +68,12 @@ class QuestionScores(Stored):
 
 
 class HeadDamage(Stored):
-    """One program on the calibration documents: its IoU, and what it costs when it alone is swapped in."""
+    """One program on the calibration documents: its IoU, and what it costs when it alone is replaced."""
 
     iou: float
     added_loss: Unbounded
     kl: Unbounded
-    ignores_tokens: bool | None = None  # Whether its matrix depends on the length of the text alone. Not in format 1.
+    ignores_tokens: bool | None = None  # Whether its matrix depends on the length of the text alone.
 
 
 class DocumentTotals(Stored):
@@ -93,15 +86,15 @@ class DocumentTotals(Stored):
 
 
 class RankCorrelations(Stored):
-    """Spearman's, of IoU with damage. None where there are too few values, or all are equal."""
+    """Spearman correlations of IoU with damage. Each is None if there are too few values, or all are equal."""
 
     head_by_head_kl: float | None
     head_by_head_loss: float | None
     along_curve: float | None
 
 
-class SwapFigures(Stored):
-    """All that comes from running the model with programs and baselines in the place of heads."""
+class ReplacementMetrics(Stored):
+    """The metrics that come from running the model with programs and baselines in the place of heads."""
 
     documents: DocumentTotals
     order: list[HeadName]
