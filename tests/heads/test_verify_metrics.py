@@ -103,9 +103,7 @@ def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
 )
 def test_an_edited_metric_fails_though_the_conclusion_follows_from_it(tmp_path, name, key, value):
     found = failures(edited(name, tmp_path, key, value))
-    assert re.search(
-        "head's metrics|the baselines:|the curve, the heads|kind of order|heads' mean|number of doc", found
-    )
+    assert re.search("each head|the baselines:|the curve, the heads|kind of order|heads' mean|number of doc", found)
     assert "headline and objective" not in found
 
 
