@@ -6,10 +6,13 @@ import sys
 import pytest
 import yaml
 
+import w2c
 from w2c.cli.cores import threads_per_job
 from w2c.cli.handover import run_with_hydra
-from w2c.cli.sweep import conclude_sweep
+from w2c.cli.job import Job
+from w2c.cli.sweep import _as_started_before, conclude_sweep
 from w2c.runs.commands import COMMANDS
+from w2c.runs.directory import SWEEP_MARK
 from w2c.runs.store import load_run
 
 FRAGILE_BACKEND = """
@@ -153,3 +156,24 @@ def test_a_sweep_keeps_the_users_files(cli, tmp_path, small_run, name):
     done = cli("train-discrete", "-m", f"checkpoint={small_run}", "seed=0", "hydra.sweep.dir=sweep")
     assert (done.returncode, f"{name} is in the way" in done.stderr, mine.read_text()) == (2, True, "mine")
     assert not list(tmp_path.rglob("metrics.json"))
+
+
+def test_a_job_is_known_by_the_run_that_it_made_and_by_no_other(cli, tmp_path, small_run):
+    sweep = ["train-discrete", "-m", f"checkpoint={small_run}", "hydra.sweep.dir=sweep"]
+    assert cli(*sweep, "seed=0").returncode == 0
+    assert cli(*sweep, "seed=1").returncode == 2
+    assert "has finished before" in cli(*sweep, "seed=0", "trust=true").stderr
+    w2c.train_discrete(checkpoint=small_run, seed=5, run_dir=tmp_path / "sweep/0", overwrite=True)
+    assert "already holds a finished run" in cli(*sweep, "seed=0").stderr
+
+
+@pytest.mark.parametrize(
+    ("seed", "overrides", "same"), [(0, [], True), (1, [], False), (0, ["task.exact_labels=true"], False)]
+)
+def test_a_job_of_an_earlier_release_is_known_despite_new_keys_and_defaults(tmp_path, seed, overrides, same):
+    then = {"task": {"path": "t.csv", "exact_labels": False}, "seed": 0}
+    (tmp_path / "config.yaml").touch()
+    (tmp_path / SWEEP_MARK).write_text(json.dumps(["train-discrete", then]))
+    now = {"task": {"path": "t.csv", "exact_labels": True, "numbers": []}, "seed": seed, "overwrite": False}
+    job = _as_started_before(Job("train-discrete", now, overrides, [], str(tmp_path)))
+    assert (job is not None and not job.values["task"]["exact_labels"]) if same else job is None

@@ -80,7 +80,7 @@ def test_a_users_file_at_any_name_stops_the_job_before_it_writes(tmp_path, comma
         options = (
             {"checkpoint": folder} if start == "resume" else {"overwrite": start == "overwrite" or rng.random() < 0.5}
         )
-        with pytest.raises(UserError, match=f"{re.escape(name)} is in the way.*Move"):
+        with pytest.raises(UserError, match=f"{re.escape(name)} (is in the way.*Move|links to a file outside)"):
             job(command, folder, **options)
         assert is_intact() and contents(folder) == before
 
@@ -190,3 +190,20 @@ def test_only_the_owner_writes_files():
     in_scratch_folders = {"runs/source.py", "symreg/pysr.py", "symreg/pysr_worker.py"}
     lock_and_cache = {"runs/directory.py", "heads/llm/author.py"}
     assert writers - in_scratch_folders - lock_and_cache == {"runs/writing.py"}
+
+
+def test_a_program_of_which_an_earlier_release_kept_no_copy_is_the_users_once_edited(tmp_path):
+    folder = shutil.copytree(FIXTURES / "explain", tmp_path / "run")
+    (folder / "baseline.py").write_text("# my edit")
+    os.utime(folder / "baseline.py", (later := (folder / "metrics.json").stat().st_mtime + 60, later))
+    job("decompile", folder, overwrite=True)
+    assert (folder / "baseline.py").read_text() == "# my edit"
+
+
+@pytest.mark.parametrize("file", ["data.npz", "population.safetensors"])
+def test_a_finished_checkpoint_cannot_have_an_outside_file_copied(tmp_path, file):
+    folder = shutil.copytree(FIXTURES / "discrete-2", tmp_path / "run")
+    (folder / file).symlink_to((folder / file).rename(tmp_path / "private"))
+    with pytest.raises(UserError, match=f"{file} links to a file outside"):
+        job("train-discrete", tmp_path / "new", checkpoint=folder)
+    assert not (tmp_path / "new").exists()

@@ -11,7 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 import w2c
 from w2c.cli.summary import print_run
 from w2c.runs.commands import COMMANDS, Command
-from w2c.runs.directory import FREE_ON_RESUME
+from w2c.runs.directory import FREE_ON_RESUME, MARK_OF_JOB
 from w2c.runs.errors import UserError
 from w2c.runs.settings import build
 from w2c.runs.store import Run, load_config
@@ -28,6 +28,7 @@ class Job:
     overrides: list[str]
     missing: list[str]
     run_dir: str
+    mark: str | None = None  # What a job of a sweep leaves in its run, so that the sweep knows the run again.
 
     @classmethod
     def of(cls, config: DictConfig) -> "Job":
@@ -42,6 +43,7 @@ class Job:
 
     def execute(self) -> Run:
         arguments = _arguments(self)
+        MARK_OF_JOB.set(self.mark)
         with stored_code(_run_that_names_programs(self), self.values.get("trust", False)):
             run: Run = getattr(w2c, COMMANDS[self.command].function)(**arguments, run_dir=Path(self.run_dir))
         print_run(run)

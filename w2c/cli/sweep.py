@@ -22,11 +22,12 @@ from w2c.cli.job import Job
 from w2c.cli.sweep_job import execute
 from w2c.runs.commands import COMMANDS
 from w2c.runs.cores import usable_cores
-from w2c.runs.directory import FREE_ON_RESUME, SWEEP_MARK
+from w2c.runs.directory import FREE_ON_RESUME, SWEEP_MARK, agrees
 from w2c.runs.failure import FAILURE, Failure, read_failure, record_failure
+from w2c.runs.migrate.folders import with_earlier_defaults
 from w2c.runs.progress import say
 from w2c.runs.record import Summary
-from w2c.runs.store import CONFIG, is_finished, load_run, strict_json
+from w2c.runs.store import CONFIG, FORMAT_VERSION, is_finished, load_run, read_json, strict_json
 from w2c.runs.writing import OwnedFolder
 
 JOBS_FAILED = 1
@@ -39,7 +40,11 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
     label = f"Job {hydra.job.num} ({' '.join(job.overrides)})"
     worst = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
 
-    again = _is_repeated(job)
+    with OwnedFolder(folder, "choose another hydra.sweep.dir") as files:
+        files.refuse_clashes([SWEEP_MARK, FAILURE])
+        files.remove(FAILURE)
+    job = replace(job, mark=_mark(job))
+    again = _as_started_before(job)
     if again and is_finished(folder):
         say(f"{label} has finished before.")
     else:
@@ -47,14 +52,12 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
         if again:
             # A job that extracts from another run has nothing of its own to resume.
             going_on = {"overwrite": True} if job.values["checkpoint"] else {"checkpoint": job.run_dir}
-            job = replace(job, values=job.values | going_on)
+            job = replace(again, values=again.values | going_on)
         if code := _execute(job, import_paths, threads_per_job(cast(Any, hydra.launcher), usable_cores())):
             if not (folder / FAILURE).exists():
                 killed = " It was killed, perhaps for want of memory." if code < 0 else ""
                 with suppress(OSError):
                     record_failure(folder, Failure(job.overrides, f"The job ended with code {code}.{killed}", code))
-            if is_finished(folder) and not again:  # That is another job's run, which this one was to overwrite.
-                OwnedFolder(folder).remove(SWEEP_MARK)
             say(f"{label} failed.")
             return worst
     # A job that went on with an unfinished checkpoint has finished there.
@@ -62,18 +65,23 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
     return worst if objective is None else objective
 
 
-def _is_repeated(job: Job) -> bool:
-    """Whether the folder holds this very job, from an earlier go at the sweep. A new job leaves its mark."""
+def _as_started_before(job: Job) -> Job | None:
+    """Return the job with the settings that it started with, if its folder holds it from an earlier go at the sweep."""
     folder = Path(job.run_dir)
-    free = set(FREE_ON_RESUME) - {"checkpoint"}
-    mark = strict_json([job.command, {key: value for key, value in job.values.items() if key not in free}])
-    with OwnedFolder(folder, "choose another hydra.sweep.dir") as files:
-        files.refuse_clashes([SWEEP_MARK, FAILURE])
-        files.remove(FAILURE)
-        if (folder / CONFIG).is_file() and not job.values["overwrite"]:
-            return files.holds(SWEEP_MARK, mark)
-        files.write(SWEEP_MARK, mark)
-    return False
+    if job.values["overwrite"] or not (folder / CONFIG).is_file() or not (folder / SWEEP_MARK).is_file():
+        return None
+    match read_json(folder / SWEEP_MARK):
+        case [job.command, settings]:  # An earlier release's mark has no format, and lacks the keys added since.
+            job = replace(job, values=with_earlier_defaults(job.values, job.overrides))
+            return job if agrees(settings, job.values) else None
+        case mark:
+            return job if strict_json(mark) == job.mark else None
+
+
+def _mark(job: Job) -> str:
+    free = {*FREE_ON_RESUME, "trust"} - {"checkpoint"}
+    settings = {key: value for key, value in job.values.items() if key not in free}
+    return strict_json([job.command, settings, FORMAT_VERSION])
 
 
 def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
@@ -100,7 +108,7 @@ def _execute_in_fork(job: Job) -> int:
 
 
 def has_jobs(directory: Path) -> bool:
-    return any(directory.rglob(SWEEP_MARK))
+    return any(directory.glob("[!.]*/"))  # Hydra makes a folder for each job that starts.
 
 
 def repeat_with(directory: Path) -> str:

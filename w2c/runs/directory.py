@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
@@ -31,6 +32,7 @@ from w2c.runs.store import (
     is_finished,
     load_config,
     load_run,
+    refuse_outside_links,
     resume_command,
     strict_json,
 )
@@ -39,7 +41,8 @@ from w2c.runs.writing import OwnedFolder
 LOCK = ".lock"
 PROGRESS = "progress/"  # Holds the journal, until the run finishes.
 REPLACED = ".replaced/"  # Holds the run that is being overwritten, until the new one has work of its own to keep.
-SWEEP_MARK = ".sweep-job.json"  # A sweep writes it before the job starts, so it is no part of the run.
+SWEEP_MARK = ".sweep-job.json"  # Tells a sweep that is repeated which of its jobs made the run.
+MARK_OF_JOB: ContextVar[str | None] = ContextVar("mark of the job", default=None)  # Its text, for a job of a sweep.
 COMMON_FILES = (CONFIG, METRICS, EMITTED, PAGE, f"{PROGRESS}*.json", f"{PROGRESS}*.npz")
 FREE_ON_RESUME = ("device", "checkpoint", "overwrite", "run_dir")
 LIBRARIES = ("w2c", "torch", "transformers", "numpy", "scipy", "hydra-core")
@@ -130,6 +133,7 @@ def open_run(
     resumed = checkpoint is not None and not is_finished(checkpoint)
     if checkpoint is not None:
         _check_source(checkpoint, config, resumed, {"format_version", *FREE_ON_RESUME, *may_change}, fixed)
+        refuse_outside_links(checkpoint, () if resumed else files)  # In a run that is resumed, any link is a clash.
     path = checkpoint if checkpoint is not None and resumed else run_dir or _new_path(command)
     if checkpoint is not None and not resumed and path.resolve() == checkpoint.resolve():
         raise UserError(f"The run in {checkpoint} is finished. Extracting from it again needs another run directory.")
@@ -140,6 +144,8 @@ def open_run(
             _make_room(folder, files, config, overwrite)
         run = RunDirectory(folder, command, config.get("seed"), resumed)
         try:
+            if not resumed and (mark := MARK_OF_JOB.get()):
+                folder.write(SWEEP_MARK, mark)
             run.write_text(CONFIG, _as_yaml(config))
             yield run
         except BaseException as error:
@@ -160,7 +166,7 @@ def _check_source(
     stored = load_config(checkpoint)
     if stored["command"] != config["command"]:
         raise UserError(f"{checkpoint} is a run of {stored['command']}, not of {config['command']}.")
-    changed = [key for key, value in stored.items() if key not in free and not _agrees(value, config.get(key))]
+    changed = [key for key, value in stored.items() if key not in free and not agrees(value, config.get(key))]
     if changed := [key for key in changed if resumed or key in fixed]:
         raise UserError(
             f"The run in {checkpoint} was started with another {' and '.join(changed)}. "
@@ -168,12 +174,12 @@ def _check_source(
         )
 
 
-def _agrees(stored: Any, given: Any) -> bool:
+def agrees(stored: Any, given: Any) -> bool:
     """Keys that a later release has added, and entries at the end of a list of settings, do not count as changes."""
     if isinstance(stored, dict) and isinstance(given, dict):
-        return all(_agrees(value, given.get(key)) for key, value in stored.items())
+        return all(agrees(value, given.get(key)) for key, value in stored.items())
     if isinstance(stored, list) and isinstance(given, list) and stored and isinstance(stored[0], dict):
-        return len(stored) <= len(given) and all(map(_agrees, stored, given))
+        return len(stored) <= len(given) and all(map(agrees, stored, given))
     return given in (
         (stored, current_target(stored), os.path.expanduser(stored)) if isinstance(stored, str) else [stored]
     )
@@ -217,13 +223,14 @@ def _prepare_to_resume(folder: OwnedFolder, files: Collection[str]) -> None:
 def _make_room(folder: OwnedFolder, files: Collection[str], config: Mapping[str, Any], overwrite: bool) -> None:
     """Refuse a folder in which the job would destroy something, and set aside the run that it is to overwrite."""
     path = folder.path
-    earlier = [name for name in folder.owned() if name != SWEEP_MARK and not name.startswith(REPLACED)]
-    holds_run = bool(set(earlier) - set(REPORT_FILES))
+    earlier = [name for name in folder.owned() if not name.startswith(REPLACED)]
+    holds_run = bool(set(earlier) - {*REPORT_FILES, SWEEP_MARK})
     if holds_run and not overwrite:
         holds = "a finished run" if is_finished(path) else f"an unfinished run (go on with checkpoint={path})"
         raise UserError(f"{path} already holds {holds}. Choose another directory, or add overwrite=true.")
     folder.refuse_clashes([*COMMON_FILES, *files])
     if not holds_run:
+        folder.remove(SWEEP_MARK)
         return
     for source in _inputs(config):
         place = Path(source).expanduser().resolve()
@@ -246,7 +253,7 @@ def _inputs(config: Mapping[str, Any]) -> Iterator[str]:
 
 def _withdraw(folder: OwnedFolder) -> None:
     """Take back a job that has written only its config, and restore the run that it was to overwrite."""
-    folder.remove(CONFIG)
+    folder.remove(CONFIG, SWEEP_MARK)
     for name in sorted(folder.owned(REPLACED), key=lambda name: name == REPLACED + METRICS):
         folder.move(name, name.removeprefix(REPLACED))
 

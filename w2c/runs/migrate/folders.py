@@ -1,12 +1,14 @@
-"""Which files are w2c's own in a folder of format 1 or 2, which has no ledger."""
+"""Which files are w2c's own in a folder of format 1 or 2, which has no ledger, and what its sweep was given."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from w2c.runs.emitted import before_edits, emitted_programs
 from w2c.runs.errors import UserError
-from w2c.runs.store import PAGE, is_finished, load_config
+from w2c.runs.store import METRICS, PAGE, is_finished, load_config
 
 # Formats 1 and 2 kept the state of an unfinished stage under these names, which lie under progress/ from format 3 on.
 SAVED_STATES = ("annealing.npz", "trainer.npz", "search.npz", "search-*.npz")
@@ -43,7 +45,7 @@ _OPENINGS = {
     "report.tex": r"(\\begin\{table\}\n\\centering\n([^\n]+\n)+?\\end\{table\}\n\n?)+\Z",
 }
 _WRITTEN_WITH = {"report.csv": PAGE, "report.md": PAGE, "report.tex": PAGE}
-_SECONDS_APART = 2.0  # The files of a report are written together, so a later change to one of them is an edit.
+_SECONDS_APART = 2.0  # A file that changed more than this after it should have been written has been edited.
 _OPENING_BYTES = 1 << 20
 
 
@@ -53,6 +55,13 @@ def files_without_ledger(folder: Path) -> list[str]:
     if "multirun.yaml" not in names:
         names = [name for name in names if name != "optimization_results.yaml"]
     return [*(name for name in names if _is_unedited(folder, name, names)), *_run_files(folder)]
+
+
+def with_earlier_defaults(values: dict[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """Return the settings that these overrides gave in formats 1 and 2, when `task.exact_labels` was off by default."""
+    if "exact_labels" not in (values.get("task") or {}) or any("task.exact_labels=" in given for given in overrides):
+        return values
+    return values | {"task": values["task"] | {"exact_labels": False}}
 
 
 def _begins_with(path: Path, opening: str) -> bool:
@@ -81,4 +90,8 @@ def _run_files(folder: Path) -> list[str]:
         listed = (folder / _MANIFEST).read_text(encoding="utf-8", errors="replace").splitlines()
         names = [_MANIFEST, *(name for name in names if name.partition("/")[0] in listed)]
     added = {name for name in names if name.startswith("programs/") and emitted and name not in emitted}
+    if is_finished(folder):  # A run keeps no copy of its other programs, so only their age shows an edit.
+        finished = (folder / METRICS).stat().st_mtime + _SECONDS_APART
+        others = (name for name in names if name.endswith(".py") and name not in emitted)
+        added |= {name for name in others if (folder / name).stat().st_mtime > finished}
     return [name for name in names if name not in edited and name not in added]
