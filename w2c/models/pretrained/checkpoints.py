@@ -1,4 +1,4 @@
-"""The one loader of Hugging Face networks, from a folder, the Hub or memory.
+"""The one loader of Hugging Face networks, from a folder or the Hub.
 
 It returns transformers' own class with all of the user's weights in it, or refuses. It never runs a model's own code.
 """
@@ -8,7 +8,6 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,26 +17,21 @@ import torch
 import transformers
 from torch import Tensor
 
+from w2c.models.messages import cause, damaged_file, listed
 from w2c.models.pretrained.locations import ADAPTER_CONFIG, find_base, find_file, read_model_config, read_settings
-from w2c.models.pretrained.lora import PEFT_PREFIX, merge_adapter, settings_for_factors, split_factors, without_adapter
+from w2c.models.pretrained.lora import PEFT_PREFIX, merge_adapter, settings_for_factors, split_factors
 from w2c.models.pretrained.source import Pretrained
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
 
 # Settings for every network's config. A saved config may ask for other outputs than w2c reads.
 PLAIN_OUTPUTS: dict[str, Any] = {"output_attentions": False, "output_hidden_states": False, "return_dict": True}
-LONGEST_CAUSE = 400  # Characters. Some of transformers' messages list every architecture.
-_COMPILED = "_orig_mod"  # The attribute in which torch.compile keeps the model, and so a part of each weight's name.
-_SHOWN_KEYS = 4
+COMPILED = "_orig_mod"  # The attribute in which torch.compile keeps the model, and so a part of each weight's name.
 # Tensors that never reach the logits: buffers that older releases saved, and BERT's pooler and next-sentence head.
 _INERT = re.compile(
     r"(^|\.)((attn|attention)\.(bias|masked_bias|causal_mask)|rotary_emb\.(inv_freq|cos_cached|sin_cached)"
     r"|embeddings\.(position|token_type)_ids|(pooler|pooler\.dense|cls\.seq_relationship)\.(weight|bias))$"
 )
-_PROBE_LENGTH = 24
-# How far the logits of a model in memory may be from those of its copy, as a share of the largest. Both do the same
-# arithmetic, so they agree exactly, in any dtype, unless an adapter was merged: that rounds the weights.
-_TOLERANCE, _MERGED_TOLERANCE_IN_EPSILONS = 1e-3, 8
 
 
 def read_network(
@@ -118,12 +112,12 @@ def _read_file(source: Pretrained, name: str, pickles: bool) -> Mapping[str, Ten
     try:
         return safetensors.torch.load_file(file)
     except safetensors.SafetensorError as error:
-        raise _damaged(file, error) from error
+        raise damaged_file(file, error) from error
 
 
 def _without_wrappers(tensors: dict[str, Tensor], body: str) -> dict[str, Tensor]:
     """Drop what torch.compile, DataParallel, peft or a training framework put before every name."""
-    names = [key.replace(f"{_COMPILED}.", "").replace(PEFT_PREFIX, "", 1) for key in tensors]
+    names = [key.replace(f"{COMPILED}.", "").replace(PEFT_PREFIX, "", 1) for key in tensors]
     while len(firsts := {name.partition(".")[0] for name in names}) == 1 and all("." in name for name in names):
         if firsts == {body} and not any(name.startswith(f"{body}.{body}.") for name in names):
             break
@@ -152,11 +146,10 @@ def _build(kind: Any, config: Any, tensors: dict[str, Tensor], dtype: str, path:
         others = _other_heads(config) - {name for name, _ in network.named_children()}
         unused = [key for key in unused if key.partition(".")[0] not in others]
     if unused:
-        more = f" and {len(unused) - _SHOWN_KEYS} more" if len(unused) > _SHOWN_KEYS else ""
         raise UserError(
-            f"{path} has weights for which transformers' {kind.__name__} has no place: "
-            f"{', '.join(unused[:_SHOWN_KEYS])}{more}. Without them it would be another model. Check that config.json "
-            "belongs to these weights, or save the model without them if they do not affect its logits."
+            f"{path} has weights for which transformers' {kind.__name__} has no place: {listed(unused)}. Without them "
+            "it would be another model. Check that config.json belongs to these weights, or save the model without "
+            "them if they do not affect its logits."
         )
     missing = sorted(report["missing_keys"])
     if in_body := [key for key in missing if key.startswith(network.base_model_prefix)]:
@@ -173,80 +166,6 @@ def _other_heads(config: Any) -> set[str]:
         return {name for name, _ in saved_as(copy.deepcopy(config)).named_children()}
 
 
-def unwrapped(model: Any) -> Any:
-    """Return the transformers model inside the wrappers of torch.compile and peft, or else `model` itself."""
-    model = getattr(model, _COMPILED, model)
-    return model.get_base_model() if hasattr(model, "get_base_model") else model
-
-
-def copy_network(model: Any) -> Any:
-    """Rebuild a model in memory as transformers' own class, and refuse it unless the two give the same outputs.
-
-    A run stores and reloads only a config and weights, so an overridden `forward` or a hook would be lost. The copy
-    shares the memory of the weights, and `model` is left as it was.
-    """
-    model = getattr(model, _COMPILED, model)
-    with quiet(), torch.no_grad():
-        merged = without_adapter(model)
-        try:
-            network = _rebuild(unwrapped(merged))
-            ids = torch.randint(
-                network.get_input_embeddings().num_embeddings,
-                (1, min(_PROBE_LENGTH, getattr(network.config, "max_position_embeddings", _PROBE_LENGTH))),
-                generator=torch.Generator().manual_seed(0),
-            ).to(network.device)
-            own, ours = _output(model, ids), _output(network, ids)
-            gap = float((own - ours).abs().max() / (1 + ours.abs().max()))
-        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
-            cause = str(error)[:LONGEST_CAUSE]
-            raise UserError(f"The model cannot be rebuilt from its config and weights, or run: {cause}") from error
-    rounding = 0 if merged is model else _MERGED_TOLERANCE_IN_EPSILONS * torch.finfo(network.dtype).eps
-    if gap > max(_TOLERANCE, rounding):
-        raise UserError(
-            f"The model's own logits differ from those of transformers' {type(network).__name__} with the same config "
-            "and weights, so it has a forward method, a hook or a layer of its own. w2c would study another model."
-        )
-    return network
-
-
-def _rebuild(model: Any) -> Any:
-    # A class from a model's own code often has the name of the one that transformers later adopted.
-    named = (getattr(transformers, one.__name__, None) for one in type(model).__mro__)
-    kind: Any = next(one for one in named if one is not None)
-    own = isinstance(model.config, kind.config_class)
-    config = copy.deepcopy(model.config) if own else kind.config_class.from_dict(model.config.to_dict())
-    config.update(PLAIN_OUTPUTS)
-    vars(config).pop("auto_map", None)
-    if config._attn_implementation != "sdpa":
-        config._attn_implementation = "eager"
-    with torch.device("meta"):
-        network = kind(config)
-    shared: dict[int, tuple[Tensor, Tensor]] = {}  # Weights that are tied in the model stay tied in the copy.
-    for name, empty in [*network.named_parameters(remove_duplicate=False), *network.named_buffers()]:
-        tensor: Any = reduce(getattr, name.split("."), model)
-        if tensor.shape != empty.shape:
-            raise ValueError(f"{name} has the shape {list(tensor.shape)}, and the config says {list(empty.shape)}.")
-        is_weight = isinstance(empty, torch.nn.Parameter)
-        same = torch.nn.Parameter(tensor.detach(), requires_grad=False) if is_weight else tensor.clone()
-        owner, _, attribute = name.rpartition(".")
-        setattr(network.get_submodule(owner), attribute, shared.setdefault(id(tensor), (tensor, same))[1])
-    if hasattr(model, "generation_config"):
-        network.generation_config = copy.deepcopy(model.generation_config)
-    return network.eval()
-
-
-def _output(model: Any, ids: Tensor) -> Tensor:
-    """Return the logits, or a bare body's hidden states, without dropout. Each module then gets its mode back."""
-    modes = [(module, module.training) for module in model.modules()]
-    try:
-        output = model.eval()(input_ids=ids)
-    finally:
-        for module, training in modes:
-            module.training = training
-    first: Tensor = output if isinstance(output, Tensor) else getattr(output, "logits", None)  # type: ignore[assignment]
-    return (output[0] if first is None else first).float()
-
-
 @contextmanager
 def loading(path: str) -> Iterator[None]:
     """A block that loads `path` with transformers: quietly, asking for no conversion, and failing with one message."""
@@ -260,8 +179,8 @@ def loading(path: str) -> Iterator[None]:
     except (UserError, MemoryError):
         raise
     except Exception as error:  # The tokenizers library raises plain Exceptions, and config checks a subclass of it.
-        message = repr(error) if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise UserError(f"Cannot load the model {path}: {message[:LONGEST_CAUSE]}") from error
+        reason = cause(repr(error) if isinstance(error, KeyError) else error)
+        raise UserError(f"Cannot load the model {path}: {reason}") from error
 
 
 def read_tokenizer(source: Pretrained, config: Any) -> Any:
@@ -280,13 +199,8 @@ def read_tokenizer(source: Pretrained, config: Any) -> Any:
                 try:
                     tokenizers.Tokenizer.from_file(str(file))
                 except Exception as error:
-                    raise _damaged(file, error) from error
+                    raise damaged_file(file, error) from error
             raise
-
-
-def _damaged(file: Path, error: Exception) -> UserError:
-    cause = str(error)[:LONGEST_CAUSE]
-    return UserError(f"{file} is damaged or cut short ({cause}). Copy or download that file again.")
 
 
 @contextmanager

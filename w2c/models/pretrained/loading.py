@@ -9,8 +9,10 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from w2c.models.memory import reuse_freed_memory
+from w2c.models.messages import cause
 from w2c.models.pretrained.anatomy import UnsupportedError
-from w2c.models.pretrained.checkpoints import LONGEST_CAUSE, copy_network, loading, quiet, read_network, read_tokenizer
+from w2c.models.pretrained.checkpoints import loading, quiet, read_network, read_tokenizer
+from w2c.models.pretrained.copying import copy_network
 from w2c.models.pretrained.fidelity import check_fidelity
 from w2c.models.pretrained.kernels import use_fast_kernels
 from w2c.models.pretrained.locations import read_model_config
@@ -55,8 +57,8 @@ def load_model(source: Pretrained, device: str) -> LanguageModel:
             check_fidelity(model)
     # An architecture that nobody foresaw fails in its own code, in any of these ways.
     except (UnsupportedError, TypeError, ValueError, AttributeError, IndexError, RuntimeError) as error:
-        cause = str(error)[:LONGEST_CAUSE].rstrip(".")
-        raise UserError(f"w2c cannot reproduce {path}, a {network.config.model_type} model: {cause}.") from error
+        kind = network.config.model_type
+        raise UserError(f"w2c cannot reproduce {path}, a {kind} model: {cause(error)}.") from error
     return model
 
 

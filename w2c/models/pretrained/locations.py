@@ -1,9 +1,11 @@
 """Finding the files of a Hugging Face model, in a folder or on the Hub. This module does not import torch."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from w2c.models.messages import cause, damaged_file
 from w2c.models.pretrained.source import Pretrained
 from w2c.runs.errors import UserError
 
@@ -28,10 +30,8 @@ def find_file(source: Pretrained, name: str) -> Path | None:
     except EntryNotFoundError:
         return None
     except Exception as error:  # The Hub's client has no common base class for network, access and name errors.
-        cause = " ".join(str(error).split())[:300]
-        raise UserError(
-            f"The model {source.path} is not a folder, and cannot be fetched from the Hub: {cause}"
-        ) from error
+        missing = f"The model {source.path} is not a folder, and cannot be fetched from the Hub"
+        raise UserError(f"{missing}: {cause(error)}") from error
 
 
 def read_settings(source: Pretrained, name: str) -> dict[str, Any] | None:
@@ -41,7 +41,7 @@ def read_settings(source: Pretrained, name: str) -> dict[str, Any] | None:
     try:
         content = json.loads(file.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
-        raise UserError(f"{file} is damaged or cannot be read ({error}). Copy or download that file again.") from None
+        raise damaged_file(file, error) from None
     if not isinstance(content, dict):
         raise UserError(f"{file} is not a model's config.")
     return content
@@ -64,14 +64,10 @@ def find_base(source: Pretrained) -> Pretrained:
         choices = " or ".join(map(str, folders)) if name else "any model"
         raise UserError(f"{source.path} is a LoRA adapter, and its base could be {choices}. {advice}")
     base = Pretrained(path=str(folders[0])) if folders else Pretrained(path=name, revision=adapter.get("revision"))
-    missing = f"{source.path} is a LoRA adapter, and its base model {name} is not here or on the Hub. {advice}"
-    try:
-        found = find_file(base, CONFIG)
-    except UserError as error:
-        raise UserError(missing) from error
-    if not found:
-        raise UserError(missing)
-    return base
+    with suppress(UserError):
+        if find_file(base, CONFIG):
+            return base
+    raise UserError(f"{source.path} is a LoRA adapter, and its base model {name} is not here or on the Hub. {advice}")
 
 
 def read_model_config(source: Pretrained) -> dict[str, Any]:

@@ -16,7 +16,6 @@ LENS = "transformer_lens"  # The `model_type` of the config that w2c writes for 
 CAUSAL, MASKED_TOKEN = "is_causal", "masked_token_id"  # The config of any family may have these keys.
 # The keys under which a run's copy of the config keeps the options that were assumed, and notes on how it was read.
 ASSUMED, NOTES = "w2c_assumed", "w2c_notes"
-WRAPPER_PREFIX = r"^(?:_orig_mod\.|module\.)+"  # What `torch.compile` and `DataParallel` put before each weight's name.
 # This maps Hugging Face's name for each supported activation to D-RASP's.
 ACTIVATIONS = {
     **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu_accurate"), "gelu_tanh"),

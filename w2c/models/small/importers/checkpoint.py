@@ -15,11 +15,11 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from w2c.models.messages import cause, listed
 from w2c.models.small.architecture import read_config
 from w2c.models.small.options import MODEL_CONFIG
 from w2c.runs.errors import UserError
 
-SHOWN_KEYS = 8
 MAX_FILE_BYTES = 2 << 30  # A model at every limit, with its optimiser's state, is under a third of this.
 WEIGHT_ENTRIES = ("model", "state_dict", "model_state_dict")  # Where training scripts put the weights.
 # Where they put the config. If two entries disagree, the later one is nearer to the model, and counts.
@@ -54,7 +54,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except pickle.UnpicklingError as error:
         raise not_plain_data(path, error) from error
     except Exception as error:  # A damaged archive fails in many ways, which have no common base class.
-        raise UserError(f"{path} cannot be read as weights: {' '.join(repr(error).split())[:300]}") from error
+        raise UserError(f"{path} cannot be read as weights: {cause(repr(error))}") from error
     found = unpack(saved, str(path))
     with suppress(UserError):  # Most files have no config beside them.
         # TransformerLens models are published with such a file. One of another width belongs to another model.
@@ -145,8 +145,3 @@ def unused_tensors(name: str, keys: list[str]) -> UserError:
         f"{name} has tensors that w2c would not use: {listed(keys)}. If they are no part of the forward pass, save "
         "the model's weights without them."
     )
-
-
-def listed(keys: list[str]) -> str:
-    """Return the first few keys for a message, with a count of the rest."""
-    return ", ".join(keys[:SHOWN_KEYS]) + (f" and {len(keys) - SHOWN_KEYS} more" if len(keys) > SHOWN_KEYS else "")

@@ -1,6 +1,5 @@
 """Importing Hugging Face decoders, which run through transformers' code and are described from their modules."""
 
-import copy
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,9 +9,9 @@ import torch
 import transformers
 from torch import Tensor
 
-from w2c.models.pretrained.checkpoints import copy_network, read_network, unwrapped
+from w2c.models.pretrained.checkpoints import read_network
 from w2c.models.pretrained.source import Pretrained
-from w2c.models.small.architecture import ACTIVATIONS, CAUSAL, LIMITS, MASKED_TOKEN, check_architecture
+from w2c.models.small.architecture import ACTIVATIONS, CAUSAL, LIMITS, MASKED_TOKEN
 from w2c.models.small.batching import TokenBatch
 from w2c.models.small.description import Attention, Block, FeedForward, Linear, Norm, Transformer
 from w2c.models.small.network import Network
@@ -79,20 +78,6 @@ def load_pretrained(source: Pretrained, changes: Mapping[str, Any], device: torc
     if missing:
         raise UserError(f"{source.path} lacks {len(missing)} of its weights, such as {missing[0]}.")
     return HuggingFaceNetwork(model.to(device))
-
-
-def is_hugging_face(model: object) -> bool:
-    """Whether a model in memory is a transformers model, perhaps compiled or with a peft adapter."""
-    return isinstance(unwrapped(model), transformers.PreTrainedModel)
-
-
-def copy_pretrained(model: Any, device: torch.device) -> HuggingFaceNetwork:
-    """Copy a transformers model in memory. One whose own forward pass gives other logits than the copy is refused."""
-    inner = unwrapped(model)
-    check_architecture(inner.config.to_dict() | {"architectures": [type(inner).__name__]}, "The model")
-    if inner.get_output_embeddings() is None:
-        raise UserError(f"The model is a {type(inner).__name__}. Decompiling needs a model that predicts tokens.")
-    return HuggingFaceNetwork(copy.deepcopy(copy_network(model)).to(device, torch.float32))
 
 
 def new_model(config: Mapping[str, Any]) -> Any:

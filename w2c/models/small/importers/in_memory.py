@@ -6,18 +6,20 @@ from functools import cache
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor
 
-from w2c.models.small.architecture import ASSUMED
+from w2c.models.pretrained.checkpoints import COMPILED
+from w2c.models.pretrained.copying import TOLERANCE, copy_network, relative_gap, unwrapped
+from w2c.models.small.architecture import ASSUMED, check_architecture
 from w2c.models.small.importers.checkpoint import CONFIG_ENTRIES, Checkpoint, config_fields
-from w2c.models.small.importers.hugging_face import copy_pretrained, is_hugging_face
+from w2c.models.small.importers.hugging_face import HuggingFaceNetwork
 from w2c.models.small.importers.loading import open_state_dict
 from w2c.models.small.importers.saved_model import SavedModel, checked_network, probe
 from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 
 NAME = "The model"
-TOLERANCE = 1e-3  # The copy must give the model's logits to within this share of the largest.
 ROUNDING = 1e-5  # A smaller difference comes from single precision, so no other reading can do better.
 
 
@@ -30,9 +32,13 @@ def from_memory(model: object, device: torch.device) -> Network:
             f"A {type(model).__name__} is not a model for this command. `w2c list` shows which go with which."
         )
     with torch.random.fork_rng(devices=[]), torch.no_grad():
-        if is_hugging_face(model):
-            return checked_network(copy_pretrained(model, device), NAME)
-        module: Any = getattr(model, "_orig_mod", model)
+        if isinstance(inner := unwrapped(model), transformers.PreTrainedModel):
+            check_architecture(inner.config.to_dict() | {"architectures": [type(inner).__name__]}, NAME)
+            if inner.get_output_embeddings() is None:
+                raise UserError(f"{NAME} is a {type(inner).__name__}. Decompiling needs a model that predicts tokens.")
+            copied = copy.deepcopy(copy_network(model)).to(device, torch.float32)
+            return checked_network(HuggingFaceNetwork(copied), NAME)
+        module: Any = getattr(model, COMPILED, model)
         config = _config_of(module)
         saved = SavedModel(Checkpoint(module.state_dict(), config), NAME, device, {})
         difference = _difference_from(module, device)
@@ -99,7 +105,7 @@ def _difference_from(module: Any, device: torch.device) -> Callable[[Network], f
             ours = network.logits(batch, batch.positions)[:, -own.shape[1] :]
             if own.shape != ours.shape or not own.isfinite().all() or not ours.isfinite().all():
                 return float("inf")
-            worst = max(worst, float((own - ours).abs().max() / (1 + own.abs().max())))
+            worst = max(worst, relative_gap(ours, own))
         return worst
 
     return difference

@@ -14,24 +14,12 @@ import pydantic
 import torch
 from torch import Tensor
 
-from w2c.models.small.architecture import ASSUMED, LIMITS, NOTES, WRAPPER_PREFIX, check_architecture
+from w2c.models.messages import cause, listed
+from w2c.models.small.architecture import ASSUMED, LIMITS, NOTES, check_architecture
 from w2c.models.small.batching import TokenBatch
-from w2c.models.small.importers.checkpoint import Checkpoint, listed, unused_tensors
-from w2c.models.small.importers.nanogpt import (
-    MINGPT_KEY,
-    NANOGPT_KEY,
-    mingpt_network,
-    nanogpt_network,
-    usual_gpt_options,
-)
+from w2c.models.small.importers import nanogpt, transformer_lens
+from w2c.models.small.importers.checkpoint import Checkpoint, unused_tensors
 from w2c.models.small.importers.saved_options import config_options, mask_options
-from w2c.models.small.importers.transformer_lens import (
-    BRIDGE_KEY,
-    HOOKED_KEY,
-    bridge_network,
-    hooked_network,
-    usual_lens_options,
-)
 from w2c.models.small.network import Network
 from w2c.models.small.options import ModelOptions, as_keys
 from w2c.runs.errors import UserError
@@ -40,6 +28,7 @@ Reading = Mapping[str, Any]
 
 MIN_STEP = 0.1  # A change of one option must remove this share of a reading's error, or it may be chance.
 _MASKS, _MASK_FILLERS = (".attn.mask", ".attn.bias"), (".attn.IGNORE", ".attn.masked_bias")
+_WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+|\._orig_mod(?=\.)")  # From `DataParallel` and `torch.compile`.
 _WINDOWS = (2, 3, 4, 5, 6, 8, 16, 32, 64, 128, 256)
 # The values that a search tries for each option.
 _CHOICES: dict[str, Sequence[Any]] = {
@@ -62,10 +51,10 @@ class _Layout(NamedTuple):
 
 
 _LAYOUTS = (
-    _Layout(HOOKED_KEY, usual_lens_options, hooked_network),
-    _Layout(BRIDGE_KEY, usual_lens_options, bridge_network),
-    _Layout(NANOGPT_KEY, usual_gpt_options, nanogpt_network),
-    _Layout(MINGPT_KEY, usual_gpt_options, mingpt_network),
+    _Layout(transformer_lens.HOOKED_KEY, transformer_lens.usual_lens_options, transformer_lens.hooked_network),
+    _Layout(transformer_lens.BRIDGE_KEY, transformer_lens.usual_lens_options, transformer_lens.bridge_network),
+    _Layout(nanogpt.NANOGPT_KEY, nanogpt.usual_gpt_options, nanogpt.nanogpt_network),
+    _Layout(nanogpt.MINGPT_KEY, nanogpt.usual_gpt_options, nanogpt.mingpt_network),
 )
 
 
@@ -88,7 +77,8 @@ class SavedModel:
         usual = self._layout.usual_options(self._weights) | {"pad_token": None}
         with self._refusing():
             said = mask_options({key: weights[key] for key in sorted(weights) if key.endswith(_MASKS)})
-            said |= config_options(self._config, self._layout.keys is BRIDGE_KEY, not _has_positions(weights))
+            rotary = not any("pos_emb" in key or "wpe" in key for key in weights)
+            said |= config_options(self._config, self._layout.keys is transformer_lens.BRIDGE_KEY, rotary)
             if not any("mlp" in key for key in weights):
                 said.pop("activation", None)
             checked = ModelOptions(**said)
@@ -184,16 +174,12 @@ class SavedModel:
                 f"The config of {self._name} gives {wrong['input']!r} for model.{wrong['loc'][0]}. {wrong['msg']}."
             ) from None
         except (RuntimeError, ValueError, IndexError, TypeError) as error:
-            raise UserError(f"{self._name} cannot be run: {' '.join(str(error).split())[:300]}.") from error
-
-
-def _has_positions(weights: Mapping[str, Tensor]) -> bool:
-    return any("pos_emb" in key or "wpe" in key for key in weights)
+            raise UserError(f"{self._name} cannot be run: {cause(error)}.") from error
 
 
 def _recognise(saved: Mapping[str, Tensor], name: str) -> tuple[_Layout, dict[str, Tensor]]:
     """Return the layout of a state dict, and its weights without the prefix that a wrapping module gave their keys."""
-    weights = {re.sub(WRAPPER_PREFIX, "", str(key)).replace("._orig_mod.", "."): one for key, one in saved.items()}
+    weights = {_WRAPPERS.sub("", str(key)): one for key, one in saved.items()}
     prefixes = {key[: dot.end()] for key in weights for dot in re.finditer(r"\.", key) if not re.search(r"\.\d", key)}
 
     def unknown(layout: _Layout, prefix: str) -> list[str]:

@@ -1,0 +1,98 @@
+"""Copying a Hugging Face network that is in memory, and holding the copy to the original's own forward pass."""
+
+import copy
+from functools import reduce
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor
+
+from w2c.models.messages import cause
+from w2c.models.pretrained.checkpoints import COMPILED, PLAIN_OUTPUTS, quiet
+from w2c.models.pretrained.lora import without_adapter
+from w2c.runs.errors import UserError
+
+_PROBE_LENGTH = 24
+# How far the logits of a model in memory may be from those of its copy, as a share of the largest. Both do the same
+# arithmetic, so they agree exactly, in any dtype, unless an adapter was merged: that rounds the weights.
+TOLERANCE, _MERGED_TOLERANCE_IN_EPSILONS = 1e-3, 8
+
+
+def unwrapped(model: Any) -> Any:
+    """Return the transformers model inside the wrappers of torch.compile and peft, or else `model` itself."""
+    model = getattr(model, COMPILED, model)
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def copy_network(model: Any) -> Any:
+    """Rebuild a model in memory as transformers' own class, and refuse it unless the two give the same outputs.
+
+    A run stores and reloads only a config and weights, so an overridden `forward` or a hook would be lost. The copy
+    shares the memory of the weights, and `model` is left as it was.
+    """
+    model = getattr(model, COMPILED, model)
+    with quiet(), torch.no_grad():
+        merged = without_adapter(model)
+        try:
+            network = _rebuild(unwrapped(merged))
+            ids = torch.randint(
+                network.get_input_embeddings().num_embeddings,
+                (1, min(_PROBE_LENGTH, getattr(network.config, "max_position_embeddings", _PROBE_LENGTH))),
+                generator=torch.Generator().manual_seed(0),
+            ).to(network.device)
+            gap = relative_gap(_output(model, ids), _output(network, ids))
+        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
+            raise UserError(
+                f"The model cannot be rebuilt from its config and weights, or run: {cause(error)}"
+            ) from error
+    rounding = 0 if merged is model else _MERGED_TOLERANCE_IN_EPSILONS * torch.finfo(network.dtype).eps
+    if gap > max(TOLERANCE, rounding):
+        raise UserError(
+            f"The model's own logits differ from those of transformers' {type(network).__name__} with the same config "
+            "and weights, so it has a forward method, a hook or a layer of its own. w2c would study another model."
+        )
+    return network
+
+
+def relative_gap(logits: Tensor, reference: Tensor) -> float:
+    """Return the largest difference between two sets of logits, as a share of the largest in `reference`."""
+    return float((logits - reference).abs().max() / (1 + reference.abs().max()))
+
+
+def _rebuild(model: Any) -> Any:
+    # A class from a model's own code often has the name of the one that transformers later adopted.
+    named = (getattr(transformers, one.__name__, None) for one in type(model).__mro__)
+    kind: Any = next(one for one in named if one is not None)
+    own = isinstance(model.config, kind.config_class)
+    config = copy.deepcopy(model.config) if own else kind.config_class.from_dict(model.config.to_dict())
+    config.update(PLAIN_OUTPUTS)
+    vars(config).pop("auto_map", None)
+    if config._attn_implementation != "sdpa":
+        config._attn_implementation = "eager"
+    with torch.device("meta"):
+        network = kind(config)
+    shared: dict[int, tuple[Tensor, Tensor]] = {}  # Weights that are tied in the model stay tied in the copy.
+    for name, empty in [*network.named_parameters(remove_duplicate=False), *network.named_buffers()]:
+        tensor: Any = reduce(getattr, name.split("."), model)
+        if tensor.shape != empty.shape:
+            raise ValueError(f"{name} has the shape {list(tensor.shape)}, and the config says {list(empty.shape)}.")
+        is_weight = isinstance(empty, torch.nn.Parameter)
+        same = torch.nn.Parameter(tensor.detach(), requires_grad=False) if is_weight else tensor.clone()
+        owner, _, attribute = name.rpartition(".")
+        setattr(network.get_submodule(owner), attribute, shared.setdefault(id(tensor), (tensor, same))[1])
+    if hasattr(model, "generation_config"):
+        network.generation_config = copy.deepcopy(model.generation_config)
+    return network.eval()
+
+
+def _output(model: Any, ids: Tensor) -> Tensor:
+    """Return the logits, or a bare body's hidden states, without dropout. Each module then gets its mode back."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        output = model.eval()(input_ids=ids)
+    finally:
+        for module, training in modes:
+            module.training = training
+    first: Tensor = output if isinstance(output, Tensor) else getattr(output, "logits", None)  # type: ignore[assignment]
+    return (output[0] if first is None else first).float()
