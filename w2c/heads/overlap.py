@@ -1,4 +1,4 @@
-"""How alike two attention matrices are, and the stand-ins that know nothing of the text."""
+"""Similarity of attention matrices, as in Hayes, Li and Andreas (arXiv 2606.19317), and baselines blind to the text."""
 
 import numpy as np
 from scipy.special import rel_entr
@@ -7,13 +7,13 @@ _CACHED_WEIGHTS = 2**16
 
 
 def iou(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """sum(min) / sum(max) over the last two axes; 1 where both are all zero."""
+    """Return the intersection over union, sum(min) / sum(max), over the last two axes. It is 1 where both are 0."""
     shared, covered = np.minimum(predicted, actual).sum(axis=(-2, -1)), np.maximum(predicted, actual).sum(axis=(-2, -1))
     return np.asarray(np.divide(shared, covered, out=np.ones_like(covered), where=covered > 0))
 
 
 def iou_with_and_without_first(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
-    """`iou` of each head (heads, n, n), and the same over all keys but the first: (2, heads).
+    """Return the `iou` of each head (heads, n, n) over all keys, and over all but the first: (2, heads).
 
     `predicted` may be one matrix for all. Heads go a few at a time, so that long texts stay in the processor's cache.
     """
@@ -29,7 +29,7 @@ def iou_with_and_without_first(predicted: np.ndarray, actual: np.ndarray) -> np.
 
 
 def jensen_shannon(predicted: np.ndarray, actual: np.ndarray) -> float:
-    """The Jensen-Shannon distance in bits, from 0 to 1, averaged over rows."""
+    """Return the Jensen-Shannon distance in bits, from 0 to 1, averaged over rows."""
     predicted, actual = predicted.astype(np.float64), actual.astype(np.float64)
     middle = (predicted + actual) / 2
     divergence = (rel_entr(predicted, middle) + rel_entr(actual, middle)).sum(axis=-1) / (2 * np.log(2))
@@ -37,13 +37,13 @@ def jensen_shannon(predicted: np.ndarray, actual: np.ndarray) -> float:
 
 
 def uniform(tokens: int, causal: bool) -> np.ndarray:
-    """Equal weight on every key that a query may see."""
+    """Return the attention matrix with equal weight on every key that a query may see."""
     visible = np.tri(tokens, dtype=np.float32) if causal else np.ones((tokens, tokens), np.float32)
     return np.asarray(visible / visible.sum(axis=1, keepdims=True))
 
 
 def first_token(tokens: int) -> np.ndarray:
-    """All weight on the first key."""
+    """Return the attention matrix with all weight on the first key."""
     matrix = np.zeros((tokens, tokens), np.float32)
     matrix[:, 0] = 1
     return matrix
@@ -66,7 +66,7 @@ class TextBlind:
         self._latest = None
 
     def predict(self, tokens: int) -> np.ndarray:
-        """(heads, tokens, tokens). A row beyond the longest text seen repeats the last row that was."""
+        """Return the means (heads, tokens, tokens). A row beyond the longest text seen repeats the last that was."""
         if (means := self._latest) is None or means.shape[-1] != tokens:
             means = self._latest = self._means(tokens)
             means.flags.writeable = False

@@ -1,4 +1,4 @@
-"""Head programs in the sandbox: running them, checking what they return, and testing that they are causal."""
+"""Runs head programs in the sandbox, checks what they return, and tests that they are causal."""
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -19,13 +19,13 @@ _PROGRAMS_PER_SANDBOX = 16  # For fewer, another one is not worth starting.
 _MAX_SANDBOXES = 4  # One process checks the matrices, and cannot keep up with more.
 _PREFIXES_OF_FIRST_TEXT = 48
 _CAUSAL_TOLERANCE = 1e-4
-WEIGHT_ROUNDING = 1e-6  # In single precision.
+WEIGHT_ROUNDING = 1e-6  # Attention weights that differ by less are equal in single precision.
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 class HeadPrograms(Generic[Key]):
-    """Programs by key. One that fails in any way moves to `rejected`, with its reason, and is not run again."""
+    """Head programs by key. One that fails in any way moves to `rejected`, with its reason, and is not run again."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class HeadPrograms(Generic[Key]):
         return [key for key in self._programs if key not in self.rejected]
 
     def attend(self, tokens: Sequence[str], keys: Iterable[Key] | None = None) -> dict[Key, np.ndarray]:
-        """The matrices, masked and normalised by row, of those programs that succeed on these tokens."""
+        """Return the matrices (n, n), masked and normalised by row, of the programs that succeed on these tokens."""
         wanted = [key for key in (self._programs if keys is None else keys) if key not in self.rejected]
         mask = np.tri(len(tokens), dtype=np.float32) if self.causal else None
         matrices = {}
@@ -92,7 +92,7 @@ class HeadPrograms(Generic[Key]):
                 yield next(replies[call.program.sandbox])
 
     def attend_checked(self, tokens: Sequence[str], cuts: Iterable[int]) -> dict[Key, np.ndarray]:
-        """As `attend`, but for a causal model also rejects a program whose rows differ on prefixes of these lengths."""
+        """Return what `attend` does, but reject a decoder's program whose rows differ on prefixes of these lengths."""
         # Prefixes go first, so that a program cannot answer them from its memory of the whole text.
         unsure = [key for key in self._programs if self.causal and key not in self._known_causal]
         prefixes = [(cut, self.attend(tokens[:cut], unsure)) for cut in sorted(cuts) if 0 < cut < len(tokens)]
@@ -109,7 +109,7 @@ class HeadPrograms(Generic[Key]):
         return matrices
 
     def ignoring_tokens(self, texts: Sequence[Sequence[str]]) -> list[Key]:
-        """The programs that give each text the matrix that they give as many tokens of the following texts."""
+        """Return the programs whose matrix for each text stays the same when other tokens take its place."""
         ignoring, rejected = self.accepted, dict(self.rejected)
         for index, tokens in enumerate(texts):
             if not ignoring:
@@ -134,7 +134,7 @@ class HeadFunctions(HeadPrograms[Key]):
 
 
 def prefix_cuts(tokens: int, index: int) -> list[int]:
-    """Where to cut the text with this index for the causality test: the first at every token, the others once."""
+    """Return where to cut the text with this index to test causality: the first at every token, the others once."""
     if index == 0:
         return list(range(1, min(tokens, _PREFIXES_OF_FIRST_TEXT)))
     return [1 + int(index * 0.618 % 1 * (tokens - 1))]  # The golden ratio spreads the cuts evenly.

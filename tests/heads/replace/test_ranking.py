@@ -1,12 +1,12 @@
 import numpy as np
 
-from w2c.heads.replace.ranking import Slopes, rank_heads
+from w2c.heads.replace.ranking import GateGradients, rank_heads
 
 NONE = np.zeros(4)
 
 
 def batch(*, of_kl=NONE, of_text=NONE, variance=NONE, replaced=(True, True, False, False)):
-    return Slopes(100, *map(np.array, (replaced, of_kl, of_text, variance)))
+    return GateGradients(100, *map(np.array, (replaced, of_kl, of_text, variance)))
 
 
 def test_without_slopes_the_order_is_that_of_the_damage_alone():

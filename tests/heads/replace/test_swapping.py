@@ -6,10 +6,10 @@ from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder,
 from w2c.heads.programs import HeadPrograms
 from w2c.heads.record import read_programs
 from w2c.heads.replace.losses import Trial, make_example
-from w2c.heads.replace.orders import _BatchSwaps, measure_damage
+from w2c.heads.replace.orders import _BatchReplacements, measure_damage
 from w2c.heads.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
+from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.heads.replace.replacements import program_stand_ins, replacing
-from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.heads.replace.swapped import swapped, swapped_model
 from w2c.models.pretrained.batches import padded
 from w2c.models.sites import Head
@@ -131,7 +131,9 @@ def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(fa
     examples = [make_example(model, ids, 0) for ids in sequences(family)]
     trial, tokens = Trial(model, examples), sum(len(example.positions) for example in examples)
     with programs_of(family) as programs:
-        damage = measure_damage(SwapSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000)
+        damage = measure_damage(
+            ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000
+        )
         alone = [trial.measure(program_stand_ins(model, programs, trial.batch, [head])) for head in model.heads]
     np.testing.assert_allclose(damage, (alone - trial.measure({})).sum(axis=2) / tokens, atol=1e-5)
 
@@ -141,8 +143,8 @@ def test_the_slopes_that_order_the_heads_equal_finite_differences():
     examples = [make_example(model, ids, 0) for ids in sequences("gpt2")]
     trial, replaced = Trial(model, examples), np.arange(len(model.heads)) % 2 == 0
     with programs_of("gpt2") as programs:
-        setup = SwapSetup(model, programs, model.heads, examples, examples, MemoryJournal())
-        slopes = _BatchSwaps(setup, examples).slopes(replaced)
+        setup = ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal())
+        slopes = _BatchReplacements(setup, examples).slopes(replaced)
         stand_ins = program_stand_ins(model, programs, trial.batch, model.heads)
 
     def means(gates):

@@ -4,7 +4,6 @@ import re
 import subprocess
 import textwrap
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,21 +18,13 @@ _BLOCK = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class CandidateRunner:
-    """Runs each candidate on the same `texts`, given as tokens, with a limit of `seconds` for a call."""
-
-    texts: Sequence[Sequence[str]]
-    causal: bool
-    seconds: float
-
-    def run(self, code: str) -> list[np.ndarray]:
-        """Return the program's attention matrix for each text. Raises ProgramError if the program is rejected."""
-        with HeadPrograms({0: code}, causal=self.causal, seconds=self.seconds) as program:
-            results = [program.attend_checked(text, prefix_cuts(len(text), at)) for at, text in enumerate(self.texts)]
-        if program.rejected:
-            raise ProgramError(program.rejected[0])
-        return [result[0] for result in results]
+def run_candidate(code: str, texts: Sequence[Sequence[str]], causal: bool, seconds: float) -> list[np.ndarray]:
+    """Return the program's attention matrix for each list of tokens. Raises ProgramError if it is rejected."""
+    with HeadPrograms({0: code}, causal=causal, seconds=seconds) as program:
+        results = [program.attend_checked(text, prefix_cuts(len(text), at)) for at, text in enumerate(texts)]
+    if program.rejected:
+        raise ProgramError(program.rejected[0])
+    return [result[0] for result in results]
 
 
 def code_of(reply: Reply) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.llm.author import SKIPPED, Author, NoReplyError
-from w2c.heads.llm.candidates import CandidateRunner, code_of
+from w2c.heads.llm.candidates import code_of, run_candidate
 from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
 from w2c.heads.overlap import jensen_shannon
 from w2c.runs.seeds import stream
@@ -46,15 +46,12 @@ class Loop:
         fitting, choosing = self._affordable(short[:_FITTING_TEXTS]), self._affordable(self.evidence.choosing)
         self._choosing_ids = choosing
         self._fitting, self._choosing = list(self.evidence.attention(fitting)), list(self.evidence.attention(choosing))
-        texts = [self.evidence.tokens(ids) for ids in (*fitting, *choosing)]
-        self._runner = CandidateRunner(texts, self.evidence.model.causal, self.seconds)
+        self._texts = [self.evidence.tokens(ids) for ids in (*fitting, *choosing)]
 
     def explain(self, slot: int, candidates: int, refinements: int, start: str | None) -> None:
         """Add to the library what the author writes for the head in this slot, perhaps starting from a program."""
-        causal = self._runner.causal
-        cases = [
-            Case(text, attention[slot]) for text, attention in zip(self._runner.texts, self._fitting, strict=False)
-        ]
+        causal = self.evidence.model.causal
+        cases = [Case(text, attention[slot]) for text, attention in zip(self._texts, self._fitting, strict=False)]
         opening = first_prompt(cases, causal, self.prompt_tokens)
         found = [] if start is None else [self._score(start, cases)]
         first = len(self.attempts)
@@ -93,7 +90,7 @@ class Loop:
         return max(self.library, key=lambda code: self.library[code][slot], default=None)
 
     def _score(self, code: str, cases: Sequence[Case]) -> _Scored:
-        matrices = self._runner.run(code)
+        matrices = run_candidate(code, self._texts, self.evidence.model.causal, self.seconds)
         fitted, held_out = matrices[: len(cases)], matrices[len(cases) :]
         compared = zip(self._choosing_ids, held_out, self._choosing, strict=True)
         self.library[code] = np.mean([self.evidence.overlaps(*sides)[0] for sides in compared], axis=0)

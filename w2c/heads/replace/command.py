@@ -13,7 +13,7 @@ from w2c.heads.record import DOCUMENTS, SCORES, write_programs
 from w2c.heads.replace.documents import DocumentCounts
 from w2c.heads.replace.library import open_library
 from w2c.heads.replace.metrics import BASELINES, Baseline
-from w2c.heads.replace.record import FILES, ReplaceDocuments, ReplaceRecord
+from w2c.heads.replace.record import FILES, ReplaceRecord
 from w2c.heads.replace.workload import SuitedCounts, Workload, lean_note
 from w2c.models.pretrained.record import keep_model
 from w2c.models.pretrained.source import ModelArgument, model_source
@@ -109,9 +109,9 @@ def replace_eval(
         open_run("replace-eval", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite) as run,
     ):
         # These import torch, which takes seconds: bad input has been refused by now.
-        from w2c.heads.replace.examples import as_stored, draw_examples
+        from w2c.heads.replace.examples import draw_examples
         from w2c.heads.replace.measure import ReplacementPlan, measure, replacement_metrics
-        from w2c.heads.replace.swap_setup import SwapSetup
+        from w2c.heads.replace.replacement_setup import ReplacementSetup
         from w2c.models.pretrained.loading import start_with_bos
 
         network, journal = library.load_model(named, device), Journal(run)
@@ -141,20 +141,12 @@ def replace_eval(
             cores=network.cores,
             surely_causal=is_surely_causal,
         ) as running:
-            setup = SwapSetup(network, running, list(library.sources), calibration, test, journal)
+            setup = ReplacementSetup(network, running, list(library.sources), calibration, test, journal)
             measured = setup.retrying(partial(measure, plan=plan))
 
         write_programs(run, {head: library.sources[head] for head in running.accepted})
         run.write_arrays(SCORES, measured.arrays())
-        kept = ReplaceDocuments(
-            used=library.used,
-            used_tokens=library.used_tokens,
-            scored=[example.ids for example in calibration],
-            test=list(map(as_stored, test)),
-            calibration=list(map(as_stored, calibration)),
-            questions=asked,
-        )
-        run.write_text(DOCUMENTS, kept.model_dump_json())
+        run.write_text(DOCUMENTS, examples.as_stored(library, asked).model_dump_json())
         return ReplaceRecord(
             **dict(replacement_metrics(measured, asked)),
             model=keep_model(run, source, network),

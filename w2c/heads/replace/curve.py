@@ -1,4 +1,4 @@
-"""Loss and KL on the test documents as more and more heads are replaced, by programs and by baselines."""
+"""Measures the replacement curve: loss, KL and answers as more heads are replaced, by programs and by baselines."""
 
 import hashlib
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ import numpy as np
 
 from w2c.heads.replace.losses import Example, Trial, batches_of
 from w2c.heads.replace.questions import Choice, log_likelihoods, rows_of
+from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.heads.replace.replacements import baseline_stand_ins, program_stand_ins
-from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.sites import Head
 from w2c.runs.progress import track
 
@@ -16,13 +16,13 @@ _ROWS_PER_STEP = 4
 
 
 def measure_curve(
-    setup: SwapSetup,
+    setup: ReplacementSetup,
     replaced: Sequence[Sequence[Head]],
     baselines: Sequence[str],
     shared: int,
     examples: Sequence[Example],
 ) -> dict[str, np.ndarray]:
-    """For "programs" and each baseline, what `Trial.measure` gives: (sets of heads, measures, documents).
+    """Return `Trial.measure` for "programs" and each baseline, with shape (sets of heads, measures, documents).
 
     The baselines are measured on the first `shared` of the `examples` only.
     """
@@ -39,9 +39,9 @@ def measure_curve(
 
 
 def measure_choices(
-    setup: SwapSetup, name: str, questions: Sequence[Sequence[Choice]], replaced: Sequence[Sequence[Head]]
+    setup: ReplacementSetup, name: str, questions: Sequence[Sequence[Choice]], replaced: Sequence[Sequence[Head]]
 ) -> np.ndarray:
-    """The log-likelihood of every choice (sets of heads, choices)."""
+    """Return the log-likelihood of every choice, with shape (sets of heads, choices)."""
 
     def score(rows: list[list[Choice]]) -> np.ndarray:
         return np.hstack([log_likelihoods(setup.model, setup.programs, row, replaced) for row in rows])
@@ -56,12 +56,12 @@ def measure_choices(
 
 
 def _digest(replaced: Sequence[Sequence[Head]]) -> str:
-    """For the journal's keys. A run that another release started may have put the heads in another order."""
+    """Return a key for the journal. A run that another release started may have put the heads in another order."""
     return hashlib.sha256(repr([sorted(map(str, heads)) for heads in replaced]).encode()).hexdigest()[:12]
 
 
 def _measure(
-    setup: SwapSetup, examples: Sequence[Example], replaced: Sequence[Sequence[Head]], baselines: Sequence[str]
+    setup: ReplacementSetup, examples: Sequence[Example], replaced: Sequence[Sequence[Head]], baselines: Sequence[str]
 ) -> dict[str, list[np.ndarray]]:
     trial, sums = Trial(setup.model, examples), {}
     for name in ("programs", *baselines):

@@ -1,4 +1,4 @@
-"""Test documents that the programs have never met, and others on which to measure and order the heads."""
+"""Draws test documents that the programs have never met, and calibration documents on which to order the heads."""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, TypeVar
@@ -30,12 +30,12 @@ class DocumentCounts:
     damage_tokens: TokenCount = 256
 
     def draw(self, task: TextTask, seed: int, used: Collection[str]) -> tuple[list[str], list[str]]:
-        """Test and calibration documents. `used` holds the fingerprints of those that the programs were made from."""
+        """Return test and calibration documents. `used` has the fingerprints of those that made the programs."""
         texts = task.sample(self.test + self.calibration + len(used), seed)
         return self.divide({fingerprint(text): text for text in texts}, used, task.name)
 
     def divide(self, documents: Mapping[str, T], used: Collection[str], name: str) -> tuple[list[T], list[T]]:
-        """Test and calibration documents, from those of the task `name`, which come shuffled and by fingerprint."""
+        """Split the documents of the task `name`, which come shuffled and by fingerprint, into test and calibration."""
         seen, count = set(used), len(documents)
         unseen = [document for key, document in documents.items() if key not in seen]
         test = unseen[: min(self.test, count - min(self.calibration, (count + 1) // 2))]
@@ -58,7 +58,7 @@ def _check_enough(test: int, calibration: int, name: str) -> None:
 def encode_documents(
     tokenizer: Tokenizer, task: TextTask, texts: tuple[list[str], list[str]], used_tokens: Collection[str]
 ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
-    """Test and calibration documents as ids. Those that the model reads as the same tokens count as one document."""
+    """Return test and calibration documents as ids. Those that the model reads as the same tokens count as one."""
     fewest, used = tokenizer.fewest, set(used_tokens)
     encoded = [[tuple(tokenizer.encode(text, task.max_tokens)) for text in part] for part in texts]
     check_told_apart(sum(map(len, texts)), len({*encoded[0], *encoded[1]}), 2 * _MIN_OF_EACH, task)

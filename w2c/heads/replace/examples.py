@@ -1,15 +1,16 @@
 """The documents of a `replace-eval` run as the model reads them, from a text or from prompts, and as they are kept."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from w2c.heads.record import TextEntry
 from w2c.heads.replace.documents import DocumentCounts, encode_documents
 from w2c.heads.replace.library import Library
 from w2c.heads.replace.losses import Example, PromptExample, make_example, prompt_example
-from w2c.heads.replace.record import ScoredText
+from w2c.heads.replace.record import ReplaceDocuments, ScoredText
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.prompt_sample import sample_prompts
 from w2c.tasks.prompts.base import PromptTask
+from w2c.tasks.questions import Question
 from w2c.tasks.text import TextTask
 
 
@@ -27,8 +28,19 @@ class Examples:
         """The mean length of a test document."""
         return sum(len(example.ids) for example in self.test) / len(self.test)
 
+    def as_stored(self, library: Library, questions: dict[str, list[Question]]) -> ReplaceDocuments:
+        """Return the content of documents.json."""
+        return ReplaceDocuments(
+            used=library.used,
+            used_tokens=library.used_tokens,
+            scored=[example.ids for example in self.calibration],
+            test=[ScoredText(**vars(example)) for example in self.test],
+            calibration=[ScoredText(**vars(example)) for example in self.calibration],
+            questions=questions,
+        )
+
     def within(self, counts: DocumentCounts) -> DocumentCounts:
-        """The `counts` that these were drawn with, cut to what the task had to give."""
+        """Return the `counts` that these were drawn with, cut to what the task had to give."""
         tested = len(self.test)
         return replace(counts, test=tested, baselines=min(counts.baselines, tested), calibration=len(self.calibration))
 
@@ -36,34 +48,20 @@ class Examples:
 def draw_examples(
     model: LanguageModel, task: TextTask | PromptTask, counts: DocumentCounts, library: Library, seed: int
 ) -> Examples:
-    """None of the test documents is one that the programs were made from."""
+    """Draw the test and calibration documents. No test document is one that the programs were made from."""
     if isinstance(task, TextTask):
-        return _from_text(model, task, counts, library, seed)
-    return _from_prompts(model, task, counts, library, seed)
-
-
-def _from_text(model: LanguageModel, task: TextTask, counts: DocumentCounts, library: Library, seed: int) -> Examples:
-    model.check_heads(list(library.sources), task.max_tokens)
-    parts = encode_documents(model.tokenizer, task, counts.draw(task, seed, library.used), library.used_tokens)
-    test, calibration = ([make_example(model, ids, seed) for ids in part] for part in parts)
-    return Examples(test, calibration, TextEntry(name=task.name, max_tokens=task.max_tokens), [])
-
-
-def _from_prompts(
-    model: LanguageModel, task: PromptTask, counts: DocumentCounts, library: Library, seed: int
-) -> Examples:
+        model.check_heads(list(library.sources), task.max_tokens)
+        parts = encode_documents(model.tokenizer, task, counts.draw(task, seed, library.used), library.used_tokens)
+        test, calibration = ([make_example(model, ids, seed) for ids in part] for part in parts)
+        return Examples(test, calibration, TextEntry(name=task.name, max_tokens=task.max_tokens), [])
     sample = sample_prompts(task, model, seed)
-    test, calibration = counts.divide(sample.pairs, library.used, task.name)
-    text = TextEntry(name=task.name, max_tokens=max(len(pair.ids) for pair in (*test, *calibration)))
+    pairs = counts.divide(sample.pairs, library.used, task.name)
+    test, calibration = ([prompt_example(pair) for pair in part] for part in pairs)
+    text = TextEntry(name=task.name, max_tokens=max(len(example.ids) for example in (*test, *calibration)))
     model.check_heads(list(library.sources), text.max_tokens)
-    return Examples(list(map(prompt_example, test)), list(map(prompt_example, calibration)), text, sample.notes)
-
-
-def as_stored(example: Example) -> ScoredText:
-    """The entry of documents.json for `example`."""
-    return ScoredText(**asdict(example))
+    return Examples(test, calibration, text, sample.notes)
 
 
 def from_stored(text: ScoredText) -> Example:
-    """The inverse of `as_stored`."""
+    """Return the example that an entry of documents.json stands for."""
     return PromptExample(**dict(text)) if text.rivals else Example(text.ids, text.positions, text.targets)

@@ -1,4 +1,4 @@
-"""The programs to swap in: those of a run, or a folder of the user's own."""
+"""Opens the programs that are to replace heads: those of a run, or a folder of the user's own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,10 +25,10 @@ class Library:
     run: Run | None
     stored_in: Path | None  # The run directory that the programs lie in. A plain folder is the user's own.
     used: list[str]  # Fingerprints of the documents that the programs were made from.
-    used_tokens: list[str]  # And of their token ids.
+    used_tokens: list[str]  # Fingerprints of their token ids.
 
     def source(self, named: Pretrained) -> Pretrained:
-        """The model to load: the one that the user has `named`, or else that of the run."""
+        """Return the model to load: the one that the user has `named`, or else that of the run."""
         if self.run is None and named.path is None:
             raise UserError("A plain folder of programs does not say which model they are for. Add, say, model=gpt2.")
         return named if self.run is None else ModelEntry.of(self.run).source(self.run, named)
@@ -43,7 +43,7 @@ class Library:
 
 
 def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
-    """The programs for `heads`, or all that there are."""
+    """Read the programs in `folder` for `heads`, or all that there are."""
     folder = folder.expanduser()
     if not folder.is_dir():
         raise UserError(f"programs={folder} is not a folder. Name a synth-heads run, or a folder with L4H11.py in it.")

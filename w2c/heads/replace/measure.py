@@ -22,7 +22,7 @@ from w2c.heads.replace.metrics import (
 )
 from w2c.heads.replace.orders import measure_damage, order_heads
 from w2c.heads.replace.questions import accuracy, encode_questions
-from w2c.heads.replace.swap_setup import SwapSetup
+from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.models.sites import Head
 from w2c.tasks.questions import Question
 
@@ -73,7 +73,7 @@ class Measurements:
         }
 
 
-def measure(setup: SwapSetup, plan: ReplacementPlan) -> Measurements:
+def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> Measurements:
     """Check the programs, measure each alone, order them, and measure the curve and the questions in that order."""
     counts, asked_at = (head_counts(shares, len(setup.heads)) for shares in (plan.fractions, plan.question_fractions))
     choices = encode_questions(setup.model, plan.questions, max(asked_at))

@@ -1,4 +1,4 @@
-"""The damage that each program does alone, and the orders in which heads are replaced."""
+"""Measures the damage that each program does alone, and finds the order in which heads are replaced."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,20 +7,21 @@ import numpy as np
 import torch
 
 from w2c.heads.replace.losses import Example, Trial, batches_of
-from w2c.heads.replace.ranking import TOKENS_PER_ROUND, Slopes, ordering_rounds, rank_heads
+from w2c.heads.replace.ranking import TOKENS_PER_ROUND, GateGradients, ordering_rounds, rank_heads
+from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.heads.replace.replacements import StandIns, program_stand_ins
-from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.pretrained.batches import TOKENS_PER_BATCH
 from w2c.models.sites import Head
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 
 _HEADS_PER_STEP = 6
-_COPIES = (1, 2, 3, 6)  # Of a small batch, one for each head, since larger passes are faster. They divide a step.
+# A small batch is copied once for each head, since larger passes are faster. Each count divides a step.
+_COPIES = (1, 2, 3, 6)
 
 
-def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
-    """For each head replaced alone, the added loss and the KL per token (heads, 2), on about `tokens` tokens."""
+def measure_damage(setup: ReplacementSetup, tokens: int) -> np.ndarray:
+    """Return the added loss and KL per token of each head replaced alone (heads, 2), on about `tokens` tokens."""
     examples = _leading(setup.calibration, tokens)
     batches = batches_of(examples)
     with track("Replacing each head alone", len(setup.heads) * len(batches)) as progress:
@@ -28,22 +29,24 @@ def measure_damage(setup: SwapSetup, tokens: int) -> np.ndarray:
         for index, batch in enumerate(batches):
             size = len(batch) * max(len(example.ids) for example in batch)
             copies = max(count for count in _COPIES if count == 1 or count * size <= TOKENS_PER_BATCH)
-            swaps = _BatchSwaps(setup, batch, min(copies, len(setup.heads) or 1))
+            replacements = _BatchReplacements(setup, batch, min(copies, len(setup.heads) or 1))
             for start in range(0, len(setup.heads), _HEADS_PER_STEP):
                 group = setup.heads[start : start + _HEADS_PER_STEP]
-                sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", swaps.each_alone, group)
+                sums[start : start + len(group)] += setup.step(
+                    f"damage-{index}-{start}", replacements.each_alone, group
+                )
                 progress.advance(len(group))
     return np.asarray(sums / _scored(examples))
 
 
 def _leading(examples: Sequence[Example], tokens: int) -> Sequence[Example]:
-    """The fewest from the start that have this many tokens together."""
+    """Return the fewest examples from the start that have this many tokens together."""
     filled = np.cumsum([len(example.ids) for example in examples])
     return examples[: int(np.searchsorted(filled, tokens)) + 1]
 
 
-def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, tokens: int, seed: int) -> list[Head]:
-    """The heads in the order of replacement, `by` damage, iou or random. `damage` is `measure_damage` on `tokens`."""
+def order_heads(setup: ReplacementSetup, by: str, damage: np.ndarray, tokens: int, seed: int) -> list[Head]:
+    """Order the heads `by` damage, iou or random. `damage` is what `measure_damage` gave on `tokens` tokens."""
     if not setup.heads:
         return []
     if by == "damage":
@@ -55,16 +58,18 @@ def order_heads(setup: SwapSetup, by: str, damage: np.ndarray, tokens: int, seed
     return [setup.heads[slot] for slot in slots]
 
 
-def _by_damage(setup: SwapSetup, alone: np.ndarray, alone_scored: int) -> list[int]:
-    """Each round takes the slopes on one more batch, with the first half of the order so far replaced."""
+def _by_damage(setup: ReplacementSetup, alone: np.ndarray, alone_scored: int) -> list[int]:
+    """Rank the heads in rounds. Each takes gradients on a new batch, with the better half so far replaced."""
     batches = batches_of(setup.calibration[::-1], TOKENS_PER_ROUND)[: ordering_rounds(len(alone))]
-    found: list[Slopes] = []
+    found: list[GateGradients] = []
     with track("Ordering the heads", len(batches)) as progress:
         for index, batch in enumerate(batches):
             replaced = np.zeros(len(alone), bool)
             replaced[rank_heads(alone, alone_scored, found)[: len(alone) // 2]] = True
-            slopes = setup.step(f"slopes-{index}", _BatchSwaps(setup, batch).slopes, replaced)
-            found.append(Slopes(_scored(batch), replaced, **{name: np.array(one) for name, one in slopes.items()}))
+            slopes = setup.step(f"slopes-{index}", _BatchReplacements(setup, batch).slopes, replaced)
+            found.append(
+                GateGradients(_scored(batch), replaced, **{name: np.array(one) for name, one in slopes.items()})
+            )
             progress.advance()
     return rank_heads(alone, alone_scored, found)
 
@@ -73,10 +78,10 @@ def _scored(examples: Sequence[Example]) -> int:
     return sum(len(example.positions) for example in examples)
 
 
-class _BatchSwaps:
+class _BatchReplacements:
     """Measurements on one batch. Nothing runs until one is asked for, since a resumed run may need none."""
 
-    def __init__(self, setup: SwapSetup, examples: Sequence[Example], copies: int = 1) -> None:
+    def __init__(self, setup: ReplacementSetup, examples: Sequence[Example], copies: int = 1) -> None:
         self._setup, self._examples, self._copies = setup, [*examples] * copies, copies
 
     @cached_property
@@ -85,7 +90,7 @@ class _BatchSwaps:
         return trial, program_stand_ins(self._setup.model, self._setup.programs, trial.batch, self._setup.heads)
 
     def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:
-        """For each of `heads`, the loss and the KL that its program adds, summed over the batch."""
+        """Return the loss and the KL that the program of each of `heads` adds, summed over the batch."""
         trial, stand_ins = self._prepared
         original, added = trial.measure({}), []
         gates = torch.eye(self._copies, device=self._setup.model.device)  # (heads, copies)
@@ -97,7 +102,7 @@ class _BatchSwaps:
         return added
 
     def slopes(self, replaced: np.ndarray) -> dict[str, list[float]]:
-        """The measured fields of `Slopes`. Each row of each head has a gate, which is 1 if the head is `replaced`."""
+        """Return the measured fields of `GateGradients`. Each row of a head has a gate, 1 if the head is replaced."""
         trial, stand_ins = self._prepared
         with torch.enable_grad():
             gates = torch.tensor(replaced, dtype=torch.float32, device=self._setup.model.device)

@@ -8,7 +8,7 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from w2c.heads.replace.metrics import LossMetrics, QuestionScores
+from w2c.heads.replace.metrics import CurvePoint, LossMetrics, QuestionScores
 from w2c.heads.replace.record import ReplaceRecord
 from w2c.heads.replace.verdict import answers_of
 from w2c.report.html import render_template
@@ -20,7 +20,7 @@ _LABELS = {"text_blind": "text-blind", "first_token": "first token", "removed": 
 
 
 def render(run: Run) -> Markup:
-    """The part of the page that is particular to this command."""
+    """Return the part of the page that is particular to this command."""
     record = ReplaceRecord.of(run)
     return render_template(
         "heads/replace/page.html",
@@ -34,7 +34,7 @@ def render(run: Run) -> Markup:
 
 
 def percent(point: LossMetrics, *, error: bool = True) -> str:
-    """A point's added perplexity."""
+    """Return a point's added perplexity as text."""
     added, spread = point.added_perplexity, point.added_perplexity_stderr
     if math.isinf(added):
         return "overflow"
@@ -43,7 +43,7 @@ def percent(point: LossMetrics, *, error: bool = True) -> str:
 
 
 def curve_figure(run: Run) -> Figure:
-    """Added perplexity, or the logit difference kept, against the share of heads replaced, with each baseline."""
+    """Plot added perplexity, or the logit difference kept, against the share of heads replaced."""
     record = ReplaceRecord.of(run)
     curve, documents = record.curve, record.documents
     lines: dict[str, Sequence[LossMetrics]] = {f"programs, all {documents.test} documents": curve}
@@ -68,56 +68,43 @@ def curve_figure(run: Run) -> Figure:
 
 
 def curve_table(run: Run) -> Table:
-    """A row for each point of the curve, with a column for each baseline."""
+    """Return a row for each point of the curve, with a column for each baseline."""
     record = ReplaceRecord.of(run)
-    curve = record.curve
-    if curve[0].answers is not None:
-        return _answer_table(record)
-    compared = list(curve[0].baselines) if len(curve[0].baselines) > 1 else []
-    rows: list[list[Cell]] = [
-        [
-            f"{point.fraction:.0%}",
-            point.heads,
-            percent(point),
-            round(point.kl, 3),
-            *(percent(point.baselines[name], error=False) for name in compared),
-        ]
-        for point in curve[1:]
-    ]
-    documents, loss = record.documents, "Perplexity" if record.model.causal else "Masked-token perplexity"
-    note = (
-        f"{loss} of {record.model.name} is {curve[0].perplexity:.2f} on {documents.test} documents of "
-        f"{record.text.name}, read to {record.text.max_tokens} tokens. ± is one standard error."
-    )
-    if compared:
-        note += f" The last {len(compared)} columns are on the first {documents.baselines} of those documents."
-    columns = ["replaced", "heads", "added perplexity", "KL", *(_LABELS.get(name, name) for name in compared)]
-    return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
-
-
-def _answer_table(record: ReplaceRecord) -> Table:
-    original, compared = answers_of(record.curve[0]), list(record.curve[0].baselines) * bool(record.curve[0].compared)
-    rows: list[list[Cell]] = []
-    for point in record.curve[1:]:
-        own, others = answers_of(point), [answers_of(point.baselines[name]) for name in compared]
-        kept = f"{own.kept:.0%}" + ("" if own.kept_stderr is None else f" ± {100 * own.kept_stderr:.0f}")
-        row: list[Cell] = [f"{point.fraction:.0%}", point.heads, round(own.logit_difference, 2), kept]
-        rows.append([*row, f"{own.accuracy:.0%}", *(f"{other.kept:.0%} ({other.accuracy:.0%})" for other in others)])
-    note = (
-        f"{record.model.name} has a logit difference of {original.logit_difference:.2f} and an accuracy of "
-        f"{original.accuracy:.0%} on {record.documents.test} prompts of {record.text.name}. ± is one standard error."
-    )
-    if compared:
-        note += (
-            f" The last {len(compared)} columns give the share kept, and the accuracy in brackets, on the first "
-            f"{record.documents.baselines} of those prompts."
+    (original, *points), model, documents = record.curve, record.model, record.documents
+    compared = list(original.baselines) if original.compared else []
+    if original.answers is None:
+        columns, brief = ["added perplexity", "KL"], ""
+        note = (
+            f"The {'' if model.causal else 'masked-token '}perplexity of {model.name} is {original.perplexity:.2f} on "
+            f"{documents.test} documents of {record.text.name}, read to {record.text.max_tokens} tokens."
         )
-    columns = ["replaced", "heads", "logit difference", "kept", "accuracy", *(_LABELS.get(n, n) for n in compared)]
+    else:
+        columns = ["logit difference", "kept", "accuracy"]
+        brief = " They give the share kept, and in brackets the accuracy."
+        note = (
+            f"{model.name} has a logit difference of {original.answers.logit_difference:.2f} and an accuracy of "
+            f"{original.answers.accuracy:.0%} on {documents.test} prompts of {record.text.name}."
+        )
+    note += " ± is one standard error."
+    if compared:
+        note += f" The last {len(compared)} columns are on the first {documents.baselines} of those.{brief}"
+    rows = [[f"{point.fraction:.0%}", point.heads, *_cells(point, compared)] for point in points]
+    columns = ["replaced", "heads", *columns, *(_LABELS.get(name, name) for name in compared)]
     return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
+
+
+def _cells(point: CurvePoint, compared: list[Any]) -> list[Cell]:
+    """Return the cells of the programs at `point`, and then one for each of the `compared` baselines."""
+    others = [point.baselines[name] for name in compared]
+    if (own := point.answers) is None:
+        return [percent(point), round(point.kl, 3), *(percent(other, error=False) for other in others)]
+    kept = f"{own.kept:.0%}" + ("" if own.kept_stderr is None else f" ± {100 * own.kept_stderr:.0f}")
+    briefs = (f"{other.kept:.0%} ({other.accuracy:.0%})" for other in map(answers_of, others))
+    return [round(own.logit_difference, 2), kept, f"{own.accuracy:.0%}", *briefs]
 
 
 def question_table(run: Run) -> Table:
-    """A row for each question set, with its scores at each share of heads replaced."""
+    """Return a row for each question set, with its scores at each share of heads replaced."""
     sets = ReplaceRecord.of(run).questions
 
     def score(point: QuestionScores, name: str) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from w2c.check.margins import Margin
 from w2c.heads.programs import HeadPrograms
 from w2c.heads.replace.replacements import program_stand_ins, replacing
 from w2c.models.pretrained.batches import packed
@@ -25,7 +26,7 @@ class Choice(NamedTuple):
 
 
 def encode_choices(model: LanguageModel, question: Question) -> list[Choice]:
-    """Context and choice are encoded together and then cut apart. A context that is too long loses its start."""
+    """Encode each choice together with the context, and cut them apart. Too long a context loses its start."""
     context = model.tokenizer.encode(question.context.rstrip())
     choices = []
     for choice in question.choices:
@@ -39,7 +40,7 @@ def encode_choices(model: LanguageModel, question: Question) -> list[Choice]:
 def encode_questions(
     model: LanguageModel, sets: Mapping[str, Sequence[Question]], heads: int
 ) -> dict[str, list[list[Choice]]]:
-    """The choices of each question of each set. One that is too long with this many heads replaced is refused."""
+    """Encode each question of each set. One that is too long with this many heads replaced is refused."""
     encoded = {name: [encode_choices(model, question) for question in asked] for name, asked in sets.items()}
     for name, questions in encoded.items():
         check_lengths(model, name, questions, heads)
@@ -47,7 +48,7 @@ def encode_questions(
 
 
 def rows_of(questions: Sequence[Sequence[Choice]]) -> Iterator[list[Choice]]:
-    """The choices in order, grouped into rows. A question is split only if its choices have too little in common."""
+    """Yield the choices in order, packed into rows. A question is split only if its choices share too little."""
     row: list[Choice] = []
     for question in questions:
         apart = _width(question) > max(len(choice.ids) for choice in question) + _TOKENS_PER_ROW
@@ -73,7 +74,7 @@ def _width(choices: Sequence[Choice]) -> int:
 def log_likelihoods(
     model: LanguageModel, programs: HeadPrograms[Head], row: Sequence[Choice], replaced: Sequence[Sequence[Head]]
 ) -> list[list[float]]:
-    """For each set of heads in `replaced`, the log-likelihood of each choice with those heads swapped."""
+    """Return the log-likelihood of each choice with each set of heads in `replaced` replaced: (sets, choices)."""
     batch = model.sharing_prefixes([choice.ids for choice in row])
     stand_ins = program_stand_ins(model, programs, batch, sorted({head for heads in replaced for head in heads}))
     places = [span.row * batch.shape[1] + span.columns for span in batch.spans]  # In the batch, flattened.
@@ -90,15 +91,12 @@ def log_likelihoods(
 
 
 def accuracy(questions: Sequence[Question], likelihoods: Sequence[float]) -> dict[str, float | None]:
-    """`acc` takes the likeliest choice, and `acc_norm` the likeliest per character."""
-    by_question = np.split(np.array(likelihoods), np.cumsum([len(question.choices) for question in questions])[:-1])
-    hits: dict[str, list[bool]] = {"acc": [], "acc_norm": []}
-    for question, scores in zip(questions, by_question, strict=True):
-        characters = np.array([max(len(choice), 1) for choice in question.choices])
-        hits["acc"].append(scores.argmax() == question.answer)
-        hits["acc_norm"].append((scores / characters).argmax() == question.answer)
-    figures: dict[str, float | None] = {"n": len(questions)}
-    for name, values in hits.items():
-        figures[name] = float(np.mean(values))
-        figures[f"{name}_stderr"] = float(np.std(values, ddof=1) / np.sqrt(len(values))) if len(values) > 1 else None
-    return figures
+    """Return the accuracy and its standard error. `acc` takes the likeliest choice, and `acc_norm` per character."""
+    ends = np.cumsum([len(question.choices) for question in questions])[:-1]
+    characters = np.array([max(len(choice), 1) for question in questions for choice in question.choices])
+    metrics: dict[str, float | None] = {"n": len(questions)}
+    for name, scores in {"acc": np.array(likelihoods), "acc_norm": np.array(likelihoods) / characters}.items():
+        chosen = np.array([own.argmax() for own in np.split(scores, ends)])
+        hits = Margin.of(chosen == [question.answer for question in questions])
+        metrics |= {name: hits.mean, f"{name}_stderr": hits.standard_error}
+    return metrics

@@ -1,4 +1,4 @@
-"""The order of least damage, from slopes that backward passes give for all heads at once.
+"""Orders heads by least damage, from gradients that backward passes give for all heads at once.
 
 To second order, what a head adds to the loss has three parts: its KL when replaced alone; its interaction with the
 heads that are replaced already; and a part that comes from the text, on which a program may do better or worse than
@@ -12,27 +12,27 @@ import numpy as np
 
 # Loss alone would favour programs that happen to suit the text, however far they take the model from the original.
 _WEIGHT_OF_TEXT = 1 / 3
-_MOST_ROUNDS, TOKENS_PER_ROUND = 16, 256  # A round takes the slopes on one batch.
+_MOST_ROUNDS, TOKENS_PER_ROUND = 16, 256  # A round takes the gradients on one batch.
 
 
 @dataclass(frozen=True)
-class Slopes:
-    """For each head, of one batch's mean over `scored` tokens, as the head moves towards its program."""
+class GateGradients:
+    """Gradients of a batch's mean over `scored` tokens, by each head's gate from its own attention to its program."""
 
     scored: int
     replaced: np.ndarray  # Whether the head was replaced during the pass.
     of_kl: np.ndarray
-    of_text: np.ndarray  # The loss's slope less the KL's.
-    variance: np.ndarray  # Of `of_text`: the sum of its squares over the rows of attention.
+    of_text: np.ndarray  # The gradient of the loss, less that of the KL.
+    variance: np.ndarray  # The sum of the squares of `of_text` over the rows of attention.
 
 
 def ordering_rounds(heads: int) -> int:
-    """The most rounds that are worth their time. A few heads have few orders to tell apart."""
+    """Return the most rounds that are worth their time. A few heads have few orders to tell apart."""
     return min(_MOST_ROUNDS, heads - 1)
 
 
-def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[Slopes]) -> list[int]:
-    """The heads' indices, least damage first. `alone` is the KL of each, measured on `alone_scored` tokens."""
+def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[GateGradients]) -> list[int]:
+    """Return the heads' indices, least damage first. `alone` is each one's KL, measured on `alone_scored` tokens."""
     if not batches:
         return list(np.argsort(alone, kind="stable").tolist())
     sizes = np.array([batch.scored for batch in batches])
@@ -51,13 +51,13 @@ def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[Slopes]) 
 
 
 def _rescaled(estimate: np.ndarray, measured: np.ndarray) -> np.ndarray:
-    """`estimate` on the scale of `measured`, going by the median head."""
+    """Return `estimate` on the scale of `measured`, going by the median head."""
     known = (estimate > 0) & (measured > 0)
     return estimate * np.median(measured[known] / estimate[known]) if known.any() else measured
 
 
 def _shrunk(values: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """`values`, less the share of them that is noise.
+    """Return `values`, less the share of them that is noise.
 
     The share is one for all heads, since a head's effect on the text grows with its noise. A common spread in place
     of that would be set by the quietest head, and leave nothing of the others.

@@ -1,6 +1,6 @@
 """A transformers model whose heads are programs, for generating text or for experiments of one's own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,10 +10,11 @@ import torch
 from transformers import Cache
 
 from w2c.fit.rules.printing import from_source
+from w2c.fit.rules.rules import Rule, attention_of
+from w2c.headlib import Text
 from w2c.heads.programs import HeadPrograms, prefix_cuts
 from w2c.heads.replace.library import open_library
-from w2c.heads.replace.new_rows import new_rows
-from w2c.heads.replace.replacements import ProgramLostError, program_stand_ins, replacing
+from w2c.heads.replace.replacements import ProgramLostError, StandIns, program_stand_ins, replacing
 from w2c.models.pretrained.batches import Batch, Span
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.source import ModelArgument, model_source
@@ -100,7 +101,7 @@ class _CacheFollower:
             stand_ins = program_stand_ins(self._model, self._programs, batch, others, queries) if others else {}
         except ProgramLostError as error:
             raise UserError(str(error)) from None
-        matrices = {**stand_ins, **new_rows(self._model, rules, batch, queries)}
+        matrices = {**stand_ins, **_new_rows(self._model, rules, batch, queries)}
         self.patch.close()
         self.patch.enter_context(self._model.patched(replacing(matrices)))
 
@@ -115,3 +116,16 @@ class _CacheFollower:
             raise UserError("This key-value cache was not filled by the previous call of the swapped model.")
         self._history = np.hstack([self._history[:, :cached], new]) if cached else new.copy()
         return self._history
+
+
+def _new_rows(model: LanguageModel, rules: Mapping[Head, Sequence[Rule]], batch: Batch, queries: int) -> StandIns:
+    """Return each head's weights (rows, queries, columns) from the last `queries` columns of `batch`."""
+    (rows, columns), heads = batch.shape, list(rules)
+    laid_out, first = np.zeros((len(heads), rows, queries, columns), np.float32), columns - queries
+    for span in batch.spans:
+        new = np.flatnonzero(span.columns >= first)  # Padding has no place in a span.
+        if heads and new.size:
+            text = Text(model.tokenizer.strings(span.ids), new)
+            weights = model.confine(np.array([attention_of(rules[head], text, causal=True) for head in heads]), heads)
+            laid_out[:, span.row][:, span.columns[new, None] - first, span.columns] = weights
+    return dict(zip(heads, torch.from_numpy(laid_out).to(model.device), strict=True))

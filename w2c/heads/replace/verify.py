@@ -25,8 +25,8 @@ from w2c.heads.replace.measure import MEASURES, Measurements, ReplacementPlan, h
 from w2c.heads.replace.metrics import Baseline, ReplacementMetrics
 from w2c.heads.replace.questions import encode_choices
 from w2c.heads.replace.record import ReplaceDocuments, ReplaceRecord
+from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.heads.replace.replacements import ProgramLostError
-from w2c.heads.replace.swap_setup import SwapSetup
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.source import ModelArgument
 from w2c.models.sites import parse_head
@@ -73,7 +73,7 @@ def verify(
         not_measured("how the order was found", "the curve is measured again in the stored order"),
     ]
     with checks.open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # See `soundness`.
-        setup = SwapSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
+        setup = ReplacementSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
         plan = _sampled_plan(run, model, documents, stored, asked, seed)
         again = measure(setup, plan)
         overlap, example = checks.overlap_check(model, programs, documents.scored, stored.iou, again.iou, tolerance)
@@ -208,7 +208,7 @@ def _metric_checks(run: Run, record: ReplaceRecord, due: ReplacementMetrics, tol
 
 def _new_data_checks(
     run: Run,
-    setup: SwapSetup,
+    setup: ReplacementSetup,
     record: ReplaceRecord,
     documents: ReplaceDocuments,
     stored: Measurements,

@@ -1,4 +1,4 @@
-"""How many documents to measure on, where the user has not said: fewer if the usual ones would take long."""
+"""Chooses how many documents to measure on, where the user has not said: fewer if the usual ones would take long."""
 
 from dataclasses import dataclass, replace
 
@@ -6,14 +6,14 @@ from w2c.heads.replace.documents import BaselineCount, CalibrationCount, Documen
 from w2c.heads.replace.ranking import TOKENS_PER_ROUND, ordering_rounds
 from w2c.runs.settings import settings
 
-_PASSES_PER_ROUND = 4  # The original model's, the swapped one's, and two backward.
-HEAVY = 1.5e13  # Floating-point operations: a few minutes on a laptop.
+_PASSES_PER_ROUND = 4  # One pass without replacement, one with it, and two backward.
+HEAVY = 1.5e13  # This many floating-point operations take a few minutes on a laptop.
 LEAN = DocumentCounts(test=40, baselines=8, calibration=32, damage_tokens=64)
 
 
 @dataclass(frozen=True)
 class Workload:
-    """A job: the model's parameters, a document's mean tokens, how many things are swapped, and on which counts."""
+    """The size of a job: the model's parameters, a document's mean tokens, and how much is to be measured."""
 
     parameters: int
     tokens: float
@@ -24,7 +24,7 @@ class Workload:
 
     @property
     def operations(self) -> float:
-        """About how many it takes, at two for each parameter and token."""
+        """The approximate number of floating-point operations, at two for each parameter and token."""
         counts = self.counts
         curve = counts.test * (self.points + 1) + counts.baselines * self.baselines * self.points
         order = min(ordering_rounds(self.heads) * TOKENS_PER_ROUND, counts.calibration * self.tokens)
@@ -34,7 +34,7 @@ class Workload:
 
 @settings
 class SuitedCounts:
-    """As `DocumentCounts`. A count that is None is the usual one, or the one of `LEAN` for a heavy job."""
+    """Counts as in `DocumentCounts`. One that is None takes the default, or that of `LEAN` for a heavy job."""
 
     test: TestCount | None = None
     baselines: BaselineCount | None = None
@@ -42,16 +42,16 @@ class SuitedCounts:
     damage_tokens: TokenCount | None = None
 
     def filled_from(self, defaults: DocumentCounts) -> DocumentCounts:
-        """The counts that are given, and `defaults` for the others."""
+        """Return the counts that are given, and `defaults` for the others."""
         return replace(defaults, **{name: count for name, count in vars(self).items() if count is not None})  # type: ignore[call-overload]
 
     def suited_to(self, workload: Workload) -> DocumentCounts:
-        """The counts for a job whose `workload` is that with the usual ones."""
+        """Return the counts for a job that would have this `workload` with the default ones."""
         return self.filled_from(LEAN if workload.operations > HEAVY else DocumentCounts())
 
 
 def lean_note(taken: DocumentCounts, possible: DocumentCounts) -> str | None:
-    """Tells the user which counts are lower than was `possible`, if any, and how to get those."""
+    """Return a note on which counts are lower than was `possible`, if any, and how to get those."""
     keys = [f"documents.{name}={count}" for name, count in vars(possible).items() if count > getattr(taken, name)]
     advice = f"For smaller errors, add {' '.join(keys)}."
     return f"This is a heavy job, so it measures on fewer documents. {advice}" if keys else None

@@ -1,4 +1,4 @@
-"""What every measurement of one `replace-eval` run works with."""
+"""Holds what the measurements of one `replace-eval` run share, and starts them again if a program fails."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class SwapSetup:
+class ReplacementSetup:
     """The model, programs and documents that the measurements of one run share.
 
     `heads` are those whose programs have not been rejected so far.
@@ -33,8 +33,8 @@ class SwapSetup:
     test: Sequence[Example]
     journal: Journal
 
-    def retrying(self, measure: Callable[["SwapSetup"], T]) -> T:
-        """The result of `measure`. If a program fails, it starts again without it: all figures share their heads."""
+    def retrying(self, measure: Callable[["ReplacementSetup"], T]) -> T:
+        """Return the result of `measure`. If a program fails, start again without it: all metrics share their heads."""
         earlier = self.journal.get("rejected") or {}
         self.programs.rejected |= {parse_head(name): reason for name, reason in earlier.items()}
         while True:
@@ -44,7 +44,7 @@ class SwapSetup:
                 self.journal.put("rejected", self.programs.rejected)
 
     def step(self, key: str, compute: Callable[..., T], *arguments: Any) -> T:
-        """A step of the journal. Results hold for one set of heads, which can only shrink."""
+        """Take a step of the journal. Its result holds for one set of heads, which can only shrink."""
         return self.journal.step(f"{len(self.heads)}-{key}", compute, *arguments)
 
     def admit(self) -> None:
@@ -60,11 +60,11 @@ class SwapSetup:
         return np.array(self.step("iou", lambda: self._survey[0]))
 
     def ignoring_tokens(self) -> list[Head]:
-        """The heads whose programs, on the test documents, depend on the length of the text alone."""
+        """Return the heads whose programs, on the test documents, depend on the length of the text alone."""
         return self.programs.ignoring_tokens([self.model.tokenizer.strings(example.ids) for example in self.test])
 
     def text_blind(self) -> TextBlind:
-        """Each head's mean attention by position, over the calibration documents."""
+        """Return each head's mean attention by position, over the calibration documents."""
         return self._survey[1]
 
     def _admit(self) -> bool:
