@@ -8,8 +8,8 @@ from w2c.heads.evidence import Evidence
 from w2c.heads.programs import HeadPrograms
 from w2c.heads.record import read_programs
 from w2c.heads.replace.losses import Example, Trial
-from w2c.heads.replace.replacements import program_stand_ins
-from w2c.heads.tuning.objective import RuleSwaps
+from w2c.heads.replace.replacements import program_replacements
+from w2c.heads.tuning.objective import TuningObjective
 from w2c.models.sites import Head
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
@@ -22,15 +22,17 @@ RULES = {
 
 def test_the_tuned_quantity_is_the_kl_of_the_emitted_programs_and_its_gradient_is_its_slope():
     model, group = tiny_model("llama"), tuple(map(tuple, sequences("llama")))
-    swaps = RuleSwaps(Evidence(model, list(RULES), list(group), [], 20), RULES)
+    objective = TuningObjective(Evidence(model, list(RULES), list(group), [], 20), RULES)
     trial = Trial(model, [Example(ids, tuple(range(len(ids))), ids) for ids in group])
     with HeadPrograms({head: to_source(rules, True) for head, rules in RULES.items()}, causal=True) as programs:
-        kl = trial.token_losses(program_stand_ins(model, programs, trial.batch, list(RULES)))[1].mean()
-    assert swaps.kl(swaps.weights, group) == pytest.approx(kl.item(), rel=1e-4)
+        kl = trial.token_losses(program_replacements(model, programs, trial.batch, list(RULES)))[1].mean()
+    assert objective.kl(objective.weights, group) == pytest.approx(kl.item(), rel=1e-4)
     steps = 0.02 * np.eye(4)
-    sides = [[swaps.kl(swaps.weights + sign * step, group) for step in steps] for sign in (1, -1)]
+    sides = [[objective.kl(objective.weights + sign * step, group) for step in steps] for sign in (1, -1)]
     slopes = np.log(np.divide(*sides)) / 0.04
-    np.testing.assert_allclose(swaps.slopes(swaps.weights, group, list(RULES)).of_weights, slopes, rtol=0.02, atol=1e-3)
+    np.testing.assert_allclose(
+        objective.slopes(objective.weights, group, list(RULES)).of_weights, slopes, rtol=0.02, atol=1e-3
+    )
 
 
 def test_tuning_lowers_the_kl_on_choosing_documents_changes_only_weights_and_goes_on_after_a_stop(

@@ -56,8 +56,8 @@ def test_attention_and_logits_are_those_of_the_eager_pass_and_a_heads_own_attent
         for batch in layouts:
             hidden = model.hidden(batch)[batch.spans[index].row, batch.spans[index].columns]
             torch.testing.assert_close(model.log_probabilities(hidden), expected, **CLOSE)
-        stand_ins = dict(zip(model.heads, torch.tensor(model.confine(captured, model.heads))[:, None], strict=True))
-        hidden = model.run(padded([ids], causal=model.causal), replacing(stand_ins)).output[0]
+        replacements = dict(zip(model.heads, torch.tensor(model.confine(captured, model.heads))[:, None], strict=True))
+        hidden = model.run(padded([ids], causal=model.causal), replacing(replacements)).output[0]
         torch.testing.assert_close(model.log_probabilities(hidden), expected, **CLOSE)
 
 

@@ -1,1 +1,1 @@
-"""`replace-eval`: programs stand in for attention heads, and the loss of the model is measured."""
+"""`replace-eval` replaces attention heads with their programs, and measures what the model loses."""

@@ -8,7 +8,7 @@ import numpy as np
 from w2c.heads.replace.losses import Example, Trial, batches_of
 from w2c.heads.replace.questions import Choice, log_likelihoods, rows_of
 from w2c.heads.replace.replacement_setup import ReplacementSetup
-from w2c.heads.replace.replacements import baseline_stand_ins, program_stand_ins
+from w2c.heads.replace.replacements import baseline_replacements, program_replacements
 from w2c.models.sites import Head
 from w2c.runs.progress import track
 
@@ -66,8 +66,8 @@ def _measure(
     trial, sums = Trial(setup.model, examples), {}
     for name in ("programs", *baselines):
         if name == "programs":
-            stand_ins = program_stand_ins(setup.model, setup.programs, trial.batch, setup.heads)
+            replacements = program_replacements(setup.model, setup.programs, trial.batch, setup.heads)
         else:
-            stand_ins = baseline_stand_ins(setup.model, name, trial.batch, setup.heads, setup.text_blind)
-        sums[name] = [trial.measure({head: stand_ins[head] for head in heads}) for heads in replaced]
+            replacements = baseline_replacements(setup.model, name, trial.batch, setup.heads, setup.text_blind)
+        sums[name] = [trial.measure({head: replacements[head] for head in heads}) for heads in replaced]
     return sums

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 import torch
 
-from w2c.heads.replace.replacements import StandIns, replacing
+from w2c.heads.replace.replacements import Replacements, replacing
 from w2c.models.pretrained.batches import TOKENS_PER_BATCH, chunks, padded
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair
@@ -68,12 +68,12 @@ class Trial:
         hidden, self._residuals = model.run(self.batch, record=model.reusable_sites)
         self._original = self._predict(hidden)
 
-    def measure(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None) -> np.ndarray:
+    def measure(self, replacements: Replacements, gates: dict[Head, torch.Tensor] | None = None) -> np.ndarray:
         """Return the loss and the KL in nats, each summed over a document's scored tokens: (2, documents).
 
         Prompts have two more rows: the logit difference, and 1 where an answer is likelier than every rival.
         """
-        predicted, rows = self._replaced(stand_ins, gates), self._rows.cpu().numpy()
+        predicted, rows = self._replaced(replacements, gates), self._rows.cpu().numpy()
         sums = np.array([np.bincount(rows, weights=values.cpu().numpy()) for values in self._losses(predicted)])
         if not self._prompts:
             return sums
@@ -83,15 +83,15 @@ class Trial:
         return np.vstack([sums, np.transpose(scores)])
 
     def token_losses(
-        self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None = None
+        self, replacements: Replacements, gates: dict[Head, torch.Tensor] | None = None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the loss and the KL of each scored token. A prompt's loss is that of all its answers together."""
-        return self._losses(self._replaced(stand_ins, gates))
+        return self._losses(self._replaced(replacements, gates))
 
-    def _replaced(self, stand_ins: StandIns, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
-        if not stand_ins:
+    def _replaced(self, replacements: Replacements, gates: dict[Head, torch.Tensor] | None) -> torch.Tensor:
+        if not replacements:
             return self._original
-        return self._predict(self._model.run(self.batch, replacing(stand_ins, gates), reuse=self._residuals).output)
+        return self._predict(self._model.run(self.batch, replacing(replacements, gates), reuse=self._residuals).output)
 
     def _losses(self, predicted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         if self._prompts:

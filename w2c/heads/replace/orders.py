@@ -9,7 +9,7 @@ import torch
 from w2c.heads.replace.losses import Example, Trial, batches_of
 from w2c.heads.replace.ranking import TOKENS_PER_ROUND, GateGradients, ordering_rounds, rank_heads
 from w2c.heads.replace.replacement_setup import ReplacementSetup
-from w2c.heads.replace.replacements import StandIns, program_stand_ins
+from w2c.heads.replace.replacements import Replacements, program_replacements
 from w2c.models.pretrained.batches import TOKENS_PER_BATCH
 from w2c.models.sites import Head
 from w2c.runs.progress import track
@@ -29,12 +29,10 @@ def measure_damage(setup: ReplacementSetup, tokens: int) -> np.ndarray:
         for index, batch in enumerate(batches):
             size = len(batch) * max(len(example.ids) for example in batch)
             copies = max(count for count in _COPIES if count == 1 or count * size <= TOKENS_PER_BATCH)
-            replacements = _BatchReplacements(setup, batch, min(copies, len(setup.heads) or 1))
+            prepared = _BatchReplacements(setup, batch, min(copies, len(setup.heads) or 1))
             for start in range(0, len(setup.heads), _HEADS_PER_STEP):
                 group = setup.heads[start : start + _HEADS_PER_STEP]
-                sums[start : start + len(group)] += setup.step(
-                    f"damage-{index}-{start}", replacements.each_alone, group
-                )
+                sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", prepared.each_alone, group)
                 progress.advance(len(group))
     return np.asarray(sums / _scored(examples))
 
@@ -85,29 +83,29 @@ class _BatchReplacements:
         self._setup, self._examples, self._copies = setup, [*examples] * copies, copies
 
     @cached_property
-    def _prepared(self) -> tuple[Trial, StandIns]:
+    def _prepared(self) -> tuple[Trial, Replacements]:
         trial = Trial(self._setup.model, self._examples)
-        return trial, program_stand_ins(self._setup.model, self._setup.programs, trial.batch, self._setup.heads)
+        return trial, program_replacements(self._setup.model, self._setup.programs, trial.batch, self._setup.heads)
 
     def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:
         """Return the loss and the KL that the program of each of `heads` adds, summed over the batch."""
-        trial, stand_ins = self._prepared
+        trial, replacements = self._prepared
         original, added = trial.measure({}), []
         gates = torch.eye(self._copies, device=self._setup.model.device)  # (heads, copies)
         gates = gates.repeat_interleave(len(self._examples) // self._copies, dim=1)[..., None, None]
         for start in range(0, len(heads), self._copies):
             group = heads[start : start + self._copies]
-            found = trial.measure({head: stand_ins[head] for head in group}, dict(zip(group, gates, strict=False)))
+            found = trial.measure({head: replacements[head] for head in group}, dict(zip(group, gates, strict=False)))
             added += list((found - original)[:2].reshape(2, self._copies, -1).sum(axis=2).T[: len(group)])
         return added
 
     def slopes(self, replaced: np.ndarray) -> dict[str, list[float]]:
         """Return the measured fields of `GateGradients`. Each row of a head has a gate, 1 if the head is replaced."""
-        trial, stand_ins = self._prepared
+        trial, replacements = self._prepared
         with torch.enable_grad():
             gates = torch.tensor(replaced, dtype=torch.float32, device=self._setup.model.device)
             gates = gates[:, None, None, None].repeat(1, *trial.batch.shape, 1).requires_grad_()
-            objectives = trial.token_losses(stand_ins, dict(zip(self._setup.heads, gates.unbind(), strict=True)))
+            objectives = trial.token_losses(replacements, dict(zip(self._setup.heads, gates.unbind(), strict=True)))
             loss, kl = (torch.autograd.grad(value.mean(), gates, retain_graph=True)[0] for value in objectives)
         by_row = {"of_kl": kl, "of_text": loss - kl, "variance": (loss - kl).square()}
         return {name: rows.flatten(1).sum(dim=1).tolist() for name, rows in by_row.items()}

@@ -8,7 +8,7 @@ import torch
 
 from w2c.check.margins import Margin
 from w2c.heads.programs import HeadPrograms
-from w2c.heads.replace.replacements import program_stand_ins, replacing
+from w2c.heads.replace.replacements import program_replacements, replacing
 from w2c.models.pretrained.batches import packed
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head
@@ -76,7 +76,7 @@ def log_likelihoods(
 ) -> list[list[float]]:
     """Return the log-likelihood of each choice with each set of heads in `replaced` replaced: (sets, choices)."""
     batch = model.sharing_prefixes([choice.ids for choice in row])
-    stand_ins = program_stand_ins(model, programs, batch, sorted({head for heads in replaced for head in heads}))
+    replacements = program_replacements(model, programs, batch, sorted({head for heads in replaced for head in heads}))
     places = [span.row * batch.shape[1] + span.columns for span in batch.spans]  # In the batch, flattened.
     scored = [place[-len(choice.targets) :] for place, choice in zip(places, row, strict=True)]
     columns, slots = np.unique(np.concatenate(scored), return_inverse=True)
@@ -84,7 +84,7 @@ def log_likelihoods(
     starts = np.cumsum([0, *map(len, scored)])[:-1]
     results = []
     for heads in replaced:
-        hidden = model.run(batch, replacing({head: stand_ins[head] for head in heads})).output
+        hidden = model.run(batch, replacing({head: replacements[head] for head in heads})).output
         by_token = model.log_probabilities(hidden.flatten(0, 1)[torch.from_numpy(columns)])[slots.tolist(), targets]
         results.append(np.add.reduceat(by_token.cpu().numpy().astype(np.float64), starts).tolist())
     return results

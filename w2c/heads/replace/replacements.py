@@ -13,7 +13,7 @@ from w2c.models.pretrained.batches import Batch
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head
 
-StandIns = Mapping[Head, torch.Tensor]  # For each head, its new attention on one batch: (rows, columns, columns).
+Replacements = Mapping[Head, torch.Tensor]  # For each head, its new attention on one batch: (rows, columns, columns).
 
 _SHARED_BASELINES: dict[str, Callable[[int, bool], np.ndarray]] = {
     "uniform": uniform,
@@ -26,9 +26,9 @@ class ProgramLostError(Exception):
     """A program failed during a measurement, which therefore has to start again without it."""
 
 
-def program_stand_ins(
+def program_replacements(
     model: LanguageModel, programs: HeadPrograms[Head], batch: Batch, heads: Sequence[Head], queries: int = 0
-) -> StandIns:
+) -> Replacements:
     """Return the programs' matrices for `heads` on `batch`. Raises ProgramLostError if one of them fails.
 
     With `queries`, each matrix has only that many of its last rows, for a step with a key-value cache.
@@ -43,9 +43,9 @@ def program_stand_ins(
     return dict(zip(heads, _lay_out(model, batch, len(heads), matrices)[:, :, -queries:], strict=True))
 
 
-def baseline_stand_ins(
+def baseline_replacements(
     model: LanguageModel, name: str, batch: Batch, heads: Sequence[Head], blind: Callable[[], TextBlind]
-) -> StandIns:
+) -> Replacements:
     """Return the matrices of the baseline `name` on `batch`. `blind()` holds the means of `heads`, in that order."""
     if name == "text_blind":
         means = _lay_out(model, batch, len(heads), lambda ids: model.confine(blind().predict(len(ids)), heads))
@@ -60,7 +60,7 @@ def baseline_stand_ins(
     return {head: shared[model.windows[head.layer]] for head in heads}
 
 
-def replacing(matrices: StandIns, gates: Mapping[Head, torch.Tensor] | None = None) -> Patch:
+def replacing(matrices: Replacements, gates: Mapping[Head, torch.Tensor] | None = None) -> Patch:
     """Return the patch that replaces the heads' attention. A head with a gate goes only that share of the way."""
 
     def edit(head: Head, own: torch.Tensor) -> torch.Tensor:

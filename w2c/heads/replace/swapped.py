@@ -14,7 +14,7 @@ from w2c.fit.rules.rules import Rule, attention_of
 from w2c.headlib import Text
 from w2c.heads.programs import HeadPrograms, prefix_cuts
 from w2c.heads.replace.library import open_library
-from w2c.heads.replace.replacements import ProgramLostError, StandIns, program_stand_ins, replacing
+from w2c.heads.replace.replacements import ProgramLostError, Replacements, program_replacements, replacing
 from w2c.models.pretrained.batches import Batch, Span
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.source import ModelArgument, model_source
@@ -98,10 +98,10 @@ class _CacheFollower:
         rules = self._rules if queries < ids.shape[1] else {}
         others = [head for head in self._heads if head not in rules]
         try:
-            stand_ins = program_stand_ins(self._model, self._programs, batch, others, queries) if others else {}
+            replacements = program_replacements(self._model, self._programs, batch, others, queries) if others else {}
         except ProgramLostError as error:
             raise UserError(str(error)) from None
-        matrices = {**stand_ins, **_new_rows(self._model, rules, batch, queries)}
+        matrices = {**replacements, **_new_rows(self._model, rules, batch, queries)}
         self.patch.close()
         self.patch.enter_context(self._model.patched(replacing(matrices)))
 
@@ -118,7 +118,7 @@ class _CacheFollower:
         return self._history
 
 
-def _new_rows(model: LanguageModel, rules: Mapping[Head, Sequence[Rule]], batch: Batch, queries: int) -> StandIns:
+def _new_rows(model: LanguageModel, rules: Mapping[Head, Sequence[Rule]], batch: Batch, queries: int) -> Replacements:
     """Return each head's weights (rows, queries, columns) from the last `queries` columns of `batch`."""
     (rows, columns), heads = batch.shape, list(rules)
     laid_out, first = np.zeros((len(heads), rows, queries, columns), np.float32), columns - queries

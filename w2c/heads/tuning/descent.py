@@ -13,7 +13,7 @@ import numpy as np
 from w2c.fit.rules.printing import from_source, to_source
 from w2c.fit.rules.rules import Rule
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.tuning.objective import Group, RuleSwaps
+from w2c.heads.tuning.objective import Group, TuningObjective
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
@@ -36,11 +36,13 @@ def tune_programs(evidence: Evidence, synthesis: Synthesis, steps: int, seed: in
     rules = {head: found for head, code in synthesis.programs.items() if (found := from_source(code, causal=True))}
     if not rules:
         return synthesis
-    swaps = RuleSwaps(evidence, rules)
-    tuned = _descend(swaps, evidence, steps, seed, journal)
+    objective = TuningObjective(evidence, rules)
+    tuned = _descend(objective, evidence, steps, seed, journal)
     tuned = np.where(np.abs(tuned) >= 1, tuned.round(1), tuned.round(2))
     batches = _batches(evidence.choosing)[:_VALIDATION_STEPS]
-    before, after = (float(np.mean([swaps.kl(at, batch) for batch in batches])) for at in (swaps.weights, tuned))
+    before, after = (
+        float(np.mean([objective.kl(at, batch) for batch in batches])) for at in (objective.weights, tuned)
+    )
     tuning = {"steps": steps, "choosing_kl_before": before, "choosing_kl_after": after, "kept": after < before}
     figures = {**synthesis.figures, "tuning": tuning}
     if not after < before:
@@ -57,14 +59,14 @@ def tune_programs(evidence: Evidence, synthesis: Synthesis, steps: int, seed: in
     return replace(synthesis, programs=programs, figures=figures, notes=[*synthesis.notes, note])
 
 
-def _descend(swaps: RuleSwaps, evidence: Evidence, steps: int, seed: int, journal: Journal) -> np.ndarray:
+def _descend(objective: TuningObjective, evidence: Evidence, steps: int, seed: int, journal: Journal) -> np.ndarray:
     """Return the tuned weights. Odd steps replace only the less harmful half of the heads.
 
     A user replaces those heads first. Without such steps, their programs would learn to make up for the others.
     """
     short = _batches([ids for ids in evidence.fitting if len(ids) <= evidence.max_tokens])
     long = _batches([ids for ids in evidence.fitting if len(ids) > evidence.max_tokens]) or short[::-1]
-    start = {"step": 0, "adam": np.outer([1, 0, 0], swaps.weights), "harm": np.zeros(len(swaps.heads))}
+    start = {"step": 0, "adam": np.outer([1, 0, 0], objective.weights), "harm": np.zeros(len(objective.heads))}
     saved: dict[str, Any] = journal.get("tuning") or start
     (weights, mean, squares), harm = np.array(saved["adam"], np.float64), np.array(saved["harm"], np.float64)
     with track("Tuning the weights", steps - saved["step"]) as progress:
@@ -74,13 +76,15 @@ def _descend(swaps: RuleSwaps, evidence: Evidence, steps: int, seed: int, journa
             epoch = stream(seed, f"tuning epoch {turn // len(batches)}").permutation(len(batches))
             ranked = np.argsort(harm * random.lognormal(0, _HARM_NOISE, len(harm)), kind="stable")
             slots = sorted(ranked[: (len(ranked) + 1) // 2] if halved else ranked)
-            found = swaps.slopes(weights, batches[epoch[turn % len(batches)]], [swaps.heads[slot] for slot in slots])
+            found = objective.slopes(
+                weights, batches[epoch[turn % len(batches)]], [objective.heads[slot] for slot in slots]
+            )
             if not halved:
                 harm += (1 - _HARM_MOMENTUM) * (found.harm - harm)
             mean += (1 - _MOMENTUM) * (found.of_weights - mean)
             squares += (1 - _SQUARES_MOMENTUM) * (found.of_weights**2 - squares)
             size = np.sqrt(squares / (1 - _SQUARES_MOMENTUM ** (step + 1))) + 1e-9
-            rate = _LEARNING_RATE * np.sqrt(np.abs(swaps.weights)) * (1 + math.cos(math.pi * step / steps)) / 2
+            rate = _LEARNING_RATE * np.sqrt(np.abs(objective.weights)) * (1 + math.cos(math.pi * step / steps)) / 2
             weights -= rate * mean / (1 - _MOMENTUM ** (step + 1)) / size
             if (step + 1) % _SAVE_EVERY == 0:
                 journal.put("tuning", {"step": step + 1, "adam": [weights, mean, squares], "harm": harm})

@@ -28,7 +28,7 @@ class Slopes(NamedTuple):
     harm: np.ndarray  # For each replaced head, the sum over rows of the squared slope from its own row to the rules'.
 
 
-class RuleSwaps:
+class TuningObjective:
     """A model whose `heads` are replaced by rules. `weights` holds the weights of all rules, head after head."""
 
     def __init__(self, evidence: Evidence, rules: Mapping[Head, Sequence[Rule]]) -> None:

@@ -9,7 +9,7 @@ from w2c.heads.replace.losses import Trial, make_example
 from w2c.heads.replace.orders import _BatchReplacements, measure_damage
 from w2c.heads.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
 from w2c.heads.replace.replacement_setup import ReplacementSetup
-from w2c.heads.replace.replacements import program_stand_ins, replacing
+from w2c.heads.replace.replacements import program_replacements, replacing
 from w2c.heads.replace.swapped import swapped, swapped_model
 from w2c.models.pretrained.batches import padded
 from w2c.models.sites import Head
@@ -31,8 +31,8 @@ def test_a_heads_own_attention_leaves_the_logits_unchanged_and_anothers_does_not
     expected = plain_network(family)(torch.tensor([ids])).logits.log_softmax(-1)
 
     def output(matrices):
-        stand_ins = dict(zip(model.heads, torch.tensor(matrices)[:, None], strict=True))
-        return model.log_probabilities(model.run(batch, replacing(stand_ins)).output)
+        replacements = dict(zip(model.heads, torch.tensor(matrices)[:, None], strict=True))
+        return model.log_probabilities(model.run(batch, replacing(replacements)).output)
 
     torch.testing.assert_close(output(own), expected, **CLOSE)
     assert (output(own[[1, 0, *range(2, 8)]]) - expected).abs().max() > 1e-2
@@ -44,10 +44,10 @@ def test_batched_equals_single_and_skipping_lower_layers_changes_nothing(family)
     examples, heads = [make_example(model, ids, 0) for ids in sequences(family)], [Head(1, 0), Head(1, 3)]
     with programs_of(family) as programs:
         trial = Trial(model, examples)
-        together = trial.measure(program_stand_ins(model, programs, trial.batch, heads))
+        together = trial.measure(program_replacements(model, programs, trial.batch, heads))
         for example, (loss, kl) in zip(examples, together.T, strict=True):
             batch = padded([example.ids], causal=model.causal)
-            edits = (None, replacing(program_stand_ins(model, programs, batch, heads)))
+            edits = (None, replacing(program_replacements(model, programs, batch, heads)))
             before, after = (
                 model.log_probabilities(model.run(batch, e).output)[0, list(example.positions)] for e in edits
             )
@@ -134,7 +134,7 @@ def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(fa
         damage = measure_damage(
             ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000
         )
-        alone = [trial.measure(program_stand_ins(model, programs, trial.batch, [head])) for head in model.heads]
+        alone = [trial.measure(program_replacements(model, programs, trial.batch, [head])) for head in model.heads]
     np.testing.assert_allclose(damage, (alone - trial.measure({})).sum(axis=2) / tokens, atol=1e-5)
 
 
@@ -145,10 +145,10 @@ def test_the_slopes_that_order_the_heads_equal_finite_differences():
     with programs_of("gpt2") as programs:
         setup = ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal())
         slopes = _BatchReplacements(setup, examples).slopes(replaced)
-        stand_ins = program_stand_ins(model, programs, trial.batch, model.heads)
+        replacements = program_replacements(model, programs, trial.batch, model.heads)
 
     def means(gates):
-        losses = trial.token_losses(stand_ins, dict(zip(model.heads, torch.tensor(gates).float(), strict=True)))
+        losses = trial.token_losses(replacements, dict(zip(model.heads, torch.tensor(gates).float(), strict=True)))
         return np.array([values.mean().item() for values in losses])
 
     moves = step * np.eye(len(replaced))

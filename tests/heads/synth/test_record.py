@@ -9,7 +9,7 @@ from w2c.heads.synth.documents import DocumentCounts
 from w2c.heads.synth.record import HeadsRecord
 from w2c.runs.store import load_run
 
-STORED = HeadsRecord.of(load_run(Path(__file__).parents[1] / "fixtures" / "runs" / "heads-2"))
+STORED = HeadsRecord.of(load_run(Path(__file__).parents[2] / "fixtures" / "runs" / "heads-2"))
 UNIFORM = "import numpy as np\n\ndef attend(tokens):\n    return np.ones((len(tokens), len(tokens)))\n"
 DUPLICATE = "def attend(tokens):\n    return [[1 + 9 * (a == b) for b in tokens] for a in tokens]\n"
 
