@@ -4,7 +4,8 @@ import pytest
 from scipy import stats
 
 from tests.explain import planted
-from w2c.explain.record import ExplainRecord, Fit
+from w2c.explain.metrics import Fit
+from w2c.explain.record import ExplainRecord
 from w2c.explain.verdict import shows_behaviour
 
 

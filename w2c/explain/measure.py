@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.explain.experiment.behaviour import measure_behaviour, measure_pathways
+from w2c.explain.metrics import Behaviour, Fit, Measurements, ProgramMetrics
 from w2c.explain.output.parsing import parse
 from w2c.explain.output.scoring import CircuitProgram
-from w2c.explain.record import BASELINE, PROGRAM, Behaviour, Fit, HeldOutTrials, Measurements, ProgramMetrics
+from w2c.explain.record import BASELINE, PROGRAM, HeldOutTrials
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Recording
 from w2c.models.pretrained.model import LanguageModel
 from w2c.runs.progress import track

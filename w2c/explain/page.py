@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from w2c.explain import record as files
 from w2c.explain.diagram import circuit_diagram
-from w2c.explain.record import Example, ExplainRecord, ProgramMetrics, TracedVariable
+from w2c.explain.metrics import ProgramMetrics
+from w2c.explain.record import Example, ExplainRecord, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.table import Cell, Table

@@ -7,8 +7,9 @@ import numpy as np
 
 from w2c.explain import record as files
 from w2c.explain.measure import measure
+from w2c.explain.metrics import ProgramMetrics, PromptMetrics
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram
-from w2c.explain.record import ExplainRecord, HeldOutTrials, ProgramMetrics, PromptMetrics
+from w2c.explain.record import ExplainRecord, HeldOutTrials
 from w2c.explain.study import Study
 from w2c.explain.trials import RankedHead, Recording
 from w2c.models.pretrained.record import keep_model

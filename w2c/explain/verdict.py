@@ -4,14 +4,12 @@ To add a criterion, add a `Requirement` to `_program_requirements`. The verdict 
 """
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from scipy import stats
 
+from w2c.explain.metrics import Behaviour, ProgramMetrics, RunMetrics
 from w2c.runs.record import Conclusion, Criterion
-
-if TYPE_CHECKING:
-    from w2c.explain.record import Behaviour, ExplainRecord, ProgramMetrics
 
 MIN_RESPONSE = 0.8  # At its best scale, the program then accounts for about two thirds of the model's response.
 MIN_PATCHING = 0.65  # This is lower, since patching also moves heads and MLPs that no short program has.
@@ -39,12 +37,12 @@ class Requirement(NamedTuple):
     meaning: str
 
 
-def shows_behaviour(behaviour: "Behaviour") -> bool:
+def shows_behaviour(behaviour: Behaviour) -> bool:
     """Return whether the model prefers the answers because of the prompts, so that there is something to explain."""
     return not any(one.criterion.missed for one in _model_requirements(behaviour, "The model"))
 
 
-def conclude(record: "ExplainRecord") -> Conclusion:
+def conclude(record: RunMetrics) -> Conclusion:
     """Return the conclusion of a run. It is `explained` if it misses no criterion."""
     program = record.program
     requirements = [*_model_requirements(record.behaviour, record.model.name), *_program_requirements(record)]
@@ -76,7 +74,7 @@ def conclude(record: "ExplainRecord") -> Conclusion:
     )
 
 
-def _model_requirements(found: "Behaviour", model: str) -> Iterator[Requirement]:
+def _model_requirements(found: Behaviour, model: str) -> Iterator[Requirement]:
     least = max(_MIN_ACCURACY, float(stats.binom.isf(_FALSE_ALARM, found.prompts, 0.5) + 1) / found.prompts)
     advice = "Check the answers and their leading spaces, or try a larger model."
     yield Requirement(
@@ -93,7 +91,7 @@ def _model_requirements(found: "Behaviour", model: str) -> Iterator[Requirement]
     )
 
 
-def _program_requirements(record: "ExplainRecord") -> Iterator[Requirement]:
+def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
     """Yield what a program must meet: first for the model's outputs, and then for its mechanism."""
     if (program := record.program) is None:
         meaning = "No program was found: no operator leads from what the heads fetch to the model's logits."
@@ -120,7 +118,7 @@ def _program_requirements(record: "ExplainRecord") -> Iterator[Requirement]:
     )
 
 
-def _summary(record: "ExplainRecord", program: "ProgramMetrics") -> str:
+def _summary(record: RunMetrics, program: ProgramMetrics) -> str:
     return (
         f"On {record.prompts.test} test prompts {_HELD_OUT[record.prompts.held_out]}, "
         f"{'your' if record.given else 'the'} program's changes correlate {program.response.correlation:.2f} with the "
@@ -128,7 +126,7 @@ def _summary(record: "ExplainRecord", program: "ProgramMetrics") -> str:
     )
 
 
-def _reservations(program: "ProgramMetrics") -> Iterator[str]:
+def _reservations(program: ProgramMetrics) -> Iterator[str]:
     """Yield what a reader should know about a program that meets every criterion."""
     bars = ((program.response, MIN_RESPONSE), (program.swaps, MIN_PATCHING))
     if any(fit.correlation - _MARGIN * fit.standard_error < bar for fit, bar in bars):
@@ -137,7 +135,7 @@ def _reservations(program: "ProgramMetrics") -> Iterator[str]:
         yield f"Its changes are of the wrong size, though: R² under patching is {program.swaps.r2:.2f}."
 
 
-def _findings(record: "ExplainRecord", program: "ProgramMetrics") -> Iterator[str]:
+def _findings(record: RunMetrics, program: ProgramMetrics) -> Iterator[str]:
     """Yield what composition gains over the baseline, and how much of the effect passes through MLPs."""
     if program.composed is False:
         yield "No head in it reads another."
@@ -151,7 +149,7 @@ def _findings(record: "ExplainRecord", program: "ProgramMetrics") -> Iterator[st
         yield f"Most of the effect ({min(share, 1):.0%}) goes through MLPs, which the program has only as {form}."
 
 
-def _cautions(record: "ExplainRecord") -> Iterator[str]:
+def _cautions(record: RunMetrics) -> Iterator[str]:
     if shows_behaviour(record.behaviour) and record.behaviour.accuracy < _SHAKY_ACCURACY:
         yield f"The model itself is right on only {record.behaviour.accuracy:.0%} of the prompts."
     if record.program and record.program.has_table and not record.given and record.prompts.held_out == "prompts":

@@ -14,8 +14,9 @@ from w2c.explain.experiment.plan import vary
 from w2c.explain.experiment.recording import record_trials
 from w2c.explain.experiment.swapping import draw_trials
 from w2c.explain.measure import measure, score_program
+from w2c.explain.metrics import ProgramMetrics
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram
-from w2c.explain.record import ExplainRecord, HeldOutTrials, ProgramMetrics
+from w2c.explain.record import ExplainRecord, HeldOutTrials
 from w2c.explain.trials import NO_TRIALS, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from w2c.explain.record import Behaviour, Pathways
+from w2c.explain.metrics import Behaviour, Pathways
 from w2c.models.pretrained.batches import chunks
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.circuitlib.operators import OPERATORS
-from w2c.explain.record import HeldOut
+from w2c.explain.metrics import HeldOut
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
 from w2c.models.pretrained.pairs import Ids, PromptPair
