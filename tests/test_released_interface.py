@@ -56,6 +56,21 @@ def test_calls_still_bind(release):
             assert bound.arguments == {name: name for name in names}, path
 
 
+def test_classes_keep_their_attributes(release):
+    for path, names in release.get("attributes", {}).items():
+        kind = get_object(path)
+        owner = kind(["a", " b"]) if path == "w2c.headlib.Text" else kind
+        known = {*dir(owner), *getattr(owner, "__annotations__", ())}
+        assert set(names.split()) <= known, path
+
+
+def dotted(config, prefix=""):
+    for key, value in config.items():
+        yield prefix + key
+        if isinstance(value, dict):
+            yield from dotted(value, f"{prefix}{key}.")
+
+
 def composed(config_name):
     with initialize_config_dir(str(catalog.CONF), version_base="1.3"):
         return compose(config_name)
@@ -66,7 +81,9 @@ def test_commands_keep_their_flags_keys_and_entries(release):
     for name, flags in release["flags"].items():
         assert set(flags.split()) <= {flag for option in commands[name].params for flag in option.opts}
     for name, keys in release["keys"].items():
-        assert set(keys.split()) <= set(composed(name))
+        assert set(keys.split()) <= set(dotted(OmegaConf.to_container(composed(name))))
+    for entry, keys in release.get("entry_keys", {}).items():
+        assert set(keys.split()) <= set(catalog.entry(*entry.split("/")))
     for group, names in release["entries"].items():
         assert set(names.split()) <= set(catalog.names(group))
 

@@ -1,7 +1,7 @@
 """A second set of model-written flows, maps and machines, in the forms of `new_systems`.
 
 The first set was in view while the smooth units and the state head were built. This one was committed before w2c
-first ran on it. That run is reported in docs/train-discrete-results.md; later ones are not blind.
+first ran on it. That run is reported in docs/results.md; later ones are not blind.
 """
 
 from scripts.discrete.new_systems import Machine

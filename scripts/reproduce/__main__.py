@@ -84,8 +84,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(output, Table):
             console.print(output.to_rich(console.width))
     say(f"Tables and figures: {setup.results / 'tables'}")
-    if options.docs and (unplaced := update_docs(outputs, ROOT)):
-        say(f"No page of the docs has a place for: {', '.join(unplaced)}")
+    if options.docs:
+        update_docs(outputs, ROOT)
+        say("Rewrote the files in docs/benchmarks and docs/figures. Bring docs/results.md into line with them.")
 
     for reason in dict.fromkeys(finished.missing[job.name] for job in chosen if job.name in finished.missing):
         say(f"{reason}: {_in_brief([job.name for job in chosen if finished.missing.get(job.name) == reason])}")

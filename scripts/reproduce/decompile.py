@@ -1,4 +1,4 @@
-"""The tables of docs/decompile-results.md: published checkpoints and toys, and models trained here."""
+"""The tables of `decompile`: published checkpoints and toys, and models trained here."""
 
 import csv
 from collections.abc import Callable, Mapping, Sequence

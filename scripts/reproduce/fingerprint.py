@@ -10,12 +10,12 @@ from scripts.reproduce.jobs import ROOT, Job, Setup
 # An edit to one route leaves the results of the others standing.
 _PACKAGES = {
     "discrete": ("discrete", "expr", "fit", "symreg", "tasks"),
-    "decompile": ("decompile", "drasp", "fit", "tasks"),
-    "heads": ("heads", "headlib", "lm", "fit", "tasks"),
-    "replace": ("replace", "headlib", "fit", "lm", "tasks"),
-    "explain": ("explain", "circuitlib", "headlib", "lm", "fit", "tasks"),
+    "decompile": ("decompile", "drasp", "expr", "fit", "models", "symreg", "tasks"),
+    "heads": ("heads", "headlib", "models", "fit", "tasks"),
+    "replace": ("heads", "headlib", "fit", "models", "tasks"),
+    "explain": ("explain", "circuitlib", "headlib", "models", "fit", "tasks"),
 }
-_SHARED_PACKAGES = ("runs", "sandbox")
+_SHARED_PACKAGES = ("check", "runs", "sandbox")
 
 
 def fingerprint(job: Job, setup: Setup, earlier: Mapping[str, str]) -> str:

@@ -1,13 +1,27 @@
-"""Writing the tables and figures: to the results folder, and on request into the docs."""
+"""Writes the benchmarks' tables and figures to the results folder, and on request into the docs."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from w2c.report.table import Table, markdown_text
+from w2c.report.table import Cell, Table, markdown_text
 from w2c.runs.writing import write_atomic
 
-_BLOCK = re.compile(r"(<!-- table: (\S+) -->\n).*?(<!-- /table -->)", re.DOTALL)
+_AFTER_BLIND_RUN = "after a blind run"  # The first run was blind, and is in docs/results.md. The code changed since.
+# Whether a benchmark was in view while the defaults were chosen. For each table, the first entry whose text occurs in
+# a row decides, and the empty text fits every row.
+_SHAPED_THE_DEFAULTS = {
+    "explain": {"next_item": _AFTER_BLIND_RUN, "languages": _AFTER_BLIND_RUN, "": "yes"},
+    "discrete-summary": {"new rules": _AFTER_BLIND_RUN, "": "yes"},
+    "discrete-stages": {"": "yes"},
+    "discrete-tasks": {"": "yes"},
+    "discrete-new-rules": {"": _AFTER_BLIND_RUN},
+    "discrete-dynamics": {"new ": _AFTER_BLIND_RUN, "": "yes"},
+    "heads-iou": {"": "yes"},
+    "heads-models": {"GPT-2": "yes", "": "no"},
+    "replace-curve": {"": "yes"},
+    "replace-tuned": {"WikiText": "no", "": "yes"},
+    "replace-models": {"": "no"},
+}
 
 
 def write_outputs(outputs: Mapping[str, Table | bytes | str], folder: Path) -> None:
@@ -22,23 +36,27 @@ def write_outputs(outputs: Mapping[str, Table | bytes | str], folder: Path) -> N
             write_atomic(folder / f"{name}.tex", output.to_latex())
 
 
-def update_docs(outputs: Mapping[str, Table | bytes | str], root: Path) -> list[str]:
-    """Fill each `<!-- table: NAME -->` block and `figures/NAME.png` that a page has; return the names left over."""
-    placed = set()
+def update_docs(outputs: Mapping[str, Table | bytes | str], root: Path) -> None:
+    """Write tables and text to `docs/benchmarks`, and figures to `docs/figures`."""
+    docs = root / "docs"
+    for name, output in outputs.items():
+        if isinstance(output, bytes):
+            write_atomic(docs / "figures" / f"{name}.png", output)
+        elif isinstance(output, str):
+            write_atomic(docs / "benchmarks" / f"{name}.md", output)
+        else:
+            write_atomic(docs / "benchmarks" / f"{name}.csv", _annotated(name, output).to_csv())
 
-    def fill(block: re.Match[str]) -> str:
-        output = outputs.get(block[2])
-        if not isinstance(output, Table | str):
-            return block[0]
-        placed.add(block[2])
-        return f"{block[1]}{output if isinstance(output, str) else output.to_markdown()}{block[3]}"
 
-    for page in [*root.glob("README.md"), *sorted((root / "docs").glob("*.md"))]:
-        text = page.read_text(encoding="utf-8")
-        if (filled := _BLOCK.sub(fill, text)) != text:
-            write_atomic(page, filled)
-        for name, output in outputs.items():
-            if isinstance(output, bytes) and f"figures/{name}.png" in text:
-                write_atomic(root / "docs" / "figures" / f"{name}.png", output)
-                placed.add(name)
-    return [name for name in outputs if name not in placed]
+def _annotated(name: str, table: Table) -> Table:
+    """Return the table with two more columns: whether a row shaped the defaults, and in the first row the notes."""
+    rows = [
+        [*row, _shaped_the_defaults(name, row), None if number else " ".join(table.notes)]
+        for number, row in enumerate(table.rows)
+    ]
+    return Table(table.title, [*table.columns, "shaped the defaults", "notes on the table"], rows)
+
+
+def _shaped_the_defaults(name: str, row: Sequence[Cell]) -> str:
+    answers = _SHAPED_THE_DEFAULTS.get(name, {"": "not recorded"})
+    return next(answer for text, answer in answers.items() if any(text in str(cell) for cell in row))

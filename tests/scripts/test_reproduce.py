@@ -91,14 +91,15 @@ def test_an_edit_to_one_route_leaves_the_others_current(tmp_path):
     assert (before[0] == after[0], before[1] == after[1]) == (False, True)
 
 
-def test_tables_and_figures_go_where_the_docs_have_a_place(tmp_path):
-    (tmp_path / "docs").mkdir()
-    page = tmp_path / "docs/page.md"
-    other = "<!-- table: other -->\nkept\n<!-- /table -->\n![](figures/plot.png)\n"
-    page.write_text(f"<!-- table: values -->\nold\n<!-- /table -->\n{other}")
-    table = Table("Values", ["a"], [[1]])
-    assert update_docs({"values": table, "plot": b"png", "spare": table}, tmp_path) == ["spare"]
-    assert page.read_text() == f"<!-- table: values -->\n{table.to_markdown()}<!-- /table -->\n{other}"
+def test_the_docs_get_each_table_with_its_notes_and_whether_it_shaped_the_defaults(tmp_path):
+    table = Table("Models", ["model", "IoU"], [["GPT-2", 0.7], ["Pythia", 0.5]], ["Seed 0."])
+    update_docs({"heads-models": table, "other": table, "plot": b"png", "program": "`code`\n"}, tmp_path)
+    benchmarks = tmp_path / "docs/benchmarks"
+    assert (benchmarks / "heads-models.csv").read_text().splitlines() == [
+        "model,IoU,shaped the defaults,notes on the table",
+        "GPT-2,0.7,yes,Seed 0.",
+        "Pythia,0.5,no,",
+    ]
+    assert "Pythia,0.5,not recorded," in (benchmarks / "other.csv").read_text()
+    assert (benchmarks / "program.md").read_text() == "`code`\n"
     assert (tmp_path / "docs/figures/plot.png").read_bytes() == b"png"
-    assert update_docs({"values": "`code`\n"}, tmp_path) == []
-    assert page.read_text() == f"<!-- table: values -->\n`code`\n<!-- /table -->\n{other}"

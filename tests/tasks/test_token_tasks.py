@@ -154,7 +154,7 @@ def test_bands_cover_every_length_once(longest):
 
 
 def manuals_task(old="", new=""):
-    manual = (Path(__file__).parents[2] / "docs/decompile.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/extending.md").read_text(encoding="utf-8")
     namespace = {}
     exec(re.search(r"# mine/my_task.py\n(.*?)```", manual, re.DOTALL)[1].replace(old, new), namespace)
     return namespace["LastLetter"](name="last_letter", max_length=30)
