@@ -34,6 +34,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These need a provider or GPT-2's own vocabulary, or take long. They are only composed and built into settings.
 NOT_EXECUTED = re.compile(r"backend=llm| -m |task=(ioi|bin_majority|last_letter|ema|rises)\b")
+KEYS_OF_METRICS = ("backend.attempts", "backend.tuning", "model.assumed", "model.notes")
 SMALLER = {
     "explain": "prompts.fit=20 prompts.choose=6 prompts.test=10",
     "decompile": "min_swap_agreement=0 finetune_steps=0",
@@ -136,8 +137,8 @@ def test_links_paths_and_settings_exist(page):
     paths = re.findall(r"`((?:w2c|conf|scripts|tests)/[a-z_./-]*)`", text)
     assert [path for path in paths if not (ROOT / path).exists()] == []
     for group, key in set(re.findall(r"`(task|model|backend)\.(\w+)", text)):
-        in_metrics = f"{group}.{key}" in ("backend.attempts", "backend.tuning", "model.assumed", "model.notes")
-        assert in_metrics or any(key in catalog.entry(group, name) for name in catalog.names(group)), f"{group}.{key}"
+        entries = "".join(path.read_text(encoding="utf-8") for path in (catalog.CONF / group).glob("*.yaml"))
+        assert f"{group}.{key}" in KEYS_OF_METRICS or f"\n{key}:" in entries, f"{group}.{key}"
 
 
 def test_the_code_names_only_pages_that_exist():

@@ -40,7 +40,8 @@ class SlopeRecord(Record):
     def conclusion(self):
         close = Criterion.at_most("largest error", self.error, 0.1)
         verdict = "close" if close.passed else "failed"
-        return Conclusion(verdict, f"It is off by {self.error:.2g}.", self.error, {"error": self.error}, criteria=[close])
+        explanation = f"The program is off by at most {self.error:.2g}."
+        return Conclusion(verdict, explanation, self.error, {"error": self.error}, criteria=[close])
 
 
 RECORD = SlopeRecord

@@ -89,7 +89,7 @@ def _explain(error: Exception, command: Command) -> str:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/"):
-            return f"{group}={name} is not installed. Launchers and sweepers are extras: see docs/sweeps.md."
+            return f"{group}={name} is not installed. Launchers and sweepers are extras: see docs/runs.md."
         return f"There is no {group} named {name!r}.{did_you_mean(name, error.options or [])} See `w2c list`."
     if isinstance(error, OverrideParseException):
         return f"Cannot read {error.override!r}. Write KEY=VALUE, and quote a value with special characters."

@@ -26,7 +26,7 @@ _PROMPTS = "prompts"  # With provider=folder, prompts and replies lie in this fo
 
 @settings
 class LanguageModelLoop:
-    """The settings of the loop and of its provider. docs/head-llm-loop.md explains each."""
+    """The settings of the loop and of its provider. `conf/backend/llm.yaml` explains each."""
 
     provider: Literal["openai", "anthropic", "local", "folder"] = "openai"
     model: str | None = None

@@ -29,7 +29,7 @@ _NAMED_IN_NOTES = 10
 
 @settings
 class TableTask:
-    """A table of the user's as a task. The keys are described in `conf/task/table.yaml` and `docs/tables.md`."""
+    """A table of the user's as a task. The keys are described in `conf/task/table.yaml` and `docs/inputs.md`."""
 
     name: str = "table"
     path: Path
