@@ -16,6 +16,7 @@ from hydra.utils import get_object
 from omegaconf import OmegaConf
 
 import w2c
+from w2c import circuitlib
 from w2c.cli.app import app
 from w2c.cli.job import Job
 from w2c.runs import catalog
@@ -62,6 +63,16 @@ def test_classes_keep_their_attributes(release):
         owner = kind(["a", " b"]) if path == "w2c.headlib.Text" else kind
         known = {*dir(owner), *getattr(owner, "__annotations__", ())}
         assert set(names.split()) <= known, path
+
+
+def test_output_operators_take_their_documented_arguments():
+    def scores(operator, **options):
+        return circuitlib.run_circuit(lambda t: {"scores": operator(t.here, **options)}, ["<s>", " 12"])
+
+    assert scores(circuitlib.copy, space=False) == {"12": 1}
+    assert scores(circuitlib.lookup, table={" even": "12 14"}) == {" even": 1}
+    for name in ("next_in_list", "larger", "difference", "near"):
+        assert "13" in scores(getattr(circuitlib, name), space=False)
 
 
 def dotted(config, prefix=""):
