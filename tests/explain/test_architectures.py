@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from tests.tiny_models import VOCABULARY, save_architecture
+from w2c.explain.experiment.activation_patching import record
 from w2c.explain.experiment.behaviour import measure_behaviour, measure_pathways
-from w2c.explain.experiment.swapping import record
 from w2c.explain.experiment.variations import Variation
 from w2c.models.pretrained.loading import load_model
 from w2c.models.pretrained.pairs import PromptPair

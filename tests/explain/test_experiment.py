@@ -7,9 +7,9 @@ import torch
 
 from tests import tiny_models
 from tests.explain import planted
+from w2c.explain.experiment.activation_patching import draw_trials, record
 from w2c.explain.experiment.plan import plan_variations, sequences_of
 from w2c.explain.experiment.splitting import split_prompts
-from w2c.explain.experiment.swapping import draw_trials, record
 from w2c.explain.experiment.table import read_table
 from w2c.explain.experiment.variations import Variation, Varier
 from w2c.explain.settings import PromptCounts

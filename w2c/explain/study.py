@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from w2c.explain import record as files
+from w2c.explain.experiment.activation_patching import draw_trials
 from w2c.explain.experiment.behaviour import BEHAVIOUR_PROMPTS, measure_behaviour
 from w2c.explain.experiment.heads import rank_heads
 from w2c.explain.experiment.plan import plan_variations, sequences_of
 from w2c.explain.experiment.recording import record_trials
 from w2c.explain.experiment.splitting import split_prompts
-from w2c.explain.experiment.swapping import draw_trials
 from w2c.explain.experiment.table import read_table
 from w2c.explain.output.emitting import emit
 from w2c.explain.output.parsing import parse

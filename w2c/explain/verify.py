@@ -10,9 +10,9 @@ from w2c.check.compare import compare
 from w2c.check.result import Check, Verification, not_measured
 from w2c.check.sampling import FALSE_ALARM
 from w2c.explain import record as files
+from w2c.explain.experiment.activation_patching import draw_trials
 from w2c.explain.experiment.plan import vary
 from w2c.explain.experiment.recording import record_trials
-from w2c.explain.experiment.swapping import draw_trials
 from w2c.explain.measure import measure, score_program
 from w2c.explain.metrics import ProgramMetrics
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram

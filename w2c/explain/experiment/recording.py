@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from w2c.explain.experiment.swapping import portions, record
+from w2c.explain.experiment.activation_patching import portions, record
 from w2c.explain.trials import Recording, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head
