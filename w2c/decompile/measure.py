@@ -47,13 +47,14 @@ def measure(
     """
     size = None if heads is None else program_size(folder)
     program = None if heads is None else box.load(folder / PROGRAM)
-    outcomes, swaps = [], None
+    outcomes: list[Outcome] = []
     with track("Measuring on the test sequences", len(test)) as bar:
         for outcome in predict(program, model, test, rule):
             outcomes.append(outcome)
             bar.advance()
-        if heads is not None:  # Patching uses the program as emitted, since an edit may have renamed its aggregates.
-            swaps = measure_swaps(box, emitted_source(folder), folder / PROGRAM, heads, model, test, rule)
+        # Patching uses the program as it was emitted, since an edit may have renamed its aggregates.
+        path = folder / PROGRAM
+        swaps = None if heads is None else measure_swaps(box, emitted_source(folder), path, heads, model, test, rule)
     metrics = HeldOutMetrics(
         **dict(_shares(outcomes, rule)),
         bands=_by_length(outcomes, rule, longest or max(example.length for example in test)),

@@ -32,7 +32,7 @@ AT_CHANCE = (
 def conclude(metrics: DecompileMetrics) -> Conclusion:
     """Return the verdict, and all else that follows from the metrics."""
     judged, program, match = list(criteria(metrics)), metrics.program, metrics.match
-    word, details = verdict(judged), []
+    word, details = verdict(judged), list[str]()
     if word == "constant" and metrics.constant is not None:
         right = "" if metrics.model_accuracy is None else f"That is right on {metrics.model_accuracy:.1%} of them."
         advice = "There is no algorithm to read: check the model's training and its inputs."

@@ -74,7 +74,7 @@ def _test_checks(run: Run, record: DecompileRecord, measured: Measurement) -> It
     for lengths in due.bands | record.bands:
         band = due.bands.get(lengths)
         slack = ties / band.sequences if band else 0
-        yield _same(f"the same for lengths {lengths}", record.bands.get(lengths), band, absolute=slack)
+        yield _same(f"match and accuracy at lengths {lengths}", record.bands.get(lengths), band, absolute=slack)
 
     listed, differences = record.differences, due.differences
     if "differences.*.position" in never_stored(run):  # Such a run cut every input off where it first differed.
