@@ -20,7 +20,7 @@ from w2c import circuitlib
 from w2c.cli.app import app
 from w2c.cli.job import Job
 from w2c.runs import catalog
-from w2c.runs.directory import _agrees
+from w2c.runs.directory import agrees
 from w2c.runs.settings import build, to_config
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -36,7 +36,7 @@ def test_stored_settings_build_and_are_stored_as_before(release, monkeypatch):
     for extra in {"pysr", "pyoperon"} - set(sys.modules):  # Their back ends refuse to be made without them.
         monkeypatch.setitem(sys.modules, extra, module_from_spec(ModuleSpec(extra, None)))
     for stored in release["stored"]:
-        assert _agrees(stored, to_config(build(stored, "settings", stored=True)))
+        assert agrees(stored, to_config(build(stored, "settings", stored=True)))
 
 
 def test_stored_rules_and_samplers_resolve(release):
