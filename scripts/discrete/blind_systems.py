@@ -2,6 +2,7 @@
 
 The first set was in view while the smooth units and the state head were built. This one was committed before w2c
 first ran on it. That run is reported in docs/results.md; later ones are not blind.
+It found the right terms of 6 flows. Square roots, logarithms of ratios and more quotients were added after its misses.
 """
 
 from scripts.discrete.new_systems import Machine

@@ -1,4 +1,7 @@
-"""What a user would try instead: pyoperon directly on lagged inputs and outputs, with a run's data and CPU time."""
+"""What a user would try instead: pyoperon directly on lagged inputs and outputs, with a run's data and CPU time.
+
+The count in docs/results.md is from a run with more time than that: 12.5 CPU minutes for the MIPS suite.
+"""
 
 import time
 from pathlib import Path
