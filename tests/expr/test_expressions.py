@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from w2c.expr.algebra import absorbed, conditional, negate, simplify, weighted_sum
 from w2c.expr.printing import helpers, to_python
-from w2c.expr.tree import Call, Const, Lookup, Var, call, const, evaluate
+from w2c.expr.tree import Call, Const, Lookup, Var, call, const, evaluate, is_whole
 
 A, B = Var("a"), Var("b")
 GRID = {name: values.ravel() * 1.0 for name, values in zip("ab", np.mgrid[-3:4, -3:4], strict=True)}
@@ -55,3 +55,8 @@ def test_reads_as_a_person_would_write_it(expr, text):
 
 def test_division_by_zero_gives_zero():
     assert eval(to_python(call("div", A, B)), {"a": 1, "b": 0}) == 0 == evaluate(call("div", A, B), {"a": 1, "b": 0})
+
+
+@pytest.mark.parametrize("op", ["abs", "sqrt", "exp", "log", "round"])
+def test_a_function_is_whole_only_if_its_values_are(op):
+    assert is_whole(call(op, A), {"a"}) == (not np.any(evaluate(call(op, A), GRID) % 1))

@@ -129,6 +129,5 @@ def is_whole(expr: Expr, whole_variables: set[str]) -> bool:
     if is_truth(expr) or expr.op in ("round", "sign", "argmax", "floordiv"):
         return True
     args = expr.args[1:] if expr.op == "where" else expr.args
-    return expr.op not in ("div", "over", "sin", "cos", "exp", "log") and all(
-        is_whole(arg, whole_variables) for arg in args
-    )
+    gives_fractions = expr.op in ("div", "over", "sin", "cos", "exp", "log", "sqrt")
+    return not gives_fractions and all(is_whole(arg, whole_variables) for arg in args)
