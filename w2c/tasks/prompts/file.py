@@ -1,7 +1,6 @@
 """The user's own prompts: which column of their file holds which field, and what each cell means."""
 
 import ast
-import itertools
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import field, replace
@@ -14,7 +13,7 @@ from w2c.runs.settings import settings
 from w2c.runs.store import load_config
 from w2c.tasks.files import Encoding
 from w2c.tasks.prompts.base import Answer, Prompt, PromptTask, Splitter
-from w2c.tasks.prompts.rows import MAX_PROMPTS, Row, column_key, read_rows
+from w2c.tasks.prompts.rows import Row, column_key, read_rows
 
 T = TypeVar("T")
 FieldName = Literal["prompt", "counterfactual", "answer", "wrong", "answer_id", "wrong_id", "group"]
@@ -63,11 +62,7 @@ class PromptFile(PromptTask):
     def read(self, seed: int, split: Splitter) -> list[Prompt]:
         columns = self._columns()
         found = read_rows(self.path.expanduser(), self.encoding, columns["prompt"])
-        rows = [(row[0], _flatten(row, columns)) for row in itertools.islice(found, MAX_PROMPTS + 1)]
-        if len(rows) > MAX_PROMPTS:
-            raise UserError(f"{self.path} has more than {MAX_PROMPTS:,} prompts, the limit. A thousand is plenty.")
-        if not rows:
-            raise UserError(f"{self.path} has no prompts.")
+        rows = [(row[0], _flatten(row, columns)) for row in found]
         self._check_columns([cells for _, cells in rows], columns)
         return [_prompt(place, cells, columns) for place, cells in rows]
 

@@ -25,20 +25,26 @@ def column_key(name: object) -> str:
     return "_".join(str(name).lstrip("\ufeff").casefold().split())
 
 
-def read_rows(path: Path, encoding: str | None, prompt_keys: Collection[str]) -> Iterator[Row]:
-    """Yield the rows of a file. Its header has one of `prompt_keys`, the `column_key`s for the column of prompts."""
+def read_rows(path: Path, encoding: str | None, prompt_keys: Collection[str]) -> list[Row]:
+    """Return a file's rows. Its header has one of `prompt_keys`, the `column_key`s for the column of prompts."""
     kind = check_file(path, MAX_FILE_BYTES, ("text", "JSON", "xlsx", "Parquet"))
-    if kind == "Parquet":
-        with open_binary(path, kind) as parquet:
-            rows = (row for batch in parquet.iter_batches(batch_size=1000) for row in batch.to_pylist())
-            yield from ((f"{path}, row {number}", list(row.items())) for number, row in enumerate(rows, 1))
-    elif kind == "xlsx":
-        with open_binary(path, kind) as sheets:
-            yield from _workbook_rows(path, sheets, prompt_keys)
-    else:
+    if kind in ("text", "JSON"):
         text = read_text(path, MAX_FILE_BYTES, encoding)
         is_json = path.suffix.lower() in (".json", ".jsonl") or re.match(r"\s*(\[\s*)?\{", text)
-        yield from (_json_rows if is_json else _delimited_rows)(path, text, prompt_keys)
+        return _within_limits(path, (_json_rows if is_json else _delimited_rows)(path, text, prompt_keys))
+    with open_binary(path, kind) as opened:
+        if kind == "xlsx":
+            return _within_limits(path, _workbook_rows(path, opened, prompt_keys))
+        rows = enumerate((row for batch in opened.iter_batches(batch_size=1000) for row in batch.to_pylist()), 1)
+        return _within_limits(path, ((f"{path}, row {number}", list(row.items())) for number, row in rows))
+
+
+def _within_limits(path: Path, found: Iterable[Row]) -> list[Row]:
+    if not (rows := list(itertools.islice(found, MAX_PROMPTS + 1))):
+        raise UserError(f"{path} has no prompts.")
+    if len(rows) > MAX_PROMPTS:
+        raise UserError(f"{path} has more than {MAX_PROMPTS:,} prompts, the limit. A thousand is plenty.")
+    return rows
 
 
 def _json_rows(path: Path, text: str, prompt_keys: Collection[str]) -> Iterator[Row]:

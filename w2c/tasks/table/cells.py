@@ -88,6 +88,11 @@ class Column:
         del counts[""]
         return counts
 
+    def marked_gaps(self) -> np.ndarray:
+        """Return which cells hold a sign that may stand for no value, such as NA or a dash."""
+        short = set(self.cells[np.strings.str_len(self.cells) <= max(map(len, MISSING))].tolist()) - {""}
+        return np.isin(self.cells, np.array([cell for cell in short if cell.lower() in MISSING], dtype=TEXT))
+
 
 def sample(cells: np.ndarray) -> list[str]:
     """Return filled cells from all over a column, to tell what kind of column it is."""

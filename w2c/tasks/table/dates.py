@@ -85,7 +85,7 @@ def _clock_times(column: Column) -> pd.Series:
 
 def _dates(column: Column) -> list[pd.Series]:
     """Return the column as times, once for each format that fits all of it."""
-    cells = pd.Series([None if cell.lower() in MISSING else cell for cell in column.cells.tolist()])
+    cells = pd.Series(column.cells.astype(object)).mask(column.marked_gaps() | (column.cells == ""))
     picked, formats = sample(column.cells), ["ISO8601"]
     if re.match(r"\d{4}(年|-?[qQ])", picked[0]):  # Quarters sort like months.
         cells = cells.str.replace(r"\D+", "-", regex=True).str.rstrip("-")

@@ -15,7 +15,8 @@ from w2c.tasks.table.header import find_header
 
 _DELIMITERS = ",;\t| "  # The space stands for any run of spaces and tabs.
 _SAMPLE_CHARACTERS, _SAMPLE_LINES = 1 << 20, 1000
-_ROWS_AT_ONCE = 2000  # Rows are packed into arrays in batches, since lists of strings take far more memory.
+# Rows are packed into arrays in batches. Larger ones take more memory, and keep the garbage collector busy.
+_ROWS_AT_ONCE = 200
 
 
 def read_delimited(path: Path, wanted: Sequence[str], encoding: str | None, notes: list[str]) -> tuple[Rows, str]:

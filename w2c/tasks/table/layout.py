@@ -102,7 +102,7 @@ def _rows_of_words(cells: np.ndarray, names: list[str], roles: Roles) -> tuple[n
         return {field for field, name in enumerate(names) if name_key(name) in keys}
 
     several = np.count_nonzero(cells != "", axis=1) >= min(2, len(names))
-    body = [cells[several, field] for field in range(len(names))]
+    body = (cells if several.all() else cells[several]).T[: len(names)]
     numeric = {field for field, column in enumerate(body) if is_numeric(column)}
     targets, labels = fields(roles.targets), fields(roles.sequence)
     inputs = numeric - targets - labels if roles.inputs is None else fields(roles.inputs)
@@ -177,10 +177,9 @@ def _totals(body: _Body) -> list[int]:
 
 def _summary_kinds(column: np.ndarray) -> pd.Series | None:
     """Return "group" or the word of each cell that reads like the label of a summary, or None if no cell does."""
-    # Numbers, dates and serial numbers are set aside at once, since a column may have millions.
-    words = [
-        word for word in set(column.tolist()) if not word[-1:].isdigit() or (" " in word and not word[0].isdigit())
-    ]
+    # Numbers and dates are set aside at once, since a column may have millions.
+    phrases = (column >= "A") & (np.strings.find(column, " ") > 0)
+    words = set(column[(np.strings.rstrip(column, "0123456789") == column) | phrases].tolist())
     matches = {word: match for word in words if (match := _SUMMARY.fullmatch(name_key(word)))}
     kinds = {word: match.lastgroup or match[0].rstrip(":") for word, match in matches.items()}
     return pd.Series(column.tolist()).map(kinds) if kinds else None

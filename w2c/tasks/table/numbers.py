@@ -99,10 +99,12 @@ def _read(cells: np.ndarray, mark: Mark) -> tuple[np.ndarray, np.ndarray]:
 
 def _decimal_mark(table: Cells, column: Column) -> Mark:
     """Return the decimal mark of the column's first unambiguous number, or else that of the other columns."""
-    marked = list(filter(_ANY_MARK.search, column.cells[~column.stored].tolist()))
-    doubtful = next(filter(looks_like_number, marked), None)
-    if (own := next(_proofs(marked), None)) or doubtful is None:
-        return own or "point"
+    cells = column.cells[~column.stored].tolist()
+    doubtful = next(filter(looks_like_number, filter(_ANY_MARK.search, cells)), None)
+    if doubtful is None:
+        return "point"
+    if own := next(_proofs(filter(_ANY_MARK.search, cells)), None):
+        return own
     witnesses = [other.cells[~other.stored] for other in table.columns if is_numeric(other.cells)]
     if len(marks := {mark for cells in witnesses for mark in _proofs(sample(cells))}) == 1:
         return marks.pop()

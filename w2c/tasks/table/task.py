@@ -151,7 +151,7 @@ class TableTask:
                     raise UserError(f"The column {column.name!r} is named in both task.words and task.numbers.")
         found = {}
         for column in (*inputs, *targets):
-            gaps = wording.marked_gaps(column) if column in targets else np.zeros(len(table), dtype=bool)
+            gaps = column.marked_gaps() if column in targets else np.zeros(len(table), dtype=bool)
             cells = column.cells
             if (
                 gaps.any()

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from w2c.runs.errors import UserError
-from w2c.tasks.table.cells import MISSING, SPREADSHEET_ERROR, TEXT, Cells, Column, name_key, sample
+from w2c.tasks.table.cells import SPREADSHEET_ERROR, TEXT, Cells, Column, name_key, sample
 from w2c.tasks.table.numbers import TRUTH, is_numeric, looks_like_number, parse_number
 
 MOST_WORDS = 200  # In one column. A program that tells more apart is a copy of the table.
@@ -43,10 +43,11 @@ def holds_words(cells: np.ndarray) -> bool:
     return 0 < len(truths) < len(numbers) or words > WORD_SHARE * counts.total()
 
 
-def _few_values(cells: np.ndarray) -> Counter[str]:
-    """Count each value of a column that has few different ones. Any other column gives no counts."""
-    counts = Counter(cells[cells != ""].tolist() if len(set(sample(cells))) <= FEW_VALUES else [])
-    return counts if len(counts) <= FEW_VALUES else Counter()
+def _few_values(cells: np.ndarray, most: int = FEW_VALUES) -> Counter[str]:
+    """Count each value of a column that has at most so many different ones. Any other column gives no counts."""
+    counts = Counter(cells.tolist() if len(set(cells[: 10 * most].tolist()) - {""}) <= most else [])
+    del counts[""]
+    return counts if len(counts) <= most else Counter()
 
 
 def _leading_zeros_matter(cells: np.ndarray) -> bool:
@@ -67,10 +68,10 @@ def check_numbers(table: Cells, column: Column, gaps: NDArray[np.bool_]) -> None
     `gaps` marks the rows that would go unscored because a sign such as NA stands there.
     """
     remedy = "Name the column in task.words to take every cell as typed, or in task.numbers"
-    counts, spellings = column.counts, dict[object, str]()
-    few = len(counts) <= FEW_VALUES  # Among more values, a spelling must recur to be taken for a word.
-    suspects = [cell for cell in counts if few or counts[cell] >= WORD_COUNT] if len(counts) <= MOST_WORDS else []
-    for cell in suspects:  # Programs write zero in several ways, as in max(0, -0.5) and 0.0.
+    counts, spellings = _few_values(column.cells, MOST_WORDS), dict[object, str]()
+    few = 0 < len(counts) <= FEW_VALUES  # Among more values, a spelling must recur to be taken for a word.
+    for cell in (cell for cell in counts if few or counts[cell] >= WORD_COUNT):
+        # Programs write zero in several ways, as in max(0, -0.5) and 0.0.
         number = parse_number(cell, "point") or parse_number(cell, "comma")
         if number and number.value and spellings.setdefault(number, cell) != cell:
             place = table.place(int(np.argmax(column.cells == cell)), column)
@@ -83,11 +84,6 @@ def check_numbers(table: Cells, column: Column, gaps: NDArray[np.bool_]) -> None
             if (cell := column.cells[row]).lower() not in (_ALWAYS_GAPS if few else _USUAL_GAPS):
                 cause = f"{cell!r} may be a word, or stand for no value"
                 raise UserError(f"{table.place(row, column)}: {cause}. {remedy} to leave such rows unscored.")
-
-
-def marked_gaps(column: Column) -> NDArray[np.bool_]:
-    """Return which cells hold a sign that may stand for no value, such as NA or a dash."""
-    return np.isin(column.cells, np.array([cell for cell in column.counts if cell.lower() in MISSING], dtype=TEXT))
 
 
 def as_typed(column: Column, known: Sequence[str] = ()) -> Column:
@@ -138,7 +134,7 @@ def words_of(table: Cells, column: Column) -> tuple[str, ...]:
 def read_codes(table: Cells, column: Column, words: Sequence[str], codes: Mapping[str, int]) -> NDArray[np.float64]:
     """Return the code of each cell, which must hold one of `words`. Only an empty cell is a gap, and gives NaN."""
     own = {word: float(codes[word]) for word in words}
-    values = np.array([own.get(cell, np.nan) for cell in column.cells.tolist()])
+    values = np.array(list(map(own.get, column.cells.tolist())), dtype=np.float64)
     if len(unknown := np.flatnonzero(np.isnan(values) & (column.cells != ""))):
         known = ", ".join(map(repr, words))
         raise UserError(
