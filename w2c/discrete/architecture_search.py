@@ -73,19 +73,18 @@ class ArchitectureSearch:
         members = from_safetensors(self.run.path / POPULATION) if (self.run.path / POPULATION).exists() else []
         candidates: list[Candidate] = []
         plan, stored = ArchitecturePlan(self.data, self.model), {member.rung for member in members}
-        with Forks(partial(self._train_quietly, plan), self._cores) as forks:
+        with Forks(partial(self._train, plan), self._cores) as forks:
             while waiting := plan.waiting():
                 architecture, *later = waiting
                 if architecture not in stored and (space := plan.space(architecture)):
                     title = f"Size {len(plan.errors) + 1} of {len(plan.errors) + len(waiting)}: {space.size}"
                     with track(title, self.model.steps) as progress:
                         ahead = forks.take(architecture, [other for other in later if other not in stored])
-                        trained, curves = ahead or self._train_and_save(space, architecture, progress)
+                        trained, curves = ahead or self._train(plan, architecture, progress)
                     members += trained
                     self._store(members, {f"{architecture}.{name}": curve for name, curve in curves.items()})
-                candidates += (
-                    own := validator.validate_all(member for member in members if member.rung == architecture)
-                )
+                own = validator.validate_all(member for member in members if member.rung == architecture)
+                candidates += own
                 if any(map(validator.is_final, own)):
                     break
                 plan.errors[architecture] = min((candidate.network_score.error for candidate in own), default=np.inf)
@@ -114,22 +113,23 @@ class ArchitectureSearch:
             self.run.write_arrays(CURVES, earlier | curves)
         self.run.write_bytes(POPULATION, to_safetensors(members))
 
-    def _annealing(self, space: SearchSpace | Traces, architecture: int) -> Annealing:
-        seed = int(stream(self.seed, f"annealing rung {architecture}").integers(2**62))
-        return Annealing(space, self.schedule, seed, self.device)
-
-    def _train_quietly(self, plan: ArchitecturePlan, architecture: int) -> tuple[list[Trained], Curves] | None:
+    def _train(
+        self, plan: ArchitecturePlan, architecture: int, progress: Tracker | None = None
+    ) -> tuple[list[Trained], Curves]:
+        """Anneal, harden and refit one architecture. Without `progress` this is a fork, which must save nothing."""
         if (space := plan.space(architecture)) is None:
-            return None
-        annealing = self._annealing(space, architecture)
+            return [], {}
+        seed = int(stream(self.seed, f"annealing rung {architecture}").integers(2**62))
+        annealing = Annealing(space, self.schedule, seed, self.device)
+        if progress is not None:
+            self._anneal_resumably(annealing, architecture, progress)
         while annealing.step < annealing.steps:
             annealing.advance()
-        return self._hardened(annealing, space, architecture)
+        members = self._refit(annealing, space, architecture)
+        return [replace(member, task=self.task) for member in members], annealing.curves()
 
-    def _train_and_save(
-        self, space: SearchSpace | Traces, architecture: int, progress: Tracker
-    ) -> tuple[list[Trained], Curves]:
-        annealing, journal = self._annealing(space, architecture), Journal(self.run)
+    def _anneal_resumably(self, annealing: Annealing, architecture: int, progress: Tracker) -> None:
+        journal = Journal(self.run)
         if (state := journal.get_arrays("annealing")) and state["rung"] == architecture:
             annealing.restore(state)
         progress.advance(annealing.step)
@@ -137,14 +137,6 @@ class ArchitectureSearch:
             annealing.advance()
             progress.advance()
             journal.put_arrays_if_due("annealing", lambda: {"rung": architecture, **annealing.state()})
-        return self._hardened(annealing, space, architecture)
-
-    def _hardened(
-        self, annealing: Annealing, space: SearchSpace | Traces, architecture: int
-    ) -> tuple[list[Trained], Curves]:
-        return [
-            replace(member, task=self.task) for member in self._refit(annealing, space, architecture)
-        ], annealing.curves()
 
     def _finish(self, members: Sequence[Trained], space: SearchSpace | Traces | None) -> dict[Trained, Trained]:
         """Fit and prune `members`, which were only annealed, and return what each of them becomes."""
@@ -173,9 +165,8 @@ class ArchitectureSearch:
         assert isinstance(batches, Batches)
         hardened = [harden(population, batches, seed) for seed in seeds]
         if space.size.smooth_units:
-            return smooth_networks(
-                hardened, space, architecture, Samples.of(self.data.train) if self.data.flow else None
-            )
+            flow = Samples.of(self.data.train) if self.data.flow else None
+            return smooth_networks(hardened, space, architecture, flow)
         return networks_of(hardened, space, architecture, self.seed)
 
 

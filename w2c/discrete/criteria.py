@@ -69,7 +69,8 @@ def _usefulness(metrics: DiscreteMetrics) -> Iterator[Criterion]:
             undefined = Criterion.above(name, None, 0)
             yield undefined.unchecked() if first.leads is None else undefined
         elif is_constant or math.isfinite(lead.margin):  # Where labels are sparse, there is no last output to repeat.
-            yield Criterion.above(name, lead.lead, lead.margin)
+            shown = float(f"{lead.lead:.6g}")  # A perfect lead falls short of 1 by round-off.
+            yield Criterion.above(name, lead.lead, lead.margin).model_copy(update={"value": shown})
 
 
 def _fails_only_when_longer(metrics: DiscreteMetrics) -> bool:

@@ -19,10 +19,11 @@ from w2c.report.sweep import Setting
 from w2c.report.table import Cell, Code, Table
 from w2c.runs.store import Run, damaged, read_arrays
 
-LEAST_LOSS = 1e-7  # Where the logarithmic axis ends.
+LEAST_LOSS = 1e-7  # The logarithmic axis ends at this loss.
 
 
 def render(run: Run) -> Markup:
+    """Return this command's part of `report.html`."""
     record = DiscreteRecord.of(run)
     network = from_safetensors(run.path / MODEL)[0].network
     try:
@@ -46,12 +47,14 @@ def render(run: Run) -> Markup:
 
 
 def sweep_plots(groups: Mapping[Setting, Sequence[Run]]) -> list[Markup]:
+    """Return the plots for a sweep's report, given its runs by setting."""
     with plotting(9, 0.9 + 0.26 * len(groups)) as figure:
         draw_success(figure, groups)
         return [inline(figure, "The share of seeds whose program is exact, for each setting")]
 
 
 def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> None:
+    """Draw a bar for each setting, with the share of its seeds whose program is exact."""
     axes = figure.subplots()
     populations = [[DiscreteRecord.of(run).seeds for run in runs] for runs in groups.values()]
     counts = [(sum(s.succeeded for s in seeds), sum(s.total for s in seeds)) for seeds in populations]
@@ -63,7 +66,7 @@ def draw_success(figure: Figure, groups: Mapping[Setting, Sequence[Run]]) -> Non
 
 
 def curves_of(run: Run) -> dict[str, np.ndarray]:
-    """The log of the population that the program comes from."""
+    """Return the training curves of the population that the program comes from."""
     prefix = f"{DiscreteRecord.of(run).network.rung}."
     return {
         name.removeprefix(prefix): v for name, v in read_arrays(run.path / CURVES).items() if name.startswith(prefix)
@@ -71,7 +74,7 @@ def curves_of(run: Run) -> dict[str, np.ndarray]:
 
 
 def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray], chosen: int | None = None) -> None:
-    """Thin lines are seeds, and thick ones their median."""
+    """Draw the loss and the entropy during annealing. Thin lines are seeds, and thick ones their median."""
     loss, choices = figure.subplots(1, 2)
     lines = ((loss, "soft_loss", "soft"), (loss, "hard_loss", "hard (argmax)"), (choices, "entropy", None))
     for (axes, name, label), colour in zip(lines, COLOURS, strict=False):
@@ -90,7 +93,7 @@ def draw_annealing(figure: Figure, curves: Mapping[str, np.ndarray], chosen: int
 
 
 def _layout(network: HardNetwork) -> dict[m.Module | None, tuple[float, float]]:
-    """Left to right by depth. None stands for the linear head."""
+    """Return each module's position, from left to right by depth. None stands for the linear head."""
     depth: dict[m.Module | None, int] = {}
     for module in network.modules:
         depth[module] = max((depth[source] + 1 for source in module.sources), default=0)
@@ -133,9 +136,8 @@ def _draw_circuit(
 def _describe(module: m.Module, record: DiscreteRecord) -> str:
     match module:
         case m.Input(index=index):
-            return short(
-                [*record.outputs, *record.inputs[1:]][index] if record.is_flow else [*record.inputs, "input"][index]
-            )
+            names = [*record.outputs, *record.inputs[1:]] if record.is_flow else [*record.inputs, "input"]
+            return short(names[index])
         case m.Previous():
             return "previous output"
         case m.OffsetHead(offset=offset):

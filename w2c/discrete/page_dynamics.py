@@ -10,25 +10,24 @@ from w2c.discrete.record import TRAJECTORIES, DiscreteRecord
 from w2c.expr.words import Vocabulary
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.table import Cell, Table
-from w2c.runs.store import Run, damaged, read_arrays
+from w2c.runs.opening import guarded_arrays
+from w2c.runs.store import Run
 
-MOST_LABELLED = 24  # Arrows. With more, their labels would cover each other, and the table tells them.
-LONGEST_LABEL = 28
+MOST_LABELLED = 24  # With more arrows than this, their labels would cover each other, so only the table has them.
+LONGEST_LABEL = 28  # A label with more characters would cross its neighbours.
 
 
 def short(text: str, most: int = 18) -> str:
-    """A user's text, cut to fit into a plot."""
+    """Return a user's text, cut to fit into a plot."""
     printable = "".join(char if char.isprintable() else " " for char in text)
     return printable if len(printable) <= most else f"{printable[: most - 1]}…"
 
 
 def trajectory_plot(run: Run, record: DiscreteRecord) -> Markup | None:
-    """Each output over time: the data as dots, and the program running free as a line."""
+    """Plot each output over time, with the data as dots and the program running free as a line."""
     if record.table is None or record.table.free_steps is None:
         return None
-    arrays = read_arrays(run.path / TRAJECTORIES)
-    if not {"time", "data", "program"} <= set(arrays):
-        raise damaged(run.path / TRAJECTORIES, "it lacks an array.")
+    arrays = guarded_arrays(run.path / TRAJECTORIES)
     with plotting(8, 0.6 + 1.6 * len(record.outputs)) as figure:
         panels = figure.subplots(len(record.outputs), squeeze=False, sharex=True)[:, 0]
         for output, (axes, name) in enumerate(zip(panels, record.outputs, strict=True)):
@@ -43,7 +42,7 @@ def trajectory_plot(run: Run, record: DiscreteRecord) -> Markup | None:
 
 
 def machine_table(head: StateHead, words: Vocabulary) -> Table:
-    """Every transition of the machine."""
+    """Return the table of the machine's transitions."""
     symbols = _symbol_names(head, words)
     rows: list[list[Cell]] = [
         [state, symbols[symbol], _answer(head, words, state, symbol), int(following), bool(head.taken[state, symbol])]
@@ -53,7 +52,7 @@ def machine_table(head: StateHead, words: Vocabulary) -> Table:
 
 
 def machine_plot(head: StateHead, words: Vocabulary) -> Markup:
-    """The states on a circle, with an arrow wherever one leads to another."""
+    """Draw the states on a circle, with an arrow wherever one leads to another."""
     count, symbols = len(head.following), _symbol_names(head, words)
     places = np.exp(1j * np.pi * (1 - 2 * np.arange(count) / count))
     arrows: dict[tuple[int, int], list[str]] = {}

@@ -101,11 +101,14 @@ class StepProgram:
         return next((v.definition for v in self.variables if isinstance(v.definition, Machine)), None)
 
     @property
+    def _formulas(self) -> list[Expr]:
+        return [*self.results, *(v.definition.formula for v in self.variables if isinstance(v.definition, Computed))]
+
+    @property
     def size(self) -> int:
         """The program's size: the symbols of its formulas, and two for each variable or transition."""
-        inner = (v.definition.formula for v in self.variables if isinstance(v.definition, Computed))
         entries = 2 * sum(map(len, self.machine.table)) if self.machine else 0
-        return sum(map(size, (*self.results, *inner))) + 2 * len(self.variables) + entries
+        return sum(map(size, self._formulas)) + 2 * len(self.variables) + entries
 
     @property
     def formula(self) -> str:
@@ -143,8 +146,4 @@ class StepProgram:
                 if window is None or definition.source not in self.inputs:
                     return None
                 lags.append(window - 1)
-        formulas = (
-            *self.results,
-            *(v.definition.formula for v in self.variables if isinstance(v.definition, Computed)),
-        )
-        return None if any("t" in variables(formula) for formula in formulas) else max(lags)
+        return None if any("t" in variables(formula) for formula in self._formulas) else max(lags)

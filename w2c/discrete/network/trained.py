@@ -17,18 +17,9 @@ from w2c.discrete.network.smooth import SmoothUnit
 from w2c.discrete.sizes import Wiring
 from w2c.runs.store import damaged
 
+_HEADS = (m.OffsetHead, m.ContentHead, m.SumHead, m.CountHead, StateHead)
 _TYPES: dict[str, type[m.Module]] = {
-    "input": m.Input,
-    "feedback": m.Previous,
-    "step": m.Step,
-    "offset": m.OffsetHead,
-    "content": m.ContentHead,
-    "sum": m.SumHead,
-    "count": m.CountHead,
-    "register": m.Register,
-    "mlp": m.SubMLP,
-    "smooth": SmoothUnit,
-    "state": StateHead,
+    module.kind: module for module in (m.Input, m.Previous, m.Step, *_HEADS, m.Register, m.SubMLP, SmoothUnit)
 }
 _ARRAYS = {"mlp": ("weights", "mix"), "state": ("following", "answers", "taken")}
 

@@ -13,7 +13,6 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import sparse
-from scipy.interpolate import make_interp_spline
 
 from w2c.discrete.network.modules import Input, Module
 from w2c.discrete.network.smooth import ONE, product
@@ -136,6 +135,8 @@ def _fitted_rate(design: np.ndarray, equations: RateEquations) -> tuple[np.ndarr
 
 def _interpolated(samples: Samples, motion: Motion) -> np.ndarray:
     """Return the inputs at the points if they all move in this way, with shape [step, point, input]."""
+    from scipy.interpolate import make_interp_spline  # It is slow to import, and only flows with inputs need it.
+
     parts = []
     for first in np.unique(samples.first[samples.steps]):
         rows = slice(first, samples.last[first] + 1)

@@ -80,21 +80,16 @@ def as_trained(network: HardNetwork, space: SearchSpace, architecture: int, seed
     # The first steps were left out of training. If the network gets them right anyway, it needs no warm-up.
     if np.all(np.abs(missed[:, :warm_up]) <= USUAL_ERRORS * error + 1e-9 * np.nanmax(np.abs(known), axis=0)):
         warm_up = 0
-    low, high = _floats(np.nanmin(known, axis=0)), _floats(np.nanmax(known, axis=0))
     return Trained(
         network,
-        _floats(error),
-        low,
-        high,
-        len(space.target),
-        space.skipped,
-        warm_up,
-        architecture,
-        str(space.size),
-        seed,
+        error=tuple(error.tolist()),
+        low=tuple(np.nanmin(known, axis=0).astype(float).tolist()),
+        high=tuple(np.nanmax(known, axis=0).astype(float).tolist()),
+        rows=len(space.target),
+        skipped=space.skipped,
+        warm_up=warm_up,
+        rung=architecture,
+        size=str(space.size),
+        seed=seed,
         wiring=space.training.first_wiring if any(module.sources for module in network.modules) else "none",
     )
-
-
-def _floats(values: Sequence[float] | np.ndarray) -> tuple[float, ...]:
-    return tuple(float(value) for value in values)

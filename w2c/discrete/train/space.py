@@ -109,17 +109,10 @@ class SearchSpace:
 def search_space(
     data: Sequences, size: Size, training: Training, *, from_zeros: bool = True, words: Vocabulary | None = None
 ) -> SearchSpace | None:
-    """Return the search space of an architecture on the training rows.
+    """Return an architecture's search space on the training rows `data`, or None if too few of them are usable.
 
-    Args:
-        data: The training rows.
-        size: The architecture.
-        training: The longest lag, and the masks on information flow.
-        from_zeros: Whether everything before a sequence's start is known to be 0.
-        words: The vocabulary, if some columns hold words.
-
-    Returns:
-        None if too few rows are usable, since feedback needs the previous outputs to be known.
+    `from_zeros` says that everything before a sequence's start is known to be 0. A row is unusable if feedback needs
+    a previous output that is not known.
     """
     stream, scored = Stream(data.inputs, data.outputs), np.asarray(data.scored.all(axis=-1))
     length, known = scored.shape[1], data.outputs[data.scored.any(axis=-1)]

@@ -36,11 +36,9 @@ def input_levels(data: Dataset) -> tuple[tuple[int, ...], ...] | None:
 
     It can if there is one output, and every column holds words or a few integers.
     """
-    train = data.train if data.long_train is None else data.long_train
-    inputs, answers = (
-        train.inputs[np.arange(train.inputs.shape[1]) < train.lengths[:, None]],
-        train.outputs[train.scored],
-    )
+    train = data.long_train or data.train
+    inputs = train.inputs[np.arange(train.inputs.shape[1]) < train.lengths[:, None]]
+    answers = train.outputs[train.scored]
     if data.flow or len(data.output_names) > 1 or not data.input_names or np.any(inputs % 1) or np.any(answers % 1):
         return None
     levels = tuple(
@@ -54,7 +52,7 @@ def traces_of(data: Dataset, size: Size, training: Training) -> Traces | None:
     """Return the training traces, or None if a state head cannot read the data."""
     if (levels := input_levels(data)) is None:
         return None
-    train = data.train if data.long_train is None else data.long_train
+    train = data.long_train or data.train
     outputs, scored = train.outputs[..., 0], train.scored[..., 0]
     values = np.unique(outputs[scored])
     symbols = symbols_of(levels, list(np.moveaxis(train.inputs, -1, 0))).clip(0)
