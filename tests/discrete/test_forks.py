@@ -5,7 +5,7 @@ import time
 import pytest
 
 import w2c
-from w2c.discrete import ladder
+from w2c.discrete import architecture_search
 from w2c.discrete.command import train_discrete
 from w2c.discrete.forks import Forks, process_count
 
@@ -35,7 +35,7 @@ def test_a_job_keeps_to_its_share_of_the_cores(monkeypatch):
 def test_the_networks_do_not_depend_on_the_number_of_cores(tmp_path, monkeypatch):
     rungs = [{"sub_mlps": 1}, {"offset_heads": 1, "sub_mlps": 1}]
     for cores in (1, 3):
-        monkeypatch.setattr(ladder, "process_count", lambda cores=cores: cores)
+        monkeypatch.setattr(architecture_search, "process_count", lambda cores=cores: cores)
         model = w2c.configure("model", "ladder", rungs=rungs, seeds=6, steps=20)
         train_discrete("xor", model=model, run_dir=tmp_path / str(cores))
     for name in ("population.safetensors", "program.py"):

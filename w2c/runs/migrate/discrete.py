@@ -5,6 +5,7 @@ from typing import Any
 
 from w2c.runs.store import Run
 
+_WORST_OBJECTIVE = 1e9  # A larger error was stored as this objective.
 NEVER_STORED: dict[int, tuple[str, ...]] = {  # By the last format that lacks them.
     1: (
         "generated",
@@ -39,7 +40,7 @@ def upgrade(run: Run) -> dict[str, Any]:
         "whole_numbers": "is right at all" in explanation,
         "table": None,
         "selection": {
-            "error": metrics.get("objective"),
+            "error": _validation_error(metrics),
             "exact": stage == "validation",
             "training_error": float(on_training[1]) if on_training else None,
             "within_rounding": stage == "data",
@@ -47,3 +48,16 @@ def upgrade(run: Run) -> dict[str, Any]:
             "problem": problem[1] if problem else "",
         },
     }
+
+
+def _validation_error(metrics: dict[str, Any]) -> object:
+    """Return the chosen program's error from another key than `objective` if there is one, so that edits show.
+
+    Only an inexact program has a Pareto front.
+    """
+    program, front = metrics.get("program"), metrics.get("front")
+    if not isinstance(program, dict) or not isinstance(front, list):
+        return metrics.get("objective")
+    errors = (own.get("validation_error") for own in front if isinstance(own, dict) and own.get("file") == "program.py")
+    error = next(errors, None) if front else 0.0
+    return error if isinstance(error, float) and error < _WORST_OBJECTIVE else metrics.get("objective")
