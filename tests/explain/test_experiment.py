@@ -8,7 +8,9 @@ import torch
 from tests import tiny_models
 from tests.explain import planted
 from w2c.explain.experiment.activation_patching import draw_trials, record
+from w2c.explain.experiment.distractors import draw_distractors
 from w2c.explain.experiment.plan import plan_variations, sequences_of
+from w2c.explain.experiment.sources import record_sources
 from w2c.explain.experiment.splitting import split_prompts
 from w2c.explain.experiment.table import read_table
 from w2c.explain.experiment.variations import Variation, Varier
@@ -50,7 +52,10 @@ def fact_pairs(templates, frame=lambda number: (0, 10 + number, 20 + number, 7))
 @pytest.mark.parametrize("seed", range(3))
 def test_test_words_stay_out_of_all_that_is_fitted(seed):
     split = split_prompts(name_pairs(), PromptCounts(), spell, random(seed))
-    plan, tested = plan_variations(split, PromptCounts(), seed), {word for pair in split.test for word in pair.words}
+    plan, tested = (
+        plan_variations(split, PromptCounts(), seed, spell),
+        {word for pair in split.test for word in pair.words},
+    )
     assert (split.held_out, len(split.test)) == ("words", 100)
     assert tested.isdisjoint(token for ids in plan.used for token in ids)
 
@@ -58,11 +63,11 @@ def test_test_words_stay_out_of_all_that_is_fitted(seed):
 @pytest.mark.parametrize(("templates", "held_out"), [(5, "templates"), (1, "prompts")])
 def test_knowledge_of_words_is_tested_on_other_templates_where_there_are_any(templates, held_out):
     split = split_prompts(fact_pairs(templates), PromptCounts(), spell, random())
-    plan = plan_variations(split, PromptCounts(), 0)
+    plan = plan_variations(split, PromptCounts(), 0, spell)
     assert (split.held_out, split.rests_on_words) == (held_out, True)
     tested, fitted = ({pair.ids[:-1] for pair in side} for side in (split.test, split.fitting))
     assert tested.isdisjoint(fitted) == (templates > 1)
-    assert set(sequences_of(plan.test)).isdisjoint(plan.used)
+    assert plan.unseen.isdisjoint(plan.used)
 
 
 def test_one_other_word_does_not_make_another_template():
@@ -83,6 +88,29 @@ def test_variations_change_the_slots_in_the_ways_that_the_behaviour_allows():
 def test_a_variation_brings_the_answer_of_its_own_words():
     for one in Varier(fact_pairs(2), random()).draw(3):
         assert one.ids[-1] + 100 in one.candidates
+
+
+@pytest.mark.parametrize(
+    ("frame", "places"), [((" the", " dog", " of"), {2}), ((" of", " the", ":"), {1, 2, 3}), ((), set())]
+)
+def test_a_distractor_takes_the_place_of_a_noun_or_else_of_any_token_outside_the_slots(frame, places):
+    def spelt(ids):
+        return ["<s>", *frame, *spell(ids[-1:])]
+
+    variations = Varier(fact_pairs(1, lambda _: range(len(frame) + 1)), random()).draw(2)
+    found = draw_distractors(variations, spelt, random())
+    assert {at for one in found for at, token in enumerate(one.ids[:-1]) if token in NAMES} == places
+    assert {one.ids[-1] == one.pair.ids[-1] for one in found} == ({True, False} if places else set())
+    assert all(token + 100 in one.candidates for one in found for token in one.ids if token in NAMES)
+
+
+def test_the_source_of_the_planted_induction_head_is_the_word_that_it_copies():
+    model, prompt, other = load_model(planted.model(), "cpu"), (0, 1, 2, 3, 4, 1), (0, 1, 5, 3, 6, 1)
+    trial = Variation(PromptPair("", prompt, other, (2,), (5,)), other, (2, 5)).trial()
+    [[idle, induction]] = record_sources(model, [trial], [Head(1, 0), Head(1, 2)])
+    logits = record(model, [trial]).logits[0]
+    assert induction[5, 2] == pytest.approx(np.linalg.norm(logits[1] - logits[0]), rel=0.05)
+    assert np.abs(induction).sum() + np.abs(idle).sum() == pytest.approx(induction[5, 2], rel=0.05)
 
 
 def test_groups_are_most_of_the_heads_in_a_few_adjacent_layers():
@@ -136,7 +164,7 @@ def test_pairs_that_share_a_text_stay_on_one_side(templates, held_out):
     pairs = fact_pairs(templates) or name_pairs()
     pairs += [replace(pair, counterfactual=(*pair.ids[:-1], word), rivals=(9,)) for pair in pairs for word in (98, 99)]
     split = split_prompts(pairs, PromptCounts(), spell, random())
-    plan, sides = plan_variations(split, PromptCounts(), 0), (split.fitting, split.choosing, split.test)
+    plan, sides = plan_variations(split, PromptCounts(), 0, spell), (split.fitting, split.choosing, split.test)
     assert split.held_out == held_out
     assert sum(len({pair.ids for pair in side}) for side in sides) == len({pair.ids for side in sides for pair in side})
     assert {*sequences_of(plan.test), *(pair.ids for pair in split.test)}.isdisjoint(plan.used)

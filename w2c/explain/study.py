@@ -7,7 +7,7 @@ from w2c.explain import record as files
 from w2c.explain.experiment.activation_patching import draw_trials
 from w2c.explain.experiment.behaviour import BEHAVIOUR_PROMPTS, measure_behaviour
 from w2c.explain.experiment.heads import rank_heads
-from w2c.explain.experiment.plan import plan_variations, sequences_of
+from w2c.explain.experiment.plan import plan_variations
 from w2c.explain.experiment.recording import record_trials
 from w2c.explain.experiment.splitting import split_prompts
 from w2c.explain.experiment.table import read_table
@@ -41,7 +41,7 @@ class Study:
         self.source = start_with_bos(self.model, source)
         self.encoded = encode_prompts(task, self.model, seed)
         self.split = split_prompts(self.encoded.pairs, counts, self.model.tokenizer.strings, stream(seed, "split"))
-        self.plan = plan_variations(self.split, counts, seed)
+        self.plan = plan_variations(self.split, counts, seed, self.model.tokenizer.strings)
         self.checked = [*self.split.fitting, *self.split.choosing][:BEHAVIOUR_PROMPTS]
         self.behaviour = measure_behaviour(self.model, self.checked)
 
@@ -93,6 +93,6 @@ class Study:
 
     def _table(self) -> dict[str, str]:
         say("Reading word lists from the model")
-        unseen, random = set(sequences_of(self.plan.test)), stream(self._seed, "table")
+        unseen, random = self.plan.unseen, stream(self._seed, "table")
         pairs, frames = self.encoded.pairs, self.split.fitting
         return self._journal.step("table", read_table, self.model, pairs, frames, unseen, random)

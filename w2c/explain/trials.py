@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import Field
 
 from w2c.models.sites import Head, parse_head
 from w2c.runs.record import Stored
@@ -24,6 +25,9 @@ class Trial(Stored):
 
     Both texts and the `candidates`, whose logits are compared, are token ids. `slots` are the positions of the words
     that variations change. The journal hashes this class's `repr`, so its name and fields must stay.
+
+    For path patching, the heads in `held` keep their outputs from the unpatched run. With no `group`, nothing is
+    patched.
     """
 
     prompt: tuple[int, ...]
@@ -31,6 +35,11 @@ class Trial(Stored):
     slots: tuple[int, ...]
     candidates: tuple[int, ...]
     group: tuple[str, ...]
+    held: tuple[str, ...] = Field(default=(), repr=False)
+
+    def patching(self, group: Sequence[str], held: Sequence[str] = ()) -> "Trial":
+        """Return the trial on the same texts that patches and holds these heads."""
+        return self.model_copy(update={"group": tuple(sorted(group)), "held": tuple(sorted(held))})
 
 
 class RankedHead(Stored):

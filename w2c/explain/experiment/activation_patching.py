@@ -28,6 +28,12 @@ def draw_trials(variations: Sequence[Variation], heads: Sequence[Head], random: 
     return [one.trial(_draw_group(sorted(heads), random)) for one in by_length for _ in range(GROUPS_PER_VARIATION)]
 
 
+def group_trials(variations: Sequence[Variation], groups: Sequence[Sequence[str]]) -> list[Trial]:
+    """Return, for each variation in order of length, one trial for each of `groups`, which patches that group alone."""
+    by_length = sorted(variations, key=lambda variation: len(variation.ids))
+    return [one.trial().patching(group) for one in by_length for group in groups]
+
+
 def _draw_group(heads: Sequence[Head], random: np.random.Generator) -> tuple[str, ...]:
     while True:
         first, layers = random.integers(heads[0].layer, heads[-1].layer + 1), random.integers(1, _MOST_LAYERS + 1)
@@ -50,14 +56,15 @@ def record(model: LanguageModel, trials: Sequence[Trial], watched: Sequence[Head
     for chunk in chunks(sequences):
         plain |= zip(sequences[chunk], _run_plain(model, sequences[chunk], tokens, watched), strict=True)
     # The layers below a batch's first patch are skipped, so sorting by that layer saves about half of the work.
-    order = sorted(range(len(trials)), key=lambda at: min(parse_head(name).layer for name in trials[at].group))
+    firsts = {at: min(map(parse_head, trial.group)).layer for at, trial in enumerate(trials) if trial.group}
+    order = sorted(firsts, key=firsts.__getitem__)
     patched: dict[int, _Pass] = {}
     for chunk in chunks([trials[at].prompt for at in order]):
         batch = [trials[at] for at in order[chunk]]
         patched |= zip(order[chunk], _run_patched(model, batch, plain, tokens, watched), strict=True)
     logits, attention = [], []
     for at, trial in enumerate(trials):
-        runs = (plain[trial.prompt], plain[trial.variation], patched[at])
+        runs = (plain[trial.prompt], plain[trial.variation], patched.get(at, plain[trial.prompt]))
         logits.append(np.array([run.logits for run in runs])[:, np.searchsorted(tokens, trial.candidates)])
         attention.append(np.array([run.attention for run in runs]))
     return Recording(trials, logits, attention)
@@ -89,11 +96,13 @@ def _run_patched(
     prompts, donated = [trial.prompt for trial in trials], defaultdict(list)
     attention = _blank_attention(prompts, watched)
     for row, trial in enumerate(trials):
-        size, donor = len(trial.prompt), plain[trial.variation].activations
+        size = len(trial.prompt)
         attention[row, :, :size, :size] = plain[trial.prompt].attention  # This stays for the layers that are skipped.
-        for head in map(parse_head, trial.group):
+        first = min(map(parse_head, trial.group)).layer  # Holding a head changes nothing up to this layer.
+        donors = {head: trial.prompt for head in map(parse_head, trial.held) if head.layer > first}
+        for head, ids in (donors | dict.fromkeys(map(parse_head, trial.group), trial.variation)).items():
             site = head.output.whole
-            donated[site].append(((row, head.number, slice(size)), donor[site][head.number]))
+            donated[site].append(((row, head.number, slice(size)), plain[ids].activations[site][head.number]))
     patch, reuse = {site: overwriting(entries) for site, entries in donated.items()}, {}
     if (below := residual_below(patch)) in model.reusable_sites:
         reuse[below] = pad_sequence([plain[ids].activations[below] for ids in prompts], batch_first=True)

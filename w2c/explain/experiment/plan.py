@@ -1,13 +1,15 @@
 """Draws the variations of the training, validation and test prompts, before any program exists."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from w2c.explain.experiment.distractors import draw_distractors
 from w2c.explain.experiment.splitting import Split
 from w2c.explain.experiment.variations import Variation, Varier
 from w2c.explain.settings import PromptCounts
+from w2c.explain.trials import Spell
 from w2c.models.pretrained.pairs import Ids, PromptPair
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
@@ -24,14 +26,22 @@ class Plan:
     fitting: list[Variation]
     choosing: list[Variation]
     test: list[Variation]
+    distractors: Mapping[str, list[Variation]]  # By the name of the set: "fitting", "choosing" or "test".
 
     @property
     def used(self) -> list[Ids]:
         """The sequences that the search may see."""
-        return sequences_of([*self.fitting, *self.choosing])
+        return sequences_of(
+            [*self.fitting, *self.choosing, *self.distractors["fitting"], *self.distractors["choosing"]]
+        )
+
+    @property
+    def unseen(self) -> set[Ids]:
+        """The sequences that the search must not see."""
+        return set(sequences_of([*self.test, *self.distractors["test"]]))
 
 
-def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
+def plan_variations(split: Split, counts: PromptCounts, seed: int, spell: Spell) -> Plan:
     """Vary the test prompts first, and then the others, in ways that avoid every test sequence."""
     rest = [*split.fitting, *split.choosing]
     test = vary(split.test, counts.test, stream(seed, "test variations"), {pair.ids for pair in rest})
@@ -50,9 +60,17 @@ def plan_variations(split: Split, counts: PromptCounts, seed: int) -> Plan:
         split.test_words,
     )
     choosing = {pair.ids for pair in split.choosing}
-    plan = Plan(
-        [one for one in both if one.pair.ids not in choosing], [one for one in both if one.pair.ids in choosing], test
-    )
+    seen = {*sequences_of(both), *(pair.ids for pair in rest)}
+    test_distractors = draw_distractors(test, spell, stream(seed, "test distractors"), seen)
+    others = draw_distractors(both, spell, stream(seed, "distractors"), {*forbidden, *sequences_of(test_distractors)})
+
+    def sides(drawn: Sequence[Variation]) -> dict[str, list[Variation]]:
+        return {
+            "fitting": [one for one in drawn if one.pair.ids not in choosing],
+            "choosing": [one for one in drawn if one.pair.ids in choosing],
+        }
+
+    plan = Plan(**sides(both), test=test, distractors=sides(others) | {"test": test_distractors})
     if not (plan.fitting and plan.choosing and len({one.pair.ids for one in test}) > 1):
         raise UserError(
             "The prompts are too alike to vary: each variation of a test prompt is a training prompt, or the reverse. "

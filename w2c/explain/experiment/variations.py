@@ -24,7 +24,7 @@ class Variation:
     ids: Ids
     candidates: Ids
 
-    def trial(self, group: tuple[str, ...]) -> Trial:
+    def trial(self, group: tuple[str, ...] = ()) -> Trial:
         return Trial(
             prompt=self.pair.ids, variation=self.ids, slots=self.pair.slots, candidates=self.candidates, group=group
         )

@@ -1,0 +1,58 @@
+"""Distractors: variations that put a slot word at a place that is no slot, where a bag of words would count it."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from w2c.explain.experiment.variations import Variation
+from w2c.explain.trials import Spell
+from w2c.headlib.tagging import CONTENT_TAGS, TAGS, tag_tokens
+from w2c.models.pretrained.pairs import Ids, PromptPair
+
+_ATTEMPTS = 20
+# The kinds of token that a distractor may replace. A later kind serves only if no prompt has one of an earlier kind.
+_PLACES = (("noun", "name"), CONTENT_TAGS, TAGS)
+
+
+def draw_distractors(
+    variations: Sequence[Variation],
+    spell: Spell,
+    random: np.random.Generator,
+    forbidden: Collection[Ids] = (),
+) -> list[Variation]:
+    """Return about one distractor for each of `variations`. Half stand alone, and half beside that variation's change.
+
+    The word comes from a slot of any of the prompts, and replaces a noun or a name. The list is empty only if the
+    prompts have nothing but slots after their first token, or if every such text is `forbidden`.
+    """
+    pairs = list(dict.fromkeys(one.pair for one in variations))
+    words = {token for pair in pairs for token in pair.words}
+    for kinds in _PLACES:
+        places = {pair: _places(pair, spell, kinds, words) for pair in pairs}
+        found: dict[tuple[Ids, Ids], Variation] = {}
+        for usual in (one for one in variations if places[one.pair]):
+            base = usual if random.random() < 0.5 else Variation(usual.pair, usual.pair.ids, usual.pair.candidates)
+            for _ in range(_ATTEMPTS):
+                made = _distracted(base, random.choice(places[usual.pair]), pairs[random.integers(len(pairs))], random)
+                if made.ids != base.ids and made.ids not in forbidden and (made.pair.ids, made.ids) not in found:
+                    found[made.pair.ids, made.ids] = made
+                    break
+        if found:
+            return list(found.values())
+    return []
+
+
+def _places(pair: PromptPair, spell: Spell, kinds: Sequence[str], slot_words: Collection[int]) -> list[int]:
+    """Return the positions outside the slots that hold one of these kinds, or, in any language, a word of some slot."""
+    tags = tag_tokens(spell(pair.ids))
+    return [
+        at for at in range(1, len(tags)) if at not in pair.slots and (tags[at] in kinds or pair.ids[at] in slot_words)
+    ]
+
+
+def _distracted(base: Variation, place: int, donor: PromptPair, random: np.random.Generator) -> Variation:
+    """Put one of the donor's slot words at `place`. The answer that this word might bring joins the candidates."""
+    word = donor.words[random.integers(len(donor.words))]
+    copies = donor.answers[0] in donor.words
+    candidates = dict.fromkeys((*base.candidates, *((word,) if copies else donor.candidates)))
+    return Variation(base.pair, (*base.ids[:place], word, *base.ids[place + 1 :]), tuple(candidates))
