@@ -183,7 +183,7 @@ def test_an_adapter_that_is_not_whole_or_has_no_base_is_refused(read, peft, tmp_
         save_file(changed, file)
         with pytest.raises(UserError, match=message):
             read(tmp_path)
-    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"w2c\[lora\]"):
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="'lora' extra"):
         patch.setitem(sys.modules, "peft", None)
         read(tmp_path)
     model.peft_config["default"].base_model_name_or_path = str(tmp_path / "gone")
@@ -250,3 +250,30 @@ def test_the_cases_with_lora_give_the_next_number_after_the_previous_token(peft,
         network = find_model(Gpt2(path=str(shared / "cases/models" / name), **settings), None, None, "cpu").load()
         found = network.logits(TokenBatch(ids, positions, torch.ones_like(ids).bool()), positions).argmax(-1)
         assert found[0, 1:].tolist() == ((ids[0, :-1] + 1) % 6).tolist()
+
+
+@pytest.mark.parametrize("change", ["masks a token", "differs late", "gives NaN"])
+def test_a_forward_pass_that_seldom_differs_is_refused(read, change):
+    class Own(transformers.GPT2LMHeadModel):
+        def forward(self, input_ids, **options):
+            mask = (input_ids != 77) if change == "masks a token" else None
+            output = super().forward(input_ids, attention_mask=mask)
+            output.logits[:, 60:] *= {"masks a token": 1, "differs late": -1, "gives NaN": float("nan")}[change]
+            return output
+
+    torch.manual_seed(0)
+    size = {"vocab_size": 400, "n_positions": 64, "n_embd": 16, "n_layer": 1, "n_head": 2, "initializer_range": 0.3}
+    with pytest.raises(UserError, match="own logits differ"):
+        read(Own(transformers.GPT2Config(**size)).eval())
+
+
+@pytest.mark.parametrize("field", [{"use_alibi": True}, {"residual_multiplier": 0.2}])
+def test_a_config_field_that_transformers_would_not_read_is_named(read, tmp_path, field):
+    with pytest.raises(UserError, match=next(iter(field))):
+        read(edited("gpt2", tmp_path / "model", **field))
+
+
+def test_an_adapter_without_its_config_is_not_passed_over(read, tmp_path):
+    save_file({"a": torch.zeros(1)}, edited("gpt2", tmp_path / "model") / "adapter_model.safetensors")
+    with pytest.raises(UserError, match="adapter without its"):
+        read(tmp_path / "model")

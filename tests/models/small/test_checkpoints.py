@@ -13,7 +13,9 @@ from tests.decompile.gpts import Gpt
 from tests.decompile.toys import CPU, hugging_face, lens_weights, network
 from tests.models.small.test_importers import IDS, logits, saved
 from w2c.models.small.architecture import ASSUMED, NOTES
+from w2c.models.small.importers.checkpoint import config_fields
 from w2c.models.small.importers.loading import load_network
+from w2c.models.small.importers.saved_options import config_options
 from w2c.runs.errors import UserError
 
 
@@ -151,3 +153,9 @@ def test_a_module_in_half_precision_is_read_and_left_as_it_was():
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert model.training and torch.get_rng_state().equal(random_state)
     torch.testing.assert_close(logits(imported), model.float()(IDS, everywhere=True)[0])
+
+
+def test_a_multiplier_in_a_config_that_was_saved_as_text_is_named():
+    with pytest.raises(ValueError, match=r"logit_scale=0\.5"):
+        config_options(config_fields({"config": '{"logit_scale": 0.5, "lr_mult": 2}'}), lens_4=False, rotary=False)
+    assert config_options({"logit_scale": 1.0, "lr_mult": 2, "loss_scale": 128}, lens_4=False, rotary=False) == {}

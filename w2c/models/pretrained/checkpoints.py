@@ -17,6 +17,7 @@ import torch
 import transformers
 from torch import Tensor
 
+from w2c.models.config_fields import unusual_fields
 from w2c.models.messages import cause, damaged_file, listed
 from w2c.models.pretrained.locations import ADAPTER_CONFIG, find_base, find_file, read_model_config, read_settings
 from w2c.models.pretrained.lora import PEFT_PREFIX, merge_adapter, settings_for_factors, split_factors
@@ -55,6 +56,8 @@ def read_network(
         config = transformers.AutoConfig.from_pretrained(
             str(base.path), revision=base.revision, trust_remote_code=False
         )
+        if not source.ignore_custom_code:
+            _check_fields_are_read(base, config)
         config.update(PLAIN_OUTPUTS | dict(changes or {}))
         kinds: Any = transformers.MODEL_FOR_MASKED_LM_MAPPING if masked else transformers.MODEL_FOR_CAUSAL_LM_MAPPING
         kind = kinds[type(config)]
@@ -70,6 +73,8 @@ def read_network(
             if (adapter := read_settings(place, ADAPTER_CONFIG)) and not (factors and place is base):
                 weights = _read_tensors(place, "adapter_model", pickles=pickles)
                 network = merge_adapter(network, adapter, weights, str(place.path))
+            elif not adapter and (stray := next(Path(str(place.path)).glob("adapter_model.*"), None)):
+                raise UserError(f"{stray} is an adapter without its {ADAPTER_CONFIG}. Add that, or move the adapter.")
         if generation := read_settings(base, "generation_config.json"):
             network.generation_config = transformers.GenerationConfig.from_dict(generation)
     return network.eval(), missing
@@ -85,6 +90,16 @@ def _check_no_custom_code(source: Pretrained, *, allowed: bool) -> None:
             f"runs. If transformers' {config.get('model_type')} computes the same, remove auto_map or, for a "
             "language model, give model.ignore_custom_code=true. Or pass the loaded model from Python, and w2c will "
             "compare the two."
+        )
+
+
+def _check_fields_are_read(source: Pretrained, config: Any) -> None:
+    """transformers keeps a config field that it does not know, and runs the model without it."""
+    saved = read_model_config(source)
+    if unread := [field for field in unusual_fields(saved) if not hasattr(type(config)(), field)]:
+        raise UserError(
+            f"The config.json of {source.path} has {unread[0]}={saved[unread[0]]}, which transformers' "
+            f"{config.model_type} does not read, so it would be another model. If the field has no effect, remove it."
         )
 
 

@@ -1,6 +1,7 @@
 """Copying a Hugging Face network that is in memory, and holding the copy to the original's own forward pass."""
 
 import copy
+import math
 from functools import reduce
 from typing import Any
 
@@ -13,7 +14,8 @@ from w2c.models.pretrained.checkpoints import COMPILED, PLAIN_OUTPUTS, quiet
 from w2c.models.pretrained.lora import without_adapter
 from w2c.runs.errors import UserError
 
-_PROBE_LENGTH = 24
+# A small model is probed on every token and position. A large one gets as many as these budgets allow.
+_FEWEST_TOKENS, _MOST_TOKENS, _MOST_PARAMETER_USES, _MOST_LOGITS = 32, 4096, 4 * 10**9, 25 * 10**6
 # How far the logits of a model in memory may be from those of its copy, as a share of the largest. Both do the same
 # arithmetic, so they agree exactly, in any dtype, unless an adapter was merged: that rounds the weights.
 TOLERANCE, _MERGED_TOLERANCE_IN_EPSILONS = 1e-3, 8
@@ -36,23 +38,35 @@ def copy_network(model: Any) -> Any:
         merged = without_adapter(model)
         try:
             network = _rebuild(unwrapped(merged))
-            ids = torch.randint(
-                network.get_input_embeddings().num_embeddings,
-                (1, min(_PROBE_LENGTH, getattr(network.config, "max_position_embeddings", _PROBE_LENGTH))),
-                generator=torch.Generator().manual_seed(0),
-            ).to(network.device)
+            ids = _probe(network)
             gap = relative_gap(_output(model, ids), _output(network, ids))
         except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
             raise UserError(
                 f"The model cannot be rebuilt from its config and weights, or run: {cause(error)}"
             ) from error
     rounding = 0 if merged is model else _MERGED_TOLERANCE_IN_EPSILONS * torch.finfo(network.dtype).eps
-    if gap > max(TOLERANCE, rounding):
+    if not gap <= max(TOLERANCE, rounding):  # It may be NaN.
         raise UserError(
             f"The model's own logits differ from those of transformers' {type(network).__name__} with the same config "
             "and weights, so it has a forward method, a hook or a layer of its own. w2c would study another model."
         )
     return network
+
+
+def _probe(network: Any) -> Tensor:
+    """Return rows of token ids that begin with the tokens which code most often treats apart, such as padding."""
+    vocabulary, config = network.get_input_embeddings().num_embeddings, network.config
+    budget = min(_MOST_TOKENS, _MOST_PARAMETER_USES // network.num_parameters(), _MOST_LOGITS // vocabulary)
+    budget = max(budget, _FEWEST_TOKENS)
+    # RoBERTa's positions start after the id of its padding token.
+    offset = 1 + (getattr(getattr(network.base_model, "embeddings", None), "padding_idx", None) or -1)
+    length = min(budget, (getattr(config, "max_position_embeddings", None) or budget) - offset)
+    named = (getattr(config, f"{role}_token_id", None) for role in ("pad", "bos", "eos"))
+    special = [0, vocabulary - 1, *(token for token in named if isinstance(token, int) and 0 <= token < vocabulary)]
+    shuffled = torch.randperm(vocabulary, generator=torch.Generator().manual_seed(0))
+    ids = torch.cat([shuffled[:1], torch.tensor(special), shuffled])
+    rows = min(budget // length, math.ceil(len(ids) / length))
+    return ids[torch.arange(rows * length) % len(ids)].reshape(rows, length).to(network.device)
 
 
 def relative_gap(logits: Tensor, reference: Tensor) -> float:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from w2c.runs.errors import UserError
+from w2c.runs.extras import require
 from w2c.runs.progress import say
 
 PEFT_PREFIX = "base_model.model."  # What peft puts before the name of each tensor.
@@ -46,10 +47,7 @@ def settings_for_factors(factors: dict[str, Tensor], alpha: float | None, path: 
 
 def merge_adapter(network: Any, settings: dict[str, Any], tensors: dict[str, Tensor], path: str) -> Any:
     """Return `network` with an adapter merged into it. Refuses an adapter with a missing or an unused tensor."""
-    try:
-        import peft
-    except ImportError:
-        raise UserError(f"{path} holds a LoRA adapter, and merging it needs peft: pip install 'w2c[lora]'.") from None
+    peft = require("peft", "lora")
     with warnings.catch_warnings(action="ignore"), torch.random.fork_rng(devices=[]):
         adapted = peft.get_peft_model(network, peft.PeftConfig.from_peft_type(**settings | {"task_type": None}))
         needed = peft.get_peft_model_state_dict(adapted, save_embedding_layers=False)

@@ -126,6 +126,9 @@ def _tensors(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[
 
 def config_fields(holder: object) -> dict[str, Any]:
     """Return the fields of a dictionary or a config object, together with those of the configs inside it."""
+    if isinstance(holder, str):
+        with suppress(ValueError):
+            holder = json.loads(holder)
     own = dict(holder) if isinstance(holder, Mapping) else dict(getattr(holder, "__dict__", {}))
     fields = {str(key): value.item() if isinstance(value, np.generic) else value for key, value in own.items()}
     for entry in ("model", *CONFIG_ENTRIES):

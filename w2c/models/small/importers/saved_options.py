@@ -1,11 +1,12 @@
 """What a saved config and saved attention masks say about the forward pass, in terms of the `model.` keys."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from w2c.models.config_fields import is_on, unusual_fields
 
 # The config fields that give an option's value as it is.
 _FIELDS = {
@@ -17,11 +18,6 @@ _FIELDS = {
     "inverse_layer_scale": ("scale_attn_by_inverse_layer_idx",),
     "window": ("sliding_window",),
 }
-# A field with one of these names changes the forward pass in a way that w2c cannot translate, unless it is off.
-_UNSUPPORTED = re.compile(
-    r"soft_?cap|alibi|clip_qkv|logn_attn|dynamic_ntk|rope_scaling|qk_norm|attention_sinks|post_(embedding_)?(ln|norm)|"
-    r"normalization_before_and_after|num_experts|rmsnorm_uses_offset|scale_embedding"
-)
 _ROTARY_FLAGS = ("rope", "rotary", "use_rope", "use_rotary")  # These are refused beside a position embedding.
 # TransformerLens 4 keeps these fields in the config of its own models, whose forward pass does not read them.
 _IDLE_IN_LENS_4 = ("parallel_attn_mlp", "scale_attn_by_inverse_layer_idx", "use_local_attn", "use_attn_scale")
@@ -36,10 +32,8 @@ def config_options(config: Mapping[str, Any], lens_4: bool, rotary: bool) -> dic
         lens_4: Whether the weights are laid out as TransformerLens 4 saves them.
         rotary: Whether the weights hold no position embedding.
     """
-    for field, value in config.items():
-        is_on = value > 0 if isinstance(value, int | float) else isinstance(value, Mapping) and bool(value)
-        if is_on and (_UNSUPPORTED.search(field) or (field in _ROTARY_FLAGS and not rotary)):
-            raise ValueError(f"its config has {field}={value}, which w2c cannot translate")
+    for field in (*unusual_fields(config), *(flag for flag in _ROTARY_FLAGS if is_on(config.get(flag)) and not rotary)):
+        raise ValueError(f"its config has {field}={config[field]}, which w2c cannot translate")
     if config.get("use_yarn_rope") and config.get("yarn_attention_factor", 1) != 1:
         raise ValueError("its config has a yarn_attention_factor, which w2c cannot translate")
     options = _lens_options(config, lens_4)
