@@ -1,6 +1,5 @@
 """A verdict's criteria as a table, for the terminal and the page."""
 
-import math
 from collections.abc import Sequence
 
 from w2c.report.table import Table
@@ -16,18 +15,18 @@ def criteria_table(criteria: Sequence[Criterion]) -> Table:
 
 
 def _numbers(criterion: Criterion) -> tuple[str, str]:
-    """Return the value and the requirement to two digits, or to more where two would make them look equal."""
+    """Return the value and the requirement to two digits, or to more where a miss would look like the threshold."""
     value, threshold = criterion.value, criterion.threshold
-    digits = next((n for n in range(2, 12) if value is None or _rounded(value, n) != _rounded(threshold, n)), 2)
-    needs = f"{criterion.comparison} {_rounded(threshold, digits)}"
     if value is None:
-        return "unknown" if criterion.passed is None else "undefined", needs
+        return (
+            "unknown" if criterion.passed is None else "undefined",
+            f"{criterion.comparison} {_rounded(threshold, 2)}",
+        )
+    differing = (digits for digits in range(2, 12) if _rounded(value, digits) != _rounded(threshold, digits))
+    digits = next(differing, 2) if criterion.missed or criterion.comparison == "above" else 2
     error = "" if criterion.standard_error is None else f" ± {_rounded(criterion.standard_error, 1)}"
-    return _rounded(value, digits) + error, needs
+    return _rounded(value, digits) + error, f"{criterion.comparison} {_rounded(threshold, digits)}"
 
 
 def _rounded(number: float, digits: int) -> str:
-    if math.isfinite(number) and (number == round(number) or abs(number) >= 10**digits) and abs(number) < 1e9:
-        return f"{number:z,.0f}"
-    text = f"{number:.{digits}g}"
-    return _rounded(number, digits + 1) if text == "1" and number < 1 else text  # A miss is never rounded up to all.
+    return f"{number:,.0f}" if 10**digits <= abs(number) < 1e9 else f"{number:z.{digits}g}"

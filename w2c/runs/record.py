@@ -12,7 +12,7 @@ import pydantic
 
 from w2c.runs.directory import RunDirectory
 from w2c.runs.migrate import upgraded_metrics
-from w2c.runs.store import FORMAT_VERSION, METRICS, Run, damaged, read_json, strict_json
+from w2c.runs.store import METRICS, Run, damaged, read_json, strict_json
 
 # A metric that may be infinite, and is then stored as null.
 Unbounded = Annotated[float, pydantic.BeforeValidator(lambda value: math.inf if value is None else value)]
@@ -125,8 +125,6 @@ class Summary(Stored):
 
 class Record(Stored):
     """A command's measured metrics. Each command has one subclass, `RECORD` in its `record.py`."""
-
-    format_version: int = FORMAT_VERSION
 
     @abstractmethod
     def conclusion(self) -> Conclusion:

@@ -53,7 +53,7 @@ class Tokenizer:
         self._special = set(backend.all_special_ids)
         self._word_pieces = type(backend.backend_tokenizer.model).__name__ == "WordPiece"
         self._strings: dict[tuple[int, bool], str] = {}
-        self.names_bytes = True  # If False, a part of a character is spelt U+FFFD, as format 1's programs expect.
+        self.names_bytes = True  # If False, a part of a character is spelt U+FFFD, as some stored programs expect.
         self.opening: list[int] = []
         self.closing: list[int] = []
         if not causal:
