@@ -12,7 +12,9 @@ def test_a_margin_is_clear_when_a_one_sided_t_test_says_so(seed, count, shift):
     differences = np.random.default_rng(seed).normal(shift, size=count)
     margin = Margin.of(differences)
     assert margin.standard_error == pytest.approx(stats.sem(differences))
-    assert margin.is_clear(0) == (stats.ttest_1samp(differences, 0, alternative="greater").pvalue < FALSE_CLAIM)
+    assert margin.criterion("margin", 0).passed == (
+        stats.ttest_1samp(differences, 0, alternative="greater").pvalue < FALSE_CLAIM
+    )
 
 
 def test_documents_are_weighted_by_their_tokens():

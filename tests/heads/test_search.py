@@ -85,7 +85,7 @@ def test_a_planted_head_comes_back_with_its_size_and_category(category):
         (
             lambda t: 4.5 * t.first_token + 2 * t.within(4),
             "nearby",
-            r"Attends to tokens up to four away \(\d+%\) when not",
+            r"Attends to tokens up to four away \(\d+%\), apart from",
         ),
     ],
 )

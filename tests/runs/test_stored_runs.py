@@ -62,7 +62,10 @@ def test_no_part_of_a_conclusion_can_be_edited_unnoticed(moved):
 def test_it_verifies_and_reports_without_being_changed(moved, tmp_path):
     before = contents(moved)
     verification = verify_run(moved, device="cpu")
-    assert verification.holds
+    failed = [check for check in verification.checks if check.passed is False]
+    if (load_run(moved).command, load_run(moved).verdict) == ("replace-eval", "replaceable"):
+        assert "The rule has changed" in failed.pop().detail  # Format 1 did not ask that the baselines be beaten.
+    assert not failed
     assert any(check.passed for check in verification.checks)
     report = report_runs(moved, out=tmp_path / "out")
     assert [path.suffix for path in report.files if path.stat().st_size] == [".html", ".csv", ".md", ".tex"]

@@ -36,10 +36,6 @@ class Margin(Stored):
         needed = max(least, float(stdtrit(max(self.documents - 1, 1), 1 - FALSE_CLAIM)) * error)
         return Criterion.at_least(name, self.mean, needed, self.standard_error)
 
-    def is_clear(self, least: float) -> bool:
-        """Whether the mean is beyond sampling error, and at least `least`, which rules out rounding."""
-        return self.standard_error is not None and not self.criterion("margin", least).missed
-
     def text(self, form: str) -> str:
         """The mean and its error, each in the format `form`."""
         mean = "undefined" if self.mean is None else f"{self.mean:+z{form}}"

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from w2c.check.margins import Margin
 from w2c.heads.programs import HeadPrograms
 from w2c.heads.replace.replacements import program_replacements, replacing
 from w2c.models.pretrained.batches import packed
@@ -97,6 +96,7 @@ def accuracy(questions: Sequence[Question], likelihoods: Sequence[float]) -> dic
     metrics: dict[str, float | None] = {"n": len(questions)}
     for name, scores in {"acc": np.array(likelihoods), "acc_norm": np.array(likelihoods) / characters}.items():
         chosen = np.array([own.argmax() for own in np.split(scores, ends)])
-        hits = Margin.of(chosen == [question.answer for question in questions])
-        metrics |= {name: hits.mean, f"{name}_stderr": hits.standard_error}
+        hits = chosen == [question.answer for question in questions]
+        error = float(hits.std(ddof=1) / np.sqrt(len(hits))) if len(hits) > 1 else None
+        metrics |= {name: float(hits.mean()), f"{name}_stderr": error}
     return metrics
