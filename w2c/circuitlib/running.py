@@ -6,6 +6,7 @@ A circuit is a function that takes a `CircuitRun` and returns its variables by n
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from w2c.circuitlib.neurons import tracking
 from w2c.circuitlib.variables import CircuitRun, CircuitVariable
 
 CircuitFunction = Callable[[CircuitRun], Mapping[str, Any]]
@@ -19,7 +20,7 @@ def run_circuit(circuit: CircuitFunction, tokens: Sequence[str], swap: Patches =
 
     Args:
         tokens: The text of each token of the prompt.
-        swap: For each head to patch, other tokens of the same length. The head's output comes from a run on those.
+        swap: For each head or neuron to patch, other tokens of the same length. Its output comes from a run on those.
     """
     return dict(_execute(circuit, tokens, swap or {})["scores"])
 
@@ -37,6 +38,13 @@ def heads_of(circuit: CircuitFunction) -> list[str]:
     return [head for group in run.groups for head in group]
 
 
+def neurons_of(circuit: CircuitFunction) -> list[str]:
+    """Return the names of the circuit's neurons."""
+    with tracking({}) as activations:
+        circuit(CircuitRun(["a", " b"], ["a", " b"], {}))
+    return list(activations)
+
+
 def _execute(circuit: CircuitFunction, tokens: Sequence[str], swap: Mapping[str, Sequence[str]]) -> Mapping[str, Any]:
     if isinstance(tokens, str) or not tokens:
         raise ValueError("tokens must be a list with the text of each token")
@@ -45,9 +53,13 @@ def _execute(circuit: CircuitFunction, tokens: Sequence[str], swap: Mapping[str,
     others = dict.fromkeys(map(tuple, swap.values()))
     vocabulary = list(dict.fromkeys(token for text in (tokens, *others) for token in text))
     runs = {other: CircuitRun(other, vocabulary, {}) for other in others}
-    for run in runs.values():
-        circuit(run)
-    variables = circuit(CircuitRun(tokens, vocabulary, {head: runs[tuple(other)] for head, other in swap.items()}))
+    patched: dict[str, float] = {}
+    for other, run in runs.items():
+        with tracking({}) as activations:
+            circuit(run)
+        patched |= {name: value for name, value in activations.items() if tuple(swap.get(name, ())) == other}
+    with tracking(patched):
+        variables = circuit(CircuitRun(tokens, vocabulary, {head: runs[tuple(other)] for head, other in swap.items()}))
     if not isinstance(variables, Mapping) or "scores" not in variables:
         raise ValueError("the circuit must set `scores`, and end with `return locals()`")
     return variables

@@ -45,12 +45,33 @@ class Output:
 
 
 @dataclass(frozen=True)
+class NeuronTerm:
+    """A weighted function of `circuitlib.neurons`. A read has a `source`, and `arguments` is the code that follows."""
+
+    weight: float
+    function: str
+    arguments: str
+    source: GroupPath | Output | None = None
+
+
+@dataclass(frozen=True)
+class Neuron:
+    """An MLP neuron, such as L9N697. It adds the sum of its reads and `bias`, times the sum of its writes."""
+
+    name: str
+    reads: tuple[NeuronTerm, ...]
+    writes: tuple[NeuronTerm, ...]
+    bias: float = 0.0
+
+
+@dataclass(frozen=True)
 class CircuitTree:
     """A whole circuit, with its head groups by number. A group reads only groups with lower numbers."""
 
     groups: Mapping[int, HeadGroup]
     outputs: tuple[Output, ...]
     table: Mapping[str, str] = field(default_factory=dict)  # For each next token, the words that `lookup` links to it.
+    neurons: tuple[Neuron, ...] = ()  # `explain.neurons` adds them, after the search for heads has ended.
 
     @property
     def size(self) -> int:

@@ -1,4 +1,4 @@
-"""The places in a transformer at which activations are recorded and patched, and the names of heads."""
+"""The places in a transformer at which activations are recorded and patched, and the names of heads and neurons."""
 
 import re
 from collections.abc import Sequence
@@ -7,11 +7,13 @@ from typing import Literal, NamedTuple
 from w2c.runs.errors import UserError
 
 NAME = re.compile(r"L(\d{1,4})H(\d{1,4})", re.IGNORECASE)
+NEURON_NAME = re.compile(r"L(\d{1,4})N(\d{1,7})")
 
 
 class Site(NamedTuple):
     """An activation of a transformer. The `index` picks one head or neuron, and None stands for all of the layer's.
 
+    - `embedding`: a language model's token embeddings, (rows, tokens, width). Its layer is 0.
     - `attention`: the attention weights, (rows, heads, queries, keys).
     - `head`: the heads' outputs before the output projection, (rows, heads, tokens, head size).
     - `neuron`: the inputs of the MLP's last linear layer, (rows, tokens, neurons).
@@ -21,7 +23,7 @@ class Site(NamedTuple):
     With an index, the axis of heads or of neurons is left out.
     """
 
-    kind: Literal["attention", "head", "neuron", "mlp", "residual"]
+    kind: Literal["embedding", "attention", "head", "neuron", "mlp", "residual"]
     layer: int
     index: int | None = None  # type: ignore[assignment]
 
@@ -56,6 +58,13 @@ def parse_head(name: str) -> Head:
     if not (match := NAME.fullmatch(str(name).strip())):
         raise UserError(f"{name!r} is not the name of a head. Write L4H11 for layer 4, head 11.")
     return Head(int(match[1]), int(match[2]))
+
+
+def parse_neuron(name: str) -> Site:
+    """Return the site of the neuron that a name such as L9N697 stands for."""
+    if not (match := NEURON_NAME.fullmatch(name)):
+        raise UserError(f"{name!r} is not the name of a neuron. Write L9N697 for layer 9, neuron 697.")
+    return Site("neuron", int(match[1]), int(match[2]))
 
 
 def parse_heads(names: Sequence[str] | str | None) -> list[Head] | None:

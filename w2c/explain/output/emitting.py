@@ -4,7 +4,17 @@ import textwrap
 from collections.abc import Iterable, Mapping
 
 from w2c.circuitlib.relations import RELATIONS
-from w2c.explain.circuit import ANYWHERE, HERE, KEY_LISTED, CircuitTree, HeadGroup, Output, path_of
+from w2c.explain.circuit import (
+    ANYWHERE,
+    HERE,
+    KEY_LISTED,
+    CircuitTree,
+    GroupPath,
+    HeadGroup,
+    NeuronTerm,
+    Output,
+    path_of,
+)
 from w2c.explain.output.wording import describe, group_names, path_text
 from w2c.fit.rules.rules import Condition
 from w2c.runs.source import format_source
@@ -48,8 +58,12 @@ def emit(circuit: CircuitTree) -> str:
     terms = [rule.term for group in circuit.groups.values() for rule in group.rules]
     listed = "lookup" in imports or any(KEY_LISTED in term for term in terms)
     table, body = _table(circuit.table) * listed, groups.rstrip("\n") + remarks
+    if circuit.neurons:
+        body, scores = body + _neurons(circuit, names), f"{scores} + neurons"
+        imports |= {"neuron", "neurons_of"}
+        imports |= {term.function for one in circuit.neurons for term in (*one.reads, *one.writes)}
     code = _PROGRAM.format(imports=", ".join(sorted(imports)), table=table, body=body, scores=scores)
-    return format_source(code)
+    return format_source(code + "NEURONS = neurons_of(circuit)\n" * bool(circuit.neurons))
 
 
 def _group(circuit: CircuitTree, number: int, names: Mapping[int, str]) -> str:
@@ -66,6 +80,27 @@ def _group(circuit: CircuitTree, number: int, names: Mapping[int, str]) -> str:
     rules = sorted(group.rules, key=lambda rule: (rule.term[0].name != "first_token", -rule.weight))
     score = _sum((rule.weight, " * ".join(_condition(part, names) for part in rule.term)) for rule in rules)
     return f"{comment}\n    {names[number]} = t.head({shares}, {score})\n"
+
+
+def source_text(source: GroupPath | Output, names: Mapping[int, str]) -> str:
+    """Return the code of what a neuron reads from: a variable, or an output without its weight."""
+    return _output(source, names) if isinstance(source, Output) else path_text(source, names)
+
+
+def _neurons(circuit: CircuitTree, names: Mapping[int, str]) -> str:
+    """Return the statement that sums the neurons. Their weights differ widely in size, so each keeps two digits."""
+
+    def call(term: NeuronTerm) -> str:
+        source = "" if term.source is None else f"{source_text(term.source, names)}, "
+        return f"{float(f'{term.weight:.2g}')} * {term.function}({source}{term.arguments})"
+
+    terms = []
+    for one in circuit.neurons:
+        reads = [*map(call, one.reads), *[str(float(f"{one.bias:.2g}"))] * bool(one.bias)]
+        sums = (" + ".join(parts).replace(" + -", " - ") for parts in (reads, map(call, one.writes)))
+        terms.append(f"neuron({one.name!r}, {', '.join(sums)})")
+    comment = "# MLP neurons: what each reads, and what it writes. `scores` adds what they leave."
+    return f"\n    {comment}\n    neurons = {' + '.join(terms)}"
 
 
 def _shares(group: HeadGroup) -> dict[str, float]:

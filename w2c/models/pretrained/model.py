@@ -116,6 +116,8 @@ class LanguageModel(Subject[Batch]):
             shaped = values.unflatten(0, (len(mask), -1)) if is_flat and mask is not None else values
             return edit(shaped).reshape(values.shape).clone()
 
+        if site.kind == "embedding":
+            return hook_output(self.network.get_input_embeddings(), by_row)
         if site.kind == "neuron":
             return hook_input(self.neurons[site], by_row)
         if site.kind == "mlp":
