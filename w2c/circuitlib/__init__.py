@@ -7,6 +7,6 @@ from w2c.circuitlib.relations import RELATIONS
 from w2c.circuitlib.running import heads_of, neurons_of, run_circuit, trace_circuit
 
 __all__ = ["copy", "difference", "first_letter", "larger", "lookup", "near", "next_in_list"]
-__all__ += ["neuron", "between", "favours", "multiple_of", "word_class", "multiples", "numbers", "words"]
+__all__ += ["between", "favours", "multiple_of", "multiples", "neuron", "numbers", "word_class", "words"]
 __all__ += ["heads_of", "neurons_of", "run_circuit", "trace_circuit"]
 __all__ += list(RELATIONS)
