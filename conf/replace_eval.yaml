@@ -7,10 +7,10 @@ defaults:
 
 programs: ???  # A synth-heads run, or a folder of files such as L4H11.py.
 heads: null  # All that have a program, or some, as in [L4H11,L5H5].
-order: damage  # damage, iou or random
+order: damage  # Which heads are replaced first: damage (least added loss), iou (best) or random.
 fractions: null  # Shares of those heads. null is [0.1,0.25,0.5,0.75,1], or [1] if heads are named.
 baselines: [text_blind, uniform, first_token, removed]
-documents:  # null is the first number, or the second for a heavy job such as all of GPT-2.
+documents:  # null takes the first number in its comment, or the second for a heavy job such as all of GPT-2.
   _target_: w2c.heads.replace.workload.SuitedCounts
   test: null  # 100 or 40.
   baselines: null  # 24 or 8. The baselines are scored on this many of the test documents.

@@ -7,12 +7,12 @@ defaults:
   - optional experiment: null
 
 heads: null  # All of them, or some, as in [L4H11,L5H5].
-tune: false  # Then tune the rules' weights on the model's predictions, with the heads replaced.
-tune_steps: 160  # Each on 256 tokens.
-documents:  # The most of each kind. A smaller text is split 50:15:35.
+tune: false  # After the search, tune the rules' weights on the model's predictions, with the heads replaced.
+tune_steps: 160  # Each step of tuning reads 256 tokens.
+documents:  # The most training (fit), validation (choose) and test documents. A smaller text is split 50:15:35.
   _target_: w2c.heads.synth.documents.DocumentCounts
   fit: 96
   choose: 16
   test: 100
-  long: 8  # This many of the fitting and of the test documents are also read to long_tokens.
+  long: 8  # This many of the training and of the test documents are also read to long_tokens.
   long_tokens: 256

@@ -30,7 +30,7 @@ HARNESS_NAMES = {"social_i_qa": "social_iqa"}
 
 
 def harness_scores(name: str, rows: list[dict[str, Any]], model: Any, tasks: Any) -> tuple[dict[str, Any], list[float]]:
-    """The harness's own task, with only its download replaced by these rows."""
+    """Return the scores and log-likelihoods of the harness's own task, with only its download replaced by `rows`."""
     task = HARNESS_NAMES.get(name, name)
     splits = datasets.DatasetDict(dict.fromkeys(("train", "validation", "test"), datasets.Dataset.from_list(rows)))
     with patch("datasets.load_dataset", return_value=splits):

@@ -1,4 +1,4 @@
-"""Time a forward pass with every head swapped, programs included, against plain eager attention."""
+"""Time a forward pass with every head replaced, programs included, against plain eager attention."""
 
 import argparse
 import json
@@ -34,7 +34,7 @@ def median_seconds(network: Any, batches: torch.Tensor) -> float:
 
 
 def worker_seconds(library: Library, model: LanguageModel, work: Callable[[], object]) -> float:
-    """The CPU time of a sandbox during `work`. It can be read only once the process has ended."""
+    """Return the CPU time of a sandbox during `work`. It can be read only once the process has ended."""
     before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     with HeadPrograms(library.sources, causal=model.causal, bubblewrap=False) as programs, swapped(model, programs):
         work()

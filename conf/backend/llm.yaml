@@ -8,9 +8,9 @@ candidates: 2  # Independent first attempts for each head.
 refinements: 1  # Further attempts, each shown the best so far with its best and worst texts.
 start_from_search: false  # Put the programs of backend=search in the library first.
 temperature: 1.0  # Not sent to Anthropic.
-prompt_tokens: 4000  # Roughly.
-max_tokens: 16000  # Of one reply, with any thinking.
-token_budget: 3000000  # Of the whole run, prompts included.
+prompt_tokens: 4000  # The rough length of a prompt.
+max_tokens: 16000  # The limit for one reply, with any thinking.
+token_budget: 3000000  # The limit for the whole run, prompts included.
 retries: 5
 timeout: 300  # Seconds for one request, for each 10,000 of max_tokens.
 program_seconds: 20  # The time limit for one call of a candidate.

@@ -1,10 +1,10 @@
-# Discrete Transformers of growing size, until one gives an exact program
+# Architecture search: Discrete Transformers of growing size, until one gives an exact program
 defaults:
   - _training
   - _self_
 _target_: w2c.discrete.sizes.Ladder
-feedback: true  # false shows no size the previous outputs.
-rungs:
+feedback: true  # false hides the previous outputs from every architecture.
+rungs:  # The architectures, in the order in which they are tried. single.yaml explains the keys.
   - {offset_heads: 8}
   - {offset_heads: 8, feedback: true}
   - {offset_heads: 2, sub_mlps: 1, arity: 2, hidden: 16}

@@ -17,6 +17,6 @@ feedback: false  # The previous outputs are columns.
 position: false  # The step's number is a column.
 queries: false  # Content heads pick a query column too.
 deep_heads: false  # Later layers have heads too.
-smooth_units: 0  # For each output. Needs sub_mlps=0.
-states: 0  # The most that a state head may have. Needs sub_mlps=0 and offset_heads=0.
+smooth_units: 0  # How many each output has. Needs sub_mlps=0.
+states: 0  # The most states that a state head may have. Needs sub_mlps=0 and offset_heads=0.
 warm_up: false  # Leave each series' first steps out of the loss.

@@ -18,7 +18,7 @@ rotary_base: null  # These three describe the rotary positions of TransformerLen
 rotary_dim: null
 rotary_pairs: null  # neighbours or halves.
 parallel: null  # true if a block's MLP does not see its heads.
-heads: null  # In each layer. The shapes of nanoGPT, minGPT and TransformerLens 4 hide it. 1 for training.
+heads: null  # Heads per layer, which files of nanoGPT, minGPT and TransformerLens 4 hide. Training takes 1.
 # The rest is for training, and has no effect once there is a path.
 layers: 2
 width: 64

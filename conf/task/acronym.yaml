@@ -1,3 +1,3 @@
 # "The River Stone Union (RS" -> "U"
 _target_: w2c.tasks.prompts.generators.Acronym
-count: 2400  # Prompts drawn. Those that keep test and fitting words apart are used.
+count: 2400  # Prompts drawn. Those that keep test and training words apart are used.

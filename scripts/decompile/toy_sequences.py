@@ -16,7 +16,7 @@ from scripts.reproduce.jobs import RESULT
 from w2c.runs.store import strict_json
 from w2c.runs.writing import write_atomic
 
-SEQUENCES = 3000  # What `decompile` takes by default for fitting, validation and test together.
+SEQUENCES = 3000  # What `decompile` takes by default for training, validation and test together.
 MODULUS = 113
 
 Record = dict[str, Any]

@@ -27,7 +27,7 @@ Result = dict[str, Any]
 
 @dataclass(frozen=True)
 class Case:
-    """`task` names the table's columns for w2c. `peer` runs the other method on the same data."""
+    """One table and its judge. `task` names the columns for w2c, and `peer` runs the other method on the same data."""
 
     name: str
     columns: dict[str, Any]
@@ -41,7 +41,7 @@ def _program(run: Run) -> dict[str, Any]:
 
 
 def _flow(name: str, true: Sequence[str], times: np.ndarray, states: np.ndarray, noise: float) -> Case:
-    """`states` is [trajectory, sample, variable]."""
+    """Return the case of a flow with the `true` equations, from its `states`, (trajectories, samples, variables)."""
     flat = states.reshape(-1, states.shape[-1])
     seen = states + noise * flat.std(axis=0) * stream(0, f"noise on {name}").normal(size=states.shape)
     names = [f"x_{index}" for index in range(flat.shape[1])]
@@ -90,7 +90,7 @@ def _map(name: str, rule: Sequence[str], first: Sequence[float]) -> Case:
         return np.array(states)[:, :count]
 
     def judge(run: Run) -> Result:
-        """One step ahead, along an orbit from another start."""
+        """Score the program one step ahead, along an orbit from another start."""
         fresh, program = orbit([0.9 * value for value in first]), _program(run)["run"]
         pasts = (fresh[end - 8 : end].T.tolist() for end in range(8, MAP_STEPS))
         given = [np.ravel(program(1, history=past if count > 1 else past[0])) for past in pasts]
@@ -105,7 +105,7 @@ def own_maps(systems: ModuleType, data: Path) -> Iterator[Case]:
 
 
 def row_formulas(data: Path) -> Iterator[Case]:
-    """Along three or four trajectories of competing species, which the table does not tell apart."""
+    """Yield formulas of one row, sampled along three or four trajectories that the table does not tell apart."""
     for index, formula in enumerate(new_systems.ROW_FORMULAS):
         starts = stream(index, "starts").uniform(0.3, 4, (3 + index % 2, 2)).tolist()
         states = _solved(["x_0*(2 - x_0 - 0.5*x_1)", "x_1*(1.5 - 0.4*x_0 - x_1)"], starts, np.linspace(0, 4, 100))

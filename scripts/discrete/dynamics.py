@@ -31,7 +31,7 @@ def _by_w2c(case: Case, folder: Path, setting: str) -> dict[str, Any]:
 
 
 def measure(out: Path, benchmark: str, method: str, data: str) -> dict[str, Any]:
-    """`method` is "peer" or one of SETTINGS, and `data` the folder that holds `dynamics/` and `machines/`."""
+    """Run a benchmark by `method`: "peer" or one of SETTINGS. The folder `data` holds `dynamics/` and `machines/`."""
     results = {}
     for case in BENCHMARKS[benchmark](Path(data)):
         solve = case.peer if method == "peer" and case.peer else partial(_by_w2c, case, out / case.name, method)

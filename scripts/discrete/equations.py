@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import sympy
 
-RECOVERED = 0.01  # The mean error of each rate, as a share of its mean size.
+RECOVERED = 0.01  # A recovered rate has at most this mean error, as a share of its mean size.
 CONSTANTS = 0.02  # How far a constant may be off in a right term.
 POINTS = 2000
 
@@ -15,7 +15,7 @@ def symbols(count: int) -> list[sympy.Symbol]:
 
 
 def recovered(rates: Callable[[np.ndarray], np.ndarray], true: Sequence[str], states: np.ndarray) -> bool:
-    """At uniform points of the data's bounding box, with each upper side pushed out by half.
+    """Return whether `rates` are the true ones throughout the data's bounding box, extended upwards by half.
 
     `rates` takes [point, variable] to the same shape. Points at which the true rates are undefined are left out.
     """
@@ -29,13 +29,13 @@ def recovered(rates: Callable[[np.ndarray], np.ndarray], true: Sequence[str], st
 
 
 def evaluated(equations: Sequence[str], points: np.ndarray) -> np.ndarray:
-    """[point, equation]"""
+    """Return the value of each equation at each point, (points, equations)."""
     functions = (sympy.lambdify(symbols(points.shape[1]), sympy.sympify(text), "numpy") for text in equations)
     return np.column_stack([function(*points.T) + np.zeros(len(points)) for function in functions])
 
 
 def vector_field(equations: Sequence[str], count: int | None = None) -> Callable[[float, Sequence[float]], list[float]]:
-    """The equations as a function of the time and of `count` variables: by default, one for each equation."""
+    """Return the equations as a function of the time and of `count` variables: by default, one for each equation."""
     function = sympy.lambdify(symbols(count or len(equations)), [sympy.sympify(text) for text in equations], "math")
     return lambda time, state: function(*state)
 
@@ -46,7 +46,7 @@ def right_terms(found: Sequence[str], true: Sequence[str]) -> bool:
 
 
 def _expanded(expr: sympy.Expr) -> sympy.Expr:
-    """Multiplied out, with each divisor scaled to a constant of 1, and the logarithm of a product split."""
+    """Multiply an expression out, scale each divisor to a constant of 1, and split the logarithm of a product."""
 
     def monic(power: sympy.Pow) -> sympy.Expr:
         constant = power.base.as_coeff_Add()[0] or 1

@@ -27,7 +27,7 @@ def main(measure: Callable[..., Any], description: str | None, *names: str) -> N
 
 
 def kept(folder: Path, measure: Callable[[], Any]) -> Any:
-    """What `measure` gives for one case, which is stored in `folder` so that a benchmark can go on after a break."""
+    """Return what `measure` gives for one case, and store it in `folder` so that a benchmark can resume."""
     if not (path := folder / "case.json").exists():
         folder.mkdir(exist_ok=True)
         write_atomic(path, strict_json(measure()))

@@ -42,7 +42,7 @@ MAPS: dict[str, tuple[list[str], list[float]]] = {
     "lozi": (["1 - 1.7*Abs(x_0) + x_1", "0.5*x_0"], [0.1, 0.15]),
 }
 
-# Of the same row's x_0 and x_1.
+# Formulas of the same row's x_0 and x_1.
 ROW_FORMULAS = (
     "x_0/x_1",
     "2*x_0/(1 + x_1)",

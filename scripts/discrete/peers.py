@@ -11,12 +11,12 @@ import numpy as np
 from scripts.discrete.equations import evaluated, recovered, right_terms
 
 THRESHOLDS = (1e-3, 1e-2, 1e-1)
-RIDGES = (0.05, 1e-9)  # Its default, and next to none.
+RIDGES = (0.05, 1e-9)  # PySINDy's default ridge penalty, and next to none.
 DIFFERENCE_ORDER = 8  # With its default of 2, it recovers a quarter fewer systems.
 
 
 def sindy(times: np.ndarray, seen: np.ndarray, true: Sequence[str], states: np.ndarray, weak: bool) -> dict[str, Any]:
-    """The best of twelve settings, chosen with the truth in hand: cubics, with or without waves, by each optimiser."""
+    """Score PySINDy at its best of twelve settings, chosen with the truth in hand: cubics, waves and optimisers."""
     import pysindy
 
     names = [f"x_{index}" for index in range(seen.shape[-1])]
@@ -45,7 +45,7 @@ def sindy(times: np.ndarray, seen: np.ndarray, true: Sequence[str], states: np.n
 
 
 def aalpy(traces: Sequence[tuple[list[str], list[str]]], judged: Callable[..., dict[str, Any]]) -> dict[str, Any]:
-    """`run_GSM` with its defaults for a deterministic Mealy machine."""
+    """Score AALpy's `run_GSM`, with its defaults for a deterministic Mealy machine."""
     from aalpy.learning_algs import run_GSM
 
     started = time.process_time()

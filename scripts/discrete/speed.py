@@ -23,7 +23,7 @@ REPEATS = 3
 
 
 def _command(folder: Path, *arguments: str) -> dict[str, Any]:
-    """The whole command in a new process, imports and page included."""
+    """Time the whole command in a new process, imports and page included."""
     line = [sys.executable, "-m", "w2c", "train-discrete", *arguments, f"hydra.run.dir={folder}", "overwrite=true"]
     started = time.perf_counter()
     process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

@@ -7,7 +7,7 @@ from w2c.fit.rules.rules import FIRST_TOKEN, LOG_DISTANCE, Condition, Rule
 from w2c.heads.evidence import Evidence
 from w2c.heads.programs import HeadPrograms
 from w2c.heads.record import read_programs
-from w2c.heads.replace.losses import Example, Trial
+from w2c.heads.replace.losses import Example, ReferenceBatch
 from w2c.heads.replace.replacements import program_replacements
 from w2c.heads.tuning.objective import TuningObjective
 from w2c.models.sites import Head
@@ -23,7 +23,7 @@ RULES = {
 def test_the_tuned_quantity_is_the_kl_of_the_emitted_programs_and_its_gradient_is_its_slope():
     model, group = tiny_model("llama"), tuple(map(tuple, sequences("llama")))
     objective = TuningObjective(Evidence(model, list(RULES), list(group), [], 20), RULES)
-    trial = Trial(model, [Example(ids, tuple(range(len(ids))), ids) for ids in group])
+    trial = ReferenceBatch(model, [Example(ids, tuple(range(len(ids))), ids) for ids in group])
     with HeadPrograms({head: to_source(rules, True) for head, rules in RULES.items()}, causal=True) as programs:
         kl = trial.token_losses(program_replacements(model, programs, trial.batch, list(RULES)))[1].mean()
     assert objective.kl(objective.weights, group) == pytest.approx(kl.item(), rel=1e-4)

@@ -88,6 +88,12 @@ def test_other_metrics_are_refused(moved, read, change, message):
         read(moved)
 
 
+def test_another_seed_than_the_configs_fails(tmp_path):
+    run = shutil.copytree(Path(__file__).parents[1] / "fixtures/runs/discrete-3", tmp_path / "run")
+    edit_metrics(run, lambda metrics: metrics | {"seed": 7})
+    assert [check.name for check in verify_run(run).checks if check.passed is False] == ["the seed"]
+
+
 def test_a_cut_file_gives_a_message_or_does_not_matter(moved, tmp_path):
     """Every file of a run in the current format. Older runs' other files go through the same readers."""
     needed, refused = {"metrics.json", "config.yaml", "model.safetensors"}, set()

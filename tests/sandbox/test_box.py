@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from w2c.runs.errors import UserError
-from w2c.sandbox import Call, Limits, ProgramError, Sandbox
+from w2c.sandbox import Limits, ProgramError, Request, Sandbox
 
 ECHO = "def run(value):\n    print('noise')\n    return value\n"
 
@@ -76,7 +76,7 @@ def test_a_failure_names_its_reason_and_the_sandbox_goes_on(box, source, reason)
 def test_a_loop_loses_its_place_and_the_other_calls_are_answered():
     with Sandbox(limits=Limits(seconds=2)) as box:
         echo, loop = box.load_source(ECHO), box.load_source("def run():\n    while True: pass")
-        calls = [Call(echo, "run", [1]), Call(loop, "run"), Call(loop, "run"), Call(echo, "run", [2])]
+        calls = [Request(echo, "run", [1]), Request(loop, "run"), Request(loop, "run"), Request(echo, "run", [2])]
         first, stuck, again, last = box.run(calls)
     assert (first, last) == (1, 2)
     assert stuck.reason == again.reason == "ran for more than 2 s"

@@ -28,9 +28,13 @@ def verify_run(
 ) -> Verification:
     """Execute the run's programs as they now stand against its network, and see whether its metrics hold.
 
-    `data` is a new table, text, sequence or prompts file on which they must hold. `model` is where the run's language
-    model is now, if not where the run says, or the model and its tokenizer in memory. `trust` lets code that is no
-    plain program run where the system cannot isolate it. Nothing is written.
+    Args:
+        run_dir: A finished run of any command. Nothing is written to it.
+        data: A new table, text, sequence or prompts file on which the metrics must hold too.
+        model: Where the run's language model is, if not where the run says, or a pair (model, tokenizer).
+        seed: Draws the fresh inputs.
+        device: Where the network runs.
+        trust: Whether code that is no plain program may run where the system cannot isolate it.
     """
     run = guarded(load_run(run_dir))
     if data is not None and not data.exists():
@@ -49,5 +53,7 @@ def verify_run(
     checks = [*found.checks, *conclusion_checks(run, record, found.completed)]
     if all(check.passed is None for check in found.checks):
         checks.append(Check("metrics measured again", False, "none, since the run holds nothing that can be checked"))
-    checks.append(not_measured("the names of the task and the model, times and versions", "they are not measurements"))
+    if (stored_seed := run.metrics.get("seed")) != run.config.get("seed"):
+        checks.append(Check("the seed", False, f"the run has {stored_seed}, and its config {run.config.get('seed')}"))
+    checks.append(not_measured("names, settings, times and versions", "they are not measurements"))
     return replace(found, checks=tuple(checks))

@@ -1,6 +1,5 @@
 """Checks that a run's verdict, criteria and headline follow from its metrics, by today's rule."""
 
-import shlex
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -9,7 +8,7 @@ from w2c.check.compare import compare
 from w2c.check.result import Check, not_measured
 from w2c.runs.migrate import is_from_earlier_release, never_stored, upgraded_metrics
 from w2c.runs.record import Record
-from w2c.runs.store import Run
+from w2c.runs.store import Run, resume_command
 
 _ARITHMETIC = 1e-9  # The tolerance for numbers that are computed from stored ones alone.
 _WORDING = ("explanation", "details", "cautions")
@@ -28,9 +27,9 @@ def conclusion_checks(run: Run, record: Record, completed: Record | None = None)
     if is_from_earlier_release(run):
         yield from _format_checks(run)
         keys = {"objective", *type(record).model_computed_fields}
-        numbers = {key: due[key] for key in keys} | {
-            "headline": _common_labels(due["headline"], stored.get("headline"))
-        }
+        labels = stored.get("headline", due["headline"])  # Labels that came after the run's release are left out.
+        headline = {label: value for label, value in due["headline"].items() if label in labels}
+        numbers = {key: due[key] for key in keys} | {"headline": headline}
     else:
         numbers = {key: value for key, value in due.items() if key not in ("verdict", *_WORDING)}
     kept = {key: stored[key] for key in numbers if key in stored}
@@ -49,14 +48,9 @@ def _verdict_check(run: Run, due: str) -> Check:
         return Check("the verdict", True, f"{due} follows from the criteria")
     detail = f"the run has {run.verdict!r}, but its metrics give {due!r}"
     if is_from_earlier_release(run):
-        again = f"w2c {run.command} checkpoint={shlex.quote(str(run.path))}"
+        again = resume_command(run.command, run.path)
         detail += f". The rule has changed since the release that made this run. To run it again: {again}"
     return Check("the verdict", False, detail)
-
-
-def _common_labels(due: dict[str, Any], stored: object) -> dict[str, Any]:
-    """Return the headline without the labels that came after the run's release."""
-    return {label: value for label, value in due.items() if not isinstance(stored, dict) or label in stored}
 
 
 def _format_checks(run: Run) -> Iterator[Check]:

@@ -20,7 +20,7 @@ class Margin(Stored):
 
     @staticmethod
     def of(differences: np.ndarray, tokens: np.ndarray | None = None) -> "Margin":
-        """From one difference for each document. With `tokens`, these are sums, and the mean is that of a token.
+        """Return the mean of one difference for each document, or with `tokens` the mean per token of these sums.
 
         The tokens of one document are not independent, so the error is that of a ratio of sums over documents.
         """
@@ -37,6 +37,6 @@ class Margin(Stored):
         return Criterion.at_least(name, self.mean, needed, self.standard_error)
 
     def text(self, form: str) -> str:
-        """The mean and its error, each in the format `form`."""
+        """Return the mean and its standard error as text, each in the format `form`."""
         mean = "undefined" if self.mean is None else f"{self.mean:+z{form}}"
         return mean if self.standard_error is None else f"{mean} ± {self.standard_error:{form}}"

@@ -10,11 +10,11 @@ from w2c.check.result import Check
 
 # A verification makes some ten checks, so about one sound run in a thousand fails by chance.
 FALSE_ALARM = 1e-4
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # Means that differ by this share of their size are equal in single precision.
 
 
 def rate_check(name: str, stored: float, stored_count: int, hits: int, count: int) -> Check:
-    """Compare two shares of independent trials by Fisher's test."""
+    """Compare a stored share of `stored_count` independent trials with `hits` in `count` new ones, by Fisher's test."""
     detail = f"{hits:,} of {count:,} ({hits / max(count, 1):.2%}); the run has {stored:.2%} of {stored_count:,}"
     stored_hits = round(stored * stored_count)
     test = stats.fisher_exact([[stored_hits, stored_count - stored_hits], [hits, count - hits]])

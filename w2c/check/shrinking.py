@@ -16,7 +16,7 @@ def shrink(
     *,
     max_trials: int = 2000,
 ) -> list[Step]:
-    """A shorter, simpler sequence that still `fails`: no one deletion or replacement from `simpler` improves it.
+    """Return a shorter, simpler sequence that still `fails`, and that no one deletion or simpler step improves.
 
     `simpler(step)` lists strictly simpler values, simplest first. `fails` is never asked about an empty sequence,
     and should answer False for one that is not a valid input.
@@ -44,7 +44,7 @@ def _candidates(steps: list[Step], simpler: Callable[[Step], Iterable[Step]]) ->
 
 
 def simpler_steps(seen: np.ndarray) -> Callable[[tuple[float, ...]], Iterator[tuple[float, ...]]]:
-    """A `simpler` for steps of several numbers, which stays within the range of `seen` [step, column]."""
+    """Return a `simpler` for steps of several numbers, which stays within the range of `seen`, (steps, columns)."""
     lows, highs = seen.min(axis=0).tolist(), seen.max(axis=0).tolist()
 
     def simpler(step: tuple[float, ...]) -> Iterator[tuple[float, ...]]:
@@ -56,7 +56,7 @@ def simpler_steps(seen: np.ndarray) -> Callable[[tuple[float, ...]], Iterator[tu
 
 
 def simpler_numbers(value: float, low: float, high: float) -> list[float]:
-    """Numbers in [low, high] that are nearer to 0 than `value`, or have fewer digits. Integers stay integers."""
+    """Return numbers from `low` to `high` that are nearer 0 than `value` or have fewer digits. Integers stay whole."""
     origin = min(max(0, low), high)
     if value == origin:
         return []

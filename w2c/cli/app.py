@@ -19,7 +19,7 @@ app = typer.Typer(
 )
 
 
-def _add_pipeline(command: Command) -> None:
+def _add_command(command: Command) -> None:
     @app.command(
         command.name,
         help=command.summary,
@@ -33,7 +33,7 @@ def _add_pipeline(command: Command) -> None:
 
 
 for _command in COMMANDS.values():
-    _add_pipeline(_command)
+    _add_command(_command)
 app.command("verify")(inspect.verify)
 app.command("report")(inspect.report)
 

@@ -7,7 +7,7 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 def threads_per_job(launcher: Mapping[str, Any], cores: int) -> int | None:
-    """A job's share of the cores under a Hydra launcher's config; None where jobs run one after another."""
+    """Return a job's share of the cores under a Hydra launcher's config, or None if jobs run one after another."""
     if "n_jobs" in launcher:  # joblib, for which -1 is one job for each core, and -2 one fewer.
         jobs = int(launcher["n_jobs"] or 1)
         return max(1, cores // max(1, jobs if jobs > 0 else cores + 1 + jobs))

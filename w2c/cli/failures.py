@@ -12,7 +12,7 @@ INTERRUPTED = 130
 
 
 def describe(error: BaseException) -> tuple[str, int] | None:
-    """The message and the exit code; None for a bug, which keeps its traceback."""
+    """Return an error's message and exit code, or None for a bug, which keeps its traceback."""
     if isinstance(error, UserError):
         message, code = f"Error: {error}", BAD_INPUT
     elif isinstance(error, KeyboardInterrupt):
@@ -31,6 +31,7 @@ def describe(error: BaseException) -> tuple[str, int] | None:
 
 @contextmanager
 def reporting_failures() -> Iterator[None]:
+    """Print the message of an error in the block and exit with its code, unless it is a bug."""
     try:
         yield
     except (Exception, KeyboardInterrupt) as error:

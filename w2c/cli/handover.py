@@ -27,10 +27,11 @@ from w2c.runs.errors import UserError, did_you_mean
 from w2c.sandbox.launch import check_platform
 
 _LONGEST_CAUSE = 600
-_MOST_CHOICES = 4  # To name for a key that was given without its choice.
+_MOST_CHOICES = 4  # A message on an unknown key names at most this many config entries that have it.
 
 
 def run_with_hydra(command: Command, arguments: Sequence[str]) -> None:
+    """Run a command as one job or as a sweep, as its arguments ask."""
     check_platform()  # Before any training, since every command ends by running programs.
     import_paths = _users_folders(arguments)
     sys.path.extend(import_paths)
@@ -79,7 +80,7 @@ def _split(arguments: Sequence[str]) -> tuple[list[str], list[str]]:
 
 
 def _users_folders(arguments: Sequence[str]) -> list[str]:
-    """A `_target_` may name a module in the working directory, or beside the user's configs."""
+    """Return where a `_target_` may name a user's module: beside their configs, and in the working directory."""
     words = [word for argument in arguments for word in argument.split("=", 1)]
     folders = [after for flag, after in pairwise(words) if flag in ("--config-dir", "-cd")]
     return [str(Path(folder).resolve()) for folder in [*folders, "."]]

@@ -1,4 +1,4 @@
-"""One Hydra job: config in, frozen settings to the pipeline, a finished run out."""
+"""Runs one Hydra job: builds the settings from its config and any checkpoint, and calls the command."""
 
 import re
 from dataclasses import dataclass
@@ -42,38 +42,30 @@ class Job:
         )
 
     def execute(self) -> Run:
-        arguments = _arguments(self)
+        """Call the command with this job's settings, and print the end of its run."""
+        checkpoint = None if self.values["checkpoint"] is None else Path(self.values["checkpoint"]).expanduser()
+        inherited = _inherited(COMMANDS[self.command], checkpoint, self.values, self.overrides) if checkpoint else {}
+        arguments = _arguments(self, inherited)
+        # Program files that a stored config names, and not the user, are trusted no more than that run.
+        names_programs = inherited.get("program") or inherited.get("programs")
         MARK_OF_JOB.set(self.mark)
-        with stored_code(_run_that_names_programs(self), self.values.get("trust", False)):
+        with stored_code(checkpoint if names_programs else None, self.values.get("trust", False)):
             run: Run = getattr(w2c, COMMANDS[self.command].function)(**arguments, run_dir=Path(self.run_dir))
         print_run(run)
         return run
 
 
-def _arguments(job: Job) -> dict[str, Any]:
-    values = job.values
-    inherited: dict[str, Any] = {}
-    if values["checkpoint"] is not None:
-        inherited = _inherited(COMMANDS[job.command], Path(values["checkpoint"]).expanduser(), values, job.overrides)
+def _arguments(job: Job, inherited: dict[str, Any]) -> dict[str, Any]:
     if missing := [key for key in job.missing if key.split(".")[0] not in inherited]:
         raise UserError(f"{' and '.join(missing)} must be given, as in {missing[0]}=...")
     named = any(override.lstrip("+~").startswith("task.") for override in job.overrides)
     if not named and str(inherited.get("task", {}).get("_target_")).endswith(".TableTask"):
         inherited["task"] = None  # The run's own copy of the table is then used, and not the file.
-    return {key: build(value, key, stored=key in inherited) for key, value in (values | inherited).items()}
-
-
-def _run_that_names_programs(job: Job) -> Path | None:
-    """The checkpoint, if the job's program files are named by its stored config and not by the user."""
-    if job.values["checkpoint"] is None:
-        return None
-    checkpoint = Path(job.values["checkpoint"]).expanduser()
-    inherited = _inherited(COMMANDS[job.command], checkpoint, job.values, job.overrides)
-    return checkpoint if inherited.get("program") or inherited.get("programs") else None
+    return {key: build(value, key, stored=key in inherited) for key, value in (job.values | inherited).items()}
 
 
 def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overrides: list[str]) -> dict[str, Any]:
-    """The stored run's settings, for whatever the command line does not choose again."""
+    """Return the stored run's settings, for whatever the command line does not choose again."""
     stored = load_config(checkpoint)
     if stored["command"] != command.name:
         raise UserError(f"{checkpoint} is a run of {stored['command']}, not of {command.name}.")
@@ -93,7 +85,7 @@ def _inherited(command: Command, checkpoint: Path, values: dict[str, Any], overr
 
 
 def _check_trust(inherited: dict[str, Any], given: set[str]) -> None:
-    """The run may be a stranger's, so it does not choose what is imported, or where texts and keys are sent."""
+    """Refuse stored settings that choose what is imported, or where text and keys go: the run may be a stranger's."""
 
     def unconfirmed(group: str, key: str) -> Any:
         settings = inherited.get(group)

@@ -12,7 +12,7 @@ _ITEM = re.compile(rf"(?:\s*(?:{_QUOTED})\s*(?=,|$))|(?:\([^()]*\)|\[[^][]*\]|[^
 
 
 def quote_overrides(arguments: Sequence[str]) -> list[str]:
-    """The command line, with the values of keys that name files or columns taken literally."""
+    """Return the command line, with the values of keys that name files or columns quoted."""
     sweep = any(argument in ("-m", "--multirun", "hydra.mode=MULTIRUN") for argument in arguments)
     return [_quote_override(argument, sweep) for argument in arguments]
 

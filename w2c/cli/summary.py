@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.syntax import Syntax
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from w2c.cli.excerpt import excerpt
@@ -40,9 +40,8 @@ def print_run(run: Run) -> None:
             console.print()
         console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), summary.explanation))
         grid = Table.grid(padding=(0, 2))
-        for criterion, (name, value, needs, outcome) in zip(
-            summary.criteria, criteria_table(summary.criteria).rows, strict=True
-        ):
+        rows = criteria_table(summary.criteria).rows
+        for criterion, (name, value, needs, outcome) in zip(summary.criteria, rows, strict=True):
             grid.add_row(Text(f"  {outcome}", _MARKS[criterion.passed][1]), str(name), str(value), f"({needs})")
         console.print(grid)
         for line in summary.cautions:
@@ -58,7 +57,10 @@ def print_verification(verification: "Verification") -> None:
         console.print(Text.assemble((f"{mark:<7}", style), f"{cell_text(check.name)}: {cell_text(check.detail)}"))
     if verification.counterexample:
         console.print("\nSmallest disagreement found:")
-        _print_pairs(console, {label: str(value) for label, value in verification.counterexample.items()})
+        grid = Table.grid(Column(), Column(overflow="fold"), padding=(0, 2))
+        for label, value in verification.counterexample.items():
+            grid.add_row(f"  {cell_text(label)}", cell_text(str(value)))
+        console.print(grid)
     console.print(f"\nThe run's metrics {'hold' if verification.holds else 'do not hold'}.", style="bold")
 
 
@@ -67,15 +69,6 @@ def print_report(report: "Report") -> None:
     for table in report.tables:
         console.print(table.to_rich(console.width))
     console.print("Wrote " + ", ".join(str(_short(path)) for path in report.files), soft_wrap=True)
-
-
-def _print_pairs(console: Console, pairs: dict[str, object]) -> None:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column()
-    grid.add_column(overflow="fold")
-    for label, value in pairs.items():
-        grid.add_row(f"  {cell_text(label)}", cell_text(value))
-    console.print(grid)
 
 
 def _short(path: Path) -> Path:

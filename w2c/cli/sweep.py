@@ -1,4 +1,4 @@
-"""Sweeps. Each job gets a process of its own, so that even a crash costs the other jobs nothing."""
+"""Runs, resumes and reports the jobs of a Hydra sweep. Each has its own process, so a crash spares the others."""
 
 import json
 import math
@@ -34,7 +34,7 @@ JOBS_FAILED = 1
 
 
 def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
-    """The job's objective. A job that fails, or has none, gives the worst there is, so that a sweeper goes on."""
+    """Run a job and return its objective. A failure gives the worst there is, so that the sweeper goes on."""
     hydra = HydraConfig.get()
     folder = Path(job.run_dir)
     label = f"Job {hydra.job.num} ({' '.join(job.overrides)})"
@@ -66,7 +66,7 @@ def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:
 
 
 def _as_started_before(job: Job) -> Job | None:
-    """Return the job with the settings that it started with, if its folder holds it from an earlier go at the sweep."""
+    """Return the job with the settings that it started with, if this sweep has started it in its folder before."""
     folder = Path(job.run_dir)
     if job.values["overwrite"] or not (folder / CONFIG).is_file() or not (folder / SWEEP_MARK).is_file():
         return None
@@ -96,7 +96,7 @@ def _execute(job: Job, import_paths: Sequence[str], threads: int | None) -> int:
 
 
 def _execute_in_fork(job: Job) -> int:
-    """For jobs that run one after another. This process only imports, so a fork has no threads or GPU to lose."""
+    """Run a job of a sequential sweep in a fork. This process only imports, so it has no threads or GPU to lose."""
     command = COMMANDS[job.command]
     for name in command.preload:
         command.module(name)

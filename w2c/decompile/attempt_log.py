@@ -6,7 +6,7 @@ from w2c.decompile.history import NAMING, PRUNING, TRANSLATION
 from w2c.decompile.options import USUAL_MATCH
 from w2c.decompile.prune.staged import Goal
 from w2c.decompile.prune.state import SearchState, from_arrays, to_arrays
-from w2c.decompile.prune.subject import Subject
+from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.runs.journal import Journal
 from w2c.runs.progress import Tracker
 
@@ -16,7 +16,7 @@ STEPS = (*TRANSLATION, *PRUNING, NAMING)
 class AttemptLog:
     """Follows the attempts of one search, which may run in two threads."""
 
-    def __init__(self, journal: Journal, subject: Subject, bar: Tracker) -> None:
+    def __init__(self, journal: Journal, subject: ModelAndInputs, bar: Tracker) -> None:
         self._journal, self._subject, self._bar = journal, subject, bar
         self._lock, self._step = threading.Lock(), 0
 

@@ -1,4 +1,4 @@
-"""`w2c decompile`: from a model to a measured program, stage by stage."""
+"""`w2c decompile`: translates a model into a circuit, prunes and names it, and emits and measures the program."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,7 +7,7 @@ from pydantic import Field
 
 from w2c.decompile.backends import Pruner
 from w2c.decompile.inputs import ModelOrigin, TaskInputs, draw_inputs, find_model
-from w2c.decompile.metrics import ProgramMetrics
+from w2c.decompile.metrics import FoundProgram
 from w2c.decompile.options import SearchOptions
 from w2c.decompile.record import FILES, DecompileRecord
 from w2c.runs.catalog import resolve
@@ -107,7 +107,7 @@ def _run_stages(
             measured = measure(run.path, box, model, test, rule, alphabet, heads, getattr(task, "max_length", None))
     program = None
     if draft and (size := measured.size):
-        program = ProgramMetrics(**dict(size), validation_match=draft.match, heads=draft.exported.heads)
+        program = FoundProgram(**dict(size), validation_match=draft.match, heads=draft.exported.heads)
         docstring = artifacts.describe_program(entry.name, task.name, rule, size, measured.metrics)
         artifacts.write_program(run, draft, docstring)
         artifacts.write_checksums(run, measured.outcomes)

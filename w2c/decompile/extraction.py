@@ -24,7 +24,7 @@ from w2c.decompile.output.drafts import ProgramDraft, draft_program, draft_progr
 from w2c.decompile.output.export import export
 from w2c.decompile.prune.staged import Attempt, Goal, Prune
 from w2c.decompile.prune.state import SearchState
-from w2c.decompile.prune.subject import Subject
+from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.runs.directory import RunDirectory
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
@@ -65,7 +65,7 @@ class Findings:
         return Linearity(norm_variation=dict(first.norm_variation), match=matches, finetune_steps=first.finetune_steps)
 
 
-def extract(run: RunDirectory, subject: Subject, prune: Prune, options: SearchOptions) -> Findings:
+def extract(run: RunDirectory, subject: ModelAndInputs, prune: Prune, options: SearchOptions) -> Findings:
     """Translate the model, prune the circuit, name what is left, and choose among the programs."""
     # Threads within one product change its rounding, so a second core runs a second attempt instead.
     cores = torch.get_num_threads()
@@ -81,7 +81,7 @@ def extract(run: RunDirectory, subject: Subject, prune: Prune, options: SearchOp
 class Extractor:
     """Searches for programs. A `spare_core` starts the attempt with patching early, and shares heavy work."""
 
-    subject: Subject
+    subject: ModelAndInputs
     prune: Prune
     options: SearchOptions
     journal: AttemptLog

@@ -2,10 +2,10 @@
 
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
 from w2c.decompile.measure import is_at_chance
-from w2c.decompile.metrics import ModelEntry
+from w2c.decompile.metrics import ModelProvenance
 from w2c.decompile.output.artifacts import write_model
 from w2c.decompile.output.outcomes import predict
-from w2c.decompile.prune.subject import Subject
+from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.decompile.readings import best_reading
 from w2c.decompile.record import TRAINING
 from w2c.decompile.source import SmallTransformer
@@ -25,7 +25,7 @@ WARNING_SEQUENCES = 100  # This many are enough to tell a model that is at chanc
 
 def load_or_train(
     run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, seed: int, device: str
-) -> tuple[Network, ModelEntry]:
+) -> tuple[Network, ModelProvenance]:
     """Return the model and its entry for `metrics.json`. Any caution about it is shown at once, before the search."""
     if origin.load is None:
         assert isinstance(inputs.task, GeneratedTask) and isinstance(origin.source, SmallTransformer)
@@ -39,7 +39,7 @@ def load_or_train(
     if not (run.resumed and (run.path / WEIGHTS).is_file()):
         write_model(run, model)
     assumed, notes = model.config.get(ASSUMED, {}), model.config.get(NOTES, [])
-    entry = ModelEntry(name=origin.source.name, trained=origin.trained, assumed=assumed, notes=notes)
+    entry = ModelProvenance(name=origin.source.name, trained=origin.trained, assumed=assumed, notes=notes)
     for sentence in reading_sentences(entry):
         say(sentence)
     some = inputs.splits.validation[:: 1 + len(inputs.splits.validation) // WARNING_SEQUENCES]
@@ -48,7 +48,7 @@ def load_or_train(
     return model, entry
 
 
-def without_labels(model: Network, inputs: TaskInputs) -> Subject:
+def without_labels(model: Network, inputs: TaskInputs) -> ModelAndInputs:
     """Return all that extraction may see: the model, and the training and validation sequences without targets."""
     fit, validation = ([one.unlabelled() for one in split] for split in (inputs.splits.fit, inputs.splits.validation))
-    return Subject(model, inputs.alphabet, inputs.rule, fit, validation)
+    return ModelAndInputs(model, inputs.alphabet, inputs.rule, fit, validation)

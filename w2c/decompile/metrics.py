@@ -82,14 +82,14 @@ class ProgramSize(Stored):
     reads_token: bool | None = None
 
 
-class ProgramMetrics(ProgramSize):
+class FoundProgram(ProgramSize):
     """A program's size, and what the search knew of it. `heads` gives the network's heads behind each aggregate."""
 
     validation_match: float
     heads: dict[str, list[str]]
 
 
-class ModelEntry(Stored):
+class ModelProvenance(Stored):
     """What the model is called, whether w2c trained it, and how its file was read."""
 
     name: str
@@ -109,11 +109,11 @@ class Linearity(Stored):
 class DecompileMetrics(HeldOutMetrics):
     """The metrics on the test sequences, with what was asked for and what the search passed through."""
 
-    model: ModelEntry
+    model: ModelProvenance
     decision: Decision
     min_match: float
     min_swap_agreement: float | None
-    program: ProgramMetrics | None
+    program: FoundProgram | None
     linearity: Linearity
     history: list[SearchPoint]
     alphabet: Alphabet

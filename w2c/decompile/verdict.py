@@ -10,8 +10,8 @@ from w2c.decompile.metrics import (
     MIN_CHANGES,
     ConstantBaseline,
     DecompileMetrics,
-    ModelEntry,
-    ProgramMetrics,
+    FoundProgram,
+    ModelProvenance,
     SwapCounts,
     pooled_agreement,
 )
@@ -55,7 +55,7 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
     )
 
 
-def reading_sentences(model: ModelEntry) -> list[str]:
+def reading_sentences(model: ModelProvenance) -> list[str]:
     """Return what the user must know about how the model's file was read."""
     if not model.assumed:
         return model.notes
@@ -75,7 +75,7 @@ def swap_sentence(swaps: Sequence[SwapCounts]) -> str:
     return f"It reproduces the outputs only: its swap agreement under activation patching is {shown:.2f}{where}."
 
 
-def _success(metrics: DecompileMetrics, program: ProgramMetrics, word: str) -> str:
+def _success(metrics: DecompileMetrics, program: FoundProgram, word: str) -> str:
     agrees = (
         f"The program has {program.lines} line{'s' * (program.lines != 1)} and agrees with the model on "
         f"{metrics.match:.1%} of the {metrics.sequences:,} test sequences"
@@ -127,7 +127,7 @@ def _always_the_same(metrics: DecompileMetrics, constant: ConstantBaseline) -> s
     )
 
 
-def _beside_baseline(metrics: DecompileMetrics, program: ProgramMetrics) -> str:
+def _beside_baseline(metrics: DecompileMetrics, program: FoundProgram) -> str:
     """Return a sentence if the program makes little use of its input, and otherwise nothing."""
     if (constant := metrics.constant) is None:
         return ""

@@ -145,7 +145,7 @@ def _search_checks(run: Run, record: DecompileRecord) -> Iterator[Check]:
         "history, linearity, validation match, running out of time, and the heads behind each aggregate",
         "the circuits and the validation sequences are not kept",
     )
-    yield not_measured("how the model's file was read, its training, and the page's pictures", "they are not redone")
+    yield not_measured("how the model and its tokens were read, its training, and the pictures", "they are not redone")
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""`train-discrete`: the Discrete Transformer, its training, and the extraction of Python from its weights."""
+"""`train-discrete`: trains a Discrete Transformer (arXiv 2601.05770), and extracts Python from its weights."""

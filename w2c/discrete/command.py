@@ -43,10 +43,17 @@ def train_discrete(
 ) -> Run:
     """Train Discrete Transformers on a task, extract a program from the best, and test that program.
 
-    `task`, `model`, `schedule` and `backend` are names from `w2c list`, or objects from `w2c.configure`.
-    With `checkpoint`, an unfinished run goes on, and a finished run's networks are extracted again into a new run.
-    `model` and `schedule` default to that run's, and else to "ladder" and "geometric".
-    A table that `task` names is read again; without `task`, the checkpoint's own copy of its table is used.
+    Args:
+        task: A name from `w2c list`, or an object from `w2c.configure`. By default, the checkpoint's copy of its table.
+        model: The architectures to train. By default the checkpoint's, and else "ladder", the architecture search.
+        schedule: How the temperature falls. By default the checkpoint's, and else "geometric".
+        backend: The symbolic regression that finds a formula for each sub-MLP.
+        seed: Seeds the data and the training.
+        device: Where the networks are trained.
+        checkpoint: An unfinished run to go on with, or a finished one whose networks are extracted into a new run.
+        overwrite: Whether a run in `run_dir` may be replaced.
+        trust: Whether a stored run's code may run without isolation, even if it is no plain program.
+        run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source: NumericTask = resolve("task", _stored_table(checkpoint) if task is None else task, NumericTask)
     training: Training = resolve("model", model or _default("model", "ladder", checkpoint), Training)

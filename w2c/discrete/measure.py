@@ -20,9 +20,9 @@ from w2c.discrete.metrics import (
     ExtractedProgram,
     FoundProgram,
     FrontEntry,
-    HeldOutMetrics,
     MachineMetrics,
     PopulationMetrics,
+    ScoresAtLength,
     SeedMetrics,
     SelectionMetrics,
     StepProgramMetrics,
@@ -54,7 +54,7 @@ class Extracted:
 
 def measure(
     run_dir: Path, split: ValidationSplit, extracted: Extracted, sandbox: Sandbox, unedited: str | None = None
-) -> tuple[DiscreteRecord, dict[str, list[HeldOutMetrics]]]:
+) -> tuple[DiscreteRecord, dict[str, list[ScoresAtLength]]]:
     """Execute the run's programs, and return its record with the test scores of each program file.
 
     Args:

@@ -106,7 +106,7 @@ class Lead(Stored):
     margin: Unbounded  # Infinite if the baseline is undefined on these rows.
 
 
-class HeldOutMetrics(Stored):
+class ScoresAtLength(Stored):
     """Scores of the emitted file against the task and the network, running free on test sequences of one length."""
 
     length: int
@@ -208,7 +208,7 @@ class DiscreteMetrics(Record):
     program: StepProgramMetrics | None
     network: ChosenNetwork
     selection: SelectionMetrics
-    tests: list[HeldOutMetrics]
+    tests: list[ScoresAtLength]
     table: TableMetrics | None
     seeds: PopulationMetrics
     front: list[FrontEntry]

@@ -7,7 +7,7 @@ from w2c.discrete.criteria import within_noise
 from w2c.discrete.evaluate.selection import Candidate, best_by_size, choose, seeds_beside
 from w2c.discrete.extract.emit import to_module, to_source
 from w2c.discrete.measure import Extracted
-from w2c.discrete.metrics import CallingConvention, ExtractedProgram, FrontEntry, HeldOutMetrics
+from w2c.discrete.metrics import CallingConvention, ExtractedProgram, FrontEntry, ScoresAtLength
 from w2c.discrete.network.trained import to_safetensors
 from w2c.discrete.record import FRONT, MODEL, PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedProgram, SeedPrograms
 from w2c.discrete.sizes import Wiring
@@ -52,7 +52,7 @@ class ProgramFiles:
         networks = {name: rival.member.network for name, rival in self._front.items()}
         return Extracted(task, program, self._chosen.problem, front, sources, formulas, networks)
 
-    def add_results(self, record: DiscreteRecord, tests: Mapping[str, Sequence[HeldOutMetrics]]) -> None:
+    def add_results(self, record: DiscreteRecord, tests: Mapping[str, Sequence[ScoresAtLength]]) -> None:
         """Add to each program's docstring what executing the file showed."""
         for name, parts in tests.items():
             results = [_test_result(part, record.whole_numbers) for part in parts]
@@ -107,7 +107,7 @@ def _usage(calling: CallingConvention, outputs: int) -> Iterator[str]:
         yield f"The data does not start from zeros, so outputs before step {calling.warm_up} mean nothing."
 
 
-def _test_result(part: HeldOutMetrics, whole: bool) -> str:
+def _test_result(part: ScoresAtLength, whole: bool) -> str:
     """Return the docstring's paragraph on one part of the test split."""
     result = "exact" if part.task.exact else f"error {part.task.error:.3g} of the output's spread"
     where = f"{part.sequences:,} held-out sequence{'s' * (part.sequences > 1)} of length {part.length}"

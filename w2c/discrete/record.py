@@ -11,7 +11,7 @@ FRONT = "front/{place}.py"
 SEED_PROGRAMS = "seed_programs.json"
 MODEL = "model.safetensors"  # The network that program.py comes from.
 POPULATION = "population.safetensors"  # The hardened networks of every size that was tried.
-CURVES = "curves.npz"  # The training curves, with keys "<rung>.<curve>".
+CURVES = "curves.npz"  # The training curves, with keys "<architecture>.<curve>".
 DATA = "data.npz"
 TRAJECTORIES = "trajectories.npz"  # The program running free beside the data, for the page.
 FILES = (PROGRAM, FRONT.format(place="[0-9]*"), SEED_PROGRAMS, MODEL, POPULATION, CURVES, DATA, TRAJECTORIES)

@@ -7,18 +7,18 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from w2c.sandbox import Call, Limits, ProgramError, Sandbox
+from w2c.sandbox import Limits, ProgramError, Request, Sandbox
 
 _PARSERS = ("spacy", "nltk")
 IMPORTS = ("numpy", "w2c.headlib", *_PARSERS)
 ENTRY_POINT = "attend"
-DEFAULT_SECONDS = 20.0
+DEFAULT_SECONDS = 20.0  # The time limit for one call of a program.
 _MEMORY_MB = 2048
 _ALLOWANCE_FOR_PARSERS = 4  # They take seconds to import, and map far more address space than they use.
 _PROGRAMS_PER_SANDBOX = 16  # For fewer, another one is not worth starting.
 _MAX_SANDBOXES = 4  # One process checks the matrices, and cannot keep up with more.
 _PREFIXES_OF_FIRST_TEXT = 48
-_CAUSAL_TOLERANCE = 1e-4
+_CAUSAL_TOLERANCE = 1e-4  # Later tokens may move a weight by this much, which rounding could do.
 WEIGHT_ROUNDING = 1e-6  # Attention weights that differ by less are equal in single precision.
 
 Key = TypeVar("Key", bound=Hashable)
@@ -84,7 +84,7 @@ class HeadPrograms(Generic[Key]):
         return matrices
 
     def _results(self, keys: Sequence[Key], tokens: Sequence[str]) -> Iterator[Any]:
-        calls = [Call(self._programs[key], ENTRY_POINT, [tokens]) for key in keys]
+        calls = [Request(self._programs[key], ENTRY_POINT, [tokens]) for key in keys]
         with ExitStack() as streams:
             own = {box: [call for call in calls if call.program.sandbox is box] for box in self._boxes}
             replies = {box: streams.enter_context(closing(box.stream(own[box]))) for box in self._boxes}

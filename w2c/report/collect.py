@@ -19,7 +19,7 @@ class FailedJob:
 
 
 def collect(directory: Path) -> tuple[list[Run], list[FailedJob]]:
-    """One damaged, unfinished or newer run does not hide the others: it is listed as failed, with the cause."""
+    """Return the runs under a folder, and its failed jobs. A damaged, unfinished or newer run counts as one."""
     runs, failed = [], []
     for folder, children, files in os.walk(directory):
         path = Path(folder)

@@ -83,7 +83,7 @@ def _failure_table(failed: Sequence[FailedJob], directory: Path) -> Table:
 
 
 def _as_one(tables: Sequence[Table]) -> Table:
-    """A CSV file holds one table, so several share their columns, and the first tells them apart."""
+    """Merge tables for a CSV file, which holds only one. A first column says which table each row is from."""
     if len(tables) == 1:
         return tables[0]
     columns = list(dict.fromkeys(column for table in tables for column in table.columns))
@@ -123,7 +123,7 @@ def _label(setting: Setting) -> str:
 
 
 def _plots(command: str, settings: Groups) -> list[Markup]:
-    """The plots that the command draws for a sweep, if any, and the objective."""
+    """Return the plots that the command draws for a sweep, if any, and one of the objective."""
     page = COMMANDS[command].module("page")
     try:
         own = page.sweep_plots(settings) if hasattr(page, "sweep_plots") else []

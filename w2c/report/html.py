@@ -20,7 +20,7 @@ def render_template(template: str, /, **values: object) -> Markup:
 
 
 def highlight(code: str, language: str = "python") -> Markup:
-    """A block of coloured code."""
+    """Return code as a block of coloured HTML."""
     spans = pygments.highlight(code, get_lexer_by_name(language), HtmlFormatter(nowrap=True))
     return Markup('<pre class="code">{}</pre>').format(Markup(spans.rstrip("\n")))
 

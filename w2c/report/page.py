@@ -37,6 +37,7 @@ def write_run_page(run: Run) -> Path:
 
 
 def run_page(run: Run) -> str:
+    """Return the HTML of a run's page, without absolute paths."""
     config = yaml.safe_dump(run.config, sort_keys=False, allow_unicode=True, width=math.inf)
     run = guarded(run)
     page = render_template(
@@ -53,14 +54,12 @@ def run_page(run: Run) -> str:
 
 
 def _subject(run: Run) -> str:
-    """What the run was about, as far as it names it."""
+    """Return the names of the run's model and task, for the page's title."""
     choices = [run.config.get(group) for group in ("model", "task")]
     names = [choice.get("path") or choice.get("name") for choice in choices if isinstance(choice, dict)]
-    if "text" in run.metrics:  # The head routes, whose config may leave the model to the programs.
+    if "text" in run.metrics:  # `synth-heads` and `replace-eval`, whose config may leave the model to the programs.
         sources = _Sources.parse(run.metrics, run.path / METRICS)
         names = [sources.model.name, sources.text.name]
-    if (
-        "prompts" in run.metrics and "text" not in run.metrics
-    ):  # `explain`, whose built-in tasks have no name in the config.
+    elif "prompts" in run.metrics:  # `explain`, whose built-in tasks have no name in the config.
         names[1:] = [_Named.parse(run.metrics["prompts"], run.path / METRICS).name]
     return ", ".join(Path(str(name)).name for name in names if name)

@@ -30,7 +30,7 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def plotting(width: float = 6.4, height: float = 3.4, *, arranged: bool = True) -> Iterator[Figure]:
-    """A new figure, sized in inches. It needs no display, and leaves pyplot's state alone.
+    """Yield a new figure, sized in inches. It needs no display, and leaves pyplot's state alone.
 
     Having the axes `arranged` around their labels takes longer than drawing them.
     """
@@ -41,7 +41,7 @@ def plotting(width: float = 6.4, height: float = 3.4, *, arranged: bool = True) 
 
 
 def inline(figure: Figure, description: str) -> Markup:
-    """The figure as an `<img>` that needs no other file."""
+    """Return the figure as an `<img>` that needs no other file."""
     data = base64.b64encode(_save(figure, "svg", {"Date": None, "Creator": None})).decode("ascii")
     return Markup('<img class="plot" alt="{}" src="data:image/svg+xml;base64,{}">').format(description, data)
 

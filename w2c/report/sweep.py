@@ -18,7 +18,7 @@ Setting = tuple[tuple[str, str | None], ...]
 
 
 def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
-    """The runs under the keys and values that tell them apart, seeds aside."""
+    """Group runs by the keys and values that tell them apart, seeds aside."""
     keys = dict.fromkeys(key for run in runs for key in run.config if key not in _NOT_SETTINGS)
     labels: list[dict[str, str | None]] = [{} for _ in runs]
     for key in keys:
@@ -32,12 +32,12 @@ def group_by_setting(runs: Sequence[Run]) -> dict[Setting, list[Run]]:
 
 
 def _setting(run: Run, key: str) -> Any:
-    """A resumed run names itself as its checkpoint, and is the same experiment as one that was never stopped."""
+    """Return a key's value. A resumed run names itself as its checkpoint, which makes it no other experiment."""
     return None if key == "checkpoint" and Summary.of(run).resumed else run.config.get(key)
 
 
 def _differences(key: str, nodes: Sequence[Any]) -> Iterator[tuple[str, list[str | None]]]:
-    """A config group shows as its entry's name, and a key in it only if runs of the same entry differ there."""
+    """Yield the columns that tell runs apart: a config entry's name, and keys in which runs of one entry differ."""
     names = [_name(key, node) for node in nodes]
     if len(set(names)) > 1 or (key == "task" and any(names)):
         yield key, names
@@ -79,14 +79,14 @@ def _text(value: Any) -> str:
 
 
 def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Table:
-    figures = {setting: [_figures(run) for run in runs] for setting, runs in groups.items()}
-    labels = list(dict.fromkeys(label for group in figures.values() for entry in group for label in entry))
+    metrics = {setting: [_headline(run) for run in runs] for setting, runs in groups.items()}
+    labels = list(dict.fromkeys(label for group in metrics.values() for entry in group for label in entry))
     rows = [
         [
             *(value for _, value in setting),
             len(runs),
             _across([run.verdict for run in runs]),
-            *(_across([entry.get(label) for entry in figures[setting]]) for label in labels),
+            *(_across([entry.get(label) for entry in metrics[setting]]) for label in labels),
         ]
         for setting, runs in groups.items()
     ]
@@ -98,7 +98,7 @@ def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Tabl
     return Table(command, columns, rows, notes, keys=max(1, columns.index("runs")))
 
 
-def _figures(run: Run) -> dict[str, Any]:
+def _headline(run: Run) -> dict[str, Any]:
     summary = Summary.of(run)
     return {**summary.headline, "seconds": summary.seconds}
 

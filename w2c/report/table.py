@@ -15,7 +15,7 @@ from rich.console import Group
 from rich.text import Text
 
 _WRAPPED_CELL = 30  # On a terminal or a page, longer text may take several lines.
-_PAGE_WIDTH = 75  # Characters.
+_PAGE_WIDTH = 75  # This many characters fit across a LaTeX page.
 _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -34,7 +34,7 @@ _LATEX = {char: f"\\{char}" for char in "&%$#_{}"} | {
 
 @dataclass(frozen=True)
 class Spread:
-    """A figure across seeds: the mean, and the sample standard deviation where there are two or more."""
+    """A metric across seeds: the mean, and the sample standard deviation where there are two or more."""
 
     values: Sequence[float]
 
@@ -55,7 +55,7 @@ Cell = str | int | float | bool | Spread | None
 
 
 def cell_text(cell: object) -> str:
-    """A cell as one line of printable text."""
+    """Return a cell as one line of printable text."""
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return "–"
     if isinstance(cell, bool):
@@ -96,7 +96,7 @@ class Table:
         return [not any(isinstance(row[i], str | bool) for row in self.rows) for i in range(len(self.columns))]
 
     def to_rich(self, width: int) -> Group:
-        """For a terminal of this width: a table that is too wide comes in parts, each with the key columns."""
+        """Return the table for a terminal of this width. One that is too wide comes in parts with the same keys."""
         notes = [Text(cell_text(note), style="dim") for note in self.notes]
         return Group(Text(cell_text(self.title), style="bold"), *map(self._rich_part, self._parts(width)), *notes)
 
@@ -123,7 +123,7 @@ class Table:
         return table
 
     def to_csv(self) -> str:
-        """Numbers at full precision; a spread takes two columns."""
+        """Return the table as CSV, with numbers at full precision and two columns for a spread."""
         spread = [any(isinstance(row[i], Spread) for row in self.rows) for i in range(len(self.columns))]
         lines: list[list[Cell]] = [[] for _ in range(len(self.rows) + 1)]
         for index, column in enumerate(self.columns):
@@ -136,14 +136,14 @@ class Table:
         return text.getvalue()
 
     def to_markdown(self) -> str:
-        """The table and its notes, without the title."""
+        """Return the table and its notes as Markdown, without the title."""
         rule = ["---:" if numeric else "---" for numeric in self.numeric]
         head, *body = ([_markdown_cell(cell) for cell in row] for row in (self.columns, *self.rows))
         lines = [f"| {' | '.join(cells)} |" for cells in (head, rule, *body)]
         return "\n\n".join(["\n".join(lines), *map(markdown_text, self.notes)]) + "\n"
 
     def to_latex(self) -> str:
-        """Floats that need the booktabs package: one for each part that fits the width of a page."""
+        """Return a LaTeX float for each part that fits the width of a page. They need the booktabs package."""
         caption = " ".join(map(_latex_cell, (self.title.rstrip(".") + ".", *self.notes)))
         continued = f"{_latex_cell(self.title.rstrip('.'))}, continued."
         parts = enumerate(self._parts(_PAGE_WIDTH))
@@ -176,7 +176,7 @@ def _csv_cell(cell: Cell) -> Cell:
 
 
 def markdown_text(text: str) -> str:
-    """Plain text that Markdown shows as it is. An underscore inside a word needs no escape."""
+    """Escape text so that Markdown shows it as it is. An underscore inside a word needs no escape."""
     escaped = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=[ #])", r"\\\g<0>", cell_text(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 

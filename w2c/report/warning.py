@@ -36,7 +36,7 @@ def shown_summary(run: Run) -> Summary:
 
 
 def with_warnings(table: Table, rows: Iterable[Sequence[Run]], warnings: Mapping[Path, str], directory: Path) -> Table:
-    """`table` with a note on each run that has a warning, and a column that counts them, since CSV has no notes.
+    """Return `table` with a note on each run that has a warning, and a column that counts them for CSV's sake.
 
     `rows` are the runs of each of its rows, and `warnings` what `warning_about` says of each run under `directory`.
     """

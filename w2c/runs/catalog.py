@@ -21,17 +21,18 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 
 
 def names(group: str) -> list[str]:
+    """Return the names of the entries in a config group."""
     return sorted(path.stem for path in (CONF / group).glob("[!_]*.yaml"))
 
 
 def description(group: str, name: str) -> str:
-    """The comment with which an entry's file starts."""
+    """Return the comment with which an entry's file starts."""
     lines = (CONF / group / f"{name}.yaml").read_text(encoding="utf-8").splitlines()
     return next((line.lstrip("# ") for line in lines if line.startswith("#") and "@package" not in line), "")
 
 
 def entry(group: str, name: str) -> dict[str, Any]:
-    """An entry's keys, with those of the entries that its `defaults` list names."""
+    """Return an entry's keys, with those of the entries that its `defaults` list names."""
     path = CONF / group / f"{name}.yaml"
     if not path.is_file():
         raise UserError(f"There is no {group} named {name!r}.{did_you_mean(name, names(group))} See `w2c list`.")
@@ -42,17 +43,14 @@ def entry(group: str, name: str) -> dict[str, Any]:
 
 @cache
 def name_of(group: str, target: str) -> str | None:
-    """What users call the entry that builds this class, if there is just one."""
-    found = (
-        [name for name in names(group) if entry(group, name).get("_target_") == current_target(target)]
-        if group in GROUPS
-        else []
-    )
+    """Return the name of the config entry that builds the class `target`, if there is just one."""
+    entries = names(group) if group in GROUPS else []
+    found = [name for name in entries if entry(group, name).get("_target_") == current_target(target)]
     return found[0] if len(found) == 1 else None
 
 
 def configure(group: str, name: str, /, **values: Any) -> Any:
-    """An entry of a config group with some keys changed: `configure("task", "table", path="prices.csv", ...)`."""
+    """Build a config entry with some keys changed, as in `configure("task", "table", path="prices.csv", ...)`."""
     config = entry(group, name) | values
     if missing := [key for key, value in config.items() if isinstance(value, str) and value == "???"]:
         raise UserError(f"{group}.{missing[0]} must be given.")
@@ -60,7 +58,7 @@ def configure(group: str, name: str, /, **values: Any) -> Any:
 
 
 def resolve(group: str, given: object, expected: type[T] | Any) -> T:
-    """`given` itself, or the entry of that name, checked to be of the kind that this command takes."""
+    """Return the object `given`, or the config entry of that name. Refuse one that is not of the type `expected`."""
     value = configure(group, given) if isinstance(given, str) else given
     if not isinstance(value, expected):
         name = given if isinstance(given, str) else getattr(value, "name", None)

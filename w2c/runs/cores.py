@@ -4,5 +4,5 @@ import os
 
 
 def usable_cores() -> int:
-    """Those that it is allowed on, where the system tells, and else all."""
+    """Return how many cores the process is allowed on, or how many there are if the system does not tell."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

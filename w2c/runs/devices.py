@@ -1,4 +1,4 @@
-"""The `device` key."""
+"""Chooses the PyTorch device that the `device` setting names."""
 
 from typing import TYPE_CHECKING, Literal
 
@@ -11,7 +11,7 @@ DeviceName = Literal["auto", "cpu", "cuda", "mps"]
 
 
 def pick_device(name: str) -> "torch.device":
-    """The named device; `auto` takes CUDA where there is one, and else the CPU."""
+    """Return the named device. `auto` takes CUDA where there is one, and else the CPU."""
     import torch
 
     available = {"cpu": True, "cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available()}

@@ -42,7 +42,7 @@ LOCK = ".lock"
 PROGRESS = "progress/"  # Holds the journal, until the run finishes.
 REPLACED = ".replaced/"  # Holds the run that is being overwritten, until the new one has work of its own to keep.
 SWEEP_MARK = ".sweep-job.json"  # Tells a sweep that is repeated which of its jobs made the run.
-MARK_OF_JOB: ContextVar[str | None] = ContextVar("mark of the job", default=None)  # Its text, for a job of a sweep.
+MARK_OF_JOB: ContextVar[str | None] = ContextVar("mark of the job", default=None)  # What to write in that file.
 COMMON_FILES = (CONFIG, METRICS, EMITTED, PAGE, f"{PROGRESS}*.json", f"{PROGRESS}*.npz")
 FREE_ON_RESUME = ("device", "checkpoint", "overwrite", "run_dir")
 LIBRARIES = ("w2c", "torch", "transformers", "numpy", "scipy", "hydra-core")
@@ -121,13 +121,17 @@ def open_run(
     may_change: Collection[str] = (),
     fixed: Collection[str] = (),
 ) -> Iterator[RunDirectory]:
-    """Claim a directory for a job: `checkpoint` itself if that run is unfinished, and else `run_dir` or a new one.
+    """Claim a directory for a job, and yield it to write to.
 
-    `files` are the names, with wildcards, that the command may write besides `COMMON_FILES`. If a file of the user's
-    has one of them, the job is refused.
-
-    A resumed run must have the config that it started with, but for the keys in `may_change`. The keys in `fixed`
-    describe training, so they cannot change for a finished run either.
+    Args:
+        command: The name of the command.
+        config: The job's settings, which go into `config.yaml`.
+        files: Patterns for what it may write besides `COMMON_FILES`. A user's file of such a name refuses the job.
+        run_dir: Where a new run goes. By default, a new folder under `outputs/`.
+        checkpoint: An unfinished run, which resumes in its own folder, or a finished one to extract from again.
+        overwrite: Whether a run in `run_dir` may be replaced.
+        may_change: The keys in which a resumed run may differ from the config that it started with.
+        fixed: The keys that describe training, which cannot change for a finished `checkpoint` either.
     """
     config = {"format_version": FORMAT_VERSION, "command": command, **to_config(config)}
     resumed = checkpoint is not None and not is_finished(checkpoint)
@@ -175,14 +179,14 @@ def _check_source(
 
 
 def agrees(stored: Any, given: Any) -> bool:
-    """Keys that a later release has added, and entries at the end of a list of settings, do not count as changes."""
+    """Return whether settings are the stored ones, apart from keys and final list entries that were added since."""
     if isinstance(stored, dict) and isinstance(given, dict):
         return all(agrees(value, given.get(key)) for key, value in stored.items())
     if isinstance(stored, list) and isinstance(given, list) and stored and isinstance(stored[0], dict):
         return len(stored) <= len(given) and all(map(agrees, stored, given))
-    return given in (
-        (stored, current_target(stored), os.path.expanduser(stored)) if isinstance(stored, str) else [stored]
-    )
+    if isinstance(stored, str):
+        return given in (stored, current_target(stored), os.path.expanduser(stored))
+    return bool(given == stored)
 
 
 def _new_path(command: str) -> Path:

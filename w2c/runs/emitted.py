@@ -8,7 +8,7 @@ EMITTED = "emitted.json"
 
 
 def program_sources(run_dir: Path) -> dict[str, str]:
-    """The text of each program file, by its path within the run."""
+    """Return the text of each program file, by its path within the run."""
     paths = [*run_dir.glob("program.py"), *sorted(run_dir.glob("programs/*.py"))]
     return {path.relative_to(run_dir).as_posix(): path.read_text(encoding="utf-8", errors="replace") for path in paths}
 

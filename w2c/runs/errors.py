@@ -9,6 +9,6 @@ class UserError(Exception):
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence that suggests close spellings, with a leading space; empty when there are none."""
+    """Return a sentence that suggests close spellings, with a leading space. It is empty if there are none."""
     close = get_close_matches(name, list(known), n=3)
     return f" Did you mean {' or '.join(close)}?" if close else ""

@@ -7,6 +7,7 @@ from w2c.runs.errors import UserError
 
 
 def require(module: str, extra: str) -> ModuleType:
+    """Import an optional module, or raise a UserError that says how to install the `extra` that has it."""
     try:
         return import_module(module)
     except ImportError as error:

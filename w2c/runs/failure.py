@@ -17,11 +17,13 @@ class Failure:
 
 
 def record_failure(path: Path, failure: Failure) -> None:
+    """Write `failure.json` into a job's folder."""
     with OwnedFolder(path) as folder:
         folder.write(FAILURE, strict_json(asdict(failure)))
 
 
 def read_failure(path: Path) -> Failure:
+    """Read `failure.json` from a job's folder."""
     match read_json(path / FAILURE):
         case {"overrides": list(overrides), "message": str(message), "exit_code": int(code)}:
             return Failure([str(override) for override in overrides], message, code)

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-SECONDS_BETWEEN_LINES = 10.0
+SECONDS_BETWEEN_LINES = 10.0  # A log file shows that the job is alive, and stays short.
 
 console = Console(stderr=True, highlight=False, markup=False, emoji=False)
 
 
 def say(text: str) -> None:
+    """Print a line on standard error, above any progress bar."""
     console.print(text, soft_wrap=True)
 
 
@@ -30,6 +31,7 @@ class Tracker:
 
 @contextmanager
 def track(description: str, total: int) -> Iterator[Tracker]:
+    """Show the progress of `total` steps, which the block counts with the tracker that it is given."""
     if not console.is_terminal:
         say(description)
         yield Tracker(_line_printer(description, total))

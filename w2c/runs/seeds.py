@@ -6,6 +6,6 @@ import numpy as np
 
 
 def stream(seed: int, purpose: str) -> np.random.Generator:
-    """A generator that shares no draws with any other purpose or seed."""
+    """Return a generator that shares no draws with any other. Stored runs depend on the wording of `purpose`."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return np.random.default_rng(int.from_bytes(digest, "little"))

@@ -29,7 +29,7 @@ def settings(cls: type[T]) -> type[T]:
 
 
 def checked(function: Callable[P, T]) -> Callable[P, T]:
-    """Check and convert a pipeline's arguments against its annotations, before it does any work."""
+    """Check and convert a command's arguments against its annotations, before it does any work."""
     signature = inspect.signature(function)
 
     @wraps(function)
@@ -103,7 +103,7 @@ def _describe(error: pydantic.ValidationError, key: str) -> str:
 
 
 def to_config(value: Any) -> Any:
-    """The inverse of `build`: plain lists, mappings and scalars, fit for YAML."""
+    """Return settings as plain lists, mappings and scalars, fit for YAML. This is the inverse of `build`."""
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, PurePath):

@@ -38,7 +38,7 @@ class Run:
         return str(self.path)
 
     def _repr_html_(self) -> str | None:
-        """For notebooks: the run's page, if it has one. The frame keeps its scripts and styles from the notebook's."""
+        """Show the run's page in a notebook, in a frame that keeps its scripts and styles from the notebook's."""
         if not (self.path / PAGE).is_file():
             return None
         page = html.escape((self.path / PAGE).read_text(encoding="utf-8", errors="replace"))
@@ -56,7 +56,7 @@ class Run:
 
 
 def is_finished(path: Path) -> bool:
-    """`metrics.json` is written last, so it marks a finished run."""
+    """Return whether the folder has `metrics.json`, which a run writes last."""
     return (path / METRICS).is_file()
 
 
@@ -73,12 +73,12 @@ def load_run(path: Path | str | Run) -> Run:
 
 
 def resume_command(command: str, path: Path) -> str:
-    """Quoted, so that it can be pasted into a shell."""
+    """Return the command that resumes a run, quoted so that it can be pasted into a shell."""
     return f"w2c {command} checkpoint={shlex.quote(str(path))}"
 
 
 def load_config(path: Path) -> dict[str, Any]:
-    """The config of a run, finished or not."""
+    """Return the config of a run, finished or not."""
     if not (path / CONFIG).is_file():
         cause = f"it has no {CONFIG}" if path.is_dir() else "there is no such folder"
         raise UserError(f"{path} is not a run directory: {cause}.")
@@ -115,6 +115,7 @@ def _plain(value: Any) -> Any:
 
 
 def read_json(path: Path) -> Any:
+    """Return the content of a run's JSON file, or raise a UserError if it is missing or damaged."""
     try:
         return json.loads(path.read_text(encoding="utf-8"))
     except (OSError, ValueError) as error:
@@ -122,6 +123,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """Return the arrays of a run's .npz file by name, or raise a UserError if it is missing or damaged."""
     try:
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
@@ -130,6 +132,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
 
 
 def damaged(path: Path, cause: object) -> UserError:
+    """Return the error to raise for a run's file that is missing, or that is damaged as `cause` says."""
     if not path.exists():
         return UserError(f"The run directory is incomplete: {path} is missing.")
     return UserError(f"{path} is damaged: {' '.join(str(cause).split())}")

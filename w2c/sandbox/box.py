@@ -52,7 +52,7 @@ class Program:
     ) -> list[Any]:
         """Call `function` on each tuple of arguments, in one round trip. The first failure raises ProgramError."""
         keywords = [{}] * len(arguments) if kwargs is None else kwargs
-        results = self.sandbox.run([Call(self, function, *pair) for pair in zip(arguments, keywords, strict=True)])
+        results = self.sandbox.run([Request(self, function, *pair) for pair in zip(arguments, keywords, strict=True)])
         for result in results:
             if isinstance(result, ProgramError):
                 raise result
@@ -60,7 +60,7 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Call:
+class Request:
     """One call of a program's function. With no function, the program is only imported."""
 
     program: Program
@@ -126,19 +126,19 @@ class Sandbox:
                 raise ProgramError("is not Python that can be parsed") from None
         self._programs += 1
         program = Program(path, source, self, self._programs)
-        (result,) = self.run([Call(program, None)])
+        (result,) = self.run([Request(program, None)])
         if isinstance(result, ProgramError):
             raise result
         return program
 
-    def run(self, calls: Sequence[Call]) -> list[Any]:
+    def run(self, calls: Sequence[Request]) -> list[Any]:
         """Make the calls in order, and return for each its value or its ProgramError.
 
         After a failure, that program's remaining calls get the same error and are not made. Other programs go on.
         """
         return list(self.stream(calls))
 
-    def stream(self, calls: Sequence[Call]) -> Generator[Any, None, None]:
+    def stream(self, calls: Sequence[Request]) -> Generator[Any, None, None]:
         """Yield the results of `run` as they arrive. Finish or close the stream before the sandbox's next call."""
         failed: dict[Program, ProgramError] = {}
         answered = 0
@@ -151,7 +151,7 @@ class Sandbox:
             if answered < len(calls):  # After Ctrl-C, unread replies would pass for the answers to later calls.
                 self.close()
 
-    def _exchange(self, calls: Sequence[Call], failed: dict[Program, ProgramError]) -> Iterator[Any]:
+    def _exchange(self, calls: Sequence[Request], failed: dict[Program, ProgramError]) -> Iterator[Any]:
         """Yield the results up to the first new failure, which also ends the worker and whatever state it had."""
         if self._worker is None:
             self._worker = _Worker(self.imports, self.limits, self._folders, isolate=self.isolated)
@@ -186,7 +186,7 @@ class _Worker:
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._replies, selectors.EVENT_READ)
 
-    def send(self, calls: Sequence[Call]) -> None:
+    def send(self, calls: Sequence[Request]) -> None:
         new = {call.program for call in calls} - self._loaded
         request = {
             "sources": [(program.key, str(program.path), program.source) for program in new],
@@ -196,7 +196,7 @@ class _Worker:
             self._requests.write(wire.encode(request))
             self._requests.flush()
 
-    def receive(self, call: Call) -> Any:
+    def receive(self, call: Request) -> Any:
         deadline = time.monotonic() + self._limits.seconds
         try:
             reply = wire.decode(lambda size: self._read(size, deadline), self._limits.memory_mb * 2**20)

@@ -11,6 +11,8 @@ from w2c.expr.algebra import ONE, sides, weighted_sum
 from w2c.expr.tree import Expr, Number, call, size
 from w2c.symreg.problem import RegressionProblem
 
+_LEAST_SLOPE = 0.02  # A column with a smaller share of the steepest slope does not set the unit of the weights.
+_NEAR_WHOLE = 0.25  # Slopes this near to whole numbers are taken for them; any number is within 0.5.
 MOST_FORMS = 160
 MOST_LEVELS = 600  # A form with more distinct values is searched on a grid of round numbers, not value by value.
 
@@ -104,9 +106,9 @@ def _fitted(problem: RegressionProblem) -> list[tuple[int, ...]]:
     centred = (problem.values - problem.weight**2 @ problem.values) * problem.weight[:, None]
     slopes = np.linalg.lstsq(centred, problem.target * problem.weight)[0]
     found = []
-    for lead, multiple in product(slopes[np.abs(slopes) > 0.02 * np.abs(slopes).max(initial=0)], (1, 2, 3)):
+    for lead, multiple in product(slopes[np.abs(slopes) > _LEAST_SLOPE * np.abs(slopes).max(initial=0)], (1, 2, 3)):
         weights = np.rint(slopes * multiple / abs(lead)).astype(int)
-        if np.abs(slopes * multiple / abs(lead) - weights).max() < 0.25:
+        if np.abs(slopes * multiple / abs(lead) - weights).max() < _NEAR_WHOLE:
             weights *= np.sign(weights[np.flatnonzero(weights)[0]])
             found.append(tuple((weights // math.gcd(*weights)).tolist()))
     return found[:6]

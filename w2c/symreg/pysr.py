@@ -67,7 +67,7 @@ class PySRSearch:
         return tidy_front([expr for expr in parsed if expr is not None], problem, columns, target)
 
     def options(self, tolerance: float) -> dict[str, Any]:
-        """The arguments of `PySRRegressor`."""
+        """Return the arguments of `PySRRegressor`."""
         chosen = [FOREIGN_OPERATORS[operator] for operator in self.operators]
         return {
             "unary_operators": [operator.julia for operator in chosen if operator.arity == 1],

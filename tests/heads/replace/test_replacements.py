@@ -5,7 +5,7 @@ import torch
 from tests.tiny_models import FAMILIES, PREVIOUS_TOKEN, heads_run, model_folder, plain_network, sequences, tiny_model
 from w2c.heads.programs import HeadPrograms
 from w2c.heads.record import read_programs
-from w2c.heads.replace.losses import Trial, make_example
+from w2c.heads.replace.losses import ReferenceBatch, make_example
 from w2c.heads.replace.orders import _BatchReplacements, measure_damage
 from w2c.heads.replace.questions import Choice, accuracy, check_lengths, encode_choices, log_likelihoods, rows_of
 from w2c.heads.replace.replacement_setup import ReplacementSetup
@@ -43,7 +43,7 @@ def test_batched_equals_single_and_skipping_lower_layers_changes_nothing(family)
     model = tiny_model(family)
     examples, heads = [make_example(model, ids, 0) for ids in sequences(family)], [Head(1, 0), Head(1, 3)]
     with programs_of(family) as programs:
-        trial = Trial(model, examples)
+        trial = ReferenceBatch(model, examples)
         together = trial.measure(program_replacements(model, programs, trial.batch, heads))
         for example, (loss, kl) in zip(examples, together.T, strict=True):
             batch = padded([example.ids], causal=model.causal)
@@ -129,7 +129,7 @@ def test_packed_choices_score_as_they_do_one_by_one(family):
 def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(family):
     model = tiny_model(family)
     examples = [make_example(model, ids, 0) for ids in sequences(family)]
-    trial, tokens = Trial(model, examples), sum(len(example.positions) for example in examples)
+    trial, tokens = ReferenceBatch(model, examples), sum(len(example.positions) for example in examples)
     with programs_of(family) as programs:
         damage = measure_damage(
             ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000
@@ -141,7 +141,7 @@ def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(fa
 def test_the_slopes_that_order_the_heads_equal_finite_differences():
     model, step = tiny_model("gpt2"), 0.02
     examples = [make_example(model, ids, 0) for ids in sequences("gpt2")]
-    trial, replaced = Trial(model, examples), np.arange(len(model.heads)) % 2 == 0
+    trial, replaced = ReferenceBatch(model, examples), np.arange(len(model.heads)) % 2 == 0
     with programs_of("gpt2") as programs:
         setup = ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal())
         slopes = _BatchReplacements(setup, examples).slopes(replaced)

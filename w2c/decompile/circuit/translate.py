@@ -27,7 +27,7 @@ from w2c.decompile.circuit.graph import (
 )
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.circuit.rewrites import tidy
-from w2c.models.small.description import Attention, Linear, Norm, Transformer
+from w2c.models.small.description import Affine, Attention, Norm, Transformer
 from w2c.tasks.tokens.base import Alphabet
 
 FINAL_NORM = "ln_f"
@@ -103,12 +103,12 @@ class _Builder:
         """Add a head that reads the normalised stream, and return its name."""
         name = f"L{layer}H{head}"
 
-        def read(linear: Linear, own: Norm | None = None, role: str = "", factor: float = 1) -> Read:
-            folded = attention.norm.before(Linear(linear.matrix[head], linear.bias[head]))
+        def read(linear: Affine, own: Norm | None = None, role: str = "", factor: float = 1) -> Read:
+            folded = attention.norm.before(Affine(linear.matrix[head], linear.bias[head]))
             if own is None:
                 return _read(normal, folded, factor)
             inner = self.normalise(f"h.{layer}.{role}_norm.{head}", own, dict(_read(normal, folded).weights))
-            return _read(inner, Linear(own.gain.diag(), own.bias), factor)
+            return _read(inner, Affine(own.gain.diag(), own.bias), factor)
 
         query = read(attention.query, attention.query_norm, "q", 1 / attention.temperature)
         key = read(attention.key, attention.key_norm, "k")
@@ -117,7 +117,7 @@ class _Builder:
             self.circuit = replace(self.circuit, rotations={**self.circuit.rotations, name: attention.frequencies})
         # A window that spans every input is none, and would only keep uniform heads apart.
         window = attention.window if (attention.window or 0) < self.circuit.alphabet.positions else None
-        value = Linear.of(attention.norm.gain[:, None] * attention.value.matrix[head])
+        value = Affine.of(attention.norm.gain[:, None] * attention.value.matrix[head])
         self.add(name, HeadOutput(name, frozenset({name}), window), _read(normal, value))
         return name
 
@@ -126,7 +126,7 @@ def _centred(rows: Tensor, norm: Norm) -> Tensor:
     return rows - rows.mean(-1, keepdim=True) if norm.kind == "layer" else rows
 
 
-def _read(normal: Stream, linear: Linear, factor: float = 1) -> Read:
+def _read(normal: Stream, linear: Affine, factor: float = 1) -> Read:
     weights = {name: rows @ linear.matrix * factor for name, rows in normal.items()}
     return Read(weights, linear.matrix.shape[1]).plus(ONE, linear.bias[None] * factor)
 

@@ -1,1 +1,1 @@
-"""From a circuit to `program.py`, and measuring that file against the model."""
+"""Emits a circuit as `program.py`, and runs that file beside the model."""

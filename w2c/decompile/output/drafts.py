@@ -18,7 +18,7 @@ from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
 from w2c.decompile.prune.staged import Attempt
 from w2c.decompile.prune.state import SearchState
-from w2c.decompile.prune.subject import Subject
+from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.drasp.printer import Listing, print_program
 from w2c.models.small.batching import groups
 from w2c.runs.source import format_source
@@ -90,7 +90,7 @@ def draft_programs(attempt: Attempt, state: SearchState) -> Iterator[ProgramDraf
             return
 
 
-def draft_program(circuit: Circuit, subject: Subject) -> ProgramDraft:
+def draft_program(circuit: Circuit, subject: ModelAndInputs) -> ProgramDraft:
     """Return the circuit as a program, with the match that the emitted file's own interpreter gives it."""
     circuit = write_out(circuit)
     exported, matches = export(circuit, subject.sample.probe), 0

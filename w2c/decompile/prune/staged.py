@@ -18,7 +18,7 @@ from w2c.decompile.options import SearchOptions
 from w2c.decompile.prune.greedy import prune_greedily
 from w2c.decompile.prune.rotary import without_rotations
 from w2c.decompile.prune.state import SearchState
-from w2c.decompile.prune.subject import Subject
+from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.runs.seeds import stream
 
 Prune = Callable[[Circuit, Search, float], Iterator[Circuit]]  # A back end's `prune`.
@@ -66,7 +66,7 @@ class Goal:
 class Attempt:
     """Takes a model from its translation through `STAGES`, as a sequence of states that can each be saved."""
 
-    subject: Subject
+    subject: ModelAndInputs
     goal: Goal
     prune: Prune
     options: SearchOptions

@@ -18,7 +18,7 @@ STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over a wanted match, and i
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelAndInputs:
     """The model to decompile, with its training (`fit`) and validation sequences, which have no targets."""
 
     model: Network

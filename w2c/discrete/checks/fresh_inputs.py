@@ -14,7 +14,7 @@ from w2c.discrete.evaluate.every_row import wrong_rows
 from w2c.discrete.evaluate.execute import run_as_judged
 from w2c.discrete.evaluate.held_out import counterexample
 from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, wrong_steps
-from w2c.discrete.metrics import CallingConvention, Counterexample, HeldOutMetrics, Score
+from w2c.discrete.metrics import CallingConvention, Counterexample, Score, ScoresAtLength
 from w2c.discrete.network.graph import HardNetwork
 from w2c.runs.settings import build
 from w2c.sandbox import Program
@@ -88,7 +88,7 @@ class FreshTest:
         return given, references
 
     def fresh(
-        self, name: str, data: Sequences, claim: HeldOutMetrics | None, *, drawn: bool = True, every_row: bool = False
+        self, name: str, data: Sequences, claim: ScoresAtLength | None, *, drawn: bool = True, every_row: bool = False
     ) -> Iterator[Check]:
         """Check the run's claim on new data. Exactness allows no miss, and other metrics hold within sampling error.
 
@@ -130,7 +130,7 @@ class FreshTest:
         )
 
     def on_rule(
-        self, source: FreshSequences, claims: Sequence[HeldOutMetrics], rng: np.random.Generator
+        self, source: FreshSequences, claims: Sequence[ScoresAtLength], rng: np.random.Generator
     ) -> Iterator[Check]:
         """Test fresh sequences at the run's lengths and at twice the longer, and all short ones where there are few."""
         for claim in claims:

@@ -40,7 +40,8 @@ def measured_again(
     source = unedited or (sandbox.load(run.path / PROGRAM).source if record.program else "")
     checks = [*_file_checks(run, record, data), *_formula_checks(run, record, source, seeds, sandbox)]
     checks += _lag_checks(record, source, member, "the program's own warm-up" not in lacking)
-    checks.append(not_measured("each program's size, method, variables and validation error", "that takes extraction"))
+    from_extraction = "each program's size, method, variables and validation error, and why extraction fell short"
+    checks.append(not_measured(from_extraction, "that takes extraction"))
     if not data.test:
         described = record.program and describe_program(record.program, source, member.network, data)
         found = {"inputs": data.input_names, "outputs": data.output_names, "generated": data.generated}

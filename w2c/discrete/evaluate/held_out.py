@@ -5,7 +5,7 @@ import numpy as np
 from w2c.discrete.evaluate.baselines import last_outputs, leads
 from w2c.discrete.evaluate.execute import as_lists, as_shown, run_as_judged, run_one_step
 from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, varies, wrong_steps
-from w2c.discrete.metrics import CallingConvention, Counterexample, HeldOutMetrics
+from w2c.discrete.metrics import CallingConvention, Counterexample, ScoresAtLength
 from w2c.discrete.network.graph import HardNetwork
 from w2c.expr.words import Vocabulary
 from w2c.sandbox import Program, ProgramError
@@ -16,7 +16,7 @@ LONGEST_EXAMPLE = 60  # A counterexample shows at most this many steps: more tha
 
 def measure_held_out(
     loaded: Program, calling: CallingConvention, network: HardNetwork, part: Sequences, data: Dataset
-) -> HeldOutMetrics:
+) -> ScoresAtLength:
     """Run the program on one part of the test split, and compare it with the labels, the network and the baselines."""
     expected, failure, by = labels(part), None, Comparison.of(network, data)
     try:
@@ -31,7 +31,7 @@ def measure_held_out(
             one_step = given  # Without feedback there is no difference between one step ahead and running free.
         elif calling.input_lag is not None:
             one_step = run_one_step(loaded, calling, part)
-    return HeldOutMetrics(
+    return ScoresAtLength(
         length=(part.lengths - part.scored_from).max(),
         sequences=len(part),
         task=score(given, expected, by),

@@ -45,5 +45,5 @@ def probe(member: Trained, inputs: np.ndarray, lengths: np.ndarray) -> Probe:
         rows = rows[:, places].reshape(-1, width) & (np.arange(width) >= context)
     stream = Stream(inputs, network.run_free(inputs, low, high, first))
     outputs = network.forward(stream)
-    rows = rows & np.all(np.abs(outputs) < 1e150, axis=-1)
+    rows = rows & np.all(np.abs(outputs) < 1e150, axis=-1)  # The squares of larger outputs could overflow.
     return Probe(stream, rows, outputs[rows])

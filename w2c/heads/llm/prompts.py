@@ -9,7 +9,7 @@ import numpy as np
 
 from w2c.heads.llm.providers import CHARACTERS_PER_TOKEN
 
-TOP_SHARE = 0.025
+TOP_SHARE = 0.025  # A prompt shows this share of the attention weights, the largest ones.
 
 _TASK = """\
 Write a Python function that predicts the attention of one head of a transformer from the tokens alone.

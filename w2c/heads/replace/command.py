@@ -132,6 +132,7 @@ def replace_eval(
         keep_spelling(network.tokenizer, journal)
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
 
+        # Order the heads on the calibration documents, and replace growing shares of them on the test documents.
         asked_at = _shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads))
         plan = ReplacementPlan(order, shares, compared, counts.baselines, counts.damage_tokens, asked, asked_at, seed)
         with HeadPrograms(
@@ -158,7 +159,7 @@ def replace_eval(
 
 
 def _as_settled(wanted: SuitedCounts | DocumentCounts, checkpoint: Path | None) -> SuitedCounts | DocumentCounts:
-    """A resumed run keeps the counts that it has settled on, where the user leaves them open."""
+    """Return the wanted counts, with those that a resumed run has settled on where the user leaves them open."""
     stored = {} if checkpoint is None else load_config(checkpoint)
     if isinstance(wanted, SuitedCounts) and stored.get("command") == "replace-eval":
         settled = build(stored["documents"], "documents", stored=True)

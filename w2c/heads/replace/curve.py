@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from w2c.heads.replace.losses import Example, Trial, batches_of
+from w2c.heads.replace.losses import Example, ReferenceBatch, batches_of
 from w2c.heads.replace.questions import Choice, log_likelihoods, rows_of
 from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.heads.replace.replacements import baseline_replacements, program_replacements
@@ -22,7 +22,7 @@ def measure_curve(
     shared: int,
     examples: Sequence[Example],
 ) -> dict[str, np.ndarray]:
-    """Return `Trial.measure` for "programs" and each baseline, with shape (sets of heads, measures, documents).
+    """Return `ReferenceBatch.measure` for "programs" and each baseline, as (sets of heads, measures, documents).
 
     The baselines are measured on the first `shared` of the `examples` only.
     """
@@ -63,7 +63,7 @@ def _digest(replaced: Sequence[Sequence[Head]]) -> str:
 def _measure(
     setup: ReplacementSetup, examples: Sequence[Example], replaced: Sequence[Sequence[Head]], baselines: Sequence[str]
 ) -> dict[str, list[np.ndarray]]:
-    trial, sums = Trial(setup.model, examples), {}
+    trial, sums = ReferenceBatch(setup.model, examples), {}
     for name in ("programs", *baselines):
         if name == "programs":
             replacements = program_replacements(setup.model, setup.programs, trial.batch, setup.heads)

@@ -14,7 +14,7 @@ from w2c.models.pretrained.pairs import PromptPair
 from w2c.models.sites import Head
 from w2c.runs.seeds import stream
 
-MASKED_SHARE = 0.15
+MASKED_SHARE = 0.15  # An encoder is scored on this share of the tokens, as in BERT's training.
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def prompt_example(pair: PromptPair) -> PromptExample:
 
 
 def make_example(model: LanguageModel, ids: Sequence[int], seed: int) -> Example:
-    """A decoder predicts every token but the first. An encoder predicts masked ones, which programs see masked too."""
+    """Return what to score in a text: a decoder's next tokens, or masked tokens, which programs see masked too."""
     if model.causal:
         return Example(tuple(ids), tuple(range(len(ids) - 1)), tuple(ids[1:]))
     inner = np.arange(1, len(ids) - 1)
@@ -54,7 +54,7 @@ def batches_of(examples: Sequence[Example], tokens: int = TOKENS_PER_BATCH) -> l
     return [examples[chunk] for chunk in chunks([example.ids for example in examples], tokens)]
 
 
-class Trial:
+class ReferenceBatch:
     """One batch, with what the original model made of it. Layers below the first replaced head are not run again."""
 
     def __init__(self, model: LanguageModel, examples: Sequence[Example]) -> None:

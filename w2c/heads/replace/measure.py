@@ -26,7 +26,12 @@ from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.models.sites import Head
 from w2c.tasks.questions import Question
 
-MEASURES = ("loss", "kl", "logit_difference", "correct")  # The lines of `Trial.measure`. A text has the first two.
+MEASURES = (
+    "loss",
+    "kl",
+    "logit_difference",
+    "correct",
+)  # As in `ReferenceBatch.measure`. Text has the first two.
 _FEWEST_TO_CORRELATE = 3  # Two values always give 1 or -1.
 
 
@@ -48,7 +53,7 @@ class ReplacementPlan:
 
 
 @dataclass(frozen=True)
-class Measurements:
+class RawScores:
     """What the model gave, before anything is averaged. Arrays with an axis of heads follow `heads`."""
 
     heads: Sequence[Head]
@@ -73,7 +78,7 @@ class Measurements:
         }
 
 
-def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> Measurements:
+def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> RawScores:
     """Check the programs, measure each alone, order them, and measure the curve and the questions in that order."""
     counts, asked_at = (head_counts(shares, len(setup.heads)) for shares in (plan.fractions, plan.question_fractions))
     choices = encode_questions(setup.model, plan.questions, max(asked_at))
@@ -88,7 +93,7 @@ def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> Measurements:
     replaced = [order[:count] for count in asked_at]
     likelihoods = {name: measure_choices(setup, name, encoded, replaced) for name, encoded in choices.items()}
     tokens = np.array([len(example.positions) for example in test])
-    return Measurements(
+    return RawScores(
         setup.heads, order, iou, setup.ignoring_tokens(), damage, tokens, counts, sums, asked_at, likelihoods
     )
 
@@ -99,7 +104,7 @@ def head_counts(fractions: Sequence[float], heads: int) -> dict[int, float]:
     return dict(sorted({round(fraction * heads): fraction for fraction in farthest_first}.items()))
 
 
-def replacement_metrics(measured: Measurements, questions: Mapping[str, Sequence[Question]]) -> ReplacementMetrics:
+def replacement_metrics(measured: RawScores, questions: Mapping[str, Sequence[Question]]) -> ReplacementMetrics:
     """Average the measurements. `questions` are those whose likelihoods were measured."""
     iou, damage, curve = measured.iou.mean(axis=0), measured.damage, _curve(measured)
     return ReplacementMetrics(
@@ -130,7 +135,7 @@ def replacement_metrics(measured: Measurements, questions: Mapping[str, Sequence
     )
 
 
-def _curve(measured: Measurements) -> list[CurvePoint]:
+def _curve(measured: RawScores) -> list[CurvePoint]:
     """Return a point for each count. Under `baselines` the programs appear again, on the baselines' documents."""
     programs, tokens, shared = measured.sums["programs"], measured.tokens, _shared_documents(measured)
     ordered_iou = measured.iou.mean(axis=0)[[measured.heads.index(head) for head in measured.order]]
@@ -157,7 +162,7 @@ def _curve(measured: Measurements) -> list[CurvePoint]:
     ]
 
 
-def _shared_documents(measured: Measurements) -> int:
+def _shared_documents(measured: RawScores) -> int:
     return min(sums.shape[-1] for sums in measured.sums.values())
 
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from w2c.heads.replace.losses import Example, Trial, batches_of
+from w2c.heads.replace.losses import Example, ReferenceBatch, batches_of
 from w2c.heads.replace.ranking import TOKENS_PER_ROUND, GateGradients, ordering_rounds, rank_heads
 from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.heads.replace.replacements import Replacements, program_replacements
@@ -83,8 +83,8 @@ class _BatchReplacements:
         self._setup, self._examples, self._copies = setup, [*examples] * copies, copies
 
     @cached_property
-    def _prepared(self) -> tuple[Trial, Replacements]:
-        trial = Trial(self._setup.model, self._examples)
+    def _prepared(self) -> tuple[ReferenceBatch, Replacements]:
+        trial = ReferenceBatch(self._setup.model, self._examples)
         return trial, program_replacements(self._setup.model, self._setup.programs, trial.batch, self._setup.heads)
 
     def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:

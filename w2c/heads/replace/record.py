@@ -12,7 +12,7 @@ from w2c.heads.wording import explanation_and_details
 from w2c.runs.record import Conclusion, Stored
 from w2c.tasks.questions import Question
 
-_OBJECTIVE_FRACTION = 0.25  # Where the paper reports added perplexity.
+_OBJECTIVE_FRACTION = 0.25  # Where Hayes, Li and Andreas (2026) report added perplexity.
 
 
 class ScoredText(Stored):

@@ -21,7 +21,7 @@ from w2c.heads.record import DOCUMENTS, SCORES
 from w2c.heads.replace.curve import measure_curve
 from w2c.heads.replace.examples import from_stored
 from w2c.heads.replace.losses import Example, make_example, prompt_example
-from w2c.heads.replace.measure import MEASURES, Measurements, ReplacementPlan, head_counts, measure, replacement_metrics
+from w2c.heads.replace.measure import MEASURES, RawScores, ReplacementPlan, head_counts, measure, replacement_metrics
 from w2c.heads.replace.metrics import Baseline, ReplacementMetrics
 from w2c.heads.replace.questions import encode_choices
 from w2c.heads.replace.record import ReplaceDocuments, ReplaceRecord
@@ -107,14 +107,14 @@ def _examples(
     return list(map(from_stored, documents.test)), list(map(from_stored, documents.calibration))
 
 
-def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocuments) -> Measurements:
+def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocuments) -> RawScores:
     """Return what scores.npz keeps of the run's measurements."""
     arrays = upgraded_scores(run, read_arrays(run.path / SCORES))
     heads, array = checks.stored_heads(run, arrays, record.order), partial(checks.stored_array, run, arrays)
     shares = [point.fraction for point in next(iter(record.questions.values()), [])]
     counts, asked_at = head_counts([at.fraction for at in record.curve], len(heads)), head_counts(shares, len(heads))
     names = MEASURES if documents.test[0].rivals else MEASURES[:2]
-    return Measurements(
+    return RawScores(
         heads=heads,
         order=list(map(parse_head, record.order)),
         iou=array("iou", len(documents.scored), len(heads)),
@@ -132,7 +132,7 @@ def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocu
 
 
 def _sampled_plan(
-    run: Run, model: LanguageModel, documents: ReplaceDocuments, stored: Measurements, asked: _Asked, seed: int
+    run: Run, model: LanguageModel, documents: ReplaceDocuments, stored: RawScores, asked: _Asked, seed: int
 ) -> ReplacementPlan:
     """Return the run's plan, for all of the baselines' documents and a sample of everything else."""
     baselines = list(dict.fromkeys(asked.baselines)) if len(stored.counts) > 1 else []
@@ -163,8 +163,8 @@ def _sample_checks(
     model: LanguageModel,
     documents: ReplaceDocuments,
     plan: ReplacementPlan,
-    stored: Measurements,
-    again: Measurements,
+    stored: RawScores,
+    again: RawScores,
     allowed: float,
 ) -> Iterator[Check]:
     """Compare the sample that was measured again with the stored values. They may differ by `allowed` nats a token."""
@@ -211,7 +211,7 @@ def _new_data_checks(
     setup: ReplacementSetup,
     record: ReplaceRecord,
     documents: ReplaceDocuments,
-    stored: Measurements,
+    stored: RawScores,
     data: Path,
     seed: int,
 ) -> Iterator[Check]:

@@ -104,12 +104,14 @@ def synth_heads(
         keep_spelling(network.tokenizer, journal)
         journal.bind(network.fingerprint, split, *split.prompts)
 
+        # Synthesis sees the model's attention on the training and validation documents alone.
         importance = row_importance(network, targets, split.prompts) if split.prompts else None
         evidence = Evidence(network, targets, split.fitting, split.choosing, split.max_tokens, importance)
         synthesis = writer.synthesise(evidence, seed, journal)
         if tune:
             synthesis = tune_programs(evidence, synthesis, tune_steps, seed, journal)
 
+        # The programs then run in a sandbox, and are scored on the test documents.
         stored = split.as_stored()
         with HeadPrograms(
             synthesis.programs, causal=network.causal, cores=network.cores, surely_causal=is_surely_causal

@@ -20,11 +20,11 @@ from w2c.heads.record import PROGRAMS
 from w2c.heads.synth.behaviour import describe, pattern_weights
 from w2c.heads.synth.record import (
     BASELINES,
+    DocumentsPerSplit,
     HeadMetrics,
     HeadsDocuments,
     MeanMetrics,
     Overlaps,
-    SplitSizes,
     SynthesisMetrics,
 )
 from w2c.models.pretrained.batches import chunks
@@ -79,7 +79,7 @@ def measure(
         max_rules=max(rules, default=None),
         categories=dict(Counter(head.category for head in heads.values()).most_common()),
         heads=heads,
-        documents=SplitSizes(fit=trained, choose=len(documents.used) - trained, test=len(test)),
+        documents=DocumentsPerSplit(fit=trained, choose=len(documents.used) - trained, test=len(test)),
         shown_program=most_telling_program(heads),
     )
     return metrics, scores["iou"]

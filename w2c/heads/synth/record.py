@@ -92,7 +92,7 @@ class MeanMetrics(Overlaps):
         return f"<IoU {self.iou:.3f}, text-blind {self.text_blind:.3f}, on {self.documents} documents>"
 
 
-class SplitSizes(Stored):
+class DocumentsPerSplit(Stored):
     """How many documents are in the training, validation and test splits."""
 
     fit: int
@@ -109,7 +109,7 @@ class SynthesisMetrics(Stored):
     max_rules: int | None
     categories: dict[str, int]
     heads: dict[HeadName, HeadMetrics]
-    documents: SplitSizes
+    documents: DocumentsPerSplit
     shown_program: str | None = None  # The file of the program that gains most over its text-blind mean.
 
 

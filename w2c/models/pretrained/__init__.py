@@ -1,1 +1,1 @@
-"""Hugging Face language models: loading, tokenising, capturing attention, and swapping programs in for it."""
+"""Hugging Face language models: loading, tokenising, capturing attention, and replacing it with programs."""

@@ -81,7 +81,7 @@ def read_network(
 
 
 def _check_no_custom_code(source: Pretrained, *, allowed: bool) -> None:
-    """A config's `auto_map` names the model's own code, which may compute anything from familiar weights."""
+    """Refuse a config whose `auto_map` names its own code, which may compute anything from familiar weights."""
     config = read_model_config(source)
     own = [str(name) for role, name in (config.get("auto_map") or {}).items() if role.startswith("AutoModel")]
     if own and not allowed:

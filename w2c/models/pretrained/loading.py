@@ -1,4 +1,4 @@
-"""From the `model` settings to a `LanguageModel` whose forward pass has been checked against the network's own."""
+"""Loads the `LanguageModel` that the settings name, and checks its forward pass against the network's own."""
 
 from dataclasses import replace
 from pathlib import Path

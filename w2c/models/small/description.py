@@ -14,14 +14,14 @@ from w2c.models.sites import Head
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Affine:
     """The affine map `x @ matrix + bias`. Both tensors may have a leading axis of heads."""
 
     matrix: Tensor
     bias: Tensor
 
     @classmethod
-    def of(cls, matrix: Tensor, bias: Tensor | None = None) -> "Linear":
+    def of(cls, matrix: Tensor, bias: Tensor | None = None) -> "Affine":
         """Return the map with these weights, detached. A missing bias is 0."""
         return cls(matrix.detach(), torch.zeros_like(matrix[..., 0, :]) if bias is None else bias.detach())
 
@@ -35,9 +35,9 @@ class Norm:
     bias: Tensor
     epsilon: float
 
-    def before(self, linear: Linear) -> Linear:
+    def before(self, linear: Affine) -> Affine:
         """Return `linear` with this norm's gain and bias folded into it."""
-        return Linear(self.gain[:, None] * linear.matrix, self.bias @ linear.matrix + linear.bias)
+        return Affine(self.gain[:, None] * linear.matrix, self.bias @ linear.matrix + linear.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +45,10 @@ class Attention:
     """The attention heads of one layer. Heads that share a key and a value each have their own copy."""
 
     norm: Norm
-    query: Linear  # H × D × S
-    key: Linear
-    value: Linear
-    output: Linear  # (H · S) × D
+    query: Affine  # H × D × S
+    key: Affine
+    value: Affine
+    output: Affine  # (H · S) × D
     temperature: float  # Attention scores are divided by this.
     # The rotary frequencies, in radians per position. With F of them, coordinates f and F + f rotate together,
     # and those from 2 F on do not rotate.
@@ -63,10 +63,10 @@ class FeedForward:
     """An MLP, which computes `down(activation(up(x)))`, or with a gate `down(activation(gate(x)) * up(x))`."""
 
     norm: Norm
-    up: Linear
-    down: Linear
+    up: Affine
+    down: Affine
     activation: str
-    gate: Linear | None = None
+    gate: Affine | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class Transformer:
     positions: Tensor | None  # positions × D
     blocks: Sequence[Block]
     final_norm: Norm
-    unembedding: Linear  # D × outputs
+    unembedding: Affine  # D × outputs
     causal: bool = True
     padding: int | None = None
 

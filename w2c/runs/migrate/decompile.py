@@ -5,7 +5,7 @@ from typing import Any
 from w2c.runs.emitted import before_edits, program_sources
 from w2c.runs.store import Run
 
-NEVER_STORED: dict[int, tuple[str, ...]] = {  # By the last format that lacks them.
+NEVER_STORED: dict[int, tuple[str, ...]] = {  # For each format, what it was the last to lack.
     1: ("constant", "at_chance", "out_of_time", "swaps", "swap_agreement", "program.reads_token"),
     2: ("differences.*.position",),
 }

@@ -6,7 +6,7 @@ from typing import Any
 from w2c.runs.store import Run
 
 _WORST_OBJECTIVE = 1e9  # A larger error was stored as this objective.
-NEVER_STORED: dict[int, tuple[str, ...]] = {  # By the last format that lacks them.
+NEVER_STORED: dict[int, tuple[str, ...]] = {  # For each format, what it was the last to lack.
     1: (
         "generated",
         "whole_numbers",

@@ -7,7 +7,7 @@ import numpy as np
 
 from w2c.runs.store import Run, damaged, read_arrays, read_json
 
-# By the last format that lacks them.
+# For each format, what it was the last to lack.
 NEVER_STORED: dict[int, tuple[str, ...]] = {
     1: (
         *("best_baseline", "margin", "margin_standard_error", "ignores_tokens", "model.tokenizer_fingerprint"),

@@ -67,7 +67,7 @@ class PromptFile(PromptTask):
         return [_prompt(place, cells, columns) for place, cells in rows]
 
     def _columns(self) -> Columns:
-        """A column that the user names takes the place of the usual ones, both as text and as token ids."""
+        """Return each field's columns. One that the user names replaces the usual ones, as text and as token ids."""
         named = {name: column_key(column) for name, column in self.fields.items() if column}
         replaced = {name.removesuffix("_id") for name in named}
         taken = {key for name, key in named.items() if name != "group"}  # Prompts may be grouped by another field.

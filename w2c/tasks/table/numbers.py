@@ -14,7 +14,7 @@ from w2c.tasks.table.cells import MISSING, Cells, Column, sample, share
 Mark = Literal["point", "comma"]
 MARKS: tuple[Mark, ...] = ("point", "comma")
 
-MAX_MAGNITUDE = 1e100
+MAX_MAGNITUDE = 1e100  # Products of a few larger values would overflow a float.
 _LARGEST_EXACT_INTEGER = 2**53
 TRUTH = {"true": "1", "false": "0"}
 _PLAIN = str.maketrans("−–－＋．，％\u00a0\u202f\u2009’０１２３４５６７８９", "---+.,%   '0123456789")

@@ -60,7 +60,7 @@ class SequencesTask(TokenTask):
         return Splits(examples[validation:][: sizes.fit], examples[test:validation], examples[:test])
 
     def with_markers(self, alphabet: Alphabet, examples: Sequence[Example]) -> Alphabet:
-        """A token that stands exactly once in every sequence is a marker, such as a separator."""
+        """Return the alphabet with each token that stands exactly once in every sequence as a marker."""
         counts = [Counter(example.input_ids) for example in examples]
         once = {token for token in counts[0] if all(count[token] == 1 for count in counts)}
         if self.special is not None or len(once) > MAX_FOUND_MARKERS:

@@ -13,7 +13,7 @@ from w2c.models.pretrained.checkpoints import read_network
 from w2c.models.pretrained.source import Pretrained
 from w2c.models.small.architecture import ACTIVATIONS, CAUSAL, LIMITS, MASKED_TOKEN
 from w2c.models.small.batching import TokenBatch
-from w2c.models.small.description import Attention, Block, FeedForward, Linear, Norm, Transformer
+from w2c.models.small.description import Affine, Attention, Block, FeedForward, Norm, Transformer
 from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 
@@ -90,7 +90,7 @@ def _gpt2(body: Any, config: Any) -> tuple[list[Block], Any]:
     for layer, block in enumerate(body.h):
         attn, heads = block.attn, config.n_head
         matrices, biases = attn.c_attn.weight.chunk(3, -1), attn.c_attn.bias.chunk(3)
-        query, key, value = (_by_head(Linear.of(*pair), heads) for pair in zip(matrices, biases, strict=True))
+        query, key, value = (_by_head(Affine.of(*pair), heads) for pair in zip(matrices, biases, strict=True))
         temperature = (config.n_embd // heads) ** 0.5 if config.scale_attn_weights else 1
         temperature *= layer + 1 if config.scale_attn_by_inverse_layer_idx else 1
         attention = Attention(_norm(block.ln_1), query, key, value, _linear(attn.c_proj), temperature)
@@ -115,7 +115,7 @@ def _gpt_neox(body: Any, config: Any) -> tuple[list[Block], Any]:
     blocks = []
     for block in body.layers:
         joint = _by_head(_linear(block.attention.query_key_value), config.num_attention_heads)
-        query, key, value = map(Linear, joint.matrix.chunk(3, -1), joint.bias.chunk(3, -1))
+        query, key, value = map(Affine, joint.matrix.chunk(3, -1), joint.bias.chunk(3, -1))
         output, temperature = _linear(block.attention.dense), 1 / block.attention.scaling
         attention = Attention(_norm(block.input_layernorm), query, key, value, output, temperature)
         mlp = _mlp(block.post_attention_layernorm, block.mlp.dense_h_to_4h, block.mlp.dense_4h_to_h, config.hidden_act)
@@ -154,16 +154,16 @@ _DESCRIBERS = {"gpt2": _gpt2, "gpt_neo": _gpt_neo, "gpt_neox": _gpt_neox} | dict
 )
 
 
-def _linear(module: Any) -> Linear:
+def _linear(module: Any) -> Affine:
     """Return a layer's map with inputs as rows. GPT-2's layers store it that way, and torch's the other way round."""
-    return Linear.of(module.weight.T if isinstance(module, torch.nn.Linear) else module.weight, module.bias)
+    return Affine.of(module.weight.T if isinstance(module, torch.nn.Linear) else module.weight, module.bias)
 
 
-def _by_head(linear: Linear, heads: int, sharing: int = 1) -> Linear:
+def _by_head(linear: Affine, heads: int, sharing: int = 1) -> Affine:
     """Split a map's columns by head. With grouped queries, each of the `sharing` heads of a group gets a copy."""
     matrix = linear.matrix.unflatten(1, (heads // sharing, -1)).transpose(0, 1)
     bias = linear.bias.unflatten(0, (heads // sharing, -1))
-    return Linear(matrix.repeat_interleave(sharing, 0), bias.repeat_interleave(sharing, 0))
+    return Affine(matrix.repeat_interleave(sharing, 0), bias.repeat_interleave(sharing, 0))
 
 
 def _norm(module: Any) -> Norm:
@@ -183,5 +183,5 @@ def _rotary(attention: Attention, rotary: Any) -> Attention:
     rotated = torch.arange(query.bias.shape[-1], device=query.bias.device) < 2 * len(frequencies)
     # The temperature scales every coordinate, so the query undoes that for those that are not rotated.
     undo = torch.where(rotated, 1.0, 1 / scaling)
-    query = Linear(query.matrix * undo, query.bias * undo)
+    query = Affine(query.matrix * undo, query.bias * undo)
     return replace(attention, query=query, frequencies=frequencies, temperature=attention.temperature / scaling)

@@ -13,7 +13,7 @@ from transformers.activations import ACT2FN
 from w2c.drasp.learnt import NormKind
 from w2c.models.small.architecture import ACTIVATIONS, CAUSAL, MASKED_TOKEN
 from w2c.models.small.batching import TokenBatch
-from w2c.models.small.description import Attention, Block, FeedForward, Linear, Norm, Transformer
+from w2c.models.small.description import Affine, Attention, Block, FeedForward, Norm, Transformer
 from w2c.models.small.network import Network
 
 
@@ -125,7 +125,7 @@ class LensNetwork(Network):
             weights.get("pos_embed.W_pos"),
             [Block(self._attention(layer), self._mlp(layer), config["parallel"]) for layer in self._layers],
             self._norm("ln_final"),
-            Linear.of(weights["unembed.W_U"], weights.get("unembed.b_U")),
+            Affine.of(weights["unembed.W_U"], weights.get("unembed.b_U")),
             config[CAUSAL],
             config.get(MASKED_TOKEN),
         )
@@ -137,13 +137,13 @@ class LensNetwork(Network):
 
     def _attention(self, layer: str) -> Attention:
         weights, frequencies = self.weights, None
-        query, key, value = (Linear.of(weights[f"{layer}attn.W_{x}"], weights.get(f"{layer}attn.b_{x}")) for x in "QKV")
+        query, key, value = (Affine.of(weights[f"{layer}attn.W_{x}"], weights.get(f"{layer}attn.b_{x}")) for x in "QKV")
         if self.config["rotary"]:
             first, second = self._pairs(layer)
             frequencies = torch.atan2(*(weights[f"{layer}attn.rotary_{part}"][1, first] for part in ("sin", "cos")))
             order = [*first, *second, *range(2 * len(first), query.bias.shape[1])]
-            query, key = (Linear(one.matrix[..., order], one.bias[..., order]) for one in (query, key))
-        output = Linear.of(weights[f"{layer}attn.W_O"].flatten(0, 1), weights.get(f"{layer}attn.b_O"))
+            query, key = (Affine(one.matrix[..., order], one.bias[..., order]) for one in (query, key))
+        output = Affine.of(weights[f"{layer}attn.W_O"].flatten(0, 1), weights.get(f"{layer}attn.b_O"))
         norm, window = self._norm(f"{layer}ln1"), self._windows.get(layer)
         return Attention(norm, query, key, value, output, self._temperature(layer), frequencies, window)
 
@@ -151,10 +151,10 @@ class LensNetwork(Network):
         weights = self.weights
         if f"{layer}mlp.W_in" not in weights:
             return None
-        up, down = (Linear.of(weights[f"{layer}mlp.W_{x}"], weights[f"{layer}mlp.b_{x}"]) for x in ("in", "out"))
+        up, down = (Affine.of(weights[f"{layer}mlp.W_{x}"], weights[f"{layer}mlp.b_{x}"]) for x in ("in", "out"))
         mlp = FeedForward(self._norm(f"{layer}ln2"), up, down, ACTIVATIONS[self.config["hidden_act"]])
         if (gate := weights.get(f"{layer}mlp.W_gate")) is None:
             return mlp
         # TransformerLens adds the bias after the gate, where it is one more bias of the output.
-        down = Linear(down.matrix, down.bias + up.bias @ down.matrix)
-        return replace(mlp, up=Linear.of(up.matrix), down=down, gate=Linear.of(gate))
+        down = Affine(down.matrix, down.bias + up.bias @ down.matrix)
+        return replace(mlp, up=Affine.of(up.matrix), down=down, gate=Affine.of(gate))
