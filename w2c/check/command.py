@@ -25,6 +25,7 @@ def verify_run(
     seed: Seed = 0,
     device: DeviceName = "auto",
     trust: bool = False,
+    against: Path | str | Run | None = None,
 ) -> Verification:
     """Execute the run's programs as they now stand against its network, and see whether its metrics hold.
 
@@ -35,8 +36,13 @@ def verify_run(
         seed: Draws the fresh inputs.
         device: Where the network runs.
         trust: Whether code that is no plain program may run where the system cannot isolate it.
+        against: Another run of the same command. The two programs are then compared with each other instead.
     """
     run = guarded(load_run(run_dir))
+    if against is not None:
+        if data is not None or model is not None:
+            raise UserError("Comparing two runs' programs takes neither data nor a model.")
+        return _compare_programs(run, guarded(load_run(against)), seed, trust)
     if data is not None and not data.exists():
         raise UserError(f"{data} does not exist.")
     verify = COMMANDS[run.command].module("verify").verify
@@ -57,3 +63,22 @@ def verify_run(
         checks.append(Check("the seed", False, f"the run has {stored_seed}, and its config {run.config.get('seed')}"))
     checks.append(not_measured("names, settings, times and versions", "they are not measurements"))
     return replace(found, checks=tuple(checks))
+
+
+def _compare_programs(run: Run, other: Run, seed: int, trust: bool) -> Verification:
+    """Prove two runs' programs equivalent as they now stand, or find an input on which they differ."""
+    if run.command != other.command:
+        raise UserError(
+            f"{run.path} is a run of {run.command} and {other.path} of {other.command}, so they differ in kind."
+        )
+    compare = getattr(COMMANDS[run.command].module("verify"), "compare_programs", None)
+    if compare is None:
+        raise UserError(f"The programs of {run.command} cannot be compared with each other.")
+    try:
+        with stored_code(run.path, trust):
+            proof = compare(run, other, seed=seed)
+    except ProgramError as error:
+        return Verification((Check("both programs run", False, str(error)),))
+    passed = None if proof.status == "undecided" else proof.status == "proved"
+    check = Check("the two programs", passed, f"{proof.status}. {proof.covers}")
+    return Verification((check,), proof.counterexample, equivalence=proof)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from w2c.check.proof import Proof
 from w2c.runs.record import Record
 
 NOT_CHECKED = "not checked"
@@ -22,6 +23,14 @@ def not_measured(metrics: str, reason: str) -> Check:
     return Check(metrics, None, f"{NOT_CHECKED}: {reason}")
 
 
+def proof_check(stored: Proof | None, again: Proof) -> Check:
+    """Compare a run's proof with the one that was just made. It is only a note if the run has none."""
+    detail = f"{again.status}. {again.covers}"
+    if stored is None or stored.status == again.status:
+        return Check("the proof", None if stored is None else True, detail)
+    return Check("the proof", False, f"the run has {stored.status}, but it is {detail}")
+
+
 @dataclass(frozen=True)
 class Verification:
     """The checks of one run.
@@ -30,11 +39,13 @@ class Verification:
         checks: Every comparison and note.
         counterexample: The smallest input found on which program and network differ, and both outputs, by label.
         completed: The run's record with what its format never stored, as far as that could be measured now.
+        equivalence: If the program was compared with another run's, and not with its network, the outcome.
     """
 
     checks: tuple[Check, ...]
     counterexample: Mapping[str, object] | None = None
     completed: Record | None = field(default=None, repr=False)
+    equivalence: Proof | None = None
 
     @property
     def holds(self) -> bool:

@@ -19,12 +19,15 @@ def verify(
     trust: Annotated[
         bool, typer.Option("--trust", help="Run code that is no plain program, even without bubblewrap.")
     ] = False,
+    against: Annotated[
+        Path | None, typer.Option(help="Another run: compare the two programs instead. Exits with 1 if they differ.")
+    ] = None,
 ) -> None:
     """Run a stored program against its stored network. Exits with 1 if the run's metrics do not hold."""
     from w2c.check.command import verify_run
     from w2c.cli.summary import print_verification
 
-    verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device, trust=trust)  # type: ignore[arg-type]
+    verification = verify_run(run_dir, data=data, model=model, seed=seed, device=device, trust=trust, against=against)  # type: ignore[arg-type]
     print_verification(verification)
     if not verification.holds:
         raise typer.Exit(METRICS_DO_NOT_HOLD)

@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 
 _UNWRAPPED = 10_000
 _MARKS = {True: ("ok", "green"), False: ("FAILED", "bold red"), None: ("note", "dim")}
+_COMPARED = {
+    "proved": "The two programs are equivalent.",
+    "refuted": "The two programs differ.",
+    "undecided": "No difference was found, but there is no proof.",
+}
 
 
 def _console() -> Console:
@@ -61,7 +66,10 @@ def print_verification(verification: "Verification") -> None:
         for label, value in verification.counterexample.items():
             grid.add_row(f"  {cell_text(label)}", cell_text(str(value)))
         console.print(grid)
-    console.print(f"\nThe run's metrics {'hold' if verification.holds else 'do not hold'}.", style="bold")
+    outcome = f"The run's metrics {'hold' if verification.holds else 'do not hold'}."
+    console.print(
+        "\n" + (_COMPARED[verification.equivalence.status] if verification.equivalence else outcome), style="bold"
+    )
 
 
 def print_report(report: "Report") -> None:

@@ -4,7 +4,8 @@ A command's package has these modules:
 
 - `command.py` has the function that takes the command's settings and runs its stages.
 - `record.py` has `FILES`, the names that it writes, and `RECORD`, the type of its `metrics.json`.
-- `verify.py` has `verify(run, data, seed, device)`, which measures a finished run again.
+- `verify.py` has `verify(run, data, seed, device)`, which measures a finished run again. For `--against`, it may
+  also have `compare_programs(run, other, seed)`, which returns a `Proof`.
 - `page.py` has `render(run)`, which returns the command's part of `report.html`.
 """
 
