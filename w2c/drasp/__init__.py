@@ -2,16 +2,34 @@
 
 from w2c.drasp.learnt import Learnt
 from w2c.drasp.nodes import aggregate, distance, element_wise_op, pos, project, select, token
-from w2c.drasp.operators import balance, combine, difference, equal, exists, for_all, harden, pair_sum, sharpen, times
+from w2c.drasp.operators import (
+    add,
+    amplitude,
+    balance,
+    combine,
+    count_from,
+    difference,
+    equal,
+    exists,
+    for_all,
+    harden,
+    pair_sum,
+    sharpen,
+    subtract,
+    times,
+)
 from w2c.drasp.program import Program
 from w2c.drasp.tensors import table
 
 __all__ = [
     "Learnt",
     "Program",
+    "add",
     "aggregate",
+    "amplitude",
     "balance",
     "combine",
+    "count_from",
     "difference",
     "distance",
     "element_wise_op",
@@ -24,6 +42,7 @@ __all__ = [
     "project",
     "select",
     "sharpen",
+    "subtract",
     "table",
     "times",
     "token",

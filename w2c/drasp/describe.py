@@ -104,6 +104,8 @@ class Describer:
         match [(p.kind, *p.arguments) for p in outputs]:
             case [("offset", int(shift))]:
                 what = f"{v} {'plus' if shift > 0 else 'minus'} {abs(shift)}" if shift else _held_by(node.v, v)
+            case [("cycle", int(shift), int(period))]:
+                what = f"{v} plus {shift}, modulo {period}"
             case [("wave", _, int(period))]:
                 what = f"{v} modulo {period}, where all the cosines peak"
             case [("is", int(index))]:
@@ -118,7 +120,7 @@ class Describer:
         return f"{phrase} if {' and '.join(when)}" if when else phrase
 
     def _condition(self, pattern: IndexPattern, subject: str, axis: str, query: str) -> str:
-        a, b = (*pattern.arguments, 0, 0)[:2]
+        a, b, c = (*pattern.arguments, 0, 0, 0)[:3]
         labels = {"token": self.tokens, "output": self.outputs}.get(axis, [])
         label = labels[a] if 0 <= a < len(labels) else str(a)
         return f"{subject} " + {
@@ -129,10 +131,15 @@ class Describer:
             "index": "is high",
             "inverse": "is low",
             "offset": f"equals the current {query}" + (f" {a:+}" if a else ""),
+            "cycle": f"equals the current {query} plus {a}, modulo {b}",
+            "mirror": f"equals {a} minus the current {query}",
+            "stride": f"equals {a} times the current {query} plus {b}, modulo {c}",
             "periodic": f"is {b} below the current {query}, modulo {a}",
             "wave": f"is in phase with the current {query}",
             "larger": f"is above the current {query}",
             "smaller": f"is below the current {query}",
+            "at_least": f"is at least the current {query}",
+            "at_most": f"is at most the current {query}",
             "distance": f"is far from the current {query}",
             "nearness": f"is close to the current {query}",
         }[pattern.kind]  # fmt: skip

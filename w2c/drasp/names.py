@@ -120,6 +120,12 @@ def _target(selector: Selector, tokens: Sequence[str]) -> str:
                 return {0: "own", -1: "previous"}.get(shift, f"back{abs(shift)}")
             case [("offset", int(shift))] if up:
                 return f"{'plus' if shift > 0 else 'minus'}{abs(shift)}" if shift else "matching"
+            case [("cycle", int(shift), _)] if up:
+                return f"plus{shift}"
+            case [("mirror", _)] if up:
+                return "mirrored"
+            case [("at_least" | "at_most" as bound,)] if up:
+                return "not_smaller" if bound == "at_least" else "not_larger"
             case [("larger" | "smaller" as direction,), *_] if up:
                 return str(direction)
             case [("periodic" | "residue", period, _)]:

@@ -62,11 +62,11 @@ def balance(first: int, second: int, tolerance: float = 1e-3) -> VectorOperator:
 def difference(period: int) -> VectorOperator:
     """Return an operator for the distribution of `(i - j) % period`, with `i` and `j` drawn from its two inputs."""
 
-    def subtract(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def gap(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         x, y = (z @ np.eye(period)[np.arange(z.shape[-1]) % period] for z in (x, y))
         return np.stack([(x * np.roll(y, shift, -1)).sum(-1) for shift in range(period)], -1)
 
-    return VectorOperator(subtract, f"difference({period})", "phase", f"{{0}} minus {{1}}, modulo {period}.")
+    return VectorOperator(gap, f"difference({period})", "phase", f"{{0}} minus {{1}}, modulo {period}.")
 
 
 def pair_sum(period: int) -> VectorOperator:
@@ -75,7 +75,7 @@ def pair_sum(period: int) -> VectorOperator:
     With two inputs, one index is drawn from each. With one input, both are drawn from it, and differ if they can.
     """
 
-    def add(*inputs: np.ndarray) -> np.ndarray:
+    def total(*inputs: np.ndarray) -> np.ndarray:
         x, y = inputs[0][..., :period], inputs[-1][..., :period]
         sums = np.fft.irfft(np.fft.rfft(x) * np.fft.rfft(y), period)
         if len(inputs) == 1:
@@ -84,7 +84,59 @@ def pair_sum(period: int) -> VectorOperator:
         return _normalised(sums)
 
     meaning = f"The sum of a pair of tokens from {{all}}, modulo {period}."
-    return VectorOperator(add, f"pair_sum({period})", "total", meaning)
+    return VectorOperator(total, f"pair_sum({period})", "total", meaning)
+
+
+def count_from(marker: int, size: int) -> VectorOperator:
+    """Return an operator for the number of positions that shared attention equally with the one token `marker`.
+
+    The marker's share is 1 / (count + 1). The result is one-hot, and stops at `size - 1`.
+    """
+
+    def count(x: np.ndarray) -> np.ndarray:
+        return 1.0 * (np.arange(size) == np.round(1 / np.clip(x[..., marker, None], 1 / size, 1) - 1))
+
+    meaning = f"The count n, up to {size - 1}, for which entry {marker} of {{0}} is 1 / (n + 1)."
+    return VectorOperator(count, f"count_from({marker}, {size})", "count", meaning)
+
+
+def _sums(x: np.ndarray, y: np.ndarray, first: int, size: int) -> np.ndarray:
+    """Return the distribution of `i + j` from `first` on, with `i` and `j` drawn from `x` and `y`."""
+    before = max(0, -first)
+    sums = np.zeros((*x.shape[:-1], before + max(x.shape[-1] + y.shape[-1], first + size)))
+    for j in range(y.shape[-1]):
+        sums[..., before + j : before + j + x.shape[-1]] += x * y[..., j, None]
+    return sums[..., before + first : before + first + size]
+
+
+def add(size: int) -> VectorOperator:
+    """Return an operator for the sum of two one-hot whole numbers. A sum of `size` or more gives all zeros."""
+    return VectorOperator(lambda x, y: _sums(x, y, 0, size), f"add({size})", "total", "{0} plus {1}.")
+
+
+def subtract(size: int, lowest: int = 0) -> VectorOperator:
+    """Return an operator for the difference of two one-hot whole numbers, whose entry n stands for `lowest + n`."""
+
+    def gap(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return _sums(x, y[..., ::-1], lowest + y.shape[-1] - 1, size)
+
+    source = f"subtract({size}, lowest={lowest})" if lowest else f"subtract({size})"
+    shift = f", {'plus' if lowest < 0 else 'minus'} {abs(lowest)}" if lowest else ""
+    return VectorOperator(gap, source, "gap", f"{{0}} minus {{1}}{shift}.")
+
+
+def amplitude(turns: int, period: int) -> VectorOperator:
+    """Return an operator for the length of a mean of points on a circle, on which index i lies at `turns * i / period`.
+
+    For equal shares of a and b, that is `abs(cos(pi * turns * (a - b) / period))`.
+    """
+
+    def length(x: np.ndarray) -> np.ndarray:
+        x = _normalised(x[..., :period])
+        return np.asarray(abs(x @ np.exp(2j * np.pi * turns * np.arange(x.shape[-1]) / period))[..., None])
+
+    meaning = f"abs(cos(pi * {turns} * (a - b) / {period})), for the pair of tokens a and b in {{0}}."
+    return VectorOperator(length, f"amplitude({turns}, {period})", f"amplitude{turns}", meaning)
 
 
 def _harden(x: np.ndarray) -> np.ndarray:
@@ -98,6 +150,4 @@ def _combine(x: np.ndarray, y: np.ndarray) -> np.ndarray:
 harden = VectorOperator(_harden, "harden", "top", "Keep only the largest entry of {0}.", keeps_basis=True)
 equal = VectorOperator(lambda x, y: (x * y).sum(-1, keepdims=True), "equal", "equal", "How far {0} and {1} agree.")
 combine = VectorOperator(_combine, "combine", "pair", "Each pair of an entry of {0} and an entry of {1}.")
-times = VectorOperator(
-    lambda x, y: x * y, "times", "scaled", "{0} as a norm passes it on: times {1}.", keeps_basis=True
-)
+times = VectorOperator(lambda x, y: x * y, "times", "scaled", "{0} times {1}.", keeps_basis=True)

@@ -24,6 +24,9 @@ ON_ONE_AXIS = {
 }
 ON_BOTH_AXES = {
     "offset": PatternKind(lambda q, k, a: k == q + a, "({k} == {q}{0:+})"),
+    "cycle": PatternKind(lambda q, k, a, period: k == (q + a) % period, "({k} == ({q} + {0}) % {1})"),
+    "mirror": PatternKind(lambda q, k, a: k == a - q, "({k} == {0} - {q})"),
+    "stride": PatternKind(lambda q, k, m, a, period: k == (m * q + a) % period, "({k} == ({0} * {q} + {1}) % {2})"),
     "periodic": PatternKind(lambda q, k, period, a: (q - k) % period == a, "(({q} - {k}) % {0} == {1})"),
     "wave": PatternKind(
         lambda q, k, turns, period: np.cos(2 * np.pi * turns * (k - q) / period),
@@ -31,6 +34,8 @@ ON_BOTH_AXES = {
     ),
     "larger": PatternKind(lambda q, k: k > q, "({k} > {q})"),
     "smaller": PatternKind(lambda q, k: k < q, "({k} < {q})"),
+    "at_least": PatternKind(lambda q, k: k >= q, "({k} >= {q})"),
+    "at_most": PatternKind(lambda q, k: k <= q, "({k} <= {q})"),
     "distance": PatternKind(lambda q, k: abs(k - q), "abs({k} - {q})"),
     "nearness": PatternKind(lambda q, k: 1 / (1 + abs(k - q)), "1 / (1 + abs({k} - {q}))"),
 }

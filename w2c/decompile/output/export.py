@@ -66,6 +66,7 @@ class _StatementWriter:
         self._circuit, self._batches = circuit, batches
         self.nodes: dict[str, Variable] = {TOKEN: drasp.token, POS: drasp.pos, DISTANCE: drasp.distance}
         self._selectors: dict[str, list[Selector]] = {}
+        self._formulas: dict[object, Selector] = {}
         self._scales: dict[str, Variable] = {}
         for name, node in circuit.variables.items():
             self.nodes[name] = self._statement(node, circuit.reads[circuit.port(name)])
@@ -93,11 +94,16 @@ class _StatementWriter:
             inputs, function.op if isinstance(function, LibraryFunction) else _mlp(function, read)
         )
 
+    def _selector(self, q: str, k: str, op: TensorLike) -> Selector:
+        """Return a selector, which heads share if they have the same formula."""
+        new = drasp.select(self.nodes.get(q), self.nodes[k], op=op)
+        return self._formulas.setdefault((q, k, frozenset(op.terms)), new) if isinstance(op, PatternSum) else new
+
     def _scores(self, port: Port) -> list[Selector]:
         circuit, key = self._circuit, self._circuit.reads[port.key]
         if port.node not in circuit.rotations:
             tensors = _tensors(circuit, port, self._batches)
-            return [drasp.select(self.nodes.get(q), self.nodes[key.sources[0]], op=op) for q, op in tensors.items()]
+            return [self._selector(q, key.sources[0], op) for q, op in tensors.items()]
         key = (
             key if key.sources else key.with_matrix(TOKEN, key.weights[ONE].new_zeros(circuit.width(TOKEN), key.width))
         )
