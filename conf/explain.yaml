@@ -11,6 +11,8 @@ prompts:  # The most of each kind.
   fit: 160
   choose: 48
   test: 100
+  hold_out: []  # Groups of the prompts file to test on alone. With none, training and test prompts cover every group.
+  several_tokens: true  # Use answers and slot words of several tokens.
 size:
   _target_: w2c.explain.settings.SizeLimits
   heads: 20

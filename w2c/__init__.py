@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from w2c.decompile.command import decompile_model
     from w2c.discrete.command import train_discrete
     from w2c.explain.command import explain_behaviour
+    from w2c.explain.comparing import score_programs
     from w2c.heads.replace.command import replace_eval
     from w2c.heads.replace.swapped import swapped_model
     from w2c.heads.synth.command import synth_heads
@@ -35,6 +36,7 @@ __all__ = [
     "replace_eval",
     "report_runs",
     "score_head",
+    "score_programs",
     "swapped_model",
     "synth_heads",
     "train_discrete",
@@ -49,6 +51,7 @@ _OTHERS = {
     "load_run": "w2c.runs.store",
     "report_runs": "w2c.report.command",
     "score_head": "w2c.heads.synth.notebook",
+    "score_programs": "w2c.explain.comparing",
     "swapped_model": "w2c.heads.replace.swapped",
     "verify_run": "w2c.check.command",
 }

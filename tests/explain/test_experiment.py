@@ -19,6 +19,7 @@ from w2c.models.pretrained.loading import load_model
 from w2c.models.pretrained.pairs import PromptPair
 from w2c.models.pretrained.prompts import encode_prompts
 from w2c.models.sites import Head, parse_head
+from w2c.runs.errors import UserError
 
 NAMES = range(100, 130)
 
@@ -68,6 +69,30 @@ def test_knowledge_of_words_is_tested_on_other_templates_where_there_are_any(tem
     tested, fitted = ({pair.ids[:-1] for pair in side} for side in (split.test, split.fitting))
     assert tested.isdisjoint(fitted) == (templates > 1)
     assert plan.unseen.isdisjoint(plan.used)
+
+
+def grouped_pairs():
+    """Five templates as groups. The last has only three prompts."""
+    return [replace(pair, group=f"g{pair.ids[1] - 10}") for pair in fact_pairs(5)[:123]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_every_side_covers_every_group_even_when_it_is_cut_short(seed):
+    split = split_prompts(grouped_pairs(), PromptCounts(fit=8, choose=5, test=5), spell, random(seed))
+    assert [len({pair.group for pair in side}) for side in (split.fitting, split.choosing, split.test)] == [5, 5, 5]
+
+
+def test_groups_may_be_held_out_or_ignored_instead():
+    def split(pairs, hold_out):
+        return split_prompts(pairs, PromptCounts(hold_out=hold_out), spell, random())
+
+    held = split(grouped_pairs(), ["g1"])
+    assert (held.held_out, {pair.group for pair in held.test}) == ("groups", {"g1"})
+    assert "g1" not in {pair.group for pair in (*held.fitting, *held.choosing)}
+    assert repr(split(grouped_pairs(), None)) == repr(split(fact_pairs(5)[:123], []))
+    for names, message in ((["g9"], "The groups are: g0, g1"), (["g4"], "3 to test on")):
+        with pytest.raises(UserError, match=message):
+            split(grouped_pairs(), names)
 
 
 def test_one_other_word_does_not_make_another_template():

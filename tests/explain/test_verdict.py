@@ -51,13 +51,17 @@ def test_the_explanation_says_no_more_than_the_metrics(metrics, said):
         ("program.swaps.correlation", 0.64, "patching correlation", "outputs only"),
         ("pathways.carried", 0.19, "logit difference recovered", "outputs only"),
         ("pathways.carried", None, "logit difference recovered", "outputs only"),
+        ("mechanism.groups.0.r2.value", 0.39, "group patching", "outputs only"),
+        ("mechanism.source_attention.value", 0.09, "source attention", "outputs only"),
+        ("mechanism.distractors.value", 0.59, "distractors", "outputs only"),
+        ("mechanism.edges.0.layer_order.value", 0.49, "layer order", "outputs only"),
     ],
 )
 def test_each_criterion_alone_decides_a_verdict(path, value, missed, verdict):
     metrics = part = ExplainRecord.of(planted.run()).model_dump()
     *parents, last = path.split(".")
     for key in parents:
-        part = part[key]
+        part = part[int(key) if key.isdigit() else key]
     part[last] = value
     conclusion = ExplainRecord.model_validate(metrics).conclusion()
     assert (conclusion.verdict, [one.name for one in conclusion.criteria if not one.passed]) == (verdict, [missed])

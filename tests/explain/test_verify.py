@@ -39,6 +39,10 @@ def failures(run, **options):
         ("program.lines", None, True),
         ("behaviour.accuracy", 0.9, True),
         ("gain_standard_error", 0.5, True),
+        ("mechanism.distractors.value", 0.7, True),
+        ("mechanism.edges", [], True),
+        ("mechanism", None, True),
+        ("constructions", [], True),
         ("prompts.test", 1000, True),
     ],
 )

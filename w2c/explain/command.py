@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from w2c.explain.record import FILES, PROGRAM
-from w2c.explain.settings import PromptCounts, SizeLimits
-from w2c.explain.trials import NO_TRIALS
+from w2c.explain.record import FILES, MAX_PROGRAM_BYTES, PROGRAM
+from w2c.explain.settings import PromptCounts, SizeLimits, as_first_split
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
@@ -16,8 +15,6 @@ from w2c.sandbox import stored_code
 from w2c.tasks.files import read_text
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.prompts.file import PromptFile, as_first_read
-
-_MAX_PROGRAM_BYTES = 1 << 20
 
 
 @checked
@@ -41,7 +38,7 @@ def explain_behaviour(
         model: A name from `w2c list`, a folder, a Hub id, a pair (model, tokenizer), or from `w2c.configure`.
         task: The prompts, by name or as settings: `w2c.configure("task", "prompts", path=...)` names a file.
         program: A program of your own, such as an edited `program.py`. It is scored, and nothing is searched for.
-        prompts: How many prompts to use for training, validation and testing.
+        prompts: How many prompts to use for training, validation and testing, and any groups to hold out.
         size: The largest program to write.
         seed: Draws the split, the variations and the groups of heads.
         device: Where the model runs.
@@ -52,8 +49,8 @@ def explain_behaviour(
     """
     source = model_source(model)
     behaviour: PromptTask = as_first_read(resolve("task", task, PromptTask), checkpoint)
-    counts, limits = prompts or PromptCounts(), size or SizeLimits()
-    given = program and read_text(program, _MAX_PROGRAM_BYTES, key=None)
+    counts, limits = as_first_split(prompts or PromptCounts(), checkpoint), size or SizeLimits()
+    given = program and read_text(program, MAX_PROGRAM_BYTES, key=None)
     if isinstance(behaviour, PromptFile):
         behaviour.read(seed, list)  # A faulty file is refused before torch is imported, which takes seconds.
     config = {"model": source, "task": behaviour, "program": program, "prompts": counts, "size": limits}
@@ -68,11 +65,10 @@ def explain_behaviour(
 
         study = Study(Journal(run), source, behaviour, counts, seed, device)
         if not shows_behaviour(study.behaviour):
-            return save_results(run, study, [], {}, NO_TRIALS)
+            return save_results(run, study, [], {}, [])
         own_heads = study.heads_of(given, program) if given else []
         ranked = study.rank_heads()
         sources = {PROGRAM: given} if given else study.search(ranked, limits)
         # The ranked heads are patched as well as the program's own, so a head that it omits counts against it.
         patched = sorted({*(one.head for one in ranked), *own_heads})
-        test = study.record("test", patched) if sources else NO_TRIALS
-        return save_results(run, study, ranked, sources, test, given=bool(given))
+        return save_results(run, study, ranked, sources, patched, given=bool(given))

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from w2c.explain.trials import RankedHead
 from w2c.models.pretrained.record import ModelEntry
 from w2c.runs.record import Stored
 
-HeldOut = Literal["words", "templates", "prompts"]
+HeldOut = Literal["words", "templates", "groups", "prompts"]
 
 
 class Behaviour(Stored):
@@ -28,6 +28,83 @@ class Fit(Stored):
     correlation: float
     standard_error: float
     r2: float
+
+
+class Estimate(Stored):
+    """A statistic and its standard error over prompts."""
+
+    value: float
+    standard_error: float
+
+
+class GroupResult(Stored):
+    """How well a program predicts the effect of patching one of its head groups alone."""
+
+    name: str
+    heads: list[str]
+    r2: Estimate
+    real_share: float  # The group's share of all the groups' effects in the model.
+    claimed_share: float  # The same in the program.
+    judged: bool  # Whether either share is large enough for the group to count in the verdict.
+
+
+class Edge(Stored):
+    """The program's claim that one head group reads another. The last two fields are None if it was not patched."""
+
+    source: str
+    reader: str
+    layer_order: Estimate  # The share of their pairs of heads, by weight, whose source lies in an earlier layer.
+    correlation: Estimate | None  # Between the predicted and the real effects of path patching.
+    holds: bool | None
+
+
+class Mechanism(Stored):
+    """The tests of the main program's mechanism. Those that need its head groups are None if it hides them."""
+
+    shows_groups: bool
+    groups: list[GroupResult] | None
+    source_attention: Estimate | None
+    distractors: Estimate  # R² of the response.
+    distractor_trials: int  # With none, `distractors` was measured on the usual variations.
+    edges: list[Edge]
+
+    @property
+    def worst_group(self) -> GroupResult | None:
+        return min((one for one in self.groups or () if one.judged), key=lambda one: one.r2.value, default=None)
+
+    @property
+    def worst_edge(self) -> Edge | None:
+        return min(self.edges, key=lambda one: one.layer_order.value, default=None)
+
+    @property
+    def layer_order(self) -> Estimate | None:
+        """The layer order of the worst edge. A program whose groups are known to have no edge has none out of order."""
+        no_edges = Estimate(value=1, standard_error=0) if self.shows_groups else None
+        return self.worst_edge.layer_order if self.worst_edge else no_edges
+
+    @property
+    def unconfirmed(self) -> list[str]:
+        """The edges that fail path patching, in words."""
+        return [f"`{one.reader}` reads `{one.source}`" for one in self.edges if one.holds is False]
+
+
+class Disagreement(Stored):
+    """A test prompt, and the logit differences of the model and the program on it."""
+
+    prompt: str
+    model: float
+    program: float
+
+
+class Construction(Stored):
+    """The results on the test prompts of one group or template. A tie counts as a wrong answer."""
+
+    name: str
+    prompts: int
+    model_accuracy: float
+    program_accuracy: float
+    top1: float | None  # How often both rank the same candidate first, on the variations and distractors.
+    disagreements: list[Disagreement]  # The prompts on which they differ most.
 
 
 class ProgramMetrics(Stored):
@@ -74,6 +151,8 @@ class Measurements(Stored):
     baseline: ProgramMetrics | None  # The best program in which no head group reads another.
     gain_standard_error: float | None  # The error of the program's patching correlation less the baseline's.
     front: list[ProgramMetrics]  # Programs of other sizes, from the Pareto front.
+    mechanism: Mechanism | None = None  # Format 2 has neither this nor the constructions.
+    constructions: list[Construction] = Field(default_factory=list)
 
     @property
     def programs(self) -> list[ProgramMetrics]:

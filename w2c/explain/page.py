@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from w2c.explain import record as files
 from w2c.explain.diagram import circuit_diagram
-from w2c.explain.metrics import ProgramMetrics
+from w2c.explain.metrics import Construction, Estimate, Mechanism, ProgramMetrics
 from w2c.explain.record import Example, ExplainRecord, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
@@ -39,6 +39,8 @@ def render(run: Run) -> Markup:
         effects=record.program and inline(_effects_figure(run, record.program), "Predicted against real effects"),
         front=len(record.programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
         programs=_program_table(record.programs),
+        mechanism=_mechanism_tables(record.mechanism) if record.mechanism else [],
+        constructions=_construction_tables(record.constructions),
         attribution=record.attribution and inline(_attribution_figure(record), "Each head's attribution"),
     )
 
@@ -101,6 +103,47 @@ def _program_table(programs: Sequence[ProgramMetrics]) -> Table:
         rows.append([one.file, one.rules, len(one.heads), *(round(score, 3) for score in scores)])
     notes = ["The program was chosen on other prompts. In the baseline, no head reads another."] * (len(rows) > 1)
     return Table("Programs", ["file", "rules", "heads", "response", "patching", "top-1"], rows, notes)
+
+
+def _mechanism_tables(found: Mechanism) -> list[Table]:
+    def shown(one: Estimate | None) -> str | None:
+        return f"{one.value:.2f} ± {one.standard_error:.2f}" if one else None
+
+    groups: list[list[Cell]] = [
+        [one.name, shown(one.r2), f"{one.real_share:.0%}", f"{one.claimed_share:.0%}", "yes" if one.judged else "no"]
+        for one in found.groups or ()
+    ]
+    edges: list[list[Cell]] = [
+        [one.source, one.reader, shown(one.layer_order), shown(one.correlation), "yes" if one.holds else "NO"]
+        for one in found.edges
+    ]
+    tables = [
+        Table("Each group patched alone", ["group", "R²", "real effect", "claimed effect", "judged"], groups),
+        Table("Edges", ["source", "reader", "layer order", "path patching", "confirmed"], edges),
+    ]
+    return [table for table in tables if table.rows]
+
+
+def _construction_tables(found: Sequence[Construction]) -> list[Table]:
+    results: list[list[Cell]] = [
+        [
+            one.name,
+            one.prompts,
+            round(one.model_accuracy, 2),
+            round(one.program_accuracy, 2),
+            one.top1 and round(one.top1, 2),
+        ]
+        for one in found
+    ]
+    prompts: list[list[Cell]] = [
+        [one.prompt, round(one.model, 2), round(one.program, 2)] for own in found for one in own.disagreements
+    ]
+    columns = ["construction", "prompts", "model accuracy", "program accuracy", "top-1 agreement when varied"]
+    tables = [
+        Table("Each construction", columns, results),
+        Table("The logit differences that differ most in each", ["prompt", "model", "program"], prompts),
+    ]
+    return tables if found else []
 
 
 def _attribution_figure(record: ExplainRecord) -> Figure:

@@ -1,5 +1,7 @@
 """The run directory of `explain`: its files, and the types of what they hold."""
 
+from pydantic import Field
+
 from w2c.explain.metrics import RunMetrics
 from w2c.explain.trials import Trial
 from w2c.explain.verdict import conclude
@@ -13,7 +15,10 @@ FRONT = "front"
 TRIALS = "trials.json"
 EFFECTS = "effects.npz"
 EXAMPLE = "example.json"
-FILES = (PROGRAM, BASELINE, f"{FRONT}/[0-9]*.py", TRIALS, EFFECTS, EXAMPLE, *MODEL_FILES)
+EVIDENCE = "evidence.npz"
+GRAPH = "graph.json"
+MAX_PROGRAM_BYTES = 1 << 20
+FILES = (PROGRAM, BASELINE, f"{FRONT}/[0-9]*.py", TRIALS, EFFECTS, EXAMPLE, EVIDENCE, GRAPH, *MODEL_FILES)
 
 
 class ExplainRecord(RunMetrics, Record):
@@ -30,6 +35,12 @@ class HeldOutTrials(Stored):
     test: list[PromptPair]
     trials: list[Trial]
     used: list[Ids]  # The training and validation prompts, and their variations.
+    distractors: list[Trial] = Field(default_factory=list)
+
+    @property
+    def variations(self) -> list[Trial]:
+        """A trial with no group for each usual variation."""
+        return list(dict.fromkeys(trial.patching(()) for trial in self.trials))
 
     @property
     def counts(self) -> dict[str, int]:

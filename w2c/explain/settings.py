@@ -1,10 +1,13 @@
 """The `prompts` and `size` settings of `explain`."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from w2c.runs.settings import settings
+from w2c.runs.store import load_config
 
 
 @settings
@@ -12,11 +15,26 @@ class PromptCounts:
     """The most prompts for training (`fit`), validation (`choose`) and testing.
 
     Each prompt gets two variations, or up to six if there are fewer prompts than this.
+
+    Attributes:
+        hold_out: The groups of the prompts file to test on, and to keep out of training. With none, training and test
+            prompts both cover every group. With None, the split ignores the groups.
+        several_tokens: Whether answers and slot words may have several tokens. Otherwise their rows are left out.
     """
 
     fit: Annotated[int, Field(ge=8, le=2000)] = 160
     choose: Annotated[int, Field(ge=2, le=2000)] = 48
     test: Annotated[int, Field(ge=5, le=2000)] = 100
+    hold_out: tuple[str, ...] | None = ()
+    several_tokens: bool = True
+
+
+def as_first_split(counts: PromptCounts, checkpoint: Path | None) -> PromptCounts:
+    """Return `counts`, set to give the prompts and the split of the run in `checkpoint` if that predates `hold_out`."""
+    stored = load_config(checkpoint).get("prompts") if checkpoint else None
+    if not isinstance(stored, dict) or stored.get("hold_out") is not None or counts.hold_out:
+        return counts
+    return replace(counts, hold_out=None, several_tokens=stored.get("several_tokens", False))
 
 
 @settings

@@ -37,6 +37,7 @@ class Study:
         self, journal: Journal, source: Pretrained, task: PromptTask, counts: PromptCounts, seed: int, device: str
     ) -> None:
         self._journal, self._seed, self.task = journal, seed, task
+        self.seed = seed
         self.model = load_model(source, device)
         self.source = start_with_bos(self.model, source)
         self.encoded = encode_prompts(task, self.model, seed)

@@ -63,9 +63,6 @@ class Recording:
     attention: Sequence[np.ndarray]
 
 
-NO_TRIALS = Recording((), (), ())  # A run without a program has nothing to test.
-
-
 def roles_of(slots: Sequence[int], tokens: int) -> np.ndarray:
     """Return the role of each position of a prompt that has this many `tokens`, as a number below ROLES."""
     roles = np.full(tokens + 1, OTHER)

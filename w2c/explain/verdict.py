@@ -3,18 +3,24 @@
 To add a criterion, add a `Requirement` to `_program_requirements`. The verdict and the explanation follow from it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from scipy import stats
 
-from w2c.explain.metrics import Behaviour, ProgramMetrics, RunMetrics
+from w2c.explain.metrics import Behaviour, Estimate, Mechanism, ProgramMetrics, RunMetrics
 from w2c.runs.record import Conclusion, Criterion
 
 MIN_RESPONSE = 0.8  # At its best scale, the program then accounts for about two thirds of the model's response.
 MIN_PATCHING = 0.65  # This is lower, since patching also moves heads and MLPs that no short program has.
 # Groups take 70% of a layer's heads, so idle heads beside the right ones can correlate up to 0.7. They recover nothing.
 MIN_RECOVERED = 0.2
+# The next four lie between the values of sound and of wrong programs for GPT-2, on three behaviours.
+MIN_GROUP_R2 = 0.4
+MIN_SOURCE_OVERLAP = 0.1
+MIN_DISTRACTOR_R2 = 0.6
+MIN_LAYER_ORDER = 0.5
+_WORSE_CONSTRUCTION = 0.1  # The user is told of a construction on which the program is this much less accurate.
 _MIN_ACCURACY = 0.6  # On many prompts a sign test would pass a preference that is too slight to explain.
 _FALSE_ALARM = 0.01  # The chance that a model which guesses passes the sign test.
 _SHAKY_ACCURACY = 0.8  # Below this, the user is told that the model itself is often wrong.
@@ -22,9 +28,14 @@ _MARGIN = 2.0  # A difference of fewer standard errors than this may be chance.
 _LEAST_GAIN = 0.03  # Programs of one kind, but of other sizes, differ by about this much under patching.
 _RIGHT_SIZE = 0.5  # R² must reach this share of the squared correlation, which is R² at the scores' best scale.
 
+RECOVERED, PATCHING = "logit difference recovered", "patching correlation"
+GROUPS, SOURCE, DISTRACTORS, ORDER = "group patching", "source attention", "distractors", "layer order"
+_OF_MECHANISM = (PATCHING, GROUPS, SOURCE, DISTRACTORS, ORDER)
+
 _HELD_OUT = {
     "words": "whose deciding words no training prompt has in a slot",
     "templates": "from other templates",
+    "groups": "from the groups that were held out",
     "prompts": "which may share words and templates with the rest",
 }
 
@@ -42,16 +53,25 @@ def shows_behaviour(behaviour: Behaviour) -> bool:
     return not any(one.criterion.missed for one in _model_requirements(behaviour, "The model"))
 
 
-def conclude(record: RunMetrics) -> Conclusion:
-    """Return the conclusion of a run. It is `explained` if it misses no criterion."""
+def conclude(record: RunMetrics, unmeasured: Collection[str] = ()) -> Conclusion:
+    """Return the conclusion of a run. It is `explained` if it misses no criterion, and none is `unmeasured`."""
     program = record.program
     requirements = [*_model_requirements(record.behaviour, record.model.name), *_program_requirements(record)]
+    requirements = [
+        one._replace(criterion=one.criterion.unchecked()) if one.criterion.name in unmeasured else one
+        for one in requirements
+    ]
     missed = [one for one in requirements if one.criterion.missed]
     if missed and not (program and shows_behaviour(record.behaviour)):
         sentences = [missed[0].meaning]
     else:
         assert program is not None
-        reasons = [one.meaning for one in missed[:1]] or _reservations(program)
+        # Once the outputs are wrong or the heads idle, the tests of the mechanism have nothing to add.
+        told = missed[:1] if missed and missed[0].criterion.name not in _OF_MECHANISM else missed
+        reasons = list(dict.fromkeys(one.meaning for one in told))
+        if unmeasured and not missed:
+            reasons = [f"The run has not recorded what it takes to measure {', '.join(sorted(unmeasured))}."]
+        reasons = reasons or list(_reservations(program, [one.criterion for one in requirements]))
         sentences = [_summary(record, program), *reasons, *_findings(record, program)]
     headline = {
         "response": program and program.response.correlation,
@@ -64,7 +84,7 @@ def conclude(record: RunMetrics) -> Conclusion:
         "rules": program and program.rules,
     }
     return Conclusion(
-        verdict=missed[0].verdict if missed else "explained",
+        verdict=missed[0].verdict if missed else "undecided" if unmeasured else "explained",
         explanation=" ".join(sentences[:3]),
         objective=program.swaps.correlation if program else 0.0,
         headline=headline,
@@ -107,14 +127,55 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
         "model does, with their leading spaces.",
     )
     yield Requirement(
-        Criterion.at_least("logit difference recovered", recovered, MIN_RECOVERED),
+        Criterion.at_least(RECOVERED, recovered, MIN_RECOVERED),
         "outputs only",
         f"It gives the model's outputs, but its heads carry only {max(recovered or 0, 0):.0%} of the logit difference.",
     )
     yield Requirement(
-        Criterion.at_least("patching correlation", patching.correlation, MIN_PATCHING, patching.standard_error),
+        Criterion.at_least(PATCHING, patching.correlation, MIN_PATCHING, patching.standard_error),
         "outputs only",
         "It gives the model's outputs, but not by the model's mechanism.",
+    )
+    yield from _mechanism_requirements(record.mechanism)
+
+
+def _mechanism_requirements(found: Mechanism | None) -> Iterator[Requirement]:
+    """Yield the four criteria of the mechanism. They are unchecked for a run from before they were measured."""
+
+    def requirement(name: str, result: Estimate | None, least: float, meaning: str) -> Requirement:
+        criterion = Criterion.at_least(
+            name, *((result.value, least, result.standard_error) if result else (None, least))
+        )
+        if found and not (found.shows_groups or result):
+            meaning = "Its mechanism cannot be tested, since no `trace` gives the group and attention of all its heads."
+        return Requirement(criterion if found else criterion.unchecked(), "outputs only", meaning)
+
+    group, edge = (found.worst_group, found.worst_edge) if found else (None, None)
+    yield requirement(
+        GROUPS,
+        group.r2 if group else None,
+        MIN_GROUP_R2,
+        f"It fails group patching: {f'the heads of `{group.name}`' if group else 'its heads'} do not play the part "
+        "that it gives them.",
+    )
+    yield requirement(
+        SOURCE,
+        found.source_attention if found else None,
+        MIN_SOURCE_OVERLAP,
+        "It fails source attention: its rules do not say where the heads get their information.",
+    )
+    yield requirement(
+        DISTRACTORS,
+        found.distractors if found else None,
+        MIN_DISTRACTOR_R2,
+        "It fails on distractors: with a slot word elsewhere in the prompt, do not expect the model's outputs from it.",
+    )
+    yield requirement(
+        ORDER,
+        found.layer_order if found else None,
+        MIN_LAYER_ORDER,
+        f"It fails layer order: `{edge and edge.reader}` cannot read `{edge and edge.source}`, whose heads are mostly "
+        "in no earlier layer.",
     )
 
 
@@ -126,10 +187,9 @@ def _summary(record: RunMetrics, program: ProgramMetrics) -> str:
     )
 
 
-def _reservations(program: ProgramMetrics) -> Iterator[str]:
+def _reservations(program: ProgramMetrics, criteria: Collection[Criterion]) -> Iterator[str]:
     """Yield what a reader should know about a program that meets every criterion."""
-    bars = ((program.response, MIN_RESPONSE), (program.swaps, MIN_PATCHING))
-    if any(fit.correlation - _MARGIN * fit.standard_error < bar for fit, bar in bars):
+    if any(one.value and one.value - _MARGIN * (one.standard_error or 0) < one.threshold for one in criteria):
         yield "It clears the bar by less than sampling error, so try more prompts."
     if program.swaps.r2 < _RIGHT_SIZE * program.swaps.correlation**2:
         yield f"Its changes are of the wrong size, though: R² under patching is {program.swaps.r2:.2f}."
@@ -150,6 +210,16 @@ def _findings(record: RunMetrics, program: ProgramMetrics) -> Iterator[str]:
 
 
 def _cautions(record: RunMetrics) -> Iterator[str]:
+    worst = max(record.constructions, key=lambda one: one.model_accuracy - one.program_accuracy, default=None)
+    if worst and worst.model_accuracy - worst.program_accuracy > _WORSE_CONSTRUCTION:
+        yield (
+            f"On the {worst.prompts} test prompts of {worst.name!r:.80}, the program is right on "
+            f"{worst.program_accuracy:.0%}, and the model on {worst.model_accuracy:.0%}."
+        )
+    if (found := record.mechanism) and found.unconfirmed:
+        yield f"{len(found.unconfirmed)} of {len(found.edges)} edges fail path patching. The page lists them."
+    if found and not found.distractor_trials:
+        yield "The prompts have no room for a distractor, so that criterion was measured on the usual variations."
     if shows_behaviour(record.behaviour) and record.behaviour.accuracy < _SHAKY_ACCURACY:
         yield f"The model itself is right on only {record.behaviour.accuracy:.0%} of the prompts."
     if record.program and record.program.has_table and not record.given and record.prompts.held_out == "prompts":

@@ -1,6 +1,6 @@
 """Checks an `explain` run: it measures the programs again as they now stand, and then tries them on fresh trials."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -11,19 +11,22 @@ from w2c.check.result import Check, Verification, not_measured
 from w2c.check.sampling import FALSE_ALARM
 from w2c.explain import record as files
 from w2c.explain.experiment.activation_patching import draw_trials
+from w2c.explain.experiment.behaviour import measure_behaviour
+from w2c.explain.experiment.distractors import draw_distractors
+from w2c.explain.experiment.evidence import Evidence
 from w2c.explain.experiment.plan import vary
-from w2c.explain.experiment.recording import record_trials
 from w2c.explain.measure import measure, score_program
-from w2c.explain.metrics import ProgramMetrics
+from w2c.explain.metrics import Measurements, ProgramMetrics
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram
 from w2c.explain.record import ExplainRecord, HeldOutTrials
-from w2c.explain.trials import NO_TRIALS, Trial
+from w2c.explain.trials import Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair
 from w2c.models.pretrained.prompts import FEWEST_PROMPTS, encode_prompts
 from w2c.models.sites import NAME, parse_head
 from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
+from w2c.runs.migrate import never_stored
 from w2c.runs.seeds import stream
 from w2c.runs.store import METRICS, Run, damaged
 from w2c.sandbox import Sandbox
@@ -32,7 +35,7 @@ from w2c.tasks.prompts.file import PromptFile, further_prompts
 
 # Rounding differs between machines, by far more in bfloat16.
 _TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
-_PATHWAY_SLACK = 10  # Pathways are ratios of differences, which magnify rounding.
+_RATIO_SLACK = 10  # Pathways and R² are ratios of differences, which magnify rounding.
 _SAME_SCORES = 1e-6
 _FRESH_PROMPTS = 40
 _NEW_PROMPTS = 100
@@ -42,6 +45,8 @@ _CHECK_NAMES = {
     "baseline": f"the metrics of {files.BASELINE}",
     "gain_standard_error": "the margin over the baseline",
     "front": "the metrics of the Pareto front",
+    "mechanism": "group patching, source attention, distractors and edges",
+    "constructions": "the results for each construction",
 }
 
 
@@ -54,35 +59,49 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
         raise damaged(run.path / files.TRIALS, "it has no trials.")
     counts = stored.prompts.model_dump(include=set(held_out.counts))
     checks = [compare("numbers of prompts and trials", counts, held_out.counts, tolerance=0)]
+    evidence, lacking = Evidence(model), never_stored(run)
+    if "mechanism" in lacking and stored.program:  # Such a run kept no distractors, but its test prompts give some.
+        random, used = stream(seed, "verify distractors"), set(held_out.used)
+        drawn = draw_distractors(vary(held_out.test, len(held_out.test), random, used), evidence.spell, random, used)
+        held_out = held_out.model_copy(update={"distractors": [one.trial() for one in drawn]})
     with Sandbox(IMPORTS) as box:
         programs = {file: CircuitProgram(box, _read_program(run, file), model) for file in _program_files(run, stored)}
-        recording = record_trials(model, held_out.trials) if programs else NO_TRIALS
-        measured, _ = measure(model, held_out, programs, recording)
-        for key, value in measured:
-            allowed = _TOLERANCES[stored.model.dtype] * (_PATHWAY_SLACK if key == "pathways" else 1)
-            if (claimed := getattr(stored, key)) is not None or value is not None:
-                checks.append(compare(_CHECK_NAMES.get(key, key), claimed, value, tolerance=0, absolute=allowed))
+        measured, _ = measure(evidence, held_out, programs, measure_behaviour(model, held_out.behaviour))
+        checks += _same_metrics(stored, measured, lacking)
         if stored.program is None:
             checks.append(Check("no program", not (run.path / files.PROGRAM).exists(), "the run says that it has none"))
         else:
             program = programs[files.PROGRAM]
-            seen = {ids for one in held_out.trials for ids in (one.prompt, one.variation)}.intersection(held_out.used)
+            tested = [*held_out.trials, *held_out.distractors]
+            seen = {ids for one in tested for ids in (one.prompt, one.variation)}.intersection(held_out.used)
             checks.append(
                 Check("the test prompts are held out", not seen, f"the search saw {len(seen)} of their texts")
             )
             if (emitted := before_edits(run.path).get(files.PROGRAM)) is not None:
-                checks.append(_edit_check(run, CircuitProgram(box, emitted, model), program, held_out.trials))
+                checks.append(_edit_check(run, CircuitProgram(box, emitted, model), program, tested))
             fresh = {"fresh variations and groups": held_out.test[:_FRESH_PROMPTS]}
             fresh |= {data.name: _new_pairs(further_prompts(data, run.path), model, held_out, seed)} if data else {}
             heads = sorted({*(one.head for one in stored.attribution), *program.heads})
             for name, pairs in fresh.items():
                 random = stream(seed, f"verify {name}")
                 trials = draw_trials(vary(pairs, len(pairs), random, set(held_out.used)), heads, random)
-                found, _ = score_program(program, record_trials(model, trials))
+                found, _ = score_program(program, evidence, trials)
                 checks += _within_error(name, stored.program, found, min(len(pairs), stored.prompts.test))
     checks.append(not_measured("attribution, notes and the split", "a run keeps few of its training prompts"))
-    checks.append(not_measured("the example and the plotted effects", "they only illustrate the page"))
-    return Verification(tuple(checks))
+    checks.append(not_measured("the examples and the plotted effects", "they only illustrate the page"))
+    checks.append(not_measured(f"{files.EVIDENCE} and {files.GRAPH}", "no metric was taken from them"))
+    completed = stored.model_copy(update={key: value for key, value in measured if key in lacking})
+    return Verification(tuple(checks), completed=completed)
+
+
+def _same_metrics(stored: ExplainRecord, measured: Measurements, lacking: Collection[str]) -> Iterator[Check]:
+    for key, value in measured:
+        allowed = _TOLERANCES[stored.model.dtype] * (_RATIO_SLACK if key in ("pathways", "mechanism") else 1)
+        claimed = getattr(stored, key)
+        if key not in lacking and (claimed is not None or value is not None):
+            relative = allowed * (key == "mechanism")  # R² may lie far below 0.
+            name = _CHECK_NAMES.get(key, key)
+            yield compare(name, claimed, value, tolerance=relative, absolute=allowed, ignoring=["disagreements"])
 
 
 def _program_files(run: Run, stored: ExplainRecord) -> list[str]:
@@ -111,8 +130,9 @@ def _read_trials(run: Run, model: LanguageModel) -> HeldOutTrials:
     found, vocabulary = HeldOutTrials.read(run.path / files.TRIALS), len(model.tokenizer.backend)
     pairs = [*found.behaviour, *found.test]
     runs: list[tuple[Ids, ...]] = [(one.ids, one.counterfactual, one.answers, one.rivals) for one in pairs]
-    runs += [(one.prompt, one.variation, one.candidates) for one in found.trials]
-    names = [name for trial in found.trials for name in trial.group or ("",)]
+    runs += [(one.prompt, one.variation, one.candidates) for one in (*found.trials, *found.distractors)]
+    names = [name for trial in found.trials for name in (*(trial.group or ("",)), *trial.held)]
+    names += [name for trial in found.distractors for name in (*trial.group, *trial.held)]
     if not (
         found.behaviour
         and found.test

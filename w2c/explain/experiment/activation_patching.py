@@ -24,8 +24,13 @@ _TOKENS_IN_MEMORY = 6000  # The most tokens whose unpatched activations are kept
 
 def draw_trials(variations: Sequence[Variation], heads: Sequence[Head], random: np.random.Generator) -> list[Trial]:
     """Draw a few groups for each variation. A group is about 70% of the `heads` in one to four adjacent layers."""
-    by_length = sorted(variations, key=lambda variation: len(variation.ids))
-    return [one.trial(_draw_group(sorted(heads), random)) for one in by_length for _ in range(GROUPS_PER_VARIATION)]
+    return with_random_groups([one.trial() for one in variations], heads, random)
+
+
+def with_random_groups(trials: Sequence[Trial], heads: Sequence[Head], random: np.random.Generator) -> list[Trial]:
+    """Return `trials` in order of length, each a few times, with groups drawn as `draw_trials` describes."""
+    repeated = [one for one in sorted(trials, key=lambda one: len(one.prompt)) for _ in range(GROUPS_PER_VARIATION)]
+    return [one.model_copy(update={"group": _draw_group(sorted(heads), random)}) for one in repeated]
 
 
 def group_trials(variations: Sequence[Variation], groups: Sequence[Sequence[str]]) -> list[Trial]:

@@ -20,12 +20,16 @@ def record_trials(
     watched: Sequence[Head] = (),
     journal: Journal | None = None,
     side: str = "test",
+    label: str = "",
 ) -> Recording:
-    """Return the model's logits on `trials`, and the attention of the `watched` heads. `journal` keeps each portion."""
+    """Return the model's logits on `trials`, and the attention of the `watched` heads.
+
+    `journal` keeps each portion. Different lists of trials on one `side` need different values of `label`.
+    """
     kept: dict[str, list[np.ndarray]] = {"logits": [], "attention": []}
     with track(f"Patching heads on the {_SIDES[side]} prompts", len(trials)) as progress:
         for portion in portions(trials):
-            key = f"{side}-{len(kept['logits'])}"
+            key = f"{side}{label}-{len(kept['logits'])}"
             if not (journal and (arrays := journal.get_arrays(key))):
                 made = record(model, portion, watched)
                 arrays = {f"{kind}{at}": one for kind in kept for at, one in enumerate(getattr(made, kind))}

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,12 +12,14 @@ from w2c.explain.metrics import HeldOut
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
 from w2c.models.pretrained.pairs import Ids, PromptPair
+from w2c.runs.errors import UserError
 
 _TEST_SHARE = 0.3
 _CHOOSING_SHARE = 0.2  # This share of the prompts outside the test set is for validation.
 _ENOUGH = (60, 30)  # Holding out words discards the prompts that mix both kinds, so this many must remain.
 _COMMON = 0.3  # A word that stands in a slot of more prompts than this is part of the frame, and cannot be held out.
 _FEWEST_TEMPLATES = 3
+_FEWEST_IN_GROUP = 3  # A group needs a text for each side.
 _SAME_TEMPLATE = 2 / 3  # Another name or place outside the slots does not make another template.
 _RULES = [operator.of_token for name, operator in OPERATORS.items() if name != "lookup"]
 _MOST_COMPARED = 200  # This bounds the time for a file of free text.
@@ -46,18 +48,28 @@ def split_prompts(
     """Split the pairs into training, validation and test sets. Pairs that share a text stay together.
 
     The test holds out words. If the answers rest on knowing the words, it holds out templates instead. Where that
-    leaves too few prompts, it holds out just the prompts.
+    leaves too few prompts, it holds out just the prompts. So it does if a group of the user's would be missing on
+    either side, unless `counts.hold_out` names groups to test on.
     """
-    pairs = _in_turns([pairs[index] for index in random.permutation(len(pairs))])
+    pairs = _in_turns([pairs[index] for index in random.permutation(len(pairs))], lambda pair: pair.ids)
     knowledge = np.mean([_follows_a_rule(pair, spell) for pair in pairs[: counts.fit]]) < 0.5
     held_out: HeldOut = "templates" if knowledge else "words"
     words = frozenset[int]() if knowledge else _draw_test_words(pairs, random)
     rest, test = _by_template(pairs) if knowledge else _by_words(pairs, words)
     fewest = _FEWEST_BY_TEMPLATE if knowledge else _ENOUGH
-    if len(_texts(rest)) < fewest[0] or len(_texts(test)) < min(fewest[1], counts.test):
-        rest, test = _by_text(pairs, _TEST_SHARE, counts.test)
+    groups = _groups(pairs) if counts.hold_out is not None else {}
+    covered = all({groups.get(pair.ids) for pair in side} >= set(groups.values()) for side in (rest, test))
+    if counts.hold_out:
+        rest, test = _by_group(pairs, counts.hold_out)
+        held_out, words = "groups", frozenset()
+    elif not covered or len(_texts(rest)) < fewest[0] or len(_texts(test)) < min(fewest[1], counts.test):
+        rest, test = _by_text(pairs, _TEST_SHARE, counts.test, groups)
         held_out, words = "prompts", frozenset()
-    fitting, choosing = _by_text(rest, _CHOOSING_SHARE, counts.choose)
+    fitting, choosing = _by_text(rest, _CHOOSING_SHARE, counts.choose, groups)
+    if groups:  # A side that is cut short then keeps every group.
+        fitting, choosing, test = (
+            _in_turns(side, lambda pair: groups.get(pair.ids)) for side in (fitting, choosing, test)
+        )
     return Split(
         fitting[: counts.fit], choosing[: counts.choose], test[: counts.test], held_out, words, bool(knowledge)
     )
@@ -67,20 +79,51 @@ def _texts(pairs: Sequence[PromptPair]) -> list[Ids]:
     return list(dict.fromkeys(pair.ids for pair in pairs))
 
 
-def _in_turns(pairs: Sequence[PromptPair]) -> list[PromptPair]:
-    """Put the first pair of every text before any second one, so that a side which is cut short keeps most texts."""
-    turns: dict[Ids, Iterator[int]] = defaultdict(itertools.count)
-    return sorted(pairs, key=lambda pair: next(turns[pair.ids]))
+def _in_turns(pairs: Sequence[PromptPair], kind: Callable[[PromptPair], Hashable]) -> list[PromptPair]:
+    """Put the first pair of every kind before any second one, so that a side which is cut short keeps most kinds."""
+    turns: dict[Hashable, Iterator[int]] = defaultdict(itertools.count)
+    return sorted(pairs, key=lambda pair: next(turns[kind(pair)]))
 
 
-def _by_text(pairs: Sequence[PromptPair], share: float, most: int) -> tuple[list[PromptPair], list[PromptPair]]:
-    """Set apart the first `share` of the texts, but at most `most`. Return the other pairs, and then theirs."""
-    texts = _texts(pairs)
-    taken = set(texts[: min(round(share * len(texts)), most)])
+def _groups(pairs: Sequence[PromptPair]) -> dict[Ids, str]:
+    """Return the group of each text that has one, but for groups with too few texts to divide."""
+    groups = {pair.ids: pair.group for pair in pairs if pair.group}
+    sizes = Counter(groups.values())
+    return {ids: group for ids, group in groups.items() if sizes[group] >= _FEWEST_IN_GROUP}
+
+
+def _by_text(
+    pairs: Sequence[PromptPair], share: float, most: int, groups: Mapping[Ids, str]
+) -> tuple[list[PromptPair], list[PromptPair]]:
+    """Set apart the first `share` of each group's texts, but at most `most`. Return the other pairs, then theirs."""
+    members: dict[str | None, list[Ids]] = defaultdict(list)
+    for ids in _texts(pairs):
+        members[groups.get(ids)].append(ids)
+    taken: set[Ids] = set()
+    for group, texts in members.items():
+        fewest = group is not None and len(texts) > 1
+        taken.update(texts[: min(max(round(share * len(texts)), fewest), most)])
     return [pair for pair in pairs if pair.ids not in taken], [pair for pair in pairs if pair.ids in taken]
 
 
-def _templates(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
+def _by_group(pairs: Sequence[PromptPair], names: Sequence[str]) -> tuple[list[PromptPair], list[PromptPair]]:
+    """Set apart the groups with these `names`. Return the other pairs, and then theirs."""
+    known = sorted({pair.group for pair in pairs if pair.group})
+    if unknown := [name for name in names if name not in known]:
+        present = f"The groups are: {', '.join(known):.400}." if known else "Give each row of the file a field group."
+        raise UserError(f"prompts.hold_out names {unknown[0]!r}, but no usable prompt is in that group. {present}")
+    test = [pair for pair in pairs if pair.group in names]
+    tested = set(_texts(test))
+    rest = [pair for pair in pairs if pair.ids not in tested]
+    if len(_texts(rest)) < _FEWEST_BY_TEMPLATE[0] or len(tested) < _FEWEST_BY_TEMPLATE[1]:
+        raise UserError(
+            f"prompts.hold_out leaves {len(_texts(rest))} prompts to train on and {len(tested)} to test on, and at "
+            f"least {_FEWEST_BY_TEMPLATE[0]} and {_FEWEST_BY_TEMPLATE[1]} are needed. Name other groups."
+        )
+    return rest, test
+
+
+def templates_of(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
     """Return each prompt's template: the tokens outside the slots of the first prompt with mostly the same ones."""
     frames = [frozenset(pair.ids).difference(pair.words) for pair in pairs]
     firsts: list[frozenset[int]] = []
@@ -118,7 +161,7 @@ def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[
 
 def _by_template(pairs: Sequence[PromptPair]) -> tuple[list[PromptPair], list[PromptPair]]:
     """Set apart whole templates, as near to the test share as they come. Return the other pairs, and then theirs."""
-    of_text = dict(zip((pair.ids for pair in pairs), _templates(pairs), strict=True))
+    of_text = dict(zip((pair.ids for pair in pairs), templates_of(pairs), strict=True))
     templates = [of_text[pair.ids] for pair in pairs]  # Pairs of one text may differ in slots, but not in template.
     counts, taken, size = Counter(templates), set(), 0
     for template, count in counts.items() if len(counts) >= _FEWEST_TEMPLATES else ():

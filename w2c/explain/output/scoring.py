@@ -1,26 +1,38 @@
 """Executes a circuit program's file in the sandbox, to get its scores on trials."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from w2c.explain.record import Example
-from w2c.explain.trials import Trial
+from w2c.explain.trials import Spell, Trial
 from w2c.models.pretrained.model import LanguageModel
-from w2c.models.sites import NAME, parse_head
+from w2c.models.sites import NAME, Head, parse_head
+from w2c.runs.errors import UserError
 from w2c.sandbox import Program, ProgramError, Sandbox
 
 IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
 _HEADS_READER = "\n\ndef _w2c_heads():\n    return list(HEADS)\n"  # The sandbox can only call functions.
 
+_Call = tuple[tuple[int, ...], tuple[tuple[str, tuple[int, ...]], ...]]  # A text, and the text of each patched head.
+
+
+class KnownModel(NamedTuple):
+    """What it takes to execute a program for a model that is not loaded."""
+
+    name: str
+    heads: Sequence[Head]
+    spell: Spell
+
 
 class CircuitProgram:
     """A circuit program that is loaded into a sandbox. Any failure of the program raises ProgramError."""
 
-    def __init__(self, box: Sandbox, source: str, model: LanguageModel) -> None:
-        self.source, self._spell = source, model.tokenizer.strings
+    def __init__(self, box: Sandbox, source: str, model: LanguageModel | KnownModel) -> None:
+        self.source, self._spell = source, model.spell if isinstance(model, KnownModel) else model.tokenizer.strings
         self._program: Program = box.load_source(source + _HEADS_READER)
+        self._scores: dict[_Call, dict[str, float]] = {}
         try:
             named = self._program.call("_w2c_heads")
         except ProgramError:
@@ -28,23 +40,48 @@ class CircuitProgram:
         if wrong := [name for name in named if not NAME.fullmatch(str(name)) or parse_head(name) not in model.heads]:
             raise ProgramError(f"names {wrong[0]!r} in HEADS, but {model.name} has L0H0 to {model.heads[-1]}")
         self.heads = sorted(set(map(parse_head, named)))
+        self.groups: dict[str, tuple[str, ...]] = {}  # The heads of each group by its name, after `trace_groups`.
 
     def logits(self, trials: Sequence[Trial]) -> list[np.ndarray]:
         """Return the candidates' scores (runs, candidates) for each trial, patching only the program's own heads."""
         own = set(map(str, self.heads))
-        runs = [
-            [(trial.prompt, (), ()), (trial.variation, (), ()), (trial.prompt, group, trial.variation * bool(group))]
-            for trial in trials
-            for group in [tuple(sorted(own.intersection(trial.group)))]
-        ]
-        calls = list(dict.fromkeys(run for three in runs for run in three))
-        swaps = [{"swap": dict.fromkeys(group, self._spell(other))} if group else {} for _, group, other in calls]
-        results = self._program.map("run", [[self._spell(ids)] for ids, _, _ in calls], swaps)
-        scores = dict(zip(calls, map(_checked_scores, results), strict=True))
+        runs: list[list[_Call]] = []
+        for trial in trials:
+            donors = dict.fromkeys(trial.held, trial.prompt) | dict.fromkeys(trial.group, trial.variation)
+            swap = tuple(sorted((name, ids) for name, ids in donors.items() if name in own))
+            runs.append([(trial.prompt, ()), (trial.variation, ()), (trial.prompt, swap)])
+        if calls := list(dict.fromkeys(run for three in runs for run in three if run not in self._scores)):
+            swaps = [{"swap": {name: self._spell(ids) for name, ids in swap}} if swap else {} for _, swap in calls]
+            results = self._program.map("run", [[self._spell(ids)] for ids, _ in calls], swaps)
+            self._scores |= zip(calls, map(_checked_scores, results), strict=True)
+        texts = (self._spell(trial.candidates) for trial in trials)
         return [
-            np.array([[scores[run].get(text, 0.0) for text in self._spell(trial.candidates)] for run in three], float)
-            for trial, three in zip(trials, runs, strict=True)
+            np.array([[self._scores[run].get(text, 0.0) for text in candidates] for run in three], float)
+            for candidates, three in zip(texts, runs, strict=True)
         ]
+
+    def trace_groups(self, trials: Sequence[Trial]) -> list[dict[str, np.ndarray]]:
+        """Set `groups` from the program's `trace`, and return their attention (queries, keys) on each trial's prompt.
+
+        A program hides its groups, and gets none, unless on every prompt its trace puts each of HEADS in exactly one
+        group, has the same groups, gives their attention, and has the scores of `run`.
+        """
+        self.groups = {}
+        self.logits(trials)
+        try:
+            traces = self._program.map("trace", [[self._spell(trial.prompt)] for trial in trials])
+            groups = _groups_in(traces[0])
+            attention = [{name: np.array(trace[name]["where"], float) for name in groups} for trace in traces]
+            shown = sorted(head for heads in groups.values() for head in heads) == sorted(map(str, self.heads)) and all(
+                _groups_in(trace) == groups
+                and trace["scores"] == self._scores[trial.prompt, ()]
+                and all(_is_attention(one, len(trial.prompt)) for one in own.values())
+                for trial, trace, own in zip(trials, traces, attention, strict=True)
+            )
+        except (ProgramError, UserError, AttributeError, KeyError, TypeError, ValueError):
+            return []
+        self.groups = groups if shown else {}
+        return attention if shown else []
 
     def example(self, ids: Sequence[int]) -> Example | None:
         """Return the program's variables on one prompt, or None if it has no `trace` in `circuitlib`'s format."""
@@ -55,6 +92,19 @@ class CircuitProgram:
             return Example.model_validate({"tokens": self._spell(ids), "variables": variables, "scores": scores})
         except (ProgramError, AttributeError, KeyError, TypeError, ValueError):
             return None
+
+
+def _groups_in(trace: Any) -> dict[str, tuple[str, ...]]:
+    """Return the heads of each group of a trace. Of two names for one group, the first counts."""
+    names: dict[tuple[str, ...], str] = {}
+    for name, variable in trace.items():
+        if name != "scores" and variable.get("heads"):
+            names.setdefault(tuple(sorted(str(parse_head(head)) for head in variable["heads"])), name)
+    return {name: heads for heads, name in names.items()}
+
+
+def _is_attention(weights: np.ndarray, tokens: int) -> bool:
+    return weights.shape == (tokens, tokens) and bool(np.isfinite(weights).all() and weights.min() >= 0)
 
 
 def _checked_scores(result: Any) -> dict[str, float]:
