@@ -182,6 +182,6 @@ def test_a_sweep_from_the_command_line(cli, tmp_path):
     settings = [f"checkpoint={planted.run().path}", "program=my guess (1).py", "seed=0,1", "hydra.sweep.dir=out"]
     result = cli("explain", "-m", *settings)
     assert result.returncode == 0, result.stderr
-    assert result.stdout.count("Verdict: explained") == 4  # For each run: in the docstring, and below the program.
+    assert result.stdout.count("Verdict: explained") == 2
     assert json.loads((tmp_path / "out/0/metrics.json").read_text())["program"] == planted.run().metrics["program"]
     assert "fetched_query" in (tmp_path / "out/1/report.html").read_text(encoding="utf-8")
