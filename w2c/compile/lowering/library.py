@@ -1,0 +1,62 @@
+"""The operators of D-RASP's library whose own code does not suit neurons. All others are traced as they are."""
+
+import ast
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from w2c.compile.lowering.arithmetic import Arithmetic, stairs
+from w2c.compile.lowering.tracing import trace
+from w2c.compile.lowering.wiring import Signal, Wiring
+from w2c.drasp.operators import VectorOperator
+
+
+def apply_operator(
+    op: Callable[..., Any], inputs: Sequence[Sequence[Signal]], one_hot: bool, wiring: Wiring
+) -> list[Signal]:
+    """Return the signals of an element-wise statement. `one_hot` says whether every input is."""
+    name, arguments = _parsed(op)
+    if name == "count_from":
+        marker, size = arguments
+        share = inputs[0][marker]
+        return stairs([Arithmetic(wiring).positive(share.affine(-count - 1.5, 1)) for count in range(size - 1)])
+    if name in ("add", "subtract"):
+        return trace(partial(_sum, 1 if name == "add" else -1, one_hot, arguments), inputs, False, wiring)
+    if name in ("sharpen", "pair_sum") and not one_hot:
+        op = partial(_sharpen if name == "sharpen" else _pair_sum, *arguments)
+    return trace(op, inputs, one_hot, wiring)
+
+
+def _parsed(op: Callable[..., Any]) -> tuple[str, list[Any]]:
+    """Return the name and the arguments of a library operator that takes some."""
+    match ast.parse(op.source, mode="eval").body if isinstance(op, VectorOperator) else None:
+        case ast.Call(ast.Name(name), arguments, keywords):
+            return name, [ast.literal_eval(one) for one in (*arguments, *(keyword.value for keyword in keywords))]
+    return "", []
+
+
+def _sum(sign: int, one_hot: bool, arguments: Sequence[int], x: Any, y: Any) -> Any:
+    size, lowest = (*arguments, 0)[:2]
+    first, second, results = np.arange(len(x)), sign * np.arange(len(y)), lowest + np.arange(size)
+    if one_hot:
+        return results == np.rint((x * first).sum() + (y * second).sum())
+    return (x[:, None] * y).ravel() @ (1.0 * ((first[:, None] + second).reshape(-1, 1) == results))
+
+
+def _sharpen(power: float, x: Any) -> Any:
+    if power <= 2:
+        return (powers := abs(x) ** power) / np.maximum(powers.sum(), 0.5 / len(x))
+    # Higher powers of small shares would vanish, so the largest entry is first scaled to 1.
+    powers = np.clip(abs(x) / np.maximum(abs(x).max(), 0.5 / len(x)), 0, 1) ** power
+    return powers / np.maximum(powers.sum(), 0.5)
+
+
+def _pair_sum(period: int, *inputs: Any) -> Any:
+    x, y = inputs[0][:period], inputs[-1][:period]
+    sums = np.stack([(x * y[(result - np.arange(period)) % period]).sum() for result in range(period)])
+    if len(inputs) == 1:
+        different = sums - (x * x) @ np.eye(period)[2 * np.arange(period) % period]
+        sums = np.where(different.sum() > 1e-3 * sums.sum(), different, sums)
+    return sums / np.clip(sums.sum(), 1e-3, 1)
