@@ -62,6 +62,21 @@ def pooled_agreement(swaps: Sequence[SwapCounts]) -> float | None:
     return sum(counts.agreed for counts in swaps) / changed if changed >= MIN_CHANGES else None
 
 
+class AttentionOverlap(Stored):
+    """The share of its attention that an aggregate has in common with a head, in the rows that the logits draw on."""
+
+    aggregate: str
+    head: str
+    overlap: Share
+
+
+class Likeness(Stored):
+    """How like the model's a program's attention and logits are. `logit_r2` is None if either's logits are constant."""
+
+    attention: list[AttentionOverlap]
+    logit_r2: Share | None
+
+
 class HeldOutMetrics(Agreement):
     """All that is measured by running the model and the emitted program on the test sequences."""
 

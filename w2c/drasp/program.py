@@ -84,6 +84,29 @@ class Program:
         values = {self.names[node]: evaluation.value(node) for node in self.statements} | {LOGITS: evaluation.logits()}
         return _Trace(values, self._unused, evaluation) if self._unused else values
 
+    def attention(
+        self, input_ids: Sequence[int], position_offset: int = 0, *, scored: Sequence[bool] | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return each aggregate's attention weights (queries, keys) by name.
+
+        With `scored`, each row is multiplied by how much the logits at the scored positions draw on it, directly or
+        through later attention. A row that they never read is then 0.
+        """
+        evaluation = _Evaluation(self, input_ids, position_offset, {}, None)
+        weights = {node: evaluation._attention(node) for node in self.statements if isinstance(node, Aggregate)}
+        if scored is None:
+            return {self.names[node]: rows for node, rows in weights.items()}
+        use: dict[Node, np.ndarray] = dict.fromkeys(self.projections, np.asarray(scored, dtype=float))
+        for node in reversed(self.statements):
+            reads = [] if isinstance(node, Selector) else [(one, use[node]) for one in operands(node)]
+            if isinstance(node, Aggregate):
+                keys = use[node] @ weights[node]
+                reads = [(node.v, keys), *((one.k, keys) for one in node.selectors)]
+                reads += [(one.q, use[node]) for one in node.selectors if one.q is not None]
+            for operand, amount in reads:
+                use[operand] = use.get(operand, 0) + amount
+        return {self.names[node]: use[node][:, None] * rows for node, rows in weights.items()}
+
     def name(self, node: Node) -> str:
         return self.names.get(node) or self._unused.get(node, "a statement with no name")
 

@@ -48,6 +48,13 @@ class Network(Subject[TokenBatch]):
         _, layers = self.run(tokens, record=[Site("head", layer) for layer in range(len(self.description.blocks))])
         return {name: layers[head.output.whole][:, head.number] for name, head in self.description.heads.items()}
 
+    @torch.no_grad()
+    def attention(self, tokens: TokenBatch) -> dict[str, Tensor]:
+        """Return each head's attention weights, with the shape (sequences, queries, keys)."""
+        with self._hooks_in_use:
+            layers = self._attention_weights(tokens)
+        return {name: layers[head.layer][:, head.number] for name, head in self.description.heads.items()}
+
     def _hook(self, site: Site, edit: Edit) -> AbstractContextManager[Any]:
         if site.kind != "head":
             raise ValueError(f"A small model has only head sites, and so not {site}.")
@@ -60,6 +67,10 @@ class Network(Subject[TokenBatch]):
 
     @abstractmethod
     def _describe(self) -> Transformer: ...
+
+    @abstractmethod
+    def _attention_weights(self, tokens: TokenBatch) -> Sequence[Tensor]:
+        """Return each layer's attention weights, with the shape (sequences, heads, queries, keys)."""
 
     @abstractmethod
     def _unembed(self, stream: Tensor) -> Tensor: ...

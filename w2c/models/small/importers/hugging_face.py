@@ -1,7 +1,7 @@
 """Importing Hugging Face decoders, which run through transformers' code and are described from their modules."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -39,10 +39,20 @@ class HuggingFaceNetwork(Network):
         )
 
     def hidden(self, tokens: TokenBatch, /) -> Tensor:
-        visible = None if self._causal else tokens.real
+        return final_stream(self._model, tokens, self._visible(tokens))
+
+    def _visible(self, tokens: TokenBatch) -> Tensor | None:
         if self._padding is not None:
-            visible = tokens.real & (tokens.ids != self._padding)
-        return final_stream(self._model, tokens, visible)
+            return tokens.real & (tokens.ids != self._padding)
+        return None if self._causal else tokens.real
+
+    def _attention_weights(self, tokens: TokenBatch) -> Sequence[Tensor]:
+        usual = self._model.config._attn_implementation
+        self._model.set_attn_implementation("eager")  # The faster kinds never form the weights.
+        try:
+            return _forward(self._model, tokens, self._visible(tokens), output_attentions=True).attentions
+        finally:
+            self._model.set_attn_implementation(usual)
 
     def _unembed(self, stream: Tensor) -> Tensor:
         return self._model.get_output_embeddings()(stream)
@@ -66,10 +76,15 @@ def _check_options(config: Any) -> None:
 
 def final_stream(model: Any, tokens: TokenBatch, visible: Tensor | None = None) -> Tensor:
     """Return the residual stream after the final norm. Only `visible` keys are attended to, or by default all."""
+    return _forward(model, tokens, visible).last_hidden_state
+
+
+def _forward(model: Any, tokens: TokenBatch, visible: Tensor | None, **options: bool) -> Any:
     # Without a mask, transformers takes the padding's restarting positions for several packed sequences.
     mask = torch.ones_like(tokens.ids) if visible is None else visible.long()
-    output = model.base_model(input_ids=tokens.ids, position_ids=tokens.positions, attention_mask=mask, use_cache=False)
-    return output.last_hidden_state
+    return model.base_model(
+        input_ids=tokens.ids, position_ids=tokens.positions, attention_mask=mask, use_cache=False, **options
+    )
 
 
 def load_pretrained(source: Pretrained, changes: Mapping[str, Any], device: torch.device) -> HuggingFaceNetwork:

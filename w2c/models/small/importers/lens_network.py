@@ -1,7 +1,7 @@
 """The forward pass of a TransformerLens model. It reads the weights themselves, and nothing of the description."""
 
 from collections import UserDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,6 +38,7 @@ class LensNetwork(Network):
         self._windows: Mapping[str, int] = config.get("windows", {})
         self._shortformer = config.get("positions") == "shortformer"
         self._head_readers = [torch.nn.Identity() for _ in self._layers]
+        self._attention_tap = torch.nn.Identity()  # Each layer's attention weights pass through it.
 
     def unread_weights(self) -> list[str]:
         """Return the keys of the weights that a forward pass does not read."""
@@ -99,7 +100,14 @@ class LensNetwork(Network):
             visible = visible & (gaps < self._windows[layer])
             visible = visible | ((gaps == 0) & ~visible.any(-1, keepdim=True))
         scores = torch.einsum("bihs,bjhs->bhij", q, k) / self._temperature(layer)
-        return torch.einsum("bhij,bjhs->bihs", scores.masked_fill(~visible, -torch.inf).softmax(-1), v).flatten(2)
+        attention = self._attention_tap(scores.masked_fill(~visible, -torch.inf).softmax(-1))
+        return torch.einsum("bhij,bjhs->bihs", attention, v).flatten(2)
+
+    def _attention_weights(self, tokens: TokenBatch) -> Sequence[Tensor]:
+        layers: list[Tensor] = []
+        with self._attention_tap.register_forward_hook(lambda _, __, weights: layers.append(weights)):
+            self.hidden(tokens)
+        return layers
 
     def _temperature(self, layer: str) -> float:
         depth = self._layers.index(layer) + 1
