@@ -2,10 +2,9 @@
 
 import json
 from abc import abstractmethod
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
-from typing import Annotated, Any
+from typing import Annotated
 
 from numpy.random import Generator
 from pydantic import Field
@@ -13,7 +12,7 @@ from pydantic import Field
 from w2c.runs.errors import UserError, did_you_mean
 from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
-from w2c.tasks.tokens.algorithms import ALGORITHMS, Algorithm, Problem
+from w2c.tasks.tokens.algorithms import ALGORITHMS, Algorithm
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, Target, TokenTask, length_bands
 from w2c.tasks.tokens.languages import LANGUAGES, Language
 from w2c.tasks.tokens.records import read_example
@@ -90,18 +89,22 @@ class GeneratedTask(TokenTask):
         examples: list[Example] = []
         for _ in range(count * DRAWS_PER_EXAMPLE):
             example = self._checked(self.example(rng, lengths[int(rng.integers(len(lengths)))]), alphabet)
-            room = self._usable(alphabet.positions) - len(example.input_ids)
-            if room < 0:
+            if not (offsets := self.offsets(example, alphabet)):
                 raise UserError(
                     f"An input of task={self.name} of length {example.length} has {len(example.input_ids)} tokens, and "
                     f"the model has {alphabet.positions} positions. Lower task.max_length."
                 )
-            example = replace(example, position_offset=int(rng.integers(room + 1)) if self.random_offsets else 0)
+            example = replace(example, position_offset=int(rng.integers(len(offsets))) if self.random_offsets else 0)
             if example.key not in exclude:
                 examples.append(example)
             if len(examples) == count:
                 break
         return examples
+
+    def offsets(self, example: Example, alphabet: Alphabet) -> range:
+        """Return the positions at which an example may start. There are none if it is too long for the model."""
+        fitting = range(self._usable(alphabet.positions) - len(example.input_ids) + 1)
+        return fitting if self.random_offsets else fitting[:1]
 
     def _checked(self, example: Example, alphabet: Alphabet) -> Example:
         """Check an example from a user's subclass, and convert its lists and NumPy values to tuples and numbers."""
@@ -151,34 +154,39 @@ class BuiltinTask(GeneratedTask):
         return self._definition.lengths
 
     def example(self, rng: Generator, length: int) -> Example:
-        return self._laid_out(self._definition.draw(rng, length), length)
+        example = self.laid_out(self.question(rng, length))
+        assert example is not None
+        return example
 
-    def shortest_examples(self, limit: int) -> list[Example]:
-        """Return all inputs of the shortest lengths, at most `limit` in all, or none if the task cannot list them."""
-        examples: list[Example] = []
-        for length in self._lengths(1, self.max_length):
-            more: list[Any] = list(islice(self._definition.every(length), limit + 1))
-            if len(examples) + len(more) > limit:
-                break
-            examples += [self._laid_out(drawn, length) for drawn in more]
-        return examples
+    def question(self, rng: Generator, length: int) -> list[int]:
+        """Draw the part of an input that is free: a question, or a word of the language."""
+        return self._ids(self._definition.draw(rng, length))
 
-    def _laid_out(self, drawn: Problem | str, length: int) -> Example:
-        task = self._definition
+    def questions(self, length: int) -> Iterator[list[int]]:
+        """Yield every valid question, or every word, of this length."""
+        return map(self._ids, self._definition.every(length))
+
+    def _ids(self, drawn: list[int] | str) -> list[int]:
+        return [self.letters.index(letter) for letter in drawn] if isinstance(drawn, str) else drawn
+
+    def laid_out(self, question: Sequence[int]) -> Example | None:
+        """Return the example that a question or a word makes, with its targets, or None if it is not valid."""
+        task, question = self._definition, list(question)
         bos, sep, eos = range(len(task.letters), len(task.letters) + 3)
         targets: list[Target]
         if isinstance(task, Algorithm):
-            assert not isinstance(drawn, str)
-            question, answer = drawn
-            answer = [*answer, eos] if task.ends_with_eos else answer
+            if (answer := task.solve(question)) is None:
+                return None
+            answer, length = [*answer, eos] if task.ends_with_eos else answer, task.length(question)
             ids, targets = [bos, *question, sep, *answer], [None, *(None for _ in question), *answer, None]
         else:
-            word = str(drawn)
+            if (states := task.states("".join(task.letters[index] for index in question))) is None:
+                return None
             allowed = {
                 state: (*sorted(map(task.letters.index, moves)), *([eos] if state in task.accepting else []))
                 for state, moves in task.moves.items()
             }
-            ids, targets = [bos, *map(task.letters.index, word), eos], [*map(allowed.get, task.states(word)), None]
+            ids, targets, length = [bos, *question, eos], [*map(allowed.get, states), None], len(question)
         return Example(tuple(ids), 0, tuple(target is not None for target in targets), length, tuple(targets))
 
     def _checked(self, example: Example, alphabet: Alphabet) -> Example:

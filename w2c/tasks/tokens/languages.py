@@ -22,12 +22,14 @@ class Language:
     lengths: range = range(1, 151)
     positions: int = 152
 
-    def states(self, word: str) -> list[int]:
-        """Return the automaton's state before the first letter and after each letter."""
+    def states(self, word: str) -> list[int] | None:
+        """Return the state before the first letter and after each letter, or None if the word is not accepted."""
         states = [0]
         for letter in word:
+            if letter not in self.moves[states[-1]]:
+                return None
             states.append(self.moves[states[-1]][letter])
-        return states
+        return states if states[-1] in self.accepting else None
 
     def every(self, length: int) -> Iterator[str]:
         """Yield every word of the language that has this length."""
