@@ -29,7 +29,7 @@ def test_a_moved_run_holds_after_an_edit_to_a_comment(moved):
     details = {check.name.split(",")[0]: check.detail for check in verification.checks}
     assert verification.holds
     assert "match on fresh sequences" in details
-    assert any(name.startswith("match on every input") for name in details)
+    assert details["the proof"].startswith("refuted")
     assert "in the same way at" in next(detail for name, detail in details.items() if name.startswith("patching"))
 
 

@@ -17,6 +17,7 @@ from w2c.runs.store import load_run
 FIXTURES = Path(__file__).parents[1] / "fixtures/runs"
 OUTCOMES, SWAPS = {}, {}
 CONCLUSION = ("verdict", "explanation", "headline", "objective", "criteria", "front", "failed_stage", "swap_agreement")
+CONCLUSION += ("mechanism",)
 VERDICT, NUMBERS = "the verdict", "the criteria, headline and objective"
 
 EDITS = {
@@ -55,7 +56,7 @@ EDITS_OF_FORMAT_2 = {
 @pytest.fixture
 def failures(tmp_path, monkeypatch):
     """The checks that fail after an edit to the value at a path. With `consistent`, the conclusion follows the edit."""
-    predict, measure_swaps = measure.predict, measure.measure_swaps
+    predict, measure_mechanism = measure.predict, measure.measure_mechanism
 
     def run_with(fixture, path, change, consistent=False):
         def remembered(*arguments):
@@ -65,13 +66,13 @@ def failures(tmp_path, monkeypatch):
 
         def remembered_swaps(*arguments):
             if fixture not in SWAPS:
-                SWAPS[fixture] = measure_swaps(*arguments)
+                SWAPS[fixture] = measure_mechanism(*arguments)
             return SWAPS[fixture]
 
         monkeypatch.setattr(measure, "predict", remembered)
-        monkeypatch.setattr(verify._Trials, "counterexample", lambda self: None)
+        monkeypatch.setattr(verify._Trials, "on_sought_inputs", lambda *arguments: ([], None))
         monkeypatch.setattr(verify, "_builtin_task", lambda run: None)
-        monkeypatch.setattr(measure, "measure_swaps", remembered_swaps)
+        monkeypatch.setattr(measure, "measure_mechanism", remembered_swaps)
         run = load_run(shutil.copytree(FIXTURES / fixture, tmp_path / "run"))
         owner = metrics = copy.deepcopy(run.metrics)
         *parents, key = (int(part) if part.isdigit() else part for part in path.split("/"))
@@ -118,7 +119,9 @@ def test_format_2_may_not_leave_out_what_it_added(failures, path):
         failures("decompile-2", path, lambda old: None)
 
 
-@pytest.mark.parametrize("path", ["swap_agreement", "differences/0/position", "criteria/0/threshold"])
+@pytest.mark.parametrize(
+    "path", ["swap_agreement", "differences/0/position", "criteria/0/threshold", "attention/0/overlap", "logit_r2"]
+)
 def test_an_edit_to_a_run_of_format_3_fails(failures, path):
     assert failures("decompile-3", path, lambda old: old // 2)
 

@@ -109,7 +109,7 @@ def test_words_and_targets_agree_with_an_independent_recogniser(name):
 
 
 def test_no_bigram_repeats():
-    question, _ = ALGORITHMS["unique_bigram_copy"].draw(np.random.default_rng(1), 150)
+    question = ALGORITHMS["unique_bigram_copy"].draw(np.random.default_rng(1), 150)
     assert len(set(pairwise(question))) == 149
 
 
@@ -123,7 +123,7 @@ def test_the_published_samples_have_our_targets(shared):
             (shared / "models" / folder / "samples.jsonl").read_text().splitlines() if name in LANGUAGES else ()
         ):
             sample = json.loads(line)
-            ours = task._laid_out("".join(alphabet.tokens[token] for token in sample["input_ids"][1:-1]), 1)
+            ours = task.laid_out(sample["input_ids"][1:-1])
             assert [target and list(target) for target in ours.target] == sample["target"]
 
 

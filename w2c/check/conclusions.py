@@ -24,6 +24,8 @@ def conclusion_checks(run: Run, record: Record, completed: Record | None = None)
     """
     stored, due, concluded = upgraded_metrics(run), record.as_stored(), (completed or record).conclusion()
     yield _verdict_check(run, concluded.verdict)
+    if mechanism := getattr(completed or record, "mechanism", None):
+        yield Check("the mechanism", None, mechanism)
     if is_from_earlier_release(run):
         yield from _format_checks(run)
         keys = {"objective", *type(record).model_computed_fields}

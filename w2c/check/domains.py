@@ -38,6 +38,10 @@ class Domain:
         """Return the size of an input, or None if it is not valid."""
         return len(steps) if len(steps) in self.lengths else None
 
+    def holds(self, case: Case) -> bool:
+        """Return whether an input and its offset are valid."""
+        return self.size(case.steps) is not None and case.offset in self.offsets(case.steps)
+
     def cost(self, steps: Steps) -> int:
         """Return the number of steps for which a network must run on a valid input."""
         return len(steps)
@@ -63,6 +67,7 @@ class TokenDomain(Domain):
     """Inputs of a small transformer, each of which stands for an example with supervised positions."""
 
     has_rule = False  # Whether a rule says which inputs are valid and what their targets are.
+    description: str  # It completes "on all 100 ...".
 
     def laid_out(self, steps: Steps) -> Example | None:
         """Return the example at offset 0, or None if the input is not valid."""
@@ -94,6 +99,8 @@ class TaskDomain(TokenDomain):
     def __init__(self, task: BuiltinTask, alphabet: Alphabet) -> None:
         super().__init__(range(len(task.letters)), [length for length in task.lengths if length <= task.max_length])
         self._task, self._alphabet = task, alphabet
+        where = "every offset" if task.random_offsets else "offset 0"
+        self.description = f"valid inputs of {task.name} up to length {task.max_length}, at {where}"
         self._laid_out = lru_cache(4096)(task.laid_out)
 
     def laid_out(self, steps: Steps) -> Example | None:
@@ -101,7 +108,7 @@ class TaskDomain(TokenDomain):
 
     def case(self, example: Example) -> Case:
         ids = example.input_ids
-        end = next(at for at in range(1, len(ids)) if ids[at] not in self.rank)
+        end = next((at for at in range(1, len(ids)) if ids[at] not in self.rank), len(ids))
         return Case(ids[1:end], example.position_offset)
 
     def offsets(self, steps: Steps) -> range:
@@ -117,14 +124,16 @@ class TaskDomain(TokenDomain):
 class RowsDomain(TokenDomain):
     """Inputs that are laid out like some given rows, where no rule says what is valid.
 
-    Such an input has a row's length, markers and supervised positions, and elsewhere any tokens that the rows use. Only
-    the rows themselves have targets.
+    Such an input has a row's length, markers and supervised positions, and elsewhere any tokens that the rows use. It
+    has no targets.
     """
+
+    description = "inputs that have the tokens, the offsets and a layout of the test sequences"
 
     def __init__(self, rows: Sequence[Example], alphabet: Alphabet) -> None:
         tokens = {token for row in rows for token in row.input_ids} - set(alphabet.special)
         super().__init__(sorted(tokens), sorted({row.length for row in rows}))
-        self._rows = {row.key: row for row in rows}
+        self._rows = {row.key: row.unlabelled() for row in rows}
         self._layouts = {self._layout(row.input_ids): row for row in reversed(rows)}
         self._by_size: dict[int, list[Example]] = {}
         for row in rows:

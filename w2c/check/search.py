@@ -20,7 +20,6 @@ from w2c.check.shrinking import shrink
 # For each input a number, which is negative for a counterexample, and otherwise smaller the closer it is to one.
 Margins = Callable[[Sequence[Case]], Sequence[float]]
 
-OVERHEAD = 4  # Handling an input costs as much as running this many of its steps.
 SHORT_SHARE, CLIMB_SHARE = 0.25, 0.1  # The most of the budget that the shortest inputs, and one climb, may take.
 GROWTH = 1.6  # Each climb allows inputs this many times as large as the one before.
 DRAWS, PARENTS, CHILDREN = 48, 6, 32  # A climb starts from so many inputs, keeps so many, and tries so many a round.
@@ -52,6 +51,7 @@ def search(
     starts: Iterable[Case] = (),
     keep: int = 5,
     exhaust: int = 0,
+    overhead: int = 4,
 ) -> Found:
     """Return the smallest inputs that can be found with a negative margin.
 
@@ -63,9 +63,10 @@ def search(
         starts: Inputs that are known or suspected to fail.
         keep: The most counterexamples to return.
         exhaust: If running every input of the domain takes no more steps than this, that is done instead.
+        overhead: Handling an input costs as much as running this many steps.
     """
-    state = _Search(domain, margins, rng, budget)
-    if (cases := every_case(domain, exhaust)) is not None:
+    state = _Search(domain, margins, rng, budget, overhead)
+    if (cases := every_case(domain, exhaust, overhead)) is not None:
         for start in range(0, len(cases), 1024):
             state.run(cases[start : start + 1024])
     else:
@@ -79,7 +80,7 @@ def search(
     return Found(failures, len(state.margin), cases is not None and bool(failures or not state.failures))
 
 
-def every_case(domain: Domain, budget: float) -> list[Case] | None:
+def every_case(domain: Domain, budget: float, overhead: int) -> list[Case] | None:
     """Return all inputs of the domain at all their offsets, or None if running them takes more steps than `budget`."""
     inputs: list[tuple[Steps, range]] = []
     for size in domain.lengths:
@@ -87,7 +88,7 @@ def every_case(domain: Domain, budget: float) -> list[Case] | None:
             return None
         for steps in listed:
             inputs.append((steps, offsets := domain.offsets(steps)))
-            if (budget := budget - len(offsets) * (domain.cost(steps) + OVERHEAD)) < 0:
+            if (budget := budget - len(offsets) * (domain.cost(steps) + overhead)) < 0:
                 return None
     return [Case(steps, offset) for steps, offsets in inputs for offset in offsets]
 
@@ -118,8 +119,8 @@ def leads(logits: np.ndarray, rule: str) -> np.ndarray:
 class _Search:
     """Every input that has been tried, and the steps that are left to spend."""
 
-    def __init__(self, domain: Domain, margins: Margins, rng: Generator, budget: int) -> None:
-        self.domain, self.margins, self.rng, self.left = domain, margins, rng, budget
+    def __init__(self, domain: Domain, margins: Margins, rng: Generator, budget: int, overhead: int) -> None:
+        self.domain, self.margins, self.rng, self.left, self.overhead = domain, margins, rng, budget, overhead
         self.random = Random(int(rng.integers(2**62)))
         self.margin: dict[Case, float] = {}
         self.failures: dict[Case, int] = {}  # Each with its size.
@@ -134,7 +135,7 @@ class _Search:
                 self.failures[case] = self.domain.size(case.steps) or 0
 
     def cost(self, case: Case) -> int:
-        return self.domain.cost(case.steps) + OVERHEAD
+        return self.domain.cost(case.steps) + self.overhead
 
     def affordable(self, cases: Iterable[Case], budget: float) -> Iterator[Case]:
         for case in cases:
@@ -169,7 +170,7 @@ class _Search:
         for size in self.domain.lengths:
             if size > self.smallest_size or (listed := self.domain.every(size)) is None:
                 return
-            most = max(0, int(self.left - end) // (size + OVERHEAD))
+            most = max(0, int(self.left - end) // (size + self.overhead))
             inputs = [(steps, self.domain.offsets(steps)) for steps in islice(listed, most + 1)]
             cases = list(self.affordable(self.spread(inputs), self.left - end)) if len(inputs) <= most else []
             self.run(cases)

@@ -43,7 +43,7 @@ def print_run(run: Run) -> None:
             console.print()
             console.print(Syntax(code, "python", theme="ansi_dark") if console.is_terminal else code, soft_wrap=True)
             console.print()
-        console.print(Text.assemble((f"Verdict: {run.verdict}. ", "bold"), summary.explanation))
+        console.print(Text.assemble((f"Verdict: {summary.outcome}. ", "bold"), summary.explanation))
         grid = Table.grid(padding=(0, 2))
         rows = criteria_table(summary.criteria).rows
         for criterion, (name, value, needs, outcome) in zip(summary.criteria, rows, strict=True):

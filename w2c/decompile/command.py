@@ -13,6 +13,8 @@ from w2c.decompile.record import FILES, DecompileRecord
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import RunDirectory, open_run
+from w2c.runs.progress import say
+from w2c.runs.seeds import stream
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.sandbox import stored_code
@@ -88,6 +90,7 @@ def _run_stages(
     run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, pruner: Pruner, options: SearchOptions, device: str
 ) -> DecompileRecord:
     # These import torch, which bad input should not have to wait for.
+    from w2c.decompile.counterexamples import Opponents, domain_of
     from w2c.decompile.extraction import extract
     from w2c.decompile.loading import load_or_train, without_labels
     from w2c.decompile.measure import measure
@@ -105,13 +108,16 @@ def _run_stages(
         with outcomes.sandbox() as box:
             heads = draft.exported.heads if draft else None
             measured = measure(run.path, box, model, test, rule, alphabet, heads, getattr(task, "max_length", None))
+            counterexamples, proof = [], None
+            if measured.program is not None:
+                say("Seeking counterexamples")
+                opponents = Opponents(measured.program, model, domain_of(task, alphabet, test), rule, alphabet)
+                counterexamples, proof = opponents.seek(measured.outcomes, stream(options.seed, "counterexamples"))
     program = None
     if draft and (size := measured.size):
         program = FoundProgram(**dict(size), validation_match=draft.match, heads=draft.exported.heads)
-        docstring = artifacts.describe_program(entry.name, task.name, rule, size, measured.metrics)
-        artifacts.write_program(run, draft, docstring)
         artifacts.write_checksums(run, measured.outcomes)
-    return DecompileRecord(
+    record = DecompileRecord(
         **dict(measured.metrics),
         model=entry,
         decision=rule,
@@ -122,4 +128,9 @@ def _run_stages(
         history=found.history,
         alphabet=alphabet,
         out_of_time=found.out_of_time,
+        counterexamples=counterexamples,
+        proof=proof,
     )
+    if draft and program:
+        artifacts.write_program(run, draft, artifacts.describe_program(task.name, program, record))
+    return record

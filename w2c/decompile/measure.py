@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from w2c.decompile.metrics import Agreement, ConstantBaseline, Difference, HeldOutMetrics, ProgramSize
+from w2c.decompile.output.likeness import measure_likeness
 from w2c.decompile.output.outcomes import Outcome, is_allowed, predict
-from w2c.decompile.output.patching_agreement import measure_swaps
-from w2c.decompile.program_text import emitted_source, program_size
+from w2c.decompile.output.patching_agreement import SWAPPER, measure_swaps
+from w2c.decompile.program_text import emitted_source, program_size, read_by_operators
 from w2c.decompile.record import PROGRAM
 from w2c.models.small.network import Network
 from w2c.runs.progress import track
@@ -17,6 +19,11 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example, length_bands
 
 SHOWN_DIFFERENCES = 5
 CHANCE_MARGIN = 0.1  # A model that leads the commonest target by less, and could lead by twice that, is at chance.
+_INSPECTOR = """
+
+def _inspect(base, scored):
+    return run(*base), program.attention(*base, scored=scored)
+"""
 
 
 @dataclass(frozen=True)
@@ -52,18 +59,35 @@ def measure(
         for outcome in predict(program, model, test, rule):
             outcomes.append(outcome)
             bar.advance()
-        # Patching uses the program as it was emitted, since an edit may have renamed its aggregates.
-        path = folder / PROGRAM
-        swaps = None if heads is None else measure_swaps(box, emitted_source(folder), path, heads, model, test, rule)
+        inside, ties = ({}, 0) if heads is None else measure_mechanism(folder, box, heads, model, test, rule)
     metrics = HeldOutMetrics(
         **dict(_shares(outcomes, rule)),
         bands=_by_length(outcomes, rule, longest or max(example.length for example in test)),
         differences=first_differences(outcomes, alphabet, cut=model.description.causal),
         constant=_constant_baseline(outcomes, alphabet),
         at_chance=is_at_chance(outcomes, rule),
-        swaps=None if swaps is None else swaps.counts,
+        **inside,
     )
-    return Measurement(metrics, size, program, outcomes, 0 if swaps is None else swaps.near_ties)
+    return Measurement(metrics, size, program, outcomes, ties)
+
+
+def measure_mechanism(
+    folder: Path,
+    box: Sandbox,
+    heads: Mapping[str, Sequence[str]],
+    model: Network,
+    test: Sequence[Example],
+    rule: Decision,
+) -> tuple[dict[str, Any], int]:
+    """Return the metrics that compare the program's inside with the model's, and the near ties under patching."""
+    source = emitted_source(folder)  # An edit since the run may have renamed the aggregates.
+    program = box.load_source(source + SWAPPER + _INSPECTOR, (folder / PROGRAM).resolve())
+    swaps = measure_swaps(program, heads, model, test, rule)
+    blends = measure_swaps(program, heads, model, test, rule, read_by_operators(source))
+    likeness = measure_likeness(
+        lambda group: program.map("_inspect", [(one.key, one.supervised) for one in group]), heads, model, test, rule
+    )
+    return {"swaps": swaps.counts, "blends": blends.counts, **likeness._asdict()}, swaps.near_ties + blends.near_ties
 
 
 def judgements(outcomes: Sequence[Outcome], rule: Decision) -> dict[str, list[bool]]:
@@ -89,9 +113,10 @@ def _by_length(outcomes: Sequence[Outcome], rule: Decision, longest: int) -> dic
     }
 
 
-def first_difference(outcome: Outcome, alphabet: Alphabet, *, cut: bool) -> Difference:
-    """Describe where model and program first differ. `cut` ends the input there, which suits only a causal model."""
-    position, model, program = outcome.first_difference()
+def describe(outcome: Outcome, position: int, alphabet: Alphabet, *, cut: bool = False) -> Difference:
+    """Describe the predictions at a position. `cut` ends the input at the first difference, as suits a causal model."""
+    index = outcome.positions.index(position)
+    model, program = outcome.model[index], (outcome.program or ())[index]
     example = outcome.up_to_first_difference() if cut else outcome.example
     target = None if example.target is None else example.target[position]
     return Difference(
@@ -108,7 +133,7 @@ def first_difference(outcome: Outcome, alphabet: Alphabet, *, cut: bool) -> Diff
 def first_differences(outcomes: Sequence[Outcome], alphabet: Alphabet, *, cut: bool) -> list[Difference]:
     """Describe the first few sequences on which model and program differ."""
     differing = [outcome for outcome in outcomes if outcome.differs]
-    return [first_difference(outcome, alphabet, cut=cut) for outcome in differing[:SHOWN_DIFFERENCES]]
+    return [describe(one, one.first_difference()[0], alphabet, cut=cut) for one in differing[:SHOWN_DIFFERENCES]]
 
 
 def _constant_baseline(outcomes: Sequence[Outcome], alphabet: Alphabet) -> ConstantBaseline:

@@ -1,16 +1,18 @@
 """The metrics of a `decompile` run, as `metrics.json` holds them. Only a run from an earlier release lacks any."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, computed_field
 
+from w2c.check.proof import Proof
 from w2c.decompile.history import SearchPoint, front
 from w2c.runs.record import Stored
 from w2c.tasks.tokens.base import Alphabet, Decision
 
 MIN_CHANGES = 50  # If patching changes fewer predictions, their agreement is too noisy, and counts as undefined.
 GOOD_SWAP_AGREEMENT = 0.8  # Below this, a program is said to reproduce the outputs only.
+CLOSE_ATTENTION = 0.8  # An aggregate that has this share of its attention in common with its heads is like them.
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -34,6 +36,20 @@ class Difference(Stored):
     model: str
     program: str
     task: str | None
+
+
+class Counterexample(Difference):
+    """An input that was sought out, on which program and model differ or both break the task's rule.
+
+    `wrong` says which of them breaks it, and is None where no rule says. `length` is the task's size of the input.
+    """
+
+    length: int
+    wrong: Literal["program", "network", "both"] | None
+
+    @property
+    def differs(self) -> bool:
+        return self.model != self.program
 
 
 class ConstantBaseline(Stored):
@@ -63,18 +79,21 @@ def pooled_agreement(swaps: Sequence[SwapCounts]) -> float | None:
 
 
 class AttentionOverlap(Stored):
-    """The share of its attention that an aggregate has in common with a head, in the rows that the logits draw on."""
+    """The share of an aggregate's attention that its heads give too, up to a factor, where the logits draw on it."""
 
     aggregate: str
-    head: str
+    heads: list[str]
     overlap: Share
+    uniform: Share  # The overlap that a plain mean would have.
 
+    @property
+    def needed(self) -> float:
+        """The overlap that counts as alike: a close one, or one that is halfway from a plain mean's to the whole."""
+        return min(CLOSE_ATTENTION, (1 + self.uniform) / 2)
 
-class Likeness(Stored):
-    """How like the model's a program's attention and logits are. `logit_r2` is None if either's logits are constant."""
-
-    attention: list[AttentionOverlap]
-    logit_r2: Share | None
+    @property
+    def alike(self) -> bool:
+        return self.overlap >= self.needed
 
 
 class HeldOutMetrics(Agreement):
@@ -85,6 +104,9 @@ class HeldOutMetrics(Agreement):
     constant: ConstantBaseline | None = None
     at_chance: bool | None = None  # Whether the model is right no more often than the commonest target is.
     swaps: list[SwapCounts] | None = None
+    blends: list[SwapCounts] | None = None  # The same with blended outputs, for the heads that an operator reads.
+    attention: list[AttentionOverlap] | None = None
+    logit_r2: Share | None = None  # None if the program's or the model's logits are constant.
 
 
 class ProgramSize(Stored):
@@ -133,11 +155,29 @@ class DecompileMetrics(HeldOutMetrics):
     history: list[SearchPoint]
     alphabet: Alphabet
     out_of_time: bool | None = None
+    counterexamples: list[Counterexample] | None = None  # Smallest first.
+    proof: Proof | None = None  # Whether the program predicts as the model does on every input.
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def swap_agreement(self) -> float | None:
         return pooled_agreement(self.swaps or ())
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def mechanism(self) -> Literal["kept", "not kept", "untested"]:
+        """Whether the program works as the model does. One test that fails is enough for `not kept`."""
+        if self.program is None or self.match is None:
+            return "untested"
+        agreements = [self.swap_agreement, pooled_agreement(self.blends or ())]
+        if (
+            self.match < max(self.min_match, GOOD_SWAP_AGREEMENT)
+            or any(agreement is not None and agreement < GOOD_SWAP_AGREEMENT for agreement in agreements)
+            or not all(one.alike for one in self.attention or ())
+        ):
+            return "not kept"
+        compared = self.attention is not None and len(self.attention) == len(self.program.heads)
+        return "kept" if compared and self.swap_agreement is not None else "untested"
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -20,6 +20,7 @@ from w2c.tasks.tokens.base import Alphabet
 
 MAX_LABELS = 40
 ROLES = {"select": ("query", "key"), "project": ("input", "output"), "element_wise_op": ("input", "residual stream")}
+DIFFERENCE = ["input", "offset", "position", "model", "program", "task"]
 PASSED_OVER = "Only the stage naming gives programs. A symbolic one is preferred to any that keeps learnt numbers."
 
 
@@ -33,9 +34,17 @@ def render(run: Run) -> Markup:
     differences = [
         [one.input, one.position_offset, one.position, one.model, one.program, one.task] for one in record.differences
     ]
+    counterexamples: list[list[Cell]] = [
+        [one.input, one.position_offset, one.position, one.model, one.program, one.task, one.wrong]
+        for one in record.counterexamples or ()
+    ]
     swaps: list[list[Cell]] = [
-        [", ".join(one.heads), ", ".join(one.aggregates) or "none", one.changed, one.agreed]
-        for one in record.swaps or ()
+        [", ".join(one.heads), ", ".join(one.aggregates) or "none", patch, one.changed, one.agreed]
+        for patch, counts in (("swap", record.swaps), ("blend", record.blends))
+        for one in counts or ()
+    ]
+    attention: list[list[Cell]] = [
+        [one.aggregate, ", ".join(one.heads), one.overlap, one.uniform, one.needed] for one in record.attention or ()
     ]
     programs = [point for point in record.history if point.stage == NAMING]
     points = sorted({*record.front, *programs}, key=lambda point: (point.lines, point.match, point.stage))
@@ -46,9 +55,12 @@ def render(run: Run) -> Markup:
         code=code,
         lines=_lines(run, code, record.alphabet) if record.program else [],
         bands=Table("By length", ["length", "sequences", "match", "program accuracy", "model accuracy"], bands),
-        differences=Table("Differences", ["input", "offset", "position", "model", "program", "task"], differences),
+        differences=Table("Differences", DIFFERENCE, differences),
+        counterexamples=Table("Counterexamples", [*DIFFERENCE, "wrong"], counterexamples),
+        proof=record.proof,
+        attention=Table("Attention", ["aggregate", "heads", "overlap", "a plain mean's", "needed"], attention),
         front=_front(record.history, record.front, record.min_match),
-        swaps=Table("Activation patching", ["heads", "aggregates", "predictions changed", "agreed"], swaps),
+        swaps=Table("Activation patching", ["heads", "aggregates", "patch", "predictions changed", "agreed"], swaps),
         sizes=Table("Pareto front", ["lines", "match", "swap agreement", "stage"], sizes, [PASSED_OVER]),
         norms=Table("Norms", ["norm", "variation of its scale"], list(linearity.norm_variation.items())),
         translation=Table("Translation", ["after", "match"], list(linearity.match.items())),

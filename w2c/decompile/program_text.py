@@ -28,6 +28,12 @@ def statements(source: str, kinds: tuple[str, ...] = STATEMENTS) -> dict[str, as
     return found
 
 
+def read_by_operators(source: str) -> set[str]:
+    """Return the names that the program's element-wise statements read."""
+    nodes = (node for statement in statements(source, ("element_wise_op",)).values() for node in ast.walk(statement))
+    return {node.id for node in nodes if isinstance(node, ast.Name)}
+
+
 def program_size(folder: Path) -> ProgramSize:
     """Count the statements, learnt numbers and code of a run's program as it was emitted."""
     source = emitted_source(folder)

@@ -9,6 +9,7 @@ from w2c.decompile.metrics import (
     GOOD_SWAP_AGREEMENT,
     MIN_CHANGES,
     ConstantBaseline,
+    Counterexample,
     DecompileMetrics,
     FoundProgram,
     ModelProvenance,
@@ -21,6 +22,13 @@ from w2c.runs.record import Conclusion
 NO_PROGRAM = 2.0  # The objective's worst value.
 LEAD_ERRORS = 2  # The standard errors by which a program must lead the baseline, on the same sequences.
 FRONT_STEP = 0.05  # The sentence on the Pareto front skips points that add less match than this.
+MAX_INPUT_TEXT = 400  # The page's table has the whole input.
+WRONG = {
+    "program": "The program is wrong.",
+    "network": "The network is wrong.",
+    "both": "Both are wrong.",
+    None: "The task allows both.",
+}
 OUT_OF_TIME = "The search ran out of time, and ended with its best so far. A larger max_minutes may find more."
 ASK_FOR_SWAPS = f"min_swap_agreement={GOOD_SWAP_AGREEMENT} searches longer for the mechanism, and allows it more lines."
 AT_CHANCE = (
@@ -40,8 +48,8 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
     elif word == "failed" or program is None:
         sentences, details = list(_failure(metrics)), [_front_sentence(metrics.front)]
     else:
-        patching = "" if metrics.swaps is None else swap_sentence(metrics.swaps)
-        sentences = [_success(metrics, program, word), patching, _beside_baseline(metrics, program)]
+        inside = "" if metrics.swaps is None else mechanism_sentence(metrics)
+        sentences = [_success(metrics, program, word), inside, _beside_baseline(metrics, program)]
         if metrics.min_swap_agreement is None and metrics.swap_agreement is not None:
             details += [ASK_FOR_SWAPS] * (metrics.swap_agreement < GOOD_SWAP_AGREEMENT)
     return Conclusion(
@@ -51,7 +59,7 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
         headline=_headline(metrics),
         details=details + [OUT_OF_TIME] * bool(metrics.out_of_time),
         criteria=judged,
-        cautions=reading_sentences(metrics.model) + [AT_CHANCE] * bool(metrics.at_chance),
+        cautions=[*_findings(metrics), *reading_sentences(metrics.model), *[AT_CHANCE] * bool(metrics.at_chance)],
     )
 
 
@@ -62,17 +70,67 @@ def reading_sentences(model: ModelProvenance) -> list[str]:
     return [f"The model's file does not say these, so they were assumed: {as_keys(model.assumed)}.", *model.notes]
 
 
-def swap_sentence(swaps: Sequence[SwapCounts]) -> str:
+def mechanism_sentence(metrics: DecompileMetrics) -> str:
+    """Return one sentence on why the mechanism is kept, not kept or untested."""
+    swaps, blended = metrics.swap_agreement, pooled_agreement(metrics.blends or ())
+    patching = _swap_sentence(metrics.swaps or ())
+    if swaps is not None and swaps < GOOD_SWAP_AGREEMENT:
+        return patching
+    if unlike := next((one for one in metrics.attention or () if not one.alike), None):
+        return (
+            f"It reproduces the outputs only: {unlike.aggregate} does not attend as {' and '.join(unlike.heads)} "
+            f"{'do' if unlike.heads[1:] else 'does'}, with an overlap of {_below(unlike.overlap, unlike.needed)} "
+            f"where {unlike.needed:.2f} is needed."
+        )
+    if blended is not None and blended < GOOD_SWAP_AGREEMENT:
+        return (
+            "It reproduces the outputs only: its operators are not the model's, since on a blend of two inputs' "
+            f"activations the two agree on only {_below(blended, GOOD_SWAP_AGREEMENT)} of the changed predictions."
+        )
+    if metrics.mechanism == "kept":
+        return f"{patching.removesuffix('.')}, and it attends as the heads do."
+    if metrics.mechanism == "not kept":
+        return "It matches too seldom to have the model's mechanism."
+    return patching if swaps is None else f"{patching.removesuffix('.')}, but not all its attention was compared."
+
+
+def _below(value: float, threshold: float) -> str:
+    return f"{min(value, threshold - 0.01):.2f}"  # It must not be rounded up to the threshold that it misses.
+
+
+def _findings(metrics: DecompileMetrics) -> Iterator[str]:
+    """Yield a proof, the smallest counterexample, and the smallest on which the model is wrong if that is another."""
+    if metrics.proof is not None and metrics.proof.status == "proved":
+        yield f"Proved. {metrics.proof.covers}"
+    listed = metrics.counterexamples or []
+    mistake = next((one for one in listed if one.wrong in ("network", "both")), None)
+    if listed:
+        yield f"Smallest counterexample: {_counterexample_sentence(listed[0])}"
+    if mistake is not None and mistake is not listed[0]:
+        yield f"The network's smallest error: {_counterexample_sentence(mistake)}"
+
+
+def _counterexample_sentence(one: Counterexample) -> str:
+    text = one.input if len(one.input) <= MAX_INPUT_TEXT else f"{one.input[:MAX_INPUT_TEXT]}…"
+    task = "" if one.task is None else f", and the task wants {one.task}"
+    blame = WRONG[one.wrong] if one.wrong or one.task else "No rule says which is right, or that the input is valid."
+    return (
+        f"{text}, at offset {one.position_offset}. At position {one.position} the model gives {one.model} and the "
+        f"program {one.program}{task}. {blame}"
+    )
+
+
+def _swap_sentence(swaps: Sequence[SwapCounts]) -> str:
     """Return one sentence on what activation patching says about a program."""
     if (agreement := pooled_agreement(swaps)) is None:
         return f"Patching heads changes under {MIN_CHANGES} predictions, so its swap agreement is undefined."
     if agreement >= GOOD_SWAP_AGREEMENT:
         joint = "".join(f"; {', '.join(one.heads)} were patched only together" for one in swaps if one.heads[1:])
         return f"Its swap agreement is {agreement:.2f}: it reacts to activation patching as the model does{joint}."
-    shown = min(agreement, GOOD_SWAP_AGREEMENT - 0.01)  # It must not be rounded up to the threshold that it misses.
+    shown = _below(agreement, GOOD_SWAP_AGREEMENT)
     worst = max(swaps, key=lambda counts: counts.changed - counts.agreed)
     where = f", and it differs most at {', '.join(worst.heads)}" * (len(swaps) > 1)
-    return f"It reproduces the outputs only: its swap agreement under activation patching is {shown:.2f}{where}."
+    return f"It reproduces the outputs only: its swap agreement under activation patching is {shown}{where}."
 
 
 def _success(metrics: DecompileMetrics, program: FoundProgram, word: str) -> str:
@@ -93,7 +151,7 @@ def _failure(metrics: DecompileMetrics) -> Iterator[str]:
     wanted = f"{100 * metrics.min_match:g}%"
     if metrics.failed_stage == "swaps":
         yield f"{closest} of the test sequences, but min_swap_agreement is {metrics.min_swap_agreement:g}."
-        yield swap_sentence(metrics.swaps or ())
+        yield _swap_sentence(metrics.swaps or ())
         yield "Try a lower min_match or min_swap_agreement, or another seed."
     elif metrics.failed_stage == "test":
         yield f"{closest} of the test sequences, and min_match is {wanted}."
@@ -149,6 +207,7 @@ def _headline(metrics: DecompileMetrics) -> dict[str, float | None]:
         "opaque parameters": None if program is None else program.opaque_parameters,
         "match": metrics.match,
         "swap agreement": metrics.swap_agreement,
+        "logit R²": metrics.logit_r2,
         "program accuracy": metrics.program_accuracy,
         "model accuracy": metrics.model_accuracy,
     }

@@ -1,15 +1,17 @@
 """`w2c verify` for a `decompile` run: measure it again, and then try the program on further inputs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from w2c.check.compare import compare
-from w2c.check.result import Check, Verification, not_measured
+from w2c.check.domains import RowsDomain
+from w2c.check.result import Check, Verification, not_measured, proof_check
 from w2c.check.sampling import rate_check
+from w2c.decompile.counterexamples import Opponents, domain_of
 from w2c.decompile.history import NAMING, translation_matches
-from w2c.decompile.measure import Measurement, first_difference, first_differences, judgements, measure
+from w2c.decompile.measure import Measurement, first_differences, judgements, measure
 from w2c.decompile.metrics import Agreement, pooled_agreement
 from w2c.decompile.output.outcomes import Outcome, predict, sandbox
 from w2c.decompile.program_text import emitted_source, statements
@@ -29,9 +31,9 @@ from w2c.tasks.tokens.base import Example
 from w2c.tasks.tokens.generated import BuiltinTask
 from w2c.tasks.tokens.sequences import read_sequences
 
-FRESH, LONGER, EXHAUSTIVE = 600, 100, 600  # The sequences of each kind, which take a few seconds in all.
-SHORT = 300  # Further draws, in search of a shorter counterexample.
+FRESH, LONGER = 600, 100  # The sequences of each kind, which take a few seconds in all.
 
+_Sought = tuple[list[Check], dict[str, object] | None]  # Checks, and the smallest disagreement.
 _same = partial(compare, tolerance=1e-9)  # Every metric is a count or a ratio of counts.
 
 
@@ -47,10 +49,11 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
     with sandbox() as box:
         measured = measure(run.path, box, model, test, record.decision, record.alphabet, heads, _longest(run, record))
         checks = [*_test_checks(run, record, measured), *_program_checks(run, record, measured)]
-        trials = _Trials(record, model, measured.program, _builtin_task(run), seed, list(measured.outcomes))
-        checks += [*_search_checks(run, record), *trials.on_new_inputs(new), *trials.on_unclaimed_inputs()]
+        trials = _Trials(record, model, measured.program, _builtin_task(run), seed)
+        checks += [*_search_checks(run, record), *trials.on_new_inputs(new), *trials.on_longer_inputs()]
+        sought, smallest = trials.on_sought_inputs(measured.outcomes, new)
         lacking = {key: value for key, value in measured.metrics if getattr(record, key) is None}
-        return Verification(tuple(checks), trials.counterexample(), record.model_copy(update=lacking))
+        return Verification((*checks, *sought), smallest, record.model_copy(update=lacking))
 
 
 def _longest(run: Run, record: DecompileRecord) -> int | None:
@@ -114,13 +117,20 @@ def _program_checks(run: Run, record: DecompileRecord, measured: Measurement) ->
     ignoring = ("validation_match", *never_stored(run))
     yield _same("the program's size", {"program": stored}, {"program": counted}, ignoring=ignoring)
 
-    swaps = measured.metrics.swaps or []
+    due = measured.metrics
+    swaps = due.swaps or []
     if record.swaps is None:
         agreement = pooled_agreement(swaps)
         yield Check("swap agreement", None, "undefined" if agreement is None else f"{agreement:.3f}")
     else:
         old, new = ([dict(one) | _counts(one) for one in side] for side in (record.swaps, swaps))
         yield _same("swap agreement", old, new, absolute=measured.patched_ties)
+    if record.blends is not None:
+        old, new = ([dict(one) | _counts(one) for one in side or ()] for side in (record.blends, due.blends))
+        yield _same("agreement on blended activations", old, new, absolute=measured.patched_ties)
+    if record.attention is not None:
+        old_likeness, likeness = ({"attention": one.attention, "logit_r2": one.logit_r2} for one in (record, due))
+        yield compare("attention overlap and logit R²", old_likeness, likeness, tolerance=1e-3)
     for one in swaps:
         name = f"patching {' and '.join(one.heads)}, and {' and '.join(one.aggregates) or 'nothing'} in the program"
         yield Check(name, None, f"predictions changed at {one.changed:,} positions, in the same way at {one.agreed:,}")
@@ -150,19 +160,16 @@ def _search_checks(run: Run, record: DecompileRecord) -> Iterator[Check]:
 
 @dataclass(frozen=True)
 class _Trials:
-    """Runs model and program on inputs that the run never saw, and keeps every outcome in `seen`."""
+    """Runs model and program on inputs that the run never saw."""
 
     record: DecompileRecord
     model: Network
     program: Program | None
     task: BuiltinTask | None
     seed: int
-    seen: list[Outcome]
 
     def _predict(self, examples: Sequence[Example]) -> list[Outcome]:
-        outcomes = list(predict(self.program, self.model, examples, self.record.decision))
-        self.seen.extend(outcomes)
-        return outcomes
+        return list(predict(self.program, self.model, examples, self.record.decision))
 
     def on_new_inputs(self, examples: Sequence[Example] | None) -> Iterator[Check]:
         """Compare the run's shares with those on the given or on fresh sequences, allowing for sampling error."""
@@ -174,8 +181,8 @@ class _Trials:
                 name = f"{metric.replace('_', ' ')} on {where}"
                 yield rate_check(name, stored, max(self.record.sequences, 1), sum(flags), len(flags))
 
-    def on_unclaimed_inputs(self) -> Iterator[Check]:
-        """Note the match on inputs about which the run made no claim: longer ones, and all the short ones."""
+    def on_longer_inputs(self) -> Iterator[Check]:
+        """Note the match on inputs that are longer than any about which the run made a claim."""
         if self.task is None or self.program is None:
             return
         if lengths := [length for length in self.task.lengths if length > self.task.max_length]:
@@ -184,30 +191,26 @@ class _Trials:
             except UserError:
                 yield Check("match on longer sequences", None, "The model has no positions for them.")
             else:
-                yield self._note(f"match on longer sequences, up to length {lengths[-1]}", longer)
-        if every := self.task.shortest_examples(EXHAUSTIVE):
-            yield self._note(f"match on every input up to length {every[-1].length}, at offset 0", every)
+                matches = sum(outcome.matches for outcome in self._predict(longer))
+                name = f"match on longer sequences, up to length {lengths[-1]}"
+                yield Check(name, None, f"{matches:,} of {len(longer):,}")
 
-    def _note(self, name: str, examples: Sequence[Example]) -> Check:
-        matches = sum(outcome.matches for outcome in self._predict(examples))
-        return Check(name, None, f"{matches:,} of {len(examples):,}")
-
-    def counterexample(self) -> dict[str, object] | None:
-        """Return the shortest input found on which model and program differ when it is replayed by itself.
-
-        It is a valid input of the task, or for a causal model the start of one.
-        """
-        if not (differing := [outcome for outcome in self.seen if outcome.differs]):
-            return None
-        if self.task is not None:
-            shortest = min(self.task.max_length, *(outcome.example.length for outcome in differing))
-            if lengths := [length for length in self.task.lengths if length < shortest]:
-                shorter = self.task.sample(self.record.alphabet, stream(self.seed, "verify shorter"), SHORT, lengths)
-                differing += [outcome for outcome in self._predict(shorter) if outcome.differs]
-        starts = [outcome.up_to_first_difference() for outcome in differing if self.model.description.causal]
-        for examples in filter(None, (starts, [outcome.example for outcome in differing])):
-            smallest = min(examples, key=lambda example: (len(example.input_ids), example.position_offset))
-            for example in (replace(smallest, position_offset=0), smallest):
-                if (replayed := self._predict([example])[0]).differs:
-                    return first_difference(replayed, self.record.alphabet, cut=False).model_dump(exclude_none=True)
-        return None
+    def on_sought_inputs(self, known: Sequence[Outcome], new: Sequence[Example] | None) -> _Sought:
+        """Replay the run's counterexamples, seek others, and prove again what the run proved."""
+        if self.program is None:
+            return [], None
+        record, rng = self.record, stream(self.seed, "verify counterexamples")
+        domain = domain_of(self.task, record.alphabet, [outcome.example for outcome in known])
+        opponents = Opponents(self.program, self.model, domain, record.decision, record.alphabet)
+        replayed = [opponents.replay_stored(one) for one in record.counterexamples or ()]
+        found, proof = opponents.seek(known, rng, list(filter(None, replayed)))
+        # A run that left the question open claimed nothing, so another seed may well refute it.
+        checks = [proof_check(record.proof if record.proof and record.proof.status != "undecided" else None, proof)]
+        if record.counterexamples:
+            checks.append(_same("the counterexamples, replayed", record.counterexamples, replayed))
+        if new:
+            opponents = Opponents(
+                self.program, self.model, RowsDomain(new, record.alphabet), record.decision, record.alphabet
+            )
+            found, _ = opponents.seek(self._predict(new), rng, found)
+        return checks, next((one.model_dump(exclude_none=True) for one in found if one.differs), None)

@@ -103,7 +103,7 @@ def _sweep_page(
         {
             "folder": run.path.relative_to(directory).as_posix(),
             "label": f"{_label(setting)} seed={Summary.of(run).seed}",
-            "verdict": run.verdict,
+            "verdict": shown_summary(run).outcome,
             "explanation": shown_summary(run).explanation,
             "warning": warnings[run.path],
             "link": quote(os.fsencode(Path(os.path.relpath(run.path / PAGE, out)).as_posix())),

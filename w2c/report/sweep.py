@@ -7,6 +7,7 @@ from typing import Any
 
 from w2c.report.paths import PATH_KEY
 from w2c.report.table import Cell, Spread, Table, cell_text
+from w2c.report.warning import shown_summary
 from w2c.runs import catalog
 from w2c.runs.record import Summary
 from w2c.runs.store import Run
@@ -100,7 +101,8 @@ def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Tabl
 
 def _headline(run: Run) -> dict[str, Any]:
     summary = Summary.of(run)
-    return {**summary.headline, "seconds": summary.seconds}
+    mechanism = {"mechanism": word} if (word := shown_summary(run).mechanism) else {}
+    return {**mechanism, **summary.headline, "seconds": summary.seconds}
 
 
 def _across(values: Sequence[Any]) -> Cell:

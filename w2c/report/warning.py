@@ -28,8 +28,9 @@ def shown_summary(run: Run) -> Summary:
     summary = Summary.of(run)
     with suppress(UserError):
         details = upgraded_metrics(run).get("details", ())  # As an earlier release stored them, they may quote rows.
-        summary = summary.model_copy(update={"details": tuple(details)})
-        if (due := record_of(run).conclusion()).verdict == run.verdict:
+        summary, record = summary.model_copy(update={"details": tuple(details)}), record_of(run)
+        summary = summary.model_copy(update={"mechanism": summary.mechanism or getattr(record, "mechanism", None)})
+        if (due := record.conclusion()).verdict == run.verdict:
             worded = {key: getattr(due, key) for key in ("explanation", "details", "cautions", "criteria")}
             return summary.model_copy(update=worded)
     return summary

@@ -106,6 +106,7 @@ class Summary(Stored):
     """The keys of `metrics.json` that every run has, as they are stored."""
 
     verdict: str
+    mechanism: str | None = None  # Whether the program works as the network does, if the command tests that.
     explanation: str = ""
     objective: float | None = None
     headline: dict[str, Any] = pydantic.Field(default_factory=dict)
@@ -121,6 +122,11 @@ class Summary(Stored):
     @classmethod
     def of(cls, run: Run) -> Self:
         return cls.parse(run.metrics, run.path / METRICS)
+
+    @property
+    def outcome(self) -> str:
+        """The verdict, with the mechanism beside it if there is one."""
+        return self.verdict if self.mechanism is None else f"{self.verdict}, mechanism {self.mechanism}"
 
 
 class Record(Stored):

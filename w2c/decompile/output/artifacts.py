@@ -8,12 +8,12 @@ from functools import partial
 import numpy as np
 import safetensors.torch
 
-from w2c.decompile.metrics import HeldOutMetrics, ProgramSize
+from w2c.decompile.metrics import DecompileMetrics, ProgramSize
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
 from w2c.decompile.output.outcomes import Outcome
 from w2c.decompile.record import CHECKSUMS, LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
-from w2c.decompile.verdict import swap_sentence
+from w2c.decompile.verdict import mechanism_sentence
 from w2c.drasp.bases import basis
 from w2c.drasp.learnt import FILE_NAME, LearntOperator
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
@@ -22,7 +22,7 @@ from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.source import docstring_text
-from w2c.tasks.tokens.base import Alphabet, Decision, Example
+from w2c.tasks.tokens.base import Alphabet, Example
 
 SHOWN_TOKENS = 18
 EXPLAINED_EXAMPLES = 24
@@ -45,15 +45,15 @@ def write_program(run: RunDirectory, draft: ProgramDraft, docstring: str = "It h
     run.write_text(PROGRAM, f'"""{docstring}\n"""\n\n{draft.code}')
 
 
-def describe_program(model: str, task: str, rule: Decision, size: ProgramSize, measured: HeldOutMetrics) -> str:
+def describe_program(task: str, size: ProgramSize, measured: DecompileMetrics) -> str:
     """Return the text of a measured program's docstring."""
-    text = f"It was decompiled from the model {docstring_text(model[-MAX_NAME:])}. {RULES[rule]}"
+    text = f"It was decompiled from the model {docstring_text(measured.model.name[-MAX_NAME:])}. {RULES[measured.decision]}"
     if size.opaque_parameters:
         text += " report.html plots what is learnt, and gives examples."
     if not size.reads_token:
         text += " It ignores its input." if size.position_free else " It ignores its input's tokens."
     text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
-    text += f" {measured.sequences:,} sequences that played no part in making it. {swap_sentence(measured.swaps or ())}"
+    text += f" {measured.sequences:,} sequences that played no part in making it. {mechanism_sentence(measured)}"
     title = f"The logits of a model on the task {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 

@@ -1,27 +1,51 @@
 """How like the model a program is inside: in its attention, and in its logits. Neither reads a label."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from w2c import drasp
 from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.predictions import supervised_logits
-from w2c.decompile.metrics import AttentionOverlap, Likeness
+from w2c.decompile.metrics import AttentionOverlap
 from w2c.models.small.batching import groups
 from w2c.models.small.network import Network
 from w2c.tasks.tokens.base import Decision, Example
 
-SEQUENCES = 60  # Each has many rows of attention, so these few give two digits.
+SEQUENCES = 100  # Most have many rows of attention, so these few give two digits.
+# A head may give a key this many times less than the program does. Trained heads are softer than a rounded selector,
+# and have mild preferences that change no prediction. Attention on keys that the head ignores still counts for nothing.
+FACTOR = 3
 
 # For each example, a program's logits and what `Program.attention` returns for its supervised positions.
 Inspect = Callable[[Sequence[Example]], Sequence[tuple[object, Mapping[str, np.ndarray]]]]
 
 
-def inspecting(program: drasp.Program) -> Inspect:
-    """Return the `Inspect` of a program in this process."""
-    return lambda group: [(program.run(*one.key), program.attention(*one.key, scored=one.supervised)) for one in group]
+class Likeness(NamedTuple):
+    """An overlap for each aggregate whose heads are known, and the logits' R² unless either's logits are constant."""
+
+    attention: list[AttentionOverlap]
+    logit_r2: float | None
+
+    @property
+    def attends_alike(self) -> bool:
+        return all(one.alike for one in self.attention)
+
+
+def likeness_of(
+    program: drasp.Program,
+    heads: Mapping[str, Sequence[str]],
+    model: Network,
+    examples: Sequence[Example],
+    rule: Decision,
+) -> Likeness:
+    """Return `measure_likeness` for a program in this process, such as a draft."""
+
+    def inspect(group: Sequence[Example]) -> list[tuple[object, Mapping[str, np.ndarray]]]:
+        return [(program.run(*one.key), program.attention(*one.key, scored=one.supervised)) for one in group]
+
+    return measure_likeness(inspect, heads, model, examples, rule)
 
 
 def measure_likeness(
@@ -31,13 +55,13 @@ def measure_likeness(
 
     Args:
         inspect: Runs the program.
-        heads: For each aggregate, the heads that it came from.
+        heads: For each aggregate, the heads that it came from. It is compared with the mean of their attention.
         model: The untouched model.
         examples: The inputs.
         rule: How logits become predictions.
     """
     by_length = sorted(examples, key=lambda example: len(example.input_ids))
-    shared, total = Counter[tuple[str, str]](), Counter[str]()
+    sums: dict[str, np.ndarray] = {}
     ours, theirs = [], []
     for group in groups(by_length[:: 1 + len(examples) // (SEQUENCES + 1)]):
         (batch,) = observe(model, group, rule)
@@ -45,16 +69,23 @@ def measure_likeness(
         theirs.append(batch.logits.cpu().numpy())
         for index, (example, (logits, aggregates)) in enumerate(zip(group, inspect(group), strict=True)):
             ours.append(supervised_logits(logits, example, batch.logits.shape[1]))
-            for name, rows in aggregates.items():
-                use, size = rows.sum(-1, keepdims=True), len(rows)
-                total[name] += use.sum()
-                for head in heads.get(name, ()):
-                    shared[name, head] += np.minimum(rows, use * attention[head][index, :size, :size]).sum()
+            size = len(example.input_ids)
+            for name in filter(heads.get, aggregates):
+                real = np.mean([attention[head][index, :size, :size] for head in heads[name]], 0)
+                sums[name] = sums.get(name, 0) + _overlaps(aggregates[name], real, model.description.causal)
     overlaps = [
-        AttentionOverlap(aggregate=name, head=head, overlap=min(1.0, amount / total[name]))
-        for (name, head), amount in shared.items()
+        AttentionOverlap(aggregate=name, heads=list(heads[name]), overlap=overlap, uniform=uniform)
+        for name, totals in sums.items()
+        for overlap, uniform in [np.nan_to_num(totals[1:] / totals[0]).clip(0, 1).tolist()]
     ]
-    return Likeness(attention=overlaps, logit_r2=_r2(np.concatenate(ours), np.concatenate(theirs), rule))
+    return Likeness(overlaps, _r2(np.concatenate(ours), np.concatenate(theirs), rule))
+
+
+def _overlaps(weighted: np.ndarray, real: np.ndarray, causal: bool) -> np.ndarray:
+    """Return the total of the program's weighted attention, and how much of it, and of a mean's, the model shares."""
+    use, visible = weighted.sum(-1, keepdims=True), np.tri(len(real)) if causal else np.ones_like(real)
+    mean = use * visible / visible.sum(-1, keepdims=True)
+    return np.array([use.sum(), *(np.minimum(rows, FACTOR * use * real).sum() for rows in (weighted, mean))])
 
 
 def _r2(program: np.ndarray, model: np.ndarray, rule: Decision) -> float | None:

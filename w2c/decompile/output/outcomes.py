@@ -8,12 +8,11 @@ from torch import Tensor
 
 from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.predictions import Prediction, decide, model_predictions, supervised_logits
+from w2c.decompile.output.disagreement import NEAR_TIE
 from w2c.models.small.batching import groups
 from w2c.models.small.network import Network
 from w2c.sandbox import Limits, Program, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
-
-NEAR_TIE = 1e-3  # This gap between logits is well above what single precision loses in a small model.
 
 
 def sandbox() -> Sandbox:
@@ -39,10 +38,18 @@ class Outcome:
         """Whether there is a program, and it predicts otherwise than the model somewhere."""
         return self.program is not None and not self.matches
 
+    @property
+    def positions(self) -> list[int]:
+        return [position for position, flag in enumerate(self.example.supervised) if flag]
+
     def first_difference(self) -> tuple[int, Prediction, Prediction]:
         """Return the first position at which the two differ, with the model's and the program's prediction there."""
-        positions = [position for position, flag in enumerate(self.example.supervised) if flag]
-        return next(row for row in zip(positions, self.model, self.program or (), strict=True) if row[1] != row[2])
+        return next(row for row in zip(self.positions, self.model, self.program or (), strict=True) if row[1] != row[2])
+
+    def first_mistake(self, rule: Decision) -> int:
+        """Return the first position at which the model's prediction is not the task's."""
+        rows = zip(self.positions, self.model, self.targets, strict=True)
+        return next(position for position, prediction, allowed in rows if not is_allowed(prediction, allowed, rule))
 
     def up_to_first_difference(self) -> Example:
         """Return the example without its tokens after the first difference, which a causal model does not see."""

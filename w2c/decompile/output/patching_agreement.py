@@ -1,8 +1,7 @@
 """Agreement under activation patching: does a head of the model play the part of its aggregates in the program?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -15,19 +14,21 @@ from w2c.models.small.batching import encode, groups
 from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
-from w2c.sandbox import Sandbox
+from w2c.sandbox import Program
 from w2c.tasks.tokens.base import Decision, Example
 
 PAIRS = 200
+BLEND = 0.65  # The donor's share of a blended output. At a half, the two inputs' answers would tie.
 
 # Appended to the program's text, so that only logits leave its process, and not every statement's values.
-_SWAPPER = """
+SWAPPER = """
 
-def _with_swaps(base, donor, groups):
-    values = trace(*donor)
-    patches = [{name: values[name] for name in names} for names in groups]
+def _with_swaps(base, donor, groups, share):
+    values = program.trace(*donor)
+    own = values if share == 1 else program.trace(*base)
+    patches = [{name: share * values[name] + (1 - share) * own[name] for name in names} for names in groups]
     plain = run(*base)
-    return [plain, *(trace(*base, patch=patch)["logits"] if patch else plain for patch in patches)]
+    return [plain, *(program.trace(*base, patch=patch)["logits"] if patch else plain for patch in patches)]
 """
 
 
@@ -40,36 +41,39 @@ class MeasuredSwaps:
 
 
 def measure_swaps(
-    box: Sandbox,
-    source: str,
-    path: Path,
+    program: Program,
     heads: Mapping[str, Sequence[str]],
     model: Network,
     test: Sequence[Example],
     rule: Decision,
+    blended: Collection[str] | None = None,
 ) -> MeasuredSwaps:
     """Patch each group of heads between pairs of test sequences, in the model and in the program.
 
     Args:
-        box: Where the program runs.
-        source: The program's text.
-        path: Its file, beside which its learnt arrays lie.
+        program: The program, with `SWAPPER` appended.
         heads: For each aggregate, the heads that it came from. A head that none names is patched too.
         model: The untouched model.
         test: The sequences from which the pairs are drawn, always the same ones.
         rule: How logits become predictions.
+        blended: With this, only the heads of these aggregates are patched, with a blend of both inputs' outputs. On the
+            values that real inputs give, a lookup table would do as well as the right operator. On a blend it does not.
     """
     known, joined = model.description.heads, group_heads(heads.values())
     if unknown := sorted(set(joined) - set(known)):
         raise UserError(f"The run names the head {unknown[0]}, which its model does not have.")
     together = list(dict.fromkeys(joined.get(head, frozenset({head})) for head in known))
+    if blended is not None:
+        together = [group for group in together if any(group.intersection(heads.get(name, ())) for name in blended)]
     aggregates = [[name for name, origins in heads.items() if group.intersection(origins)] for group in together]
-    program, donor_of = box.load_source(source + _SWAPPER, path.resolve()), _pairs(test)
+    share, donor_of = 1 if blended is None else BLEND, _pairs(test) if together else {}
     changed, agreed, ties = [0] * len(together), [0] * len(together), 0
     for bases in groups(list(donor_of)):
         (batch,), donors = observe(model, bases, rule), [donor_of[base] for base in bases]
         donated = model.head_outputs(encode(donors, model.device))
-        results = program.map("_with_swaps", [(base.key, donor_of[base].key, aggregates) for base in bases])
+        if blended is not None:
+            donated = {head: own.lerp(donated[head], share) for head, own in model.head_outputs(batch.tokens).items()}
+        results = program.map("_with_swaps", [(base.key, donor_of[base].key, aggregates, share) for base in bases])
         before, *after = (
             decide(
                 np.concatenate(
