@@ -105,7 +105,7 @@ class TestEachFormat:
     @pytest.mark.parametrize("path", EDITS)
     def test_an_edited_metric_fails_though_the_conclusion_follows_it(self, failures, fixture, path):
         failed = failures(fixture, path, EDITS[path], consistent=True)
-        assert set(failed) - {VERDICT, NUMBERS}
+        assert set(failed) - {VERDICT, NUMBERS, "the mechanism"}
 
 
 @pytest.mark.parametrize("path", EDITS_OF_FORMAT_2)

@@ -25,7 +25,9 @@ def conclusion_checks(run: Run, record: Record, completed: Record | None = None)
     stored, due, concluded = upgraded_metrics(run), record.as_stored(), (completed or record).conclusion()
     yield _verdict_check(run, concluded.verdict)
     if mechanism := getattr(completed or record, "mechanism", None):
-        yield Check("the mechanism", None, mechanism)
+        claimed = stored.get("mechanism")  # An earlier release made no such claim.
+        differs = f", and the run has {claimed!r}" * (claimed not in (None, mechanism))
+        yield Check("the mechanism", None if claimed is None else not differs, f"{mechanism}{differs}")
     if is_from_earlier_release(run):
         yield from _format_checks(run)
         keys = {"objective", *type(record).model_computed_fields}

@@ -47,7 +47,8 @@ def write_program(run: RunDirectory, draft: ProgramDraft, docstring: str = "It h
 
 def describe_program(task: str, size: ProgramSize, measured: DecompileMetrics) -> str:
     """Return the text of a measured program's docstring."""
-    text = f"It was decompiled from the model {docstring_text(measured.model.name[-MAX_NAME:])}. {RULES[measured.decision]}"
+    model = docstring_text(measured.model.name[-MAX_NAME:])
+    text = f"It was decompiled from the model {model}. {RULES[measured.decision]}"
     if size.opaque_parameters:
         text += " report.html plots what is learnt, and gives examples."
     if not size.reads_token:
