@@ -40,7 +40,7 @@ class Study:
         self.seed = seed
         self.model = load_model(source, device)
         self.source = start_with_bos(self.model, source)
-        self.encoded = encode_prompts(task, self.model, seed)
+        self.encoded = encode_prompts(task, self.model, seed, counts.several_tokens)
         self.split = split_prompts(self.encoded.pairs, counts, self.model.tokenizer.strings, stream(seed, "split"))
         self.plan = plan_variations(self.split, counts, seed, self.model.tokenizer.strings)
         self.checked = [*self.split.fitting, *self.split.choosing][:BEHAVIOUR_PROMPTS]

@@ -146,7 +146,7 @@ def _read_trials(run: Run, model: LanguageModel) -> HeldOutTrials:
 
 def _new_pairs(task: PromptFile, model: LanguageModel, held_out: HeldOutTrials, seed: int) -> list[PromptPair]:
     used = set(held_out.used)
-    pairs = [pair for pair in encode_prompts(task, model, seed).pairs if pair.ids not in used]
+    pairs = [pair for pair in encode_prompts(task, model, seed, several_tokens=True).pairs if pair.ids not in used]
     if len(pairs) < FEWEST_PROMPTS:
         raise UserError(f"{task.path} needs at least {FEWEST_PROMPTS} prompts that the program was not made from.")
     return [pairs[at] for at in stream(seed, "new prompts").permutation(len(pairs))[:_NEW_PROMPTS]]

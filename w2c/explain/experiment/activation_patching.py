@@ -87,8 +87,10 @@ def _run_plain(
     model: LanguageModel, sequences: Sequence[Ids], tokens: list[int], watched: Sequence[Head]
 ) -> Iterator[_Pass]:
     kept = [*(Site("head", layer) for layer in range(len(model.blocks))), *model.reusable_sites]
-    output, recorded = run_prompts(model, sequences, record=[*kept, *(head.attention for head in watched)])
-    logits, attention = output[:, tokens].cpu().numpy(), _blank_attention(sequences, watched)
+    output, recorded = run_prompts(
+        model, sequences, record=[*kept, *(head.attention for head in watched)], among=tokens
+    )
+    logits, attention = output.cpu().numpy(), _blank_attention(sequences, watched)
     _copy_attention(recorded, watched, attention)
     for row, size in enumerate(map(len, sequences)):
         own = {site: recorded[site][row, ..., :size, :] for site in kept}
@@ -111,8 +113,8 @@ def _run_patched(
     patch, reuse = {site: overwriting(entries) for site, entries in donated.items()}, {}
     if (below := residual_below(patch)) in model.reusable_sites:
         reuse[below] = pad_sequence([plain[ids].activations[below] for ids in prompts], batch_first=True)
-    output, recorded = run_prompts(model, prompts, patch, [head.attention for head in watched], reuse)
-    logits = output[:, tokens].cpu().numpy()
+    output, recorded = run_prompts(model, prompts, patch, [head.attention for head in watched], reuse, tokens)
+    logits = output.cpu().numpy()
     _copy_attention(recorded, watched, attention)
     for row, size in enumerate(map(len, prompts)):
         yield _Pass(logits[row], attention[row, :, :size, :size], {})

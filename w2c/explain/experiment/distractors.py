@@ -44,15 +44,19 @@ def draw_distractors(
 
 def _places(pair: PromptPair, spell: Spell, kinds: Sequence[str], slot_words: Collection[int]) -> list[int]:
     """Return the positions outside the slots that hold one of these kinds, or, in any language, a word of some slot."""
-    tags = tag_tokens(spell(pair.ids))
-    return [
-        at for at in range(1, len(tags)) if at not in pair.slots and (tags[at] in kinds or pair.ids[at] in slot_words)
-    ]
+    tags, taken = tag_tokens(spell(pair.ids)), {*pair.joined, *(span.start for span in pair.spans)}
+    return [at for at in range(1, len(tags)) if at not in taken and (tags[at] in kinds or pair.ids[at] in slot_words)]
 
 
 def _distracted(base: Variation, place: int, donor: PromptPair, random: np.random.Generator) -> Variation:
-    """Put one of the donor's slot words at `place`. The answer that this word might bring joins the candidates."""
-    word = donor.words[random.integers(len(donor.words))]
+    """Put one of the donor's slot words at `place`. The answer that this word might bring joins the candidates.
+
+    A word of several tokens covers the words after `place` too. If it would cut one, or cover a slot, `base` stays.
+    """
+    word = donor.phrases(donor.ids)[random.integers(len(donor.spans))]
+    end = place + len(word)
+    if end > len(base.ids) or end in base.pair.joined or any(place <= at < end for at in base.pair.slots):
+        return base
     copies = donor.answers[0] in donor.words
-    candidates = dict.fromkeys((*base.candidates, *((word,) if copies else donor.candidates)))
-    return Variation(base.pair, (*base.ids[:place], word, *base.ids[place + 1 :]), tuple(candidates))
+    candidates = dict.fromkeys((*base.candidates, *(word[:1] if copies else donor.candidates)))
+    return Variation(base.pair, (*base.ids[:place], *word, *base.ids[end:]), tuple(candidates))

@@ -13,7 +13,7 @@ from w2c.models.pretrained.pairs import Ids, PromptPair
 _ATTEMPTS = 40
 _ALIKE = 0.2  # Two slots take the same kind of word if they share this much of the smaller one's words.
 
-Words = list[int]
+Words = list[Ids]  # The tokens of the word or name in each of a prompt's spans.
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Varier:
         forbidden_words: frozenset[int] = frozenset(),
     ) -> None:
         self._pairs, self._random, self._forbidden, self._forbidden_words = pairs, random, forbidden, forbidden_words
-        self._by_words = {pair.words: pair for pair in pairs}
+        self._by_words = {tuple(pair.phrases(pair.ids)): pair for pair in pairs}
         self._donors: dict[int, list[PromptPair]] = defaultdict(list)  # The key is their number of slots.
-        self._seen: dict[tuple[int, int], set[int]] = defaultdict(set)  # The key is (number of slots, slot).
+        self._seen: dict[tuple[int, int], set[Ids]] = defaultdict(set)  # The key is (number of slots, slot).
         for pair in pairs:
-            self._donors[len(pair.slots)].append(pair)
-            for slot, at in enumerate(pair.slots):
-                self._seen[len(pair.slots), slot] |= {pair.ids[at], pair.counterfactual[at]}
+            self._donors[len(pair.spans)].append(pair)
+            for slot, span in enumerate(pair.spans):
+                self._seen[len(pair.spans), slot] |= {pair.ids[span], pair.counterfactual[span]}
 
     def draw(self, count: int) -> list[Variation]:
         """Return up to `count` distinct variations of each prompt, grouped by prompt.
@@ -66,11 +66,11 @@ class Varier:
         for number, pair in enumerate(self._pairs):
             found: dict[Ids, Variation] = {}
             for attempt in range(_ATTEMPTS * count):
-                donors = self._donors[len(pair.slots)]
+                donors = self._donors[len(pair.spans)]
                 donor = donors[self._random.integers(len(donors))]
-                words = moves[self._random.integers(len(moves))](list(pair.words), list(donor.words))
+                words = moves[self._random.integers(len(moves))](pair.phrases(pair.ids), donor.phrases(donor.ids))
                 if attempt == (0 if number % 2 == 0 else _ATTEMPTS):
-                    words = [pair.counterfactual[at] for at in pair.slots]
+                    words = pair.phrases(pair.counterfactual)
                 if words is not None and (variation := self._fill(pair, words, donor)) is not None:
                     found[variation.ids] = variation
                 if len(found) == count:
@@ -79,17 +79,20 @@ class Varier:
         return variations
 
     def _fill(self, pair: PromptPair, words: Words, donor: PromptPair) -> Variation | None:
-        filled = dict(zip(pair.slots, words, strict=True))
+        own = pair.phrases(pair.ids)
+        if list(map(len, words)) != list(map(len, own)):  # Patching needs every word in its old place.
+            return None
+        filled = {
+            at: token for span, word in zip(pair.spans, words, strict=True) for at, token in enumerate(word, span.start)
+        }
         ids = tuple(filled.get(at, token) for at, token in enumerate(pair.ids))
-        if ids == pair.ids or ids in self._forbidden or not self._forbidden_words.isdisjoint(words):
+        if ids == pair.ids or ids in self._forbidden or not self._forbidden_words.isdisjoint(filled.values()):
             return None
         if pair.answers[0] in pair.words:  # Answers stand in the prompt, so the new ones stand in their places.
-            brought = tuple(new for old, new in zip(pair.words, words, strict=True) if old in pair.candidates)
+            brought = tuple(ids[at] for at in pair.slots if pair.ids[at] in pair.candidates)
         else:
-            known = self._by_words.get(
-                tuple(words), donor if set(words) - set(pair.words) <= set(donor.words) else pair
-            )
-            brought = known.candidates
+            is_donors = set(words) - set(own) <= set(donor.phrases(donor.ids))
+            brought = self._by_words.get(tuple(words), donor if is_donors else pair).candidates
         return Variation(pair, ids, tuple(dict.fromkeys((*pair.candidates, *brought))))
 
     def _exchange_everywhere(self, words: Words, _: Words) -> Words | None:

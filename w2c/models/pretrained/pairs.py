@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -18,7 +19,7 @@ class PromptPair:
     """A prompt and a counterfactual of as many tokens, with the right next tokens and their rivals.
 
     Several pairs may have the same `ids`. `place` names the pair in messages, and `group` is the user's name for its
-    kind.
+    kind. `joined` has the positions whose token belongs to the same word or name as the one before it.
     """
 
     place: str
@@ -27,6 +28,7 @@ class PromptPair:
     answers: Ids
     rivals: Ids
     group: str | None = field(default=None, repr=False)  # A resumed run knows its prompts by their repr.
+    joined: tuple[int, ...] = field(default=(), repr=False)
 
     @property
     def candidates(self) -> Ids:
@@ -43,6 +45,16 @@ class PromptPair:
         if len(self.candidates) <= _MOST_NAMED_CANDIDATES:
             words |= set(self.candidates)
         return tuple(at for at, token in enumerate(self.ids) if token in words)
+
+    @cached_property
+    def spans(self) -> tuple[slice, ...]:
+        """The whole words or names in which the slots lie."""
+        starts = [at for at in range(len(self.ids) + 1) if at not in self.joined]
+        return tuple(slice(*ends) for ends in pairwise(starts) if any(at in self.slots for at in range(*ends)))
+
+    def phrases(self, ids: Ids) -> list[Ids]:
+        """Return what stands in each of the `spans` of `ids`, which is the prompt or a text of its length."""
+        return [ids[span] for span in self.spans]
 
     @property
     def words(self) -> Ids:
@@ -87,6 +99,7 @@ def _complete(
     """
     counterfactual, rivals = pair.counterfactual, pair.rivals
     copied = pair.answers[0] in pair.ids and donor is not None and donor.answers[0] in donor.ids
+    copied = copied and not any(at + 1 in one.joined for one in (pair, donor) if one for at in _answer_places(one))
     if not counterfactual and copied and donor is not None:  # The answer stands in the prompt: put another there.
         counterfactual = tuple(donor.answers[0] if token in pair.answers else token for token in pair.ids)
         partner = donor
@@ -98,6 +111,10 @@ def _complete(
         others = [tuple(dict.fromkeys(token for token in option if token not in pair.answers)) for option in options]
         rivals = next(filter(None, others), ())
     return replace(pair, counterfactual=counterfactual, rivals=rivals)
+
+
+def _answer_places(pair: PromptPair) -> list[int]:
+    return [at for at, token in enumerate(pair.ids) if token in pair.answers]
 
 
 def _differs(pair: PromptPair, other: PromptPair) -> bool:

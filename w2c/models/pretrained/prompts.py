@@ -4,14 +4,16 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 
 from w2c.models.patching import Activations, ForwardResult, Patch
 from w2c.models.pretrained.batches import chunks, padded
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair, complete_pairs
+from w2c.models.pretrained.words import at_first_difference, continuations, in_step, with_whole_words
 from w2c.models.sites import Site
 from w2c.runs.errors import UserError
 from w2c.runs.progress import say
@@ -45,8 +47,11 @@ class _UnusableError(Exception):
     """A row cannot be used. The arguments are the kind of fault, and details that may quote the row."""
 
 
-def encode_prompts(task: PromptTask, model: LanguageModel, seed: int) -> EncodedPrompts:
-    """Tokenise the task's prompts, and print a decoded example. Rows that cannot be used are counted by cause."""
+def encode_prompts(task: PromptTask, model: LanguageModel, seed: int, several_tokens: bool = False) -> EncodedPrompts:
+    """Tokenise the task's prompts, and print a decoded example. Rows that cannot be used are counted by cause.
+
+    With `several_tokens`, answers and slot words may have several tokens, as `words.py` describes.
+    """
     if not (model.causal and model.predicts_tokens):
         raise UserError(f"{model.name} does not predict the next token, so it cannot answer prompts. Name a decoder.")
     words = model.tokenizer
@@ -56,15 +61,24 @@ def encode_prompts(task: PromptTask, model: LanguageModel, seed: int) -> Encoded
     first_only = isinstance(task, PromptFile) and task.first_pair_only
     pairs: dict[object, PromptPair] = {}
     faults: dict[str, list[tuple[str, str]]] = defaultdict(list)  # For each kind, the rows' places and details.
+    encoded, longer = [], set()  # The second holds the places of the rows with an answer of several tokens.
     for prompt in prompts:
         try:
-            pair = _encode(prompt, model, id_of)
+            encoded.append(_encode(prompt, model, id_of, several_tokens))
+        except _UnusableError as error:
+            faults[error.args[0]].append((prompt.place, error.args[1]))
+        if any(isinstance(one, str) and one not in id_of for one in (*prompt.answers, *prompt.rivals)):
+            longer.add(prompt.place)
+    mended = in_step(encoded, words.strings, stream(seed, "words in step")) if several_tokens else encoded
+    for pair in mended:
+        try:
+            _check_lengths(pair, model)
             key = pair.ids if first_only else (pair.ids, pair.counterfactual, pair.answers, pair.rivals)
             if key in pairs:
                 raise _UnusableError("a prompt that came before", f"the same as {pairs[key].place}")
             pairs[key] = pair
         except _UnusableError as error:
-            faults[error.args[0]].append((prompt.place, error.args[1]))
+            faults[error.args[0]].append((pair.place, error.args[1]))
     complete, alone = complete_pairs(list(pairs.values()), stream(seed, "counterfactuals"))
     for pair in alone:
         if pair.counterfactual:
@@ -79,9 +93,12 @@ def encode_prompts(task: PromptTask, model: LanguageModel, seed: int) -> Encoded
     say(f"Read {len(complete)} prompts, such as {_decoded(model, complete[0])}.")
     unusable = set(alone)
     notes += _made_notes(model, [pair for pair in pairs.values() if pair not in unusable], complete)
+    changed = {new.place for old, new in zip(encoded, mended, strict=True) if new is not old}
+    notes += _length_notes(model, complete, longer, changed)
     notes += _typography_warnings(prompts) + _space_warnings(model, complete, id_of)
     for note in notes[len(firsts) :]:
         say(note)
+    complete = with_whole_words(complete, words.strings) if several_tokens else complete
     return EncodedPrompts(complete, len(prompts) - len(complete), notes)
 
 
@@ -124,6 +141,19 @@ def _made_notes(model: LanguageModel, given: Sequence[PromptPair], complete: Seq
     ]
 
 
+def _length_notes(model: LanguageModel, pairs: Sequence[PromptPair], longer: set[str], changed: set[str]) -> list[str]:
+    """Say how the rows at the places `longer` are scored, and that those at `changed` have another counterfactual."""
+    kinds = {
+        "answers of several tokens, and are scored at the first that tells them from the wrong ones": longer,
+        "a counterfactual of another length, which got a word of the right length from another row": changed,
+    }
+    return [
+        f"{len(found)} prompts have {kind}, such as {_decoded(model, found[0])}."
+        for kind, places in kinds.items()
+        if (found := [pair for pair in pairs if pair.place in places])
+    ]
+
+
 def _check_token_ids(prompts: Sequence[Prompt], model: LanguageModel) -> None:
     """Refuse answers that are given as the token ids of another tokenizer.
 
@@ -157,7 +187,7 @@ def _check_token_ids(prompts: Sequence[Prompt], model: LanguageModel) -> None:
     )
 
 
-def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int]) -> PromptPair:
+def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int], several_tokens: bool) -> PromptPair:
     if not (prompt.text and prompt.answers):
         raise _UnusableError("a blank cell", f"it has no {'answer' if prompt.text else 'prompt'}")
     longest = min(MAX_TOKENS, model.max_positions)
@@ -168,32 +198,45 @@ def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int]) -> Prom
         tuple(model.tokenizer.encode(text, longest + 1)) if text else ()
         for text in (prompt.text, prompt.counterfactual)
     )
-    if not 2 <= len(ids) <= longest:
-        raise _UnusableError("their length", f"a prompt must have from 2 to {longest} tokens")
-    if other and len(other) != len(ids):
-        own, its = (len(one) - len(model.tokenizer.opening) for one in (ids, other))
-        more = " or more" * (len(other) > longest)
-        raise _UnusableError("unequal lengths", f"the prompt has {own} tokens, its counterfactual {its}{more}")
     if other == ids:
         raise _UnusableError("a counterfactual that is the prompt", "the two have the same tokens")
-    answers, rivals = (
-        tuple(dict.fromkeys(_token(answer, model, id_of) for answer in given))
+    right, wrong = (
+        [_tokens(answer, prompt.text, model, id_of, several_tokens) for answer in given]
         for given in (prompt.answers, prompt.rivals)
     )
-    if both := set(answers) & set(rivals):
-        raise _UnusableError("a rival that is an answer", f"{model.tokenizer.strings(list(both))[0]!r} is both")
-    return PromptPair(prompt.place, ids, other, answers, rivals, prompt.group)
+    if both := set(right) & set(wrong):
+        raise _UnusableError("a rival that is an answer", f"{''.join(model.tokenizer.strings(min(both)))!r} is both")
+    if not (parted := at_first_difference(right, wrong)):
+        detail = f"no token tells {prompt.answers[0]!r:.60} from {prompt.rivals[0]!r:.60}. Add what follows to both"
+        raise _UnusableError("an answer and a rival of which one begins the other", detail)
+    shared, answers, rivals = parted
+    if not 2 <= len(ids) <= longest - len(shared):
+        raise _UnusableError("their length", f"a prompt must have from 2 to {longest} tokens")
+    pair = PromptPair(prompt.place, ids + shared, other and other + shared, answers, rivals, prompt.group)
+    return replace(pair, joined=tuple(continuations(pair.ids, model.tokenizer.strings))) if several_tokens else pair
 
 
-def _token(answer: Answer, model: LanguageModel, id_of: dict[str, int]) -> int:
+def _check_lengths(pair: PromptPair, model: LanguageModel) -> None:
+    if pair.counterfactual and len(pair.counterfactual) != len(pair.ids):
+        own, its = (len(one) - len(model.tokenizer.opening) for one in (pair.ids, pair.counterfactual))
+        more = " or more" * (len(pair.counterfactual) > min(MAX_TOKENS, model.max_positions))
+        raise _UnusableError("unequal lengths", f"the prompt has {own} tokens, its counterfactual {its}{more}")
+
+
+def _tokens(answer: Answer, text: str, model: LanguageModel, id_of: dict[str, int], several_tokens: bool) -> Ids:
+    """Return the tokens of an answer as it follows `text`. One that a leading space would make one token is refused."""
     words = model.tokenizer
-    if isinstance(answer, int):
-        return answer
-    if answer not in id_of:
-        pieces = words.strings(words.encode(answer)[len(words.opening) :])
-        hint = f", while {' ' + answer!r} is one token" if f" {answer}" in id_of else ""
-        raise _UnusableError("an answer of several tokens", f"{answer!r:.60} is {pieces!r:.80}{hint}")
-    return id_of[answer]
+    if isinstance(answer, int) or answer in id_of:
+        return (answer if isinstance(answer, int) else id_of[answer],)
+    before, whole = words.encode(text), words.encode(text + answer)
+    found = whole[len(before) :] if whole[: len(before)] == before else []
+    hint = f", while {' ' + answer!r} is one token" if f" {answer}" in id_of else ""
+    if several_tokens and found and not hint:
+        return tuple(found)
+    pieces = words.strings(words.encode(answer)[len(words.opening) :])
+    if several_tokens and not hint:
+        raise _UnusableError("an answer that merges with its prompt", f"{answer!r:.60} may need a leading space")
+    raise _UnusableError("an answer of several tokens", f"{answer!r:.60} is {pieces!r:.80}{hint}")
 
 
 def _typography_warnings(prompts: Sequence[Prompt]) -> list[str]:
@@ -232,11 +275,15 @@ def run_prompts(
     patch: Patch | None = None,
     record: Iterable[Site] = (),
     reuse: Activations | None = None,
+    among: Sequence[int] | None = None,
 ) -> ForwardResult:
-    """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output."""
+    """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output.
+
+    With `among`, the output is for those tokens alone, as if the model had no others, which is quicker.
+    """
     hidden, recorded = model.run(padded(sequences, causal=True), patch, record, reuse)
     last = hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]]
-    return ForwardResult(model.log_probabilities(last), recorded)
+    return ForwardResult(model.log_probabilities(last, None if among is None else torch.tensor(among)), recorded)
 
 
 def candidate_logits(model: LanguageModel, sequences: Sequence[Ids], candidates: Sequence[Ids]) -> list[np.ndarray]:
