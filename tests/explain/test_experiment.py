@@ -150,6 +150,7 @@ def test_groups_are_most_of_the_heads_in_a_few_adjacent_layers():
 def test_swapped_runs_equal_hooks_on_transformers_own_pass(family, projection):
     model, network, draw = tiny_models.tiny_model(family), tiny_models.plain_network(family), random()
     texts = [[tuple(ids) for ids in draw.integers(3, 400, (2, size)).tolist()] for size in (5, 9, 6, 9)]
+    texts += [(own, own[:at] + other[at:]) for own, other in texts[:2] for at in (2, 4)]  # These share columns.
     variations = [Variation(PromptPair("", own, other, (5,), (9,)), other, (9, 5, 77)) for own, other in texts]
     trials = draw_trials(variations, model.heads, draw)
     recording = record(model, trials, model.heads)
@@ -166,7 +167,8 @@ def test_swapped_runs_equal_hooks_on_transformers_own_pass(family, projection):
         output = network(torch.tensor([trial.prompt, trial.variation, trial.prompt]), output_attentions=True)
         for hook in hooks:
             hook.remove()
-        assert logits == pytest.approx(output.logits[:, -1].log_softmax(-1)[:, trial.candidates].numpy(), abs=1e-4)
+        expected = output.logits[:, -1, trial.candidates].numpy()
+        assert logits - logits[:, :1] == pytest.approx(expected - expected[:, :1], abs=1e-4)
         assert attention == pytest.approx(torch.cat(output.attentions, dim=1).numpy(), abs=1e-3)
 
 

@@ -84,7 +84,7 @@ def _score(
         unmeasured.add(verdict.PATCHING)
     measured, _ = measure(evidence, held_out, {files.PROGRAM: program}, stored.behaviour)
     assert measured.mechanism
-    needs_model: dict[str, object] = {verdict.RECOVERED: measured.pathways}
+    needs_model: dict[str, object] = {verdict.RECOVERED: measured.pathways, verdict.WORKING: measured.mechanism.heads}
     if program.groups:
         needs_model |= {verdict.GROUPS: measured.mechanism.groups, verdict.SOURCE: measured.mechanism.source_attention}
     unmeasured |= {name for name, found in needs_model.items() if found is None}

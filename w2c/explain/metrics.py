@@ -48,6 +48,22 @@ class GroupResult(Stored):
     judged: bool  # Whether either share is large enough for the group to count in the verdict.
 
 
+class HeadResult(Stored):
+    """The effect of patching one head alone, as a share of all the heads' effects, in the model and in the program."""
+
+    name: str
+    real_share: float
+    claimed_share: float
+    idle: bool
+
+
+class SingleHeads(Stored):
+    """The results of patching each of a program's heads alone."""
+
+    working: Estimate  # The share of heads that are not idle, by number or by claimed effect, whichever is lower.
+    each: list[HeadResult]
+
+
 class Edge(Stored):
     """The program's claim that one head group reads another. The last two fields are None if it was not patched."""
 
@@ -67,6 +83,8 @@ class Mechanism(Stored):
     distractors: Estimate  # R² of the response.
     distractor_trials: int  # With none, `distractors` was measured on the usual variations.
     edges: list[Edge]
+    heads: SingleHeads | None = None
+    group_sources: dict[str, Estimate] = Field(default_factory=dict)  # Source attention, for each group alone.
 
     @property
     def worst_group(self) -> GroupResult | None:

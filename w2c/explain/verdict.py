@@ -20,6 +20,9 @@ MIN_GROUP_R2 = 0.4
 MIN_SOURCE_OVERLAP = 0.1
 MIN_DISTRACTOR_R2 = 0.6
 MIN_LAYER_ORDER = 0.5
+MIN_WORKING_HEADS = 0.7  # A search may keep a few weak heads, but arbitrary ones must not make up a program.
+MIN_RELATIVE_ACCURACY = 0.7  # This lies between guessing, which gives about 0.5, and the model's own accuracy.
+_LOST_PROMPTS = 5  # A construction on which the program is right on fewer prompts less than this may be bad luck.
 _WORSE_CONSTRUCTION = 0.1  # The user is told of a construction on which the program is this much less accurate.
 _MIN_ACCURACY = 0.6  # On many prompts a sign test would pass a preference that is too slight to explain.
 _FALSE_ALARM = 0.01  # The chance that a model which guesses passes the sign test.
@@ -30,7 +33,8 @@ _RIGHT_SIZE = 0.5  # R² must reach this share of the squared correlation, which
 
 RECOVERED, PATCHING = "logit difference recovered", "patching correlation"
 GROUPS, SOURCE, DISTRACTORS, ORDER = "group patching", "source attention", "distractors", "layer order"
-_OF_MECHANISM = (PATCHING, GROUPS, SOURCE, DISTRACTORS, ORDER)
+WORKING, CONSTRUCTION = "working heads", "worst construction"
+_OF_MECHANISM = (PATCHING, GROUPS, SOURCE, DISTRACTORS, ORDER, WORKING)
 
 _HELD_OUT = {
     "words": "whose deciding words no training prompt has in a slot",
@@ -126,6 +130,7 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
         else "No variation changes its scores for the candidates: it ignores its input, or does not spell them as the "
         "model does, with their leading spaces.",
     )
+    yield _construction_requirement(record)
     yield Requirement(
         Criterion.at_least(RECOVERED, recovered, MIN_RECOVERED),
         "outputs only",
@@ -139,15 +144,36 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
     yield from _mechanism_requirements(record.mechanism)
 
 
+def _construction_requirement(record: RunMetrics) -> Requirement:
+    """Return the criterion on the program's answers. The others compare changes, so they miss a constant error."""
+    counts = {
+        f"the test prompts of {one.name!r:.80}": (one.program_accuracy * one.prompts, one.model_accuracy * one.prompts)
+        for one in record.constructions
+    }
+    own, real = (sum(both[side] for both in counts.values()) for side in (0, 1))
+    ratios = {name: lost[0] / lost[1] for name, lost in counts.items() if round(lost[1] - lost[0]) >= _LOST_PROMPTS}
+    ratios["the test prompts"] = own / real if real else 1
+    worst = min(ratios, key=ratios.__getitem__)
+    criterion = Criterion.at_least(CONSTRUCTION, ratios[worst] if counts else None, MIN_RELATIVE_ACCURACY)
+    return Requirement(
+        criterion if record.mechanism else criterion.unchecked(),
+        "failed",
+        f"It does not give the model's answers: on {worst}, it is right only {ratios[worst]:.0%} as often.",
+    )
+
+
 def _mechanism_requirements(found: Mechanism | None) -> Iterator[Requirement]:
-    """Yield the four criteria of the mechanism. They are unchecked for a run from before they were measured."""
+    """Yield the criteria of the mechanism. They are unchecked for a run from before they were measured."""
 
     def requirement(name: str, result: Estimate | None, least: float, meaning: str) -> Requirement:
         criterion = Criterion.at_least(
             name, *((result.value, least, result.standard_error) if result else (None, least))
         )
         if found and not (found.shows_groups or result):
-            meaning = "Its mechanism cannot be tested, since no `trace` gives the group and attention of all its heads."
+            meaning = (
+                "Its mechanism cannot be tested: `run` must return the scores of a function `circuit`, in which each "
+                "of HEADS belongs to a named `t.head`."
+            )
         return Requirement(criterion if found else criterion.unchecked(), "outputs only", meaning)
 
     group, edge = (found.worst_group, found.worst_edge) if found else (None, None)
@@ -176,6 +202,15 @@ def _mechanism_requirements(found: Mechanism | None) -> Iterator[Requirement]:
         MIN_LAYER_ORDER,
         f"It fails layer order: `{edge and edge.reader}` cannot read `{edge and edge.source}`, whose heads are mostly "
         "in no earlier layer.",
+    )
+    heads = found.heads if found else None
+    idle = [one.name for one in heads.each if one.idle] if heads else []
+    yield requirement(
+        WORKING,
+        heads.working if heads else None,
+        MIN_WORKING_HEADS,
+        f"It has too many idle heads: patching {', '.join(idle[:8]) or 'them'}{' or others' * (len(idle) > 8)} "
+        "hardly moves the model.",
     )
 
 

@@ -1,19 +1,18 @@
 """Activation patching: drawing groups of heads, and running the model with their outputs from another input."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from torch.nn.utils.rnn import pad_sequence
+import torch
 
 from w2c.explain.experiment.variations import Variation
 from w2c.explain.trials import Recording, Trial
 from w2c.models.patching import Activations, overwriting, residual_below
-from w2c.models.pretrained.batches import chunks
+from w2c.models.pretrained.batches import Batch, Span, packed_rows
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids
-from w2c.models.pretrained.prompts import run_prompts
 from w2c.models.sites import Head, Site, parse_head
 
 GROUPS_PER_VARIATION = 3
@@ -54,22 +53,27 @@ def portions(trials: Sequence[Trial]) -> Iterator[Sequence[Trial]]:
 
 
 def record(model: LanguageModel, trials: Sequence[Trial], watched: Sequence[Head] = ()) -> Recording:
-    """Run each trial, and keep the candidates' logits and the attention of the `watched` heads."""
+    """Run each trial, and keep the candidates' logits, up to a constant, and the attention of the `watched` heads.
+
+    Two things save most of the work. Runs share the tokens with which they begin, as far as no patch changes those,
+    and the layers below a batch's first patch are skipped.
+    """
     tokens = sorted({token for trial in trials for token in trial.candidates})
-    sequences = list(dict.fromkeys(ids for trial in trials for ids in (trial.prompt, trial.variation)))
+    sequences = sorted({ids for trial in trials for ids in (trial.prompt, trial.variation)})
+    donors = {ids for trial in trials if trial.group for ids in (trial.prompt, trial.variation)}
     plain: dict[Ids, _Pass] = {}
-    for chunk in chunks(sequences):
-        plain |= zip(sequences[chunk], _run_plain(model, sequences[chunk], tokens, watched), strict=True)
-    # The layers below a batch's first patch are skipped, so sorting by that layer saves about half of the work.
-    firsts = {at: min(map(parse_head, trial.group)).layer for at, trial in enumerate(trials) if trial.group}
-    order = sorted(firsts, key=firsts.__getitem__)
-    patched: dict[int, _Pass] = {}
-    for chunk in chunks([trials[at].prompt for at in order]):
-        batch = [trials[at] for at in order[chunk]]
-        patched |= zip(order[chunk], _run_patched(model, batch, plain, tokens, watched), strict=True)
+    for batch in packed_rows(sequences, list(map(len, sequences)), model.widest_packing):
+        plain |= zip((span.ids for span in batch.spans), _run_plain(model, batch, donors, tokens, watched), strict=True)
+    order = sorted(
+        {one for one in trials if one.group}, key=lambda one: (_first_layer(one), one.prompt, repr(one), one.held)
+    )
+    patched: dict[Trial, _Pass] = {}
+    for batch in packed_rows([one.prompt for one in order], list(map(_unchanged, order)), model.widest_packing):
+        own = order[len(patched) : len(patched) + len(batch.spans)]
+        patched |= zip(own, _run_patched(model, batch, own, plain, tokens, watched), strict=True)
     logits, attention = [], []
-    for at, trial in enumerate(trials):
-        runs = (plain[trial.prompt], plain[trial.variation], patched.get(at, plain[trial.prompt]))
+    for trial in trials:
+        runs = (plain[trial.prompt], plain[trial.variation], patched.get(trial, plain[trial.prompt]))
         logits.append(np.array([run.logits for run in runs])[:, np.searchsorted(tokens, trial.candidates)])
         attention.append(np.array([run.attention for run in runs]))
     return Recording(trials, logits, attention)
@@ -83,49 +87,63 @@ class _Pass(NamedTuple):
     activations: Activations
 
 
+def _first_layer(trial: Trial) -> int:
+    return min(map(parse_head, trial.group)).layer
+
+
+def _unchanged(trial: Trial) -> int:
+    """Return how many tokens come before the variation's first change. No patch changes anything there."""
+    both = zip(trial.prompt, trial.variation, strict=True)
+    return next((at for at, (own, other) in enumerate(both) if own != other), len(trial.prompt) - 1)
+
+
 def _run_plain(
-    model: LanguageModel, sequences: Sequence[Ids], tokens: list[int], watched: Sequence[Head]
+    model: LanguageModel, batch: Batch, donors: Collection[Ids], tokens: list[int], watched: Sequence[Head]
 ) -> Iterator[_Pass]:
     kept = [*(Site("head", layer) for layer in range(len(model.blocks))), *model.reusable_sites]
-    output, recorded = run_prompts(
-        model, sequences, record=[*kept, *(head.attention for head in watched)], among=tokens
-    )
-    logits, attention = output.cpu().numpy(), _blank_attention(sequences, watched)
-    _copy_attention(recorded, watched, attention)
-    for row, size in enumerate(map(len, sequences)):
-        own = {site: recorded[site][row, ..., :size, :] for site in kept}
-        yield _Pass(logits[row], attention[row, :, :size, :size], own)
+    hidden, recorded = model.run(batch, record=[*kept, *(head.attention for head in watched)])
+    for span, logits in zip(batch.spans, _last_logits(model, batch, hidden, tokens), strict=True):
+        attention = np.zeros((len(watched), len(span.ids), len(span.ids)), np.float16)
+        own = {site: recorded[site][span.row][..., span.columns, :] for site in kept if span.ids in donors}
+        yield _Pass(logits, _with_attention(attention, recorded, watched, span), own)
 
 
 def _run_patched(
-    model: LanguageModel, trials: Sequence[Trial], plain: dict[Ids, _Pass], tokens: list[int], watched: Sequence[Head]
+    model: LanguageModel,
+    batch: Batch,
+    trials: Sequence[Trial],
+    plain: dict[Ids, _Pass],
+    tokens: list[int],
+    watched: Sequence[Head],
 ) -> Iterator[_Pass]:
-    prompts, donated = [trial.prompt for trial in trials], defaultdict(list)
-    attention = _blank_attention(prompts, watched)
-    for row, trial in enumerate(trials):
-        size = len(trial.prompt)
-        attention[row, :, :size, :size] = plain[trial.prompt].attention  # This stays for the layers that are skipped.
-        first = min(map(parse_head, trial.group)).layer  # Holding a head changes nothing up to this layer.
+    donated = defaultdict(list)
+    for span, trial in zip(batch.spans, trials, strict=True):
+        start, first = _unchanged(trial), _first_layer(trial)  # Holding a head changes nothing up to this layer.
         donors = {head: trial.prompt for head in map(parse_head, trial.held) if head.layer > first}
+        columns = slice(span.columns[start], span.columns[-1] + 1)
         for head, ids in (donors | dict.fromkeys(map(parse_head, trial.group), trial.variation)).items():
             site = head.output.whole
-            donated[site].append(((row, head.number, slice(size)), plain[ids].activations[site][head.number]))
+            donated[site].append(((span.row, head.number, columns), plain[ids].activations[site][head.number, start:]))
     patch, reuse = {site: overwriting(entries) for site, entries in donated.items()}, {}
     if (below := residual_below(patch)) in model.reusable_sites:
-        reuse[below] = pad_sequence([plain[ids].activations[below] for ids in prompts], batch_first=True)
-    output, recorded = run_prompts(model, prompts, patch, [head.attention for head in watched], reuse, tokens)
-    logits = output.cpu().numpy()
-    _copy_attention(recorded, watched, attention)
-    for row, size in enumerate(map(len, prompts)):
-        yield _Pass(logits[row], attention[row, :, :size, :size], {})
+        residuals = [plain[span.ids].activations[below] for span in batch.spans]
+        reuse[below] = residuals[0].new_zeros((*batch.shape, residuals[0].shape[-1]))
+        for span, residual in zip(batch.spans, residuals, strict=True):
+            reuse[below][span.row, span.columns] = residual
+    hidden, recorded = model.run(batch, patch, [head.attention for head in watched], reuse)
+    for span, logits in zip(batch.spans, _last_logits(model, batch, hidden, tokens), strict=True):
+        # The unpatched attention stays for the layers that were skipped.
+        yield _Pass(logits, _with_attention(plain[span.ids].attention.copy(), recorded, watched, span), {})
 
 
-def _blank_attention(sequences: Sequence[Ids], watched: Sequence[Head]) -> np.ndarray:
-    width = max(map(len, sequences))
-    return np.zeros((len(sequences), len(watched), width, width), np.float16)
+def _last_logits(model: LanguageModel, batch: Batch, hidden: torch.Tensor, tokens: list[int]) -> np.ndarray:
+    last = hidden[[span.row for span in batch.spans], [int(span.columns[-1]) for span in batch.spans]]
+    return model.log_probabilities(last, torch.tensor(tokens)).cpu().numpy()
 
 
-def _copy_attention(recorded: Activations, watched: Sequence[Head], attention: np.ndarray) -> None:
+def _with_attention(attention: np.ndarray, recorded: Activations, watched: Sequence[Head], span: Span) -> np.ndarray:
+    """Write the recorded attention of one sequence into `attention` (heads, queries, keys), and return that."""
     for slot, head in enumerate(watched):
         if head.attention in recorded:
-            attention[:, slot] = recorded[head.attention].cpu().numpy()
+            attention[slot] = recorded[head.attention][span.row].cpu().numpy()[span.block]
+    return attention

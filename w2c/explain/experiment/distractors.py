@@ -10,7 +10,8 @@ from w2c.headlib.tagging import CONTENT_TAGS, TAGS, tag_tokens
 from w2c.models.pretrained.pairs import Ids, PromptPair
 
 _ATTEMPTS = 20
-# The kinds of token that a distractor may replace. A later kind serves only if no prompt has one of an earlier kind.
+_ENOUGH = 24  # A criterion must not rest on the few prompts that happen to have another noun.
+# The kinds of token that a distractor may replace. A later kind serves only if the earlier ones give too few.
 _PLACES = (("noun", "name"), CONTENT_TAGS, TAGS)
 
 
@@ -27,9 +28,9 @@ def draw_distractors(
     """
     pairs = list(dict.fromkeys(one.pair for one in variations))
     words = {token for pair in pairs for token in pair.words}
+    found: dict[tuple[Ids, Ids], Variation] = {}
     for kinds in _PLACES:
         places = {pair: _places(pair, spell, kinds, words) for pair in pairs}
-        found: dict[tuple[Ids, Ids], Variation] = {}
         for usual in (one for one in variations if places[one.pair]):
             base = usual if random.random() < 0.5 else Variation(usual.pair, usual.pair.ids, usual.pair.candidates)
             for _ in range(_ATTEMPTS):
@@ -37,9 +38,9 @@ def draw_distractors(
                 if made.ids != base.ids and made.ids not in forbidden and (made.pair.ids, made.ids) not in found:
                     found[made.pair.ids, made.ids] = made
                     break
-        if found:
-            return list(found.values())
-    return []
+        if len(found) >= min(_ENOUGH, len(variations) / 2):
+            break
+    return list(found.values())
 
 
 def _places(pair: PromptPair, spell: Spell, kinds: Sequence[str], slot_words: Collection[int]) -> list[int]:

@@ -34,22 +34,27 @@ def patch_groups(program: CircuitProgram, evidence: Evidence, variations: Sequen
 
 def source_attention(
     program: CircuitProgram, evidence: Evidence, variations: Sequence[Trial], claims: Sequence[Mapping[str, np.ndarray]]
-) -> Estimate:
+) -> tuple[Estimate, dict[str, Estimate]]:
     """Return the overlap of the program's attention with the model's source attention, less that of uniform attention.
 
     Each query of each group counts by the size of its source attention. The first token is left out of all three.
-    `claims` has the program's attention on each variation's prompt, by group.
+    `claims` has the program's attention on each variation's prompt, by group. The result is for the whole program, and
+    then for each group.
     """
     names = list(map(str, program.heads))
-    gains, weights = np.zeros((2, len(variations)))
+    gains, weights = np.zeros((2, len(program.groups), len(variations)))
     for at, (sources, claimed) in enumerate(zip(evidence.sources(variations, program.heads), claims, strict=True)):
         visible = np.tri(sources.shape[-1])[:, 1:]
-        for name, heads in program.groups.items():
+        for row, (name, heads) in enumerate(program.groups.items()):
             real = np.abs(sources[list(map(names.index, heads))].sum(axis=0, dtype=float))[:, 1:]
-            gains[at] += _overlap(real, claimed[name][:, 1:] * visible) - _overlap(real, visible)
-            weights[at] += real.sum()
+            gains[row, at] = _overlap(real, claimed[name][:, 1:] * visible) - _overlap(real, visible)
+            weights[row, at] = real.sum()
     prompts = numbered([one.prompt for one in variations])
-    return estimate(resampled(lambda gain, weight: gain / weight.clip(1e-12), prompts, gains, weights))
+    whole, *each = (
+        estimate(resampled(lambda gain, weight: gain / weight.clip(1e-12), prompts, *columns))
+        for columns in ((gains.sum(axis=0), weights.sum(axis=0)), *zip(gains, weights, strict=True))
+    )
+    return whole, dict(zip(program.groups, each, strict=True))
 
 
 def _overlap(real: np.ndarray, attention: np.ndarray) -> float:

@@ -7,12 +7,13 @@ from w2c.explain.effects import Effects
 from w2c.explain.experiment.evidence import Evidence, NotRecordedError
 from w2c.explain.mechanism.edges import Wiring
 from w2c.explain.mechanism.groups import patch_groups, source_attention
+from w2c.explain.mechanism.heads import patch_heads
 from w2c.explain.metrics import Mechanism
 from w2c.explain.output.scoring import CircuitProgram
 from w2c.explain.trials import VARIATION, Trial
 
 _SOURCE_VARIATIONS = 100  # Each takes a backward pass.
-_EDGE_VARIATIONS = 32  # Each takes two patched runs for every edge.
+_EDGE_VARIATIONS = 32  # Each takes two patched runs for every edge, and one for every head.
 
 
 def measure_mechanism(
@@ -23,7 +24,7 @@ def measure_mechanism(
     also: Sequence[Trial] = (),
     patch_edges: bool = True,
 ) -> Mechanism:
-    """Return the program's results in the four tests, and those of its edges. What `evidence` lacks stays None.
+    """Return the program's results in the tests of its mechanism, edges included. What `evidence` lacks stays None.
 
     Args:
         program: The program to execute.
@@ -33,18 +34,23 @@ def measure_mechanism(
         also: Further trials to record in the same pass, which saves running their texts again.
         patch_edges: Whether to run the model for the edges' path patches, which no criterion needs.
     """
-    traced = _spread(variations, _SOURCE_VARIATIONS)
-    claims = program.trace_groups(traced)
-    wiring, distracting = Wiring(program, _spread(variations, _EDGE_VARIATIONS)), distractors or variations
+    traced, few = _spread(variations, _SOURCE_VARIATIONS), _spread(variations, _EDGE_VARIATIONS)
+    claims = program.trace_groups(traced, [*few, *_spread(distractors, _EDGE_VARIATIONS)])
+    wiring, distracting = Wiring(program, few), distractors or variations
     alone = [one.patching(heads) for one in variations for heads in program.groups.values()]
-    groups, sources = None, None
+    # The heads of `also` are patched alone too, so that other programs can be scored on the same evidence.
+    names = sorted({*map(str, program.heads), *(name for one in also for name in one.group)})
+    alone += [one.patching([name]) for one in few for name in names]
+    groups, sources, heads, group_sources = None, None, None, {}
     with suppress(NotRecordedError):
-        evidence.logits([*also, *distracting, *alone, *wiring.trials * patch_edges])
+        evidence.logits([*also, *variations, *distracting, *alone, *wiring.trials * patch_edges])
+    with suppress(NotRecordedError):
+        heads = patch_heads(program, evidence, few) if program.heads else None
     if program.groups:
         with suppress(NotRecordedError):
             groups = patch_groups(program, evidence, variations)
         with suppress(NotRecordedError):
-            sources = source_attention(program, evidence, traced, claims)
+            sources, group_sources = source_attention(program, evidence, traced, claims)
     return Mechanism(
         shows_groups=bool(program.groups),
         groups=groups,
@@ -52,6 +58,8 @@ def measure_mechanism(
         distractors=Effects.of(distracting, evidence.logits(distracting), program.logits(distracting), VARIATION).r2(),
         distractor_trials=len(distractors),
         edges=wiring.test(evidence if patch_edges else Evidence(None)),
+        heads=heads,
+        group_sources=group_sources,
     )
 
 

@@ -1,6 +1,7 @@
 """Executes a circuit program's file in the sandbox, to get its scores on trials."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +17,17 @@ IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
 _HEADS_READER = "\n\ndef _w2c_heads():\n    return list(HEADS)\n"  # The sandbox can only call functions.
 
 _Call = tuple[tuple[int, ...], tuple[tuple[str, tuple[int, ...]], ...]]  # A text, and the text of each patched head.
+# This replaces a program's entry points by those that execute nothing but its function `circuit`.
+_CIRCUIT_ALONE = """
+
+def run(tokens, swap=None):
+    from w2c.circuitlib import run_circuit
+    return run_circuit(circuit, tokens, swap)
+
+def trace(tokens, swap=None):
+    from w2c.circuitlib import trace_circuit
+    return trace_circuit(circuit, tokens, swap)
+"""
 
 
 class KnownModel(NamedTuple):
@@ -33,6 +45,7 @@ class CircuitProgram:
         self.source, self._spell = source, model.spell if isinstance(model, KnownModel) else model.tokenizer.strings
         self._program: Program = box.load_source(source + _HEADS_READER)
         self._scores: dict[_Call, dict[str, float]] = {}
+        self._model = model
         try:
             named = self._program.call("_w2c_heads")
         except ProgramError:
@@ -60,26 +73,31 @@ class CircuitProgram:
             for candidates, three in zip(texts, runs, strict=True)
         ]
 
-    def trace_groups(self, trials: Sequence[Trial]) -> list[dict[str, np.ndarray]]:
-        """Set `groups` from the program's `trace`, and return their attention (queries, keys) on each trial's prompt.
+    def trace_groups(self, trials: Sequence[Trial], probes: Sequence[Trial] = ()) -> list[dict[str, np.ndarray]]:
+        """Set `groups` from the program's `circuit`, and return their attention (queries, keys) on each trial's prompt.
 
-        A program hides its groups, and gets none, unless on every prompt its trace puts each of HEADS in exactly one
-        group, has the same groups, gives their attention, and has the scores of `run`.
+        `circuitlib` traces that function here, since the program's own `trace` could show attention that it does not
+        use. A program hides its groups, and gets none, unless on every prompt each of HEADS is in exactly one group,
+        the groups are the same, and the circuit has the scores of `run`. On the variations of `probes` it must have
+        them too, also when a group is patched.
         """
         self.groups = {}
-        self.logits(trials)
         try:
-            traces = self._program.map("trace", [[self._spell(trial.prompt)] for trial in trials])
+            circuit = CircuitProgram(self._program.sandbox, self.source + _CIRCUIT_ALONE, self._model)
+            traces = circuit._program.map("trace", [[self._spell(trial.prompt)] for trial in trials])
             groups = _groups_in(traces[0])
             attention = [{name: np.array(trace[name]["where"], float) for name in groups} for trace in traces]
             shown = sorted(head for heads in groups.values() for head in heads) == sorted(map(str, self.heads)) and all(
-                _groups_in(trace) == groups
-                and trace["scores"] == self._scores[trial.prompt, ()]
-                and all(_is_attention(one, len(trial.prompt)) for one in own.values())
+                _groups_in(trace) == groups and all(_is_attention(one, len(trial.prompt)) for one in own.values())
                 for trial, trace, own in zip(trials, traces, attention, strict=True)
             )
+            patched = [one.patching(heads) for one, heads in zip(probes, cycle(groups.values()), strict=False)]
+            expected = circuit.logits(patched)
         except (ProgramError, UserError, AttributeError, KeyError, TypeError, ValueError):
             return []
+        self.logits(trials)
+        shown &= all(trace["scores"] == self._scores[one.prompt, ()] for one, trace in zip(trials, traces, strict=True))
+        shown &= all(map(np.array_equal, self.logits(patched), expected))
         self.groups = groups if shown else {}
         return attention if shown else []
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
 TOKENS_PER_BATCH = 512
+_PACKED_COLUMNS = 104  # Attention over a packed row is quadratic, so a wider one would lose what sharing gains.
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,34 @@ def packed(sequences: Sequence[Sequence[int]]) -> Batch:
             columns.append(column_of.setdefault((columns[-1], token), len(column_of)))
         spans.append(Span(tuple(ids), 0, np.array(columns[1:])))
     return Batch(spans, True, (1, len(column_of)))
+
+
+def packed_rows(sequences: Sequence[Sequence[int]], shared: Sequence[int], widest: int) -> Iterator[Batch]:
+    """Lay out the sequences, in order, in batches whose rows each hold several, as `packed` does.
+
+    Args:
+        sequences: Neighbours that begin alike save the most.
+        shared: How many of each sequence's first tokens may share their columns. The others can be patched alone.
+        widest: The most columns that the model reads rightly in a packed row.
+    """
+    longest = max(map(len, sequences), default=0)
+    width = min(max(_PACKED_COLUMNS, 2 * longest), widest) if longest <= widest else 0
+    rows, spans, used = max(TOKENS_PER_BATCH // max(width, longest, 1), 1), list[Span](), [0]
+    column_of: dict[tuple[int, ...], int] = {}  # The last column of each prefix in the current row.
+    for ids, count in zip(map(tuple, sequences), shared, strict=True):
+        known = list(takewhile(column_of.__contains__, (ids[: at + 1] for at in range(count))))
+        if used[-1] and used[-1] + len(ids) - len(known) > (width or -1):
+            if len(used) == rows:
+                yield Batch(spans, True, (len(used), max(used)))
+                spans, used = [], []
+            column_of, known = {}, []
+            used.append(0)
+        columns = [*map(column_of.__getitem__, known), *range(used[-1], used[-1] + len(ids) - len(known))]
+        column_of |= {ids[: at + 1]: columns[at] for at in range(len(known), count)}
+        used[-1] += len(ids) - len(known)
+        spans.append(Span(ids, len(used) - 1, np.array(columns)))
+    if spans:
+        yield Batch(spans, True, (len(used), max(used)))
 
 
 def chunks(sequences: Sequence[Sequence[int]], tokens: int = TOKENS_PER_BATCH) -> Iterator[slice]:

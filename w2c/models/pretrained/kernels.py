@@ -29,7 +29,9 @@ def use_fast_kernels(network: nn.Module) -> None:
 
 
 def _prefers_onednn() -> bool:
-    """Whether oneDNN is faster. PyTorch's default leaves AVX-512 unused on AMD CPUs, but wins on Intel's."""
+    """Whether oneDNN is faster. PyTorch's default leaves AVX-512 unused on AMD CPUs, but wins otherwise."""
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
     can_tell = hasattr(torch.cpu, "get_capabilities")  # Older releases lack it.
     return not (can_tell and "Intel" in torch.cpu.get_capabilities().get("cpu_name", ""))
 

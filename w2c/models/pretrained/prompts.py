@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
 from w2c.models.patching import Activations, ForwardResult, Patch
 from w2c.models.pretrained.batches import chunks, padded
@@ -275,15 +274,11 @@ def run_prompts(
     patch: Patch | None = None,
     record: Iterable[Site] = (),
     reuse: Activations | None = None,
-    among: Sequence[int] | None = None,
 ) -> ForwardResult:
-    """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output.
-
-    With `among`, the output is for those tokens alone, as if the model had no others, which is quicker.
-    """
+    """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output."""
     hidden, recorded = model.run(padded(sequences, causal=True), patch, record, reuse)
     last = hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]]
-    return ForwardResult(model.log_probabilities(last, None if among is None else torch.tensor(among)), recorded)
+    return ForwardResult(model.log_probabilities(last), recorded)
 
 
 def candidate_logits(model: LanguageModel, sequences: Sequence[Ids], candidates: Sequence[Ids]) -> list[np.ndarray]:
