@@ -3,6 +3,7 @@
 import ast
 from pathlib import Path
 
+from scripts.reproduce import circuit_checks
 from scripts.reproduce.heads import unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.explain.record import ExplainRecord
@@ -24,6 +25,7 @@ def _rows(setup: Setup) -> dict[str, tuple[str, str, list[str]]]:
         "greater_than": ("greater-than", "gpt2", ["task=greater_than"]),
         "induction": ("induction", "gpt2", ["task=induction"]),
         "acronym": ("acronyms", "gpt2", ["task=acronym"]),
+        "agreement": ("agreement.jsonl", "gpt2", circuit_checks.agreement_prompts(setup)),
         "ioi_smollm2": ("IOI on SmolLM2-135M", "smollm2_135m", ["task=ioi"]),
         "induction_pythia": ("induction on Pythia-70m", "pythia_70m", ["task=induction"]),
         **{
@@ -41,11 +43,14 @@ def jobs(setup: Setup) -> list[Job]:
     return [
         Job(f"explain/{name}", "explain", [f"model={model}", *task], not_run=unavailable(model))
         for name, (_, model, task) in _rows(setup).items()
-    ]
+    ] + circuit_checks.jobs(setup, list(_rows(setup)))
 
 
 def tables(setup: Setup, results: Results) -> dict[str, Table | str]:
     outputs: dict[str, Table | str] = {"explain": _behaviours(setup, results)}
+    if setup.full:
+        outputs["explain-criteria"] = circuit_checks.criteria_table(setup, results)
+        outputs["explain-eap-ig"] = circuit_checks.eap_ig_table(results)
     if (run := results.run("explain/ioi")) and (record := ExplainRecord.of(run)).program:
         source = (run.path / record.program.file).read_text(encoding="utf-8")
         circuit = next(node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))

@@ -11,6 +11,8 @@ _AFTER_BLIND_RUN = "after a blind run"  # The first run was blind, and is in doc
 # a row decides, and the empty text fits every row.
 _SHAPED_THE_DEFAULTS = {
     "explain": {"next_item": _AFTER_BLIND_RUN, "languages": _AFTER_BLIND_RUN, "": "yes"},
+    "explain-criteria": {"": "yes"},
+    "explain-eap-ig": {"": "yes"},
     "discrete-summary": {"new rules": _AFTER_BLIND_RUN, "": "yes"},
     "discrete-stages": {"": "yes"},
     "discrete-tasks": {"": "yes"},

@@ -1,6 +1,7 @@
 """The criteria of the mechanism, against wrong programs for the planted model."""
 
 import json
+import re
 from functools import cache
 
 import pytest
@@ -33,17 +34,25 @@ def trace(tokens, swap=None):
 HEADS = heads_of(circuit)
 """
 IDLE = '    idle = t.head({"L0H0": 1}, 12 * t.previous_token)\n    induction ='
+UNIFORM = {"12 * t.previous_token": "0.0", "6 * t.first_token + 12 * fetched_query(previous)": "0 * key_has(previous)"}
+LADDER = {f" {word}": 9.0 * at for at, word in enumerate(planted.WORDS)}
 EDITS = {
     "sound": {},
     "idle group": {"    induction =": IDLE, "12 * fetched_query(": "6 * fetched_query(idle) + 6 * fetched_query("},
-    "uniform": {
-        "return trace_circuit(circuit, tokens, swap)": "found = trace_circuit(circuit, tokens, swap)\n    "
-        "return {key: one if key == 'scores' else one | {'where': one['where'] * 0 + 1} for key, one in found.items()}"
+    "uniform": UNIFORM,
+    "false trace": UNIFORM
+    | {
+        "def run(": PROGRAM[PROGRAM.index("def circuit") : PROGRAM.index("def run")].replace("circuit", "shown")
+        + "def run(",
+        "trace_circuit(circuit, tokens, swap)": "trace_circuit(shown, tokens, swap) | {'scores': run(tokens, swap)}",
     },
+    "padded": {'{"L0H1": 1}': '{"L0H1": 1, "L0H0": 1e-6, "L0H2": 1e-6}'},
+    "constant error": {"5.5 * copy(induction)": f"5.5 * copy(induction) + {LADDER}"},
+    "run apart from its circuit": {"run_circuit(circuit, tokens, swap)": "run_circuit(circuit, tokens, swap and {})"},
+    "no circuit": {"def circuit": "def hidden", "(circuit": "(hidden"},
     "bag of words": {"copy(induction)": "copy(induction) + 7 * copy(t.anywhere)"},
     "backwards": {"L0H1": "L1Hx", "L1H2": "L0H1", "L1Hx": "L1H2"},
     "backwards in a function": {"L0H1": "L1Hx", "L1H2": "L0H1", "L1Hx": "L1H2", "t.head(": "getattr(t, 'head')("},
-    "no trace": {"def trace": "def other"},
     "a group left out of the trace": {"    return locals()": "    del previous\n    return locals()"},
     "one group": {
         '    previous = t.head({"L0H1": 1}, 12 * t.previous_token)\n': "",
@@ -81,18 +90,22 @@ def test_the_sound_program_passes_with_its_one_edge():
         "induction",
         True,
     )
-    assert all(one.standard_error is not None for one in score.criteria[-4:])
+    assert all(one.standard_error is not None for one in score.criteria[-5:])
 
 
 @pytest.mark.parametrize(
     ("name", "missed", "said"),
     [
         ("idle group", {"group patching"}, "the heads of `idle`"),
-        ("uniform", {"source attention"}, "where the heads get their information"),
+        ("uniform", {"source attention"}, ""),
+        ("false trace", {"source attention"}, ""),
+        ("padded", {"working heads"}, "patching L0H0, L0H2 hardly moves the model"),
+        ("constant error", {"worst construction"}, "does not give the model's answers"),
+        ("run apart from its circuit", {"group patching", "source attention", "layer order"}, ""),
         ("bag of words", {"distractors"}, ""),
         ("backwards", {"layer order"}, "`induction` cannot read `previous`"),
         ("backwards in a function", {"layer order"}, "`induction` cannot read `previous`"),
-        ("no trace", {"group patching", "source attention", "layer order"}, "cannot be tested"),
+        ("no circuit", {"group patching", "source attention", "layer order"}, "cannot be tested"),
         ("a group left out of the trace", {"group patching", "source attention", "layer order"}, "cannot be tested"),
     ],
 )
@@ -115,6 +128,11 @@ def test_a_false_edge_is_marked_and_a_run_agrees_with_the_scores(tmp_path):
     graph = json.loads((run.path / "graph.json").read_text())
     assert graph["cfg"] == {"n_layers": 2, "n_heads": 3, "parallel_attn_mlp": False, "d_model": planted.WIDTH}
     inside = {name for name, edge in graph["edges"].items() if edge["in_graph"]}
+    # `Graph.from_json` looks up every name among the edges that lead forward in the model.
+    order = ["input", "a0", "m0", "a1", "m1", "logits"]
+    for name in graph["edges"]:
+        source, reader, port = re.fullmatch(r"([^.]+)(?:\.h[0-2])?->([^.]+)(\.h[0-2]<[qkv]>)?", name).groups()
+        assert order.index(source) < order.index(reader) and bool(port) == reader.startswith("a")
     assert inside >= {"input->a0.h1<v>", "a0.h1->a1.h2<k>", "a0.h1->m0", "m0->a1.h2<q>", "a1.h2->logits"}
     assert inside.isdisjoint({"a0.h0->a1.h2<k>", "a1.h2->m0", "m1->a1.h2<q>", "a1.h1->logits"})
 
@@ -136,4 +154,5 @@ def test_a_construction_that_the_program_gets_wrong_is_named(tmp_path):
     long, short = run.metrics["constructions"]
     assert [(one["model_accuracy"], one["program_accuracy"]) for one in (long, short)] == [(1, 0), (1, 1)]
     assert long["disagreements"][0]["model"] > 0 > long["disagreements"][0]["program"]
+    assert run.verdict == "failed"
     assert "'long', the program is right on 0%" in run.metrics["cautions"][0]

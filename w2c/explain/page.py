@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from w2c.explain import record as files
 from w2c.explain.diagram import circuit_diagram
-from w2c.explain.metrics import Construction, Estimate, Mechanism, ProgramMetrics
+from w2c.explain.metrics import Construction, Estimate, GroupResult, HeadResult, Mechanism, ProgramMetrics
 from w2c.explain.record import Example, ExplainRecord, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
@@ -109,16 +109,24 @@ def _mechanism_tables(found: Mechanism) -> list[Table]:
     def shown(one: Estimate | None) -> str | None:
         return f"{one.value:.2f} ± {one.standard_error:.2f}" if one else None
 
+    def shares(one: GroupResult | HeadResult) -> list[str]:
+        return [f"{one.real_share:.0%}", f"{one.claimed_share:.0%}"]
+
     groups: list[list[Cell]] = [
-        [one.name, shown(one.r2), f"{one.real_share:.0%}", f"{one.claimed_share:.0%}", "yes" if one.judged else "no"]
+        [one.name, *shares(one), "yes" if one.judged else "no", shown(one.r2), shown(found.group_sources.get(one.name))]
         for one in found.groups or ()
+    ]
+    heads: list[list[Cell]] = [
+        [one.name, *shares(one), "YES" if one.idle else "no"] for one in (found.heads.each if found.heads else ())
     ]
     edges: list[list[Cell]] = [
         [one.source, one.reader, shown(one.layer_order), shown(one.correlation), "yes" if one.holds else "NO"]
         for one in found.edges
     ]
+    effects = ["real effect", "claimed effect"]
     tables = [
-        Table("Each group patched alone", ["group", "R²", "real effect", "claimed effect", "judged"], groups),
+        Table("Each group patched alone", ["group", *effects, "judged", "R²", "source attention"], groups),
+        Table("Each head patched alone", ["head", *effects, "idle"], heads),
         Table("Edges", ["source", "reader", "layer order", "path patching", "confirmed"], edges),
     ]
     return [table for table in tables if table.rows]

@@ -45,7 +45,7 @@ _CHECK_NAMES = {
     "baseline": f"the metrics of {files.BASELINE}",
     "gain_standard_error": "the margin over the baseline",
     "front": "the metrics of the Pareto front",
-    "mechanism": "group patching, source attention, distractors and edges",
+    "mechanism": "group patching, source attention, distractors, heads and edges",
     "constructions": "the results for each construction",
 }
 

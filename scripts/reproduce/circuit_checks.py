@@ -1,0 +1,98 @@
+"""Two checks of `explain`: its verdicts on sound and on wrong programs, and its heads beside those of EAP-IG."""
+
+from pathlib import Path
+
+from scripts.reproduce.heads import unavailable
+from scripts.reproduce.jobs import ROOT, Job, Results, Setup
+from w2c.explain import verdict
+from w2c.explain.record import ExplainRecord
+from w2c.report.table import Cell, Table
+
+SEEDS = (0, 1, 2)
+_SOUND = ("ioi_readme", "agreement_sound")
+_OWN = Path("scripts/explain/wrong")
+_COMPARED = ("ioi", "agreement")  # These are jobs of the table of behaviours.
+_CRITERIA = (
+    *("response correlation", verdict.CONSTRUCTION, verdict.RECOVERED, verdict.PATCHING),
+    *(verdict.GROUPS, verdict.SOURCE, verdict.DISTRACTORS, verdict.ORDER, verdict.WORKING),
+)
+
+
+def agreement_prompts(setup: Setup) -> list[str]:
+    """Return the settings for the prompts of subject-verb agreement, or none if the data folder lacks them."""
+    path = setup.data / "prompts" / "agreement.jsonl" if setup.data else None
+    return ["task=prompts", f"task.path={path}"] if path and path.is_file() else []
+
+
+def _programs(setup: Setup) -> list[Path]:
+    """Return the programs in `cases/circuits` beside the data folder, if there are any, and the project's own."""
+    beside = sorted((setup.data.parent / "cases" / "circuits").glob("*.py")) if setup.data else []
+    found = [*beside, *(path.relative_to(ROOT) for path in sorted((ROOT / _OWN).glob("*.py")))]
+    return sorted(found, key=lambda path: path.stem not in _SOUND) if setup.full else []
+
+
+def jobs(setup: Setup, behaviours: list[str]) -> list[Job]:
+    """Return a run with `program=` for each program and seed, and EAP-IG after each of the runs of `behaviours`."""
+    found = []
+    for path in _programs(setup):
+        task = ["task=ioi"] if path.stem.startswith("ioi") else agreement_prompts(setup)
+        not_run = unavailable("gpt2") if task else "no prompts/agreement.jsonl in the data folder"
+        found += [
+            Job(
+                f"explain/criteria/{path.stem}/{seed}",
+                "explain",
+                [*task, f"program={path}", f"seed={seed}"],
+                not_run=not_run,
+            )
+            for seed in SEEDS
+        ]
+    return found + [
+        Job(f"explain/eap_ig/{name}", "scripts.explain.eap_ig", [str(setup.directory(made))], needs=[made])
+        for name in _COMPARED
+        if setup.full and name in behaviours
+        for made in [f"explain/{name}"]
+    ]
+
+
+def criteria_table(setup: Setup, results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for path in _programs(setup):
+        for seed in SEEDS:
+            job = f"explain/criteria/{path.stem}/{seed}"
+            row: list[Cell] = [path.name, "sound" if path.stem in _SOUND else "wrong", seed]
+            if run := results.run(job):
+                found = {one.name: one for one in ExplainRecord.of(run).conclusion().criteria}
+                row += [run.verdict, "; ".join(name for name, one in found.items() if one.missed)]
+                for one in map(found.__getitem__, _CRITERIA):
+                    error = "" if one.standard_error is None else f" ± {one.standard_error:.2f}"
+                    row.append(None if one.value is None else f"{one.value:.2f}{error}")
+            else:
+                row += [results.why_missing(job), None, *[None] * len(_CRITERIA)]
+            rows.append(row)
+    note = "GPT-2, with program=. The programs are model-written. ± is one standard error over test prompts."
+    return Table("Sound and wrong programs", ["program", "kind", "seed", "verdict", "missed", *_CRITERIA], rows, [note])
+
+
+def eap_ig_table(results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for name in _COMPARED:
+        if (run := results.run(f"explain/{name}")) and (peer := results.result(f"explain/eap_ig/{name}")):
+            record = ExplainRecord.of(run)
+            assert record.program and record.pathways
+            shared = len(set(peer["heads"]).intersection(record.program.heads))
+            recovered = (round(share, 2) for share in (record.pathways.carried or 0, peer["recovered"]))
+            rows.append(
+                [
+                    name,
+                    len(peer["heads"]),
+                    shared,
+                    *recovered,
+                    *(round(one["cpu_seconds"]) for one in (run.metrics, peer)),
+                ]
+            )
+    columns = ["behaviour", "heads", "in both", "recovered: w2c", "recovered: EAP-IG", "CPU s: w2c", "CPU s: EAP-IG"]
+    note = (
+        "GPT-2, seed 0. EAP-IG is scripts/explain/eap_ig.py, not the library: 5 steps on 64 of the run's training "
+        "prompts, and the heads with the largest absolute scores. Its time is for those scores; w2c's is a whole run."
+    )
+    return Table("Logit difference recovered by as many heads", columns, rows, [note])
