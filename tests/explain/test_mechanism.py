@@ -83,7 +83,7 @@ def outcomes(score, passed):
 
 def test_the_sound_program_passes_with_its_one_edge():
     score = scores()["sound"]
-    [edge] = score.metrics["mechanism"]["edges"]
+    [edge] = score.metrics["mechanism_tests"]["edges"]
     assert (score.verdict, edge["source"], edge["reader"], edge["holds"]) == (
         "explained",
         "previous",
@@ -119,7 +119,7 @@ def test_a_wrong_program_misses_its_criterion(name, missed, said):
 def test_a_false_edge_is_marked_and_a_run_agrees_with_the_scores(tmp_path):
     run = planted.explain(tmp_path / "run", program=written("idle group"))
     assert run.metrics["criteria"] == scores()["idle group"].metrics["criteria"]
-    assert {edge["source"]: edge["holds"] for edge in run.metrics["mechanism"]["edges"]} == {
+    assert {edge["source"]: edge["holds"] for edge in run.metrics["mechanism_tests"]["edges"]} == {
         "previous": True,
         "idle": False,
     }

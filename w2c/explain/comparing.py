@@ -83,10 +83,16 @@ def _score(
     elif not {name for trial in held_out.trials for name in trial.group}.issuperset(map(str, program.heads)):
         unmeasured.add(verdict.PATCHING)
     measured, _ = measure(evidence, held_out, {files.PROGRAM: program}, stored.behaviour)
-    assert measured.mechanism
-    needs_model: dict[str, object] = {verdict.RECOVERED: measured.pathways, verdict.WORKING: measured.mechanism.heads}
+    assert measured.mechanism_tests
+    needs_model: dict[str, object] = {
+        verdict.RECOVERED: measured.pathways,
+        verdict.WORKING: measured.mechanism_tests.heads,
+    }
     if program.groups:
-        needs_model |= {verdict.GROUPS: measured.mechanism.groups, verdict.SOURCE: measured.mechanism.source_attention}
+        needs_model |= {
+            verdict.GROUPS: measured.mechanism_tests.groups,
+            verdict.SOURCE: measured.mechanism_tests.source_attention,
+        }
     unmeasured |= {name for name, found in needs_model.items() if found is None}
     record = stored.model_copy(update={**dict(measured), "given": True})
     found = verdict.conclude(record, unmeasured)

@@ -19,7 +19,7 @@ def eap_graph(record: RunMetrics, model: LanguageModel, prompt: Ids) -> dict[str
     heads are joined, at query, key and value, where path patching confirms the edge between their groups. A head's
     score is its attribution, and an edge between heads has its correlation. Other edges score 0.
     """
-    assert record.program and record.mechanism
+    assert record.program and record.mechanism_tests
     parallel, layers = _is_parallel(model, prompt), len(model.blocks)
     heads = list(map(parse_head, record.program.heads))
     # A node can read every node of an earlier stage.
@@ -27,8 +27,8 @@ def eap_graph(record: RunMetrics, model: LanguageModel, prompt: Ids) -> dict[str
     stages |= {f"m{layer}": 2 * layer + (not parallel) for layer in range(layers)}
     named = set(map(_node, heads))
     links = {pair: (0.0, True) for pair in product(stages, repeat=2) if not named.issuperset(pair)}
-    members = {one.name: [_node(parse_head(name)) for name in one.heads] for one in record.mechanism.groups or ()}
-    for edge in record.mechanism.edges:
+    members = {one.name: [_node(parse_head(name)) for name in one.heads] for one in record.mechanism_tests.groups or ()}
+    for edge in record.mechanism_tests.edges:
         found = (edge.correlation.value if edge.correlation else 0.0, bool(edge.holds))
         links |= dict.fromkeys(product(members[edge.source], members[edge.reader]), found)
     scores = {_node(one.head): {"score": one.effect} for one in record.attribution}

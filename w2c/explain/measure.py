@@ -53,7 +53,7 @@ def measure(
         baseline=metrics.get(BASELINE),
         gain_standard_error=None if gains is None else gains[1:].std(),
         front=[one for file, one in metrics.items() if file not in (PROGRAM, BASELINE)],
-        mechanism=mechanism,
+        mechanism_tests=mechanism,
         constructions=constructions,
     )
     return measured, effects.get(PROGRAM, ())

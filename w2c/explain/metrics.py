@@ -169,7 +169,7 @@ class Measurements(Stored):
     baseline: ProgramMetrics | None  # The best program in which no head group reads another.
     gain_standard_error: float | None  # The error of the program's patching correlation less the baseline's.
     front: list[ProgramMetrics]  # Programs of other sizes, from the Pareto front.
-    mechanism: Mechanism | None = None  # Format 2 has neither this nor the constructions.
+    mechanism_tests: Mechanism | None = None  # Format 2 has neither this nor the constructions.
     constructions: list[Construction] = Field(default_factory=list)
 
     @property

@@ -39,7 +39,7 @@ def render(run: Run) -> Markup:
         effects=record.program and inline(_effects_figure(run, record.program), "Predicted against real effects"),
         front=len(record.programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
         programs=_program_table(record.programs),
-        mechanism=_mechanism_tables(record.mechanism) if record.mechanism else [],
+        mechanism=_mechanism_tables(record.mechanism_tests) if record.mechanism_tests else [],
         constructions=_construction_tables(record.constructions),
         attribution=record.attribution and inline(_attribution_figure(record), "Each head's attribution"),
     )

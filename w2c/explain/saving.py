@@ -91,7 +91,7 @@ def _documented(code: str, metrics: ProgramMetrics, record: ExplainRecord) -> st
         f"{metrics.swaps.correlation:.2f} when heads are patched. {opening}"
         "The first token is an attention sink: a head that attends there fetches nothing."
     )
-    if metrics.file == files.PROGRAM and record.mechanism and (edges := record.mechanism.unconfirmed):
+    if metrics.file == files.PROGRAM and record.mechanism_tests and (edges := record.mechanism_tests.unconfirmed):
         details += docstring_text(f" Path patching does not confirm that {', or that '.join(edges)}.")
     title = f"A hypothesis about {model} on {task}." if record.given else f"What {model} does on {task}."
     wrapped = textwrap.fill(details, 88, break_long_words=False, break_on_hyphens=False)

@@ -141,7 +141,7 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
         "outputs only",
         "It gives the model's outputs, but not by the model's mechanism.",
     )
-    yield from _mechanism_requirements(record.mechanism)
+    yield from _mechanism_requirements(record.mechanism_tests)
 
 
 def _construction_requirement(record: RunMetrics) -> Requirement:
@@ -156,7 +156,7 @@ def _construction_requirement(record: RunMetrics) -> Requirement:
     worst = min(ratios, key=ratios.__getitem__)
     criterion = Criterion.at_least(CONSTRUCTION, ratios[worst] if counts else None, MIN_RELATIVE_ACCURACY)
     return Requirement(
-        criterion if record.mechanism else criterion.unchecked(),
+        criterion if record.mechanism_tests else criterion.unchecked(),
         "failed",
         f"It does not give the model's answers: on {worst}, it is right only {ratios[worst]:.0%} as often.",
     )
@@ -251,7 +251,7 @@ def _cautions(record: RunMetrics) -> Iterator[str]:
             f"On the {worst.prompts} test prompts of {worst.name!r:.80}, the program is right on "
             f"{worst.program_accuracy:.0%}, and the model on {worst.model_accuracy:.0%}."
         )
-    if (found := record.mechanism) and found.unconfirmed:
+    if (found := record.mechanism_tests) and found.unconfirmed:
         yield f"{len(found.unconfirmed)} of {len(found.edges)} edges fail path patching. The page lists them."
     if found and not found.distractor_trials:
         yield "The prompts have no room for a distractor, so that criterion was measured on the usual variations."

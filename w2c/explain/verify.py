@@ -45,7 +45,7 @@ _CHECK_NAMES = {
     "baseline": f"the metrics of {files.BASELINE}",
     "gain_standard_error": "the margin over the baseline",
     "front": "the metrics of the Pareto front",
-    "mechanism": "group patching, source attention, distractors, heads and edges",
+    "mechanism_tests": "group patching, source attention, distractors, heads and edges",
     "constructions": "the results for each construction",
 }
 
@@ -60,7 +60,9 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
     counts = stored.prompts.model_dump(include=set(held_out.counts))
     checks = [compare("numbers of prompts and trials", counts, held_out.counts, tolerance=0)]
     evidence, lacking = Evidence(model), never_stored(run)
-    if "mechanism" in lacking and stored.program:  # Such a run kept no distractors, but its test prompts give some.
+    if (
+        "mechanism_tests" in lacking and stored.program
+    ):  # Such a run kept no distractors, but its test prompts give some.
         random, used = stream(seed, "verify distractors"), set(held_out.used)
         drawn = draw_distractors(vary(held_out.test, len(held_out.test), random, used), evidence.spell, random, used)
         held_out = held_out.model_copy(update={"distractors": [one.trial() for one in drawn]})
@@ -96,10 +98,10 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
 
 def _same_metrics(stored: ExplainRecord, measured: Measurements, lacking: Collection[str]) -> Iterator[Check]:
     for key, value in measured:
-        allowed = _TOLERANCES[stored.model.dtype] * (_RATIO_SLACK if key in ("pathways", "mechanism") else 1)
+        allowed = _TOLERANCES[stored.model.dtype] * (_RATIO_SLACK if key in ("pathways", "mechanism_tests") else 1)
         claimed = getattr(stored, key)
         if key not in lacking and (claimed is not None or value is not None):
-            relative = allowed * (key == "mechanism")  # R² may lie far below 0.
+            relative = allowed * (key == "mechanism_tests")  # R² may lie far below 0.
             name = _CHECK_NAMES.get(key, key)
             yield compare(name, claimed, value, tolerance=relative, absolute=allowed, ignoring=["disagreements"])
 

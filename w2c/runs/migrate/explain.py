@@ -5,7 +5,9 @@ from typing import Any
 
 from w2c.runs.store import Run
 
-NEVER_STORED: dict[int, tuple[str, ...]] = {2: ("mechanism", "constructions")}  # By the last format that lacks them.
+NEVER_STORED: dict[int, tuple[str, ...]] = {
+    2: ("mechanism_tests", "constructions")
+}  # By the last format that lacks them.
 _QUOTING_NOTE = re.compile(r"\A(\d+ of \d+ left out for [^.]+)\. (.*?): .*", re.DOTALL)
 
 
