@@ -11,6 +11,7 @@ from w2c.runs.commands import COMMANDS
 
 if TYPE_CHECKING:
     from w2c.check.command import verify_run
+    from w2c.compile.command import compile_program
     from w2c.decompile.command import decompile_model
     from w2c.discrete.command import train_discrete
     from w2c.explain.command import explain_behaviour
@@ -28,6 +29,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Run",
     "UserError",
+    "compile_program",
     "configure",
     "decompile_model",
     "explain_behaviour",

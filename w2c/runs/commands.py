@@ -61,6 +61,13 @@ _ALL = (
         {"task": ("w2c.tasks.tokens",), "model": ("w2c.decompile",), "backend": ("w2c.decompile",)},
     ),
     Command(
+        "compile",
+        "w2c.compile",
+        "compile_program",
+        "Turn a D-RASP program into a transformer that computes it.",
+        {"task": ("w2c.tasks.tokens",)},
+    ),
+    Command(
         "synth-heads",
         "w2c.heads.synth",
         "synth_heads",

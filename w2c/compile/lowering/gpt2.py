@@ -80,7 +80,6 @@ class _Writer:
             "n_inner": self._neurons,
             "activation_function": "gelu" if self._is_gelu else "relu",
             "layer_norm_epsilon": self._precision.epsilon,
-            "scale_attn_weights": False,
             "tie_word_embeddings": False,
             **dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), 0.0),
             **dict.fromkeys(("bos_token_id", "eos_token_id")),
@@ -112,6 +111,9 @@ class _Writer:
         size, heads, idle = self._head_size, layer.heads, self._heads - len(layer.heads)
         sides = [one.head.queries for one in heads], [one.head.keys for one in heads], [one.values for one in heads]
         readings = [self._reading(signals, size) for side in sides for signals in [*side, *[[]] * idle]]
+        for matrix, bias in readings[: self._heads]:  # GPT-2 divides the scores by this.
+            matrix *= size**0.5
+            bias *= size**0.5
         writings = [self._writing(one.block, size, as_is=True) for one in heads] + [
             np.zeros((idle * size, self._width))
         ]

@@ -1,0 +1,10 @@
+defaults:
+  - common
+  - _self_
+  - task: null
+  - optional experiment: null
+
+program: ???  # A D-RASP file, or a run directory that holds one.
+task: null  # The inputs to measure on. null takes those of the program's run, or else any tokens.
+dtype: auto  # float32 or float64. auto takes float32 unless a prediction would come too close to changing.
+test_sequences: 1000
