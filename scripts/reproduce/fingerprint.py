@@ -11,6 +11,7 @@ from scripts.reproduce.jobs import ROOT, Job, Setup
 _PACKAGES = {
     "discrete": ("discrete", "expr", "fit", "symreg", "tasks"),
     "decompile": ("decompile", "drasp", "expr", "fit", "models", "symreg", "tasks"),
+    "compile": ("compile", "decompile", "drasp", "expr", "fit", "models", "symreg", "tasks"),
     "heads": ("heads", "headlib", "models", "fit", "tasks"),
     "replace": ("heads", "headlib", "fit", "models", "tasks"),
     "explain": ("explain", "circuitlib", "headlib", "models", "fit", "tasks"),
@@ -21,7 +22,8 @@ _SHARED_PACKAGES = ("check", "runs", "sandbox")
 def fingerprint(job: Job, setup: Setup, earlier: Mapping[str, str]) -> str:
     parts = [job.command, code_hash(job.name.split("/")[0]), *(earlier[name] for name in job.needs)]
     if job.is_script:
-        parts.append(_hash_files([ROOT / f"{job.command.replace('.', '/')}.py"], ROOT))
+        script = ROOT / job.command.replace(".", "/")
+        parts.append(_hash_files([script.with_suffix(".py"), *script.glob("*.py")], ROOT))
     for argument in job.arguments:
         key, equals, value = argument.rpartition("=")
         path = Path(value)

@@ -18,6 +18,8 @@ _SHAPED_THE_DEFAULTS = {
     "discrete-tasks": {"": "yes"},
     "discrete-new-rules": {"": _AFTER_BLIND_RUN},
     "discrete-dynamics": {"new ": _AFTER_BLIND_RUN, "": "yes"},
+    "compile-checkpoints": {"": "yes"},
+    "compile-round-trip": {"": "no"},
     "heads-iou": {"": "yes"},
     "heads-models": {"GPT-2": "yes", "": "no"},
     "replace-curve": {"": "yes"},

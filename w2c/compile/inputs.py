@@ -81,7 +81,11 @@ def task_of_run(folder: Path) -> TokenTask | None:
     if not is_finished(folder) or not (folder / TEST).is_file() or not (run := load_run(folder)).config.get("task"):
         return None
     alphabet = run.metrics.get("alphabet", {})
-    names = {"vocab": alphabet.get("tokens"), "special": alphabet.get("special"), "decision": run.metrics.get("decision")}
+    names = {
+        "vocab": alphabet.get("tokens"),
+        "special": alphabet.get("special"),
+        "decision": run.metrics.get("decision"),
+    }
     stored = {"_target_": f"{SequencesTask.__module__}.SequencesTask", "path": str(folder / TEST), **names}
     return builtin_task(run.config["task"]) or build(stored, "task")
 
@@ -100,12 +104,21 @@ def draw_inputs(task: TokenTask | None, shape: ProgramShape, count: int, seed: i
     if task is None:
         domain = AnyTokens(shape)
         alphabet = Alphabet(tuple(map(str, range(shape.vocabulary))), tuple(markers), shape.positions, outputs)
-        test, others = domain.sample(stream(seed, "compile test"), count), domain.sample(stream(seed, "starts"), VALIDATION)
+        test, others = (
+            domain.sample(stream(seed, "compile test"), count),
+            domain.sample(stream(seed, "starts"), VALIDATION),
+        )
         return Inputs(domain.description, "argmax", alphabet, domain, test, others)
     alphabet = replace(task.alphabet(shape.vocabulary, shape.positions, markers), outputs=outputs)
     # A seed of its own keeps these apart from the sequences on which a decompiled program was fitted.
     own_seed = int(stream(seed, "compile test").integers(2**62))
-    splits = task.splits(alphabet, SplitSizes(count if isinstance(task, SequencesTask) else 1, VALIDATION, count), own_seed)
-    test, others = ([one.unlabelled() for one in part] for part in ([*splits.test, *splits.fit][:count], splits.validation))
+    splits = task.splits(
+        alphabet, SplitSizes(count if isinstance(task, SequencesTask) else 1, VALIDATION, count), own_seed
+    )
+    test, others = (
+        [one.unlabelled() for one in part] for part in ([*splits.test, *splits.fit][:count], splits.validation)
+    )
     alphabet = task.with_markers(alphabet, test)
-    return Inputs(f"inputs of the task {task.name}", task.rule, alphabet, domain_of(task, shape, alphabet, test), test, others)
+    return Inputs(
+        f"inputs of the task {task.name}", task.rule, alphabet, domain_of(task, shape, alphabet, test), test, others
+    )

@@ -17,6 +17,7 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 SHOWN_DIFFERENCES = 5
 BATCH_TOKENS = 2048
 SEARCH_WORK, SEARCH_TOKENS = 1e10, (8_000, 40_000)  # A search runs about this many weights times tokens, within these.
+ROUNDINGS = (39, 40, 41, 42)  # Rounded to so many bits, a value that lies on a threshold falls on either side.
 HEADROOM = 4  # A prediction is safe from rounding if it leads by this many times the error of the logits.
 
 
@@ -84,8 +85,22 @@ class Comparison:
         return list(tried.values())
 
     def _compare(self, example: Example, wanted: np.ndarray | str, given: np.ndarray) -> Outcome | None:
-        if isinstance(wanted, str) or not (defined := np.isfinite(wanted.max(-1))).any():
+        if isinstance(wanted, str) or not np.isfinite(wanted.max(-1)).any():
             return None
+        outcome = self._outcome(example, wanted, given)
+        if not outcome.wrong or outcome.difference is None:
+            return outcome
+        # A value may lie on a threshold, as a share of 3 / 10 does in `h > 0.3`. The program's own rounding errors then
+        # decide, and any outcome that it has with others is as good.
+        others = (self.program.logits([example], bits)[0] for bits in ROUNDINGS)
+        variants = np.stack([wanted, *(one for one in others if not isinstance(one, str))])
+        closest = np.nan_to_num(abs(variants - given), nan=np.inf, posinf=0).max(-1).argmin(0)
+        if (excused := self._outcome(example, variants[closest, np.arange(len(wanted))], given)).wrong:
+            return outcome
+        return Outcome(excused.error, 0, outcome.differs, outcome.difference.model_copy(update={"near_tie": True}))
+
+    def _outcome(self, example: Example, wanted: np.ndarray, given: np.ndarray) -> Outcome:
+        defined = np.isfinite(wanted.max(-1))
         positions, wanted, given = np.flatnonzero(example.supervised)[defined], wanted[defined], given[defined]
         finite = np.isfinite(wanted)  # For minus infinity, the model has a large negative number.
         scale = abs(wanted).max(-1, where=finite, initial=1)
@@ -118,7 +133,8 @@ class Comparison:
     def _shown(self, logits: np.ndarray, others: np.ndarray) -> str:
         """Describe a prediction, or where the other side's is the same the logit in which they differ most."""
         chosen, other = (
-            [int(one.argmax())] if self.rule == "argmax" else np.flatnonzero(one > 0).tolist() for one in (logits, others)
+            [int(one.argmax())] if self.rule == "argmax" else np.flatnonzero(one > 0).tolist()
+            for one in (logits, others)
         )
         names = self.alphabet.output_names
         if chosen != other:
@@ -143,7 +159,7 @@ def summarise(outcomes: Sequence[Outcome | None]) -> Agreement:
         sequences=len(defined),
         undefined=len(outcomes) - len(defined),
         agreement=sum(not outcome.differs for outcome in defined) / max(len(defined), 1),
-        near_ties=sum(outcome.differs and not outcome.wrong for outcome in defined),
+        near_ties=sum(outcome.difference is not None and not outcome.wrong for outcome in defined),
         wrong=sum(outcome.wrong for outcome in defined),
         logit_error=max((outcome.error for outcome in defined), default=None),
     )

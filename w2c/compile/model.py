@@ -73,6 +73,8 @@ class StockModel:
         # Padding lies to the right, where a causal model does not look, and that model is faster with nothing masked.
         visible = torch.ones_like(batch.real) if getattr(self._model.config, "is_causal", True) else batch.real
         with torch.inference_mode():
-            output = self._model(batch.ids, position_ids=batch.positions, attention_mask=visible.long(), use_cache=False)
+            output = self._model(
+                batch.ids, position_ids=batch.positions, attention_mask=visible.long(), use_cache=False
+            )
         logits = output.logits[..., : self._outputs].cpu().numpy()
         return [rows[np.flatnonzero(one.supervised)] for rows, one in zip(logits, examples, strict=True)]

@@ -32,5 +32,7 @@ def render(run: Run) -> Markup:
         loading=LOADING,
         parts=Table("Statements", ["statement", "head", "neurons"], parts),
         measured=Table("Agreement", ["inputs", "number", "agreement", "near ties", "wrong", "logit error"], measured),
-        differences=Table("Differences", ["input ids", "offset", "position", "model", "program", "near tie"], differences),
+        differences=Table(
+            "Differences", ["input ids", "offset", "position", "model", "program", "near tie"], differences
+        ),
     )

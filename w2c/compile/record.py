@@ -63,7 +63,7 @@ class Agreement(Stored):
         sequences: The number of inputs on which the program has a result.
         undefined: The number of those on which it raises an error, or gives no finite logits.
         agreement: The share of `sequences` with the same prediction at every supervised position.
-        near_ties: How many differ only where the program's own prediction is all but tied.
+        near_ties: How many differ only where the program's logits are all but tied, or a value lies on a threshold.
         wrong: How many differ otherwise, or have a logit that is off by more than `MAX_LOGIT_ERROR`.
         logit_error: The largest difference between a logit of the model and the program's, relative to their size.
     """
@@ -102,7 +102,7 @@ class CompileRecord(Agreement, Record):
         if not all(criterion.passed for criterion in right):
             verdict, more = "failed", "It does not compute the program, and the page shows where."
         elif not all(criterion.passed for criterion in exact):
-            verdict, more = "approximate", "They were found to differ only where the program's logits are all but tied."
+            verdict, more = "approximate", "They were found to differ only where rounding errors decide."
         else:
             verdict, more = "exact", f"A search of {self.search.sequences:,} more found no difference."
         headline = {

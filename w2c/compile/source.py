@@ -52,9 +52,9 @@ class SourceProgram:
             raise UserError(" ".join(model["refusal"].split()))
         return model
 
-    def logits(self, examples: Sequence[Example]) -> list[np.ndarray | str]:
+    def logits(self, examples: Sequence[Example], bits: int | None = None) -> list[np.ndarray | str]:
         """Return the logits at each example's supervised positions, or the error that the program raises on it."""
-        calls = [("logits", *one.key, list(compress(count(), one.supervised))) for one in examples]
+        calls = [("logits", *one.key, bits, list(compress(count(), one.supervised))) for one in examples]
         results = self._loaded.map("w2c_call", calls)
         for result, call in zip(results, calls, strict=True):
             if not isinstance(result, str) and np.shape(result) != (len(call[-1]), self.shape.outputs):

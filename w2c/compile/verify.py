@@ -37,10 +37,14 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         comparison = Comparison(program, model, record.decision, record.alphabet)
         seen = comparison.outcomes(test)
         checks.append(_test_check(record, seen))
-        domain = domain_of(builtin_task(run.config["task"]) or run.config["task"], record.program, record.alphabet, test)
+        domain = domain_of(
+            builtin_task(run.config["task"]) or run.config["task"], record.program, record.alphabet, test
+        )
         known = (domain.case(Example(tuple(one.input_ids), one.position_offset, (), 0)) for one in record.differences)
         starts, rng = list(filter(domain.holds, known)), stream(seed, "verify compile")
-        trials = {"a new search for counterexamples": comparison.search(domain, starts, record.model.parameters, rng, EFFORT)}
+        trials = {
+            "a new search for counterexamples": comparison.search(domain, starts, record.model.parameters, rng, EFFORT)
+        }
         trials |= {} if new is None else {"the new file": comparison.outcomes(new)}
     for name, outcomes in trials.items():
         found, seen = summarise(outcomes), seen + outcomes

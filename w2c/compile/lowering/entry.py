@@ -1,6 +1,7 @@
 """What `w2c compile` calls in the sandbox. Each function gets the global names of the program's file first."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,11 @@ def weights(names: Mapping[str, Any], dtype: str) -> Mapping[str, Any]:
         return {"refusal": str(error)}
 
 
-def logits(names: Mapping[str, Any], ids: list[int], offset: int, rows: Sequence[int]) -> np.ndarray | str:
+def logits(
+    names: Mapping[str, Any], ids: list[int], offset: int, bits: int | None, rows: Sequence[int]
+) -> np.ndarray | str:
     """Return the logits at these positions, by the file's `run` if it has one, or the error that this raises."""
-    run = names.get("run", _program(names).run)
+    run = partial(_program(names).run, bits=bits) if bits or "run" not in names else names["run"]
     try:
         with np.errstate(all="ignore"):
             return np.asarray(run(ids, offset), dtype=float)[rows]

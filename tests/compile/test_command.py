@@ -1,0 +1,120 @@
+"""`w2c compile` from end to end: its run, its refusals, and that a model which is not its program fails."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from transformers import AutoModelForCausalLM
+
+import w2c
+from w2c.compile import command, source
+
+RUNS = Path(__file__).parents[1] / "fixtures/runs"
+HEAD = "from w2c.drasp import Program, aggregate, element_wise_op, pos, project, select, token\nBOS = 3\n"
+FOOT = "\nprogram = Program([result], vocabulary=4, positions=24, names=globals())\n"
+SHIFT = """
+previous = aggregate(select(q=pos, k=pos, op=lambda q, k: 20 * (k == q - 1)), token)
+result = project(previous, op=lambda v, out: 1 * (out == (v + 1) % 3))
+"""
+
+
+def compiled(folder, body, **settings):
+    (folder / "mine.py").write_text(HEAD + body + FOOT)
+    return w2c.compile_program(folder / "mine.py", run_dir=folder / "run", test_sequences=40, **settings)
+
+
+def failed_checks(run, **options):
+    return [check.name for check in w2c.verify_run(run, **options).checks if check.passed is False]
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    monkeypatch.setattr("w2c.compile.measure.SEARCH_TOKENS", (4000, 4000))
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(RUNS / "compile-3", tmp_path / "stored")
+
+
+def test_a_users_program_becomes_a_stock_model_that_generates(tmp_path):
+    run = compiled(tmp_path, SHIFT)
+    assert (run.verdict, run.metrics["agreement"], run.metrics["sequences"]) == ("exact", 1, 40)
+    assert run.metrics["model"]["heads"] == {"previous": "L0H0"}
+    model = AutoModelForCausalLM.from_pretrained(run.path / "model")
+    assert model.generate(torch.tensor([[3, 0, 2]]), max_new_tokens=4)[0].tolist() == [3, 0, 2, 1, 0, 2, 1]
+    assert "L0H0" in (run.path / "report.html").read_text()
+
+
+def test_a_run_is_measured_on_its_own_task_and_rule(tmp_path):
+    run = w2c.compile_program(RUNS / "decompile-2", run_dir=tmp_path / "run", test_sequences=30)
+    assert (run.verdict, run.metrics["decision"]) == ("exact", w2c.load_run(RUNS / "decompile-2").metrics["decision"])
+    assert run.config["task"] == w2c.load_run(RUNS / "decompile-2").config["task"]
+
+
+def test_close_logits_get_double_precision(tmp_path):
+    run = compiled(tmp_path, "result = project(token, op=lambda v, out: 1 + 1e-8 * (out == v))")
+    assert (run.verdict, run.metrics["model"]["dtype"]) == ("exact", "float64")
+    run = compiled(tmp_path, "result = project(token, op=lambda v, out: 1 + 1e-8 * (out == v))", dtype="float32", overwrite=True)
+    assert run.verdict == "approximate"
+    assert run.metrics["agreement"] < 0.5
+
+
+def test_a_value_on_a_threshold_is_a_near_tie(tmp_path):
+    body = "flags = element_wise_op(aggregate(v=token), op=lambda h: h > 0.3)\nresult = project(flags, op=lambda v, out: v == out)"
+    run = compiled(tmp_path, body, dtype="float32")
+    assert (run.verdict, run.metrics["wrong"], run.metrics["search"]["wrong"]) == ("approximate", 0, 0)
+
+
+def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
+    def moved_threshold(self, dtype):
+        (other := tmp_path / "other.py").write_text(self.text.replace("> 0.953", "> 0.96"))
+        with command.open_program(other) as program:
+            return compile_as_is(program, dtype)
+
+    compile_as_is = source.SourceProgram.compiled
+    monkeypatch.setattr(source.SourceProgram, "compiled", moved_threshold)
+    body = "flag = element_wise_op(aggregate(v=token), op=lambda h: [h[2] > 0.953, 0.5])\n"
+    run = compiled(tmp_path, body + "result = project(flag, op=lambda v, out: v == out)", dtype="float32")
+    assert (run.verdict, run.metrics["agreement"]) == ("failed", 1)
+    assert run.metrics["differences"][0]["input_ids"][:22] == [3] + [2] * 21
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("odd = element_wise_op(aggregate(v=token), op=lambda h: 1 / (h[0] - h[1]))\nresult = project(odd, op=[[1] * 4])", "statement odd"),
+        ("result = (", "syntax error"),
+    ],
+)
+def test_a_refusal_leaves_no_run(tmp_path, body, message):
+    with pytest.raises(w2c.UserError, match=message):
+        compiled(tmp_path, body)
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_stored_run_holds(stored):
+    assert failed_checks(stored, data=stored / "test.jsonl") == []
+
+
+def test_verify_fails_on_an_edit_that_few_inputs_show(stored):
+    program = stored / "program.py"
+    rare = "rare = project(pos, op=lambda v, out: 5 * (v == 0) * (out == 0))\nprogram = Program(\n    [rare, "
+    program.write_text(program.read_text().replace("program = Program(\n    [", rare))
+    verification = w2c.verify_run(stored)
+    assert "a new search for counterexamples" in [check.name for check in verification.checks if check.passed is False]
+    assert verification.counterexample["position_offset"] == 0
+
+
+def test_verify_fails_on_other_weights_and_other_metrics(stored):
+    weights = safetensors.numpy.load_file(file := stored / "model/model.safetensors")
+    weights["lm_head.weight"] = np.ascontiguousarray(weights["lm_head.weight"][::-1])
+    safetensors.numpy.save_file(weights, file, metadata={"format": "pt"})
+    metrics = json.loads((stored / "metrics.json").read_text())
+    (stored / "metrics.json").write_text(json.dumps(metrics | {"verdict": "approximate"}))
+    failed = failed_checks(stored)
+    assert {"the model's weights", "agreement on the test inputs", "a new search for counterexamples"} < set(failed)
