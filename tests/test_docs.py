@@ -33,10 +33,11 @@ RUNS = ROOT / "tests/fixtures/runs"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These need a provider or GPT-2's own vocabulary, or take long. They are only composed and built into settings.
-NOT_EXECUTED = re.compile(r"backend=llm| -m |task=(ioi|bin_majority|last_letter|ema|rises)\b")
+NOT_EXECUTED = re.compile(r"backend=llm| -m |decompile task=sort|task=(ioi|bin_majority|last_letter|ema|rises)\b")
 KEYS_OF_METRICS = ("backend.attempts", "backend.tuning", "model.assumed", "model.notes")
 SMALLER = {
     "explain": "prompts.fit=20 prompts.choose=6 prompts.test=10",
+    "compile": "test_sequences=20",
     "decompile": "min_swap_agreement=0 finetune_steps=0",
     "synth-heads": "task.max_tokens=16 documents.fit=16 documents.choose=4 documents.test=6 documents.long_tokens=40",
     "replace-eval": "task.max_tokens=16 documents.test=6 documents.baselines=4 documents.calibration=6",

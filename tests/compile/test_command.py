@@ -59,7 +59,9 @@ def test_a_run_is_measured_on_its_own_task_and_rule(tmp_path):
 def test_close_logits_get_double_precision(tmp_path):
     run = compiled(tmp_path, "result = project(token, op=lambda v, out: 1 + 1e-8 * (out == v))")
     assert (run.verdict, run.metrics["model"]["dtype"]) == ("exact", "float64")
-    run = compiled(tmp_path, "result = project(token, op=lambda v, out: 1 + 1e-8 * (out == v))", dtype="float32", overwrite=True)
+    run = compiled(
+        tmp_path, "result = project(token, op=lambda v, out: 1 + 1e-8 * (out == v))", dtype="float32", overwrite=True
+    )
     assert run.verdict == "approximate"
     assert run.metrics["agreement"] < 0.5
 
@@ -87,7 +89,10 @@ def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("odd = element_wise_op(aggregate(v=token), op=lambda h: 1 / (h[0] - h[1]))\nresult = project(odd, op=[[1] * 4])", "statement odd"),
+        (
+            "odd = element_wise_op(aggregate(v=token), op=lambda h: 1 / (h[0] - h[1]))\nresult = project(odd, op=[[1] * 4])",
+            "statement odd",
+        ),
         ("result = (", "syntax error"),
     ],
 )
