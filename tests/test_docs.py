@@ -81,7 +81,7 @@ def build_settings(name, arguments):
         with initialize_config_dir(str(catalog.CONF), version_base="1.3"):
             config = compose(command.config_name, job)
         values = OmegaConf.to_container(config, resolve=True)
-        settings = _arguments(Job(name, values, job, sorted(OmegaConf.missing_keys(config)), "unused"))
+        settings = _arguments(Job(name, values, job, sorted(OmegaConf.missing_keys(config)), "unused"), {})
         inspect.signature(getattr(w2c, command.function)).bind(**settings)
 
 

@@ -67,8 +67,8 @@ def test_close_logits_get_double_precision(tmp_path):
 
 
 def test_a_value_on_a_threshold_is_a_near_tie(tmp_path):
-    body = "flags = element_wise_op(aggregate(v=token), op=lambda h: h > 0.3)\nresult = project(flags, op=lambda v, out: v == out)"
-    run = compiled(tmp_path, body, dtype="float32")
+    body = "flags = element_wise_op(aggregate(v=token), op=lambda h: h > 0.3)\n"
+    run = compiled(tmp_path, body + "result = project(flags, op=lambda v, out: v == out)", dtype="float32")
     assert (run.verdict, run.metrics["wrong"], run.metrics["search"]["wrong"]) == ("approximate", 0, 0)
 
 
@@ -78,6 +78,7 @@ def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
         with command.open_program(other) as program:
             return compile_as_is(program, dtype)
 
+    monkeypatch.undo()  # The search gets its full length.
     compile_as_is = source.SourceProgram.compiled
     monkeypatch.setattr(source.SourceProgram, "compiled", moved_threshold)
     body = "flag = element_wise_op(aggregate(v=token), op=lambda h: [h[2] > 0.953, 0.5])\n"
@@ -90,7 +91,8 @@ def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
     ("body", "message"),
     [
         (
-            "odd = element_wise_op(aggregate(v=token), op=lambda h: 1 / (h[0] - h[1]))\nresult = project(odd, op=[[1] * 4])",
+            "odd = element_wise_op(aggregate(v=token), op=lambda h: 1 / (h[0] - h[1]))\n"
+"result = project(odd, op=[[1] * 4])",
             "statement odd",
         ),
         ("result = (", "syntax error"),
@@ -108,11 +110,10 @@ def test_the_stored_run_holds(stored):
 
 def test_verify_fails_on_an_edit_that_few_inputs_show(stored):
     program = stored / "program.py"
-    rare = "rare = project(pos, op=lambda v, out: 5 * (v == 0) * (out == 0))\nprogram = Program(\n    [rare, "
-    program.write_text(program.read_text().replace("program = Program(\n    [", rare))
+    program.write_text(program.read_text().replace("(h[OPEN] - h[CLOSE]) / h[BOS]", "min(4, (h[OPEN] - h[CLOSE]) / h[BOS])"))
     verification = w2c.verify_run(stored)
     assert "a new search for counterexamples" in [check.name for check in verification.checks if check.passed is False]
-    assert verification.counterexample["position_offset"] == 0
+    assert verification.counterexample["input_ids"] == [2, 0, 0, 0, 0, 0]
 
 
 def test_verify_fails_on_other_weights_and_other_metrics(stored):

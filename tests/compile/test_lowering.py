@@ -63,7 +63,7 @@ VARIABLES = {
     "argmax": of(lambda p, t: np.arange(4) == (p.argmax() + t.argmax()) % 4, previous, token),
     "numpy": of(lambda h: np.concatenate([np.where(h > 0.31, h, -1), np.array([h.max(), np.exp(h[:2].sum())])])),
 }
-CURVES = ("sharpen", "sharpen more", "pair_sum", "numpy")  # These are piecewise linear, so float64 gains nothing.
+CURVES = ("sharpen", "sharpen more", "pair_sum", "numpy")  # These are piecewise linear.
 
 
 def width(variable):
@@ -90,13 +90,13 @@ def inputs(length, rows=24):
 
 @pytest.mark.parametrize(
     ("name", "dtype", "offset"),
-    [(name, "float32", 0) for name in VARIABLES] + [(name, "float64", 2) for name in VARIABLES if name not in CURVES],
+    [(name, "float64", 2) for name in VARIABLES] + [(name, "float32", 0) for name in VARIABLES if name not in CURVES],
 )
 def test_the_model_gives_the_programs_logits(name, dtype, offset):
     program, ids = readout(VARIABLES[name]), inputs(POSITIONS - offset)
     wanted = np.stack([program.run(row, offset) for row in ids])
     assert np.ptp(wanted, axis=(0, 1)).max() > 0.1
-    tolerance = 1e-3 if dtype == "float32" else 1e-8
+    tolerance = 1e-3 if dtype == "float32" or name in CURVES else 1e-8
     np.testing.assert_allclose(stock_logits(program, dtype, ids, offset), wanted, atol=tolerance)
 
 

@@ -34,7 +34,7 @@ class Inputs:
 
 
 class AnyTokens(TokenDomain):
-    """Every sequence of a program's tokens. If its file names a BOS, that token starts each, and stands nowhere else."""
+    """Every sequence of a program's tokens. If its file names a BOS, that starts each, and stands nowhere else."""
 
     description = "sequences of any tokens"
 

@@ -48,8 +48,8 @@ class Outcome:
 
     @property
     def is_safe(self) -> bool:
-        """Whether the predictions agree with room to spare."""
-        return self.difference is None and self.lead > HEADROOM * self.error
+        """Whether the predictions and the logits agree with room to spare."""
+        return self.difference is None and min(self.lead, MAX_LOGIT_ERROR) > HEADROOM * self.error
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         trials |= {} if new is None else {"the new file": comparison.outcomes(new)}
     for name, outcomes in trials.items():
         found, seen = summarise(outcomes), seen + outcomes
-        detail = f"of {found.sequences:,} inputs, the model is wrong on {found.wrong:,}, and {found.near_ties:,} are near ties"
+        detail = f"wrong on {found.wrong:,} of {found.sequences:,} inputs, and {found.near_ties:,} near ties differ"
         checks.append(Check(name, None if record.wrong + record.search.wrong else not found.wrong, detail))
     checks.append(not_measured("the counts of the run's own search, and the model's layout", "they are not redone"))
     smallest = next(iter(smallest_differences(seen)), None)
