@@ -6,6 +6,7 @@ defaults:
   - _self_
   - optional experiment: null
 
+program: null  # D-RASP of your own to score, such as an edited program.py. null searches for one.
 min_match: 0.9  # The share of sequences on which the program must agree with the model. Higher gives longer programs.
 min_swap_agreement: null  # The agreement wanted under activation patching. null takes 0.8 if that costs few lines.
 max_minutes: 10  # After this much searching, the run ends with its best program so far.

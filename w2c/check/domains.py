@@ -1,15 +1,15 @@
 """The sets of inputs in which a counterexample is sought: all sequences, a task's valid inputs, or a file's layouts."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import lru_cache
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, Self
 
 from numpy.random import Generator
 
 from w2c.tasks.tokens.base import Alphabet, Example
-from w2c.tasks.tokens.generated import BuiltinTask
 
 Steps = tuple[Any, ...]  # A step is a token id, a tuple of numbers, or anything else that can be hashed.
 
@@ -29,6 +29,8 @@ class Domain:
         lengths: The sizes that it may have, in rising order.
         positions: With this, an input may start at any offset at which it fits into so many positions.
     """
+
+    excluded: Container[Case] = ()  # A search never runs these.
 
     def __init__(self, symbols: Sequence[Hashable], lengths: Sequence[int], positions: int | None = None) -> None:
         self.symbols, self.lengths, self.positions = symbols, lengths, positions
@@ -81,7 +83,13 @@ class TokenDomain(Domain):
         """Return the example for a valid input."""
         example = self.laid_out(case.steps)
         assert example is not None
-        return replace(example, position_offset=case.offset)
+        return replace(example, position_offset=case.offset, target=example.target if self.has_rule else None)
+
+    def for_training(self, test: Iterable[Example]) -> Self:
+        """Return the domain without the test inputs, and with examples that have no targets."""
+        rest = copy(self)
+        rest.excluded, rest.has_rule = set(map(self.case, test)), False
+        return rest
 
     def size(self, steps: Steps) -> int | None:
         example = self.laid_out(steps) if steps else None
@@ -91,12 +99,31 @@ class TokenDomain(Domain):
         return len(self.example(Case(steps)).input_ids)
 
 
+class RuledTask(Protocol):
+    """A task whose rule says which inputs are valid, as `BuiltinTask`'s does. Extraction may not import that class."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def max_length(self) -> int: ...
+    @property
+    def random_offsets(self) -> bool: ...
+    @property
+    def letters(self) -> Sequence[str]: ...
+    @property
+    def lengths(self) -> Sequence[int]: ...
+    def question(self, rng: Generator, length: int) -> list[int]: ...
+    def questions(self, length: int) -> Iterator[list[int]]: ...
+    def laid_out(self, question: Sequence[int]) -> Example | None: ...
+    def offsets(self, example: Example, alphabet: Alphabet) -> range: ...
+
+
 class TaskDomain(TokenDomain):
     """The valid inputs of a built-in task. The steps are those of the question, or of the word."""
 
     has_rule = True
 
-    def __init__(self, task: BuiltinTask, alphabet: Alphabet) -> None:
+    def __init__(self, task: RuledTask, alphabet: Alphabet) -> None:
         super().__init__(range(len(task.letters)), [length for length in task.lengths if length <= task.max_length])
         self._task, self._alphabet = task, alphabet
         where = "every offset" if task.random_offsets else "offset 0"

@@ -127,7 +127,9 @@ class _Search:
         self.cleared = 0  # Every input up to this size has been tried.
 
     def run(self, cases: Iterable[Case]) -> None:
-        new = [case for case in dict.fromkeys(cases) if case not in self.margin]
+        asked = dict.fromkeys(cases, np.inf)
+        self.margin |= {case: margin for case, margin in asked.items() if case in self.domain.excluded}
+        new = [case for case in asked if case not in self.margin]
         self.left -= sum(map(self.cost, new))
         for case, margin in zip(new, self.margins(new) if new else (), strict=True):
             self.margin[case] = margin

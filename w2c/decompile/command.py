@@ -6,13 +6,15 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from w2c.decompile.backends import Pruner
+from w2c.decompile.given import GivenProgram
 from w2c.decompile.inputs import ModelOrigin, TaskInputs, draw_inputs, find_model
-from w2c.decompile.metrics import FoundProgram
+from w2c.decompile.metrics import Counterexample, FoundProgram
 from w2c.decompile.options import SearchOptions
 from w2c.decompile.record import FILES, DecompileRecord
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import RunDirectory, open_run
+from w2c.runs.errors import UserError
 from w2c.runs.progress import say
 from w2c.runs.seeds import stream
 from w2c.runs.settings import Seed, checked
@@ -30,6 +32,7 @@ def decompile_model(
     model: Any = "small_gpt2",
     backend: Pruner | str = "greedy",
     *,
+    program: Path | None = None,
     min_match: Annotated[float, Field(gt=0, le=1)] = 0.9,
     min_swap_agreement: Annotated[float, Field(ge=0, le=1)] | None = None,
     max_minutes: Annotated[float, Field(gt=0)] = 10,
@@ -50,6 +53,7 @@ def decompile_model(
         task: The sequences on which the program must agree with the model, or the name of a built-in task.
         model: Settings from `configure("model", ...)`, the name of such an entry, or a torch model or state dict.
         backend: How to prune: `greedy`, `gates`, or a `Pruner`.
+        program: D-RASP of your own, such as an edited `program.py`. It is scored, and nothing is searched for.
         min_match: The share of sequences on which the program must predict as the model does.
         min_swap_agreement: The swap agreement that it must reach. None takes 0.8 where that costs few lines.
         max_minutes: After this much searching, the run ends with the best program so far.
@@ -67,12 +71,16 @@ def decompile_model(
     token_task: TokenTask = resolve("task", task, TokenTask)
     pruner: Pruner = resolve("backend", backend, Pruner)
     origin = find_model(model, token_task, checkpoint, device)
+    given = GivenProgram.read(program, checkpoint) if program else None
+    if given and origin.load is None:
+        raise UserError("program= is scored against a model that exists. Give checkpoint=RUN or model.path too.")
     inputs = draw_inputs(token_task, origin, SplitSizes(fit_sequences, validation_sequences, test_sequences), seed)
     options = SearchOptions(min_match, min_swap_agreement, finetune_steps, max_minutes, seed)
     config = {
         "task": inputs.task,
         "model": origin.source,
         "backend": pruner,
+        "program": program,
         **vars(options),
         "fit_sequences": fit_sequences,
         "validation_sequences": validation_sequences,
@@ -82,55 +90,56 @@ def decompile_model(
     opened = open_run(
         "decompile", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite, may_change=FREE_KEYS
     )
-    with stored_code(checkpoint, trust), opened as run:
-        return _run_stages(run, origin, inputs, pruner, options, device).write(run)
+    with stored_code(None if given else checkpoint, trust), opened as run:
+        return _run_stages(run, origin, inputs, given or pruner, options, device).write(run)
 
 
 def _run_stages(
-    run: RunDirectory, origin: ModelOrigin, inputs: TaskInputs, pruner: Pruner, options: SearchOptions, device: str
+    run: RunDirectory,
+    origin: ModelOrigin,
+    inputs: TaskInputs,
+    source: Pruner | GivenProgram,
+    options: SearchOptions,
+    device: str,
 ) -> DecompileRecord:
     # These import torch, which bad input should not have to wait for.
+    from w2c.decompile.candidates import adopt, decompile
     from w2c.decompile.counterexamples import Opponents, domain_of
-    from w2c.decompile.extraction import extract
-    from w2c.decompile.loading import load_or_train, without_labels
+    from w2c.decompile.loading import load_or_train
     from w2c.decompile.measure import measure
     from w2c.decompile.output import artifacts, outcomes
     from w2c.decompile.torch_settings import torch_settings
 
     task, rule, alphabet, test = inputs.task, inputs.rule, inputs.alphabet, inputs.splits.test
-    with torch_settings(device):
+    with torch_settings(device), outcomes.sandbox() as box:
         model, entry = load_or_train(run, origin, inputs, options.seed, device)
         artifacts.write_test(run, test)
-        found = extract(run, without_labels(model, inputs), pruner.prune, options)
-        if draft := found.chosen:
-            artifacts.write_program(run, draft)
-            artifacts.write_lines(run, draft, alphabet, inputs.splits.validation)
-        with outcomes.sandbox() as box:
-            heads = draft.exported.heads if draft else None
-            measured = measure(run.path, box, model, test, rule, alphabet, heads, getattr(task, "max_length", None))
-            counterexamples, proof = [], None
-            if measured.program is not None:
-                say("Seeking counterexamples")
-                opponents = Opponents(measured.program, model, domain_of(task, alphabet, test), rule, alphabet)
-                counterexamples, proof = opponents.seek(measured.outcomes, stream(options.seed, "counterexamples"))
-    program = None
-    if draft and (size := measured.size):
-        program = FoundProgram(**dict(size), validation_match=draft.match, heads=draft.exported.heads)
-        artifacts.write_checksums(run, measured.outcomes)
+        given = isinstance(source, GivenProgram)
+        if isinstance(source, GivenProgram):
+            found, search = adopt(run, box, source, model, inputs)
+        else:
+            found, search = decompile(run, source, model, inputs, options)
+        heads = found.heads if found else None
+        measured = measure(run.path, box, model, test, rule, alphabet, heads, getattr(task, "max_length", None))
+        program, counterexamples, proof = None, list[Counterexample](), None
+        if found and measured.size and measured.program:
+            program = FoundProgram(**dict(measured.size), validation_match=found.match, heads=found.heads, given=given)
+            say("Seeking counterexamples")
+            opponents = Opponents(measured.program, model, domain_of(task, alphabet, test), rule, alphabet)
+            counterexamples, proof = opponents.seek(measured.outcomes, stream(options.seed, "counterexamples"))
     record = DecompileRecord(
         **dict(measured.metrics),
+        **search._asdict(),
         model=entry,
         decision=rule,
         min_match=options.min_match,
         min_swap_agreement=options.min_swap_agreement,
         program=program,
-        linearity=found.linearity,
-        history=found.history,
         alphabet=alphabet,
-        out_of_time=found.out_of_time,
         counterexamples=counterexamples,
         proof=proof,
     )
-    if draft and program:
-        artifacts.write_program(run, draft, artifacts.describe_program(task.name, program, record))
+    if found and program:
+        artifacts.write_checksums(run, measured.outcomes)
+        artifacts.write_program(run, found.code, found.arrays, artifacts.describe_program(task.name, program, record))
     return record

@@ -22,6 +22,7 @@ from w2c.decompile.options import USUAL_MATCH, SearchOptions
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
 from w2c.decompile.output.drafts import ProgramDraft, draft_program, draft_programs
 from w2c.decompile.output.export import export
+from w2c.decompile.output.repair import repair
 from w2c.decompile.prune.staged import Attempt, Goal, Prune
 from w2c.decompile.prune.state import SearchState
 from w2c.decompile.prune.subject import ModelAndInputs
@@ -66,13 +67,17 @@ class Findings:
 
 
 def extract(run: RunDirectory, subject: ModelAndInputs, prune: Prune, options: SearchOptions) -> Findings:
-    """Translate the model, prune the circuit, name what is left, and choose among the programs."""
+    """Translate the model, prune the circuit, name what is left, choose among the programs, and repair that one."""
     # Threads within one product change its rounding, so a second core runs a second attempt instead.
     cores = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         with threadpool_limits(1, "blas"), track("Translating, pruning and naming", len(STEPS)) as bar:
-            return Extractor(subject, prune, options, AttemptLog(Journal(run), subject, bar), cores > 1).run()
+            found = Extractor(subject, prune, options, AttemptLog(Journal(run), subject, bar), cores > 1).run()
+            if found.chosen is not None:
+                found.chosen = repair(found.chosen, subject, subject.floor(options.min_match), options.seed)
+                found.drafts += [found.chosen] * (found.chosen not in found.drafts)
+            return found
     finally:
         torch.set_num_threads(cores)
 

@@ -1,5 +1,6 @@
 """The first stage of a run: load or train the model, keep a copy of it, and hide the labels from all that follows."""
 
+from w2c.decompile.counterexamples import domain_of
 from w2c.decompile.inputs import ModelOrigin, TaskInputs
 from w2c.decompile.measure import is_at_chance
 from w2c.decompile.metrics import ModelProvenance
@@ -51,4 +52,5 @@ def load_or_train(
 def without_labels(model: Network, inputs: TaskInputs) -> ModelAndInputs:
     """Return all that extraction may see: the model, and the training and validation sequences without targets."""
     fit, validation = ([one.unlabelled() for one in split] for split in (inputs.splits.fit, inputs.splits.validation))
-    return ModelAndInputs(model, inputs.alphabet, inputs.rule, fit, validation)
+    domain = domain_of(inputs.task, inputs.alphabet, [*fit, *validation]).for_training(inputs.splits.test)
+    return ModelAndInputs(model, inputs.alphabet, inputs.rule, fit, validation, domain)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from w2c.decompile.circuit.predictions import Prediction
 from w2c.decompile.metrics import Agreement, ConstantBaseline, Difference, HeldOutMetrics, ProgramSize
 from w2c.decompile.output.likeness import measure_likeness
 from w2c.decompile.output.outcomes import Outcome, is_allowed, predict
@@ -80,6 +81,8 @@ def measure_mechanism(
     rule: Decision,
 ) -> tuple[dict[str, Any], int]:
     """Return the metrics that compare the program's inside with the model's, and the near ties under patching."""
+    if not all(heads.values()):  # Only a user's program can have a statement that stands for no head.
+        return {"swaps": [], "blends": [], "attention": []}, 0
     source = emitted_source(folder)  # An edit since the run may have renamed the aggregates.
     program = box.load_source(source + SWAPPER + _INSPECTOR, (folder / PROGRAM).resolve())
     swaps = measure_swaps(program, heads, model, test, rule)
@@ -134,6 +137,11 @@ def first_differences(outcomes: Sequence[Outcome], alphabet: Alphabet, *, cut: b
     """Describe the first few sequences on which model and program differ."""
     differing = [outcome for outcome in outcomes if outcome.differs]
     return [describe(one, one.first_difference()[0], alphabet, cut=cut) for one in differing[:SHOWN_DIFFERENCES]]
+
+
+def prediction_text(prediction: Prediction, alphabet: Alphabet) -> str:
+    """Return a prediction in the names of the model's outputs."""
+    return _text(prediction, alphabet.output_names)
 
 
 def _constant_baseline(outcomes: Sequence[Outcome], alphabet: Alphabet) -> ConstantBaseline:

@@ -124,6 +124,7 @@ class FoundProgram(ProgramSize):
 
     validation_match: float
     heads: dict[str, list[str]]
+    given: bool = False  # Whether the user gave the program, so that nothing was searched for.
 
 
 class ModelProvenance(Stored):
@@ -176,8 +177,7 @@ class DecompileMetrics(HeldOutMetrics):
             or not all(one.alike for one in self.attention or ())
         ):
             return "not kept"
-        compared = self.attention is not None and len(self.attention) == len(self.program.heads)
-        return "kept" if compared and self.swap_agreement is not None else "untested"
+        return "kept" if self.attention is not None and self.swap_agreement is not None else "untested"
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -192,6 +192,6 @@ class DecompileMetrics(HeldOutMetrics):
         if self.program is None or self.match is None:
             return "pruning"
         if self.match < self.min_match:
-            return "test" if self.program.validation_match >= self.min_match else "pruning"
+            return "test" if self.program.given or self.program.validation_match >= self.min_match else "pruning"
         agreement = self.swap_agreement
         return "swaps" if agreement is not None and agreement < (self.min_swap_agreement or 0) else None

@@ -1,21 +1,19 @@
 """The page of a decompiled model: each line beside its tensor and its values on an example."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from markupsafe import Markup
 
 from w2c.decompile.history import NAMING, SearchPoint
-from w2c.decompile.program_text import statements
+from w2c.decompile.program_text import statement_texts
 from w2c.decompile.record import LINES, PICTURES, TRAINING, DecompileRecord, ShownLines, TrainingLog
 from w2c.report.html import render_template
 from w2c.report.plots import inline, plotting
 from w2c.report.table import Cell, Table
 from w2c.runs.opening import guarded_arrays, shown_program
 from w2c.runs.store import Run
-from w2c.sandbox import ProgramError
 from w2c.tasks.tokens.base import Alphabet
 
 MAX_LABELS = 40
@@ -53,7 +51,8 @@ def render(run: Run) -> Markup:
     return render_template(
         "decompile/page.html",
         code=code,
-        lines=_lines(run, code, record.alphabet) if record.program else [],
+        searched=not (record.program and record.program.given),
+        lines=_lines(run, code, record.alphabet) if record.program and not record.program.given else [],
         bands=Table("By length", ["length", "sequences", "match", "program accuracy", "model accuracy"], bands),
         differences=Table("Differences", DIFFERENCE, differences),
         counterexamples=Table("Counterexamples", [*DIFFERENCE, "wrong"], counterexamples),
@@ -71,7 +70,7 @@ def render(run: Run) -> Markup:
 def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
     stored, pictures = ShownLines.read(run.path / LINES), guarded_arrays(run.path / PICTURES)
     example = [alphabet.tokens[index] for index in stored.input_ids]
-    texts = _statement_texts(code)
+    texts = statement_texts(code)
     labels = {"token": alphabet.tokens, "output": alphabet.output_names}
     lines = []
     for line in stored.lines:
@@ -91,18 +90,6 @@ def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
         text = texts.get(name, f"# {name} has been edited out")
         lines.append(dict(line) | {"code": text, "tensor": picture, "values": shown})
     return lines
-
-
-def _statement_texts(code: str) -> dict[str, str]:
-    """Return the text of each statement, with the comment above it."""
-    lines, texts = code.split("\n"), {}
-    with suppress(ProgramError):
-        for name, node in statements(code).items():
-            start = node.lineno - 1
-            while start and lines[start - 1].startswith("#"):
-                start -= 1
-            texts[name] = "\n".join(lines[start : node.end_lineno])
-    return texts
 
 
 def _values(values: np.ndarray, example: Sequence[str], labels: Sequence[str] | None, axis: str) -> Markup:

@@ -1,6 +1,7 @@
 """Reads an emitted program's statements and its size from its text, without running it."""
 
 import ast
+from contextlib import suppress
 from pathlib import Path
 
 from w2c.decompile.metrics import ProgramSize
@@ -26,6 +27,18 @@ def statements(source: str, kinds: tuple[str, ...] = STATEMENTS) -> dict[str, as
             case ast.Assign([ast.Name(name), *_], ast.Call(ast.Name(kind))) if kind in kinds:
                 found[name] = node
     return found
+
+
+def statement_texts(code: str) -> dict[str, str]:
+    """Return the text of each statement, with the comment above it."""
+    lines, texts = code.split("\n"), {}
+    with suppress(ProgramError):
+        for name, node in statements(code).items():
+            start = node.lineno - 1
+            while start and lines[start - 1].startswith("#"):
+                start -= 1
+            texts[name] = "\n".join(lines[start : node.end_lineno])
+    return texts
 
 
 def read_by_operators(source: str) -> set[str]:

@@ -29,6 +29,10 @@ WRONG = {
     "both": "Both are wrong.",
     None: "The task allows both.",
 }
+UNPATCHABLE = (
+    "To test its mechanism, each aggregate needs a comment above it that names its heads, such as # Head L0H0, and run "
+    "must return what program.run does."
+)
 OUT_OF_TIME = "The search ran out of time, and ended with its best so far. A larger max_minutes may find more."
 ASK_FOR_SWAPS = f"min_swap_agreement={GOOD_SWAP_AGREEMENT} searches longer for the mechanism, and allows it more lines."
 AT_CHANCE = (
@@ -45,12 +49,14 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
         right = "" if metrics.model_accuracy is None else f"That is right on {metrics.model_accuracy:.1%} of them."
         advice = "There is no algorithm to read: check the model's training and its inputs."
         sentences = [f"{_always_the_same(metrics, metrics.constant)}.", right, advice]
+    elif word == "failed" and program is not None and program.given:
+        sentences = [_given_failure(metrics), mechanism_sentence(metrics)]
     elif word == "failed" or program is None:
         sentences, details = list(_failure(metrics)), [_front_sentence(metrics.front)]
     else:
         inside = "" if metrics.swaps is None else mechanism_sentence(metrics)
         sentences = [_success(metrics, program, word), inside, _beside_baseline(metrics, program)]
-        if metrics.min_swap_agreement is None and metrics.swap_agreement is not None:
+        if metrics.min_swap_agreement is None and metrics.swap_agreement is not None and not program.given:
             details += [ASK_FOR_SWAPS] * (metrics.swap_agreement < GOOD_SWAP_AGREEMENT)
     return Conclusion(
         verdict=word,
@@ -72,6 +78,8 @@ def reading_sentences(model: ModelProvenance) -> list[str]:
 
 def mechanism_sentence(metrics: DecompileMetrics) -> str:
     """Return one sentence on why the mechanism is kept, not kept or untested."""
+    if metrics.program is not None and not all(metrics.program.heads.values()):
+        return UNPATCHABLE
     swaps, blended = metrics.swap_agreement, pooled_agreement(metrics.blends or ())
     patching = _swap_sentence(metrics.swaps or ())
     if swaps is not None and swaps < GOOD_SWAP_AGREEMENT:
@@ -91,7 +99,7 @@ def mechanism_sentence(metrics: DecompileMetrics) -> str:
         return f"{patching.removesuffix('.')}, and it attends as the heads do."
     if metrics.mechanism == "not kept":
         return "It matches too seldom to have the model's mechanism."
-    return patching if swaps is None else f"{patching.removesuffix('.')}, but not all its attention was compared."
+    return patching
 
 
 def _below(value: float, threshold: float) -> str:
@@ -143,6 +151,14 @@ def _success(metrics: DecompileMetrics, program: FoundProgram, word: str) -> str
     if not program.opaque_parameters:
         return f"{agrees}, but its tables are too long to read."
     return f"{agrees}, but {program.opaque_parameters:,} learnt numbers remain, which report.html explains."
+
+
+def _given_failure(metrics: DecompileMetrics) -> str:
+    swaps = f"min_swap_agreement is {metrics.min_swap_agreement}"
+    missed = swaps if metrics.failed_stage == "swaps" else f"min_match is {100 * metrics.min_match:g}%"
+    return (
+        f"The given program matches on {metrics.match:.1%} of the {metrics.sequences:,} test sequences, and {missed}."
+    )
 
 
 def _failure(metrics: DecompileMetrics) -> Iterator[str]:

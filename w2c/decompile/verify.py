@@ -7,9 +7,11 @@ from pathlib import Path
 
 from w2c.check.compare import compare
 from w2c.check.domains import RowsDomain
+from w2c.check.proof import Proof
 from w2c.check.result import Check, Verification, not_measured, proof_check
 from w2c.check.sampling import rate_check
 from w2c.decompile.counterexamples import Opponents, domain_of
+from w2c.decompile.equivalence import Pair
 from w2c.decompile.history import NAMING, translation_matches
 from w2c.decompile.measure import Measurement, first_differences, judgements, measure
 from w2c.decompile.metrics import Agreement, pooled_agreement
@@ -20,6 +22,7 @@ from w2c.models.small.importers.loading import load_network
 from w2c.models.small.network import Network
 from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.devices import pick_device
+from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
 from w2c.runs.migrate import never_stored
 from w2c.runs.record import Stored
@@ -51,9 +54,51 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         checks = [*_test_checks(run, record, measured), *_program_checks(run, record, measured)]
         trials = _Trials(record, model, measured.program, _builtin_task(run), seed)
         checks += [*_search_checks(run, record), *trials.on_new_inputs(new), *trials.on_longer_inputs()]
+        if all(check.passed is not False for check in checks):
+            checks += _edit_checks(run, record, measured, seed)
         sought, smallest = trials.on_sought_inputs(measured.outcomes, new)
         lacking = {key: value for key, value in measured.metrics if getattr(record, key) is None}
         return Verification((*checks, *sought), smallest, record.model_copy(update=lacking))
+
+
+def compare_programs(run: Run, other: Run, *, seed: int) -> Proof:
+    """Compare two runs' programs as they now stand, on the inputs of both runs' tasks."""
+    first, second = records = [DecompileRecord.of(one) for one in (run, other)]
+    for one, record in zip((run, other), records, strict=True):
+        if record.program is None:
+            raise UserError(f"The run in {one.path} has no program.")
+    shapes = [
+        f"{len(one.alphabet.tokens)} tokens, {len(one.alphabet.output_names)} outputs, {one.alphabet.positions} "
+        f"positions and the rule {one.decision}"
+        for one in records
+    ]
+    if shapes[0] != shapes[1]:
+        raise UserError(f"The programs cannot be compared: one has {shapes[0]}, and the other {shapes[1]}.")
+    tasks = [_builtin_task(one) for one in (run, other)]
+    tests = [read_sequences(one.path / TEST, first.alphabet) for one in (run, other)]
+    domains = [domain_of(tasks[0], first.alphabet, tests[0])]
+    if tasks[0] != tasks[1] or (tasks[0] is None and tests[0] != tests[1]):
+        domains.append(domain_of(tasks[1], second.alphabet, tests[1]))
+    with sandbox() as box, sandbox() as other_box:
+        programs = box.load(run.path / PROGRAM), other_box.load(other.path / PROGRAM)
+        pair = Pair(programs, ("this program", "the other"), first.decision, first.alphabet)
+        return pair.compare(domains, [*tests[0], *tests[1]], stream(seed, "compare programs"))
+
+
+def _edit_checks(run: Run, record: DecompileRecord, measured: Measurement, seed: int) -> Iterator[Check]:
+    """If the program has been edited, seek an input on which that matters, since the test sequences may have none."""
+    if measured.program is None or (emitted := before_edits(run.path).get(PROGRAM)) is None:
+        return
+    with sandbox() as box:
+        box.load(run.path / PROGRAM)  # The learnt arrays lie beside it.
+        programs = measured.program, box.load_source(emitted, measured.program.path)
+        domain = domain_of(_builtin_task(run), record.alphabet, [outcome.example for outcome in measured.outcomes])
+        pair = Pair(programs, ("edited", "emitted"), record.decision, record.alphabet)
+        proof = pair.compare([domain], (), stream(seed, "verify an edit"))
+    where = ""
+    if found := proof.counterexample:
+        where = f" It is {found['input']}, at offset {found['position_offset']}."
+    yield Check("the edited program against the emitted one", proof.status != "refuted", proof.covers + where)
 
 
 def _longest(run: Run, record: DecompileRecord) -> int | None:
@@ -114,7 +159,7 @@ def _program_checks(run: Run, record: DecompileRecord, measured: Measurement) ->
 
     stored = dict(record.program) | {"heads": sorted(name for name, heads in record.program.heads.items() if heads)}
     counted = dict(measured.size) | {"heads": sorted(statements(emitted_source(run.path), ("aggregate",)))}
-    ignoring = ("validation_match", *never_stored(run))
+    ignoring = ("validation_match", "given", *["heads"] * record.program.given, *never_stored(run))
     yield _same("the program's size", {"program": stored}, {"program": counted}, ignoring=ignoring)
 
     due = measured.metrics
@@ -143,6 +188,7 @@ def _search_checks(run: Run, record: DecompileRecord) -> Iterator[Check]:
         "min_match": (record.min_match, run.config["min_match"]),
         "min_swap_agreement": (record.min_swap_agreement, run.config.get("min_swap_agreement")),
         "having a program": (program is not None, (run.path / CHECKSUMS).exists()),
+        "being given": (bool(program and program.given), run.config.get("program") is not None),
         "having a history": (bool(history), True),
         "linearity.match": (record.linearity.match, translation_matches(history)),
     }

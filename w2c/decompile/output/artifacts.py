@@ -2,13 +2,13 @@
 
 import json
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
 import safetensors.torch
 
-from w2c.decompile.metrics import DecompileMetrics, ProgramSize
+from w2c.decompile.metrics import DecompileMetrics, FoundProgram
 from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
 from w2c.decompile.output.outcomes import Outcome
@@ -38,23 +38,27 @@ def write_model(run: RunDirectory, model: Network) -> None:
     run.write_bytes(WEIGHTS, safetensors.torch.save(weights, metadata={"format": "pt", "config": config}))
 
 
-def write_program(run: RunDirectory, draft: ProgramDraft, docstring: str = "It has not been measured yet.") -> None:
+def write_program(
+    run: RunDirectory, code: str, arrays: Mapping[str, np.ndarray], docstring: str = "It has not been measured yet."
+) -> None:
     """Write `program.py` and its learnt arrays."""
-    if draft.listing.arrays:
-        run.write_arrays(FILE_NAME, draft.listing.arrays)
-    run.write_text(PROGRAM, f'"""{docstring}\n"""\n\n{draft.code}')
+    if arrays:
+        run.write_arrays(FILE_NAME, arrays)
+    run.write_text(PROGRAM, f'"""{docstring}\n"""\n\n{code}')
 
 
-def describe_program(task: str, size: ProgramSize, measured: DecompileMetrics) -> str:
+def describe_program(task: str, size: FoundProgram, measured: DecompileMetrics) -> str:
     """Return the text of a measured program's docstring."""
     model = docstring_text(measured.model.name[-MAX_NAME:])
-    text = f"It was decompiled from the model {model}. {RULES[measured.decision]}"
-    if size.opaque_parameters:
+    origin = "given by the user, and scored against" if size.given else "decompiled from"
+    text = f"It was {origin} the model {model}. {RULES[measured.decision]}"
+    if size.opaque_parameters and not size.given:
         text += " report.html plots what is learnt, and gives examples."
     if not size.reads_token:
         text += " It ignores its input." if size.position_free else " It ignores its input's tokens."
     text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
-    text += f" {measured.sequences:,} sequences that played no part in making it. {mechanism_sentence(measured)}"
+    text += f" {measured.sequences:,} {'test ' * size.given}sequences"
+    text += f"{' that played no part in making it' * (not size.given)}. {mechanism_sentence(measured)}"
     title = f"The logits of a model on the task {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 

@@ -33,6 +33,7 @@ PATIENCE = 3  # Naming refits this many times as long, once shortening has shown
 class ProgramDraft:
     """A program as it would be emitted, and its metrics on the validation sequences."""
 
+    circuit: Circuit
     exported: ExportedProgram
     listing: Listing
     match: float
@@ -102,4 +103,4 @@ def draft_program(circuit: Circuit, subject: ModelAndInputs) -> ProgramDraft:
         exported.program, subject.alphabet.tokens, by_sign=subject.rule == "multilabel", heads=exported.heads
     )
     agreement = swap_agreement(circuit, subject.with_patching.half_of_validation)
-    return ProgramDraft(exported, listing, matches / len(subject.validation), agreement)
+    return ProgramDraft(circuit, exported, listing, matches / len(subject.validation), agreement)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from w2c.check.domains import TokenDomain
 from w2c.decompile.circuit.evidence import Observations, observe
 from w2c.decompile.circuit.graph import Circuit
 from w2c.decompile.circuit.scoring import Scorer, is_heavy, multiplications
@@ -26,6 +27,7 @@ class ModelAndInputs:
     rule: Decision
     fit: Sequence[Example]
     validation: Sequence[Example]
+    domain: TokenDomain | None = None  # Where to seek counterexamples. It has no targets, and no test input.
 
     def floor(self, match: float) -> float:
         """Return `match` plus a margin, so that a program which reaches it on validation holds on the test."""
