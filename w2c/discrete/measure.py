@@ -85,7 +85,7 @@ def measure(
         front.append(entry.model_copy(update={"test_error": error}))
 
     population = from_safetensors(run_dir / POPULATION)
-    candidates = [split.with_network_score(other) for other in population if other.stage != "annealed"]
+    candidates = [split.with_network_score(other) for other in population if other.competes]
     seeds = [_seed_metrics(seed, split, extracted, sandbox) for seed in seeds_beside(candidates, chosen)]
     record = DiscreteRecord(
         task=extracted.task,

@@ -144,7 +144,7 @@ class Validator:
 
     def validate_all(self, members: Iterable[Trained]) -> list[Candidate]:
         """Score the finished networks. Regression is slow, so sub-MLPs are extracted only if nearly right."""
-        candidates = [self.split.with_network_score(member) for member in members if member.stage != "annealed"]
+        candidates = [self.split.with_network_score(member) for member in members if member.competes]
         return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
     def with_runners_up(self, candidates: Sequence[Candidate]) -> list[Candidate]:

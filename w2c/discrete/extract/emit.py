@@ -10,7 +10,7 @@ from w2c.expr.printing import helpers, to_python
 from w2c.expr.tree import Expr, Var, substitute
 from w2c.runs.source import docstring_text, format_source
 
-_CHECK_KNOWN = """def check_known(name, values, known):
+CHECK_KNOWN = """def check_known(name, values, known):
     for value in values:
         if value not in known:
             raise ValueError(f"Training never saw {value!r} in {name}, only: {known}")
@@ -102,7 +102,7 @@ class _Writer:
     def check(self, name: str, known: Sequence[int | str]) -> None:
         """Add a line that refuses values of the input `name` that are not `known`, unless `known` is empty."""
         if known and (line := f"check_known({name!r}, {name}, {list(known)!r})") not in self.before:
-            self.helpers.add(_CHECK_KNOWN)
+            self.helpers.add(CHECK_KNOWN)
             self.before.append(line)
 
     def _machine(self, name: str, machine: Machine) -> None:

@@ -39,11 +39,17 @@ class Trained:
     size: str = ""  # That architecture, in words.
     seed: int = 0  # Its place in the population.
     task: str = ""  # The name of the task, for the emitted docstring.
-    stage: Literal["annealed", "finished", "pruned"] = "finished"
+    # A rival fits the training rows as well as its seed's own network. It is evidence, and is never chosen.
+    stage: Literal["annealed", "finished", "pruned", "rival"] = "finished"
     wiring: Wiring | None = None  # None if the run does not hold it.
     read_off: bool = False  # Its weights are final, so its formulas are read off them and not regressed.
     flow: bool = False  # It takes the state of a flow and then its inputs, and gives the rates.
     cost: float = 0.0  # The objective of the local search over smooth units or states.
+
+    @property
+    def competes(self) -> bool:
+        """Whether it is fully fitted, and so may be chosen."""
+        return self.stage in ("finished", "pruned")
 
 
 def to_safetensors(members: Sequence[Trained]) -> bytes:

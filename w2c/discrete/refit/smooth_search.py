@@ -45,7 +45,7 @@ class SmoothSearch:
         self._lengths = np.array([description_length(option) for option in self.options])
         self._fitted = np.array([bool(constants_of(option)) for option in self.options])
         self._forms = [form_of(option) for option in self.options]
-        self._tried: dict[frozenset[Module], SmoothSum] = {}
+        self.tried: dict[frozenset[Module], SmoothSum] = {}  # Every sum that was fitted, by its terms.
 
     def best(self, annealed: Sequence[SmoothSum], pruned: Sequence[SmoothSum]) -> SmoothSum:
         """Return the best sum that edits lead to. One of `annealed` is kept unless another sum is better.
@@ -58,12 +58,12 @@ class SmoothSearch:
         for length in range(1, self.most_terms + 1):
             if self.fitter.cost(0.0, length) >= min(option.cost for option in found) or waited >= PATIENCE:
                 break
-            own = _distinct(option for option in pruned if len(option.terms) == length)[:SEEDS_IN_BEAM]
-            beam = _distinct([*own, *self._extended(beam, PLAIN_BEAM, FITTED_BEAM)])
+            own = distinct(option for option in pruned if len(option.terms) == length)[:SEEDS_IN_BEAM]
+            beam = distinct([*own, *self._extended(beam, PLAIN_BEAM, FITTED_BEAM)])
             found += beam
             leader = min(found, key=lambda option: option.cost)
             waited = waited + 1 if length > len(leader.terms) else 0
-        ranked = _distinct(found)
+        ranked = distinct(found)
         improved = [self._exchanged(option) for option in ranked[:EXCHANGED]]
         if any(leader.constants for leader in ranked[:1]):
             # Enough terms with constants can imitate any curve, and crowd out a short sum that is one exchange off.
@@ -71,6 +71,7 @@ class SmoothSearch:
             improved += [
                 self._exchanged(own, len(own.terms) + 1) for own in short.values() if own not in ranked[:EXCHANGED]
             ]
+        self.tried |= {frozenset(option.terms): option for option in improved}
         return min([*annealed, *improved], key=lambda option: round(option.cost, 6))
 
     def _extended(self, sums: Sequence[SmoothSum], plain: int, fitted: int) -> list[SmoothSum]:
@@ -89,7 +90,7 @@ class SmoothSearch:
         ranked = sorted(proposals.values(), key=lambda proposal: proposal[0])
         chosen = [terms for _, needs_fit, terms in ranked if not needs_fit][:plain]
         chosen += [terms for _, needs_fit, terms in ranked if needs_fit][:fitted]
-        return _distinct(map(self._fit, chosen))
+        return distinct(map(self._fit, chosen))
 
     def _costs_with_each_option(self, base: SmoothSum) -> np.ndarray:
         """Estimate the cost of `base` plus each option, letting its constants adapt to first order."""
@@ -102,17 +103,17 @@ class SmoothSearch:
         return np.where(outside > IN_SPAN, self.fitter.cost(np.maximum(losses, 1e-12 * base.loss), lengths), np.inf)
 
     def _fit(self, terms: Sequence[Module]) -> SmoothSum:
-        if (key := frozenset(terms)) not in self._tried:
-            self._tried[key] = self.fitter.fit(terms, TRIAL_STEPS)
-        return self._tried[key]
+        if (key := frozenset(terms)) not in self.tried:
+            self.tried[key] = self.fitter.fit(terms, TRIAL_STEPS)
+        return self.tried[key]
 
     def _exchanged(self, best: SmoothSum, longest: float = np.inf) -> SmoothSum:
         """Drop terms, exchange one or two for another, or change a unit's form, for as long as the cost falls."""
         best = self.fitter.fit(best.terms, FINAL_STEPS)
         for _ in range(MOST_ROUNDS):
             count = len(best.terms)
-            less_one = _distinct(self._fit(terms) for terms in combinations(best.terms, max(count - 1, 0)))
-            less_two = _distinct(self.fitter.solve(terms) for terms in combinations(best.terms, max(count - 2, 0)))
+            less_one = distinct(self._fit(terms) for terms in combinations(best.terms, max(count - 1, 0)))
+            less_two = distinct(self.fitter.solve(terms) for terms in combinations(best.terms, max(count - 2, 0)))
             grows = count < min(self.most_terms, longest) and best.loss > self.fitter.floor
             exchanged = self._extended(less_one, EXCHANGE_BEAM, EXCHANGE_BEAM)
             trials = [*less_one, *exchanged, *self._extended(less_two, EXCHANGE_BEAM, EXCHANGE_BEAM)]
@@ -121,7 +122,7 @@ class SmoothSearch:
                 others = best.terms[:place] + best.terms[place + 1 :]
                 trials += [self._fit((*others, changed)) for changed in self._variants(term)]
             # A change of form starts far from its best constants, so the most promising ones are fitted for longer.
-            trials += [self.fitter.fit(t.terms, FINAL_STEPS) for t in _distinct(trials)[:EXCHANGE_BEAM] if t.constants]
+            trials += [self.fitter.fit(t.terms, FINAL_STEPS) for t in distinct(trials)[:EXCHANGE_BEAM] if t.constants]
             leader = min([best, *trials], key=lambda option: option.cost)
             if leader.cost > best.cost - self.fitter.price / 100:
                 break
@@ -154,7 +155,7 @@ class SmoothSearch:
             yield replace(unit, sources=(*unit.sources, column), weights=(*unit.weights, weight))
 
 
-def _distinct(sums: Iterable[SmoothSum]) -> list[SmoothSum]:
+def distinct(sums: Iterable[SmoothSum]) -> list[SmoothSum]:
     """Return the best sum of each form, best first."""
     best: dict[frozenset[Module], SmoothSum] = {}
     for option in sorted(sums, key=lambda option: option.cost):

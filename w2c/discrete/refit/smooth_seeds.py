@@ -1,6 +1,6 @@
 """Turns the hardened seeds of a population of smooth units into trained networks, by sparse regression."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from w2c.discrete.network.smooth import ONE
 from w2c.discrete.network.trained import Trained
 from w2c.discrete.refit.collocation import collocate
 from w2c.discrete.refit.seeds import as_trained, ranked, wiring_of
+from w2c.discrete.refit.smooth_rivals import rival_sums
 from w2c.discrete.refit.smooth_search import FINAL_STEPS, TRIAL_STEPS, SmoothSearch
 from w2c.discrete.refit.smooth_sums import ROUND_OFF, SmoothSum, SumFitter, constants_of, form_of
 from w2c.discrete.train.rates import RateEquations, Samples, noise_price
@@ -24,7 +25,7 @@ COLLOCATION_LOSS = 1e-11  # The error of collocation can hide in the weights, so
 def smooth_networks(
     hardened: Sequence[Sequence[Module]], space: SearchSpace, architecture: int, flow: Samples | None
 ) -> list[Trained]:
-    """Return a network for each seed's hardened columns, best first.
+    """Return a network for each seed's hardened columns, best first, and then the rivals of the best.
 
     `flow` holds the training samples if the outputs are the rates of a flow. If they show that an input is held or
     ramped between rows, the networks are fitted again by collocation, and record which inputs are held.
@@ -61,11 +62,11 @@ def _fitted(
     paths = [[fitter.pruned([ONE, *columns], TRIAL_STEPS) for fitter in fitters] for columns in hardened]
     sums = [[fitters[i].best_of(own[i], most, TRIAL_STEPS) for i in outputs] for own in paths]
     order = sorted(range(len(sums)), key=lambda seed: sum(output.cost for output in sums[seed]))
+    tried = [[option for own in paths for option in own[i]] for i in outputs]
     if space.training.polish:
         annealed_sums = [[sums[seed][i] for seed in order] for i in outputs]
-        pruned = [[option for own in paths for option in own[i]] for i in outputs]
-        sums[order[0]] = _local_search(fitters, annealed_sums, pruned, space)
-    members = []
+        sums[order[0]] = _local_search(fitters, annealed_sums, tried, space)
+    members, rivals = [], list[Trained]()
     for seed in order:
         fitted = [fitter.fit(own.terms, FINAL_STEPS) for fitter, own in zip(fitters, sums[seed], strict=True)]
         snapped = [fitters[i].snapped(replace(fitted[i], loss=max(fitted[i].loss, least_loss))) for i in outputs]
@@ -73,21 +74,41 @@ def _fitted(
         member = as_trained(_network(snapped, space), space, architecture, seed)
         wiring = wiring_of(member, kept=all(own.form <= annealed for own in fitted))
         members.append(replace(member, wiring=wiring, cost=sum(own.cost for own in fitted), read_off=True))
-    return ranked(members)
+        if seed == order[0]:
+            rivals += _rivals(members[0], snapped, fitters, tried, space)
+    return ranked(members) + rivals
+
+
+def _rivals(
+    best: Trained,
+    sums: Sequence[SmoothSum],
+    fitters: Sequence[SumFitter],
+    tried: Sequence[Sequence[SmoothSum]],
+    space: SearchSpace,
+) -> Iterator[Trained]:
+    """Yield copies of `best`, whose outputs are `sums`, in each of which a rival stands for one of those."""
+    for output, fitter in enumerate(fitters):
+        for rival, extra_cost in rival_sums(fitter, sums[output], tried[output]):
+            network = _network([*sums[:output], fitter.snapped(rival), *sums[output + 1 :]], space)
+            yield replace(best, network=network, cost=best.cost + extra_cost, stage="rival")
 
 
 def _local_search(
     fitters: Sequence[SumFitter],
     annealed: Sequence[Sequence[SmoothSum]],
-    pruned: Sequence[Sequence[SmoothSum]],
+    tried: Sequence[list[SmoothSum]],
     space: SearchSpace,
 ) -> list[SmoothSum]:
-    """Return the best sum for each output. The outputs that fit best go first, and later ones may reuse their units."""
+    """Return the best sum for each output. The outputs that fit best go first, and later ones may reuse their units.
+
+    `tried` holds each output's pruned sums, and the search adds those that it fits.
+    """
     best: dict[int, SmoothSum] = {}
     for output in sorted(range(len(fitters)), key=lambda output: min(own.cost for own in annealed[output])):
         shared = [term for own in best.values() for term in own.terms if constants_of(term)]
         search = SmoothSearch(fitters[output], [*space.smooth_terms, *shared], space.size.smooth_units)
-        best[output] = search.best(annealed[output], pruned[output])
+        best[output] = search.best(annealed[output], tried[output])
+        tried[output].extend(search.tried.values())
     return [best[output] for output in range(len(fitters))]
 
 

@@ -1,0 +1,45 @@
+"""Compares two networks of smooth units just beyond the data, where equations that fit alike can part."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from w2c.discrete.network.graph import HardNetwork, Stream
+from w2c.discrete.network.modules import Input, Module, Previous
+
+POINTS = 2000
+REACH = 0.5  # The points lie up to this share of a column's range outside it.
+
+
+def points_beyond(columns: Mapping[Module, np.ndarray]) -> dict[Module, np.ndarray]:
+    """Draw points from the widened bounding box of the inputs and previous outputs among `columns`.
+
+    A column of one sign is widened only away from 0, where poles lie. One of whole numbers or words keeps its values.
+    """
+    rng, points = np.random.default_rng(0), dict[Module, np.ndarray]()
+    for module, values in columns.items():
+        if isinstance(module, Input | Previous):
+            low, high, reach = values.min(), values.max(), REACH * np.ptp(values)
+            drawn = rng.uniform(low - reach * (low < 0), high + reach * (high > 0), POINTS)
+            points[module] = drawn if np.any(values % 1) else rng.choice(values, POINTS)
+    return points
+
+
+def outputs_at(network: HardNetwork, points: Mapping[Module, np.ndarray]) -> np.ndarray | None:
+    """Return the outputs [point, output], or None if the network reads a column that the points lack, such as a lag."""
+    if any(module not in points and module.kind != "smooth" for module in network.modules):
+        return None
+    stream = Stream(np.zeros((1, POINTS, 0)), np.zeros((1, POINTS, 0)))
+    stream.columns = {module: values[None] for module, values in points.items()}
+    return np.asarray(network.forward(stream)[0])
+
+
+def disagreement(ours: np.ndarray | None, theirs: np.ndarray | None) -> float:
+    """Return the mean distance between two results of `outputs_at`, as a share of the mean size of `ours`.
+
+    With several outputs it is the largest. Points at which either is undefined are left out.
+    """
+    if ours is None or theirs is None or not (defined := np.isfinite(ours + theirs).all(axis=1)).any():
+        return 0.0
+    sizes = np.abs(ours[defined]).mean(axis=0)
+    return float(np.max(np.abs(ours - theirs)[defined].mean(axis=0) / np.where(sizes > 0, sizes, 1.0)))

@@ -1,0 +1,1 @@
+"""Proves an emitted file equal to its network, or to another file, at every length."""

@@ -1,0 +1,132 @@
+"""Proves two sides equal at every length, or finds an input on which they differ.
+
+Joint states come first, since they give the shortest counterexample. If they do not run out, z3 tries an induction, and
+failing that the sides are searched for a difference. Every budget is a count, so `verify` comes to the same result.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from w2c.check.proof import Proof
+from w2c.discrete.evaluate.execute import as_arguments
+from w2c.discrete.network.graph import HardNetwork
+from w2c.discrete.proof.circuit import Circuit, Claim, UnmodelledError
+from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.joint_states import explore
+from w2c.discrete.proof.of_network import network_wires
+from w2c.discrete.proof.of_source import source_wires
+from w2c.discrete.proof.replay import LARGEST_COLUMN, Difference, Sides
+from w2c.runs.seeds import stream
+from w2c.sandbox import Program
+from w2c.tasks.numeric.data import Dataset
+
+FIRST_TRANSITIONS, MOST_TRANSITIONS = 60_000, 1_200_000  # The budgets for joint states, before z3 and after it.
+SHOWN_STEPS = 20  # The sentence spells out a counterexample of up to this many values.
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A proof, and for a refutation the difference that it shows."""
+
+    proof: Proof
+    difference: Difference | None = None
+
+
+def prove_equal_to_network(program: Program, network: HardNetwork, data: Dataset, quick: bool = False) -> Outcome:
+    """Compare a program's file with the network that it was extracted from, on the inputs that `data` trains on."""
+    if data.flow or not all(network.whole) or not (inputs := Inputs.of(data, network)).are_whole:
+        return Outcome(Proof(status="undecided", covers="Proofs cover whole numbers and words, and this data has reals."))
+    if not data.input_names and any(module.kind == "feedback" for module in network.modules):
+        return Outcome(Proof(status="undecided", covers="Proofs start from zeros, which says nothing of a map's orbits."))
+    return decide(Sides(program, network, inputs, np.zeros(len(network.whole))), quick=quick)
+
+
+def decide(sides: Sides, seed: int = 0, quick: bool = False) -> Outcome:
+    """Prove or refute that the sides agree on all inputs. `quick` leaves out the larger search of joint states."""
+    claim, reached, obstacle = None, 0, "the joint states do not run out, and z3 finds no induction"
+    try:
+        claim = _claim(sides)
+        if outcome := _by_joint_states(sides, claim, FIRST_TRANSITIONS)[0] or _by_induction(sides, claim):
+            return outcome
+    except UnmodelledError as error:
+        obstacle = f"the prover cannot follow {error}"
+    if difference := sides.searched(stream(seed, "a difference between two sides")):
+        return _refuted(sides, difference, "search")
+    if claim and not quick:
+        outcome, reached = _by_joint_states(sides, claim, MOST_TRANSITIONS)
+        if outcome:
+            return outcome
+    known = f"agree on all inputs of up to {reached:,} steps, and a search" if reached > 1 else "were searched, which"
+    covers = f"{_subject(sides)} {known} found no difference, but {obstacle}."
+    return Outcome(Proof(status="undecided", covers=covers))
+
+
+def _claim(sides: Sides) -> Claim:
+    circuit, inputs = Circuit(), sides.inputs
+    if not inputs.are_whole or sides.tolerance.any():
+        raise UnmodelledError("real numbers")
+    ours = source_wires(circuit, sides.program.source, inputs.words, len(inputs.names), "ours")
+    if isinstance(sides.other, Program):
+        theirs = source_wires(circuit, sides.other.source, inputs.words, len(inputs.names), "theirs")
+    else:
+        theirs = network_wires(circuit, sides.other)
+    if not len(ours) == len(theirs) == len(sides.tolerance):
+        raise UnmodelledError("a program with another number of outputs")
+    for index, wire in enumerate(ours):
+        circuit.following[circuit.last_output(index)] = wire
+    return Claim(circuit, ours, theirs, rounded=isinstance(sides.other, HardNetwork))
+
+
+def _by_joint_states(sides: Sides, claim: Claim, budget: int) -> tuple[Outcome | None, int]:
+    """Return the outcome if there is one, and the length up to which the claim is known to hold."""
+    found = explore(claim, sides.inputs, budget)
+    if found.complete:
+        states = "their one joint state" if found.states == 1 else f"all {found.states:,} of their joint states"
+        return _proved(sides, f"as {states} show{'s' * (found.states == 1)}", "joint states"), found.length
+    difference = None if found.suspect is None else sides.replayed(found.suspect)
+    return difference and _refuted(sides, difference, "joint states"), found.length
+
+
+def _by_induction(sides: Sides, claim: Claim) -> Outcome | None:
+    from w2c.discrete.proof.induction import induct  # z3 is slow to import, and most proofs do without it.
+
+    found = induct(claim, sides.inputs)
+    if found.proved:
+        limit = f", while the values that the network reads stay within ±{LARGEST_COLUMN:.0e}" * found.bounded
+        return _proved(sides, f"by induction{limit}", "z3")
+    difference = None if found.suspect is None else sides.replayed(found.suspect)
+    return difference and _refuted(sides, difference, "z3")
+
+
+def _subject(sides: Sides) -> str:
+    return "The two programs" if isinstance(sides.other, Program) else "The program and the hardened network"
+
+
+def _proved(sides: Sides, how: str, method: str) -> Outcome:
+    covers = f"{_subject(sides)} agree on every sequence of any length, from an empty history, with {sides.inputs}, {how}."
+    return Outcome(Proof(status="proved", covers=covers, method=method))
+
+
+def described(steps: np.ndarray, inputs: Inputs) -> str:
+    """Return an input [step, input] for use in a sentence."""
+    if not 0 < steps.size <= SHOWN_STEPS:
+        return f"an input of {len(steps):,} step{'s' * (len(steps) > 1)}"
+    columns = zip(inputs.names, as_arguments(steps, inputs.words), strict=True)
+    return " and ".join(f"{name} = {values}" for name, values in columns)
+
+
+def _refuted(sides: Sides, difference: Difference, method: str) -> Outcome:
+    def gives(side: list[object] | str) -> str:
+        if isinstance(side, str):
+            return side.partition(":")[0]
+        return "gives " + ", ".join(repr(value) if isinstance(value, str) else f"{value:.15g}" for value in side)
+
+    steps, inputs = difference.steps, sides.inputs
+    other = "other program" if isinstance(sides.other, Program) else "network"
+    covers = f"At the end of {described(steps, inputs)}, the program {gives(difference.ours)} and the {other} "
+    covers += gives(difference.theirs) + ("; either may be the wrong one." if other == "network" else ".")
+    columns = zip(inputs.names, as_arguments(steps, inputs.words), strict=False)
+    example = {f"input {name}": values for name, values in columns}
+    example |= {"step": len(steps) - 1, "program": difference.ours, other: difference.theirs}
+    return Outcome(Proof(status="refuted", covers=covers, method=method, counterexample=example), difference)
