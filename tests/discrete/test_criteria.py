@@ -10,6 +10,7 @@ from w2c.discrete.record import DiscreteRecord
 
 STORED = Path(__file__).parents[1] / "fixtures" / "runs" / "discrete-3" / "metrics.json"
 CLEAN = {"table/wrong": 0, "table/worst": None, "table/first_wrong": []}
+OPEN = {"kind": "transition", "subject": "state 1 on 0", "settled_by": "more traces"}
 INEXACT = {"tests/0/task/exact": False, "tests/0/task/error": 0.3, "tests/0/task/agreement": 0.5}
 
 
@@ -23,7 +24,8 @@ INEXACT = {"tests/0/task/exact": False, "tests/0/task/error": 0.3, "tests/0/task
         ({"table/rounding": 0.5}, "approximate", "data", 1),
         ({"tests/0/leads/1/lead": 0}, "failed", "training", 2),
         ({"tests/0/leads/2/margin": None}, "approximate", "training", 1),
-        ({"tests/0/leads": []}, "failed", "training", 4),
+        ({"tests/0/leads/0/margin": None}, "approximate", "training", 1),
+        (CLEAN | {"open_questions": [OPEN], "tests/0/leads/0/lead": 0}, "approximate", "data", 1),
         (INEXACT, "approximate", "validation", 2),
         (INEXACT | {"selection/exact": False}, "approximate", "extraction", 2),
         (INEXACT | {"table/noise": 0.2}, "approximate", "data", 2),

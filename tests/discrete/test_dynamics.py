@@ -178,7 +178,8 @@ MACHINE = {"rungs": [{"states": 6}], "target": "y", "inputs": "word", "sequence"
 
 def test_hidden_state_comes_out_as_the_smallest_machine(tmp_path):
     run = train(tmp_path, traces(every_fourth), page=True, **MACHINE)
-    assert (run.verdict, run.metrics["program"]["machine"]) == ("exact", {"states": 4, "untaken": []})
+    machine = run.metrics["program"]["machine"]
+    assert (run.verdict, machine["states"], machine["untaken"]) == ("exact", 4, [])
     assert program(run)["run"](["<b>up"] * 40) == every_fourth(["<b>up"] * 40)
     page = (run.path / "report.html").read_text(encoding="utf-8")
     assert "The machine" in page

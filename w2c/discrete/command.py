@@ -93,6 +93,9 @@ def train_discrete(
                 candidates = search.train(validator)
             else:
                 candidates = _extract_again(finished, run, validator)
+            from w2c.discrete.repair import attacked
+
+            candidates = attacked(candidates, validator)
         return _emit_and_measure(run, name, candidates, validator.split)
 
 

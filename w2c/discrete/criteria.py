@@ -1,6 +1,6 @@
 """The criteria of a `train-discrete` run, the verdict that they give, and the stage that is to blame for a miss.
 
-A new requirement for `exact` is one more criterion in `_exactness`, and one for `approximate` goes in `_usefulness`.
+A new requirement for `exact` goes in `_fit` or `_exactness`, and one for `approximate` in `_usefulness`.
 """
 
 import math
@@ -31,6 +31,12 @@ def verdict(metrics: DiscreteMetrics) -> str:
 
 
 def _exactness(metrics: DiscreteMetrics) -> Iterator[Criterion]:
+    yield from _fit(metrics)
+    if metrics.open_questions is not None:
+        yield Criterion.at_most("questions that the data leaves open", len(metrics.open_questions), 0)
+
+
+def _fit(metrics: DiscreteMetrics) -> Iterator[Criterion]:
     tolerance = FLOW_TOLERANCE if metrics.is_flow else 0.0 if metrics.whole_numbers else REAL_TOLERANCE
     for part in metrics.tests:
         name = f"test error at length {part.length}" if metrics.generated else "test error"
@@ -52,23 +58,24 @@ def _usefulness(metrics: DiscreteMetrics) -> Iterator[Criterion]:
     if not metrics.tests:
         yield Criterion.at_least("programs extracted", 0, 1)
         return
-    first = metrics.tests[0]
-    if _fails_only_when_longer(metrics) or not any(criterion.missed for criterion in _exactness(metrics)):
+    if _fails_only_when_longer(metrics) or not any(criterion.missed for criterion in _fit(metrics)):
         return
-    if first.task.error >= USEFUL_ERROR and first.task.agreement >= USEFUL_AGREEMENT:
-        yield Criterion.at_least("share of test steps that are right", first.task.agreement, USEFUL_AGREEMENT)
+    at_rest = metrics.table and metrics.table.at_rest
+    judged, rows = (at_rest, "whole table's") if at_rest else (metrics.tests[0], "test")
+    if judged.task.error >= USEFUL_ERROR and judged.task.agreement >= USEFUL_AGREEMENT:
+        yield Criterion.at_least(f"share of {rows} steps that are right", judged.task.agreement, USEFUL_AGREEMENT)
     else:
-        useful = Criterion.at_most("test error, where a constant has 1", first.task.error, USEFUL_ERROR)
-        yield useful.model_copy(update={"passed": first.task.error < USEFUL_ERROR})
-    leads = {lead.baseline: lead for lead in first.leads or ()}
+        useful = Criterion.at_most(f"{rows} error, where a constant has 1", judged.task.error, USEFUL_ERROR)
+        yield useful.model_copy(update={"passed": judged.task.error < USEFUL_ERROR})
+    leads = {lead.baseline: lead for lead in judged.leads or ()}
     has_words = metrics.program is not None and any(metrics.program.calling.words.outputs)
     for baseline in get_args(Baseline):
         is_constant = baseline != "repeating the last output"
-        name = f"lead over {baseline}" + " (of words, the commonest)" * (has_words and is_constant)
-        if (lead := leads.get(baseline)) is None:
-            undefined = Criterion.above(name, None, 0)
-            yield undefined.unchecked() if first.leads is None else undefined
-        elif is_constant or math.isfinite(lead.margin):  # Where labels are sparse, there is no last output to repeat.
+        name = f"{rows} " * bool(at_rest) + f"lead over {baseline}"
+        name += " (of words, the commonest)" * (has_words and is_constant)
+        if judged.leads is None:
+            yield Criterion.above(name, None, 0).unchecked()
+        elif (lead := leads.get(baseline)) and math.isfinite(lead.margin):  # An undefined baseline sets no bar.
             shown = float(f"{lead.lead:.6g}")  # A perfect lead falls short of 1 by round-off.
             yield Criterion.above(name, lead.lead, lead.margin).model_copy(update={"value": shown})
 
@@ -84,6 +91,8 @@ def failed_stage(metrics: DiscreteMetrics) -> Stage | None:
         return None
     if not metrics.tests:
         return "extraction"
+    if metrics.open_questions:
+        return "data"
     if word == "approximate" and (within_rounding(metrics) or (within_noise(metrics) and not metrics.held_out_exact)):
         return "data"
     if metrics.held_out_exact:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from w2c.discrete.evaluate.every_row import measure_table
-from w2c.discrete.evaluate.execute import as_lists
 from w2c.discrete.evaluate.held_out import measure_held_out
 from w2c.discrete.evaluate.scores import Comparison
 from w2c.discrete.evaluate.selection import Candidate, ValidationSplit, seeds_beside
@@ -21,6 +20,7 @@ from w2c.discrete.metrics import (
     FoundProgram,
     FrontEntry,
     MachineMetrics,
+    OpenQuestion,
     PopulationMetrics,
     ScoresAtLength,
     SeedMetrics,
@@ -28,10 +28,14 @@ from w2c.discrete.metrics import (
     StepProgramMetrics,
 )
 from w2c.discrete.network.graph import HardNetwork
-from w2c.discrete.network.trained import from_safetensors
+from w2c.discrete.network.trained import Trained, from_safetensors
+from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.prover import prove_equal_to_network
+from w2c.discrete.questions.constants import untested_constants
+from w2c.discrete.questions.equations import rival_equations
+from w2c.discrete.questions.transitions import Walks, symbol_names
 from w2c.discrete.record import MODEL, POPULATION, PROGRAM, DiscreteRecord, SeedProgram
-from w2c.expr.words import Vocabulary
-from w2c.sandbox import Limits, Sandbox
+from w2c.sandbox import Limits, Program, Sandbox
 from w2c.tasks.numeric.data import Dataset
 
 LIMITS = Limits(seconds=120, memory_mb=4096)  # Enough for one call on the longest table that is read.
@@ -111,7 +115,25 @@ def measure(
         front=front,
         reading=data.reading,
     )
+    if described:
+        proof = prove_equal_to_network(program, member.network, data).proof
+        questions = _open_questions(emitted, described, member, population, data) if record.fits_every_row else None
+        record = record.model_copy(update={"proof": proof, "open_questions": questions})
     return record, tests
+
+
+def _open_questions(
+    program: Program, described: StepProgramMetrics, member: Trained, population: Sequence[Trained], data: Dataset
+) -> list[OpenQuestion]:
+    """Return what all the rows together leave open. A flow's tolerance is too wide to judge its constants singly."""
+    network, parts = member.network, data.whole or (data.train, *data.validation, *data.test)
+    questions = list(rival_equations(member, population, parts, data))
+    for head in network.machines:
+        questions += Walks(head, parts).open_transitions(data.words)
+    if not data.flow:
+        by = Comparison.of(network, data)
+        questions += untested_constants(program, described.calling, parts, Inputs.of(data, network), by)
+    return questions
 
 
 def describe_program(
@@ -132,18 +154,21 @@ def describe_program(
         lines=count_lines(source),
         reads_input=reads_input(source),
         equations=rates,
-        machine=_machine_metrics(network, data.words),
+        machine=_machine_metrics(network, data),
     )
 
 
-def _machine_metrics(network: HardNetwork, words: Vocabulary) -> MachineMetrics | None:
+def _machine_metrics(network: HardNetwork, data: Dataset) -> MachineMetrics | None:
     """Describe the network's state head by its states and its guessed transitions, or return None if it has none."""
     if not (heads := network.machines):
         return None
-    symbols = zip(*as_lists(np.array(heads[0].combinations, dtype=float), words, words.inputs), strict=True)
-    names = [", ".join(map(repr, values)) for values in symbols]
-    untaken = [f"state {state} on {names[symbol]}" for state, symbol in np.argwhere(~heads[0].taken)]
-    return MachineMetrics(states=len(heads[0].following), untaken=untaken)
+    names, visits = symbol_names(heads[0], data.words), Walks(heads[0], data.whole or [data.train]).visits
+    return MachineMetrics(
+        states=len(visits),
+        untaken=[f"state {state} on {names[symbol]}" for state, symbol in np.argwhere(~heads[0].taken)],
+        fewest_visits=visits.sum(axis=1).min(),
+        fewest_uses=visits.min(),
+    )
 
 
 def _seed_metrics(seed: Candidate, split: ValidationSplit, extracted: Extracted, sandbox: Sandbox) -> SeedMetrics:

@@ -9,6 +9,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt
 
+from w2c.check.proof import Proof
 from w2c.discrete.sizes import Wiring
 from w2c.expr.words import Vocabulary
 from w2c.runs.reading import FileReading
@@ -57,6 +58,18 @@ class MachineMetrics(Stored):
 
     states: int
     untaken: list[str]
+    # The counts of the rarest state and of the rarest transition, in the whole table or in a rule's training rows.
+    fewest_visits: int | None = None
+    fewest_uses: int | None = None
+
+
+class OpenQuestion(Stored):
+    """A part of the program that could be otherwise, with every row still right."""
+
+    kind: Literal["constant", "equation", "transition"]
+    subject: str
+    rival: str | None = None  # What fits as well in its place.
+    settled_by: str  # New data on which the two differ.
 
 
 class ExtractedProgram(Stored):
@@ -120,6 +133,7 @@ class ScoresAtLength(Stored):
     one_step_error: float | None = None  # This and the next are measured only on tables.
     repeat_last_error: float | None = None
     leads: list[Lead] | None = None  # None if the run does not hold them.
+    scatters: bool = False  # The errors on a table look like noise, since alike rows miss in unrelated ways.
 
 
 class WrongRow(Stored):
@@ -129,6 +143,13 @@ class WrongRow(Stored):
     error: Unbounded
     program: list[Unbounded | str]
     expected: list[float | str | None]
+
+
+class WholeTableScores(Stored):
+    """How a program compares with the labels and the baselines on every row of a table, those of training included."""
+
+    task: Score
+    leads: list[Lead]
 
 
 class TableMetrics(Stored):
@@ -145,6 +166,8 @@ class TableMetrics(Stored):
     free_steps: int | None = None  # For how long a free run stays with the data, out of so many steps.
     steps_run_free: int | None = None
     noise: float = 0.0  # A flow's noise as a share of its spread, estimated from the samples' roughness.
+    # These stand in for the test scores if the held-out rows lie at rest, where nothing can beat a constant.
+    at_rest: WholeTableScores | None = None
 
 
 class SelectionMetrics(Stored):
@@ -213,6 +236,8 @@ class DiscreteMetrics(Record):
     seeds: PopulationMetrics
     front: list[FrontEntry]
     reading: FileReading = FileReading()
+    proof: Proof | None = None  # Whether the file equals the hardened network. None if there is no program.
+    open_questions: list[OpenQuestion] | None = None  # They are sought only if the program is right on every row.
 
     @property
     def is_flow(self) -> bool:
@@ -223,6 +248,11 @@ class DiscreteMetrics(Record):
     def held_out_exact(self) -> bool:
         """Whether the program is exact on every part of the test split."""
         return all(part.task.exact for part in self.tests)
+
+    @property
+    def fits_every_row(self) -> bool:
+        """Whether there is a program, and no row is known on which it is wrong."""
+        return bool(self.tests) and self.held_out_exact and not (self.table and self.table.wrong)
 
     @property
     def test_error(self) -> float:

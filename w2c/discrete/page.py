@@ -20,6 +20,7 @@ from w2c.report.table import Cell, Code, Table
 from w2c.runs.store import Run, damaged, read_arrays
 
 LEAST_LOSS = 1e-7  # The logarithmic axis ends at this loss.
+LONGEST_CELL = 2000  # A counterexample can have thousands of steps, all of which metrics.json holds.
 
 
 def render(run: Run) -> Markup:
@@ -176,7 +177,14 @@ def _tables(record: DiscreteRecord) -> list[Table]:
         for place, name in enumerate(record.inputs[1:] if record.is_flow else [], 1)
     ]
     against = ["agreement with the task", "error", "agreement with the network", "error against it"]
+    example = (record.proof and record.proof.counterexample) or {}
+    difference: list[list[Cell]] = [[label, Code(short(str(value), LONGEST_CELL))] for label, value in example.items()]
+    questions: list[list[Cell]] = [
+        [one.subject, Code(one.rival) if one.rival else None, one.settled_by] for one in record.open_questions or ()
+    ]
     tables = [
+        Table("What the data leaves open", ["part", "what fits as well", "new data that would settle it"], questions),
+        Table("Where the program and its network differ", ["", "value"], difference),
         Table("The equations", ["rate of", "SymPy", "LaTeX"], equations),
         Table("The inputs between two rows", ["input", "taken to be"], inputs),
         Table("The emitted file on the test split", ["length", "sequences", *against], tests),

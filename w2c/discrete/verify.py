@@ -1,21 +1,28 @@
 """`verify` for a `train-discrete` run: measures it again, and tries its program on inputs that the run never saw."""
 
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from w2c.check.result import Verification
+from w2c.check.compare import compare
+from w2c.check.proof import Proof
+from w2c.check.result import Check, Verification, proof_check
 from w2c.discrete.checks.edits import compare_edit, compare_from_states
 from w2c.discrete.checks.fresh_inputs import FreshSequences, FreshTest
 from w2c.discrete.checks.interventions import interventions
 from w2c.discrete.checks.stored_metrics import measured_again
+from w2c.discrete.checks.two_runs import equivalence
+from w2c.discrete.evaluate.held_out import LONGEST_EXAMPLE
 from w2c.discrete.evaluate.scores import Comparison
 from w2c.discrete.loading import for_training
 from w2c.discrete.measure import LIMITS
 from w2c.discrete.network.trained import from_safetensors
+from w2c.discrete.proof.inputs import Inputs
 from w2c.discrete.record import MODEL, PROGRAM, DiscreteRecord
 from w2c.discrete.stored import read_data
 from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
+from w2c.runs.migrate import never_stored
 from w2c.runs.seeds import stream
 from w2c.runs.settings import build
 from w2c.runs.store import Run, damaged
@@ -35,7 +42,8 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
     source = FreshSequences(run.config, stored.train) if stored.generated else None
     own_data = for_training(source.task.load(run.config["seed"])) if source and source.task else stored
     with Sandbox(limits=LIMITS) as sandbox:
-        checks, completed = measured_again(run, record, member, own_data, sandbox)
+        checks, completed, proof = measured_again(run, record, member, own_data, sandbox)
+        checks += _proof_checks(run, record, proof)
         if record.program is None or not record.tests:
             return Verification(tuple(checks), completed=completed)
         program = sandbox.load(run.path / PROGRAM)
@@ -46,19 +54,41 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
             trial.compare(part)
         if source:
             checks += trial.on_rule(source, record.tests, rng)
+            checks += trial.searched(Inputs.of(stored, member.network), record.tests[-1].length, rng)
         if data is not None:
             every_row = record.table is not None and not record.table.wrong
             checks += trial.fresh(data.name, _table(run, stored, data), record.tests[0], every_row=every_row)
         example = trial.example(stored.input_names)
         if emitted := before_edits(run.path).get(PROGRAM):
             by_state = stored.flow or not stored.input_names
-            compare = partial(compare_from_states, calling=record.program.calling) if by_state else compare_edit
-            check, difference = compare(program, emitted, stored, member.network.whole, rng)
+            compared = partial(compare_from_states, calling=record.program.calling) if by_state else compare_edit
+            check, difference = compared(program, emitted, stored, member.network.whole, rng)
             checks.append(check)
             # Only a rule can label a shrunk input. Without one, the measured program is the best reference.
             example = (example or difference) if trial.has_rule else (difference or example)
+        if proof and proof.counterexample and proof.counterexample["step"] < LONGEST_EXAMPLE:
+            example = example if example and "network" not in example else proof.counterexample
         checks += interventions(program, member.network, record.program, stored.train, rng)
         return Verification(tuple(checks), example, completed)
+
+
+def _proof_checks(run: Run, record: DiscreteRecord, proof: Proof | None) -> Iterator[Check]:
+    """Compare the stored proof with the one that was just made for the file as it stands."""
+    if proof is None:
+        return
+    yield proof_check(record.proof, proof)
+    if record.proof is None and "proof" not in never_stored(run):
+        yield Check("the run's proof", False, "it has a program, but no proof")
+    elif record.proof and record.proof.status == proof.status and not before_edits(run.path):
+        stored, found = (own.model_dump(include={"method", "counterexample"}) for own in (record.proof, proof))
+        if not (check := compare("the proof's evidence", stored, found, tolerance=1e-6)).passed:
+            yield check
+
+
+def compare_programs(run: Run, other: Run, *, seed: int) -> Proof:
+    """Prove two runs' programs equivalent as they stand, or find an input on which they differ."""
+    with Sandbox(limits=LIMITS) as sandbox:
+        return equivalence(run, other, sandbox, seed)
 
 
 def _table(run: Run, stored: Dataset, path: Path) -> Sequences:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from w2c.discrete.criteria import failed_stage, verdict, within_rounding
-from w2c.discrete.metrics import DiscreteMetrics, TableMetrics
+from w2c.discrete.metrics import DiscreteMetrics, OpenQuestion, TableMetrics
 
 SENTENCES = 3  # The explanation has at most this many, and the rest become details.
 SHOWN_STEPS, SHOWN_ITEMS = 8, 4  # A counterexample or a list is cut to these, to fit a line or two.
+NOTABLE_NOISE = 3e-4  # A flow's noise of less than this share of its spread is only its samples' last digits.
 
 
 def findings(metrics: DiscreteMetrics) -> tuple[str, list[str]]:
@@ -27,6 +28,8 @@ def _outcome(metrics: DiscreteMetrics) -> list[str]:
     stage, table, error = failed_stage(metrics), metrics.table, metrics.test_error
     if stage is None:
         return list(_exact(metrics))
+    if metrics.open_questions:
+        return _left_open(metrics, metrics.open_questions)
     if not metrics.tests:
         return [f"Extraction fell short: {metrics.selection.problem}.", "Try another seed, or model=ladder."]
     if stage == "data" and table and not within_rounding(metrics):
@@ -60,6 +63,38 @@ def _exact(metrics: DiscreteMetrics) -> Iterator[str]:
         yield f"The program {right} in all {table.scored:,} rows, of which {held_out:,} were held out."
         if not metrics.is_flow and (unscored := table.rows - table.scored):
             yield f"That leaves out {unscored:,} where its lags reach back to values that the table does not hold."
+    yield from _visits(metrics)
+
+
+def _visits(metrics: DiscreteMetrics) -> Iterator[str]:
+    """Yield a sentence on how thinly a machine's states were visited."""
+    if (machine := metrics.program and metrics.program.machine) and machine.fewest_visits is not None:
+        yield (
+            f"The least visited of its {machine.states} states has {_counted(machine.fewest_visits, 'visit')}, and the "
+            f"rarest transition {_counted(machine.fewest_uses or 0, 'use')}, so a state that traces reach less often "
+            "may be missing."
+        )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _left_open(metrics: DiscreteMetrics, questions: Sequence[OpenQuestion]) -> list[str]:
+    """Return what the data leaves open, and which new data would settle it. Further questions become details."""
+    (opening, settle), *others = map(_question, questions[: 1 + SHOWN_ITEMS])
+    count = f" ({_counted(len(questions), 'question')} in all)" * bool(others)
+    first = f"The program fits every row, but the data leaves open {opening}{count}."
+    return [first, settle, *_visits(metrics), *(f"It also leaves open {what}. {how}" for what, how in others)]
+
+
+def _question(question: OpenQuestion) -> tuple[str, str]:
+    settle = f"New data would settle it: {question.settled_by}."
+    if question.kind == "transition":
+        return f"what the machine does from {question.subject}", settle
+    if question.kind == "constant":
+        return f"the constant {question.subject}, which no row tests: {question.rival} fits as well", settle
+    return f"{question.subject}: {question.rival} fits as well, and differs just beyond the data", settle
 
 
 def _best_found(metrics: DiscreteMetrics) -> str:
@@ -80,7 +115,11 @@ def _cause(metrics: DiscreteMetrics) -> str:
     advice = "another seed, model.steps=1500, model.seeds=64 or a longer model.reach"
     if metrics.is_flow or (metrics.program and metrics.program.machine):
         advice = "more series, from other starts, or another seed"
-    return f"The outputs may be noisy or depend on something that the inputs do not show; if not, try {advice}."
+    if metrics.tests[0].scatters:
+        return f"The errors scatter like noise, since alike rows miss in unrelated ways; if they are not, try {advice}."
+    if metrics.table and metrics.table.noise > NOTABLE_NOISE:
+        return f"Noise or rounding in the samples explains only {metrics.table.noise:.2g} of it, so try {advice}."
+    return f"No network learnt the rule, which may depend on something that the inputs do not show; try {advice}."
 
 
 def wrong_rows(table: TableMetrics) -> Iterator[str]:
@@ -128,21 +167,23 @@ def percent(share: float) -> str:
 def cautions(metrics: DiscreteMetrics) -> Iterator[str]:
     """Yield what was assumed about the user's data, and what the data leaves open."""
     yield from metrics.reading.remarks
-    if verdict(metrics) != "exact":
+    if verdict(metrics) != "exact" and not metrics.open_questions:
         yield from metrics.reading.doubts
     elif not metrics.tests[0].target_varies:
         yield "The target never changes in the held-out rows."
     if (program := metrics.program) is None:
         return
+    if metrics.proof:
+        yield f"Proof: {metrics.proof.status}. {metrics.proof.covers}"
+    if metrics.table and metrics.table.at_rest and not metrics.fits_every_row:
+        yield "The held-out rows lie at rest, so the baselines are compared on the whole table, training rows included."
     if program.calling.chaotic:
         yield "The rule is chaotic, so it is judged one step ahead."
     if held := ", ".join(name for place, name in enumerate(metrics.inputs) if place in program.calling.held):
         yield f"The program holds {held} constant from each row until the next."
     if metrics.is_flow and metrics.table and not metrics.table.wrong:
         own = sum(found.seeds for found in metrics.seeds.programs if found.formula == program.formula)
-        rivals = sum(found.exact and found.formula != program.formula for found in metrics.seeds.programs)
-        others = f", and {rivals} other equations are as exact on the validation split" * bool(rivals)
-        yield f"A fit does not prove its terms: {own} of {metrics.seeds.total} seeds found these equations{others}."
+        yield f"A fit does not prove its terms: {own} of {metrics.seeds.total} seeds found these equations."
     if program.machine and (untaken := program.machine.untaken):
         named = "; ".join(untaken[:SHOWN_ITEMS]) + "; …" * (len(untaken) > SHOWN_ITEMS)
         yield f"Training never took {len(untaken):,} of the machine's transitions, which are guesses: {named}."
@@ -169,6 +210,8 @@ def headline(metrics: DiscreteMetrics) -> dict[str, Any]:
             shown["error of repeating the last output"] = part.repeat_last_error
     if metrics.table:
         shown["wrong rows in the whole table"] = metrics.table.wrong
+    if metrics.proof:
+        shown["proof"] = metrics.proof.status
     if metrics.network.wiring:
         shown["wiring from"] = metrics.network.wiring
     return shown | {

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from w2c.check.domains import Case, Domain
 from w2c.check.result import Check
 from w2c.check.sampling import mean_check
+from w2c.check.search import search
 from w2c.check.shrinking import shrink, simpler_steps
 from w2c.discrete.evaluate.every_row import wrong_rows
 from w2c.discrete.evaluate.execute import run_as_judged
@@ -16,6 +18,8 @@ from w2c.discrete.evaluate.held_out import counterexample
 from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, wrong_steps
 from w2c.discrete.metrics import CallingConvention, Counterexample, Score, ScoresAtLength
 from w2c.discrete.network.graph import HardNetwork
+from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.replay import SEARCHED_STEPS
 from w2c.runs.settings import build
 from w2c.sandbox import Program
 from w2c.tasks.numeric.data import Sequences
@@ -141,6 +145,27 @@ class FreshTest:
         if every := source.every_sequence(claims[0].length):
             name = f"all {len(every):,} sequences of length {every.inputs.shape[1]}"
             yield from self.fresh(name, every, claims[0], drawn=False)
+
+    def searched(self, inputs: Inputs, longest: int, rng: np.random.Generator) -> Iterator[Check]:
+        """Search for an input on which the program leaves its rule. The run claims nothing about such odd inputs."""
+        if (source := self.source) is None or source.task is None or source.task.sampler or "task" in self._found:
+            return
+
+        def margins(cases: Sequence[Case]) -> list[float]:
+            lengths = np.array([len(case.steps) for case in cases])
+            padded = [case.steps + case.steps[-1:] * (lengths.max() - len(case.steps)) for case in cases]
+            data = replace(source.labelled(np.array(padded, dtype=float)), lengths=lengths)
+            wrong = wrong_steps(run_as_judged(self.program, self.calling, data), labels(data), self.by)
+            return [-1.0 if own.any() else 1.0 for own in wrong]
+
+        if all(self.network.whole):
+            found = search(
+                Domain(inputs.symbols(rng), range(1, longest + 1)), margins, rng, budget=SEARCHED_STEPS, keep=1
+            )
+            for case in found.failures:
+                self.compare(source.labelled(np.array([case.steps], dtype=float)))
+            outcome = "one is wrong" if found.failures else "none is wrong"
+            yield Check("against the task, searched", None, f"of {found.tried:,} short or skewed inputs, {outcome}")
 
     def example(self, names: tuple[str, ...]) -> dict[str, object] | None:
         """Return the first disagreement that was seen, shrunk as far as it goes, with its parts by label."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from w2c.check.compare import compare
+from w2c.check.proof import Proof
 from w2c.check.result import Check, not_measured
 from w2c.discrete.evaluate.selection import ValidationSplit
 from w2c.discrete.extract.reading import has_formula, lags
 from w2c.discrete.measure import Extracted, describe_program, measure, population_metrics
 from w2c.discrete.network.trained import Trained
+from w2c.discrete.proof.prover import prove_equal_to_network
 from w2c.discrete.record import PROGRAM, SEED_PROGRAMS, DiscreteRecord, SeedProgram, SeedPrograms
 from w2c.runs.emitted import before_edits
 from w2c.runs.migrate import never_stored
@@ -23,6 +25,7 @@ _CHECKED_TOGETHER = {
     "errors and baselines on the test split": {"tests"},
     "every row of the table": {"table"},
     "test errors on the Pareto front": {"front"},
+    "what the data leaves open": {"open_questions"},
     "the choice on the validation split": {"network", "selection"},
     "each seed's network and program": {"seeds"},
 }
@@ -30,8 +33,8 @@ _CHECKED_TOGETHER = {
 
 def measured_again(
     run: Run, record: DiscreteRecord, member: Trained, data: Dataset, sandbox: Sandbox
-) -> tuple[list[Check], DiscreteRecord | None]:
-    """Return the checks of every stored metric, and the record with what its format never stored, if they hold.
+) -> tuple[list[Check], DiscreteRecord | None, Proof | None]:
+    """Return the checks of every stored metric, the record with what its format never stored if they hold, and a proof.
 
     `member` is the chosen network. `data` has no test split if it came from a user's rule, which is never imported.
     """
@@ -50,7 +53,9 @@ def measured_again(
         checks.append(
             _same("the columns and the program", record.model_dump(include={*found}), found, ignoring=lacking)
         )
-        return [*checks, not_measured("metrics against the task", "the run's rule is not part of w2c")], None
+        checks.append(not_measured("metrics against the task", "the run's rule is not part of w2c"))
+        program = sandbox.load(run.path / PROGRAM) if record.program else None
+        return checks, None, prove_equal_to_network(program, member.network, data).proof if program else None
 
     formulas = {seed.seed: seed.formula for seed in record.seeds.each}
     extracted = Extracted(record.task, record.program, record.selection.problem, record.front, seeds, formulas)
@@ -63,7 +68,7 @@ def measured_again(
         if any(found.values()) or any(stored.values()):
             checks.append(_same(name, stored, found, ignoring=lacking))
     holds = all(check.passed is not False for check in checks)
-    return checks, measured.model_copy(update=trusted) if lacking and holds else None
+    return checks, measured.model_copy(update=trusted) if lacking and holds else None, measured.proof
 
 
 def _taken_on_trust(

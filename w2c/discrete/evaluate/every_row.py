@@ -7,10 +7,11 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
 from w2c.discrete.criteria import ROUNDING_GROWTH
+from w2c.discrete.evaluate.baselines import leads
 from w2c.discrete.evaluate.chaos import Trajectories
 from w2c.discrete.evaluate.execute import as_shown, run_as_judged, run_one_step
-from w2c.discrete.evaluate.scores import Comparison, decimal_step, labels, output_scale, resolution
-from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention, TableMetrics, WrongRow
+from w2c.discrete.evaluate.scores import Comparison, decimal_step, labels, output_scale, resolution, score
+from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention, TableMetrics, WholeTableScores, WrongRow
 from w2c.discrete.train.rates import Samples
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
@@ -20,6 +21,7 @@ NEIGHBOURS = 33  # A value near 0 is judged by the median size of this many rows
 ROUND_OFF = 1e-14  # Where large numbers cancel, this share of the largest of them is left as round-off.
 # A row may be off by this many units in the file's last decimal place, since the values that it reads are rounded too.
 LAST_PLACES = 2
+AT_REST = 0.2  # Held-out rows lie at rest if their spread is less than this share of that of the training rows.
 
 
 def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableMetrics:
@@ -58,7 +60,26 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
         free_steps=free_steps,
         steps_run_free=steps_run_free,
         noise=0.0 if by.flow_spread is None else np.max(_noise(loaded, calling, data.train) / by.flow_spread),
+        at_rest=_on_whole_table(loaded, calling, data, by) if _lies_at_rest(data, by) else None,
     )
+
+
+def _lies_at_rest(data: Dataset, by: Comparison) -> bool:
+    """Return whether a series has settled before the held-out rows, which then vary far less than training's."""
+    held_out, trained = (labels(part)[part.scored.all(axis=-1)] for part in (data.test[0], data.train))
+    if not len(held_out) or any(by.words):
+        return False
+    still = held_out.std(axis=0) < AT_REST * trained.std(axis=0)
+    return bool(still.all() if by.flow else still.any())  # Only a flow's errors are shares of the training spread.
+
+
+def _on_whole_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> WholeTableScores:
+    part = max(data.whole, key=lambda part: part.scored.sum())
+    given, one_step = _outputs(loaded, calling, part), None
+    if calling.input_lag is not None and not by.flow:
+        with suppress(ProgramError):
+            one_step = run_one_step(loaded, calling, part)
+    return WholeTableScores(task=score(given, labels(part), by), leads=leads(part, given, one_step, by))
 
 
 def _noise(loaded: Program, calling: CallingConvention, train: Sequences) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from w2c.discrete.criteria import USEFUL_ERROR
 from w2c.discrete.evaluate.baselines import last_outputs, leads
 from w2c.discrete.evaluate.execute import as_lists, as_shown, run_as_judged, run_one_step
+from w2c.discrete.evaluate.scatter import scatters
 from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, varies, wrong_steps
 from w2c.discrete.metrics import CallingConvention, Counterexample, ScoresAtLength
 from w2c.discrete.network.graph import HardNetwork
@@ -31,10 +33,12 @@ def measure_held_out(
             one_step = given  # Without feedback there is no difference between one step ahead and running free.
         elif calling.input_lag is not None:
             one_step = run_one_step(loaded, calling, part)
+    task = score(given, expected, by)
+    may_be_noisy = not task.exact and task.error < USEFUL_ERROR and not by.flow
     return ScoresAtLength(
         length=(part.lengths - part.scored_from).max(),
         sequences=len(part),
-        task=score(given, expected, by),
+        task=task,
         network=score(given, computed, by),
         counterexample=counterexample(part, given, expected, by, data.words),
         network_counterexample=counterexample(part, given, computed, by, data.words),
@@ -43,6 +47,7 @@ def measure_held_out(
         one_step_error=None if one_step is None else score(one_step, expected, by).error,
         repeat_last_error=repeat_last_error,
         leads=leads(part, given, one_step, by),
+        scatters=may_be_noisy and one_step is not None and scatters(part, one_step),
     )
 
 

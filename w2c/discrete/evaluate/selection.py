@@ -48,6 +48,9 @@ class Candidate:
     on_training: Score | None = None
     problem: str = ""  # Why there is no program.
     calling: CallingConvention | None = None  # How the program is called.
+    # What an attack on an exact program found: a constant that no row tests, and no proof that it equals its network.
+    untested: bool = False
+    unproved: bool = False
 
     @property
     def exact(self) -> bool:
@@ -89,7 +92,7 @@ class ValidationSplit:
         self._rounding = resolution(data.train)
         self.data, self._train = data, data.train
         self._parts = [
-            _shortened(part, MOST_FLOW_STEPS if data.flow else MOST_VALIDATION_STEPS) for part in data.validation
+            shortened(part, MOST_FLOW_STEPS if data.flow else MOST_VALIDATION_STEPS) for part in data.validation
         ]
         self._scored: dict[tuple[str, CallingConvention, int], Candidate] = {}
 
@@ -140,12 +143,12 @@ class Validator:
         self._extractor = ProgramExtractor(
             backend, probe.inputs, probe.lengths, (data.input_names, data.output_names), data.words
         )
-        self._sandbox = sandbox
+        self.sandbox = sandbox
 
     def validate_all(self, members: Iterable[Trained]) -> list[Candidate]:
         """Score the finished networks. Regression is slow, so sub-MLPs are extracted only if nearly right."""
         candidates = [self.split.with_network_score(member) for member in members if member.competes]
-        return [self._extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
+        return [self.extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
     def with_runners_up(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Also extract the best networks that were passed over, if nothing is exact, as on noisy data."""
@@ -156,19 +159,25 @@ class Validator:
         least = min((c.network_score.error for c in waiting), default=0)
         # Among networks that are about as good, the smaller architectures have fitted less of the noise.
         waiting.sort(key=lambda c: (max(c.network_score.error, AS_GOOD * least), c.member.rung))
-        return [self._extracted(c) if c in waiting[:RUNNERS_UP] else c for c in candidates]
+        return [self.extracted(c) if c in waiting[:RUNNERS_UP] else c for c in candidates]
 
-    def _extracted(self, candidate: Candidate) -> Candidate:
+    def extracted(self, candidate: Candidate, extra: Sequence[np.ndarray] = ()) -> Candidate:
+        """Extract the candidate's program and score it. Extraction is also shown the `extra` inputs, [step, input]."""
         try:
-            extraction = self._extractor.extract(candidate.member)
-            program, from_middle = extraction.program, self.split.from_middle
-            calling = calling_of(program, candidate.member.warm_up, from_middle)
-            scored = self.split.with_source_scores(candidate, to_source(program, from_middle), calling, self._sandbox)
-            return replace(scored, extraction=extraction, problem="")
+            extractor = self._extractor.also_on(extra) if extra else self._extractor
+            return self.with_extraction(candidate, extractor.extract(candidate.member))
         except UnexplainedError as error:
-            return replace(candidate, problem=str(error))
+            return Candidate(candidate.member, candidate.network_score, problem=str(error))
+
+    def with_extraction(self, candidate: Candidate, extraction: Extraction) -> Candidate:
+        """Return the candidate with this program and its scores, or with no program if it fails."""
+        program, from_middle = extraction.program, self.split.from_middle
+        calling = calling_of(program, candidate.member.warm_up, from_middle)
+        try:
+            scored = self.split.with_source_scores(candidate, to_source(program, from_middle), calling, self.sandbox)
         except ProgramError as error:
-            return replace(candidate, problem=f"its program {error.reason}")
+            return Candidate(candidate.member, candidate.network_score, problem=f"its program {error.reason}")
+        return replace(scored, extraction=extraction, problem="")
 
     def is_final(self, candidate: Candidate) -> bool:
         """Return whether no larger network could do better: the program is exact, or as good as the rounding allows."""
@@ -188,7 +197,7 @@ def _nearly_right(candidate: Candidate) -> bool:
     )
 
 
-def _shortened(part: Sequences, most: int) -> Sequences:
+def shortened(part: Sequences, most: int) -> Sequences:
     """Return about `most` scored steps of `part`: its first sequences, or the start of its only one."""
     count = max(int(np.searchsorted(np.cumsum(part.lengths - part.scored_from), most)), 1)
     lengths = np.minimum(part.lengths, part.scored_from + most)[:count]
@@ -220,7 +229,8 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
 
 def _preference(c: Candidate) -> tuple[float, ...]:
     searched = c.member.wiring == "polishing"
-    return c.exact and c.rounds, c.member.warm_up > 0, c.size, c.error, searched, c.network_score.error
+    faults = c.exact and c.rounds, c.member.warm_up > 0, c.untested, c.unproved
+    return *faults, c.size, c.error, searched, c.network_score.error
 
 
 def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:

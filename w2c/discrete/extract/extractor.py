@@ -30,6 +30,7 @@ STANDARD_ERRORS = 2.8  # A constant learnt from noisy data may move by this many
 RARE_SLIPS = 0.15  # The error of a rounded output that is off by one at about 2% of the steps.
 ERROR_ALLOWANCE = 1.2  # The search may stop at this many times the network's own error.
 NO_FORMULA = 10 * MODULE_TOLERANCE  # A sub-MLP whose best formula is off by more has none of its own.
+COPIES = 8  # An added sequence is shown this many times, so that its one telling row has some weight.
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,14 @@ class ProgramExtractor:
         self._backend, self._inputs, self._lengths, self._names = backend, inputs, lengths, names
         self._words = words or Vocabulary()
         self._pareto_fronts: dict[tuple[object, ...], list[Formula]] = {}
+
+    def also_on(self, sequences: Sequence[np.ndarray]) -> "ProgramExtractor":
+        """Return an extractor that also watches networks on these `sequences`, each [step, input]."""
+        added = [steps for steps in sequences for _ in range(COPIES)]
+        longest = max(self._inputs.shape[1], *map(len, added))
+        inputs = np.stack([np.pad(steps, ((0, longest - len(steps)), (0, 0))) for steps in (*self._inputs, *added)])
+        lengths = np.concatenate([self._lengths, [len(steps) for steps in added]])
+        return ProgramExtractor(self._backend, inputs, lengths, self._names, self._words)
 
     def extract(self, member: Trained) -> Extraction:
         """Return the program that computes what `member`'s network does.

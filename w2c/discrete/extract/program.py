@@ -1,7 +1,7 @@
 """Defines an extracted program: variables that are computed at each step, and a formula for each output."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from w2c.discrete.extract.head_tests import Extremum, FixedOffset
 from w2c.expr.printing import to_python
@@ -99,6 +99,18 @@ class StepProgram:
     def machine(self) -> Machine | None:
         """The table of its state head, if it has one."""
         return next((v.definition for v in self.variables if isinstance(v.definition, Machine)), None)
+
+    def pruned(self) -> "StepProgram":
+        """Return the program with only the variables that its results need."""
+        needed = set().union(*map(variables, self.results))
+        for variable in reversed(self.variables):
+            if variable.name in needed:
+                match variable.definition:
+                    case Routed(source=source):
+                        needed.add(source)
+                    case State(update=formula) | Computed(formula=formula):
+                        needed |= variables(formula)
+        return replace(self, variables=tuple(variable for variable in self.variables if variable.name in needed))
 
     @property
     def _formulas(self) -> list[Expr]:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Iterator
 
 _FORMULA_VARIABLE = re.compile(r"(f|state|.*_rate)(_\d+)?")  # Sub-MLPs, registers and rates; the others are heads.
 
@@ -54,6 +55,16 @@ def has_formula(source: str, formula: str) -> bool:
         return ast.unparse(ast.parse(formula)).splitlines() == lines
     except (SyntaxError, ValueError):
         return False
+
+
+def formulas_in(module: ast.Module) -> Iterator[ast.expr]:
+    """Yield the parts of a program's syntax tree that are formulas, and not the lines that route values."""
+    for line in ast.walk(module):
+        match line:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value) if _FORMULA_VARIABLE.fullmatch(name):
+                yield from [value] * (not isinstance(value, ast.Constant))  # A constant is where a state starts.
+            case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[value]):
+                yield value
 
 
 def _inputs_and_loop(source: str) -> tuple[set[str], list[ast.stmt]]:

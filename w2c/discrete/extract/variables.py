@@ -22,7 +22,7 @@ from w2c.discrete.network import modules as m
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.trained import Trained
 from w2c.expr.algebra import ONE, ZERO, terms_of, weighted_sum
-from w2c.expr.tree import Expr, Var, call, variables
+from w2c.expr.tree import Expr, Var, call
 from w2c.expr.words import NO_WORD, TooManyCasesError, Vocabulary, Wording
 
 LEAST_WINDOW = 4  # This many neighbouring steps with one weight are written as a sum over a slice.
@@ -160,16 +160,7 @@ class ProgramBuilder:
             rates = tuple(self._names.new(name + RATE) for name in self.outputs)
             return StepProgram(self.inputs, self.outputs, (), tuple(results), rates=rates, held=self._network.held)
         results = tuple(map(self._with_window_sums, self._in_words(list(results)) if self._words.codes else results))
-        needed = set().union(*map(variables, results))
-        for variable in reversed(self._variables.values()):
-            if variable.name in needed:
-                match variable.definition:
-                    case Routed(source=source):
-                        needed.add(source)
-                    case State(update=formula) | Computed(formula=formula):
-                        needed |= variables(formula)
-        used = tuple(variable for variable in self._variables.values() if variable.name in needed)
-        return StepProgram(self.inputs, self.outputs, used, results, self._words)
+        return StepProgram(self.inputs, self.outputs, tuple(self._variables.values()), results, self._words).pruned()
 
     def _with_window_sums(self, expr: Expr) -> Expr:
         """Return `expr` with each run of equally weighted lags of an input written as one sum over a window."""

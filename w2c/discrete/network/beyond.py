@@ -9,6 +9,9 @@ from w2c.discrete.network.modules import Input, Module, Previous
 
 POINTS = 2000
 REACH = 0.5  # The points lie up to this share of a column's range outside it.
+# Another sum is as good if it costs at most this much more: about one more number, or twice the squared error.
+AS_GOOD = 0.75
+APART = 3e-4  # Two sums whose disagreement is less than this are two spellings of one function.
 
 
 def points_beyond(columns: Mapping[Module, np.ndarray]) -> dict[Module, np.ndarray]:

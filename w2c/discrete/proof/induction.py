@@ -135,7 +135,11 @@ class _Step:
     def recent_inputs(self, model: z3.ModelRef) -> np.ndarray:
         """Return the inputs [step, input] that the model's state remembers, and then those of its step."""
         circuit, columns = self.claim.circuit, []
-        older = {circuit.following[w]: w for w in self.claim.memories() if circuit.gates[w].value == ("before", circuit.following[w])}
+        older = {
+            circuit.following[w]: w
+            for w in self.claim.memories()
+            if circuit.gates[w].value == ("before", circuit.following[w])
+        }
         for index, (present, own) in enumerate(zip(self._present, self.inputs.levels, strict=True)):
             chain, wire = [present], circuit.input(index)
             while (wire := older.get(wire, -1)) >= 0:
@@ -218,7 +222,9 @@ class _Step:
             raise UnmodelledError("so large a table")
         result = Term(self.number(table.default), abs(table.default))
         for parts, value in table.entries.items():
-            tests = [self._compared("eq", key, Term(self.number(part), 0)) for key, part in zip(keys, parts, strict=True)]
+            tests = [
+                self._compared("eq", key, Term(self.number(part), 0)) for key, part in zip(keys, parts, strict=True)
+            ]
             result = _choice(z3.And(tests), Term(self.number(value), abs(value)), result)
         return result
 

@@ -11,7 +11,9 @@ from w2c.discrete.network.graph import HardNetwork
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Dataset
 
-WELL_SEEN = 5  # If every value of an input occurs this often, those in the gaps between them are taken not to occur.
+# If an input has at most this many values, each this often, then those in the gaps between them are taken not to occur.
+FEW_VALUES, WELL_SEEN = 16, 5
+GRID = 1000  # The range of a real input is cut into this many parts.
 MOST_LISTED = 8  # A sentence lists at most this many values, or inputs.
 MOST_SYMBOLS = 1024  # The search for counterexamples is given at most this many different steps.
 
@@ -26,17 +28,18 @@ class Inputs:
 
     @classmethod
     def of(cls, data: Dataset, network: HardNetwork) -> "Inputs":
-        """Return the inputs of the training split. An input of real numbers is given the values that it has there."""
+        """Return the inputs of the training split. An input of real numbers is given a grid over its range."""
         train = data.long_train or data.train
         steps = train.inputs[np.arange(train.inputs.shape[1]) < train.lengths[:, None]]
         levels: list[Sequence[float]] = []
         for index, column in enumerate(steps.T):
             values, counts = np.unique(column, return_counts=True)
+            listed = bool(network.machines) or (len(values) <= FEW_VALUES and counts.min() >= WELL_SEEN)
             if words := data.words.of_input(index):
                 levels.append(sorted(data.words.codes[word] for word in words))
             elif np.any(values % 1) or np.abs(values).max() >= 2**53:
-                levels.append(values.tolist())
-            elif len(values) <= np.ptp(values) and (network.machines or counts.min() >= WELL_SEEN):
+                levels.append((values if listed else np.linspace(values[0], values[-1], GRID + 1)).tolist())
+            elif listed and len(values) <= np.ptp(values):
                 levels.append(values.astype(int).tolist())
             else:
                 levels.append(range(int(values[0]), int(values[-1]) + 1))
@@ -61,7 +64,9 @@ class Inputs:
         steps = np.zeros((count, len(self.levels)))
         for index, own in enumerate(self.levels):
             ends = rng.choice([0, len(own) - 1], count)
-            steps[:, index] = [own[i] for i in np.where(rng.random(count) < 0.25, ends, rng.integers(len(own), size=count))]
+            steps[:, index] = [
+                own[i] for i in np.where(rng.random(count) < 0.25, ends, rng.integers(len(own), size=count))
+            ]
         return steps
 
     def symbols(self, rng: np.random.Generator) -> list[tuple[float, ...]]:

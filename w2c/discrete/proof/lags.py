@@ -26,7 +26,8 @@ def lag_of(node: ast.expr) -> Lag | None:
     match node:
         case ast.IfExp(
             body=ast.Subscript(
-                ast.Name(name), ast.BinOp(right=ast.Constant(int(steps))) | ast.UnaryOp(operand=ast.Constant(int(steps)))
+                ast.Name(name),
+                ast.BinOp(right=ast.Constant(int(steps))) | ast.UnaryOp(operand=ast.Constant(int(steps))),
             )
         ) if 1 <= steps <= LONGEST:
             tests = [f"len({name}) >= {steps}", *[name] * (steps == 1)]
@@ -40,8 +41,8 @@ def lag_of(node: ast.expr) -> Lag | None:
 def window_of(node: ast.expr) -> Window | None:
     """Return the window that `node` is, if it has the form that w2c writes."""
     match node:
-        case ast.Subscript(ast.Name(name), ast.Slice(ast.Call(args=[ast.BinOp(right=ast.Constant(int(reach))), _]))) if (
-            0 <= reach <= LONGEST and ast.unparse(node) == f"{name}[max(t - {reach}, 0):t + 1]"
-        ):
+        case ast.Subscript(
+            ast.Name(name), ast.Slice(ast.Call(args=[ast.BinOp(right=ast.Constant(int(reach))), _]))
+        ) if 0 <= reach <= LONGEST and ast.unparse(node) == f"{name}[max(t - {reach}, 0):t + 1]":
             return Window(name, reach)
     return None

@@ -88,7 +88,10 @@ def _curve(circuit: Circuit, curve: m.Curve, wire: Wire) -> Wire:
     result = None
     for knot, value, slope in zip(curve.knots, curve.values, slopes, strict=False):
         along = circuit.apply("mul", circuit.apply("add", wire, circuit.number(-knot)), circuit.number(slope))
-        piece, is_past = circuit.apply("add", circuit.number(value), along), circuit.apply("gt", wire, circuit.number(knot))
+        piece, is_past = (
+            circuit.apply("add", circuit.number(value), along),
+            circuit.apply("gt", wire, circuit.number(knot)),
+        )
         result = piece if result is None else circuit.apply("where", is_past, piece, result)
     assert result is not None
     return result

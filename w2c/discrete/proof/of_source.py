@@ -17,7 +17,8 @@ from w2c.expr.words import NO_WORD, Vocabulary
 
 MOST_POWER = 8
 _HELPERS = {
-    ast.dump(ast.parse(text).body[0]) for text in (CHECK_KNOWN, *(OPERATORS[op].helper or "" for op in ("sign", "argmax")))
+    ast.dump(ast.parse(text).body[0])
+    for text in (CHECK_KNOWN, *(OPERATORS[op].helper or "" for op in ("sign", "argmax")))
 }
 _BUILT_IN = {"abs", "int", "len", "list", "max", "min", "range", "round", "sum", "ValueError"}
 _ARITHMETIC = {ast.Add: "add", ast.Mult: "mul", ast.Div: "div", ast.FloorDiv: "floordiv", ast.Mod: "mod"}
@@ -142,9 +143,9 @@ class _Reader:
                         self.variables[name] = self._literal(0)
                     case _:
                         self.variables[name] = self._literal(ast.literal_eval(value))
-            case ast.Expr(ast.Call(ast.Name("check_known"), [ast.Constant(), ast.Name(name), ast.List() as known], [])) if (
-                "check_known" in self.helpers and name in self.inputs
-            ):
+            case ast.Expr(
+                ast.Call(ast.Name("check_known"), [ast.Constant(), ast.Name(name), ast.List() as known], [])
+            ) if "check_known" in self.helpers and name in self.inputs:
                 self._require(self._among(ast.literal_eval(known), [self.inputs[name]], False))
             case _:
                 raise _unmodelled(line)
@@ -178,7 +179,10 @@ class _Reader:
         for name, memory in memories.items():
             circuit.following[memory] = self._as_number(self.variables[name])
         for index, name in enumerate(self.outputs):
-            if name not in self.appended or self.appended[name].is_word not in (None, bool(self.words.of_output(index))):
+            if name not in self.appended or self.appended[name].is_word not in (
+                None,
+                bool(self.words.of_output(index)),
+            ):
                 raise UnmodelledError(f"the values of {name}")
         return [self.appended[name].wire for name in self.outputs]
 
@@ -240,7 +244,9 @@ class _Reader:
     def _literal(self, value: object) -> Value:
         if isinstance(value, str):
             others = self.circuit.other_words
-            return Value(self.circuit.number(self.words.codes.get(value) or others.setdefault(value, ~len(others))), True)
+            return Value(
+                self.circuit.number(self.words.codes.get(value) or others.setdefault(value, ~len(others))), True
+            )
         if not isinstance(value, int | float):
             raise UnmodelledError(f"the value {value!r:.40}")
         return Value(self.circuit.number(value), None if isinstance(value, int) and value == NO_WORD else False)
@@ -282,7 +288,9 @@ class _Reader:
             case ast.BoolOp(op, operands):
                 *others, result = map(self._number, operands)
                 for other in reversed(others):  # Python gives the operand that decides, which need not be 0 or 1.
-                    result = circuit.apply("where", other, *((result, other) if isinstance(op, ast.And) else (other, result)))
+                    result = circuit.apply(
+                        "where", other, *((result, other) if isinstance(op, ast.And) else (other, result))
+                    )
                 return Value(result)
             case ast.UnaryOp(ast.Not(), operand):
                 return Value(circuit.negation(self._number(operand)))
@@ -400,7 +408,9 @@ class _Reader:
         if not all(isinstance(move, tuple) and len(move) == 2 for move in moves.values()):
             raise _unmodelled(state)
         self._require(self.circuit.is_among(moves, [part.wire for part in (now, *parts)]))
-        following, answer = (self._table({key: move[i] for key, move in moves.items()}, 0, [now, *parts]) for i in (0, 1))
+        following, answer = (
+            self._table({key: move[i] for key, move in moves.items()}, 0, [now, *parts]) for i in (0, 1)
+        )
         return following, answer
 
 

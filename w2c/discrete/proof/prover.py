@@ -5,6 +5,7 @@ failing that the sides are searched for a difference. Every budget is a count, s
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -31,15 +32,20 @@ class Outcome:
 
     proof: Proof
     difference: Difference | None = None
+    attempted: bool = True  # False for data of a kind that no proof covers.
 
 
 def prove_equal_to_network(program: Program, network: HardNetwork, data: Dataset, quick: bool = False) -> Outcome:
     """Compare a program's file with the network that it was extracted from, on the inputs that `data` trains on."""
     if data.flow or not all(network.whole) or not (inputs := Inputs.of(data, network)).are_whole:
-        return Outcome(Proof(status="undecided", covers="Proofs cover whole numbers and words, and this data has reals."))
+        return _not_attempted("Proofs cover whole numbers and words, and this data has real numbers.")
     if not data.input_names and any(module.kind == "feedback" for module in network.modules):
-        return Outcome(Proof(status="undecided", covers="Proofs start from zeros, which says nothing of a map's orbits."))
+        return _not_attempted("Proofs start from an empty history, which says nothing of a map's other orbits.")
     return decide(Sides(program, network, inputs, np.zeros(len(network.whole))), quick=quick)
+
+
+def _not_attempted(reason: str) -> Outcome:
+    return Outcome(Proof(status="undecided", covers=reason), attempted=False)
 
 
 def decide(sides: Sides, seed: int = 0, quick: bool = False) -> Outcome:
@@ -104,7 +110,9 @@ def _subject(sides: Sides) -> str:
 
 
 def _proved(sides: Sides, how: str, method: str) -> Outcome:
-    covers = f"{_subject(sides)} agree on every sequence of any length, from an empty history, with {sides.inputs}, {how}."
+    covers = (
+        f"{_subject(sides)} agree on every sequence of any length, from an empty history, with {sides.inputs}, {how}."
+    )
     return Outcome(Proof(status="proved", covers=covers, method=method))
 
 
@@ -113,14 +121,18 @@ def described(steps: np.ndarray, inputs: Inputs) -> str:
     if not 0 < steps.size <= SHOWN_STEPS:
         return f"an input of {len(steps):,} step{'s' * (len(steps) > 1)}"
     columns = zip(inputs.names, as_arguments(steps, inputs.words), strict=True)
-    return " and ".join(f"{name} = {values}" for name, values in columns)
+    return " and ".join(f"{name} = [{_listed(values, 4)}]" for name, values in columns)
+
+
+def _listed(values: list[Any], digits: int) -> str:
+    return ", ".join(
+        f"{value:.{digits if value % 1 else 17}g}" if isinstance(value, float) else repr(value) for value in values
+    )
 
 
 def _refuted(sides: Sides, difference: Difference, method: str) -> Outcome:
-    def gives(side: list[object] | str) -> str:
-        if isinstance(side, str):
-            return side.partition(":")[0]
-        return "gives " + ", ".join(repr(value) if isinstance(value, str) else f"{value:.15g}" for value in side)
+    def gives(side: list[Any] | str) -> str:
+        return side.partition(":")[0] if isinstance(side, str) else f"gives {_listed(side, 9)}"
 
     steps, inputs = difference.steps, sides.inputs
     other = "other program" if isinstance(sides.other, Program) else "network"

@@ -80,7 +80,9 @@ class Sides:
     def _run(self, program: Program, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
         words = self.inputs.words
         results = program.map("run", [as_arguments(steps, words) for steps in sequences])
-        return [as_array(one, len(steps), len(self.tolerance), words) for one, steps in zip(results, sequences, strict=True)]
+        return [
+            as_array(one, len(steps), len(self.tolerance), words) for one, steps in zip(results, sequences, strict=True)
+        ]
 
     def _outputs(self, sequences: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return both sides' outputs [step, output] for each input. Those of a network are not rounded."""
@@ -95,7 +97,7 @@ class Sides:
         return [(own, other[: len(own)]) for own, other in zip(ours, theirs, strict=True)]
 
     def _margins(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        """Return for each step a number that is negative if the sides differ, and otherwise smaller if they nearly do."""
+        """Return for each step a number that is negative if the sides differ, and small if they nearly do."""
         with np.errstate(all="ignore"):
             if isinstance(self.other, Program):
                 same = np.isclose(ours, theirs, rtol=1e-9 * (self.tolerance > 0), atol=self.tolerance)

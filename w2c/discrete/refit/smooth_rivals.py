@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from w2c.discrete.network.beyond import disagreement, outputs_at, points_beyond
+from w2c.discrete.network.beyond import APART, AS_GOOD, disagreement, outputs_at, points_beyond
 from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.smooth import ONE
 from w2c.discrete.refit.smooth_search import distinct
@@ -12,9 +12,7 @@ from w2c.discrete.refit.smooth_sums import SmoothSum, SumFitter
 from w2c.discrete.train.rates import SOLVER_PRICE
 from w2c.discrete.train.smooth_options import description_length
 
-AS_GOOD = 5.0  # DEV
-APART = 1e-4
-MOST_TRIED, MOST_RIVALS = 200, 20
+MOST_TRIED, MOST_RIVALS = 100, 6  # For each output, so many sums are compared, and so many are kept.
 
 
 def rival_sums(fitter: SumFitter, best: SmoothSum, tried: Iterable[SmoothSum]) -> Iterator[tuple[SmoothSum, float]]:

@@ -24,6 +24,7 @@ NEVER_STORED: dict[int, tuple[str, ...]] = {  # For each format, what it was the
         "data.npz: probe",
         "the program's own warm-up",  # It stored that of the network, which may be longer.
     ),
+    2: ("proof", "open_questions", "table.at_rest", "scatters", "machine.fewest_visits", "machine.fewest_uses"),
 }
 
 
