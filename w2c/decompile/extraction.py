@@ -13,14 +13,15 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from w2c.decompile.attempt_log import STEPS, AttemptLog
-from w2c.decompile.circuit.deadline import Deadline
+from w2c.decompile.circuit.deadline import Deadline, OutOfTimeError
 from w2c.decompile.circuit.threads import helped_by, helper_threads
 from w2c.decompile.criteria import MAX_LINES
+from w2c.decompile.exact.reading import read_exactly
 from w2c.decompile.history import SearchPoint, translation_matches
 from w2c.decompile.metrics import GOOD_SWAP_AGREEMENT, Linearity
 from w2c.decompile.options import USUAL_MATCH, SearchOptions
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
-from w2c.decompile.output.drafts import ProgramDraft, draft_program, draft_programs
+from w2c.decompile.output.drafts import MAX_LINES_TO_NAME, ProgramDraft, draft_program, draft_programs
 from w2c.decompile.output.export import export
 from w2c.decompile.output.repair import repair
 from w2c.decompile.prune.staged import Attempt, Goal, Prune
@@ -32,8 +33,8 @@ from w2c.runs.progress import track
 
 # Attempts aim first at the usual match, and then at each level on the way to `min_match`.
 LOWER_LEVELS, HIGHER_LEVELS = (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
-# The fractions of the remaining time that pruning, and the attempts at one level, may take.
-PRUNING_SHARE, LEVEL_SHARE = 0.75, 0.6
+# The fractions of the remaining time that the exact reading, pruning, and the attempts at one level may take.
+EXACT_SHARE, PRUNING_SHARE, LEVEL_SHARE = 0.5, 0.75, 0.6
 # By default, patching is used only where it takes about a minute and twice the statements would still be allowed.
 MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
 
@@ -95,7 +96,9 @@ class Extractor:
     def run(self) -> Findings:
         """Return all that the search found, and the program to emit."""
         wanted, floor = self.options.min_match, self.subject.floor
-        deadline, found = Deadline(time.monotonic() + 60 * self.options.max_minutes), Findings()
+        deadline = Deadline(time.monotonic() + 60 * self.options.max_minutes)
+        if (found := self._exactly(deadline.share(EXACT_SHARE))).chosen:
+            return found
         found.add(self._level(USUAL_MATCH, deadline.share(1 if wanted == USUAL_MATCH else LEVEL_SHARE)))
         usual = replace(self.options, min_match=USUAL_MATCH)
         found.chosen, reached = choose(found.drafts, floor(USUAL_MATCH), usual), USUAL_MATCH
@@ -109,6 +112,22 @@ class Extractor:
             found.chosen = follow_front(found.chosen, found.drafts, floor(reached), floor(stop), self.options)
             reached = stop
         return found
+
+    def _exactly(self, deadline: Deadline) -> Findings:
+        """Read the program from the weights. If it is readable and holds, no search could be truer to the model."""
+        try:
+            circuit = read_exactly(self.subject, deadline)
+        except OutOfTimeError:
+            circuit = None
+        if circuit is None or circuit.lines > MAX_LINES_TO_NAME:
+            return Findings()
+        draft = draft_program(circuit, self.subject)
+        if not (draft.symbolic and draft.match >= self.subject.floor(self.options.min_match)):
+            return Findings(drafts=[draft])
+        if choose([draft], 0, self.options) is None or not keeps_mechanism(draft, self.options.min_swap_agreement or 0):
+            return Findings(drafts=[draft])
+        start = Attempt(self.subject, Goal(USUAL_MATCH), self.prune, self.options, deadline).start()
+        return Findings([start], [draft], draft)
 
     def _level(self, match: float, deadline: Deadline) -> Findings:
         """Search at one match level: on the model's outputs, and with activation patching if the mechanism is lost."""

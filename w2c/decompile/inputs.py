@@ -144,7 +144,8 @@ def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: i
         splits = _split_by_tokens(splits) if shape.rotary else splits
     alphabet = task.with_markers(alphabet, splits.fit)
     splits = Splits(_thinned(splits.fit, shape.outputs), _thinned(splits.validation, shape.outputs), splits.test)
-    return TaskInputs(task, task.rule, alphabet, splits)
+    is_real = shape.outputs == 1 and task.rule == "argmax"  # The largest of one logit would say nothing.
+    return TaskInputs(task, "real" if is_real else task.rule, alphabet, splits)
 
 
 def _different_tokens(examples: Sequence[Example]) -> list[Example]:

@@ -7,7 +7,18 @@ import numpy as np
 from w2c.drasp.bases import basis, output_names
 from w2c.drasp.learnt import LearntOperator, LearntRotary
 from w2c.drasp.names import next_side, ranked_terms
-from w2c.drasp.nodes import Aggregate, ElementWise, Node, Projection, Selector, Statement, distance, pos, token
+from w2c.drasp.nodes import (
+    Aggregate,
+    ElementWise,
+    Node,
+    Projection,
+    Selector,
+    Statement,
+    Variable,
+    distance,
+    pos,
+    token,
+)
 from w2c.drasp.operators import VectorOperator
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.resemblance import nearest_diagonal
@@ -111,7 +122,7 @@ class Describer:
             case [("is", int(index))]:
                 what = self.outputs[index]
             case []:
-                what = "every output"
+                what = "every output" if len(self.outputs) > 1 else self.outputs[0]
             case _:
                 what = "an output that " + " and ".join(self._condition(p, "", "output", v).strip() for p in outputs)
         phrase = f"{'predict' if term.coefficient > 0 else 'suppress'} {what}"
@@ -151,10 +162,14 @@ def _described_terms(rule: PatternSum) -> list[PatternTerm]:
     return [term for term in ranked_terms(rule) if term.patterns not in covered]
 
 
-def _held_by(variable: Node | None, name: str) -> str:
-    if isinstance(variable, Aggregate) and not variable.selectors:
+def _held_by(variable: Variable | None, name: str) -> str:
+    if isinstance(variable, Aggregate) and not variable.selectors and basis(variable) == "token":
         return f"each token by its share of {name}"
-    return "the current token" if variable is token else f"the token in {name}"
+    return (
+        "the current token"
+        if variable is token
+        else f"the {'token' if basis(variable) == 'token' else 'number'} in {name}"
+    )
 
 
 def _is_table(rule: PatternSum) -> bool:

@@ -118,7 +118,7 @@ def _target(selector: Selector, tokens: Sequence[str]) -> str:
         match [(pattern.kind, *pattern.arguments) for pattern in term.patterns if pattern.axis != "q"]:
             case [("offset", int(shift))] if up and by_position:
                 return {0: "own", -1: "previous"}.get(shift, f"back{abs(shift)}")
-            case [("offset", int(shift))] if up:
+            case [("offset", int(shift)), *_] if up:
                 return f"{'plus' if shift > 0 else 'minus'}{abs(shift)}" if shift else "matching"
             case [("cycle", int(shift), _)] if up:
                 return f"plus{shift}"

@@ -77,7 +77,7 @@ def pair_sum(period: int) -> VectorOperator:
 
     def total(*inputs: np.ndarray) -> np.ndarray:
         x, y = inputs[0][..., :period], inputs[-1][..., :period]
-        sums = np.fft.irfft(np.fft.rfft(x) * np.fft.rfft(y), period)
+        sums = np.fft.irfft(np.fft.rfft(x, period) * np.fft.rfft(y, period), period)
         if len(inputs) == 1:
             different = sums - np.square(x) @ np.eye(period)[2 * np.arange(period) % period]
             sums = np.where(different.sum(-1, keepdims=True) > 1e-3 * sums.sum(-1, keepdims=True), different, sums)

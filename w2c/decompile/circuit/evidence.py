@@ -10,12 +10,13 @@ from torch import Tensor
 
 from w2c.models.small.batching import TokenBatch, encode, groups, padded
 from w2c.models.small.network import Network
-from w2c.tasks.tokens.base import Decision, Example
+from w2c.tasks.tokens.base import VALUE_TOLERANCE, Decision, Example
 
 PROBE_BATCHES = 5  # This many batches cover the lengths, and are few enough to rank hundreds of cuts on.
 CHECK_SHARE = 3  # Single steps are decided on every third validation batch, so that the rest can correct them.
 PATCHED_HEADS = 4  # Each batch patches this many heads in rotation, so that more heads cost no more.
 SURE = 25.0  # A logit whose probability is 1 in single precision.
+VALUE_NOISE = 10 * VALUE_TOLERANCE  # A real output counts as the mean of a normal distribution of this width.
 CLEAR_GAP, CLEAR_SHARE = 1e-6, 2e-5  # A clear decision wins by this much, plus this share of its logit.
 
 
@@ -78,10 +79,14 @@ class ObservedBatch:
 
     def decisions_only(self) -> "ObservedBatch":
         """Return the batch as if the model were certain of each prediction, to judge programs sharper than it is."""
+        if self.rule == "real":
+            return self
         return replace(self, logits=torch.where(self.decisions, SURE, -SURE), strict=True)
 
     def predict(self, logits: Tensor) -> Tensor:
-        """Return the predictions for `logits` (N, V): ids (N, 1), or flags (N, V) under the multi-label rule."""
+        """Return the predictions for `logits` (N, V): ids (N, 1), flags (N, V) or the real values themselves."""
+        if self.rule == "real":
+            return logits
         return logits.max(-1, keepdim=True).indices if self.rule == "argmax" else logits > 0
 
     @cached_property
@@ -112,6 +117,8 @@ class ObservedBatch:
 
     def divergence(self, logits: Tensor) -> Tensor:
         """Return KL(model || `logits`) at each supervised position, with shape (N,)."""
+        if self.rule == "real":
+            return ((logits - self.logits) / (VALUE_NOISE * (1 + self.logits.abs()))).square().sum(-1) / 2
         return self._cross_entropy(logits) - self._entropy
 
     def _cross_entropy(self, logits: Tensor) -> Tensor:
@@ -129,7 +136,9 @@ class ObservedBatch:
 
     @cached_property
     def decisions(self) -> Tensor:
-        """Flags (N, V) that are true for the outputs that the model predicts."""
+        """Flags (N, V) that are true for the outputs that the model predicts. Each real output counts."""
+        if self.rule == "real":
+            return torch.ones_like(self.logits, dtype=torch.bool)
         if self.rule == "multilabel":
             return self.logits > 0
         return F.one_hot(self.logits.argmax(-1), self.logits.shape[1]).bool()
@@ -150,6 +159,8 @@ class ObservedBatch:
 
 def differ(first: Tensor, second: Tensor) -> Tensor:
     """Return whether two results of `ObservedBatch.predict` differ at each supervised position."""
+    if first.is_floating_point():
+        return ~((first - second).abs() <= VALUE_TOLERANCE * (1 + (first + second).abs() / 2)).all(-1)
     return (first != second).any(-1)
 
 

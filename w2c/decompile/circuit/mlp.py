@@ -44,10 +44,10 @@ class Mlp:
             stream = (F.layer_norm if self.norm == "layer" else F.rms_norm)(stream, stream.shape[-1:], eps=self.epsilon)
         up = F.linear(stream, self.up.T, self.up_bias)
         if self.gate is None:
-            return F.linear(self._activate(up), self.down.T, self.down_bias)
-        return F.linear(self._activate(F.linear(stream, self.gate.T, self.gate_bias)) * up, self.down.T, self.down_bias)
+            return F.linear(self.activate(up), self.down.T, self.down_bias)
+        return F.linear(self.activate(F.linear(stream, self.gate.T, self.gate_bias)) * up, self.down.T, self.down_bias)
 
-    def _activate(self, hidden: Tensor) -> Tensor:
+    def activate(self, hidden: Tensor) -> Tensor:
         if self.activation in ("relu", "silu"):
             return hidden.relu() if self.activation == "relu" else F.silu(hidden)
         return F.gelu(hidden, approximate="tanh" if self.activation == "gelu_tanh" else "none")

@@ -6,15 +6,17 @@ import numpy as np
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.sandbox import ProgramError
-from w2c.tasks.tokens.base import Decision, Example
+from w2c.tasks.tokens.base import Decision, Example, Value
 
-Prediction = tuple[int, ...]  # One id, or under the multi-label rule any number.
+Prediction = tuple[int | Value, ...]  # One id, any number of them under the multi-label rule, or the real outputs.
 
 
 def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
     """Return the predictions for `logits` (positions, outputs). Ties go to the lowest id, and a logit of 0 is a no."""
     if rule == "argmax":
         return [(index,) for index in logits.argmax(-1).tolist()]
+    if rule == "real":
+        return [tuple(map(Value, row)) for row in logits.tolist()]
     indices = range(logits.shape[1])
     return [tuple(compress(indices, row)) for row in (logits > 0).tolist()]
 

@@ -41,7 +41,9 @@ def solve_readout(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit
     """Return the circuit with the output matrices that best reproduce the model's predictions."""
     sources, inputs, decisions, _ = _observations(circuit, batches)
     weights = np.zeros((inputs.shape[1], decisions.shape[1]))
-    if batches[0].rule == "multilabel":
+    if batches[0].rule == "real":
+        weights = np.linalg.lstsq(inputs, decisions, rcond=FAINT)[0]
+    elif batches[0].rule == "multilabel":
         for column, wanted in enumerate(decisions.T):
             if wanted.any() and not wanted.all():
                 weights[:, column] = _logistic(inputs, wanted[:, None])[:, 0]
@@ -135,7 +137,7 @@ def _observations(
         clean = ForwardPass(circuit, batch)
         for forward in (clean, *map(clean.patched, clean.present_patch_groups())):
             inputs.append(torch.cat([forward.value(source, False)[batch.scored] for source in sources], -1))
-            decisions.append(forward.batch.decisions)
+            decisions.append(forward.batch.logits if batch.rule == "real" else forward.batch.decisions)
             owners.append(batch.scored.nonzero()[:, 0] + sequences)
             sequences += len(batch.ids)
     x, y, numbers = (torch.cat(parts).cpu().numpy() for parts in (inputs, decisions, owners))

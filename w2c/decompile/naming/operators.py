@@ -25,6 +25,7 @@ FINALISTS = 3  # This many operators get a refit, which costs far more than thei
 MAX_ROWS, MAX_INPUT_WIDTH, MAX_WIDTH_BESIDE = 3000, 1500, 512
 MAX_ERROR = 0.5  # A replacement that leaves more of the variance unexplained is not worth a refit.
 MAX_LINES = 40  # A replacement that opens so many paths that the program passes this length is not refitted.
+MAX_COUNT = 32  # The shares of higher counts lie too close together for a trained MLP to tell each from the next.
 RIDGE = 1e-5  # The regression needs a ridge, since one-hot inputs are linearly dependent.
 COST_OF_FEATURE = 2e-4  # This is added to the unexplained variance, so that the narrower of two equal fits wins.
 
@@ -151,6 +152,12 @@ def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, 
     return None
 
 
+def counts(circuit: Circuit, values: Tensor, size: int) -> list[library.VectorOperator]:
+    """Return a count for each entry of a variable that is always a share of at least one position, and varies."""
+    shares = (values.amin(0) > 0.5 / circuit.alphabet.positions) & (values.std(0) > VARIES)
+    return [library.count_from(marker, size) for marker in shares.nonzero()[:, 0].tolist()]
+
+
 def _library(circuit: Circuit, inputs: dict[str, Tensor]) -> Iterator[tuple[library.VectorOperator, tuple[str, ...]]]:
     for source, values in inputs.items():
         if source in GIVEN or circuit.basis(source) == POS:
@@ -159,6 +166,8 @@ def _library(circuit: Circuit, inputs: dict[str, Tensor]) -> Iterator[tuple[libr
         if values.shape[1] <= SMALL:
             varying = (values.std(0) > VARIES).nonzero()[:, 0].tolist()
             unary += [library.balance(*pair) for pair in combinations(varying, 2)]
+        if circuit.alphabet.positions <= MAX_COUNT:
+            unary += counts(circuit, values, circuit.alphabet.positions)
         yield from ((op, (source,)) for op in unary)
     for pair in permutations(inputs, 2):
         first, second = map(circuit.basis, pair)

@@ -1,19 +1,22 @@
 """Proposes the sums of patterns that might stand for a tensor, and fits their coefficients by least squares."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Literal
 
 import numpy as np
 
 from w2c.decompile.circuit.graph import CLASSES, DISTANCE, ONE, POS, TOKEN, Form
+from w2c.decompile.naming.relations import strongest_relations
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 SMALL = 12  # An axis up to this size can be tabulated.
 MAX_MARKERS = 6  # Each pair of special tokens gets a term, so their number grows as the square.
 PERIODS = (2, 3, 4, 5, 6)
 SPARSE_ENTRIES = 40  # The longest table that can still be read.
+MIN_RELATED = 4  # With fewer rows or columns in use, nearly any table is some shift or reflection.
+DOMINANT = 0.7  # A relation is tried on any pair of axes if it explains this share of the matrix.
 UNSEEN = 1e-9  # A weight below this belongs to entries that no input reaches.
 SPANNED = 1e-6  # A term adds nothing if earlier ones leave less than this share of its square.
 
@@ -116,6 +119,8 @@ class MatrixToName:
         yield []
         if self._related:
             yield from self._relations()
+        if rows.basis != ONE:
+            yield from self._dominant_relation()
         if columns.basis == DISTANCE:
             yield from self._distances()
         if rows.small and columns.small:
@@ -148,6 +153,21 @@ class MatrixToName:
             for side in ("larger", "smaller"):
                 yield [_both(side), _both(side) + _both("distance")]
                 yield [_both(side), _both(side) + _both("nearness")]
+
+    def _dominant_relation(self) -> Iterator[list[Patterns]]:
+        """Yield a shift, a shift modulo n or a reflection, if that is most of what ordinary rows and columns hold."""
+        ordinary = PatternTerm(self.rows.ordinary + self.columns.ordinary).grid(*self.matrix.shape)
+        part = replace(self, weights=self.weights * ordinary)
+        used = part.weights > UNSEEN
+        if min(used.any(0).sum(), used.any(1).sum()) < MIN_RELATED:
+            return
+        signal, root = part.centred(self.matrix), np.sqrt(part.weights)
+        periods = {int(used.any(0).sum()), int(np.flatnonzero(used.any(0)).max()) + 1}
+        for pattern in strongest_relations(signal * part.weights, part.weights, periods)[:1]:
+            grid = part.centred(PatternTerm((pattern,)).grid(*signal.shape)) * root
+            explains = np.sum(grid * signal * root) ** 2 > DOMINANT * np.sum(grid**2) * np.sum((signal * root) ** 2)
+            if explains and not (self._related and [(pattern,)] in self._relations()):
+                yield [(pattern,)]
 
     def _distances(self) -> Iterator[list[Patterns]]:
         """Yield the few distances that stand out, alone or on a slope, and a preference that fades with distance."""

@@ -57,6 +57,15 @@ def _column_basis(circuit: Circuit, edge: Edge) -> str | None:
     return circuit.basis(circuit.reads[edge.port.key].sources[0])
 
 
+def axes(circuit: Circuit, edge: Edge) -> tuple[Axis, Axis]:
+    """Return the rows and the columns of an edge's matrix."""
+    special = circuit.alphabet.special
+    return (
+        Axis("q", circuit.basis(edge.source) or "", circuit.width(edge.source), special),
+        Axis("k", _column_basis(circuit, edge) or "", circuit.reads[edge.port].width, special),
+    )
+
+
 def name_tensor(circuit: Circuit, edge: Edge, search: Search, floor: float) -> Circuit | None:
     """Return the refitted circuit with a form for the edge's matrix, or None if none keeps the match at `floor`."""
     start = _move_constant(circuit, edge, search.evidence.probe)
@@ -126,12 +135,10 @@ def _matrix_to_name(circuit: Circuit, edge: Edge, batches: Sequence[ObservedBatc
             picked += rows @ forward.keys_under(forward.pattern(node), port)[mask]
             present += rows @ forward.keys_under(forward.uniform_pattern(node), port)[mask]
     weights = picked / picked.sum().clamp(min=1e-9) + BACKGROUND * present / present.sum().clamp(min=1e-9)
-    special = circuit.alphabet.special
     return MatrixToName(
         matrix.cpu().double().numpy(),
         weights.cpu().double().numpy(),
-        Axis("q", circuit.basis(edge.source) or "", matrix.shape[0], special),
-        Axis("k", _column_basis(circuit, edge) or "", matrix.shape[1], special),
+        *axes(circuit, edge),
         softmax=port != OUTPUT or batches[0].rule == "argmax",
     )
 

@@ -27,7 +27,11 @@ from w2c.tasks.tokens.base import Alphabet, Example
 SHOWN_TOKENS = 18
 EXPLAINED_EXAMPLES = 24
 MAX_NAME = 80
-RULES = {"argmax": "The prediction is the largest logit.", "multilabel": "The prediction is the set of logits above 0."}
+RULES = {
+    "argmax": "The prediction is the largest logit.",
+    "multilabel": "The prediction is the set of logits above 0.",
+    "real": "The logits are real outputs, and agree with the model's if they lie within 0.01 plus 1%.",
+}
 
 
 def write_model(run: RunDirectory, model: Network) -> None:

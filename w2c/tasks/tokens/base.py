@@ -7,8 +7,27 @@ from typing import Any, Literal
 
 from w2c.drasp.bases import output_names
 
-Decision = Literal["argmax", "multilabel"]
-Target = int | tuple[int, ...] | None
+Decision = Literal["argmax", "multilabel", "real"]
+VALUE_TOLERANCE = 0.01  # Real outputs agree if they differ by at most this much, plus this share of their size.
+
+
+class Value(float):
+    """A real output, which equals any number within the tolerance. Sets and counters group values by their text."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, int | float) and abs(self - other) <= VALUE_TOLERANCE * (1 + abs(self + other) / 2)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(round(self, 2))
+
+    def __repr__(self) -> str:
+        return f"{round(self, 3) + 0:g}"
+
+
+Target = int | tuple[int, ...] | Value | None
 
 
 @dataclass(frozen=True)
@@ -38,7 +57,8 @@ class Example:
             "supervised": [int(flag) for flag in self.supervised],
             "length": self.length,
         }
-        return record if self.target is None else record | {"target": self.target}
+        field = "value" if any(isinstance(entry, Value) for entry in self.target or ()) else "target"
+        return record if self.target is None else record | {field: self.target}
 
 
 @dataclass(frozen=True)
@@ -82,7 +102,7 @@ class TokenTask(ABC):
     @property
     @abstractmethod
     def rule(self) -> Decision:
-        """The rule that turns logits into a prediction: take the largest, or the set of those above 0."""
+        """The rule that turns logits into a prediction: take the largest, those above 0, or their real values."""
 
     @abstractmethod
     def alphabet(self, vocabulary: int, positions: int, markers: Sequence[int] = ()) -> Alphabet:

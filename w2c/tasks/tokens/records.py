@@ -5,7 +5,7 @@ import re
 from difflib import get_close_matches
 from typing import Any
 
-from w2c.tasks.tokens.base import Alphabet, Example, Target
+from w2c.tasks.tokens.base import Alphabet, Example, Target, Value
 
 OPTIONAL = ("position_offset", "supervised", "target", "length")
 SYNONYMS = {"offset": "position_offset", "loss_mask": "supervised", "target_ids": "target"}
@@ -31,6 +31,8 @@ def read_example(record: dict[str, Any], alphabet: Alphabet) -> Example:
         raise ValueError(f"{len(ids)} tokens at offset {offset} do not fit the model's {alphabet.positions} positions")
     entries = _per_token(record, "target", len(ids))
     target = None if entries is None else tuple(_target(entry, alphabet) for entry in entries)
+    if target is None and alphabet.outputs == 1 and (entries := _per_token(record, "value", len(ids))):
+        target = tuple(map(_value, entries))
     flags = _per_token(record, "supervised", len(ids))
     if flags is None:
         flags = [True] * len(ids) if target is None else [entry is not None for entry in target]
@@ -83,7 +85,8 @@ def _unpadded(record: dict[str, Any]) -> dict[str, Any]:
     real = mask.count(1)
     if not real or mask != [1] * real + [0] * (tokens - real):
         raise ValueError("attention_mask must be ones and then zeros; remove any other padding from the sequence")
-    return record | {name: entries[:real] for name in PER_TOKEN if (entries := _per_token(record, name, tokens))}
+    fields = (*PER_TOKEN, *(["value"] if isinstance(record.get("value"), list) else []))
+    return record | {name: entries[:real] for name in fields if (entries := _per_token(record, name, tokens))}
 
 
 def _offset(record: dict[str, Any], tokens: int) -> int:
@@ -109,6 +112,12 @@ def _target(entry: Any, alphabet: Alphabet) -> Target:
     if isinstance(entry, list):
         return tuple(_id(item, "target", *limit) for item in entry)
     return _id(entry, "target", *limit)
+
+
+def _value(entry: Any) -> Value | None:
+    if entry is not None and (type(entry) not in (int, float) or not abs(entry) < 1e30):
+        raise ValueError(f"value has {json.dumps(entry):.40}, which is not a finite number")
+    return None if entry is None else Value(entry)
 
 
 def _id(entry: Any, field: str, count: int, what: str) -> int:

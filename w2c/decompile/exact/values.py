@@ -1,0 +1,61 @@
+"""The values of a circuit's variables at every position of some sequences, and the edges that carry nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from w2c.decompile.circuit.evidence import ObservedBatch
+from w2c.decompile.circuit.forward import ForwardPass
+from w2c.decompile.circuit.graph import ONE, Circuit, Read
+from w2c.decompile.circuit.rewrites import tidy
+
+MAX_TOKENS = 20_000  # This many positions show the rare values of a variable, such as a high count.
+# A term is rounding error if it is this small beside the others in its column, or beside all that its port reads.
+NOISE_IN_COLUMN, NOISE_IN_PORT = 1e-4, 2e-6
+
+
+def at_every_position(batches: Sequence[ObservedBatch]) -> list[ObservedBatch]:
+    """Return some of the batches, with every position supervised. Their logits no longer fit them."""
+    step = 1 + sum(int(batch.real.sum()) for batch in batches) // MAX_TOKENS
+    return [
+        replace(batch, rows=torch.ones_like(batch.ids).cumsum(1) - 1, scored=batch.real) for batch in batches[::-step]
+    ]
+
+
+class Values:
+    """Gives each variable's values, (positions, width), on batches from `at_every_position`."""
+
+    def __init__(self, circuit: Circuit, batches: Sequence[ObservedBatch]) -> None:
+        self.passes = [ForwardPass(circuit, batch) for batch in batches]
+        self._known: dict[str, Tensor] = {}
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self._known:
+            self._known[name] = torch.cat([one.value(name, everywhere=False)[one.batch.real] for one in self.passes])
+        return self._known[name]
+
+    def effects(self, circuit: Circuit, read: Read) -> dict[str, Tensor]:
+        """Return flags for each source of `read`, which are true for the columns that the source moves."""
+        reach, sizes = {}, []
+        for source in read.sources:
+            term = (self[source] - self[source].mean(0)) @ read.weights[source]
+            reach[source] = term.abs().amax(0)
+            sizes += [reach[source], *([read.weights[source].abs().amax(0)] if circuit.basis(source) else [])]
+        largest = torch.stack(sizes).amax(0)
+        noise = (NOISE_IN_COLUMN * largest).clamp(min=NOISE_IN_PORT * float(largest.max()))
+        return {source: moves > noise for source, moves in reach.items()}
+
+
+def without_idle_edges(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit:
+    """Return the circuit with a constant in place of each term that varies by no more than rounding error."""
+    values, reads = Values(circuit, batches), {}
+    for port, read in circuit.reads.items():
+        if read.plain or not read.sources:
+            continue
+        for source, moves in values.effects(circuit, read).items():
+            if not moves.any():
+                constant = values[source].mean(0, keepdim=True) @ read.weights[source]
+                reads[port] = reads.get(port, read).without(source).plus(ONE, constant)
+    return tidy(circuit.with_reads(reads))
