@@ -9,25 +9,20 @@ import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
-from w2c.decompile.circuit.graph import FEATURES, GIVEN, ONE, POS, TOKEN, Circuit, FunctionOutput, Read
+from w2c.decompile.circuit.graph import FEATURES, GIVEN, ONE, Circuit, FunctionOutput, Read
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.circuit.rewrites import substitute, tidy
+from w2c.decompile.exact.regression import DIGITS, MAX_OPERATORS, WRONG, Call, Regression
 from w2c.decompile.exact.values import Values
 from w2c.decompile.naming.operators import LibraryFunction, counts
+from w2c.decompile.naming.relations import SHORT_PERIODS
 from w2c.decompile.naming.templates import SMALL
 from w2c.drasp import operators as library
 
-MAX_SOURCES, MAX_OPERATORS = 4, 3  # A group that reads or computes more than this is no single step of a program.
-MAX_ROWS, MAX_WIDTH = 4000, 400  # A regression's time grows as its rows times the square of its width.
-DIGITS = 6  # Values are rounded to this, since single precision does not keep equal shares equal.
-WRONG = 0.02  # A row is wrong if it is off by this share of the output's range.
-MAX_WRONG = 0.03  # A steep ramp differs from a threshold on the few values that lie on it.
-AS_GOOD = 0.001  # Of two explanations that differ on no larger share of the rows, the simpler is taken.
-COST_OF_OPERATOR, COST_OF_INPUT = 3, 2  # Each is counted as this many coordinates of an operator's result.
+MAX_SOURCES = 5  # A group that reads more variables than this is no single step of a program.
+MAX_WIDTH, MAX_SOFT_PAIRS = 450, 64  # A regression's time grows as the square of its width.
 MIN_WHOLE = 0.1  # An output that is whole at this share of the positions is no mere chance.
 MAX_THRESHOLDS = 4
-
-Call = tuple[library.VectorOperator, tuple[str, ...]]  # An operator and the variables that it reads.
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +99,14 @@ def name_neurons(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) 
     # The shares behind high counts lie so close together that a ramp blurs them, although it stands for a step.
     is_whole = (output - output.round()).abs().amax(1) < WRONG
     for is_rounded in (True, False) if MIN_WHOLE < is_whole.float().mean() < 1 else (False,):
-        group = _Group.of({source: values[source] for source in sources}, output.round() if is_rounded else output)
+        group = Regression.of({source: values[source] for source in sources}, output.round() if is_rounded else output)
         calls = list(_calls(circuit, group.inputs, group.rank, _thresholds(circuit, name)))
         found = group.explain([call for call in calls if call[0].label == "count" or not is_rounded])
         if found is not None and (not is_rounded or not all(isinstance(part, str) for part in found)):
             break
-    if found is None:
+    # What a later neuron amplifies may be just the little by which this group differs from a linear map.
+    feeds_neurons = any(edge.source == name and edge.port.role == "input" for edge in circuit.edges)
+    if found is None or (feeds_neurons and all(isinstance(part, str) for part in found)):
         return None
     named = {}
     for index, part in enumerate(found):
@@ -120,7 +117,7 @@ def name_neurons(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) 
             basis = circuit.basis(inputs[0]) if op.keeps_basis else FEATURES
             node = FunctionOutput(function, group.feature(part).shape[1], basis)
             circuit = circuit.with_variable(named[part], node, circuit.plain_read(inputs))
-    blocks = group.regress(found)[-1].split([*(group.feature(part).shape[1] for part in found), 1])
+    blocks = group.fit(found)[1].split([*(group.feature(part).shape[1] for part in found), 1])
     terms = {
         source: (block @ group.directions).to(values[name])
         for source, block in zip([*named.values(), ONE], blocks, strict=True)
@@ -141,7 +138,9 @@ def _named_inputs(circuit: Circuit, name: str) -> list[str]:
 def _thresholds(circuit: Circuit, name: str) -> list[float]:
     """Return the commonest values at which a neuron of the group bends, if it watches one entry or one gap."""
     read, found = circuit.reads[circuit.port(name)], Counter[float]()
-    for source in read.sources:
+    if earlier := [source for source in read.sources if source in circuit.learnt_operators]:
+        return _thresholds(circuit, earlier[0])
+    for source in read.sources if ONE in read.weights else ():
         rows = read.weights[source]
         level = rows.median(0).values * (len(rows) > 2)
         slopes = (rows - level).abs().amax(0)
@@ -171,90 +170,12 @@ def _calls(circuit: Circuit, inputs: Mapping[str, Tensor], rank: int, thresholds
         binary = [library.equal] * (once and first == second) + [library.times] * (second == 1)
         if pair[0] in whole or pair[1] in whole:
             sizes = dict.fromkeys([max(first, second), first + second - 1, rank + 1, rank])
-            periods = [period for period in (rank + 1, rank) if period > 1]
+            periods = [period for period in dict.fromkeys([rank + 1, rank]) if period > 1]
             binary += [library.add(size) for size in sizes if once] + [library.subtract(first)]
             binary += [library.subtract(first + second - 1, 1 - second), *map(library.subtract, periods)]
-            binary += [library.pair_sum(period) for period in periods if once] + [*map(library.difference, periods)]
-        binary += [library.combine] * (once and first * second <= MAX_WIDTH)
+            binary += [library.pair_sum(period) for period in periods if once] + [
+                *map(library.difference, sorted({*SHORT_PERIODS, *periods}))
+            ]
+        most = MAX_WIDTH if pair[0] in whole and pair[1] in whole else MAX_SOFT_PAIRS
+        binary += [library.combine] * (once and first * second <= most)
         yield from ((op, pair) for op in binary)
-
-
-@dataclass(frozen=True)
-class _Group:
-    """The distinct inputs of a group of neurons, and its output on each: `mean + output @ directions`."""
-
-    inputs: dict[str, Tensor]
-    output: Tensor
-    mean: Tensor
-    directions: Tensor
-
-    @classmethod
-    def of(cls, inputs: Mapping[str, Tensor], output: Tensor) -> "_Group":
-        joined = torch.cat(list(inputs.values()), 1).cpu().double().round(decimals=DIGITS)
-        keys = joined @ torch.linspace(1, 2, joined.shape[1], dtype=joined.dtype).sqrt().tan()
-        order = keys.argsort()
-        rows = order[torch.diff(keys[order], prepend=keys[:1] * torch.nan) != 0]
-        rows = rows[:: 1 + len(rows) // MAX_ROWS]
-        output = output.cpu().double()[rows]
-        centred = output - output.mean(0)
-        directions = torch.linalg.eigh(centred.T @ centred).eigenvectors.T
-        reach = (centred @ directions.T).abs().amax(0)
-        directions = directions[reach >= WRONG * reach.max()]
-        columns = joined[rows].split([x.shape[1] for x in inputs.values()], 1)
-        return cls(dict(zip(inputs, columns, strict=True)), centred @ directions.T, output.mean(0), directions)
-
-    @property
-    def rank(self) -> int:
-        return len(self.directions)
-
-    def feature(self, part: Call | str) -> Tensor:
-        if isinstance(part, str):
-            return self.inputs[part]
-        return torch.tensor(part[0](*(self.inputs[name].numpy() for name in part[1])))
-
-    def regress(self, parts: Sequence[Call | str]) -> tuple[float, float, Tensor]:
-        """Return the share of rows that the parts get wrong, their squared error, and the matrix with its bias last."""
-        x = torch.cat([self.output[:, :0], *map(self.feature, parts)], 1)
-        limit, kept, error = WRONG * self.output.abs().max(), torch.ones(len(x), dtype=torch.bool), None
-        for _ in range(3):  # A few rows on a threshold must not pull the fit away from all the others.
-            mean, target = x[kept].mean(0), self.output[kept]
-            centred = x[kept] - mean
-            matrix = torch.linalg.pinv(centred.T @ centred, rtol=1e-9, hermitian=True) @ (centred.T @ target)
-            bias = target.mean(0) - mean @ matrix
-            misses = (x @ matrix + bias - self.output).abs().amax(1)
-            error = float(misses.square().mean()) if error is None else error
-            if misses[kept].max() <= limit / 10:
-                break
-            kept = misses <= misses.quantile(1 - MAX_WRONG)
-        return float((misses > limit).double().mean()), error or 0.0, torch.cat([matrix, bias[None]])
-
-    def explain(self, calls: Sequence[Call]) -> list[Call | str] | None:
-        """Return the fewest operators and inputs of which the output is a linear function, or None."""
-        chosen: list[Call | str] = []
-        best: tuple[float, list[Call | str]] = (self.regress([*self.inputs])[0], [*self.inputs])
-        for _ in range(MAX_OPERATORS):
-            if best[0] == 0 or not calls:
-                break
-            trials = [[*chosen, call, *self.inputs] for call in calls]
-            fits = [self.regress(trial)[:2] for trial in trials]
-            fewest = min(wrong for wrong, _ in fits)
-            if fewest < min(best[0] - AS_GOOD, MAX_WRONG) or fewest == 0:
-                good = [trial for trial, fit in zip(trials, fits, strict=True) if fit[0] <= fewest + AS_GOOD]
-                best = fewest, min((self._trimmed(trial, fewest) for trial in good), key=self._cost)
-            chosen.append(calls[min(range(len(calls)), key=lambda index: fits[index][1])])
-        return self._trimmed(best[1], best[0]) if best[0] <= MAX_WRONG else None
-
-    def _trimmed(self, parts: Sequence[Call | str], wrong: float) -> list[Call | str]:
-        """Leave out the parts that are not needed: first operators, and last `token`, which marks exceptions best."""
-        kept = list(parts)
-        for part in sorted(
-            parts, key=lambda part: (isinstance(part, str), part == TOKEN, part != POS, -parts.index(part))
-        ):
-            if self.regress(rest := [other for other in kept if other != part])[0] <= wrong + AS_GOOD:
-                kept = rest
-        return kept
-
-    def _cost(self, parts: Sequence[Call | str]) -> float:
-        operators = [part for part in parts if not isinstance(part, str)]
-        varying = sum(int((self.feature(part).std(0) > 0).sum()) for part in operators)
-        return varying + COST_OF_OPERATOR * len(operators) + COST_OF_INPUT * (len(parts) - len(operators))
