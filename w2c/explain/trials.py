@@ -48,6 +48,7 @@ class RankedHead(Stored):
     name: str
     effect: float
     by_role: list[float]
+    steers: float = 0.0  # For an upstream head, its share in changing the attention of the other ranked heads.
 
     @property
     def head(self) -> Head:
