@@ -10,7 +10,9 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from w2c.circuitlib.tables import Table, matches
 from w2c.circuitlib.variables import CircuitVariable
+from w2c.headlib.tagging import tag_tokens
 
 _NEAR = 25  # The distance between numbers at which `near` has fallen to 1/e.
 _REACH = 99  # Numbers further apart than this are not compared.
@@ -83,10 +85,20 @@ def _operator(group_name: str, positive: str, negative: str) -> Callable[[Callab
     return register
 
 
-@_operator("word", "raises what TABLE gives for it", "suppresses what TABLE gives for it")
-def lookup(token: str, table: Mapping[str, str]) -> dict[str, float]:
-    """Give 1 to each key of `table` whose space-separated list of words includes the fetched word."""
-    return {output: 1.0 for output, words in table.items() if token.strip() in words.split()}
+def lookup(variable: CircuitVariable, table: Table) -> TokenScores:
+    """Give 1 to each next token under which `table` lists the fetched word. `tables` describes its keys."""
+    fetched = variable.run.carry(variable.path, lambda run: run.listed(table))[-1].tolist()
+    return TokenScores({output: score for output, score in zip(table, fetched, strict=True) if score})
+
+
+def _lookup_alone(token: str, table: Table) -> dict[str, float]:
+    """Give what `lookup` does for a token without its context."""
+    return dict.fromkeys(next(matches([token], tag_tokens([token]), table)), 1.0)
+
+
+OPERATORS["lookup"] = OutputOperator(
+    _lookup_alone, "word", "raises what TABLE gives for it", "suppresses what TABLE gives for it"
+)
 
 
 @_operator("mover", "raises the fetched token", "suppresses the fetched token")

@@ -68,7 +68,7 @@ def _execute(circuit: CircuitFunction, tokens: Sequence[str], swap: Mapping[str,
 def _describe(variable: CircuitVariable) -> dict[str, Any]:
     vocabulary = variable.run.vocabulary
     return {
-        "heads": list(variable.path[0]) if len(variable.path) == 1 else [],
+        "heads": list(variable.path[0]) if len(variable.path) == 1 and variable.path[0] in variable.run.groups else [],
         "where": variable.where,
         "found": variable.found,
         "token": [vocabulary[row.argmax()] if row.max() > _FOUND_NOTHING else None for row in variable.fetched],

@@ -5,23 +5,25 @@ token is an attention sink, and fetches nothing. All values are soft: half of th
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import ClassVar
 
 import numpy as np
 
-from w2c.headlib import Text
+from w2c.circuitlib.clauses import ClauseText
+from w2c.circuitlib.tables import Table, matches
 from w2c.headlib.tagging import plain
 
 _HEAD = re.compile(r"L\d+H\d+")
 
 GroupKey = tuple[str, ...]  # A head group is identified by the names of its heads.
-_ANYWHERE: GroupKey = ()
+_ANYWHERE: GroupKey = ("anywhere",)
+_AT_SUBJECT: GroupKey = ("at_subject",)
 
 
-class CircuitRun(Text):
+class CircuitRun(ClauseText):
     """The `t` of a circuit program: `headlib`'s conditions on one text, and the head groups defined so far.
 
     `swap` maps each patched head to the run that supplies its output. `vocabulary` lists the tokens of all these runs.
@@ -31,6 +33,7 @@ class CircuitRun(Text):
         super().__init__(tokens)
         self.tokens, self.vocabulary, self._swap = list(tokens), vocabulary, swap
         self.groups: dict[GroupKey, tuple[np.ndarray, dict[str, float]]] = {}  # Each group's attention and shares.
+        self._listings: dict[tuple[tuple[str, str], ...], np.ndarray] = {}
 
     def head(self, shares: Mapping[str, float], score: np.ndarray | float) -> "CircuitVariable":
         """Define a head group, which attends by the causal softmax of `score`. `shares` divides its output by head."""
@@ -57,30 +60,49 @@ class CircuitRun(Text):
         """Every token so far but the first, each with weight 1. It stands for all the heads that the program omits."""
         return CircuitVariable(self, (_ANYWHERE,))
 
-    def key_listed(self, table: Mapping[str, str]) -> np.ndarray:
-        """The key is one of the table's words."""
-        listed = {word for words in table.values() for word in words.split()}
-        return np.array([[at > 0 and token.strip() in listed for at, token in enumerate(self.tokens)]], np.float32)
+    @property
+    def at_subject(self) -> "CircuitVariable":
+        """The subject of the clause at each position. It stands for heads that the program omits, which bring it there."""
+        return CircuitVariable(self, (_AT_SUBJECT,))
 
-    def follow(self, path: Sequence[GroupKey]) -> tuple[np.ndarray, np.ndarray]:
-        """Return where a chain of head groups leads from each position (n, n), and the tokens there (n, vocabulary).
+    def when(self, condition: np.ndarray) -> float:
+        """Return the value of a condition on the query at the last position, by which an output may be multiplied."""
+        return float(condition[-1, -1])
+
+    def listed(self, table: Table) -> np.ndarray:
+        """Return 1 for each of the table's next tokens that it gives at each position (n, next tokens)."""
+        if (entries := tuple(table.items())) not in self._listings:
+            found = matches(self.tokens, self.tags, table)
+            self._listings[entries] = np.array([[output in own for output in table] for own in found], float)
+        return self._listings[entries]
+
+    def key_listed(self, table: Table) -> np.ndarray:
+        """The key is one of the table's words."""
+        return np.asarray(self.listed(table).any(axis=1) * (1 - self.first_token))
+
+    def carry(self, path: Sequence[GroupKey], values_of: Callable[["CircuitRun"], np.ndarray]) -> np.ndarray:
+        """Return what a chain of head groups brings to each position, if a run's positions hold `values_of` it (n, k).
 
         A patched head's share of each step comes from the other run.
         """
         if not path:
-            return np.eye(len(self.tokens)), np.array(self.tokens, object)[:, None] == np.array(self.vocabulary, object)
-        if path[0] == _ANYWHERE:
-            where, tokens = (np.tri(len(self.tokens))[:, 1:] @ values[1:] for values in self.follow(path[1:]))
-            return where, tokens
+            return values_of(self)
+        if path[0] in (_ANYWHERE, _AT_SUBJECT):
+            weights = np.tri(len(self.tokens)) if path[0] == _ANYWHERE else self.subject
+            return np.asarray(weights[:, 1:] @ self.carry(path[1:], values_of)[1:])
         sources: dict[CircuitRun, float] = {}
         for head, share in self.groups[path[0]][1].items():
             source = self._swap.get(head, self)
             sources[source] = sources.get(source, 0) + share
         parts = [
-            [share * source.groups[path[0]][0][:, 1:] @ values[1:] for values in source.follow(path[1:])]
+            share * source.groups[path[0]][0][:, 1:] @ source.carry(path[1:], values_of)[1:]
             for source, share in sources.items()
         ]
-        return np.sum([part[0] for part in parts], axis=0), np.sum([part[1] for part in parts], axis=0)
+        return np.asarray(np.sum(parts, axis=0))
+
+
+def _one_hot(run: CircuitRun) -> np.ndarray:
+    return np.asarray(np.array(run.tokens, object)[:, None] == np.array(run.vocabulary, object))
 
 
 @dataclass(frozen=True)
@@ -98,12 +120,12 @@ class CircuitVariable:
     @property
     def where(self) -> np.ndarray:
         """The weight that each query puts on each key but the first (n, n)."""
-        return self.run.follow(self.path)[0]
+        return self.run.carry(self.path, lambda run: np.eye(len(run.tokens)))
 
     @property
     def fetched(self) -> np.ndarray:
         """How much of each token each query fetches (n, vocabulary)."""
-        return self.run.follow(self.path)[1]
+        return self.run.carry(self.path, _one_hot)
 
     @property
     def found(self) -> np.ndarray:

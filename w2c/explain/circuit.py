@@ -17,6 +17,7 @@ from w2c.models.sites import Head
 GroupPath = tuple[int, ...]
 HERE: GroupPath = ()  # The position's own token.
 ANYWHERE: GroupPath = (-1,)  # Every token so far. Like HERE, it passes through no head, so patching never changes it.
+AT_SUBJECT: GroupPath = (-2,)  # The subject of the clause, likewise. Either may also end a longer path.
 KEY_LISTED = Condition("key_listed")  # The one condition that reads the program's table.
 
 
@@ -36,12 +37,16 @@ class HeadGroup:
 
 @dataclass(frozen=True)
 class Output:
-    """A weighted output operator of `circuitlib`, applied to `path`. `space` is the operator's argument."""
+    """A weighted output operator of `circuitlib`, applied to `path`. `space` is the operator's argument.
+
+    With `when`, a condition on the query, it counts only where that holds at the last position.
+    """
 
     weight: float
     operator: str
     space: bool | None
     path: GroupPath
+    when: Condition | None = None
 
 
 @dataclass(frozen=True)

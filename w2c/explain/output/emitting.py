@@ -1,11 +1,13 @@
 """Prints a circuit as the source of a standalone Python program."""
 
+import re
 import textwrap
 from collections.abc import Iterable, Mapping
 
 from w2c.circuitlib.relations import RELATIONS
 from w2c.explain.circuit import (
     ANYWHERE,
+    AT_SUBJECT,
     HERE,
     KEY_LISTED,
     CircuitTree,
@@ -23,6 +25,11 @@ _WIDTH = 88
 _REMARKS = {
     HERE: "`t.here` is the last token itself, which reaches the output through no head.",
     ANYWHERE: "`t.anywhere` is every token of the prompt. It stands for the heads not named here.",
+    AT_SUBJECT: "`t.at_subject` is the clause's subject, as heads not named here pass it on.",
+}
+_KEY_FORMS = {
+    r"\S\+\S": "A key such as a+b needs both words in the prompt.",
+    r"<\w+>": "A key such as <noun>s covers unlisted words by their longest listed ending.",
 }
 _PROGRAM = """\
 from w2c.circuitlib import {imports}
@@ -52,7 +59,9 @@ def emit(circuit: CircuitTree) -> str:
     groups = "".join(_group(circuit, number, names) for number in circuit.groups)
     outputs = sorted(circuit.outputs, key=lambda output: -output.weight)
     scores = _sum((output.weight, _output(output, names)) for output in outputs)
-    remarks = "".join(f"\n    # {text}" for path, text in _REMARKS.items() if path in {one.path for one in outputs})
+    remarks = "".join(
+        f"\n    # {text}" for path, text in _REMARKS.items() if path in {one.path[-1:] for one in outputs}
+    )
     imports = {"heads_of", "run_circuit", "trace_circuit", *(output.operator for output in outputs)}
     imports |= {name for group in circuit.groups.values() for name, _ in group.relations()}
     terms = [rule.term for group in circuit.groups.values() for rule in group.rules]
@@ -125,7 +134,8 @@ def _condition(condition: Condition, names: Mapping[int, str]) -> str:
 
 def _output(output: Output, names: Mapping[int, str]) -> str:
     more = ", TABLE" if output.operator == "lookup" else "" if output.space is None else f", space={output.space}"
-    return f"{output.operator}({path_text(output.path, names)}{more})"
+    when = f"t.when({_condition(output.when, names)}) * " if output.when else ""
+    return f"{when}{output.operator}({path_text(output.path, names)}{more})"
 
 
 def _table(table: Mapping[str, str]) -> str:
@@ -134,6 +144,7 @@ def _table(table: Mapping[str, str]) -> str:
     for output, words in table.items():
         rows = textwrap.wrap(words, _WIDTH - 12, break_long_words=False, break_on_hyphens=False, drop_whitespace=False)
         entries.append(f"{output!r}: ({' '.join(map(repr, rows))})," if len(rows) > 1 else f"{output!r}: {words!r},")
-    return (
-        f"\n# For each next token, these are the words that the model links with it.\nTABLE = {{{''.join(entries)}}}\n"
-    )
+    keys = " ".join(table.values())
+    comment = "# For each next token, these are the words that the model links with it."
+    comment += "".join(f"\n# {text}" for form, text in _KEY_FORMS.items() if re.search(form, keys))
+    return f"\n{comment}\nTABLE = {{{''.join(entries)}}}\n"

@@ -4,7 +4,17 @@ from collections.abc import Mapping
 
 from w2c.circuitlib.operators import OPERATORS
 from w2c.circuitlib.relations import RELATIONS
-from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, GroupPath, HeadGroup, Output, path_of, reads_a_group
+from w2c.explain.circuit import (
+    ANYWHERE,
+    AT_SUBJECT,
+    HERE,
+    CircuitTree,
+    GroupPath,
+    HeadGroup,
+    Output,
+    path_of,
+    reads_a_group,
+)
 from w2c.fit.rules.rules import Condition, Rule
 
 _WORTH_SAYING = 0.35  # A comment omits a rule or an output that is weaker than this share of the strongest.
@@ -24,6 +34,9 @@ _PLACES = {
     "same_clause": "in this clause",
     "same_context": "at a token that follows the same word as this one",
     "same_tag": "at a word of this one's kind",
+    "subject": "at the subject",
+    "after_subject": "at the word after the subject",
+    "subject_modifier": "at words after the subject that are no nouns",
     "key_listed": "at a word of TABLE",
     "key_is": "at {}",
     "key_follows": "just after {}",
@@ -36,6 +49,7 @@ _NARROWINGS = {
     "key_listed": "if that is a word of TABLE",
     "query_is": "when on {}",
     "query_in": "when on {}",
+    "query_is_subject": "when on the subject",
 }
 _KINDS = {
     **{kind: f"{kind} word" for kind in ("content", "capitalised", "repeated", "quoted")},
@@ -50,7 +64,11 @@ _NAMES = {
     "previous_token": "previous",
     "duplicate": "duplicate",
     "induction": "induction",
+    "subject": "subject",
+    "after_subject": "after_subject",
+    "subject_modifier": "modifier",
 }
+_UNNAMED = {ANYWHERE[0]: "t.anywhere", AT_SUBJECT[0]: "t.at_subject"}
 
 
 def group_names(circuit: CircuitTree) -> dict[int, str]:
@@ -65,9 +83,8 @@ def group_names(circuit: CircuitTree) -> dict[int, str]:
 
 def path_text(path: GroupPath, names: Mapping[int, str]) -> str:
     """Return a path as code, such as `mover.via(induction)`."""
-    if path in (HERE, ANYWHERE):
-        return "t.here" if path == HERE else "t.anywhere"
-    return names[path[0]] + "".join(f".via({names[number]})" for number in path[1:])
+    first, *later = ["t.here"] if path == HERE else [_UNNAMED.get(number) or names[number] for number in path]
+    return first + "".join(f".via({name})" for name in later)
 
 
 def describe(circuit: CircuitTree, number: int, names: Mapping[int, str]) -> str:

@@ -20,6 +20,7 @@ _COMMON_WORD = 0.5  # The share of prompts that must have a word before a rule m
 _INCIDENTAL_LENGTH = 2  # A rule that names the layout must gain three times what another does.
 _SAMPLED_TEXTS = 80
 _PLACES = ("itself", "previous_token", "duplicate", "induction", "same_word", "occurs_once", "log_distance")
+_CLAUSES = ("subject", "after_subject", "subject_modifier", "query_is_subject")
 _LAYOUT = ("sentence_start", "clause_start", "first_sentence")
 _WORDY = (*CONTENT_TAGS, "content", "capitalised")
 _STRETCHES = ("same_sentence", "previous_sentence", "same_clause", "same_context", "same_tag")
@@ -56,6 +57,7 @@ def text_conditions(
         *map(Condition, _PLACES),
         *(Condition(f"{side}_is", (kind,)) for side in ("key", "query") for kind in kinds),
         *([KEY_LISTED] if table else []),
+        *map(Condition, _CLAUSES),
         *(Condition("key_follows", (kind,)) for kind in kinds),
         *(Condition("latest", (kind,)) for kind in kinds),
         *map(Condition, _STRETCHES),

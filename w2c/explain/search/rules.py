@@ -26,7 +26,7 @@ _INCIDENTAL_MUST_LEAVE = 0.7  # Rules about the text's layout are taken only if 
 _CROSS_ENTROPY = 0.5  # The weight of cross-entropy in the loss, beside the absolute error.
 _MAX_CONDITIONS = 2
 _KINDS_OF_KEY = ("key_is", "key_follows", "key_in", "latest", "back")
-_NARROWINGS = ("key_is", "key_listed", "query_is", "query_in")
+_NARROWINGS = ("key_is", "key_listed", "query_is", "query_in", "query_is_subject")
 _PRIOR_CURVATURE = 2.0  # Discounts terms that only a few pairs support.
 
 
