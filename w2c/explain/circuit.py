@@ -4,8 +4,11 @@ The search builds this tree, and `output.emitting` prints it. A condition in a r
 read the text, or one of `circuitlib`'s relations, whose arguments are a path.
 """
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -28,6 +31,11 @@ class HeadGroup:
     heads: tuple[Head, ...]
     shares: tuple[float, ...]
     rules: tuple[Rule, ...] = ()
+
+    def share_before(self, other: "HeadGroup") -> float:
+        """Return the share of pairs of heads, by weight, in which this group's lies in an earlier layer than `other`'s."""
+        earlier = np.less.outer([head.layer for head in self.heads], [head.layer for head in other.heads])
+        return float(self.shares @ earlier @ other.shares)
 
     def relations(self) -> Iterator[tuple[str, GroupPath]]:
         """Yield the name and the path of each condition by which this group reads earlier ones."""
@@ -83,6 +91,33 @@ class CircuitTree:
         """The number of rules, where each output also counts as one."""
         return sum(len(group.rules) for group in self.groups.values()) + len(self.outputs)
 
+    @property
+    def edges(self) -> set[tuple[int, int]]:
+        """The pairs (reader, source) of groups, where the reader's rules or a chain through it reach the source."""
+        chains = [(number, *path) for number, group in self.groups.items() for _, path in group.relations()]
+        chains += [output.path for output in self.outputs]
+        return {(reader, source) for chain in chains for reader, source in pairwise(chain) if source >= 0}
+
+    def layer_order(self, edge: tuple[int, int]) -> float:
+        """Return how much of an edge's source lies in earlier layers than its reader."""
+        return self.groups[edge[1]].share_before(self.groups[edge[0]])
+
+    def without_edges(self, edges: Collection[tuple[int, int]]) -> "CircuitTree":
+        """Return the circuit without the rules and outputs that use any of these edges."""
+
+        def is_free(*chain: int) -> bool:
+            return not any(edge in edges for edge in pairwise(chain))
+
+        groups = dict(self.groups)
+        for number, group in groups.items():
+            kept = (
+                rule
+                for rule in group.rules
+                if all(is_free(number, *path_of(part)) for part in rule.term if part.name in RELATIONS)
+            )
+            groups[number] = replace(group, rules=tuple(kept))
+        return replace(self, groups=groups, outputs=tuple(one for one in self.outputs if is_free(*one.path)))
+
     def read_everywhere(self) -> set[int]:
         """Return the groups whose outputs matter at every position. The others matter only at the last."""
         needed = {number for output in self.outputs for number in output.path[1:]}
@@ -112,12 +147,13 @@ class CircuitTree:
         outputs = [replace(output, weight=next(values)) for output in self.outputs]
         groups = {}
         for number, group in self.groups.items():
-            shares = np.exp([next(values) for _ in group.heads])
+            shares = [math.exp(next(values)) for _ in group.heads]
             kept = tuple(rule for rule in rules[number] if rule.weight)
-            groups[number] = replace(group, shares=tuple((shares / shares.sum()).tolist()), rules=kept)
+            groups[number] = HeadGroup(group.heads, tuple(share / sum(shares) for share in shares), kept)
         return CircuitTree(groups, tuple(output for output in outputs if output.weight), self.table)
 
 
+@cache
 def reads_a_group(term: Term) -> bool:
     """Return whether any factor of a rule's term is a relation."""
     return any(part.name in RELATIONS for part in term)

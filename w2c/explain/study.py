@@ -1,23 +1,28 @@
 """The experiments of one `explain` run. Each keeps its result in the journal, so that a resumed run skips it."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from w2c.explain import record as files
-from w2c.explain.experiment.activation_patching import draw_trials
+from w2c.explain.experiment.activation_patching import draw_search_trials
 from w2c.explain.experiment.behaviour import BEHAVIOUR_PROMPTS, measure_behaviour
 from w2c.explain.experiment.heads import rank_heads
 from w2c.explain.experiment.plan import plan_variations
 from w2c.explain.experiment.recording import record_trials
+from w2c.explain.experiment.sources import record_sources
 from w2c.explain.experiment.splitting import split_prompts
 from w2c.explain.experiment.table import read_table
+from w2c.explain.experiment.variations import Variation
 from w2c.explain.output.emitting import emit
-from w2c.explain.output.parsing import parse
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram
 from w2c.explain.search.front import ScoredProgram, choose, search_front, thin_out
+from w2c.explain.search.grouping import group_heads
 from w2c.explain.search.trial_data import TrialData
 from w2c.explain.settings import PromptCounts, SizeLimits
-from w2c.explain.trials import RankedHead, Recording
+from w2c.explain.trials import RankedHead, Recording, Trial
 from w2c.models.pretrained.loading import load_model, start_with_bos
 from w2c.models.pretrained.prompts import encode_prompts
 from w2c.models.pretrained.source import Pretrained
@@ -28,6 +33,9 @@ from w2c.runs.progress import say
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError, Sandbox
 from w2c.tasks.prompts.base import PromptTask
+
+_GROUPING_VARIATIONS = 40  # Heads are grouped by their attention on this many.
+_TRACED_VARIATIONS = 48  # Source attention is recorded on this many, since each takes a backward pass.
 
 
 class Study:
@@ -63,37 +71,66 @@ class Study:
         ranked = self._journal.step("heads", lambda: list(map(dict, rank_heads(self.model, self.plan.fitting))))
         return list(map(RankedHead.model_validate, ranked))
 
-    def record(self, side: str, heads: Sequence[Head], watched: Sequence[Head] = ()) -> Recording:
-        """Patch random groups of `heads` on one `side` of the plan: "fitting", "choosing" or "test"."""
-        trials = draw_trials(getattr(self.plan, side), heads, stream(self._seed, f"{side} groups"))
-        self._journal.bind(trials, key=f"{side}-trials")
-        return record_trials(self.model, trials, watched, self._journal, side)
+    def trial_data(self, ranked: Sequence[RankedHead], most_heads: int) -> tuple[TrialData, TrialData]:
+        """Group the heads, and record what the search learns from on the training and on the validation prompts."""
+        heads, spell, plan = [one.head for one in ranked], self.model.tokenizer.strings, self.plan
+        table = self._table() if self.split.rests_on_words else {}
+        random = stream(self._seed, "searched")
+        variations = {name: _half_of(getattr(plan, name), random) for name in ("fitting", "choosing")}
+        unpatched = [one.trial() for one in variations["fitting"]]
+        glance = self._record("fitting", "unpatched", _by_length(unpatched[:_GROUPING_VARIATIONS]), heads)
+        groups = group_heads(TrialData(glance, ranked, spell, {}), most_heads)
+
+        def side(name: str, sources: Mapping[Trial, np.ndarray]) -> TrialData:
+            random, alone = stream(self._seed, f"{name} groups"), [group.heads for group in groups]
+            trials = draw_search_trials(variations[name], _half_of(plan.distractors[name], random), ranked, alone, random)
+            return TrialData(self._record(name, "patched", trials, heads), ranked, spell, table, groups, sources)
+
+        return side("fitting", self._sources(_by_length(unpatched[:_TRACED_VARIATIONS]), heads)), side("choosing", {})
 
     def search(self, ranked: Sequence[RankedHead], limits: SizeLimits) -> dict[str, str]:
         """Search with composition and without. Return the program, the baseline and other sizes, by file name."""
-        heads, table = [one.head for one in ranked], self._table() if self.split.rests_on_words else {}
-        train, validation = (
-            TrialData(self.record(side, heads, watched=heads), ranked, self.model.tokenizer.strings, table)
-            for side in ("fitting", "choosing")
-        )
+        train, validation = self.trial_data(ranked, limits.heads)
 
         def front(composed: bool) -> list[ScoredProgram]:
             say(f"Searching for a program in which {'heads read each other' if composed else 'no head reads another'}")
             found = search_front(train, validation, limits, composed, stream(self._seed, "rows"))
-            return [ScoredProgram(emit(circuit), circuit.size, *fit) for circuit, fit in found]
+            return [ScoredProgram(emit(one), one.size, fit.merit, bool(one.edges)) for one, fit in found]
 
-        fronts = (self._journal.step(f"front-{composed}", front, composed) for composed in (True, False))
+        fronts = (self._journal.step(f"programs-{composed}", front, composed) for composed in (True, False))
         found = [ScoredProgram(*one) for own in fronts for one in own]
         if not (chosen := choose(found, limits.slack)):
             return {}
-        circuits = {one: circuit for one in found if (circuit := parse(one.source))}
-        programs = {files.PROGRAM: chosen, files.BASELINE: choose([p for p in found if not circuits[p].is_composed], 0)}
+        programs = {files.PROGRAM: chosen, files.BASELINE: choose([one for one in found if not one.composed], 0)}
         others = [one for one in thin_out(found) if one.rules != chosen.rules]
-        programs |= {f"{files.FRONT}/{circuits[one].rules}.py": one for one in others}
+        programs |= {f"{files.FRONT}/{one.rules}.py": one for one in others}
         return {file: one.source for file, one in programs.items() if one}
+
+    def _record(self, side: str, label: str, trials: Sequence[Trial], watched: Sequence[Head]) -> Recording:
+        self._journal.bind(trials, key=f"{side}-{label}-trials")
+        return record_trials(self.model, trials, watched, self._journal, side, f"-{label}")
+
+    def _sources(self, trials: Sequence[Trial], heads: Sequence[Head]) -> dict[Trial, np.ndarray]:
+        if not (kept := self._journal.get_arrays("sources")):
+            say("Tracing the keys that the heads read on the training prompts")
+            kept = {f"trial{at}": one for at, one in enumerate(record_sources(self.model, trials, heads))}
+            self._journal.put_arrays("sources", kept)
+        return {one: kept[f"trial{at}"] for at, one in enumerate(trials)}
 
     def _table(self) -> dict[str, str]:
         say("Reading word lists from the model")
         unseen, random = self.plan.unseen, stream(self._seed, "table")
         pairs, frames = self.encoded.pairs, self.split.fitting
         return self._journal.step("table", read_table, self.model, pairs, frames, unseen, random)
+
+
+def _half_of(variations: Sequence[Variation], random: np.random.Generator) -> list[Variation]:
+    """Return half of each prompt's variations, in a random order. More would cost time, and not improve the fit."""
+    by_prompt = defaultdict(list)
+    for at in random.permutation(len(variations)):
+        by_prompt[variations[at].pair].append(variations[at])
+    return [one for own in by_prompt.values() for one in own[::2]]
+
+
+def _by_length(trials: Sequence[Trial]) -> list[Trial]:
+    return sorted(trials, key=lambda one: len(one.prompt))

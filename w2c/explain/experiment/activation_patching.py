@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from w2c.explain.experiment.variations import Variation
-from w2c.explain.trials import Recording, Trial
+from w2c.explain.trials import RankedHead, Recording, Trial
 from w2c.models.patching import Activations, overwriting, residual_below
 from w2c.models.pretrained.batches import Batch, Span, packed_rows
 from w2c.models.pretrained.model import LanguageModel
@@ -16,6 +16,7 @@ from w2c.models.pretrained.pairs import Ids
 from w2c.models.sites import Head, Site, parse_head
 
 GROUPS_PER_VARIATION = 3
+_OF_EACH_KIND = 2  # For the search, a variation gets this many random groups, and as many of the search's own.
 _MOST_LAYERS = 4
 _CHANCE_OF_A_HEAD = 0.7
 _TOKENS_IN_MEMORY = 6000  # The most tokens whose unpatched activations are kept at once.
@@ -30,6 +31,28 @@ def with_random_groups(trials: Sequence[Trial], heads: Sequence[Head], random: n
     """Return `trials` in order of length, each a few times, with groups drawn as `draw_trials` describes."""
     repeated = [one for one in sorted(trials, key=lambda one: len(one.prompt)) for _ in range(GROUPS_PER_VARIATION)]
     return [one.model_copy(update={"group": _draw_group(sorted(heads), random)}) for one in repeated]
+
+
+def draw_search_trials(
+    variations: Sequence[Variation],
+    distractors: Sequence[Variation],
+    ranked: Sequence[RankedHead],
+    groups: Sequence[Sequence[Head]],
+    random: np.random.Generator,
+) -> list[Trial]:
+    """Draw the trials that the search learns from, in an order that lets them share their unpatched runs.
+
+    Each variation gets two groups as in `draw_trials`, and two of `groups` alone, more often those with a large effect.
+    Each distractor gets a trial that patches nothing.
+    """
+    effects = {one.head: abs(one.effect) + 1e-9 for one in ranked}
+    chances = np.sqrt([sum(effects[head] for head in group) for group in groups])
+    trials = [one.trial() for one in distractors]
+    for one in variations:
+        alone = random.choice(len(groups), min(len(groups), _OF_EACH_KIND), False, chances / chances.sum())
+        trials += [one.trial(_draw_group(sorted(effects), random)) for _ in range(_OF_EACH_KIND)]
+        trials += [one.trial(tuple(map(str, groups[at]))) for at in alone]
+    return sorted(trials, key=lambda one: (len(one.prompt), one.prompt))
 
 
 def group_trials(variations: Sequence[Variation], groups: Sequence[Sequence[str]]) -> list[Trial]:

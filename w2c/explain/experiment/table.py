@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from w2c.circuitlib.tables import pair_key, word_starts
-from w2c.explain.experiment.word_classes import endings_of, likely_classes, unexplained
+from w2c.explain.experiment.word_classes import endings_of, likely_classes, unexplained, whole_words
 from w2c.headlib.tagging import CONTENT_TAGS, tag_tokens
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair
@@ -104,7 +104,7 @@ def _outsiders(reader: "_Reader", favoured: Mapping[str, int], usual: np.ndarray
     guesses = likely_classes(reader.model, {token: favoured[key] for key, token in tokens.items()})
     endings = endings_of(guesses, favoured)
     tried = {one.word: one for one in unexplained(guesses, endings) if one.word not in favoured}
-    phrases = [_Phrase(0, (one.token,), word) for word, one in tried.items()][:_MOST_OUTSIDERS]
+    phrases = [_Phrase(0, (one.token,), one.word) for one in whole_words(reader.model, [*tried.values()][:_MOST_OUTSIDERS])]
     logits = reader.read_alone(phrases)
     return endings | {
         word: output

@@ -9,10 +9,12 @@ import numpy as np
 from w2c.circuitlib.tables import class_keys
 from w2c.headlib.tagging import tag_tokens
 from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.prompts import run_prompts
 
 _WORDS = 4000  # This many words of the vocabulary are classed. Tokenizers list the frequent ones first.
 _SHORTEST_WORD = 3  # Shorter tokens are mostly the beginnings of words.
 _LONGEST_ENDING = 3
+_ENDS_THERE = 0.75  # A token is a whole word if a space, a comma or a full stop is this likely to follow.
 _SUPPORT = 12  # An ending must put this many more words in the right class than the shorter endings do.
 _RELIABLE = 0.9  # Endings are used only if they give this share of the user's words the class that the model does.
 
@@ -65,6 +67,17 @@ def unexplained(guesses: Sequence[Guess], endings: Mapping[str, int]) -> list[Gu
     """Return the guesses that `endings` would not give, with the surest first."""
     missed = (one for one in guesses if _by_ending(one.word, one.tag, endings) != one.output)
     return sorted(missed, key=lambda one: -one.margin)
+
+
+def whole_words(model: LanguageModel, guesses: Sequence[Guess]) -> list[Guess]:
+    """Return the guesses after which the model expects another word. After " trans", it expects the word to go on."""
+    if not guesses:
+        return []
+    spelt = model.tokenizer.strings(range(min(len(model.tokenizer.backend), model.vocabulary_size)))
+    breaks = [at for at, text in enumerate(spelt) if text[:1].isspace() or text in (",", ".")]
+    opening = model.tokenizer.encode("And the")
+    chances = run_prompts(model, [(*opening, one.token) for one in guesses]).output[:, breaks].exp().sum(dim=1)
+    return [one for one, chance in zip(guesses, chances.tolist(), strict=True) if chance >= _ENDS_THERE]
 
 
 def _by_ending(word: str, tag: str, endings: Mapping[str, int]) -> int | None:

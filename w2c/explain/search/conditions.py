@@ -6,6 +6,7 @@ the prompts rather than the model.
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from w2c.headlib.text import TRAITS
 _COMMON_WORD = 0.5  # The share of prompts that must have a word before a rule may name it.
 _INCIDENTAL_LENGTH = 2  # A rule that names the layout must gain three times what another does.
 _SAMPLED_TEXTS = 80
+_ON_THE_SUBJECT = 0.8  # Clauses are offered only if the subject is a slot in this share of the prompts.
 _PLACES = ("itself", "previous_token", "duplicate", "induction", "same_word", "occurs_once", "log_distance")
+SUBJECT = Condition("subject")
 _CLAUSES = ("subject", "after_subject", "subject_modifier", "query_is_subject")
 _LAYOUT = ("sentence_start", "clause_start", "first_sentence")
 _WORDY = (*CONTENT_TAGS, "content", "capitalised")
@@ -35,6 +38,7 @@ def is_incidental(condition: Condition) -> bool:
     return condition.name in (*_STRETCHES, "key_follows", "back", "key_in", "query_in")
 
 
+@cache
 def rule_length(term: Term) -> float:
     """Return a rule's description length, where a plain rule has 1. A rule that reads a head group costs half."""
     length = 1 + (len(term) - 1) / 2 + _INCIDENTAL_LENGTH * sum(map(is_incidental, term))
@@ -57,7 +61,7 @@ def text_conditions(
         *map(Condition, _PLACES),
         *(Condition(f"{side}_is", (kind,)) for side in ("key", "query") for kind in kinds),
         *([KEY_LISTED] if table else []),
-        *map(Condition, _CLAUSES),
+        *map(Condition, _CLAUSES if _turns_on_the_subject(trials, read) else ()),
         *(Condition("key_follows", (kind,)) for kind in kinds),
         *(Condition("latest", (kind,)) for kind in kinds),
         *map(Condition, _STRETCHES),
@@ -72,6 +76,12 @@ def text_conditions(
         if values.min() < values.max():
             distinct.setdefault(values.tobytes(), condition)
     return list(distinct.values())
+
+
+def _turns_on_the_subject(trials: Sequence[Trial], read: Callable[[Sequence[int]], CircuitRun]) -> bool:
+    """Return whether the subject is usually a slot. In a list of words, what seems to be one is an accident."""
+    slots = {trial.prompt: list(trial.slots) for trial in trials}
+    return bool(np.mean([read(ids).subject[-1, own].any() for ids, own in slots.items()]) >= _ON_THE_SUBJECT)
 
 
 def _on_visible_pairs(values: np.ndarray, text: CircuitRun) -> np.ndarray:

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 
 from w2c.circuitlib.relations import RELATIONS
-from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, GroupPath, HeadGroup, Output, path_of
+from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, GroupPath, HeadGroup, Output, path_of, reads_a_group
+from w2c.explain.search.conditions import SUBJECT
 from w2c.explain.search.trial_data import TrialBatch
 from w2c.explain.trials import PATCHED, VARIATION
 from w2c.fit.rules.rules import Condition, Term
-from w2c.models.sites import Head
 
 
 class CircuitPass:
@@ -19,91 +19,114 @@ class CircuitPass:
     With `last`, a method computes only the last query's row, which is far cheaper. `trial_data` explains the shapes.
     """
 
-    def __init__(self, batch: TrialBatch, slots: Mapping[Head, int]) -> None:
-        self.batch, self._slots = batch, slots
-        self.attention: dict[int, torch.Tensor] = {}  # (T, 3, rows, n)
+    def __init__(self, batch: TrialBatch) -> None:
+        self.batch = batch
+        self.attention: dict[int, torch.Tensor] = {}  # (T, R, rows, n), with two runs if it reads no other group.
         self.scores: dict[int, torch.Tensor] = {}
-        self._patched: dict[int, torch.Tensor] = {}  # The share of each group that is patched (T,).
+        self._patched: dict[int, torch.Tensor] = {}  # The share of each group that each patched run replaces.
         self._followed: dict[tuple[GroupPath, bool, bool], torch.Tensor] = {}
 
     @classmethod
-    def through(cls, groups: Mapping[int, HeadGroup], batch: TrialBatch, slots: Mapping[Head, int]) -> "CircuitPass":
+    def through(cls, groups: Mapping[int, HeadGroup], batch: TrialBatch) -> "CircuitPass":
         """Return a pass through every row of these groups, with their own weights."""
-        forward = cls(batch, slots)
+        forward = cls(batch)
         for number, group in groups.items():
             forward.add_fixed_group(number, group)
         return forward
 
     def add_fixed_group(self, number: int, group: HeadGroup) -> None:
         weights = iter(torch.tensor([rule.weight for rule in group.rules]))
-        self.add_group(number, group, weights, torch.tensor(group.shares, dtype=torch.float32), last=False)
+        self.add_group(number, group, weights, torch.tensor([group.shares], dtype=torch.float32), last=False)
 
-    def run(self, circuit: CircuitTree, parameters: torch.Tensor) -> torch.Tensor:
-        """Return the logits (T, 3, C). With a row of `parameters` for each trial, each gets its own gradient."""
-        everywhere, weights = circuit.read_everywhere(), iter(parameters[:, : circuit.size, None, None, None].unbind(1))
+    def run(self, circuit: CircuitTree, parameters: torch.Tensor, all_runs: bool = False) -> torch.Tensor:
+        """Return the logits (T, R, C). With a row of `parameters` for each variation, each gets its own gradient.
+
+        With `all_runs`, the attention scores of every group have R runs.
+        """
+        everywhere = circuit.read_everywhere() if self.batch.sources is None else circuit.groups
+        weights = iter(parameters[:, : circuit.size, None, None, None].unbind(1))
         shares = parameters[:, circuit.size :].split([len(group.heads) for group in circuit.groups.values()], dim=1)
         for (number, group), own in zip(circuit.groups.items(), shares, strict=False):
-            self.add_group(number, group, weights, own.softmax(dim=1), last=number not in everywhere)
+            self.add_group(number, group, weights, own.softmax(dim=1), number not in everywhere, all_runs)
         return self.logits([(output, next(weights)[:, 0]) for output in circuit.outputs])
 
     def add_group(
-        self, number: int, group: HeadGroup, weights: Iterator[torch.Tensor], shares: torch.Tensor, last: bool
+        self,
+        number: int,
+        group: HeadGroup,
+        weights: Iterator[torch.Tensor],
+        shares: torch.Tensor,
+        last: bool,
+        all_runs: bool = False,
     ) -> None:
-        scores = (self.batch.mask[:, :, -1:] if last else self.batch.mask).expand(-1, 3, -1, -1)
-        for rule in group.rules:
-            scores = torch.addcmul(scores, next(weights), self.term(rule.term, last))
-        self.scores[number] = scores
-        self.attention[number] = scores.softmax(dim=-1)
+        scores = (self.batch.mask[:, :, -1:] if last else self.batch.mask).expand(-1, PATCHED, -1, -1)
+        terms = [(rule.term, next(weights)) for rule in group.rules]
+        for term, weight in sorted(terms, key=lambda one: reads_a_group(one[0])):
+            scores = self.batch.in_all_runs(scores) if reads_a_group(term) else scores
+            scores = torch.addcmul(scores, weight, self._term(term, last))
+        self.scores[number] = self.batch.in_all_runs(scores) if all_runs else scores
+        self.attention[number] = self.scores[number].softmax(dim=-1)
         self._patched[number] = self.patched_share(group, shares)
 
     def patched_share(self, group: HeadGroup, shares: torch.Tensor) -> torch.Tensor:
-        """Return the share of the group's output that each trial patches in from its variation (T,)."""
-        return (self.batch.patched[:, [self._slots[head] for head in group.heads]] * shares).sum(dim=1)
+        """Return the share of the group's output that each patched run takes from the variation (T, R - 2)."""
+        return (self.batch.patched[:, :, self.batch.head_slots(group.heads)] * shares[:, None]).sum(dim=2)
 
     def logits(self, outputs: list[tuple[Output, torch.Tensor]]) -> torch.Tensor:
-        fetched: dict[tuple[str, bool | None], torch.Tensor] = {}
+        batch, fetched = self.batch, dict[tuple[str, bool | None], torch.Tensor]()
         for output, weight in outputs:
-            key = output.operator, output.space
-            fetched[key] = fetched.get(key, 0) + weight * self.follow(output.path, tokens=True, last=True)[:, :, 0]
-        return sum((tokens @ self.batch.operator(*key) for key, tokens in fetched.items()), 0 * self.batch.targets)
+            key, tokens = (output.operator, output.space), self.follow(output.path, tokens=True, last=True)
+            if output.when:
+                tokens = batch.in_all_runs(tokens) * batch.in_all_runs(batch.value(output.when, True))
+            fetched[key] = fetched.get(key, 0) + weight * batch.in_all_runs(tokens)[:, :, 0]
+        return sum((tokens @ batch.operator(*key) for key, tokens in fetched.items()), 0 * batch.targets)
 
-    def term(self, term: Term, last: bool) -> torch.Tensor:
-        product = self.condition(term[0], last)
-        for condition in term[1:]:
-            product = product * self.condition(condition, last)
+    def _term(self, term: Term, last: bool) -> torch.Tensor:
+        factors = [self.condition(condition, last) for condition in term]
+        product, *others = map(self.batch.in_all_runs, factors) if reads_a_group(term) else factors
+        for factor in others:
+            product = product * factor
         return product
 
     def condition(self, condition: Condition, last: bool) -> torch.Tensor:
-        """Return a condition's value, which broadcasts to (T, 3, rows, n)."""
+        """Return a condition's value, which broadcasts to (T, R, rows, n). One on the text has only two runs."""
         if condition.name not in RELATIONS:
             return self.batch.value(condition, last)
         relation = RELATIONS[condition.name]
         return relation.evaluate(_BatchOutput(self, path_of(condition), last, relation.reads_at_key))
 
     def rows(self, condition: Condition, index: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        """Return a condition's value on the rows that `index` picks by trial, run and query."""
+        """Return a condition's value on the rows that `index` picks by variation, run and query."""
         if condition.name not in RELATIONS:
             return self.batch.value_on_rows(condition, index)
-        return self.condition(condition, False).expand(-1, -1, self.batch.width, self.batch.width)[index]
+        width = self.batch.width
+        return self.condition(condition, bool((index[2] == width - 1).all())).expand(-1, -1, width, width)[index]
 
     def follow(self, path: GroupPath, *, tokens: bool, last: bool) -> torch.Tensor:
-        """Return where `path` leads (T, 3, rows, n), or with `tokens` what it fetches there (T, 3, rows, m).
+        """Return where `path` leads (T, R, rows, n), or with `tokens` what it fetches there (T, R, rows, m).
 
-        Only outputs read ANYWHERE, so for that path this always returns the tokens of the last row.
+        A path through no head has only two runs. Only outputs read those, so it always returns tokens.
         """
-        if path == ANYWHERE:
-            return self.batch.ordinary @ self.batch.tokens
+        batch = self.batch
         if path == HERE:
-            return self.batch.tokens[:, :, -1:] if last else self.batch.tokens
-        if (path, tokens, last) not in self._followed:
+            return batch.tokens[:, :, -1:] if last else batch.tokens
+        if (path, tokens, last) in self._followed:
+            return self._followed[path, tokens, last]
+        if path[0] < 0:
+            attention = batch.visible.expand(-1, PATCHED, -1, -1) if path == ANYWHERE else batch.value(SUBJECT, False)
+        else:
             attention = self.attention[path[0]]
-            values = (attention[:, :, -1:] if last else attention) * self.batch.ordinary
-            if tokens or path[1:]:
-                values = values @ self.follow(path[1:], tokens=tokens, last=False)
-            runs = list(values.unbind(1))
-            runs[PATCHED] = torch.lerp(runs[PATCHED], runs[VARIATION], self._patched[path[0]][:, None, None])
-            self._followed[path, tokens, last] = torch.stack(runs, dim=1)
-        return self._followed[path, tokens, last]
+        values = (attention[:, :, -1:] if last else attention) * batch.ordinary
+        if tokens or path[1:]:
+            inner = self.follow(path[1:], tokens=tokens, last=False)
+            both = (values, inner) if values.shape[1] == inner.shape[1] else map(batch.in_all_runs, (values, inner))
+            values = torch.matmul(*both)
+        if path[0] >= 0 and batch.runs > PATCHED:
+            own = values[:, PATCHED:] if values.shape[1] > PATCHED else values[:, :VARIATION]
+            patched = torch.lerp(own, values[:, VARIATION:PATCHED], self._patched[path[0]][:, :, None, None])
+            values = torch.cat([values[:, :PATCHED], patched], dim=1)
+        self._followed[path, tokens, last] = values
+        return values
 
 
 class _BatchOutput:

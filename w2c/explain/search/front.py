@@ -1,6 +1,6 @@
 """The whole search for a circuit, and the choice of one program from its Pareto front of size against fit.
 
-The search groups the heads, fits their rules and the outputs, tunes all weights together, and then prunes step by step.
+The search fits the head groups' rules and the outputs, tunes all weights together, and then prunes step by step.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,14 @@ import numpy as np
 
 from w2c.explain.circuit import CircuitTree
 from w2c.explain.search.conditions import text_conditions
-from w2c.explain.search.grouping import group_heads, likeness_of
-from w2c.explain.search.growing import grow
+from w2c.explain.search.grouping import likeness_of
+from w2c.explain.search.growing import grow, with_spare_groups
+from w2c.explain.search.merit import Estimates, estimate
 from w2c.explain.search.outputs import fit_outputs
-from w2c.explain.search.pruning import adopt_heads, prune, without_idle_heads
+from w2c.explain.search.pruning import adopt_heads, in_layer_order, prune, without_idle_heads
 from w2c.explain.search.rules import fit_rules
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.search.tuning import Tuned, faithfulness, tune
+from w2c.explain.search.tuning import Tuned, tune
 from w2c.explain.search.wiring import Wiring
 from w2c.explain.settings import SizeLimits
 from w2c.fit.pareto import pareto_front
@@ -27,29 +28,30 @@ _PRICE = 7e-4  # How much a rule must lower the loss to stay between rounds.
 _SHRINK = 0.85  # Each pruning step keeps this share of the rules.
 _SMALLEST = 6  # Pruning stops at this many rules.
 _KEPT = 5  # A run keeps this many other sizes, since executing each on the test trials takes a second or two.
+_COMPOSITION_GAIN = 0.01  # The merit by which a composed program must beat every program that is not.
 _MAX_SOURCE_BYTES = 7500  # This leaves room for the docstring within 8 kB.
 
 
 class ScoredProgram(NamedTuple):
-    """A program, with its correlations on the validation prompts: for varied prompts, and for patching (`swaps`)."""
+    """A program, with the `merit` of its estimates, and whether any of its head groups reads another."""
 
     source: str
     rules: int
-    response: float
-    swaps: float
-
-    @property
-    def merit(self) -> float:
-        """The score by which programs are chosen. Patching counts double, since it tests the mechanism."""
-        return (self.response + 2 * self.swaps) / 3
+    merit: float
+    composed: bool = False
 
 
 def choose(candidates: Sequence[ScoredProgram], slack: float) -> ScoredProgram | None:
-    """Return the shortest program whose merit is within `slack` of the best, preferring those under 8 kB."""
+    """Return the shortest program whose merit is within `slack` of the best, preferring those under 8 kB.
+
+    Composition is a claim about the model's wiring, so a program with it must do clearly better than any without.
+    """
     short = [one for one in candidates if len(one.source.encode()) <= _MAX_SOURCE_BYTES] or candidates
-    best = max((one.merit for one in short), default=0)
+    flat = max((one.merit for one in short if not one.composed), default=-np.inf)
+    earned = [one for one in short if not one.composed or one.merit >= flat + _COMPOSITION_GAIN]
+    best = max((one.merit for one in earned), default=0)
     return min(
-        (one for one in short if one.merit >= best - slack), key=lambda one: (one.rules, -one.merit), default=None
+        (one for one in earned if one.merit >= best - slack), key=lambda one: (one.rules, -one.merit), default=None
     )
 
 
@@ -61,37 +63,40 @@ def thin_out(candidates: Sequence[ScoredProgram]) -> list[ScoredProgram]:
 
 def search_front(
     train: TrialData, validation: TrialData, limits: SizeLimits, composed: bool, random: np.random.Generator
-) -> list[tuple[CircuitTree, Sequence[float]]]:
-    """Return circuits of decreasing size, each with its response and patching correlations on `validation`.
+) -> list[tuple[CircuitTree, Estimates]]:
+    """Return circuits of decreasing size, each with an estimate of how well it meets the criteria.
 
     Args:
-        train: The trials that rules and weights are fitted to.
+        train: The trials that rules and weights are fitted to, with the head groups to start from.
         validation: The trials that decide how many rules a group gets.
-        limits: The most heads and rules that a circuit may have.
+        limits: The most rules that a circuit may have.
         composed: Whether one head group may read another.
         random: Samples the attention rows that rules are fitted to.
     """
     conditions, likeness = text_conditions(train.trials, train.read, train.table), likeness_of(train)
-    unfitted = group_heads(train, likeness, limits.heads)
+    unfitted = dict(enumerate(train.groups))
     wiring = Wiring(unfitted, train, composed)
     groups = fit_rules(unfitted, conditions, train, validation, wiring, random)
-    circuit = fit_outputs(groups, train, wiring).without_unread()
+    circuit = fit_outputs(groups, conditions, train, wiring).without_unread()
     if not circuit.outputs:
         return []
 
     def shrunk(tuned: Tuned, size: int, price: float = 0.0) -> Tuned:
         smaller = adopt_heads(prune(tuned, train, size, price), tuned.circuit, train, likeness)
-        return tune(smaller, train, steps=2)
+        return tune(in_layer_order(smaller), train, steps=2)
 
     tuned = tune(adopt_heads(circuit, CircuitTree(groups, ()), train, likeness), train, steps=3)
-    for _ in range(_ROUNDS):
-        grown = tune(grow(tuned.circuit, groups, conditions, train, wiring), train, steps=3)
+    for done in range(_ROUNDS):
+        circuit = tuned.circuit
+        if done:  # Tuning has changed what the groups fetch, so other outputs may now be of use.
+            circuit = fit_outputs(with_spare_groups(circuit, groups), conditions, train, wiring, circuit.outputs)
+        grown = tune(in_layer_order(grow(circuit.without_unread(), groups, conditions, train, wiring)), train, steps=3)
         tuned = shrunk(grown, round(_SHRINK * grown.circuit.size), _PRICE)
     front = []
     while True:
         if tuned.circuit.size <= limits.rules:
             circuit = replace(without_idle_heads(tuned.circuit), table=train.table)
-            front.append((circuit, faithfulness(circuit, validation)))
+            front.append((circuit, estimate(circuit, train, validation)))
         size = tuned.circuit.size
         target = int(_SHRINK * size) if size <= limits.rules else max(int(_SHRINK * size), limits.rules)
         if (size <= _SMALLEST and front) or (tuned := shrunk(tuned, target)).circuit.size >= size:

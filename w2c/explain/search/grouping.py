@@ -10,6 +10,7 @@ import torch
 
 from w2c.explain.circuit import HeadGroup
 from w2c.explain.search.trial_data import TrialData
+from w2c.explain.trials import VARIATION
 
 _ALIKE = 0.75  # The least likeness at which two clusters merge.
 _WEAK = 0.06  # A cluster with less than this share of all effects merges more readily.
@@ -17,9 +18,9 @@ _WEAK_BONUS = 0.3  # The most likeness that such a weak cluster gains.
 _MAX_GROUPS = 12
 
 
-def group_heads(data: TrialData, likeness: np.ndarray, most_heads: int) -> dict[int, HeadGroup]:
+def group_heads(data: TrialData, most_heads: int) -> list[HeadGroup]:
     """Return head groups, as yet without rules, for the `most_heads` strongest heads, in the order of their layers."""
-    heads = data.heads[:most_heads]
+    heads, likeness = data.heads[:most_heads], likeness_of(data)
     strength = np.array([abs(head.effect) for head in heads]) + 1e-9
 
     def closeness(pair: tuple[list[int], list[int]]) -> float:
@@ -36,7 +37,7 @@ def group_heads(data: TrialData, likeness: np.ndarray, most_heads: int) -> dict[
     groups = [
         HeadGroup(tuple(heads[at].head for at in own), tuple(strength[own] / strength[own].sum())) for own in clusters
     ]
-    return dict(enumerate(sorted(groups, key=lambda group: np.dot([head.layer for head in group.heads], group.shares))))
+    return sorted(groups, key=lambda group: np.dot([head.layer for head in group.heads], group.shares))
 
 
 def likeness_of(data: TrialData) -> np.ndarray:
@@ -47,7 +48,7 @@ def likeness_of(data: TrialData) -> np.ndarray:
     products = torch.zeros(len(data.heads), len(data.heads))
     for batch in data.batches:
         weights = torch.stack([batch.row_weights((head.head,)) for head in data.heads], dim=1)
-        looks = batch.attention[:, -1].float() * batch.ordinary * weights[..., None].sqrt()
+        looks = batch.attention[:, VARIATION].float() * batch.ordinary * weights[..., None].sqrt()
         flat = looks.transpose(0, 1).flatten(1)
         products += flat @ flat.T
     lengths, signs = products.diagonal().sqrt() + 1e-9, np.sign([head.effect for head in data.heads])

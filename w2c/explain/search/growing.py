@@ -8,9 +8,9 @@ import torch
 from w2c.explain.circuit import CircuitTree, GroupPath, HeadGroup, reads_a_group
 from w2c.explain.search.conditions import rule_length
 from w2c.explain.search.forward import CircuitPass
+from w2c.explain.search.loss import residuals_of
 from w2c.explain.search.rules import may_join
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.search.tuning import residuals_of
 from w2c.explain.search.wiring import Wiring
 from w2c.fit.rules.rules import Condition, Rule, Term
 
@@ -28,8 +28,10 @@ def grow(
     wiring: Wiring,
 ) -> CircuitTree:
     """Return the circuit with the most promising rules added. A new rule may bring back a pruned group of `fitted`."""
-    groups = _with_spare_groups(circuit, fitted)
-    forwards = [CircuitPass.through(groups, batch, data.slots) for batch in data.batches]
+    if not circuit.groups:
+        return circuit
+    groups = with_spare_groups(circuit, fitted)
+    forwards = [CircuitPass.through(groups, batch) for batch in (*data.batches, *data.traced)]
     paths: list[GroupPath] = [path for number in groups for path in wiring.paths_from(number, forwards)]
     slopes = [_slopes(circuit, forward, data) for forward in forwards]
     for number, group in circuit.groups.items():
@@ -39,7 +41,7 @@ def grow(
     return CircuitTree(groups, circuit.outputs).without_unread()
 
 
-def _with_spare_groups(circuit: CircuitTree, fitted: Mapping[int, HeadGroup]) -> dict[int, HeadGroup]:
+def with_spare_groups(circuit: CircuitTree, fitted: Mapping[int, HeadGroup]) -> dict[int, HeadGroup]:
     """Return the circuit's groups, and those of `fitted` whose heads are free and whose sources remain."""
     taken, groups = {head for group in circuit.groups.values() for head in group.heads}, dict[int, HeadGroup]()
     for number, group in fitted.items():
@@ -51,15 +53,15 @@ def _with_spare_groups(circuit: CircuitTree, fitted: Mapping[int, HeadGroup]) ->
 
 
 def _slopes(circuit: CircuitTree, forward: CircuitPass, data: TrialData) -> dict[int, torch.Tensor]:
-    """Return two gradients with respect to each group's attention scores (2, T, 3, rows, n).
+    """Return two gradients with respect to each group's attention scores (2, T, R, rows, n).
 
     The first is that of the loss. The second is that of a random projection of the residuals, and estimates the
     curvature.
     """
-    own = CircuitPass(forward.batch, data.slots)
+    own = CircuitPass(forward.batch)
     parameters = torch.tensor(circuit.parameters(), dtype=torch.float32)[None].requires_grad_()
     with torch.enable_grad():
-        residuals = residuals_of(circuit, own, parameters, data)
+        residuals = residuals_of(circuit, own, own.run(circuit, parameters, all_runs=True), data)
     scores = [own.scores[number] for number in circuit.groups]
     signs = torch.randn(residuals.shape, generator=torch.Generator().manual_seed(0)).sign()
     both = [torch.autograd.grad(residuals, scores, along, retain_graph=True) for along in (residuals.detach(), signs)]
@@ -75,7 +77,7 @@ def _best_terms(
     for forward, both in zip(forwards, slopes, strict=True):
         trials, rows = forward.batch.size, both.shape[3]
         steepest = both.abs().sum(dim=(0, 4)).topk(min(rows, _ROWS_PER_RUN), dim=2).indices
-        trial, run = torch.arange(trials)[:, None, None], torch.arange(3)[:, None]
+        trial, run = torch.arange(trials)[:, None, None], torch.arange(forward.batch.runs)[:, None]
         index = (trial, run, steepest + forward.batch.width - rows)
         values = {one: forward.rows(one, index).flatten(1) for one in {*conditions, *(base[0] for base in bases[1:])}}
         factors = torch.stack([torch.ones_like(values[conditions[0]]), *(values[base[0]] for base in bases[1:])], dim=1)

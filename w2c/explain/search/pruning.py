@@ -10,8 +10,10 @@ import numpy as np
 from w2c.circuitlib.relations import RELATIONS
 from w2c.explain.circuit import CircuitTree, HeadGroup, path_of, reads_a_group
 from w2c.explain.search.conditions import rule_length
+from w2c.explain.search.loss import loss_of
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.search.tuning import Tuned, loss_of
+from w2c.explain.search.tuning import Tuned
+from w2c.explain.search.wiring import MOSTLY_EARLIER
 from w2c.models.sites import Head
 
 _GROUP_LENGTH = 1.0  # A head group's own description length, in rules.
@@ -38,7 +40,8 @@ def prune(tuned: Tuned, data: TrialData, size: int, price: float = 0.0) -> Circu
         # Saving more than is asked for earns nothing, so that a whole chain of groups goes only when it must.
         wanted = current.size - size + _GROUP_LENGTH if current.size > size else np.inf
         alive = dict.fromkeys(tuple(at for at in option if weights[at]) for option in options)
-        saved = {dropped: min(_saving(circuit, weights, dropped, current), wanted) for dropped in alive if dropped}
+        length = _length(current)
+        saved = {one: min(_saving(circuit, weights, one, length), wanted) for one in alive if one}
         worth = {
             dropped: max(_estimated_cost(weights, inverse, list(dropped)), measured.get(dropped, 0)) / saving
             for dropped, saving in saved.items()
@@ -68,14 +71,14 @@ def _estimated_cost(weights: np.ndarray, inverse: np.ndarray, dropped: list[int]
     return float(weights[dropped] @ np.linalg.solve(inverse[np.ix_(dropped, dropped)], weights[dropped]))
 
 
-def _saving(circuit: CircuitTree, weights: np.ndarray, dropped: tuple[int, ...], current: CircuitTree) -> float:
+def _saving(circuit: CircuitTree, weights: np.ndarray, dropped: tuple[int, ...], length: float) -> float:
     """Return the length that dropping these weights saves, or 0 if that leaves no output or a group with no rule."""
     without = weights.copy()
     without[list(dropped)] = 0
     smaller = circuit.with_parameters(without).without_unread()
     if not smaller.outputs or not all(group.rules for group in smaller.groups.values()):
         return 0
-    return _length(current) - _length(smaller)
+    return length - _length(smaller)
 
 
 def _length(circuit: CircuitTree) -> float:
@@ -104,10 +107,21 @@ def adopt_heads(circuit: CircuitTree, before: CircuitTree, data: TrialData, like
         alike = {
             at: likeness[slots[head], [slots[own] for own in group.heads]] @ group.shares
             for at, group in groups.items()
+            if _keeps_order(replace(circuit, groups={**groups, at: HeadGroup((head,), (1.0,), group.rules)}), at)
         }
-        if alike[best := max(alike, key=alike.__getitem__)] >= _ALIKE_ENOUGH:
+        if alike and alike[best := max(alike, key=alike.__getitem__)] >= _ALIKE_ENOUGH:
             groups[best] = _with_shares(groups[best], {head: _SHARE_OF_A_NEWCOMER})
     return replace(circuit, groups=groups)
+
+
+def _keeps_order(circuit: CircuitTree, number: int) -> bool:
+    return all(circuit.layer_order(edge) >= MOSTLY_EARLIER for edge in circuit.edges if number in edge)
+
+
+def in_layer_order(circuit: CircuitTree) -> CircuitTree:
+    """Return the circuit without the edges that tuning has put out of order, by moving shares to other layers."""
+    late = {edge for edge in circuit.edges if circuit.layer_order(edge) < MOSTLY_EARLIER}
+    return circuit.without_edges(late).without_unread()
 
 
 def without_idle_heads(circuit: CircuitTree) -> CircuitTree:

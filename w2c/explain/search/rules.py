@@ -19,7 +19,6 @@ from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
 from w2c.fit.rules.stepwise import search_rules
 
 _ROWS = 1500  # How many attention rows are sampled for each group.
-_RUN_SHARES = (0.15, 0.25, 0.6)  # Most rows come from patched runs, which alone tell a cause from a coincidence.
 _MAX_RULES = 6
 _MIN_GAIN = 0.004  # How much a rule must raise the IoU with the real attention.
 _INCIDENTAL_MUST_LEAVE = 0.7  # Rules about the text's layout are taken only if they cut the error to this share.
@@ -39,7 +38,7 @@ def fit_rules(
     random: np.random.Generator,
 ) -> dict[int, HeadGroup]:
     """Return the head groups with rules. They are fitted in order, so that each may read the earlier ones."""
-    sides = [[CircuitPass(batch, data.slots) for batch in data.batches] for data in (train, validation)]
+    sides = [[CircuitPass(batch) for batch in data.batches] for data in (train, validation)]
     fitted: dict[int, HeadGroup] = {}
     paths: list[GroupPath] = []
     for number, group in groups.items():
@@ -93,13 +92,14 @@ def _sample(
     forwards: Sequence[CircuitPass], group: HeadGroup, conditions: Sequence[Condition], random: np.random.Generator
 ) -> Target:
     """Sample rows of the group's real attention, each with a chance in proportion to how much it matters."""
-    trials, parts, lengths = sum(forward.batch.size for forward in forwards), [], []
+    runs, parts, lengths = sum(forward.batch.size * forward.batch.runs for forward in forwards), [], []
     for forward in forwards:
         batch = forward.batch
-        chances = batch.fitted_rows(group.heads).double().numpy()[:, None] * np.array(_RUN_SHARES)[:, None]
-        drawn = random.choice(chances.size, -(-_ROWS * batch.size // trials), p=chances.ravel() / chances.sum())
+        chances = batch.fitted_rows(group.heads).double().numpy()[:, None].repeat(batch.runs, axis=1)
+        count = -(-_ROWS * batch.size * batch.runs // runs)
+        drawn = random.choice(chances.size, count, p=chances.ravel() / chances.sum())
         index = tuple(map(torch.from_numpy, np.unravel_index(drawn, chances.shape)))
-        shape = (batch.size, 3, batch.width, batch.width)
+        shape = (batch.size, batch.runs, batch.width, batch.width)
         visible = batch.visible.expand(shape)[index]
         values = [
             batch.real_attention(group.heads)[index],

@@ -1,41 +1,93 @@
 """Holds the recorded trials as padded tensors, in batches that are small enough for the processor's cache.
 
-Throughout the search, shapes use T for trials, n for tokens, m for a trial's distinct tokens and C for its candidate
-next tokens. The axis after T is always the trial's three runs: prompt, variation and patched. Sequences are padded on
-the left, so the last row makes the prediction.
+Throughout the search, shapes use T for variations, n for tokens, m for the distinct tokens of a variation and its
+prompt, and C for their candidate next tokens. The axis after T has the R runs: the prompt, the variation, and then one
+for each trial that patches heads. What patching cannot change has only the first two. Sequences are padded on the left,
+so the last row makes the prediction.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from w2c.circuitlib.operators import OPERATORS
+from w2c.circuitlib.tables import matches
 from w2c.circuitlib.variables import CircuitRun
+from w2c.explain.circuit import HeadGroup
 from w2c.explain.search.conditions import evaluate
-from w2c.explain.trials import PATCHED, PROMPT, ROLES, VARIATION, RankedHead, Recording, Spell, roles_of
+from w2c.explain.trials import PATCHED, PROMPT, ROLES, VARIATION, RankedHead, Recording, Spell, Trial, roles_of
 from w2c.fit.rules.rules import Condition
 from w2c.headlib.tagging import plain
 from w2c.models.sites import Head
 
+# The kinds of effect that a run shows. ALONE + k is that of patching the k-th head group alone.
+LOGITS, RESPONSE, DISTRACTED, MIXED, ALONE = range(5)
+
 # The weight spread over all rows, against 1 for those that matter. Without it, a rule could rely on anything that the
 # important rows share.
 _ANY_ROW = 0.5
-_PAIRS_PER_BATCH = 100_000  # The most query-key pairs (T × n × n) in one run of a batch.
+_PAIRS_PER_BATCH = 60_000  # The most query-key pairs (T × n × n) in one run of a batch.
+
+
+class _Case(NamedTuple):
+    """All that was recorded on one variation of one prompt."""
+
+    trial: Trial
+    patched: list[tuple[str, ...]]
+    kinds: list[int]  # One for each run, as in the next two.
+    logits: list[np.ndarray]
+    attention: list[np.ndarray]
+    sources: np.ndarray | None = None
 
 
 class TrialData:
-    """The train or validation trials, in batches. `heads` are those whose attention was recorded, in that order."""
+    """The train or validation trials, in batches. A trial that patches nothing counts as a distractor.
 
-    def __init__(self, recording: Recording, heads: Sequence[RankedHead], spell: Spell, table: Mapping[str, str]):
-        self.trials, self.heads, self.spell, self.table = recording.trials, heads, spell, table
+    Args:
+        recording: The trials and their results.
+        heads: The heads whose attention was recorded, in that order.
+        spell: Turns token ids into text.
+        table: The program's lookup table.
+        groups: The head groups that some of the trials patch alone.
+        sources: The source attention (heads, queries, keys) on some of the trials, which are those of `traced`.
+    """
+
+    def __init__(
+        self,
+        recording: Recording,
+        heads: Sequence[RankedHead],
+        spell: Spell,
+        table: Mapping[str, str],
+        groups: Sequence[HeadGroup] = (),
+        sources: Mapping[Trial, np.ndarray] | None = None,
+    ) -> None:
+        self.trials, self.heads, self.spell, self.table, self.groups = recording.trials, heads, spell, table, groups
         self.slots = {head.head: slot for slot, head in enumerate(heads)}
         self.read = cache(lambda ids: CircuitRun(spell(ids), (), {}))
-        size = max(_PAIRS_PER_BATCH // max(len(trial.prompt) for trial in self.trials) ** 2, 1)
-        self.batches = [TrialBatch(self, recording, slice(at, at + size)) for at in range(0, len(self.trials), size)]
-        # The sums of squares of the model's response, patching effects and logits, which normalise the loss.
-        self.scales = sum(batch.targets.square().sum(dim=(0, 2)) for batch in self.batches) + torch.tensor(1e-9)
+        self.words = cache(self._words)
+        self.raised = cache(lambda name, space, token: OPERATORS[name].of_token(token, space))
+        cases = _cases(recording, groups)
+        self.batches = self._batched(list(cases.values()))
+        self.traced = self._batched(
+            [
+                _Case(one, [], *(part[:PATCHED] for part in cases[one.prompt, one.variation][2:5]), found)
+                for one, found in (sources or {}).items()
+            ]
+        )
+        self.size = len(cases)
+        self.patches = max(sum(len(one.patched) for one in cases.values()), 1)
+        self.source_mass = sum(float(np.abs(one).sum()) for one in (sources or {}).values()) + 1e-9
+        # For each kind of effect, the number of runs and the model's sum of squares, which normalise the loss.
+        self.counts = sum(self.by_kind(batch, torch.ones(batch.kinds.shape)) for batch in self.batches)
+        self.scales = sum(self.by_kind(batch, batch.targets.square().sum(dim=2)) for batch in self.batches) + 1e-9
+
+    def by_kind(self, batch: "TrialBatch", values: torch.Tensor) -> torch.Tensor:
+        """Return the sum of `values` (T, R) for each kind of effect."""
+        return torch.zeros(ALONE + len(self.groups)).index_add(0, batch.kinds.flatten(), values.flatten())
 
     def strengths(self, heads: Sequence[Head]) -> torch.Tensor:
         """Return the absolute attributions of these heads, scaled to add up to 1."""
@@ -47,22 +99,56 @@ class TrialData:
         sizes = torch.tensor([self.heads[self.slots[head]].by_role for head in heads]).abs() + 1e-12
         return self.strengths(heads) @ (sizes / sizes.sum(dim=1, keepdim=True))
 
+    def _batched(self, cases: Sequence[_Case]) -> list["TrialBatch"]:
+        by_runs, batches = defaultdict(list), []
+        for one in sorted(cases, key=lambda one: len(one.trial.prompt)):
+            by_runs[len(one.kinds)].append(one)
+        for own in by_runs.values():
+            count = -(-len(own) * len(own[-1].trial.prompt) ** 2 // _PAIRS_PER_BATCH)
+            size = -(-len(own) // count)
+            batches += [TrialBatch(self, own[at : at + size]) for at in range(0, len(own), size)]
+        return batches
+
+    def _words(self, ids: tuple[int, ...]) -> list[tuple[str, tuple[str, ...]]]:
+        """Return each token of a text, with what the table gives for it there."""
+        text = self.read(ids)
+        listed = matches(text.tokens, text.tags, self.table) if self.table else [[]] * len(ids)
+        return list(zip(text.tokens, map(tuple, listed), strict=True))
+
+
+def _cases(recording: Recording, groups: Sequence[HeadGroup]) -> dict[tuple[tuple[int, ...], ...], _Case]:
+    alone = {frozenset(map(str, group.heads)): ALONE + at for at, group in enumerate(groups)}
+    cases: dict[tuple[tuple[int, ...], ...], _Case] = {}
+    for trial, logits, attention in zip(recording.trials, recording.logits, recording.attention, strict=True):
+        unpatched = _Case(trial, [], [LOGITS, DISTRACTED], list(logits[:PATCHED]), list(attention[:PATCHED]))
+        case = cases.setdefault((trial.prompt, trial.variation), unpatched)
+        if trial.group and trial.candidates == case.trial.candidates:
+            case.kinds[VARIATION] = RESPONSE
+            case.kinds.append(alone.get(frozenset(trial.group), MIXED))
+            case.patched.append(trial.group)
+            case.logits.append(logits[PATCHED])
+            case.attention.append(attention[PATCHED])
+    return cases
+
 
 class TrialBatch:
-    """Some trials as tensors: the model's attention and logits, and cached values of conditions and operators."""
+    """Variations with as many runs each: the model's attention and logits, and cached conditions and operators."""
 
-    def __init__(self, data: TrialData, recording: Recording, chosen: slice) -> None:
-        self._data, trials = data, recording.trials[chosen]
-        self.size, self.width = len(trials), max(len(trial.prompt) for trial in trials)
-        runs = [(trial.prompt, trial.variation, trial.prompt) for trial in trials]
-        numbers = {ids: at for at, ids in enumerate(dict.fromkeys(ids for three in runs for ids in three))}
-        self._sequences, self._which = list(numbers), torch.tensor([[numbers[ids] for ids in three] for three in runs])
-        self._vocabularies = [list(dict.fromkeys(trial.prompt + trial.variation)) for trial in trials]
-        self._candidates = [trial.candidates for trial in trials]
+    def __init__(self, data: TrialData, cases: Sequence[_Case]) -> None:
+        self._data, self.trials = data, [one.trial for one in cases]
+        trials = self.trials
+        self.size, self.width, self.runs = len(trials), max(len(one.prompt) for one in trials), len(cases[0].kinds)
+        self.text_of_run = torch.tensor([PROMPT, VARIATION, *[PROMPT] * (self.runs - PATCHED)])
+        self.kinds = torch.tensor([one.kinds for one in cases])  # (T, R)
+        texts = [(trial.prompt, trial.variation) for trial in trials]
+        numbers = {ids: at for at, ids in enumerate(dict.fromkeys(ids for both in texts for ids in both))}
+        self._sequences, self._which = list(numbers), torch.tensor([[numbers[ids] for ids in both] for both in texts])
+        self._vocabularies = [list(dict.fromkeys(word for ids in both for word in data.words(ids))) for both in texts]
         self._evaluated: dict[Condition, torch.Tensor] = {}
         self._values: dict[tuple[Condition, bool], torch.Tensor] = {}
-        self._targets: dict[tuple[tuple[Head, ...], bool], tuple[torch.Tensor, torch.Tensor]] = {}
         self._operators: dict[tuple[str, bool | None], torch.Tensor] = {}
+        self.real_attention, self.row_weights = cache(self._real_attention), cache(self._row_weights)
+        self.cached: dict[object, tuple[torch.Tensor, ...]] = {}  # For the loss's targets.
 
         first = torch.tensor([self.width - len(trial.prompt) for trial in trials])[:, None, None, None]
         keys = torch.arange(self.width)
@@ -72,31 +158,44 @@ class TrialBatch:
         roles = _stack([np.eye(ROLES)[:, roles_of(trial.slots, len(trial.prompt))] for trial in trials], ends=1).mT
         roles *= self.ordinary[:, 0].mT
         self._role_rows = roles / roles.sum(dim=1, keepdim=True).clamp(min=1)  # (T, n, roles)
-        self.patched = torch.tensor([[head.name in trial.group for head in data.heads] for trial in trials]).float()
-        self.attention = _stack(recording.attention[chosen], ends=2, dtype=np.float16)  # (T, 3, heads, n, n)
-        # (T, 3, n, m): which token stands at each position, and which are the same word as that.
+        patched = [[[head.name in group for head in data.heads] for group in one.patched] for one in cases]
+        self.patched = torch.tensor(patched).float().reshape(self.size, self.runs - PATCHED, len(data.heads))
+        self.attention = _stack([np.array(one.attention) for one in cases], 2, np.float16)  # (T, R, heads, n, n)
+        traced = [one.sources for one in cases if one.sources is not None]
+        self.sources = _stack(traced, ends=2) if traced else None  # (T, heads, n, n)
+        # (T, 2, n, m): which token stands at each position, and which are the same word as that.
         self.tokens = _stack(
-            [np.equal.outer(three, own).swapaxes(1, 2) for three, own in zip(runs, self._vocabularies, strict=True)],
+            [
+                np.eye(len(own))[[list(map(own.index, data.words(ids))) for ids in both]].swapaxes(1, 2)
+                for both, own in zip(texts, self._vocabularies, strict=True)
+            ],
             ends=1,
-        ).mT
-        words = [np.array(list(map(plain, data.spell(own))), object) for own in self._vocabularies]
-        self.words = self.tokens @ _stack([np.equal.outer(own, own) for own in words])[:, None]
-        self._valid = _stack([np.ones((1, len(own))) for own in self._candidates])  # (T, 1, C)
-        self.targets = self.effects(_stack(recording.logits[chosen]))
+        ).mT.contiguous()
+        words = [np.array([plain(token) for token, _ in own], object) for own in self._vocabularies]
+        self.words = self.in_all_runs(self.tokens @ _stack([np.equal.outer(own, own) for own in words])[:, None])
+        self._valid = _stack([np.ones((1, len(one.candidates))) for one in trials])  # (T, 1, C)
+        self.targets = self.effects(_stack([np.array(one.logits) for one in cases]))
+
+    def in_all_runs(self, values: torch.Tensor) -> torch.Tensor:
+        """Return `values` for all R runs. If they are given for two, each patched run gets the prompt's."""
+        return values.index_select(1, self.text_of_run) if values.shape[1] == PATCHED < self.runs else values
 
     def effects(self, logits: torch.Tensor) -> torch.Tensor:
-        """Turn logits (T, 3, C) into the three fitted quantities: response, patching effect and centred logits."""
+        """Turn logits (T, R, C) into what is fitted: the prompt's centred logits, and each other run's change."""
         mean = (logits * self._valid).sum(dim=-1, keepdim=True) / self._valid.sum(dim=-1, keepdim=True)
         centred = (logits - mean) * self._valid
-        own = centred[:, PROMPT]
-        return torch.stack([centred[:, VARIATION] - own, centred[:, PATCHED] - own, own], dim=1)
+        return torch.cat([centred[:, :VARIATION], centred[:, VARIATION:] - centred[:, :VARIATION]], dim=1)
 
-    def real_attention(self, heads: tuple[Head, ...]) -> torch.Tensor:
-        """Return the model's attention (T, 3, n, n), averaged over `heads` by the size of their effects."""
-        slots = [self._data.slots[head] for head in heads]
-        return torch.einsum("trhij,h->trij", self.attention[:, :, slots].float(), self._data.strengths(heads))
+    def head_slots(self, heads: Sequence[Head]) -> list[int]:
+        """Return where these heads lie on the axis of heads."""
+        return [self._data.slots[head] for head in heads]
 
-    def row_weights(self, heads: tuple[Head, ...]) -> torch.Tensor:
+    def _real_attention(self, heads: tuple[Head, ...]) -> torch.Tensor:
+        """Return the model's attention (T, R, n, n), averaged over `heads` by the size of their effects."""
+        own = self.attention[:, :, self.head_slots(heads)].float()
+        return torch.einsum("trhij,h->trij", own, self._data.strengths(heads))
+
+    def _row_weights(self, heads: tuple[Head, ...]) -> torch.Tensor:
         """Return how much each row matters for `heads` (T, n). The rows of one role divide that role's share."""
         return self._role_rows @ self._data.role_shares(heads)
 
@@ -105,26 +204,17 @@ class TrialBatch:
         weights, anywhere = self.row_weights(heads), self.ordinary[:, 0, 0]
         return weights + _ANY_ROW * (1 - weights[:, -1:]) * anywhere / anywhere.sum(dim=1, keepdim=True)
 
-    def attention_target(self, heads: tuple[Head, ...], last: bool) -> tuple[torch.Tensor, torch.Tensor]:
-        """Return the model's attention (T, 3, rows, n), and the weights of its rows (T, rows, 1)."""
-        if (heads, last) not in self._targets:
-            rows = slice(-1 if last else 0, None)
-            self._targets[heads, last] = (
-                self.real_attention(heads)[:, :, rows].clone(),
-                self.row_weights(heads)[:, rows, None],
-            )
-        return self._targets[heads, last]
-
     def value(self, condition: Condition, last: bool) -> torch.Tensor:
-        """Return a condition on the text, which broadcasts to (T, 3, n, n), or with `last` only its last row."""
+        """Return a condition on the text, which broadcasts to (T, 2, n, n), or with `last` only its last row."""
         if (condition, last) not in self._values:
             values = self._by_sequence(condition)
             self._values[condition, last] = (values[:, -1:] if last else values)[self._which]
         return self._values[condition, last]
 
     def value_on_rows(self, condition: Condition, index: tuple[torch.Tensor, ...]) -> torch.Tensor:
-        """Return a condition on the text for the rows that `index` picks by trial, run and query."""
-        return self._by_sequence(condition).expand(-1, self.width, self.width)[self._which[index[:2]], index[2]]
+        """Return a condition on the text for the rows that `index` picks by variation, run and query."""
+        texts = self._which[index[0], self.text_of_run[index[1]]]
+        return self._by_sequence(condition).expand(-1, self.width, self.width)[texts, index[2]]
 
     def _by_sequence(self, condition: Condition) -> torch.Tensor:
         if condition not in self._evaluated:
@@ -136,29 +226,24 @@ class TrialBatch:
     def operator(self, name: str, space: bool | None) -> torch.Tensor:
         """Return the score that fetching each token gives each candidate under this output operator (T, m, C)."""
         if (name, space) not in self._operators:
-            spell, argument = self._data.spell, self._data.table if name == "lookup" else space
-            tokens, outputs = (
-                sorted({one for own in lists for one in own}) for lists in (self._vocabularies, self._candidates)
-            )
-            texts = spell(outputs)
-            raised = [OPERATORS[name].of_token(token, argument) for token in spell(tokens)]
-            matrix = np.array(
-                [[scores.get(text, 0) for text in texts] if scores else np.zeros(len(texts)) for scores in raised]
-            )
-            self._operators[name, space] = _stack(
-                [
-                    matrix[np.ix_(np.searchsorted(tokens, own), np.searchsorted(outputs, candidates))]
-                    for own, candidates in zip(self._vocabularies, self._candidates, strict=True)
-                ]
-            )
+            data, matrices = self._data, []
+            for own, trial in zip(self._vocabularies, self.trials, strict=True):
+                texts, matrix = data.spell(trial.candidates), np.zeros((len(own), len(trial.candidates)))
+                for row, (token, listed) in zip(matrix, own, strict=True):
+                    if scores := dict.fromkeys(listed, 1.0) if name == "lookup" else data.raised(name, space, token):
+                        row[:] = [scores.get(text, 0) for text in texts]
+                matrices.append(matrix)
+            self._operators[name, space] = _stack(matrices)
         return self._operators[name, space]
 
 
 def _stack(arrays: Sequence[np.ndarray], ends: int = 0, dtype: type = np.float32) -> torch.Tensor:
     """Stack arrays of unequal shapes, padding with zeros in front on the last `ends` axes and behind on the others."""
-    shape = np.max([array.shape for array in arrays], axis=0)
-    stacked: np.ndarray = np.zeros((len(arrays), *shape), dtype)
-    for row, array in zip(stacked, arrays, strict=True):
-        front = array.ndim - ends
-        row[tuple(slice(size) if axis < front else slice(-size, None) for axis, size in enumerate(array.shape))] = array
+    places: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for at, array in enumerate(arrays):
+        places[array.shape].append(at)
+    stacked: np.ndarray = np.zeros((len(arrays), *np.max(list(places), axis=0)), dtype)
+    for shape, own in places.items():
+        sides = (slice(size) if axis < len(shape) - ends else slice(-size, None) for axis, size in enumerate(shape))
+        stacked[(own, *sides)] = [arrays[at] for at in own]
     return torch.from_numpy(stacked)

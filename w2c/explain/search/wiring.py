@@ -13,10 +13,10 @@ from w2c.circuitlib.relations import RELATIONS
 from w2c.explain.circuit import GroupPath, HeadGroup
 from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.trials import LAST, PATCHED, PROMPT
+from w2c.explain.trials import LAST, PATCHED, PROMPT, VARIATION
 from w2c.fit.rules.rules import Condition
 
-_MOSTLY_EARLIER = 0.6  # Groups span layers, so a source need be earlier for only this share of the pairs of heads.
+MOSTLY_EARLIER = 0.6  # Groups span layers, so a source need be earlier for only this share of the pairs of heads.
 _INFLUENTIAL = 0.07  # A source must cause this share of all the change that patching makes in a group's attention.
 _WRITES_EARLIER = 0.2  # A group is read at keys only if this share of its effect lies before the last position.
 _SLIGHT = 0.025  # A group with less than this share of all recorded heads' effects may feed no output.
@@ -29,7 +29,7 @@ class Wiring:
     def __init__(self, groups: Mapping[int, HeadGroup], data: TrialData, composed: bool) -> None:
         self._groups, self._data = groups, data
         self._earlier = {
-            number: [at for at in groups if composed and at < number and _is_earlier(groups[at], group)]
+            number: [at for at in groups if composed and at < number and groups[at].share_before(group) >= MOSTLY_EARLIER]
             for number, group in groups.items()
         }
         self._sources = {number: _sources(number, self._earlier[number], groups, data) for number in groups}
@@ -62,16 +62,10 @@ class Wiring:
         """Return whether `path` has enough effect. Otherwise a large weight could make it mimic other heads."""
         effects = {head.head: abs(head.effect) for head in self._data.heads}
         least = _SLIGHT * sum(effects.values())
-        return all(sum(effects[head] for head in self._groups[number].heads) >= least for number in path)
+        return all(sum(effects[head] for head in self._groups[number].heads) >= least for number in path if number >= 0)
 
     def _writes_earlier(self, number: int) -> bool:
         return bool(1 - self._data.role_shares(self._groups[number].heads)[LAST] >= _WRITES_EARLIER)
-
-
-def _is_earlier(source: HeadGroup, reader: HeadGroup) -> bool:
-    """Return whether most of `source`, by its heads' shares, lies in earlier layers than `reader`."""
-    earlier = np.less.outer([head.layer for head in source.heads], [head.layer for head in reader.heads])
-    return bool(source.shares @ earlier @ reader.shares >= _MOSTLY_EARLIER)
 
 
 def _sources(reader: int, earlier: Sequence[int], groups: Mapping[int, HeadGroup], data: TrialData) -> set[int]:
@@ -80,13 +74,11 @@ def _sources(reader: int, earlier: Sequence[int], groups: Mapping[int, HeadGroup
         return set()
     moved, patched = [], []
     for batch in data.batches:
-        forward = CircuitPass(batch, data.slots)
-        attention = batch.real_attention(groups[reader].heads)
-        change = (attention[:, PATCHED] - attention[:, PROMPT]).abs().sum(dim=-1)
-        moved.append((change * batch.row_weights(groups[reader].heads)).sum(dim=1))
-        patched.append(
-            torch.stack([forward.patched_share(group, torch.tensor(group.shares)) for group in groups.values()], dim=1)
-        )
+        attention, weights = batch.real_attention(groups[reader].heads), batch.row_weights(groups[reader].heads)
+        change = (attention[:, PATCHED:] - attention[:, :VARIATION]).abs().sum(dim=-1)
+        moved.append((change * weights[:, None]).sum(dim=2).flatten())
+        shares = [CircuitPass(batch).patched_share(one, torch.tensor([one.shares])) for one in groups.values()]
+        patched.append(torch.stack(shares, dim=2).flatten(0, 1))
     effects = dict(zip(groups, nnls(torch.cat(patched).numpy(), torch.cat(moved).numpy())[0], strict=True))
     total = sum(effects[at] for at in earlier)
     return {at for at in earlier if effects[at] > _INFLUENTIAL * total}
