@@ -83,7 +83,9 @@ class Study:
 
         def side(name: str, sources: Mapping[Trial, np.ndarray]) -> TrialData:
             random, alone = stream(self._seed, f"{name} groups"), [group.heads for group in groups]
-            trials = draw_search_trials(variations[name], _half_of(plan.distractors[name], random), ranked, alone, random)
+            trials = draw_search_trials(
+                variations[name], _half_of(plan.distractors[name], random), ranked, alone, random
+            )
             return TrialData(self._record(name, "patched", trials, heads), ranked, spell, table, groups, sources)
 
         return side("fitting", self._sources(_by_length(unpatched[:_TRACED_VARIATIONS]), heads)), side("choosing", {})

@@ -104,7 +104,9 @@ def _outsiders(reader: "_Reader", favoured: Mapping[str, int], usual: np.ndarray
     guesses = likely_classes(reader.model, {token: favoured[key] for key, token in tokens.items()})
     endings = endings_of(guesses, favoured)
     tried = {one.word: one for one in unexplained(guesses, endings) if one.word not in favoured}
-    phrases = [_Phrase(0, (one.token,), one.word) for one in whole_words(reader.model, [*tried.values()][:_MOST_OUTSIDERS])]
+    phrases = [
+        _Phrase(0, (one.token,), one.word) for one in whole_words(reader.model, [*tried.values()][:_MOST_OUTSIDERS])
+    ]
     logits = reader.read_alone(phrases)
     return endings | {
         word: output

@@ -26,6 +26,7 @@ from w2c.fit.pareto import pareto_front
 _ROUNDS = 2  # How many times the circuit is grown and pruned before the Pareto front is traced.
 _PRICE = 7e-4  # How much a rule must lower the loss to stay between rounds.
 _SHRINK = 0.85  # Each pruning step keeps this share of the rules.
+_LOST = 0.05  # Once a circuit has this much less merit than the best, smaller ones are only for show, and steps grow.
 _SMALLEST = 6  # Pruning stops at this many rules.
 _KEPT = 5  # A run keeps this many other sizes, since executing each on the test trials takes a second or two.
 _COMPOSITION_GAIN = 0.01  # The merit by which a composed program must beat every program that is not.
@@ -97,7 +98,8 @@ def search_front(
         if tuned.circuit.size <= limits.rules:
             circuit = replace(without_idle_heads(tuned.circuit), table=train.table)
             front.append((circuit, estimate(circuit, train, validation)))
-        size = tuned.circuit.size
-        target = int(_SHRINK * size) if size <= limits.rules else max(int(_SHRINK * size), limits.rules)
+        size, merits = tuned.circuit.size, [fit.merit for _, fit in front]
+        target = int(size * (_SHRINK**3 if front and merits[-1] < max(merits) - _LOST else _SHRINK))
+        target = target if size <= limits.rules else max(target, limits.rules)
         if (size <= _SMALLEST and front) or (tuned := shrunk(tuned, target)).circuit.size >= size:
             return front

@@ -7,7 +7,6 @@ group attending as its heads do, even where the logits alone would not require i
 attention.
 """
 
-import numpy as np
 import torch
 
 from w2c.explain.circuit import CircuitTree
@@ -23,15 +22,16 @@ _ATTENTION = 0.08  # The weight of the squared error in each group's attention.
 _ATTENTION_CHANGE = 1.0  # The weight of how patching changes attention, which shows what a group reads.
 _SOURCES = 0.3
 _FLOOR = 1e-3  # Added to attention under a square root, whose slope at 0 is infinite.
-_RIDGE = 2e-5  # Keeps weights finite, so that they cannot magnify the little attention that escapes the sink.
-OUTPUT_RIDGE = _RIDGE / 4
+RIDGE = 2e-5  # Keeps weights finite, so that they cannot magnify the little attention that escapes the sink.
 
 
 def effect_weights(data: TrialData) -> torch.Tensor:
     """Return the factor for each kind of effect, such that the squared errors add up to the loss."""
     sizes = (data.scales / data.counts.clamp(min=1))[ALONE:].sqrt()
     importance = (sizes / (_SMALL_GROUP * sizes.sum())).clamp(max=1) ** 2
-    weights = torch.cat([torch.tensor([_EFFECTS[kind] for kind in range(ALONE)]), _ALONE * importance / importance.sum()])
+    weights = torch.cat(
+        [torch.tensor([_EFFECTS[kind] for kind in range(ALONE)]), _ALONE * importance / importance.sum()]
+    )
     return (weights / data.scales).sqrt()
 
 
@@ -56,16 +56,10 @@ def residuals_of(circuit: CircuitTree, forward: CircuitPass, logits: torch.Tenso
 def loss_of(circuit: CircuitTree, data: TrialData) -> float:
     """Return the loss alone, at a third of the cost of its gradient and curvature."""
     parameters = circuit.parameters()
-    loss, shared = float(ridge_of(circuit) @ parameters**2), torch.tensor(parameters, dtype=torch.float32)[None]
+    loss, shared = RIDGE * float(parameters @ parameters), torch.tensor(parameters, dtype=torch.float32)[None]
     for forward in map(CircuitPass, (*data.batches, *data.traced)):
         loss += float(residuals_of(circuit, forward, forward.run(circuit, shared), data).square().sum())
     return loss
-
-
-def ridge_of(circuit: CircuitTree) -> np.ndarray:
-    """Return the weight in the loss of each parameter's square."""
-    rules, shares = circuit.size - len(circuit.outputs), sum(len(group.heads) for group in circuit.groups.values())
-    return np.repeat([_RIDGE, OUTPUT_RIDGE, _RIDGE], [rules, len(circuit.outputs), shares])
 
 
 def source_attention(batch: TrialBatch, heads: tuple[Head, ...]) -> torch.Tensor:
@@ -84,12 +78,17 @@ def _attention_target(batch: TrialBatch, heads: tuple[Head, ...], rows: int) -> 
     return batch.cached[heads, rows]
 
 
-def _source_errors(batch: TrialBatch, heads: tuple[Head, ...], attention: torch.Tensor, data: TrialData) -> torch.Tensor:
+def _source_errors(
+    batch: TrialBatch, heads: tuple[Head, ...], attention: torch.Tensor, data: TrialData
+) -> torch.Tensor:
     """Return how far a group's attention, without the sink, is from its source attention. Rows count by their size."""
     if heads not in batch.cached:
         real = source_attention(batch, heads)
         mass = real.sum(dim=2, keepdim=True)
-        batch.cached[heads] = (real / mass.clamp(min=1e-12) + _FLOOR).sqrt(), (_SOURCES * mass / data.source_mass).sqrt()
+        batch.cached[heads] = (
+            (real / mass.clamp(min=1e-12) + _FLOOR).sqrt(),
+            (_SOURCES * mass / data.source_mass).sqrt(),
+        )
     roots, weights = batch.cached[heads]
     own = attention[:, PROMPT] * batch.ordinary[:, 0]
     return (((own / (own.sum(dim=2, keepdim=True) + 1e-9) + _FLOOR).sqrt() - roots) * weights).flatten(1)

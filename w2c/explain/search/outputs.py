@@ -11,7 +11,7 @@ from w2c.circuitlib.operators import OPERATORS
 from w2c.explain.circuit import ANYWHERE, AT_SUBJECT, HERE, CircuitTree, GroupPath, HeadGroup, Output
 from w2c.explain.search.conditions import SUBJECT, is_incidental
 from w2c.explain.search.forward import CircuitPass
-from w2c.explain.search.loss import OUTPUT_RIDGE, effect_weights
+from w2c.explain.search.loss import RIDGE, effect_weights
 from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.wiring import Wiring
 from w2c.fit.rules.rules import Condition
@@ -38,7 +38,7 @@ def fit_outputs(
     reads = [*((path, None) for path in paths), *((HERE, one) for one in _last_token_conditions(conditions, data))]
     new = (Output(1.0, *operator, *read) for read, operator in product(reads, _useful_operators(data)))
     offered = list(dict.fromkeys([*(replace(output, weight=1.0) for output in kept), *new]))
-    gram, weights = OUTPUT_RIDGE * np.eye(len(offered) + 1), effect_weights(data)
+    gram, weights = RIDGE * np.eye(len(offered) + 1), effect_weights(data)
     for forward in forwards:
         batch = forward.batch
         effects = [batch.effects(forward.logits([(output, torch.ones(1))])) for output in offered]

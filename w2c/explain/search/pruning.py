@@ -3,12 +3,14 @@
 The estimates are those of Optimal Brain Surgeon, from the curvature that `tuning` provides.
 """
 
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from w2c.circuitlib.relations import RELATIONS
-from w2c.explain.circuit import CircuitTree, HeadGroup, path_of, reads_a_group
+from w2c.explain.circuit import CircuitTree, HeadGroup, path_of
 from w2c.explain.search.conditions import rule_length
 from w2c.explain.search.loss import loss_of
 from w2c.explain.search.trial_data import TrialData
@@ -25,6 +27,14 @@ _ALIKE_ENOUGH = 0.4  # The least likeness at which a head joins another group. T
 _SHARE_OF_A_NEWCOMER = 0.05
 
 
+class _Part(NamedTuple):
+    """A rule or an output: the group that has it, if any, the groups that it reads, and its description length."""
+
+    group: int | None
+    reads: set[int]
+    length: float
+
+
 def prune(tuned: Tuned, data: TrialData, size: int, price: float = 0.0) -> CircuitTree:
     """Drop what is worth least for its length, until at most `size` rules are left and each is worth `price`.
 
@@ -33,15 +43,18 @@ def prune(tuned: Tuned, data: TrialData, size: int, price: float = 0.0) -> Circu
     """
     circuit, weights, loss = tuned.circuit, tuned.circuit.parameters(), tuned.loss
     inverse = np.linalg.inv(tuned.curvature + np.diag(_DAMPING * tuned.curvature.diagonal()))
-    options = [*((at,) for at in range(circuit.size)), *_readers(circuit)]
+    parts = _parts(circuit)
+    readers = (tuple(at for at, one in enumerate(parts) if number in one.reads) for number in circuit.groups)
+    options = [*((at,) for at in range(circuit.size)), *readers]
     measured: dict[tuple[int, ...], float] = {}
     while True:
         current = circuit.with_parameters(weights).without_unread()
         # Saving more than is asked for earns nothing, so that a whole chain of groups goes only when it must.
         wanted = current.size - size + _GROUP_LENGTH if current.size > size else np.inf
         alive = dict.fromkeys(tuple(at for at in option if weights[at]) for option in options)
-        length = _length(current)
-        saved = {one: min(_saving(circuit, weights, one, length), wanted) for one in alive if one}
+        left = set(np.flatnonzero(weights[: circuit.size]).tolist())
+        length = _length(parts, left, strict=False)
+        saved = {one: min(length - _length(parts, left.difference(one)), wanted) for one in alive if one}
         worth = {
             dropped: max(_estimated_cost(weights, inverse, list(dropped)), measured.get(dropped, 0)) / saving
             for dropped, saving in saved.items()
@@ -71,32 +84,33 @@ def _estimated_cost(weights: np.ndarray, inverse: np.ndarray, dropped: list[int]
     return float(weights[dropped] @ np.linalg.solve(inverse[np.ix_(dropped, dropped)], weights[dropped]))
 
 
-def _saving(circuit: CircuitTree, weights: np.ndarray, dropped: tuple[int, ...], length: float) -> float:
-    """Return the length that dropping these weights saves, or 0 if that leaves no output or a group with no rule."""
-    without = weights.copy()
-    without[list(dropped)] = 0
-    smaller = circuit.with_parameters(without).without_unread()
-    if not smaller.outputs or not all(group.rules for group in smaller.groups.values()):
-        return 0
-    return length - _length(smaller)
+def _parts(circuit: CircuitTree) -> list[_Part]:
+    """Return the rules and then the outputs, in the order of the circuit's parameters."""
+    rules = [
+        _Part(number, {at for part in term if part.name in RELATIONS for at in path_of(part)}, rule_length(term))
+        for number, group in circuit.groups.items()
+        for _, term in group.rules
+    ]
+    return rules + [_Part(None, {at for at in one.path if at >= 0}, 1 + bool(one.when) / 2) for one in circuit.outputs]
 
 
-def _length(circuit: CircuitTree) -> float:
-    length = len(circuit.outputs) + _GROUP_LENGTH * len(circuit.groups)
-    for group in circuit.groups.values():
-        reading = [rule_length(rule.term) for rule in group.rules if reads_a_group(rule.term)]
-        length += sum(rule_length(rule.term) for rule in group.rules) - _FIRST_READING * min(reading, default=0)
-    return length
+def _length(parts: Sequence[_Part], kept: Collection[int], strict: bool = True) -> float:
+    """Return the description length of the `kept` parts that some output depends on.
 
-
-def _readers(circuit: CircuitTree) -> list[tuple[int, ...]]:
-    """Return, for each group, the indices of the weights that read it."""
-    reads = [
-        {source for part in rule.term if part.name in RELATIONS for source in path_of(part)}
-        for group in circuit.groups.values()
-        for rule in group.rules
-    ] + [set(output.path) for output in circuit.outputs]
-    return [tuple(at for at, sources in enumerate(reads) if number in sources) for number in circuit.groups]
+    If `strict`, it is infinite when no output is left, or when a group that is read has no rule.
+    """
+    length, needed, cheapest_reading = 0.0, set[int](), dict[int, float]()
+    owners: set[int | None] = set()
+    for at in sorted(kept, reverse=True):  # Every reader then comes before what it reads.
+        if (part := parts[at]).group is None or part.group in needed:
+            length += part.length
+            needed |= part.reads
+            owners.add(part.group)
+            if part.reads and part.group is not None:
+                cheapest_reading[part.group] = min(part.length, cheapest_reading.get(part.group, np.inf))
+    if strict and not owners >= {None, *needed & {part.group for part in parts}}:
+        return np.inf
+    return length + _GROUP_LENGTH * len(needed) - _FIRST_READING * sum(cheapest_reading.values())
 
 
 def adopt_heads(circuit: CircuitTree, before: CircuitTree, data: TrialData, likeness: np.ndarray) -> CircuitTree:

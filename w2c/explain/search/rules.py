@@ -18,7 +18,7 @@ from w2c.fit.rules.pairs import FlatRows
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
 from w2c.fit.rules.stepwise import search_rules
 
-_ROWS = 1500  # How many attention rows are sampled for each group.
+_ROWS = 1200  # How many attention rows are sampled for each group.
 _MAX_RULES = 6
 _MIN_GAIN = 0.004  # How much a rule must raise the IoU with the real attention.
 _INCIDENTAL_MUST_LEAVE = 0.7  # Rules about the text's layout are taken only if they cut the error to this share.

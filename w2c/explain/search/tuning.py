@@ -9,7 +9,7 @@ import torch
 
 from w2c.explain.circuit import CircuitTree
 from w2c.explain.search.forward import CircuitPass
-from w2c.explain.search.loss import loss_of, residuals_of, ridge_of
+from w2c.explain.search.loss import RIDGE, loss_of, residuals_of
 from w2c.explain.search.trial_data import TrialData
 from w2c.fit.least_squares import Damping, levenberg_marquardt
 
@@ -50,8 +50,12 @@ def _step(start: Tuned, data: TrialData, damping: float) -> Tuned | None:
 
 def linearise(circuit: CircuitTree, data: TrialData) -> Tuned:
     """Return the loss, its gradient, and an estimate of its Gauss-Newton curvature."""
-    parameters, signs, ridge = circuit.parameters(), torch.Generator().manual_seed(0), ridge_of(circuit)
-    loss, gradient, curvature = float(ridge @ parameters**2), ridge * parameters, np.diag(ridge)
+    parameters, signs = circuit.parameters(), torch.Generator().manual_seed(0)
+    loss, gradient, curvature = (
+        RIDGE * float(parameters @ parameters),
+        RIDGE * parameters,
+        RIDGE * np.eye(len(parameters)),
+    )
     for forward in map(CircuitPass, (*data.batches, *data.traced)):
         own = torch.tensor(parameters, dtype=torch.float32).repeat(forward.batch.size, 1).requires_grad_()
         with torch.enable_grad():

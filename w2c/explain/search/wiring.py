@@ -29,7 +29,9 @@ class Wiring:
     def __init__(self, groups: Mapping[int, HeadGroup], data: TrialData, composed: bool) -> None:
         self._groups, self._data = groups, data
         self._earlier = {
-            number: [at for at in groups if composed and at < number and groups[at].share_before(group) >= MOSTLY_EARLIER]
+            number: [
+                at for at in groups if composed and at < number and groups[at].share_before(group) >= MOSTLY_EARLIER
+            ]
             for number, group in groups.items()
         }
         self._sources = {number: _sources(number, self._earlier[number], groups, data) for number in groups}
