@@ -6,7 +6,7 @@ import torch
 
 from w2c.circuitlib.operators import OPERATORS
 from w2c.circuitlib.relations import RELATIONS
-from w2c.explain.circuit import ANYWHERE, HERE, CircuitTree, HeadGroup, Output
+from w2c.explain.circuit import ANYWHERE, AT_SUBJECT, HERE, CircuitTree, HeadGroup, Output
 from w2c.explain.output.emitting import emit
 from w2c.explain.search.conditions import text_conditions
 from w2c.explain.search.forward import CircuitPass
@@ -17,7 +17,7 @@ from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule
 from w2c.models.sites import Head
 
 TOKENS = ["<s>", " Ann", "Ann", " ann", " the", " 17", "32", "33", " 18", ",", " May", " June", "A", ' "\\\n', " she"]
-TABLE = {" she": "Ann May", '"""\n': '17 "\\'}
+TABLE = {" she": "Ann May ann+the", '"""\n': '17 "\\', " June": "<name>e AnnAnn May+Ann"}
 HEADS = [Head(layer, number) for layer in range(3) for number in range(2)]
 RANKED = [RankedHead(name=str(head), effect=1, by_role=[1] * ROLES) for head in HEADS]
 
@@ -31,12 +31,16 @@ def one_of(items, random):
 
 
 def random_data(random):
+    """Four variations with two patched runs each, and a distractor."""
     trials = []
-    for size in random.integers(2, 8, 4):
+    for size, count in zip(random.integers(2, 8, 5), (2, 2, 2, 2, 0), strict=True):
         own, other = ((0, *random.integers(1, len(TOKENS), size).tolist()) for _ in range(2))
-        group = tuple(str(head) for head in HEADS if random.random() < 0.5)
+        groups = [tuple(map(str, HEADS[random.integers(3) :: random.integers(1, 4)])) for _ in range(count)]
         candidates = tuple(random.permutation(len(TOKENS))[: random.integers(8, len(TOKENS))].tolist())
-        trials.append(Trial(prompt=own, variation=other, slots=(1,), candidates=candidates, group=group))
+        trials += [
+            Trial(prompt=own, variation=other, slots=(1,), candidates=candidates, group=group)
+            for group in groups or [()]
+        ]
     logits = [np.zeros((3, len(trial.candidates))) for trial in trials]
     attention = [np.zeros((3, len(HEADS), len(trial.prompt), len(trial.prompt))) for trial in trials]
     return TrialData(Recording(trials, logits, attention), RANKED, spell, TABLE)
@@ -44,6 +48,7 @@ def random_data(random):
 
 def random_circuit(data, random):
     conditions = text_conditions(data.trials, data.read, TABLE)
+    conditions += [Condition(name) for name in ("subject", "after_subject", "subject_modifier", "query_is_subject")]
     groups, paths = {}, []
     for number in range(3):
         offered = [Condition(name, path) for name in RELATIONS for path in paths] or conditions
@@ -58,21 +63,29 @@ def random_circuit(data, random):
             )
         groups[number] = HeadGroup(tuple(HEADS[2 * number : 2 * number + 2]), (0.25, 0.75), tuple(rules))
         paths += [(number,), *((number, earlier) for earlier in range(number))]
-    reads = [(2,), *(one_of([HERE, ANYWHERE, *paths], random) for _ in range(5))]
+    paths += [HERE, ANYWHERE, AT_SUBJECT, (1, *ANYWHERE), (2, *AT_SUBJECT)]
+    whens = [None, one_of([one for one in conditions if one.side == "query"], random)]
     outputs = [
-        Output(one_of([-1.5, 4.0], random), one_of(list(OPERATORS), random), one_of([None, True, False], random), path)
-        for path in reads
+        Output(
+            one_of([-1.5, 4.0], random),
+            one_of(["lookup", one_of(list(OPERATORS), random)], random),
+            one_of([None, True, False], random),
+            path,
+            one_of(whens, random),
+        )
+        for path in [(2,), *(one_of(paths, random) for _ in range(5))]
     ]
     return CircuitTree(groups, tuple(outputs), TABLE)
 
 
 def assert_program_matches_search(circuit, data):
     """The emitted file, in numpy, gives the logits that the search computes in torch."""
-    (batch,), program = data.batches, {}
-    tuned = CircuitPass(batch, data.slots).run(circuit, torch.tensor(circuit.parameters(), dtype=torch.float32)[None])
-    exec(emit(circuit), program)
-    for trial, expected in zip(data.trials, tuned.numpy(), strict=True):
-        own, other = spell(trial.prompt), spell(trial.variation)
-        runs = [program["run"](own), program["run"](other), program["run"](own, dict.fromkeys(trial.group, other))]
-        found = [[scores.get(text, 0) for text in spell(trial.candidates)] for scores in runs]
-        assert np.array(found) == pytest.approx(expected[:, : len(trial.candidates)], abs=1e-4)
+    exec(emit(circuit), program := {})
+    for batch in data.batches:
+        tuned = CircuitPass(batch).run(circuit, torch.tensor(circuit.parameters(), dtype=torch.float32)[None])
+        for trial, patched, expected in zip(batch.trials, batch.patched, tuned.numpy(), strict=True):
+            own, other = spell(trial.prompt), spell(trial.variation)
+            swaps = [{str(head): other for head, flag in zip(HEADS, row, strict=True) if flag} for row in patched]
+            runs = [program["run"](own), program["run"](other), *(program["run"](own, swap) for swap in swaps)]
+            found = [[scores.get(text, 0) for text in spell(trial.candidates)] for scores in runs]
+            assert np.array(found) == pytest.approx(expected[:, : len(trial.candidates)], abs=1e-4)

@@ -31,11 +31,11 @@ def fetched_same(variable):
 @pytest.mark.parametrize("name", relations.RELATIONS)
 def test_numpy_and_torch_agree(name, last):
     data = random_data(np.random.default_rng(0))
-    (batch,), queries = data.batches, slice(-1 if last else 0, None)
-    batched = CircuitPass.through({0: SOURCE}, batch, data.slots).condition(Condition(name, (0,)), last)
+    batch, queries = data.batches[0], slice(-1 if last else 0, None)
+    batched = CircuitPass.through({0: SOURCE}, batch).condition(Condition(name, (0,)), last)
     batched = batched.expand(-1, -1, 1 if last else batch.width, batch.width)
     assert batched.any()
-    for trial, found in zip(data.trials, batched.numpy(), strict=True):
+    for trial, found in zip(batch.trials, batched.numpy(), strict=True):
         tokens, size = spell(trial.prompt), len(trial.prompt)
         t = CircuitRun(tokens, list(dict.fromkeys(tokens)), {})
         expected = getattr(circuitlib, name)(t.head({"L0H0": 1}, 2.0 * t.previous_token))

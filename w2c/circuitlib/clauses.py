@@ -46,7 +46,7 @@ class ClauseText(Text):
 
 
 def find_subjects(words: Sequence[str], tags: Sequence[str]) -> list[int]:
-    """Return, for each position, where the subject stands. Between clauses it is the last one, and before any it is 0."""
+    """Return where each position's subject stands. Between clauses it is the last one, and before any it is 0."""
     unfinished = [0]  # The subject of each clause that has no verb yet, from the outermost in, or 0 if it has none.
     seeking, finished, before, found = True, 0, "special", []
     for at, tag in enumerate(tags):

@@ -62,7 +62,7 @@ class CircuitRun(ClauseText):
 
     @property
     def at_subject(self) -> "CircuitVariable":
-        """The subject of the clause at each position. It stands for heads that the program omits, which bring it there."""
+        """The subject of each position's clause. It stands for the omitted heads that bring the subject there."""
         return CircuitVariable(self, (_AT_SUBJECT,))
 
     def when(self, condition: np.ndarray) -> float:

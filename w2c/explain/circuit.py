@@ -33,7 +33,7 @@ class HeadGroup:
     rules: tuple[Rule, ...] = ()
 
     def share_before(self, other: "HeadGroup") -> float:
-        """Return the share of pairs of heads, by weight, in which this group's lies in an earlier layer than `other`'s."""
+        """Return the share of pairs of heads, by weight, in which this group's is in a layer below `other`'s."""
         earlier = np.less.outer([head.layer for head in self.heads], [head.layer for head in other.heads])
         return float(self.shares @ earlier @ other.shares)
 

@@ -9,19 +9,19 @@ from typing import NamedTuple
 from scipy import stats
 
 from w2c.explain.metrics import Behaviour, Estimate, Mechanism, ProgramMetrics, RunMetrics
+from w2c.explain.thresholds import (
+    MIN_DISTRACTOR_R2,
+    MIN_GROUP_R2,
+    MIN_LAYER_ORDER,
+    MIN_PATCHING,
+    MIN_RECOVERED,
+    MIN_RELATIVE_ACCURACY,
+    MIN_RESPONSE,
+    MIN_SOURCE_OVERLAP,
+    MIN_WORKING_HEADS,
+)
 from w2c.runs.record import Conclusion, Criterion
 
-MIN_RESPONSE = 0.8  # At its best scale, the program then accounts for about two thirds of the model's response.
-MIN_PATCHING = 0.65  # This is lower, since patching also moves heads and MLPs that no short program has.
-# Groups take 70% of a layer's heads, so idle heads beside the right ones can correlate up to 0.7. They recover nothing.
-MIN_RECOVERED = 0.2
-# The next four lie between the values of sound and of wrong programs for GPT-2, on three behaviours.
-MIN_GROUP_R2 = 0.4
-MIN_SOURCE_OVERLAP = 0.1
-MIN_DISTRACTOR_R2 = 0.6
-MIN_LAYER_ORDER = 0.5
-MIN_WORKING_HEADS = 0.7  # A search may keep a few weak heads, but arbitrary ones must not make up a program.
-MIN_RELATIVE_ACCURACY = 0.7  # This lies between guessing, which gives about 0.5, and the model's own accuracy.
 _LOST_PROMPTS = 5  # A construction on which the program is right on fewer prompts less than this may be bad luck.
 _WORSE_CONSTRUCTION = 0.1  # The user is told of a construction on which the program is this much less accurate.
 _MIN_ACCURACY = 0.6  # On many prompts a sign test would pass a preference that is too slight to explain.

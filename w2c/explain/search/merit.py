@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from w2c.explain import verdict
+from w2c.explain import thresholds
 from w2c.explain.circuit import CircuitTree
 from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.loss import effect_weights, source_attention
@@ -33,12 +33,12 @@ class Estimates(NamedTuple):
     def merit(self) -> float:
         """The score by which programs are chosen: the mean correlation, less a price for each doubtful criterion."""
         shortfalls = (
-            verdict.MIN_RESPONSE + _MARGIN / 2 - self.response,
-            verdict.MIN_PATCHING + _MARGIN / 2 - self.patching,
-            verdict.MIN_GROUP_R2 + _MARGIN - min(self.groups.values(), default=0),
-            verdict.MIN_SOURCE_OVERLAP + _MARGIN / 2 - self.sources,
-            verdict.MIN_DISTRACTOR_R2 + _MARGIN - self.distractors,
-            verdict.MIN_LAYER_ORDER + _MARGIN / 2 - self.order,
+            thresholds.MIN_RESPONSE + _MARGIN / 2 - self.response,
+            thresholds.MIN_PATCHING + _MARGIN / 2 - self.patching,
+            thresholds.MIN_GROUP_R2 + _MARGIN - min(self.groups.values(), default=0),
+            thresholds.MIN_SOURCE_OVERLAP + _MARGIN / 2 - self.sources,
+            thresholds.MIN_DISTRACTOR_R2 + _MARGIN - self.distractors,
+            thresholds.MIN_LAYER_ORDER + _MARGIN / 2 - self.order,
         )
         mean = (self.response + self.distracted + self.patching + self.alone) / 4
         return float(mean - _SHORTFALL * np.clip(shortfalls, 0, 1).sum())
