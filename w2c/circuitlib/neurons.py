@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -73,9 +74,7 @@ def favours(scores: Mapping[str, float], token: str, over: str | None = None) ->
 
 def numbers(low: int, high: int, soft: float = 1, digits: int = 1, space: bool = False) -> TokenScores:
     """Write 1 to the numbers from `low` to `high`, with edges that are `soft` wide. Zeros pad each to `digits`."""
-    values = np.arange(max(int(low - _TAIL * soft), 0), int(high + _TAIL * soft) + 1)
-    texts = (spelt(value, digits, space) for value in values.tolist())
-    return TokenScores(zip(texts, interval(values, low, high, soft).tolist(), strict=True))
+    return TokenScores(_numbers(low, high, soft, digits, space))
 
 
 def multiples(divisor: int, up_to: int = 99, digits: int = 1, space: bool = False) -> TokenScores:
@@ -106,6 +105,13 @@ def classes_of(token: str) -> set[str]:
 def spelt(value: int, digits: int, space: bool) -> str:
     """Return a number as a token."""
     return " " * space + str(value).zfill(digits)
+
+
+@lru_cache(maxsize=256)  # A program asks for the same ones on every prompt.
+def _numbers(low: int, high: int, soft: float, digits: int, space: bool) -> dict[str, float]:
+    values = np.arange(max(int(low - _TAIL * soft), 0), int(high + _TAIL * soft) + 1)
+    texts = (spelt(value, digits, space) for value in values.tolist())
+    return dict(zip(texts, interval(values, low, high, soft).tolist(), strict=True))
 
 
 def _read(variable: CircuitVariable, of_token: Callable[[str], float]) -> float:

@@ -40,8 +40,9 @@ def score_programs(
     """Score each of `programs` as `program=` would, on the test prompts of a finished `explain` run.
 
     Without the model, group patching is known only for the head groups of the run's own program, the logit difference
-    recovered only for its set of heads, and nothing for a head that the run did not patch. A criterion that cannot be
-    measured has `passed=None`, and a program that misses no other is `undecided`, never `explained`.
+    recovered only for its set of heads, neuron patching only for its set of neurons, and nothing for a head that the
+    run did not patch. A criterion that cannot be measured has `passed=None`, and a program that misses no other is
+    `undecided`, never `explained`.
 
     Args:
         run_dir: The run. Nothing is written to it.
@@ -93,7 +94,9 @@ def _score(
             verdict.GROUPS: measured.mechanism_tests.groups,
             verdict.SOURCE: measured.mechanism_tests.source_attention,
         }
+    if program.neurons:
+        needs_model[verdict.NEURONS] = measured.neurons
     unmeasured |= {name for name, found in needs_model.items() if found is None}
-    record = stored.model_copy(update={**dict(measured), "given": True})
+    record = stored.model_copy(update={**dict(measured), "given": True, "neuron_search": None})
     found = verdict.conclude(record, unmeasured)
     return ProgramScore(path, found.verdict, found.explanation, found.criteria, record.model_dump() | found.as_stored())

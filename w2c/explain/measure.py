@@ -14,6 +14,7 @@ from w2c.explain.effects import Effects, top1_agreement
 from w2c.explain.experiment.evidence import Evidence, NotRecordedError
 from w2c.explain.mechanism.testing import measure_mechanism
 from w2c.explain.metrics import Behaviour, Measurements, ProgramMetrics
+from w2c.explain.neurons.measuring import measure_neurons
 from w2c.explain.output.parsing import parse
 from w2c.explain.output.scoring import CircuitProgram
 from w2c.explain.record import BASELINE, PROGRAM, HeldOutTrials
@@ -32,7 +33,7 @@ def measure(
         programs: The run's programs by file name. It may have none.
         behaviour: The model's metrics on the behaviour prompts of `held_out`.
     """
-    mechanism, pathways, constructions = None, None, []
+    mechanism, pathways, neurons, constructions = None, None, None, []
     if main := programs.get(PROGRAM):
         variations, distractors = held_out.variations, held_out.distractors
         also = [*held_out.trials, *plain_trials(held_out.test)]
@@ -40,6 +41,8 @@ def measure(
         constructions = measure_constructions(main, evidence, held_out.test, [*variations, *distractors])
         with suppress(NotRecordedError):
             pathways = evidence.pathways(held_out.test, main.heads)
+        with suppress(NotRecordedError):
+            neurons = measure_neurons(main, evidence, variations, held_out.test) if main.neurons else None
     metrics, effects = {}, {}
     with track("Running the programs on the test prompts", len(programs)) as progress:
         for file, program in programs.items():
@@ -55,6 +58,7 @@ def measure(
         front=[one for file, one in metrics.items() if file not in (PROGRAM, BASELINE)],
         mechanism_tests=mechanism,
         constructions=constructions,
+        neurons=neurons,
     )
     return measured, effects.get(PROGRAM, ())
 

@@ -106,6 +106,41 @@ class Mechanism(Stored):
         return [f"`{one.reader}` reads `{one.source}`" for one in self.edges if one.holds is False]
 
 
+class NeuronResult(Stored):
+    """How well a program predicts the effect of patching one of its neurons alone."""
+
+    name: str
+    r2: Estimate
+    real_share: float  # The neuron's share of all the neurons' effects in the model.
+    claimed_share: float  # The same in the program.
+    judged: bool  # Whether either share is large enough for the neuron to count in the verdict.
+
+
+class NeuronMetrics(Stored):
+    """The tests of the main program's neurons, which are patched at the last position."""
+
+    patching: Fit  # When one to four of them are patched.
+    equal_shares: Fit  # The same for a baseline that gives each an equal share of their predicted joint effect.
+    each: list[NeuronResult]
+    carried: float | None  # The logit difference that they recover together, as for the heads in `Pathways`.
+    share_of_response: float  # The same for the response to the variations.
+
+    @property
+    def worst(self) -> NeuronResult | None:
+        return min((one for one in self.each if one.judged), key=lambda one: one.r2.value, default=None)
+
+
+class NeuronSearch(Stored):
+    """How the search for neurons ended.
+
+    Without any, the model's MLPs have no neurons to patch (`unreachable`), no few neurons carry the effect (`spread`),
+    no terms predict what they do (`unreadable`), or they made the program worse (`harmful`).
+    """
+
+    outcome: Literal["found", "unreachable", "spread", "unreadable", "harmful"]
+    share: float | None = None  # The share of the response that is attributed to the 25 leading neurons.
+
+
 class Disagreement(Stored):
     """A test prompt, and the logit differences of the model and the program on it."""
 
@@ -171,6 +206,7 @@ class Measurements(Stored):
     front: list[ProgramMetrics]  # Programs of other sizes, from the Pareto front.
     mechanism_tests: Mechanism | None = None  # Format 2 has neither this nor the constructions.
     constructions: list[Construction] = Field(default_factory=list)
+    neurons: NeuronMetrics | None = None  # None if the main program has none.
 
     @property
     def programs(self) -> list[ProgramMetrics]:
@@ -192,3 +228,4 @@ class RunMetrics(Measurements):
     notes: list[str]  # What was left out of the user's prompts, added to them, or doubtful in them.
     attribution: list[RankedHead]
     given: bool  # Whether the program is the user's own.
+    neuron_search: NeuronSearch | None = None

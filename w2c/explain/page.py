@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from w2c.explain import record as files
 from w2c.explain.diagram import circuit_diagram
-from w2c.explain.metrics import Construction, Estimate, GroupResult, HeadResult, Mechanism, ProgramMetrics
+from w2c.explain.metrics import Construction, Estimate, GroupResult, HeadResult, Mechanism, NeuronMetrics, ProgramMetrics
 from w2c.explain.record import Example, ExplainRecord, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
@@ -40,6 +40,7 @@ def render(run: Run) -> Markup:
         front=len(record.programs) > 1 and inline(_front_figure(record), "Correlation against the number of rules"),
         programs=_program_table(record.programs),
         mechanism=_mechanism_tables(record.mechanism_tests) if record.mechanism_tests else [],
+        neurons=record.neurons and _neuron_table(record.neurons),
         constructions=_construction_tables(record.constructions),
         attribution=record.attribution and inline(_attribution_figure(record), "Each head's attribution"),
     )
@@ -105,22 +106,32 @@ def _program_table(programs: Sequence[ProgramMetrics]) -> Table:
     return Table("Programs", ["file", "rules", "heads", "response", "patching", "top-1"], rows, notes)
 
 
-def _mechanism_tables(found: Mechanism) -> list[Table]:
-    def shown(one: Estimate | None) -> str | None:
-        return f"{one.value:.2f} ± {one.standard_error:.2f}" if one else None
+def _shown(one: Estimate | None) -> str | None:
+    return f"{one.value:.2f} ± {one.standard_error:.2f}" if one else None
 
+
+def _neuron_table(found: NeuronMetrics) -> Table:
+    rows: list[list[Cell]] = [
+        [one.name, _shown(one.r2), f"{one.real_share:.0%}", f"{one.claimed_share:.0%}", "yes" if one.judged else "no"]
+        for one in sorted(found.each, key=lambda one: -one.real_share)
+    ]
+    note = f"Together they carry {found.share_of_response:.0%} of the model's response to the variations."
+    return Table("Each neuron patched alone", ["neuron", "R²", "real effect", "claimed effect", "judged"], rows, [note])
+
+
+def _mechanism_tables(found: Mechanism) -> list[Table]:
     def shares(one: GroupResult | HeadResult) -> list[str]:
         return [f"{one.real_share:.0%}", f"{one.claimed_share:.0%}"]
 
     groups: list[list[Cell]] = [
-        [one.name, *shares(one), "yes" if one.judged else "no", shown(one.r2), shown(found.group_sources.get(one.name))]
+        [one.name, *shares(one), "yes" if one.judged else "no", _shown(one.r2), _shown(found.group_sources.get(one.name))]
         for one in found.groups or ()
     ]
     heads: list[list[Cell]] = [
         [one.name, *shares(one), "YES" if one.idle else "no"] for one in (found.heads.each if found.heads else ())
     ]
     edges: list[list[Cell]] = [
-        [one.source, one.reader, shown(one.layer_order), shown(one.correlation), "yes" if one.holds else "NO"]
+        [one.source, one.reader, _shown(one.layer_order), _shown(one.correlation), "yes" if one.holds else "NO"]
         for one in found.edges
     ]
     effects = ["real effect", "claimed effect"]

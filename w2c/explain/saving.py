@@ -64,7 +64,13 @@ def save_results(
         **held_out.counts,
     )
     record = ExplainRecord(
-        model=entry, prompts=prompts, notes=study.encoded.notes, attribution=list(ranked), given=given, **dict(measured)
+        model=entry,
+        prompts=prompts,
+        notes=study.encoded.notes,
+        attribution=list(ranked),
+        given=given,
+        neuron_search=study.neuron_search,
+        **dict(measured),
     )
     for metrics in record.programs:
         run.write_text(metrics.file, _documented(sources[metrics.file], metrics, record))

@@ -11,3 +11,5 @@ MIN_DISTRACTOR_R2 = 0.6
 MIN_LAYER_ORDER = 0.5
 MIN_WORKING_HEADS = 0.7  # A search may keep a few weak heads, but arbitrary ones must not make up a program.
 MIN_RELATIVE_ACCURACY = 0.7  # This lies between guessing, which gives about 0.5, and the model's own accuracy.
+MIN_NEURON_PATCHING = 0.7
+MIN_NEURON_R2 = 0.0  # Below this, a neuron's term is worse than no term.

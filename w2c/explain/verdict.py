@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from scipy import stats
 
-from w2c.explain.metrics import Behaviour, Estimate, Mechanism, ProgramMetrics, RunMetrics
+from w2c.explain.metrics import Behaviour, Estimate, Mechanism, NeuronMetrics, ProgramMetrics, RunMetrics
 from w2c.explain.thresholds import (
     MIN_DISTRACTOR_R2,
     MIN_GROUP_R2,
     MIN_LAYER_ORDER,
+    MIN_NEURON_PATCHING,
+    MIN_NEURON_R2,
     MIN_PATCHING,
     MIN_RECOVERED,
     MIN_RELATIVE_ACCURACY,
@@ -23,6 +25,7 @@ from w2c.explain.thresholds import (
 from w2c.runs.record import Conclusion, Criterion
 
 _LOST_PROMPTS = 5  # A construction on which the program is right on fewer prompts less than this may be bad luck.
+_BELOW_EQUAL_SHARES = 0.02  # Neurons that do act alike may fall this far below the equal-share baseline by chance.
 _WORSE_CONSTRUCTION = 0.1  # The user is told of a construction on which the program is this much less accurate.
 _MIN_ACCURACY = 0.6  # On many prompts a sign test would pass a preference that is too slight to explain.
 _FALSE_ALARM = 0.01  # The chance that a model which guesses passes the sign test.
@@ -34,13 +37,20 @@ _RIGHT_SIZE = 0.5  # R² must reach this share of the squared correlation, which
 RECOVERED, PATCHING = "logit difference recovered", "patching correlation"
 GROUPS, SOURCE, DISTRACTORS, ORDER = "group patching", "source attention", "distractors", "layer order"
 WORKING, CONSTRUCTION = "working heads", "worst construction"
-_OF_MECHANISM = (PATCHING, GROUPS, SOURCE, DISTRACTORS, ORDER, WORKING)
+NEURONS, EACH_NEURON = "neuron patching", "each neuron alone"
+_OF_MECHANISM = (PATCHING, GROUPS, SOURCE, DISTRACTORS, ORDER, WORKING, NEURONS, EACH_NEURON)
 
 _HELD_OUT = {
     "words": "whose deciding words no training prompt has in a slot",
     "templates": "from other templates",
     "groups": "from the groups that were held out",
     "prompts": "which may share words and templates with the rest",
+}
+_NO_NEURONS = {
+    "unreachable": "It has no neurons, since the model's MLPs have no single layer of them to patch.",
+    "spread": "No small set of neurons carries the effect: the 25 strongest at the last position have {share:.0%}.",
+    "unreadable": "It has no neurons: 25 carry {share:.0%} of the effect, but no terms were found that predict theirs.",
+    "harmful": "It has no neurons: 25 carry {share:.0%} of the effect, but their terms made its predictions worse.",
 }
 
 
@@ -87,6 +97,8 @@ def conclude(record: RunMetrics, unmeasured: Collection[str] = ()) -> Conclusion
         "heads": program and len(program.heads),
         "rules": program and program.rules,
     }
+    if neurons := record.neurons:
+        headline |= {"neurons": len(neurons.each), "neuron swaps": neurons.patching.correlation}
     return Conclusion(
         verdict=missed[0].verdict if missed else "undecided" if unmeasured else "explained",
         explanation=" ".join(sentences[:3]),
@@ -142,6 +154,8 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
         "It gives the model's outputs, but not by the model's mechanism.",
     )
     yield from _mechanism_requirements(record.mechanism_tests)
+    if record.neurons:
+        yield from _neuron_requirements(record.neurons)
 
 
 def _construction_requirement(record: RunMetrics) -> Requirement:
@@ -214,6 +228,21 @@ def _mechanism_requirements(found: Mechanism | None) -> Iterator[Requirement]:
     )
 
 
+def _neuron_requirements(found: NeuronMetrics) -> Iterator[Requirement]:
+    least = max(MIN_NEURON_PATCHING, found.equal_shares.correlation - _BELOW_EQUAL_SHARES)
+    yield Requirement(
+        Criterion.at_least(NEURONS, found.patching.correlation, least, found.patching.standard_error),
+        "outputs only",
+        "It fails neuron patching: its neurons do not play the parts that it gives them.",
+    )
+    if worst := found.worst:
+        yield Requirement(
+            Criterion.above(EACH_NEURON, worst.r2.value, MIN_NEURON_R2, worst.r2.standard_error),
+            "outputs only",
+            f"It is wrong about {worst.name}: patching that neuron alone does not do what its term says.",
+        )
+
+
 def _summary(record: RunMetrics, program: ProgramMetrics) -> str:
     return (
         f"On {record.prompts.test} test prompts {_HELD_OUT[record.prompts.held_out]}, "
@@ -231,7 +260,7 @@ def _reservations(program: ProgramMetrics, criteria: Collection[Criterion]) -> I
 
 
 def _findings(record: RunMetrics, program: ProgramMetrics) -> Iterator[str]:
-    """Yield what composition gains over the baseline, and how much of the effect passes through MLPs."""
+    """Yield what composition gains over the baseline, and how much of the effect heads, MLPs and neurons carry."""
     if program.composed is False:
         yield "No head in it reads another."
     elif (other := record.uncomposed_swaps) is not None and record.gain_standard_error is not None:
@@ -239,9 +268,19 @@ def _findings(record: RunMetrics, program: ProgramMetrics) -> Iterator[str]:
         beats = gain > max(_MARGIN * record.gain_standard_error, _LEAST_GAIN)
         comparison = "beats" if beats else "is below" if gain < 0 else "is not clearly above"
         yield f"Under patching it {comparison} the {other:.2f} of the best program in which no head reads another."
-    if record.pathways and (share := record.pathways.through_mlps or 0) > 0.5:
+    if neurons := record.neurons:
+        by_heads = record.pathways.carried if record.pathways else None
+        if by_heads is not None and neurons.carried is not None:
+            yield f"Its heads carry {by_heads:.0%} of the logit difference, and its neurons {neurons.carried:.0%}."
+        yield (
+            f"When one to four neurons are patched, its changes correlate {neurons.patching.correlation:.2f} with the "
+            f"model's, against {neurons.equal_shares.correlation:.2f} if all neurons had equal shares."
+        )
+    elif record.pathways and (share := record.pathways.through_mlps or 0) > 0.5:
         form = "a table" if program.has_table else "its output operators"
         yield f"Most of the effect ({min(share, 1):.0%}) goes through MLPs, which the program has only as {form}."
+    if (search := record.neuron_search) and search.outcome in _NO_NEURONS:
+        yield _NO_NEURONS[search.outcome].format(share=max(search.share or 0, 0))
 
 
 def _cautions(record: RunMetrics) -> Iterator[str]:

@@ -47,6 +47,7 @@ _CHECK_NAMES = {
     "front": "the metrics of the Pareto front",
     "mechanism_tests": "group patching, source attention, distractors, heads and edges",
     "constructions": "the results for each construction",
+    "neurons": "neuron patching",
 }
 
 
@@ -89,7 +90,11 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
                 trials = draw_trials(vary(pairs, len(pairs), random, set(held_out.used)), heads, random)
                 found, _ = score_program(program, evidence, trials)
                 checks += _within_error(name, stored.program, found, min(len(pairs), stored.prompts.test))
-    checks.append(not_measured("attribution, notes and the split", "a run keeps few of its training prompts"))
+    checks.append(
+        not_measured(
+            "attribution, the search for neurons, notes and the split", "a run keeps few of its training prompts"
+        )
+    )
     checks.append(not_measured("the examples and the plotted effects", "they only illustrate the page"))
     checks.append(not_measured(f"{files.EVIDENCE} and {files.GRAPH}", "no metric was taken from them"))
     completed = stored.model_copy(update={key: value for key, value in measured if key in lacking})
@@ -98,10 +103,10 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
 
 def _same_metrics(stored: ExplainRecord, measured: Measurements, lacking: Collection[str]) -> Iterator[Check]:
     for key, value in measured:
-        allowed = _TOLERANCES[stored.model.dtype] * (_RATIO_SLACK if key in ("pathways", "mechanism_tests") else 1)
+        allowed = _TOLERANCES[stored.model.dtype] * (_RATIO_SLACK if key in ("pathways", "mechanism_tests", "neurons") else 1)
         claimed = getattr(stored, key)
         if key not in lacking and (claimed is not None or value is not None):
-            relative = allowed * (key == "mechanism_tests")  # R² may lie far below 0.
+            relative = allowed * (key in ("mechanism_tests", "neurons"))  # R² may lie far below 0.
             name = _CHECK_NAMES.get(key, key)
             yield compare(name, claimed, value, tolerance=relative, absolute=allowed, ignoring=["disagreements"])
 

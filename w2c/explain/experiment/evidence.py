@@ -10,10 +10,11 @@ from w2c.explain.experiment.behaviour import measure_pathways
 from w2c.explain.experiment.recording import record_trials
 from w2c.explain.experiment.sources import record_sources
 from w2c.explain.metrics import Pathways
+from w2c.explain.neurons.patching import record_neurons
 from w2c.explain.trials import RUNS, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair
-from w2c.models.sites import Head
+from w2c.models.sites import NEURON_NAME, Head
 from w2c.runs.journal import Journal
 from w2c.runs.opening import guarded_arrays
 from w2c.runs.progress import say
@@ -52,7 +53,14 @@ class Evidence:
         """Return the logits (runs, candidates) of each trial. Trials in one call share their unpatched runs."""
         self.spell([token for one in trials for token in (*one.prompt, *one.variation, *one.candidates)])  # To keep.
         keys = [_key(one.prompt, one.variation, one.candidates, sorted(one.group), one.held) for one in trials]
-        if missing := {key: one for key, one in zip(keys, trials, strict=True) if key not in self._results}:
+        missing = {key: one for key, one in zip(keys, trials, strict=True) if key not in self._results}
+        if of_neurons := {
+            key: missing.pop(key) for key in list(missing) if any(map(NEURON_NAME.fullmatch, missing[key].group))
+        }:
+            say("Patching the program's neurons")
+            found = record_neurons(self._needed_model(), list(of_neurons.values()))
+            self._results |= zip(of_neurons, (one.ravel() for one in found), strict=True)
+        if missing:
             order = sorted(
                 missing, key=lambda key: (len(missing[key].prompt), missing[key].prompt, missing[key].variation)
             )

@@ -1,20 +1,33 @@
 """Executes a circuit program's file in the sandbox, to get its scores on trials."""
 
+import ast
 from collections.abc import Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from w2c.circuitlib.neurons import MAX_NEURONS
 from w2c.explain.record import Example
 from w2c.explain.trials import Spell, Trial
 from w2c.models.pretrained.model import LanguageModel
-from w2c.models.sites import NAME, Head, parse_head
+from w2c.models.sites import NAME, NEURON_NAME, Head, parse_head, parse_neuron
 from w2c.runs.errors import UserError
 from w2c.sandbox import Program, ProgramError, Sandbox
 
 IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
-_HEADS_READER = "\n\ndef _w2c_heads():\n    return list(HEADS)\n"  # The sandbox can only call functions.
+# The sandbox can only call functions.
+_READERS = """
+
+def _w2c_heads():
+    return list(HEADS)
+
+def _w2c_neurons():
+    try:
+        return list(NEURONS)
+    except NameError:
+        return []
+"""
 
 _Call = tuple[tuple[int, ...], tuple[tuple[str, tuple[int, ...]], ...]]  # A text, and the text of each patched head.
 # This replaces a program's entry points by those that execute nothing but its function `circuit`.
@@ -43,7 +56,7 @@ class CircuitProgram:
 
     def __init__(self, box: Sandbox, source: str, model: LanguageModel | KnownModel) -> None:
         self.source, self._spell = source, model.spell if isinstance(model, KnownModel) else model.tokenizer.strings
-        self._program: Program = box.load_source(source + _HEADS_READER)
+        self._program: Program = box.load_source(source + _READERS)
         self._scores: dict[_Call, dict[str, float]] = {}
         self._model = model
         try:
@@ -54,10 +67,11 @@ class CircuitProgram:
             raise ProgramError(f"names {wrong[0]!r} in HEADS, but {model.name} has L0H0 to {model.heads[-1]}")
         self.heads = sorted(set(map(parse_head, named)))
         self.groups: dict[str, tuple[str, ...]] = {}  # The heads of each group by its name, after `trace_groups`.
+        self.neurons = _checked_neurons(self._program.call("_w2c_neurons"), source, model)
 
     def logits(self, trials: Sequence[Trial]) -> list[np.ndarray]:
-        """Return the candidates' scores (runs, candidates) for each trial, patching only the program's own heads."""
-        own = set(map(str, self.heads))
+        """Return the candidates' scores (runs, candidates) for each trial, patching only what the program names."""
+        own = {*map(str, self.heads), *self.neurons}
         runs: list[list[_Call]] = []
         for trial in trials:
             donors = dict.fromkeys(trial.held, trial.prompt) | dict.fromkeys(trial.group, trial.variation)
@@ -110,6 +124,29 @@ class CircuitProgram:
             return Example.model_validate({"tokens": self._spell(ids), "variables": variables, "scores": scores})
         except (ProgramError, AttributeError, KeyError, TypeError, ValueError):
             return None
+
+
+def _checked_neurons(named: list[Any], source: str, model: LanguageModel | KnownModel) -> list[str]:
+    """Return the sorted names in NEURONS. It must list every neuron of the code, since only those are tested."""
+    if wrong := [name for name in named if not (isinstance(name, str) and NEURON_NAME.fullmatch(name))]:
+        raise ProgramError(f"names {wrong[0]!r} in NEURONS. Write L9N697 for layer 9, neuron 697")
+    if len(set(named)) > MAX_NEURONS:
+        raise ProgramError(f"has {len(set(named))} NEURONS, and may have at most {MAX_NEURONS}")
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Call(ast.Name("neuron") | ast.Attribute(_, "neuron"), [ast.Constant(name), *_]) if (
+                name not in named
+            ):
+                raise ProgramError(f"does not list {name!r} in NEURONS. Add the line NEURONS = neurons_of(circuit)")
+            case ast.Call(ast.Name("neuron") | ast.Attribute(_, "neuron")) if not named:
+                raise ProgramError("has neurons, but lists none. Add the line NEURONS = neurons_of(circuit)")
+    if isinstance(model, LanguageModel):
+        for name, site in zip(named, map(parse_neuron, named), strict=True):
+            if (site.index or 0) >= (count := model.neuron_counts.get(site.layer, 0)):
+                raise ProgramError(
+                    f"names {name} in NEURONS, but {model.name} has {count} neurons in layer {site.layer}"
+                )
+    return sorted(set(named))
 
 
 def _groups_in(trace: Any) -> dict[str, tuple[str, ...]]:

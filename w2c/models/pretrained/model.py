@@ -77,6 +77,12 @@ class LanguageModel(Subject[Batch]):
         return found
 
     @cached_property
+    def neuron_counts(self) -> dict[int, int]:
+        """The number of neurons in each layer that has an MLP."""
+        recorded = self.run(self._probe, record=self.neurons).activations
+        return {site.layer: values.shape[-1] for site, values in recorded.items()}
+
+    @cached_property
     def reusable_sites(self) -> list[Site]:
         """The residual sites to record, so that a patched run can `reuse` them and skip the layers below its patch.
 

@@ -1,0 +1,1 @@
+"""Finds the MLP neurons that carry a behaviour, writes them as code, and tests a program's neurons by patching."""

@@ -1,0 +1,118 @@
+"""Fits what each candidate neuron reads and writes on training trials, and judges the fit on validation trials."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from w2c.explain.circuit import CircuitTree, Neuron, NeuronTerm, Output
+from w2c.explain.neurons.patching import Patcher
+from w2c.explain.neurons.probing import Probe, probe
+from w2c.explain.neurons.terms import Offer, choose_terms, read_terms, write_terms
+from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
+from w2c.models.sites import parse_neuron
+
+_MOST_READS = 3
+_MOST_WRITES = 2
+_PATCHES = 12  # A neuron's write is measured on this many trials, those on which its activation changes most.
+_JUDGED_TRIALS = 40
+_MOSTLY_EARLIER = 0.6  # A neuron may read a head group if this share of it lies in the neuron's layer or before.
+
+
+@dataclass(frozen=True)
+class FittedNeuron:
+    """A neuron with the values of its `reads`, (runs, trials), and of its `writes`, (tokens,)."""
+
+    neuron: Neuron
+    reads: np.ndarray
+    writes: np.ndarray
+
+    @property
+    def effects(self) -> np.ndarray:
+        """The change in logits that it predicts for patching itself in each trial, (trials, tokens)."""
+        return np.outer(self.reads[VARIATION] - self.reads[PROMPT], self.writes)
+
+
+class NeuronFitter:
+    """Fits neurons of `circuit`. Its `trials` are the training and then the validation trials.
+
+    Each trial patches one head group. All groups of a circuit may fetch the same word, so that only patching tells
+    which of them a neuron reads.
+    """
+
+    def __init__(
+        self, patcher: Patcher, circuit: CircuitTree, training: Sequence[Trial], validation: Sequence[Trial]
+    ) -> None:
+        self.patcher, self.circuit, self.training = patcher, circuit, slice(len(training))
+        self.validation = slice(len(training), len(training) + _JUDGED_TRIALS)
+        numbers = list(circuit.groups)
+        trials = [*training, *validation[:_JUDGED_TRIALS]]
+        patched = [numbers[at % len(numbers)] if numbers else None for at in range(len(trials))]
+        groups = {number: list(map(str, group.heads)) for number, group in circuit.groups.items()}
+        self.trials = [one.patching(() if at is None else groups[at]) for one, at in zip(trials, patched, strict=True)]
+        # The model is patched at the last position only, so it tells nothing about groups that act before it.
+        last_only = set(numbers) - circuit.read_everywhere()
+        self._informative = [at for at, number in enumerate(patched[self.training]) if number in last_only]
+        self.probe: Probe = probe(circuit, self.trials, patcher.tokens, patcher.model.tokenizer.strings)
+        self._reads, self._writes = read_terms(self.probe), write_terms(self.probe.candidates)
+
+    def fit(self, names: Sequence[str]) -> list[FittedNeuron]:
+        """Return those of the named neurons for which both a read and a write were found."""
+        read = self._fit_reads(names)
+        trials = self.trials[self.training]
+        changes = {name: self.patcher.activation_changes(trials, name) for name in read}
+        largest = {name: np.argsort(-np.abs(own), kind="stable")[:_PATCHES] for name, own in changes.items()}
+        effects = iter(self.patcher.effects([trials[at].patching([name]) for name in read for at in largest[name]]))
+        columns, fitted = self._writes.values - self._writes.values.mean(axis=0), []
+        for name, reads in read.items():
+            moved = changes[name][largest[name]]
+            write = moved @ np.array([next(effects) for _ in moved]) / max(moved @ moved, 1e-12)
+            if writes := choose_terms(columns, write - write.mean(), _MOST_WRITES, np.ones(columns.shape[1])):
+                (read_terms, read_values), (write_terms, write_values) = (
+                    _sum(self._reads, reads),
+                    _sum(self._writes, writes),
+                )
+                fitted.append(FittedNeuron(Neuron(name, read_terms, write_terms), read_values, write_values))
+        return fitted
+
+    def judge(self, fitted: Sequence[FittedNeuron]) -> list[float]:
+        """Patch each neuron alone on the validation trials, and return the R² of the changes that it predicts."""
+        trials = self.trials[self.validation]
+        effects = self.patcher.effects([trial.patching([one.neuron.name]) for one in fitted for trial in trials])
+        real = self.patcher.centred(trials, effects.reshape(len(fitted), len(trials), len(self.patcher.tokens)))
+        predicted = (self.patcher.centred(trials, one.effects[self.validation]) for one in fitted)
+        return [r_squared(own, claimed) for own, claimed in zip(real, predicted, strict=True)]
+
+    def _fit_reads(self, names: Sequence[str]) -> dict[str, dict[int, float]]:
+        """Fit the changes in each neuron's activation, when the prompt is varied and when a head group is patched."""
+        values, plain = self._reads.values[:, self.training], self.patcher.plain
+        columns = np.vstack([values[VARIATION] - values[PROMPT], (values[PATCHED] - values[PROMPT])[self._informative]])
+        trials, sites = [self.trials[at] for at in self._informative], list(map(parse_neuron, names))
+        runs, found = self.patcher.patched(trials, sites), {}
+        layers = np.array(list(map(self._first_layer, self._reads.terms)))
+        for name, site in zip(names, sites, strict=True):
+            patched = [float(run.at(site) - plain[one.prompt].at(site)) for one, run in zip(trials, runs, strict=True)]
+            target = np.append(self.patcher.activation_changes(self.trials[self.training], name), patched)
+            if reads := choose_terms(columns, target, _MOST_READS, layers <= site.layer):
+                found[name] = reads
+        return found
+
+    def _first_layer(self, term: NeuronTerm) -> int:
+        """Return the first layer whose neurons can read the head groups behind `term`."""
+        path = term.source.path if isinstance(term.source, Output) else term.source or ()
+        first = 0
+        for group in (self.circuit.groups[number] for number in path if number in self.circuit.groups):
+            shares = list(zip(group.heads, group.shares, strict=True))
+            while sum(share for head, share in shares if head.layer <= first) < _MOSTLY_EARLIER:
+                first += 1
+        return first
+
+
+def r_squared(real: np.ndarray, predicted: np.ndarray) -> float:
+    """Return the share of the squares of `real` changes that `predicted` accounts for, or 0 if neither has any."""
+    return float((np.square(real).sum() - np.square(real - predicted).sum()) / max(np.square(real).sum(), 1e-9))
+
+
+def _sum(offer: Offer, weights: dict[int, float]) -> tuple[tuple[NeuronTerm, ...], np.ndarray]:
+    terms = tuple(replace(offer.terms[at], weight=weight) for at, weight in weights.items())
+    return terms, offer.values[..., list(weights)] @ np.array(list(weights.values()))

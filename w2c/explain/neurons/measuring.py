@@ -1,0 +1,74 @@
+"""Tests a program's neurons: it patches them in the model and in the executed file, and compares the changes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from w2c.explain.effects import Effects, changes
+from w2c.explain.experiment.evidence import Evidence
+from w2c.explain.metrics import NeuronMetrics, NeuronResult
+from w2c.explain.output.scoring import CircuitProgram
+from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
+from w2c.models.pretrained.pairs import PromptPair
+
+_VARIATIONS = 100
+_DRAWS = 4  # Each variation gets a set of one neuron, of two, and so on up to this many.
+_ALONE = 32  # Each neuron is patched alone on this many variations.
+_CARRIED_PROMPTS = 32
+_LEAST_SHARE = 0.5  # A neuron with less than this part of an equal share, real and claimed, is too noisy to judge.
+
+
+def measure_neurons(
+    program: CircuitProgram, evidence: Evidence, variations: Sequence[Trial], pairs: Sequence[PromptPair]
+) -> NeuronMetrics:
+    """Return the metrics of a program that has neurons.
+
+    Args:
+        program: The program to execute.
+        evidence: The model's results.
+        variations: A trial with no group for each variation of the test prompts.
+        pairs: Test prompts, on whose counterfactuals the logit difference recovered is measured.
+    """
+    names, random, pairs = program.neurons, np.random.default_rng(0), pairs[:_CARRIED_PROMPTS]
+    chosen = [variations[at] for at in random.permutation(len(variations))[:_VARIATIONS]]
+    sizes = np.arange(_DRAWS) % len(names) + 1
+    drawn = [one.patching(random.choice(names, size, replace=False).tolist()) for one in chosen for size in sizes]
+    alone = {name: [one.patching([name]) for one in chosen[:_ALONE]] for name in names}
+    whole = [one.patching(names) for one in chosen]
+    contrasts = [
+        Trial(prompt=one.ids, variation=one.counterfactual, slots=(), candidates=one.candidates, group=tuple(names))
+        for one in pairs
+    ]
+    evidence.logits([*drawn, *whole, *contrasts, *(trial for own in alone.values() for trial in own)])  # In one pass.
+
+    def effects(trials: Sequence[Trial]) -> Effects:
+        return Effects.of(trials, evidence.logits(trials), program.logits(trials), PATCHED)
+
+    # The baseline gives each neuron the same share of what the program predicts for all of them together.
+    equal = [(scores - scores[PROMPT]) * size / len(names) for scores in program.logits(whole) for size in sizes]
+    together, response = (changes(evidence.logits(whole), run) for run in (PATCHED, VARIATION))
+    return NeuronMetrics(
+        patching=effects(drawn).fit(),
+        equal_shares=Effects.of(drawn, evidence.logits(drawn), equal, PATCHED).fit(),
+        each=_results({name: effects(own) for name, own in alone.items()}),
+        carried=_carried(pairs, evidence.logits(contrasts)),
+        share_of_response=together @ response / max(response @ response, 1e-12),
+    )
+
+
+def _results(effects: dict[str, Effects]) -> list[NeuronResult]:
+    sizes = np.array([[np.linalg.norm(one.real), np.linalg.norm(one.predicted)] for one in effects.values()])
+    shares = sizes / sizes.sum(axis=0).clip(1e-12)
+    judged = (shares.max(axis=1) >= _LEAST_SHARE / len(effects)).tolist()
+    return [
+        NeuronResult(name=name, r2=one.r2(), real_share=real, claimed_share=claimed, judged=counts)
+        for (name, one), (real, claimed), counts in zip(effects.items(), shares, judged, strict=True)
+    ]
+
+
+def _carried(pairs: Sequence[PromptPair], logits: Sequence[np.ndarray]) -> float | None:
+    """Return the share of the counterfactuals' change in logit difference that the patch makes."""
+    own, other, patched = np.sum(
+        [list(map(one.logit_difference, runs)) for one, runs in zip(pairs, logits, strict=True)], axis=0
+    )
+    return (own - patched) / (own - other) if own != other else None

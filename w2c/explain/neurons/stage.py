@@ -1,0 +1,118 @@
+"""The stage that adds MLP neurons to a circuit, after the search for its heads.
+
+It ranks neurons by integrated gradients, fits the best of them, and keeps those whose terms patching confirms on
+validation trials. They take over part of the outputs' weights, so the circuit as a whole predicts much as it did.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from w2c.circuitlib.neurons import MAX_NEURONS
+from w2c.explain.circuit import CircuitTree
+from w2c.explain.metrics import NeuronSearch
+from w2c.explain.neurons.fitting import FittedNeuron, NeuronFitter
+from w2c.explain.neurons.patching import Patcher
+from w2c.explain.neurons.ranking import attribute
+from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
+from w2c.models.pretrained.model import LanguageModel
+from w2c.runs.errors import UserError
+
+MIN_SHARE = 0.15  # Neurons that carry less of the response than this are not worth their lines.
+_TOKENS = 1300  # The training trials' prompts have about this many tokens in all, within the bounds of _TRIALS.
+_TRIALS = (24, 128)
+_FIRST_LOOK = 24  # This many trials decide whether to go on, and
+_RANKING = 64  # this many rank the neurons.
+_CANDIDATES = 48
+_MIN_R2 = 0.5  # This lies well above the criterion, since test prompts differ more from training ones.
+_MIN_GAIN = 0.002  # A neuron must explain this share of the response, beside those chosen before it.
+_RIDGE = 1e-4  # Relative to each column's size. It only settles outputs or biases that cannot be told apart.
+_LEAST_BIAS = 0.05
+_ATTEMPTS = 3
+
+
+def add_neurons(
+    model: LanguageModel,
+    circuit: CircuitTree,
+    training: Sequence[Trial],
+    validation: Sequence[Trial],
+    is_no_worse: Callable[[CircuitTree], bool],
+    most: int = MAX_NEURONS,
+) -> tuple[CircuitTree, NeuronSearch]:
+    """Return `circuit` with the neurons that were found, if any, and how the search ended.
+
+    Args:
+        model: The model to patch.
+        circuit: A circuit without neurons.
+        training: Trials to rank and fit on, in random order. Their groups are ignored.
+        validation: Trials to choose on, in random order.
+        is_no_worse: Says whether a circuit with neurons may take the place of `circuit`.
+        most: The most neurons to add.
+    """
+    try:
+        layers = list(model.neurons)
+    except UserError:
+        return circuit, NeuronSearch(outcome="unreachable")
+    training = training[: int(np.clip(_TOKENS / np.mean([len(one.prompt) for one in training]), *_TRIALS))]
+    heads = [head.output for group in circuit.groups.values() for head in group.heads]
+    patcher = Patcher(model, [token for one in (*training, *validation) for token in one.candidates], layers + heads)
+    # On a few prompts, some neurons always stand out. So each half is judged by the neurons that lead in the other.
+    first, rest = training[:_FIRST_LOOK], training[_FIRST_LOOK:_RANKING]
+    halves = [attribute(patcher, half) for half in (first[: len(first) // 2], first[len(first) // 2 :])]
+    share = np.mean(
+        [own.flat[_best(other, MAX_NEURONS)].sum() for own, other in zip(halves, halves[::-1], strict=True)]
+    )
+    if share < MIN_SHARE:
+        return circuit, NeuronSearch(outcome="spread", share=share)
+    shares = len(first) / 2 * sum(halves) + (len(rest) * attribute(patcher, rest) if rest else 0)
+    names = ["L{}N{}".format(*divmod(at, shares.shape[1])) for at in _best(shares, _CANDIDATES) if shares.flat[at] > 0]
+    fitter = NeuronFitter(patcher, circuit, training, validation)
+    patcher.record(fitter.trials)
+    fitted = fitter.fit(names)
+    confirmed = [one for one, r2 in zip(fitted, fitter.judge(fitted), strict=True) if r2 >= _MIN_R2]
+    if not (chosen := _choose(fitter, confirmed, most)):
+        return circuit, NeuronSearch(outcome="unreadable", share=share)
+    for count in dict.fromkeys(max(len(chosen) >> halvings, 1) for halvings in range(_ATTEMPTS)):
+        if is_no_worse(extended := _with_remainder(fitter, chosen[:count])):
+            return extended, NeuronSearch(outcome="found", share=share)
+    return circuit, NeuronSearch(outcome="harmful", share=share)
+
+
+def _best(shares: np.ndarray, count: int) -> np.ndarray:
+    return np.argsort(-shares, axis=None, kind="stable")[:count]
+
+
+def _choose(fitter: NeuronFitter, fitted: Sequence[FittedNeuron], most: int) -> list[FittedNeuron]:
+    """Choose neurons greedily, by how far their terms lower the squared error of the response on validation trials."""
+    patcher, trials = fitter.patcher, fitter.trials[fitter.validation]
+    residual = patcher.centred(trials, np.array(list(map(patcher.response, trials))))
+    left = {at: patcher.centred(trials, one.effects[fitter.validation]) for at, one in enumerate(fitted)}
+    least, chosen = _MIN_GAIN * np.square(residual).sum(), list[FittedNeuron]()
+    while left and len(chosen) < most:
+        gains = {at: (effects * (2 * residual - effects)).sum() for at, effects in left.items()}
+        if gains[best := max(gains, key=gains.__getitem__)] < least:
+            break
+        residual = residual - left.pop(best)
+        chosen.append(fitted[best])
+    return chosen
+
+
+def _with_remainder(fitter: NeuronFitter, chosen: Sequence[FittedNeuron]) -> CircuitTree:
+    """Add the neurons, and set their biases and the outputs' weights so that the scores change as little as they can."""
+
+    def flat(scores: np.ndarray) -> np.ndarray:
+        own = fitter.patcher.centred(fitter.trials, scores)[:, fitter.training]
+        return np.ravel([own[PROMPT], own[VARIATION] - own[PROMPT], own[PATCHED] - own[PROMPT]])
+
+    circuit, added = fitter.circuit, sum(one.reads[..., None] * one.writes for one in chosen)
+    columns = [flat(fitter.probe.scores[output]) for output in circuit.outputs]
+    columns += [flat(np.ones_like(added) * one.writes) for one in chosen]
+    gram = np.inner(columns, columns)
+    solved = -np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-9), np.dot(columns, flat(np.asarray(added))))
+    changes, biases = (part.tolist() for part in np.split(solved, [len(circuit.outputs)]))
+    outputs = [replace(one, weight=one.weight + change) for one, change in zip(circuit.outputs, changes, strict=True)]
+    neurons = [
+        replace(one.neuron, bias=bias * (abs(bias) >= _LEAST_BIAS)) for one, bias in zip(chosen, biases, strict=True)
+    ]
+    return replace(circuit, outputs=tuple(outputs), neurons=tuple(neurons))
