@@ -17,4 +17,5 @@ size:
   _target_: w2c.explain.settings.SizeLimits
   heads: 20
   rules: 50  # Terms of attention scores and of the output, together.
+  neurons: 25  # MLP neurons, beside the rules. 0 skips the search for them.
   slack: 0.015  # How much correlation a shorter program may give up, on the prompts for choosing.

@@ -44,3 +44,4 @@ class SizeLimits:
     heads: Annotated[int, Field(ge=1, le=20)] = 20
     rules: Annotated[int, Field(ge=2, le=200)] = 50
     slack: Annotated[float, Field(ge=0, le=1)] = 0.015
+    neurons: Annotated[int, Field(ge=0, le=25)] = 25

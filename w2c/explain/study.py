@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from w2c.explain import record as files
+from w2c.explain.circuit import CircuitTree
 from w2c.explain.experiment.activation_patching import draw_search_trials
 from w2c.explain.experiment.behaviour import BEHAVIOUR_PROMPTS, measure_behaviour
 from w2c.explain.experiment.heads import rank_heads
@@ -16,6 +18,8 @@ from w2c.explain.experiment.sources import record_sources
 from w2c.explain.experiment.splitting import split_prompts
 from w2c.explain.experiment.table import read_table
 from w2c.explain.experiment.variations import Variation
+from w2c.explain.metrics import NeuronSearch
+from w2c.explain.neurons.stage import add_neurons
 from w2c.explain.output.emitting import emit
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram
 from w2c.explain.search.front import ScoredProgram, choose, search_front, thin_out
@@ -36,6 +40,8 @@ from w2c.tasks.prompts.base import PromptTask
 
 _GROUPING_VARIATIONS = 40  # Heads are grouped by their attention on this many.
 _TRACED_VARIATIONS = 48  # Source attention is recorded on this many, since each takes a backward pass.
+_VARIATIONS_PER_DISTRACTOR = 4  # Among the trials that neurons are fitted to.
+_TREE = TypeAdapter(CircuitTree)
 
 
 class Study:
@@ -46,6 +52,7 @@ class Study:
     ) -> None:
         self._journal, self._seed, self.task = journal, seed, task
         self.seed = seed
+        self.neuron_search: NeuronSearch | None = None
         self.model = load_model(source, device)
         self.source = start_with_bos(self.model, source)
         self.encoded = encode_prompts(task, self.model, seed, counts.several_tokens)
@@ -59,7 +66,7 @@ class Study:
         try:
             with Sandbox(IMPORTS) as box:
                 program = CircuitProgram(box, source, self.model)
-                program.logits([self.plan.test[0].trial(tuple(map(str, program.heads)))])
+                program.logits([self.plan.test[0].trial((*map(str, program.heads), *program.neurons))])
         except ProgramError as error:
             raise UserError(f"The program {path} {error.reason.rstrip('.')}.") from None
         return program.heads
@@ -94,19 +101,46 @@ class Study:
         """Search with composition and without. Return the program, the baseline and other sizes, by file name."""
         train, validation = self.trial_data(ranked, limits.heads)
 
-        def front(composed: bool) -> list[ScoredProgram]:
+        def front(composed: bool) -> list[tuple[ScoredProgram, object]]:
             say(f"Searching for a program in which {'heads read each other' if composed else 'no head reads another'}")
             found = search_front(train, validation, limits, composed, stream(self._seed, "rows"))
-            return [ScoredProgram(emit(one), one.size, fit.merit, bool(one.edges)) for one, fit in found]
+            return [
+                (ScoredProgram(emit(one), one.size, fit.merit, bool(one.edges)), _TREE.dump_python(one, mode="json"))
+                for one, fit in found
+            ]
 
-        fronts = (self._journal.step(f"programs-{composed}", front, composed) for composed in (True, False))
-        found = [ScoredProgram(*one) for own in fronts for one in own]
+        fronts = (self._journal.step(f"circuits-{composed}", front, composed) for composed in (True, False))
+        trees = {ScoredProgram(*one): tree for own in fronts for one, tree in own}
+        found = list(trees)
         if not (chosen := choose(found, limits.slack)):
             return {}
         programs = {files.PROGRAM: chosen, files.BASELINE: choose([one for one in found if not one.composed], 0)}
         others = [one for one in thin_out(found) if one.rules != chosen.rules]
         programs |= {f"{files.FRONT}/{one.rules}.py": one for one in others}
-        return {file: one.source for file, one in programs.items() if one}
+        sources = {file: one.source for file, one in programs.items() if one}
+        return sources | {
+            files.PROGRAM: self.with_neurons(_TREE.validate_python(trees[chosen]), validation.recording, limits)
+        }
+
+    def with_neurons(self, circuit: CircuitTree, validation: Recording, limits: SizeLimits) -> str:
+        """Return the source of `circuit` with any neurons that it gains, and set `neuron_search`."""
+
+        def trials(side: str) -> list[Trial]:
+            drawn = [*getattr(self.plan, side), *self.plan.distractors[side][::_VARIATIONS_PER_DISTRACTOR]]
+            return [drawn[at].trial() for at in stream(self.seed, f"{side} neurons").permutation(len(drawn))]
+
+        def search() -> tuple[str, dict[str, object]]:
+            say("Searching for the neurons that carry the effect")
+            found, ending = add_neurons(
+                self.model, circuit, trials("fitting"), trials("choosing"), validation, limits.neurons
+            )
+            return emit(found), ending.model_dump()
+
+        if not limits.neurons:
+            return emit(circuit)
+        source, ending = self._journal.step("neurons", search)
+        self.neuron_search = NeuronSearch.model_validate(ending)
+        return source
 
     def _record(self, side: str, label: str, trials: Sequence[Trial], watched: Sequence[Head]) -> Recording:
         self._journal.bind(trials, key=f"{side}-{label}-trials")

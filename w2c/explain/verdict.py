@@ -280,7 +280,7 @@ def _findings(record: RunMetrics, program: ProgramMetrics) -> Iterator[str]:
         form = "a table" if program.has_table else "its output operators"
         yield f"Most of the effect ({min(share, 1):.0%}) goes through MLPs, which the program has only as {form}."
     if (search := record.neuron_search) and search.outcome in _NO_NEURONS:
-        yield _NO_NEURONS[search.outcome].format(share=max(search.share or 0, 0))
+        yield _NO_NEURONS[search.outcome].format(share=search.share or 0)
 
 
 def _cautions(record: RunMetrics) -> Iterator[str]:

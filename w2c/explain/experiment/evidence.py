@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from w2c.explain.experiment.behaviour import measure_pathways
+from w2c.explain.experiment.last_position import record_neurons
 from w2c.explain.experiment.recording import record_trials
 from w2c.explain.experiment.sources import record_sources
 from w2c.explain.metrics import Pathways
-from w2c.explain.neurons.patching import record_neurons
 from w2c.explain.trials import RUNS, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair

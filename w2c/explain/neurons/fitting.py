@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from w2c.explain.circuit import CircuitTree, Neuron, NeuronTerm, Output
-from w2c.explain.neurons.patching import Patcher
+from w2c.explain.experiment.last_position import Patcher
 from w2c.explain.neurons.probing import Probe, probe
-from w2c.explain.neurons.terms import Offer, choose_terms, read_terms, write_terms
+from w2c.explain.neurons.terms import Offer, choose_terms, read_terms, well_supported, write_terms
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
 from w2c.models.sites import parse_neuron
 
@@ -68,11 +68,7 @@ class NeuronFitter:
             moved = changes[name][largest[name]]
             write = moved @ np.array([next(effects) for _ in moved]) / max(moved @ moved, 1e-12)
             if writes := choose_terms(columns, write - write.mean(), _MOST_WRITES, np.ones(columns.shape[1])):
-                (read_terms, read_values), (write_terms, write_values) = (
-                    _sum(self._reads, reads),
-                    _sum(self._writes, writes),
-                )
-                fitted.append(FittedNeuron(Neuron(name, read_terms, write_terms), read_values, write_values))
+                fitted.append(self._assembled(name, reads, writes))
         return fitted
 
     def judge(self, fitted: Sequence[FittedNeuron]) -> list[float]:
@@ -81,7 +77,15 @@ class NeuronFitter:
         effects = self.patcher.effects([trial.patching([one.neuron.name]) for one in fitted for trial in trials])
         real = self.patcher.centred(trials, effects.reshape(len(fitted), len(trials), len(self.patcher.tokens)))
         predicted = (self.patcher.centred(trials, one.effects[self.validation]) for one in fitted)
-        return [r_squared(own, claimed) for own, claimed in zip(real, predicted, strict=True)]
+        return [_r_squared(own, claimed) for own, claimed in zip(real, predicted, strict=True)]
+
+    def _assembled(self, name: str, reads: dict[int, float], writes: dict[int, float]) -> FittedNeuron:
+        """Return the neuron with these terms, and the bias that gives it its mean activation."""
+        (reading, read), (writing, written) = _sum(self._reads, reads), _sum(self._writes, writes)
+        site, plain = parse_neuron(name), self.patcher.plain
+        mean = np.mean([float(plain[one.prompt].at(site)) for one in self.trials[self.training]])
+        bias = float(mean - read[PROMPT, self.training].mean())
+        return FittedNeuron(Neuron(name, reading, writing, bias), read + bias, written)
 
     def _fit_reads(self, names: Sequence[str]) -> dict[str, dict[int, float]]:
         """Fit the changes in each neuron's activation, when the prompt is varied and when a head group is patched."""
@@ -89,11 +93,11 @@ class NeuronFitter:
         columns = np.vstack([values[VARIATION] - values[PROMPT], (values[PATCHED] - values[PROMPT])[self._informative]])
         trials, sites = [self.trials[at] for at in self._informative], list(map(parse_neuron, names))
         runs, found = self.patcher.patched(trials, sites), {}
-        layers = np.array(list(map(self._first_layer, self._reads.terms)))
+        layers, usable = np.array(list(map(self._first_layer, self._reads.terms))), well_supported(columns)
         for name, site in zip(names, sites, strict=True):
             patched = [float(run.at(site) - plain[one.prompt].at(site)) for one, run in zip(trials, runs, strict=True)]
             target = np.append(self.patcher.activation_changes(self.trials[self.training], name), patched)
-            if reads := choose_terms(columns, target, _MOST_READS, layers <= site.layer):
+            if reads := choose_terms(columns, target, _MOST_READS, usable & (layers <= site.layer)):
                 found[name] = reads
         return found
 
@@ -108,7 +112,7 @@ class NeuronFitter:
         return first
 
 
-def r_squared(real: np.ndarray, predicted: np.ndarray) -> float:
+def _r_squared(real: np.ndarray, predicted: np.ndarray) -> float:
     """Return the share of the squares of `real` changes that `predicted` accounts for, or 0 if neither has any."""
     return float((np.square(real).sum() - np.square(real - predicted).sum()) / max(np.square(real).sum(), 1e-9))
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from w2c.explain.neurons.patching import Patcher
+from w2c.explain.experiment.last_position import Patcher
 from w2c.explain.trials import Trial
 from w2c.models.pretrained.batches import chunks, padded
 from w2c.models.sites import Site

@@ -4,18 +4,21 @@ It ranks neurons by integrated gradients, fits the best of them, and keeps those
 validation trials. They take over part of the outputs' weights, so the circuit as a whole predicts much as it did.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from w2c.circuitlib.neurons import MAX_NEURONS
 from w2c.explain.circuit import CircuitTree
+from w2c.explain.experiment.last_position import Patcher
 from w2c.explain.metrics import NeuronSearch
 from w2c.explain.neurons.fitting import FittedNeuron, NeuronFitter
-from w2c.explain.neurons.patching import Patcher
+from w2c.explain.neurons.guarding import Guard
 from w2c.explain.neurons.ranking import attribute
-from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
+from w2c.explain.output.emitting import emit
+from w2c.explain.search.front import MAX_SOURCE_BYTES
+from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Recording, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.runs.errors import UserError
 
@@ -27,8 +30,10 @@ _RANKING = 64  # this many rank the neurons.
 _CANDIDATES = 48
 _MIN_R2 = 0.5  # This lies well above the criterion, since test prompts differ more from training ones.
 _MIN_GAIN = 0.002  # A neuron must explain this share of the response, beside those chosen before it.
-_RIDGE = 1e-4  # Relative to each column's size. It only settles outputs or biases that cannot be told apart.
-_LEAST_BIAS = 0.05
+_OUTPUT_RIDGE = 1e-4  # Relative to each column's size. It only settles outputs that cannot be told apart.
+_BIAS_RIDGE = 3e-3  # This keeps the biases near those of the real activations.
+_NEGLIGIBLE = 0.03  # An output is dropped if the neurons leave it less than this share of its weight.
+_ALWAYS_ROOM_FOR = 8  # Further neurons are added only while the program stays short.
 _ATTEMPTS = 3
 
 
@@ -37,7 +42,7 @@ def add_neurons(
     circuit: CircuitTree,
     training: Sequence[Trial],
     validation: Sequence[Trial],
-    is_no_worse: Callable[[CircuitTree], bool],
+    patched: Recording,
     most: int = MAX_NEURONS,
 ) -> tuple[CircuitTree, NeuronSearch]:
     """Return `circuit` with the neurons that were found, if any, and how the search ended.
@@ -47,7 +52,7 @@ def add_neurons(
         circuit: A circuit without neurons.
         training: Trials to rank and fit on, in random order. Their groups are ignored.
         validation: Trials to choose on, in random order.
-        is_no_worse: Says whether a circuit with neurons may take the place of `circuit`.
+        patched: Validation trials that patch heads. With neurons, the circuit must do as well on them as without.
         most: The most neurons to add.
     """
     try:
@@ -63,6 +68,7 @@ def add_neurons(
     share = np.mean(
         [own.flat[_best(other, MAX_NEURONS)].sum() for own, other in zip(halves, halves[::-1], strict=True)]
     )
+    share = np.clip(share, 0, 1)  # What passes through two neurons in turn counts twice.
     if share < MIN_SHARE:
         return circuit, NeuronSearch(outcome="spread", share=share)
     shares = len(first) / 2 * sum(halves) + (len(rest) * attribute(patcher, rest) if rest else 0)
@@ -73,8 +79,11 @@ def add_neurons(
     confirmed = [one for one, r2 in zip(fitted, fitter.judge(fitted), strict=True) if r2 >= _MIN_R2]
     if not (chosen := _choose(fitter, confirmed, most)):
         return circuit, NeuronSearch(outcome="unreadable", share=share)
+    while len(chosen) > _ALWAYS_ROOM_FOR and len(emit(_with_remainder(fitter, chosen)).encode()) > MAX_SOURCE_BYTES:
+        chosen.pop()
+    guard = Guard(model, circuit, patched)
     for count in dict.fromkeys(max(len(chosen) >> halvings, 1) for halvings in range(_ATTEMPTS)):
-        if is_no_worse(extended := _with_remainder(fitter, chosen[:count])):
+        if guard.allows(extended := _with_remainder(fitter, chosen[:count])):
             return extended, NeuronSearch(outcome="found", share=share)
     return circuit, NeuronSearch(outcome="harmful", share=share)
 
@@ -108,11 +117,16 @@ def _with_remainder(fitter: NeuronFitter, chosen: Sequence[FittedNeuron]) -> Cir
     circuit, added = fitter.circuit, sum(one.reads[..., None] * one.writes for one in chosen)
     columns = [flat(fitter.probe.scores[output]) for output in circuit.outputs]
     columns += [flat(np.ones_like(added) * one.writes) for one in chosen]
-    gram = np.inner(columns, columns)
-    solved = -np.linalg.solve(gram + np.diag(_RIDGE * gram.diagonal() + 1e-9), np.dot(columns, flat(np.asarray(added))))
-    changes, biases = (part.tolist() for part in np.split(solved, [len(circuit.outputs)]))
-    outputs = [replace(one, weight=one.weight + change) for one, change in zip(circuit.outputs, changes, strict=True)]
+    gram, count = np.inner(columns, columns), len(circuit.outputs)
+    ridge = np.repeat([_OUTPUT_RIDGE, _BIAS_RIDGE], [count, len(chosen)]) * gram.diagonal() + 1e-9
+    solved = (-np.linalg.solve(gram + np.diag(ridge), np.dot(columns, flat(np.asarray(added))))).tolist()
+    outputs = [
+        replace(one, weight=one.weight + change)
+        for one, change in zip(circuit.outputs, solved, strict=False)
+        if abs(one.weight + change) >= _NEGLIGIBLE * abs(one.weight)
+    ]
     neurons = [
-        replace(one.neuron, bias=bias * (abs(bias) >= _LEAST_BIAS)) for one, bias in zip(chosen, biases, strict=True)
+        replace(one.neuron, bias=round(one.neuron.bias + change, 1))
+        for one, change in zip(chosen, solved[count:], strict=True)
     ]
     return replace(circuit, outputs=tuple(outputs), neurons=tuple(neurons))

@@ -17,6 +17,7 @@ _SOFTNESS = (1 / 100, 1 / 30, 1 / 12)  # The widths of its edges, as shares of t
 _DIVISORS = (2, 3, 4, 5, 10)
 _MOST_PAIRED = 8  # With so few candidates, a table's class is read against another class, since only that gap counts.
 _MIN_GAIN = 0.03  # A term must explain this share of what is fitted.
+_FEWEST_ROWS = 4
 _RIDGE = 0.02  # This keeps out terms that hardly vary, or that the chosen ones nearly span. Both need huge weights.
 
 
@@ -86,6 +87,12 @@ def choose_terms(columns: np.ndarray, target: np.ndarray, most: int, allowed: np
         chosen.append(best)
     weights = np.linalg.lstsq(columns[:, chosen], target, rcond=None)[0]
     return {at: float(f"{weight:.2g}") for at, weight in zip(chosen, weights, strict=True)}
+
+
+def well_supported(columns: np.ndarray) -> np.ndarray:
+    """Return which columns vary on enough rows for their weight to be known, whatever their scale."""
+    squares = np.square(columns)
+    return np.asarray(squares.sum(axis=0) ** 2 > _FEWEST_ROWS * np.square(squares).sum(axis=0))
 
 
 def _intervals(numbers: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

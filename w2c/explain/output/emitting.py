@@ -97,19 +97,28 @@ def source_text(source: GroupPath | Output, names: Mapping[int, str]) -> str:
 
 
 def _neurons(circuit: CircuitTree, names: Mapping[int, str]) -> str:
-    """Return the statement that sums the neurons. Their weights differ widely in size, so each keeps two digits."""
+    """Return the statements that sum the neurons. Their weights differ widely in size, so each keeps two digits."""
+
+    def code(term: NeuronTerm) -> str:
+        source = "" if term.source is None else f"{source_text(term.source, names)}, "
+        return f"{term.function}({source}{term.arguments})"
 
     def call(term: NeuronTerm) -> str:
-        source = "" if term.source is None else f"{source_text(term.source, names)}, "
-        return f"{float(f'{term.weight:.2g}')} * {term.function}({source}{term.arguments})"
+        return f"{float(f'{term.weight:.2g}')} * {variables.get(code(term), code(term))}"
 
+    variables: dict[str, str] = {}  # A read of the table is long, and many neurons share it, so it gets a name.
+    for term in (term for one in circuit.neurons for term in one.reads):
+        if isinstance(term.source, Output) and code(term) not in variables:
+            name = "from_" + path_text(term.source.path[:1], names).removeprefix("t.")
+            variables[code(term)] = f"{name}_{len(variables)}" if name in variables.values() else name
     terms = []
     for one in circuit.neurons:
         reads = [*map(call, one.reads), *[str(float(f"{one.bias:.2g}"))] * bool(one.bias)]
         sums = (" + ".join(parts).replace(" + -", " - ") for parts in (reads, map(call, one.writes)))
         terms.append(f"neuron({one.name!r}, {', '.join(sums)})")
-    comment = "# MLP neurons: what each reads, and what it writes. `scores` adds what they leave."
-    return f"\n    {comment}\n    neurons = {' + '.join(terms)}"
+    lines = [f"{name} = {read}" for read, name in variables.items()]
+    lines += ["# MLP neurons: what each reads, and what it writes. `scores` adds what they leave."]
+    return "".join(f"\n    {line}" for line in (*lines, f"neurons = {' + '.join(terms)}"))
 
 
 def _shares(group: HeadGroup) -> dict[str, float]:

@@ -30,7 +30,7 @@ _LOST = 0.05  # Once a circuit has this much less merit than the best, smaller o
 _SMALLEST = 6  # Pruning stops at this many rules.
 _KEPT = 5  # A run keeps this many other sizes, since executing each on the test trials takes a second or two.
 _COMPOSITION_GAIN = 0.01  # The merit by which a composed program must beat every program that is not.
-_MAX_SOURCE_BYTES = 7500  # This leaves room for the docstring within 8 kB.
+MAX_SOURCE_BYTES = 7500  # This leaves room for the docstring within 8 kB.
 
 
 class ScoredProgram(NamedTuple):
@@ -47,7 +47,7 @@ def choose(candidates: Sequence[ScoredProgram], slack: float) -> ScoredProgram |
 
     Composition is a claim about the model's wiring, so a program with it must do clearly better than any without.
     """
-    short = [one for one in candidates if len(one.source.encode()) <= _MAX_SOURCE_BYTES] or candidates
+    short = [one for one in candidates if len(one.source.encode()) <= MAX_SOURCE_BYTES] or candidates
     flat = max((one.merit for one in short if not one.composed), default=-np.inf)
     earned = [one for one in short if not one.composed or one.merit >= flat + _COMPOSITION_GAIN]
     best = max((one.merit for one in earned), default=0)

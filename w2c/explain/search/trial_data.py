@@ -66,6 +66,7 @@ class TrialData:
         sources: Mapping[Trial, np.ndarray] | None = None,
     ) -> None:
         self.trials, self.heads, self.spell, self.table, self.groups = recording.trials, heads, spell, table, groups
+        self.recording = recording
         self.slots = {head.head: slot for slot, head in enumerate(heads)}
         self.read = cache(lambda ids: CircuitRun(spell(ids), (), {}))
         self.words = cache(self._words)
