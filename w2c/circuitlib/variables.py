@@ -35,8 +35,11 @@ class CircuitRun(ClauseText):
         self.groups: dict[GroupKey, tuple[np.ndarray, dict[str, float]]] = {}  # Each group's attention and shares.
         self._listings: dict[tuple[tuple[str, str], ...], np.ndarray] = {}
 
-    def head(self, shares: Mapping[str, float], score: np.ndarray | float) -> "CircuitVariable":
-        """Define a head group, which attends by the causal softmax of `score`. `shares` divides its output by head."""
+    def head(self, shares: Mapping[str, float], score: np.ndarray | float, scale: float = 1) -> "CircuitVariable":
+        """Define a head group, which attends by the causal softmax of `score`.
+
+        `shares` divides its output by head. `scale` multiplies that output for all that reads it, as in an edit.
+        """
         if (
             not (isinstance(shares, Mapping) and shares and all(map(_HEAD.fullmatch, shares)))
             or min(shares.values()) <= 0
@@ -46,8 +49,8 @@ class CircuitRun(ClauseText):
             )
         if twice := [head for group in self.groups for head in group if head in shares]:
             raise ValueError(f"{twice[0]} is in two head groups, and may be in only one")
-        total = sum(shares.values())
-        self.groups[tuple(shares)] = (self.softmax(score, causal=True), {h: s / total for h, s in shares.items()})
+        parts = {head: scale * share / sum(shares.values()) for head, share in shares.items()}
+        self.groups[tuple(shares)] = (self.softmax(score, causal=True), parts)
         return CircuitVariable(self, (tuple(shares),))
 
     @property

@@ -108,7 +108,7 @@ def _choose(fitter: NeuronFitter, fitted: Sequence[FittedNeuron], most: int) -> 
 
 
 def _with_remainder(fitter: NeuronFitter, chosen: Sequence[FittedNeuron]) -> CircuitTree:
-    """Add the neurons, and set their biases and the outputs' weights so that the scores change as little as they can."""
+    """Add the neurons, and set their biases and the outputs' weights so that the scores change least."""
 
     def flat(scores: np.ndarray) -> np.ndarray:
         own = fitter.patcher.centred(fitter.trials, scores)[:, fitter.training]

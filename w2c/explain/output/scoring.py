@@ -87,6 +87,10 @@ class CircuitProgram:
             for candidates, three in zip(texts, runs, strict=True)
         ]
 
+    def scores(self, prompts: Sequence[Sequence[int]]) -> list[dict[str, float]]:
+        """Return all of the program's scores on each prompt, by the text of the next token."""
+        return list(map(_checked_scores, self._program.map("run", [[self._spell(ids)] for ids in prompts])))
+
     def trace_groups(self, trials: Sequence[Trial], probes: Sequence[Trial] = ()) -> list[dict[str, np.ndarray]]:
         """Set `groups` from the program's `circuit`, and return their attention (queries, keys) on each trial's prompt.
 
