@@ -92,7 +92,7 @@ def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
     [
         (
             "odd = element_wise_op(aggregate(v=token), op=lambda h: 1 / (h[0] - h[1]))\n"
-"result = project(odd, op=[[1] * 4])",
+            "result = project(odd, op=[[1] * 4])",
             "statement odd",
         ),
         ("result = (", "syntax error"),
@@ -110,7 +110,9 @@ def test_the_stored_run_holds(stored):
 
 def test_verify_fails_on_an_edit_that_few_inputs_show(stored):
     program = stored / "program.py"
-    program.write_text(program.read_text().replace("(h[OPEN] - h[CLOSE]) / h[BOS]", "min(4, (h[OPEN] - h[CLOSE]) / h[BOS])"))
+    program.write_text(
+        program.read_text().replace("(h[OPEN] - h[CLOSE]) / h[BOS]", "min(4, (h[OPEN] - h[CLOSE]) / h[BOS])")
+    )
     verification = w2c.verify_run(stored)
     assert "a new search for counterexamples" in [check.name for check in verification.checks if check.passed is False]
     assert verification.counterexample["input_ids"] == [2, 0, 0, 0, 0, 0]

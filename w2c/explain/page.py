@@ -8,7 +8,15 @@ from matplotlib.figure import Figure
 
 from w2c.explain import record as files
 from w2c.explain.diagram import circuit_diagram
-from w2c.explain.metrics import Construction, Estimate, GroupResult, HeadResult, Mechanism, NeuronMetrics, ProgramMetrics
+from w2c.explain.metrics import (
+    Construction,
+    Estimate,
+    GroupResult,
+    HeadResult,
+    Mechanism,
+    NeuronMetrics,
+    ProgramMetrics,
+)
 from w2c.explain.record import Example, ExplainRecord, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
@@ -124,7 +132,13 @@ def _mechanism_tables(found: Mechanism) -> list[Table]:
         return [f"{one.real_share:.0%}", f"{one.claimed_share:.0%}"]
 
     groups: list[list[Cell]] = [
-        [one.name, *shares(one), "yes" if one.judged else "no", _shown(one.r2), _shown(found.group_sources.get(one.name))]
+        [
+            one.name,
+            *shares(one),
+            "yes" if one.judged else "no",
+            _shown(one.r2),
+            _shown(found.group_sources.get(one.name)),
+        ]
         for one in found.groups or ()
     ]
     heads: list[list[Cell]] = [

@@ -103,7 +103,9 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
 
 def _same_metrics(stored: ExplainRecord, measured: Measurements, lacking: Collection[str]) -> Iterator[Check]:
     for key, value in measured:
-        allowed = _TOLERANCES[stored.model.dtype] * (_RATIO_SLACK if key in ("pathways", "mechanism_tests", "neurons") else 1)
+        allowed = _TOLERANCES[stored.model.dtype] * (
+            _RATIO_SLACK if key in ("pathways", "mechanism_tests", "neurons") else 1
+        )
         claimed = getattr(stored, key)
         if key not in lacking and (claimed is not None or value is not None):
             relative = allowed * (key in ("mechanism_tests", "neurons"))  # R² may lie far below 0.
