@@ -1,7 +1,6 @@
 """The cases of the benchmarks on flows, maps and machines: each gives a table to w2c, and judges the emitted file."""
 
 import json
-import re
 import runpy
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,12 +14,12 @@ from scipy.integrate import solve_ivp
 
 from scripts.discrete import blind_systems, new_systems, peers
 from scripts.discrete.equations import evaluated, recovered, right_terms, vector_field
+from scripts.discrete.mealy import draw_traces, from_graphviz, from_program, judge_machine, unreached_states
 from scripts.discrete.new_systems import Machine
 from w2c.runs.seeds import stream
 from w2c.runs.store import Run
 
 TRACES, TRACE_STEPS = 4000, 16
-FRESH_TRACES, FRESH_STEPS, WHOLLY_RIGHT = 1000, 80, 0.99
 MAP_STEPS = 300
 Result = dict[str, Any]
 
@@ -120,41 +119,22 @@ def _judge_row_formula(formula: str, run: Run) -> Result:
     return {"solved": run.verdict == "exact" and right}
 
 
-def _traces(machine: Machine, purpose: str, count: int, steps: int) -> list[tuple[list[str], list[str]]]:
-    traces = []
-    for inputs in stream(0, purpose).choice(machine.inputs, (count, steps)).tolist():
-        state, outputs = machine.start, []
-        for word in inputs:
-            state, output = machine.step(state, word)
-            outputs.append(output)
-        traces.append((inputs, outputs))
-    return traces
-
-
 def _machine(name: str, machine: Machine) -> Case:
-    traces = _traces(machine, f"traces of {name}", TRACES, TRACE_STEPS)
+    traces = draw_traces(machine, f"traces of {name}", TRACES, TRACE_STEPS)
+    judged = partial(judge_machine, name, machine)
 
-    def judged(run: Callable[[list[str]], Sequence[object]]) -> Result:
-        fresh = _traces(machine, f"fresh traces of {name}", FRESH_TRACES, FRESH_STEPS)
-        share = float(np.mean([list(map(str, run(inputs))) == outputs for inputs, outputs in fresh]))
-        return {"solved": share >= WHOLLY_RIGHT, "traces right": share}
+    def judge(run: Run) -> Result:
+        learnt = from_program(_program(run), run.metrics["program"]["calling"])
+        return judged(learnt) | {"states no trace reaches": unreached_states(machine, traces)}
 
     inputs, outputs = (np.ravel(side) for side in zip(*traces, strict=True))
     columns = {"trace": np.repeat(range(TRACES), TRACE_STEPS), "input": inputs, "output": outputs}
     task = {"target": "output", "inputs": ["input"], "sequence": "trace"}
-    return Case(name, columns, task, lambda run: judged(_program(run)["run"]), partial(peers.aalpy, traces, judged))
-
-
-def _from_graphviz(path: Path) -> Machine:
-    text = path.read_text(encoding="utf-8")
-    edges = re.findall(r'(\w+)\s*->\s*(\w+)\s*\[label="([^"/]*)/([^"]*)"', text)
-    moves = {(state, word.strip()): (following, output.strip()) for state, following, word, output in edges}
-    start = re.findall(r"__start0\s*->\s*(\w+)", text)[0]
-    return Machine(sorted({word for _, word in moves}), start, lambda state, word: moves[state, word])
+    return Case(name, columns, task, judge, partial(peers.aalpy, traces, judged))
 
 
 def machines(data: Path) -> Iterator[Case]:
-    return (_machine(path.stem, _from_graphviz(path)) for path in sorted((data / "machines").glob("*.dot")))
+    return (_machine(path.stem, from_graphviz(path)) for path in sorted((data / "machines").glob("*.dot")))
 
 
 def own_machines(systems: ModuleType, data: Path) -> Iterator[Case]:

@@ -20,6 +20,7 @@ def _by_w2c(case: Case, folder: Path, setting: str) -> dict[str, Any]:
     program = run.metrics["program"]
     return (case.judge(run) if program else {"solved": False}) | {
         "verdict": run.verdict,
+        "proof": run.metrics["proof"] and run.metrics["proof"]["status"],
         "formula": program and program["formula"],
         "agreement": run.metrics["tests"][0]["task"]["agreement"] if program else None,
         "wiring": run.metrics["network"]["wiring"],

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from scripts.discrete.equations import evaluated, recovered, right_terms
+from scripts.discrete.mealy import Learnt
 
 THRESHOLDS = (1e-3, 1e-2, 1e-1)
 RIDGES = (0.05, 1e-9)  # PySINDy's default ridge penalty, and next to none.
@@ -59,4 +60,8 @@ def aalpy(traces: Sequence[tuple[list[str], list[str]]], judged: Callable[..., d
         except KeyError:  # A transition that it never saw.
             return []
 
-    return judged(run) | {"cpu_seconds": seconds}
+    def state_after(inputs: list[str]) -> object:
+        run(inputs)
+        return model.current_state.state_id
+
+    return judged(Learnt(run, state_after)) | {"cpu_seconds": seconds}

@@ -39,7 +39,9 @@ def streaks(cap=99):
     def rule(row, count=0):
         return [count := min(count + 1, cap) * value for value in row]
 
-    return by_series((np.random.default_rng(0).random((60, 8)) < 0.7).astype(int), rule)
+    x = (np.random.default_rng(0).random((60, 8)) < 0.7).astype(int)
+    x[::10] = 1  # So that the longest streak is among the training rows.
+    return by_series(x, rule)
 
 
 def lowest_cap(self, columns, target, tolerance):

@@ -95,6 +95,28 @@ def test_a_fault_deep_in_unbounded_state_is_never_proved(sandbox, seed):
     assert proof(sandbox, source, linear(X, LAST)).status != "proved"
 
 
+@pytest.mark.parametrize("condition", [f"last > {10**13}", "last > 10**6 * 10**7", f"last in {{{10**15}}}"])
+def test_a_fault_beyond_the_bound_of_a_proof_is_not_proved_either(sandbox, condition):
+    assert proof(sandbox, file(TOTAL.format(f" + int({condition})")), linear(X, LAST)).status == "undecided"
+
+
+def random_program(rng):
+    """Return a loop's lines for a small random program with a counter and a lag, and the same with a rare fault."""
+    modulus, (a, b, c) = int(rng.integers(20, 200)), rng.integers(1, 9, 3).tolist()
+    update = f"x1 = x[t - 1] if t >= 1 else 0\nn = (n + int(x[t] == 2) * int(x1 != {a % 2})) % {modulus}\n"
+    formula = rng.choice([f"(n * {a} + x1) // {b}", f"max(n - {c}, x[t] * {a})", f"abs(n - {b} * x1) % {c + 1}"])
+    rare = f"n == {rng.integers(modulus // 2, modulus)} and x1 == 2 and x[t] == {rng.integers(3)}"
+    return f"{update}y.append({formula})", f"{update}y.append({formula} + int({rare}))"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_rare_fault_in_a_random_program_is_refuted_by_an_input_that_shows_it(sandbox, seed):
+    right, faulty = (file(loop, "n = 0") for loop in random_program(np.random.default_rng(seed)))
+    assert proof(sandbox, right, right.replace("n + int", "n + 0 + int"), range(3)).status == "proved"
+    x = proof(sandbox, faulty, right, range(3)).counterexample["input x"]
+    assert executed(faulty, x) == [*executed(right, x)[:-1], executed(right, x)[-1] + 1]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_a_fault_behind_a_combination_lock_is_found(sandbox, seed):
     rng, states = np.random.default_rng(seed), 40
@@ -124,6 +146,8 @@ def test_a_fault_behind_a_combination_lock_is_found(sandbox, seed):
         file("y.append(x[t] + int(len(x) == 54321))"),
         file("unused = 1 // (t - 54321)\ny.append(x[t])"),
         file("y.append(round(x[t] + t * 1e-9))"),
+        file("size = size * 2\nunused = size / 3\ny.append(x[t])", "size = 1"),
+        file("y.append(x[t])").replace("y = []", "y = [] if history is None else (yield)"),
         file("y.append(min(x[t], 99))", top="def min(a, b):\n    return a + (a == b)").replace("99", "t - 54321"),
         file("y.append(x[t] * sign(t - 54321) ** 2)", top="def sign(value):\n    return int(value != 0)"),
     ],

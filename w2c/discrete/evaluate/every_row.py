@@ -66,9 +66,9 @@ def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by
 
 def _lies_at_rest(data: Dataset, by: Comparison) -> bool:
     """Return whether a series has settled before the held-out rows, which then vary far less than training's."""
-    held_out, trained = (labels(part)[part.scored.all(axis=-1)] for part in (data.test[0], data.train))
-    if not len(held_out) or any(by.words):
+    if any(by.words) or not data.test or not data.test[0].scored.all(axis=-1).any():
         return False
+    held_out, trained = (labels(part)[part.scored.all(axis=-1)] for part in (data.test[0], data.train))
     still = held_out.std(axis=0) < AT_REST * trained.std(axis=0)
     return bool(still.all() if by.flow else still.any())  # Only a flow's errors are shares of the training spread.
 

@@ -9,6 +9,7 @@ from w2c.discrete.network.modules import Input, Module, Previous
 
 POINTS = 2000
 REACH = 0.5  # The points lie up to this share of a column's range outside it.
+STRAY = 0.02  # A column that passes 0 by less than this share of that reach has one sign, but for a solver's error.
 # Another sum is as good if it costs at most this much more: about one more number, or twice the squared error.
 AS_GOOD = 0.75
 APART = 3e-4  # Two sums whose disagreement is less than this are two spellings of one function.
@@ -23,7 +24,7 @@ def points_beyond(columns: Mapping[Module, np.ndarray]) -> dict[Module, np.ndarr
     for module, values in columns.items():
         if isinstance(module, Input | Previous):
             low, high, reach = values.min(), values.max(), REACH * np.ptp(values)
-            drawn = rng.uniform(low - reach * (low < 0), high + reach * (high > 0), POINTS)
+            drawn = rng.uniform(low - reach * (low < -STRAY * reach), high + reach * (high > STRAY * reach), POINTS)
             points[module] = drawn if np.any(values % 1) else rng.choice(values, POINTS)
     return points
 

@@ -24,6 +24,8 @@ ROUND_OFF = 2.0**-48  # This is 32 times that of one operation, since the networ
 EFFORT = 4_000_000  # The solver's own count of work for one question, which does not depend on the machine.
 MILLISECONDS = 60_000  # Some of its work is not counted.
 MOST_ENTRIES = 2000
+# A program with a larger number than this may change its ways just where a bounded proof ends, so it is given none.
+LARGEST_CONSTANT = 10**6
 _COMPARISONS = {name: getattr(operator, name) for name in ("ge", "gt", "le", "lt", "eq", "ne")}
 
 
@@ -62,7 +64,8 @@ def induct(claim: Claim, inputs: Inputs) -> Induction:
             failures.append(ours != theirs.value if theirs.value.is_int() else z3.BoolVal(True, step.context))
     step.solver.add(*(_holds(fact, step.state) for fact in facts), z3.Or(failures))
     if (outcome := step.solver.check()) == z3.unsat:
-        return Induction(True, bounded=any(sizes[wire] == LARGEST_COLUMN for wire in read & set(memories)))
+        bounded = any(sizes[wire] == LARGEST_COLUMN for wire in read & set(memories))
+        return Induction(not (bounded and step.largest_constant(claim.ours) > LARGEST_CONSTANT), bounded)
     return Induction(False, suspect=step.recent_inputs(step.solver.model()) if outcome == z3.sat else None)
 
 
@@ -131,6 +134,16 @@ class _Step:
         if not (value := self.term(wire).value).is_int():
             raise UnmodelledError("a state or an output that need not be a whole number")
         return value
+
+    def largest_constant(self, wires: Sequence[Wire]) -> float:
+        """Return the largest size of any value on the way to `wires` that depends on no input and no memory."""
+        circuit, constants = self.claim.circuit, set[Wire]()
+        for wire in circuit.upstream([*wires, *circuit.faults]):
+            if circuit.gates[wire].op not in ("input", "memory") and constants.issuperset(circuit.gates[wire].args):
+                constants.add(wire)
+        tables = (circuit.gates[wire].value for wire in circuit.upstream(wires) if circuit.gates[wire].op == "table")
+        keys = (abs(part) for table in tables for key in table.entries for part in key)
+        return max((*(self.term(wire).size for wire in constants), *keys), default=0)
 
     def recent_inputs(self, model: z3.ModelRef) -> np.ndarray:
         """Return the inputs [step, input] that the model's state remembers, and then those of its step."""

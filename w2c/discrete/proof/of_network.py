@@ -38,11 +38,11 @@ def _column(circuit: Circuit, module: m.Module, sources: list[Wire]) -> Wire:
             return circuit.delayed(sources[0], offset)
         case m.SumHead(window=int(window)):
             return circuit.fold("add", (circuit.delayed(sources[0], offset) for offset in range(window)))
-        case m.SumHead():
+        case m.SumHead() if _is_exact(module):
             return _accumulated(circuit, module, sources[0])
         case m.CountHead(level=level) if level is not None and _is_exact(module):
             return _accumulated(circuit, module, circuit.apply("eq", sources[0], circuit.number(level)))
-        case m.Register(gain=gain, floor=floor) if gain == 1 or not floor:
+        case m.Register(gain=gain, floor=floor) if (gain == 1 or not floor) and _is_exact(module):
             return _accumulated(circuit, module, _affine(circuit, [*module.weights, module.bias], sources), gain, floor)
         case m.SubMLP():
             *forms, left, right = (_affine(circuit, weights, sources) for weights in module.weights.T.tolist())
@@ -60,7 +60,7 @@ def _column(circuit: Circuit, module: m.Module, sources: list[Wire]) -> Wire:
 
 
 def _is_exact(module: m.Module) -> bool:
-    """Return whether the module reads whole numbers only, so that round-off cannot decide its comparisons."""
+    """Return whether the module reads whole numbers only, so that round-off neither builds up nor decides a test."""
     return all(source.kind not in ("mlp", "smooth") for source in upstream(module.sources))
 
 

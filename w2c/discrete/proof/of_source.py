@@ -297,7 +297,10 @@ class _Reader:
             case ast.UnaryOp(ast.USub(), operand):
                 return Value(circuit.apply("mul", circuit.number(-1), self._number(operand)))
             case ast.BinOp():
-                return Value(self._arithmetic(node))
+                result = self._arithmetic(node)
+                if self.has_floats:  # A float can overflow and raise an error, even where no output reads it.
+                    circuit.faults.append(circuit.apply("mul", circuit.number(0), result))
+                return Value(result)
         raise _unmodelled(node)
 
     def _lagged(self, lag: Lag, node: ast.expr) -> Value:
@@ -342,6 +345,8 @@ class _Reader:
         circuit = self.circuit
         match name, args:
             case "sum", [series] if window := window_of(series):
+                if self.has_floats and window.series not in self.inputs:  # `sum` rounds floats otherwise than `+`.
+                    raise _unmodelled(node)
                 return circuit.fold("add", self._window(window, node, padded=True))
             case "max" | "min", [series] if window := window_of(series):
                 return circuit.fold(name, self._window(window, node, padded=False))

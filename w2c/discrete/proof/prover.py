@@ -23,6 +23,7 @@ from w2c.sandbox import Program
 from w2c.tasks.numeric.data import Dataset
 
 FIRST_TRANSITIONS, MOST_TRANSITIONS = 60_000, 1_200_000  # The budgets for joint states, before z3 and after it.
+TRIAL_STEPS = 64
 SHOWN_STEPS = 20  # The sentence spells out a counterexample of up to this many values.
 
 
@@ -90,8 +91,7 @@ def _by_joint_states(sides: Sides, claim: Claim, budget: int) -> tuple[Outcome |
     if found.complete:
         states = "their one joint state" if found.states == 1 else f"all {found.states:,} of their joint states"
         return _proved(sides, f"as {states} show{'s' * (found.states == 1)}", "joint states"), found.length
-    difference = None if found.suspect is None else sides.replayed(found.suspect)
-    return difference and _refuted(sides, difference, "joint states"), found.length
+    return _if_it_replays(sides, found.suspect, "joint states"), found.length
 
 
 def _by_induction(sides: Sides, claim: Claim) -> Outcome | None:
@@ -101,8 +101,13 @@ def _by_induction(sides: Sides, claim: Claim) -> Outcome | None:
     if found.proved:
         limit = f", while the values that the network reads stay within ±{LARGEST_COLUMN:.0e}" * found.bounded
         return _proved(sides, f"by induction{limit}", "z3")
-    difference = None if found.suspect is None else sides.replayed(found.suspect)
-    return difference and _refuted(sides, difference, "z3")
+    return _if_it_replays(sides, found.suspect, "z3")
+
+
+def _if_it_replays(sides: Sides, suspect: np.ndarray | None, method: str) -> Outcome | None:
+    """Return a refutation if the sides differ when they are executed on the suspect input."""
+    difference = None if suspect is None else sides.replayed(suspect)
+    return None if difference is None else _refuted(sides, difference, method)
 
 
 def _subject(sides: Sides) -> str:
@@ -110,6 +115,9 @@ def _subject(sides: Sides) -> str:
 
 
 def _proved(sides: Sides, how: str, method: str) -> Outcome:
+    """Return the proof. It is about a circuit, so the file is also executed once, to show that it runs as it reads."""
+    if refutation := _if_it_replays(sides, sides.inputs.draw(np.random.default_rng(0), TRIAL_STEPS), "search"):
+        return refutation
     covers = (
         f"{_subject(sides)} agree on every sequence of any length, from an empty history, with {sides.inputs}, {how}."
     )

@@ -29,7 +29,7 @@ def untested_constants(
     tolerance = by.tolerance * by.scale(known)
     tree = ast.parse(program.source)
     for constant, parent in [pair for formula in formulas_in(tree) for pair in _constants(formula, formula)]:
-        value, written = constant.value, f"{constant.value} in `{ast.unparse(parent):.80}`"
+        value, written = constant.value, f"{constant.value!r} in `{ast.unparse(parent):.80}`"
         for other in _moved(constant, parent, inputs):
             constant.value = other
             try:
