@@ -16,6 +16,7 @@ from numpy.random import Generator
 from w2c.check.domains import Case, Domain, Steps
 from w2c.check.mutations import moved, mutated, nearest, shortened, skewed
 from w2c.check.shrinking import shrink
+from w2c.tasks.tokens.base import VALUE_TOLERANCE
 
 # For each input a number, which is negative for a counterexample, and otherwise smaller the closer it is to one.
 Margins = Callable[[Sequence[Case]], Sequence[float]]
@@ -96,8 +97,12 @@ def every_case(domain: Domain, budget: float, overhead: int) -> list[Case] | Non
 def agreement_margin(first: np.ndarray, second: np.ndarray, rule: str) -> float:
     """Return a margin for two sets of logits (rows, outputs), which is negative if their predictions differ.
 
-    `rule` is `argmax` or `multilabel`. The margin is the product of the two sides' leads, so neither scale matters.
+    Under the rules `argmax` and `multilabel`, the margin is the product of the two sides' leads, so neither scale
+    matters. Under `real`, it is what their gap leaves of the tolerance.
     """
+    if rule == "real":
+        room = VALUE_TOLERANCE * (1 + abs(first + second) / 2) - abs(first - second)
+        return float(np.nan_to_num(room, nan=-1).min(initial=np.inf))
     same = first.argmax(-1) == second.argmax(-1) if rule == "argmax" else ((first > 0) == (second > 0)).all(-1)
     if not same.all():
         return -1.0
@@ -108,9 +113,9 @@ def agreement_margin(first: np.ndarray, second: np.ndarray, rule: str) -> float:
 
 def leads(logits: np.ndarray, rule: str) -> np.ndarray:
     """Return, for each row of logits, how far they are from giving another prediction."""
-    if rule != "argmax":
+    if rule == "multilabel":
         return np.asarray(abs(logits).min(-1))
-    if logits.shape[1] < 2:
+    if rule == "real" or logits.shape[1] < 2:
         return np.full(len(logits), np.inf)
     second, first = np.partition(logits, -2)[:, -2:].T
     return np.asarray(first - second)

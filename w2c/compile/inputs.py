@@ -64,7 +64,7 @@ class AnyTokens(TokenDomain):
         examples = []
         for _ in range(count):
             shares = rng.dirichlet(np.full(len(self.symbols), 0.5)) if rng.random() < 0.5 else None
-            steps = tuple(rng.choice(self.symbols, rng.choice(self.lengths), p=shares).tolist())
+            steps = tuple(rng.choice(np.array(self.symbols), rng.choice(self.lengths), p=shares).tolist())
             if self.laid_out(steps):
                 examples.append(self.example(Case(steps, int(rng.choice(self.offsets(steps)) * rng.integers(2)))))
         return examples

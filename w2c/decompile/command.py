@@ -103,7 +103,7 @@ def _run_stages(
     device: str,
 ) -> DecompileRecord:
     # These import torch, which bad input should not have to wait for.
-    from w2c.decompile.candidates import adopt, decompile
+    from w2c.decompile.candidates import Candidate, adopt, decompile
     from w2c.decompile.counterexamples import Opponents, domain_of
     from w2c.decompile.loading import load_or_train
     from w2c.decompile.measure import measure
@@ -115,6 +115,7 @@ def _run_stages(
         model, entry = load_or_train(run, origin, inputs, options.seed, device)
         artifacts.write_test(run, test)
         given = isinstance(source, GivenProgram)
+        found: Candidate | None
         if isinstance(source, GivenProgram):
             found, search = adopt(run, box, source, model, inputs)
         else:

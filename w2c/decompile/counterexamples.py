@@ -150,7 +150,7 @@ def _right_by(logits: np.ndarray, example: Example, rule: Decision) -> float:
     rows = {target: index for index, target in enumerate(dict.fromkeys(targets))}
     masks = np.zeros((len(rows), logits.shape[1]), dtype=bool)
     for target, index in rows.items():
-        masks[index, target] = True
+        masks[index, np.array(target, dtype=int)] = True
     allowed = masks[[rows[target] for target in targets]]
     if rule == "argmax":
         return float((np.where(allowed, logits, -np.inf).max(-1) - np.where(allowed, -np.inf, logits).max(-1)).min())

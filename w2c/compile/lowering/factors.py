@@ -26,7 +26,7 @@ def factorise(matrix: np.ndarray, may_mix: bool = True) -> tuple[np.ndarray, np.
 def _different_rows(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return `weights` and `rows` with `weights @ rows == matrix`. Each of the rows has 1 as its largest entry."""
     known: dict[bytes, int] = {}
-    rows, entries = [], []
+    rows, entries = list[np.ndarray](), []
     for index in np.flatnonzero(matrix.any(1)):
         scale = matrix[index, abs(matrix[index]).argmax()]
         row = matrix[index] / scale + 0.0  # The sum turns -0 into 0.

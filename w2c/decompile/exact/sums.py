@@ -168,8 +168,7 @@ class ExactMatrix:
 
     def _table(self) -> Form | None:
         """Return the entries that differ from the commonest value of their row, or column, where that is free."""
-        ones, grid = np.ones(self.matrix.shape), np.where(self._mask > 0, self.matrix, np.nan)
-        ramps = (ones * np.arange(len(ones))[:, None], ones * np.arange(ones.shape[1]))
+        grid, ramps = np.where(self._mask > 0, self.matrix, np.nan), np.indices(self.matrix.shape, dtype=float)
         for axis in (1, 0, 1):
             if abs(self._seen(ramps[1 - axis])).max() < 1e-6:
                 grid = grid - np.expand_dims(np.apply_along_axis(self._commonest, axis, grid), axis)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.forward import ForwardPass
-from w2c.decompile.circuit.graph import ONE, Circuit, Read
+from w2c.decompile.circuit.graph import ONE, Circuit, Port, Read
 from w2c.decompile.circuit.rewrites import tidy
 
 MAX_TOKENS = 20_000  # This many positions show the rare values of a variable, such as a high count.
@@ -50,7 +50,7 @@ class Values:
 
 def without_idle_edges(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit:
     """Return the circuit with a constant in place of each term that varies by no more than rounding error."""
-    values, reads = Values(circuit, batches), {}
+    values, reads = Values(circuit, batches), dict[Port, Read]()
     for port, read in circuit.reads.items():
         if read.plain or not read.sources:
             continue

@@ -19,7 +19,7 @@ def strongest_relations(signal: np.ndarray, weights: np.ndarray, periods: Collec
         periods: The likely periods, such as the number of ordinary tokens.
     """
     found = []
-    for kind, before, after, classes, members in _families(*signal.shape, periods):
+    for kind, before, after, classes, members in _families(len(signal), signal.shape[1], periods):
         lowest = int(classes[members].min())
         totals, sizes = (np.bincount(classes[members] - lowest, values[members]) for values in (signal, weights))
         strengths = totals**2 / np.where(sizes > 0, sizes, np.inf)

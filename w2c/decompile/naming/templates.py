@@ -164,10 +164,11 @@ class MatrixToName:
         signal, root = part.centred(self.matrix), np.sqrt(part.weights)
         periods = {int(used.any(0).sum()), int(np.flatnonzero(used.any(0)).max()) + 1}
         for pattern in strongest_relations(signal * part.weights, part.weights, periods)[:1]:
-            grid = part.centred(PatternTerm((pattern,)).grid(*signal.shape)) * root
+            relation: Patterns = (pattern,)
+            grid = part.centred(PatternTerm(relation).grid(*signal.shape)) * root
             explains = np.sum(grid * signal * root) ** 2 > DOMINANT * np.sum(grid**2) * np.sum((signal * root) ** 2)
-            if explains and not (self._related and [(pattern,)] in self._relations()):
-                yield [(pattern,)]
+            if explains and not (self._related and [relation] in self._relations()):
+                yield [relation]
 
     def _distances(self) -> Iterator[list[Patterns]]:
         """Yield the few distances that stand out, alone or on a slope, and a preference that fades with distance."""

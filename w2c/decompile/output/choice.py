@@ -14,7 +14,12 @@ LINES_FACTOR, EXTRA_LINES = 2, 4
 
 
 def keeps_mechanism(draft: ProgramDraft, wanted: float | None) -> bool:
-    """Return whether the draft has the wanted swap agreement, or by default a good one. An undefined one passes."""
+    """Return whether the draft has the wanted swap agreement, or by default a good one and the heads' attention.
+
+    An undefined swap agreement passes.
+    """
+    if wanted is None and not draft.attends_alike:
+        return False
     least = min(1.0, (GOOD_SWAP_AGREEMENT if wanted is None else wanted) + SWAP_MARGIN)
     return wanted == 0 or draft.swap_agreement is None or draft.swap_agreement >= least
 

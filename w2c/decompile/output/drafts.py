@@ -16,6 +16,7 @@ from w2c.decompile.history import NAMING, TRANSLATION, SearchPoint
 from w2c.decompile.naming.shortening import is_cheap, is_worth_shortening, shorten
 from w2c.decompile.naming.steps import name_circuit
 from w2c.decompile.output.export import ExportedProgram, export
+from w2c.decompile.output.likeness import likeness_of
 from w2c.decompile.prune.staged import Attempt
 from w2c.decompile.prune.state import SearchState
 from w2c.decompile.prune.subject import ModelAndInputs
@@ -38,6 +39,7 @@ class ProgramDraft:
     listing: Listing
     match: float
     swap_agreement: float | None = None
+    attends_alike: bool = True  # Whether each aggregate attends as its heads do.
 
     @property
     def lines(self) -> int:
@@ -103,4 +105,6 @@ def draft_program(circuit: Circuit, subject: ModelAndInputs) -> ProgramDraft:
         exported.program, subject.alphabet.tokens, by_sign=subject.rule == "multilabel", heads=exported.heads
     )
     agreement = swap_agreement(circuit, subject.with_patching.half_of_validation)
-    return ProgramDraft(circuit, exported, listing, matches / len(subject.validation), agreement)
+    likeness = likeness_of(exported.program, exported.heads, subject.model, subject.validation, subject.rule)
+    match = matches / len(subject.validation)
+    return ProgramDraft(circuit, exported, listing, match, agreement, likeness.attends_alike)

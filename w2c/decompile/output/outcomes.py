@@ -1,7 +1,7 @@
 """Runs the emitted file, in another process, and the untouched model on the same sequences."""
 
 import zlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
@@ -58,8 +58,8 @@ class Outcome:
         return replace(whole, input_ids=whole.input_ids[:end], supervised=whole.supervised[:end], target=target)
 
     @property
-    def targets(self) -> list[frozenset[int]]:
-        """The ids that the task allows at each supervised position; none if it has no targets."""
+    def targets(self) -> list[frozenset[float]]:
+        """The ids that the task allows at each supervised position, or its real value; none if it has no targets."""
         given = zip(self.example.target or (), self.example.supervised, strict=False)
         return [frozenset(one if isinstance(one, tuple) else (one,)) for one, flag in given if flag and one is not None]
 
@@ -75,8 +75,10 @@ class Outcome:
         return zlib.crc32(repr(self.program).encode()) % 2**16
 
 
-def is_allowed(prediction: Collection[int], allowed: frozenset[int], rule: Decision) -> bool:
-    """Return whether a prediction is one of the allowed ids, or under the multi-label rule all of them."""
+def is_allowed(prediction: Prediction, allowed: frozenset[float], rule: Decision) -> bool:
+    """Return whether a prediction is one of the allowed ids, all of them if multi-label, or near a real target."""
+    if rule == "real":
+        return prediction == tuple(allowed)
     return allowed.issuperset(prediction) if rule == "argmax" else allowed == set(prediction)
 
 
@@ -96,4 +98,4 @@ def near_ties(logits: Tensor, rule: Decision) -> Tensor:
     """Return, for each position, whether another machine's rounding could change the prediction."""
     if rule == "argmax":
         return (logits > logits.amax(-1, keepdim=True) - NEAR_TIE).sum(-1) > 1
-    return (logits.abs() < NEAR_TIE).any(-1)
+    return (logits.abs() < NEAR_TIE).any(-1) & (rule == "multilabel")

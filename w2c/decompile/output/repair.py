@@ -17,7 +17,6 @@ from w2c.decompile.circuit.predictions import supervised_logits
 from w2c.decompile.circuit.scoring import Scorer
 from w2c.decompile.output.disagreement import Effort, model_logits, sure_margin
 from w2c.decompile.output.drafts import ProgramDraft, draft_program
-from w2c.decompile.output.likeness import likeness_of
 from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.runs.seeds import stream
 from w2c.tasks.tokens.base import Example
@@ -41,7 +40,7 @@ def repair(draft: ProgramDraft, subject: ModelAndInputs, floor: float, seed: int
     for _ in range(ROUNDS):
         failing, passing = _seek(draft, subject, subject.domain, rng)
         trials = (draft_program(circuit, subject) for circuit in _mending(draft.circuit, subject, failing, passing))
-        if (better := next((one for one in trials if _is_no_worse(one, draft, subject, floor)), None)) is None:
+        if (better := next((one for one in trials if _is_no_worse(one, draft, len(subject.validation), floor)), None)) is None:
             break
         draft = better
     return draft
@@ -115,18 +114,11 @@ def _scaled(form: Form, chosen: Sequence[int], factor: float) -> Form:
     )
 
 
-def _is_no_worse(new: ProgramDraft, old: ProgramDraft, subject: ModelAndInputs, floor: float) -> bool:
-    """Return whether `new` is as readable and as true to the model. It may lose one validation sequence."""
-
-    def attends_alike(draft: ProgramDraft) -> bool:
-        exported = draft.exported
-        return likeness_of(
-            exported.program, exported.heads, subject.model, subject.validation, subject.rule
-        ).attends_alike
-
-    least = max(min(floor, old.match), old.match - 1.5 / len(subject.validation))
+def _is_no_worse(new: ProgramDraft, old: ProgramDraft, sequences: int, floor: float) -> bool:
+    """Return whether `new` is as readable and as true to the model. It may lose one of the validation `sequences`."""
+    least = max(min(floor, old.match), old.match - 1.5 / sequences)
     if new.match < least or new.lines > old.lines or new.symbolic < old.symbolic:
         return False
     if old.swap_agreement is not None and (new.swap_agreement or 0) < old.swap_agreement - SWAP_SLACK:
         return False
-    return attends_alike(new) or not attends_alike(old)
+    return new.attends_alike >= old.attends_alike

@@ -21,7 +21,7 @@ def upgrade(run: Run) -> dict[str, Any]:
         source = (program_sources(run.path) | before_edits(run.path)).get("program.py", "")
         metrics["program"] = program | {"code_bytes": len(source.partition('\n"""\n\n')[2].encode())}
         match = program.get("validation_match")
-        held_on_validation = isinstance(match, int | float) and match >= metrics["min_match"]
+        held_on_validation = isinstance(match, int | float) and match >= run.config["min_match"]
     if metrics.get("failed_stage") in ("translation", "naming"):
         metrics["failed_stage"] = "test" if held_on_validation else "pruning"
     return metrics
