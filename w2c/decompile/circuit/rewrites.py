@@ -1,6 +1,6 @@
 """Exact rewrites, which change a circuit's structure but not the function that it computes."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import reduce
 
@@ -101,12 +101,13 @@ def _folded_scale(norm: Read, read: Read) -> dict[str, Tensor] | None:
     return None
 
 
-def split_paths(circuit: Circuit, *, plain: bool = False) -> Circuit:
+def split_paths(circuit: Circuit, *, plain: bool = False, only: Collection[str] | None = None) -> Circuit:
     """Return the circuit with a separate variable for each source that a head moves or a norm scales.
 
-    A wide source is carried in its reader's narrower space, which is faster, unless `plain` keeps its own basis.
+    A wide source is carried in its reader's narrower space, which is faster, unless `plain` keeps its own basis. `only`
+    names the variables to split, if not all are.
     """
-    for name in list(circuit.variables):
+    for name in [name for name in circuit.variables if only is None or name in only]:
         node, read = circuit.variables[name], circuit.reads[circuit.port(name)]
         if (through := carrier(node)) is None or (read.plain and name == f"{through}({next(iter(read.weights))})"):
             continue

@@ -15,9 +15,11 @@ from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import ONE, OUTPUT, POS, Circuit, Edge, Form, FunctionOutput, Port, Read
-from w2c.decompile.circuit.rewrites import tidy, write_out
+from w2c.decompile.circuit.rewrites import split_paths, tidy, write_out
+from w2c.decompile.circuit.scoring import Scorer
 from w2c.decompile.circuit.translate import translate
-from w2c.decompile.exact.neurons import is_constant, name_neurons, open_mlp, split_neurons
+from w2c.decompile.exact.neurons import is_constant, open_mlp, split_neurons
+from w2c.decompile.exact.operators import name_inputs
 from w2c.decompile.exact.sums import ExactMatrix, cost
 from w2c.decompile.exact.values import Values, at_every_position, without_idle_edges
 from w2c.decompile.naming.tensors import axes, with_form
@@ -27,6 +29,8 @@ from w2c.drasp.patterns import PatternTerm
 MAX_PATHS = 400  # A circuit with more statements than this, once its idle edges are gone, holds no short program.
 VARIES = 1e-3  # A variable shows a direction if some value lies this far along it.
 SAME_LOGITS = 1e-3
+SCORE_TOLERANCE = 0.02  # An error of this size in a score moves 2% of a key's attention.
+LOGIT_TOLERANCE, ROUGH_SHARE = 1e-4, 3e-3  # The readout may be off by this share, if no prediction then changes.
 MAX_EXCEPTIONS = 2  # A statement of more single entries than this is a table, and no exception to a rule.
 
 
@@ -39,41 +43,58 @@ def read_exactly(subject: ModelAndInputs, deadline: Deadline) -> Circuit | None:
         return None
     circuit = translate(model, subject.alphabet, {name: scale.mean for name, scale in scales.items()})
     batches = at_every_position(subject.everything.fit)
-    if (named := _name_operators(circuit, batches, deadline)) is None:
+    if (named := _name_operators(circuit, len(model.blocks), batches, deadline)) is None:
         return None
     values = Values(named, batches)
-    for port in [port for port in named.reads if port.role in ("query", "output")]:
+    for port in [port for port in named.reads if port.role == "query"]:
         deadline.check()
-        if (named := _name_port(named, port, values)) is None:
+        if (named := _name_port(named, port, values, SCORE_TOLERANCE)) is None:
             return None
-    return _simplified(tidy(named), subject.everything.fit)
+    # Logits can be noisy, and yet a small term may decide between equal ones.
+    largest = max(float(matrix.abs().max()) for matrix in named.reads[OUTPUT].weights.values())
+    rough, score = _name_port(named, OUTPUT, values, ROUGH_SHARE * largest), Scorer(subject.sample.fit, named)
+    if rough is None or score(rough).match < score(named).match:
+        rough = _name_port(named, OUTPUT, values, min(LOGIT_TOLERANCE, ROUGH_SHARE * largest))
+    return None if rough is None else _simplified(tidy(rough), subject.everything.fit)
 
 
-def _name_operators(circuit: Circuit, batches: Sequence[ObservedBatch], deadline: Deadline) -> Circuit | None:
-    """Name each MLP's neurons, first to last. A group with no name may yet be the first half of a later operator."""
-    mlps, values = circuit.learnt_operators, Values(circuit, batches[:1])
-    for name in mlps:
+def _name_operators(
+    circuit: Circuit, layers: int, batches: Sequence[ObservedBatch], deadline: Deadline
+) -> Circuit | None:
+    """Put operators in place of the neurons, layer by layer. Only other neurons may read a group that has no name."""
+    values = Values(circuit, batches[:1])
+    for name in circuit.learnt_operators:
         if (opened := open_mlp(circuit, name, values)) is None:
             return None
         circuit = opened
     circuit = without_idle_edges(circuit, batches)
-    for name in mlps:
-        if circuit.lines > MAX_PATHS:
+    for layer in range(layers):
+        deadline.check()
+        heads = [name for name in circuit.variables if name.startswith(f"L{layer}H")]
+        ports = [port for head in heads for port in circuit.ports(head)]
+        if (named := _without_neurons(circuit, ports, batches)) is None or named.lines > MAX_PATHS:
             return None
-        if name not in (circuit := without_idle_edges(write_out(circuit), batches)).variables:
-            continue
-        circuit = without_idle_edges(split_neurons(circuit, name, batches), batches)
-        for group in [group for group in circuit.learnt_operators if group.startswith(f"{name}.")]:
-            deadline.check()
-            circuit = name_neurons(circuit, group, batches) or circuit
-        circuit = without_idle_edges(tidy(circuit), batches)
-    if circuit.lines > MAX_PATHS:
+        circuit = without_idle_edges(split_paths(named, plain=True, only=heads), batches) if heads else circuit
+        if (mlp := f"L{layer}MLP") in circuit.variables:
+            circuit = without_idle_edges(split_neurons(circuit, mlp, batches), batches)
+            for group in [group for group in circuit.learnt_operators if group.startswith(f"{mlp}.")]:
+                deadline.check()
+                circuit = name_inputs(circuit, [circuit.port(group)], batches)
+            circuit = tidy(circuit)
+    if (named := _without_neurons(circuit, [OUTPUT], batches)) is None or named.lines > MAX_PATHS:
         return None
-    circuit = without_idle_edges(write_out(circuit), batches)
-    return None if circuit.learnt_operators else circuit
+    return write_out(without_idle_edges(write_out(named), batches))
 
 
-def _name_port(circuit: Circuit, port: Port, values: Values) -> Circuit | None:
+def _without_neurons(circuit: Circuit, ports: Sequence[Port], batches: Sequence[ObservedBatch]) -> Circuit | None:
+    """Return the circuit in which these ports read no neurons, or None if some that they read have no name."""
+    named = name_inputs(circuit, ports, batches)
+    if any(source in named.learnt_operators for port in ports for source in named.reads[port].sources):
+        return None
+    return circuit if named is circuit else without_idle_edges(tidy(named), batches)
+
+
+def _name_port(circuit: Circuit, port: Port, values: Values, tolerance: float) -> Circuit | None:
     """Name the matrices of a query or of the logits. Each leaves a constant, which the last one or a bias takes up."""
     read = circuit.reads[port]
     hosts = [source for source in read.sources if (values[source].sum(1) - 1).abs().max() < VARIES]
@@ -81,18 +102,18 @@ def _name_port(circuit: Circuit, port: Port, values: Values) -> Circuit | None:
     constant = read.weights.get(ONE, torch.zeros(1, read.width, device=circuit.device))
     named = circuit.with_reads({port: Read({}, read.width)})
     for source in (source for source in read.sources if source != host):
-        if (form := _shortest(circuit, Edge(port, source), read.weights[source], values, centred=True)) is None:
+        if (form := _shortest(circuit, Edge(port, source), read.weights[source], values, tolerance, centred=True)) is None:
             return None
         named = with_form(named, Edge(port, source), form)
         rest = read.weights[source] - named.reads[port].weights.get(source, 0)
         constant = constant + values[source].mean(0, keepdim=True) @ rest
     matrix = constant if host == ONE else constant + read.weights[host]
-    if (form := _shortest(circuit, Edge(port, host), matrix, values, centred=False)) is None:
+    if (form := _shortest(circuit, Edge(port, host), matrix, values, tolerance, centred=False)) is None:
         return None
     return with_form(named, Edge(port, ONE if all(term.on_columns_only for term in form) else host), form)
 
 
-def _shortest(circuit: Circuit, edge: Edge, matrix: Tensor, values: Values, *, centred: bool) -> Form | None:
+def _shortest(circuit: Circuit, edge: Edge, matrix: Tensor, values: Values, tolerance: float, *, centred: bool) -> Form | None:
     """Return a form for the matrix. One that also holds for values which never occurred wins if it is no longer."""
     grid, is_output = matrix.cpu().double().numpy(), edge.port == OUTPUT
     key = None if is_output else circuit.reads[edge.port.key].sources[0]
@@ -103,6 +124,7 @@ def _shortest(circuit: Circuit, edge: Edge, matrix: Tensor, values: Values, *, c
         *axes(circuit, edge),
         left=_span(values[edge.source], centred),
         right=_span(every_column if key is None else values[key], shifts),
+        tolerance=tolerance,
     )
     whole = replace(
         seen,

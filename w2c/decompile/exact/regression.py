@@ -1,17 +1,19 @@
 """Finds the fewest operators and inputs of which some neurons' output is a linear function."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.graph import POS, TOKEN
-from w2c.drasp.operators import VectorOperator
+from w2c.drasp.operators import VectorOperator, harden
 
 MAX_OPERATORS = 3
-MAX_ROWS, SCREENING_ROWS = 4000, 800  # Every operator is tried on a few rows, and the promising ones on many.
+MAX_ROWS, SCREENING_ROWS = 2500, 800  # Every operator is tried on a few rows, and the promising ones on many.
+KINDS = 5  # Outputs are of one kind if they are equal once their largest size is cut into this many steps.
 DIGITS = 6  # Values are rounded to this, since single precision does not keep equal shares equal.
+TIE = 1e-4  # Entries that lie this close to the largest count as equal to it.
 WRONG = 0.02  # A row is wrong if it is off by this share of the output's range.
 MAX_WRONG = 0.03  # A steep ramp differs from a threshold on the few values that lie on it.
 AS_GOOD = 0.001  # Of two explanations that differ on no larger share of the rows, the simpler is taken.
@@ -36,10 +38,7 @@ class Regression:
     @classmethod
     def of(cls, inputs: Mapping[str, Tensor], output: Tensor) -> "Regression":
         joined = torch.cat(list(inputs.values()), 1).cpu().double().round(decimals=DIGITS)
-        keys = joined @ torch.linspace(1, 2, joined.shape[1], dtype=joined.dtype).sqrt().tan()  # A hash of each row.
-        order = keys.argsort()
-        rows = order[torch.diff(keys[order], prepend=keys[:1] * torch.nan) != 0]
-        rows = rows[:: 1 + len(rows) // MAX_ROWS]
+        rows = _distinct(joined)
         output = output.cpu().double()[rows]
         centred = output - output.mean(0)
         directions = torch.linalg.eigh(centred.T @ centred).eigenvectors.T
@@ -48,17 +47,24 @@ class Regression:
         columns = joined[rows].split([x.shape[1] for x in inputs.values()], 1)
         return cls(dict(zip(inputs, columns, strict=True)), centred @ directions.T, output.mean(0), directions)
 
+    def sample(self, most: int = MAX_ROWS) -> "Regression":
+        """Return the regression on fewer rows. Each kind of output stays, since few inputs may show an operator."""
+        kinds = _distinct((self.output / self.output.abs().max()).mul(KINDS).round())
+        spread = torch.arange(len(self.output))[:: 1 + len(self.output) // most]
+        rows = torch.cat([kinds[:: 1 + len(kinds) // most], spread]).unique()
+        return replace(self, inputs={name: x[rows] for name, x in self.inputs.items()}, output=self.output[rows])
+
     @property
     def rank(self) -> int:
         """The number of directions in which the output clearly varies."""
         reach = self.output.abs().amax(0)
         return int((reach >= WRONG * reach.max()).sum())
 
-    def feature(self, part: Part, step: int = 1) -> Tensor:
-        """Return the values of a part on every `step`-th row."""
+    def feature(self, part: Part) -> Tensor:
+        """Return the values of a part on each row."""
         if isinstance(part, str):
-            return self.inputs[part][::step]
-        return torch.tensor(part[0](*(self.inputs[name][::step].numpy() for name in part[1])))
+            return self.inputs[part]
+        return torch.tensor(part[0](*(settled(self.inputs[name], part[0]).numpy() for name in part[1])))
 
     def fit(self, parts: Sequence[Part]) -> tuple[float, Tensor]:
         """Return the share of rows that a linear map of the parts gets wrong, and its matrix with the bias last."""
@@ -79,7 +85,8 @@ class Regression:
         parts: list[Part] = [*self.inputs]
         wrong, best = self.fit(parts)[0], parts
         for _ in range(MAX_OPERATORS):
-            if wrong == 0 or not (finalists := self._promising(parts, calls)):
+            is_done = wrong == 0 or (wrong <= MAX_WRONG and not all(isinstance(part, str) for part in best))
+            if is_done or not (finalists := self._promising(parts, calls)):
                 break
             shares = [self.fit([call, *parts])[0] for call in finalists]
             if (fewest := min(shares)) < min(wrong - AS_GOOD, MAX_WRONG) or fewest == 0:
@@ -90,13 +97,13 @@ class Regression:
 
     def _promising(self, parts: Sequence[Part], calls: Sequence[Call]) -> list[Call]:
         """Return the narrowest of the calls that explain about the most of what the parts leave."""
-        step = 1 + len(self.output) // SCREENING_ROWS
-        known = torch.cat([self.output[::step, :1] ** 0, *(self.feature(part, step) for part in parts)], 1)
+        few = self.sample(SCREENING_ROWS)
+        known = torch.cat([few.output[:, :1] ** 0, *map(few.feature, parts)], 1)
         inverse = _solve(known, torch.eye(len(known), dtype=known.dtype))
-        rest = self.output[::step] - known @ (inverse @ self.output[::step])
+        rest = few.output - known @ (inverse @ few.output)
         found = []
         for call in calls:
-            x = self.feature(call, step)
+            x = few.feature(call)
             x = x[:, x.amax(0) > x.amin(0)]
             x = x - known @ (inverse @ x)
             left = float((rest - x @ _solve(x, rest)).square().sum() / rest.square().sum())
@@ -119,6 +126,21 @@ class Regression:
         calls = [part for part in parts if not isinstance(part, str)]
         varying = sum(int((self.feature(call).std(0) > 0).sum()) for call in calls)
         return varying + COST_OF_OPERATOR * len(calls) + COST_OF_INPUT * (len(parts) - len(calls))
+
+
+def settled(values: Tensor, op: VectorOperator) -> Tensor:
+    """Return an operator's input without the rounding errors that would decide its ties."""
+    if op is not harden:
+        return values.round(decimals=DIGITS)
+    top = values.amax(-1, keepdim=True)
+    return torch.where(values > top - TIE, top, values)
+
+
+def _distinct(rows: Tensor) -> Tensor:
+    """Return the index of one row for each value that occurs."""
+    keys = rows @ torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype).sqrt().tan()  # A hash of each row.
+    order = keys.argsort(stable=True)
+    return order[torch.diff(keys[order], prepend=keys[:1] * torch.nan) != 0]
 
 
 def _solve(x: Tensor, y: Tensor) -> Tensor:

@@ -12,8 +12,7 @@ from w2c.decompile.naming.relations import SHORT_PERIODS, strongest_relations
 from w2c.decompile.naming.templates import Axis, Patterns
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
-# A sum may be off by this much, plus this share of the largest entry. Neither moves attention or a prediction.
-TOLERANCE, RELATIVE_TOLERANCE = 2e-3, 1e-4
+RELATIVE_TOLERANCE = 1e-4  # Single precision leaves about this share of the largest entry in the others.
 MAX_TERMS, MAX_ENTRIES = 10, 200
 BEAM = 3  # The pattern that explains most alone is not always part of the shortest sum.
 TRIED = 6  # Of each large family of patterns, each step tries this many.
@@ -37,7 +36,8 @@ class ExactMatrix:
     """A matrix, of which only a part matters.
 
     `left` and `right` project its rows and columns onto what their variables can show. If it is `causal`, only the
-    lower triangle of the rows that `left` keeps counts, up to a constant in each row.
+    lower triangle of the rows that `left` keeps counts, up to a constant in each row. An entry may be off by
+    `tolerance`.
     """
 
     matrix: np.ndarray
@@ -45,6 +45,7 @@ class ExactMatrix:
     columns: Axis
     left: np.ndarray
     right: np.ndarray
+    tolerance: float
     causal: bool = False
 
     def shortest(self) -> Form | None:
@@ -72,7 +73,7 @@ class ExactMatrix:
 
     @cached_property
     def _tolerance(self) -> float:
-        return TOLERANCE + RELATIVE_TOLERANCE * float(abs(self._target).max())
+        return self.tolerance + RELATIVE_TOLERANCE * float(abs(self._target).max())
 
     def _grids(self, terms: Sequence[Patterns]) -> np.ndarray:
         grids = np.array([PatternTerm(patterns).grid(*self.matrix.shape) for patterns in terms])
@@ -170,7 +171,7 @@ class ExactMatrix:
         """Return the entries that differ from the commonest value of their row, or column, where that is free."""
         grid, ramps = np.where(self._mask > 0, self.matrix, np.nan), np.indices(self.matrix.shape, dtype=float)
         for axis in (1, 0, 1):
-            if abs(self._seen(ramps[1 - axis])).max() < 1e-6:
+            if abs(self._seen(1 + ramps[1 - axis])).max() < 1e-6:
                 grid = grid - np.expand_dims(np.apply_along_axis(self._commonest, axis, grid), axis)
         places = np.argwhere(abs(np.nan_to_num(grid)) > self._tolerance).tolist()
         if len(places) > MAX_ENTRIES:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -86,11 +87,12 @@ def measure_swaps(
         for index, group in enumerate(together):
             logits = model.logits(batch.tokens, batch.rows, {head: donated[head] for head in group})[batch.scored]
             its = (decide(one.cpu().numpy(), rule) for one in (batch.logits, logits))
-            rows = zip(*its, before, after[index], strict=True)
+            tied = near_ties(logits, rule) | near_ties(batch.logits, rule)  # Rounding decides these.
+            rows = compress(zip(*its, before, after[index], strict=True), (~tied).tolist())
             alike = [new == ours for old, new, ours_old, ours in rows if old != new or ours_old != ours]
             changed[index] += len(alike)
             agreed[index] += sum(alike)
-            ties += int((near_ties(logits, rule) | near_ties(batch.logits, rule)).sum())
+            ties += int((near_ties(logits / 2, rule) | near_ties(batch.logits / 2, rule)).sum())
     counts = [
         SwapCounts(heads=sorted(group), aggregates=names, changed=count, agreed=alike)
         for group, names, count, alike in zip(together, aggregates, changed, agreed, strict=True)
