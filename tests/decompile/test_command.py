@@ -123,13 +123,14 @@ def test_a_file_with_two_way_attention_and_few_outputs_is_decompiled_verified_an
     (run.path / "program.py").write_text(code(run).replace(", both_ways=True", ""))
     shown = verify_run(run.path).counterexample
     assert (shown["input_ids"] in words, shown["position"]) == (True, 0)
-    assert shown["model"] == shown["task"] != shown["program"]
+    assert shown["model"] != shown["program"]
 
 
 def test_swaps_bring_back_the_heads_that_the_outputs_do_not_need(tmp_path, monkeypatch):
     task = configure("task", "sequences", path=write_repeats(tmp_path / "data.jsonl"))
 
     monkeypatch.setattr("w2c.decompile.circuit.scoring.HEAVY", 0)
+    monkeypatch.setattr(extraction, "read_exactly", lambda *_, **__: None)  # As for a trained model.
 
     def run_on(cores, **options):
         monkeypatch.setattr(torch, "get_num_threads", lambda: cores)
@@ -282,7 +283,7 @@ def test_extraction_is_given_no_target(tmp_path, monkeypatch):
     def inspect(run, inputs, *_):
         raise LookupError({example.target for example in (*inputs.fit, *inputs.validation)})
 
-    monkeypatch.setattr(extraction, "extract", inspect)
+    monkeypatch.setattr("w2c.decompile.candidates.extract", inspect)
     with pytest.raises(LookupError, match=r"^{None}"):
         decompile(tmp_path, planted_induction())
 

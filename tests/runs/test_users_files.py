@@ -10,6 +10,7 @@ import pytest
 
 import w2c
 from tests.folders import contents
+from w2c.compile.record import FILES as COMPILE_FILES
 from w2c.decompile.record import FILES as DECOMPILE_FILES
 from w2c.discrete.record import FILES as DISCRETE_FILES
 from w2c.explain.record import FILES as EXPLAIN_FILES
@@ -26,6 +27,7 @@ FIXTURES = ROOT / "tests/fixtures/runs"
 FILES = {
     "train-discrete": DISCRETE_FILES,
     "decompile": DECOMPILE_FILES,
+    "compile": COMPILE_FILES,
     "synth-heads": (*HEAD_RUN_FILES, EXAMPLE),
     "replace-eval": HEAD_RUN_FILES,
     "explain": EXPLAIN_FILES,

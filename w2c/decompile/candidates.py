@@ -11,9 +11,10 @@ from w2c.decompile.given import GivenProgram
 from w2c.decompile.history import NAMING, SearchPoint
 from w2c.decompile.inputs import TaskInputs
 from w2c.decompile.loading import without_labels
-from w2c.decompile.metrics import Linearity
+from w2c.decompile.metrics import BestCircuit, Linearity
 from w2c.decompile.options import SearchOptions
 from w2c.decompile.output import artifacts
+from w2c.decompile.output.best_circuit import write_best_circuit
 from w2c.decompile.output.outcomes import predict
 from w2c.decompile.program_text import statements
 from w2c.decompile.record import PROGRAM
@@ -38,15 +39,19 @@ class SearchRecord(NamedTuple):
     linearity: Linearity
     history: list[SearchPoint]
     out_of_time: bool
+    circuit: BestCircuit | None = None
 
 
 def decompile(
     run: RunDirectory, pruner: Pruner, model: Network, inputs: TaskInputs, options: SearchOptions
 ) -> tuple[Candidate | None, SearchRecord]:
-    """Search for a program."""
-    found = extract(run, without_labels(model, inputs), pruner.prune, options)
-    search = SearchRecord(found.linearity, found.history, found.out_of_time)
-    if (draft := found.chosen) is None:
+    """Search for a program. If none holds, the best circuit is written too."""
+    subject = without_labels(model, inputs)
+    found = extract(run, subject, pruner.prune, options)
+    search, draft = SearchRecord(found.linearity, found.history, found.out_of_time), found.chosen
+    if draft is None or draft.match < options.min_match:
+        search = search._replace(circuit=write_best_circuit(run, found.states, subject, options.min_match))
+    if draft is None:
         return None, search
     artifacts.write_program(run, draft.code, draft.listing.arrays)
     artifacts.write_lines(run, draft, inputs.alphabet, inputs.splits.validation)

@@ -33,6 +33,7 @@ def decompile_model(
     backend: Pruner | str = "greedy",
     *,
     program: Path | None = None,
+    output_position: int | None = None,
     min_match: Annotated[float, Field(gt=0, le=1)] = 0.9,
     min_swap_agreement: Annotated[float, Field(ge=0, le=1)] | None = None,
     max_minutes: Annotated[float, Field(gt=0)] = 10,
@@ -54,6 +55,7 @@ def decompile_model(
         model: Settings from `configure("model", ...)`, the name of such an entry, or a torch model or state dict.
         backend: How to prune: `greedy`, `gates`, or a `Pruner`.
         program: D-RASP of your own, such as an edited `program.py`. It is scored, and nothing is searched for.
+        output_position: Score only this one of each sequence's outputs: 0 is the first, and -1 the last.
         min_match: The share of sequences on which the program must predict as the model does.
         min_swap_agreement: The swap agreement that it must reach. None takes 0.8 where that costs few lines.
         max_minutes: After this much searching, the run ends with the best program so far.
@@ -74,13 +76,15 @@ def decompile_model(
     given = GivenProgram.read(program, checkpoint) if program else None
     if given and origin.load is None:
         raise UserError("program= is scored against a model that exists. Give checkpoint=RUN or model.path too.")
-    inputs = draw_inputs(token_task, origin, SplitSizes(fit_sequences, validation_sequences, test_sequences), seed)
+    sizes = SplitSizes(fit_sequences, validation_sequences, test_sequences)
+    inputs = draw_inputs(token_task, origin, sizes, seed, output_position)
     options = SearchOptions(min_match, min_swap_agreement, finetune_steps, max_minutes, seed)
     config = {
         "task": inputs.task,
         "model": origin.source,
         "backend": pruner,
         "program": program,
+        "output_position": output_position,
         **vars(options),
         "fit_sequences": fit_sequences,
         "validation_sequences": validation_sequences,
@@ -126,13 +130,15 @@ def _run_stages(
         if found and measured.size and measured.program:
             program = FoundProgram(**dict(measured.size), validation_match=found.match, heads=found.heads, given=given)
             say("Seeking counterexamples")
-            opponents = Opponents(measured.program, model, domain_of(task, alphabet, test), rule, alphabet)
+            domain = domain_of(inputs.ruling_task, alphabet, test)
+            opponents = Opponents(measured.program, model, domain, rule, alphabet)
             counterexamples, proof = opponents.seek(measured.outcomes, stream(options.seed, "counterexamples"))
     record = DecompileRecord(
         **dict(measured.metrics),
         **search._asdict(),
         model=entry,
         decision=rule,
+        output_position=inputs.output_position,
         min_match=options.min_match,
         min_swap_agreement=options.min_swap_agreement,
         program=program,

@@ -7,6 +7,7 @@ An attempt translates, prunes and names the model (`prune.staged`, `naming.steps
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import torch
@@ -21,7 +22,7 @@ from w2c.decompile.history import SearchPoint, translation_matches
 from w2c.decompile.metrics import GOOD_SWAP_AGREEMENT, Linearity
 from w2c.decompile.options import USUAL_MATCH, SearchOptions
 from w2c.decompile.output.choice import LINES_FACTOR, choose, follow_front, keeps_mechanism
-from w2c.decompile.output.drafts import MAX_LINES_TO_NAME, ProgramDraft, draft_program, draft_programs
+from w2c.decompile.output.drafts import ProgramDraft, draft_program, draft_programs
 from w2c.decompile.output.export import export
 from w2c.decompile.output.repair import repair
 from w2c.decompile.prune.staged import Attempt, Goal, Prune
@@ -115,19 +116,21 @@ class Extractor:
 
     def _exactly(self, deadline: Deadline) -> Findings:
         """Read the program from the weights. If it is readable and holds, no search could be truer to the model."""
-        try:
-            circuit = read_exactly(self.subject, deadline)
-        except OutOfTimeError:
-            circuit = None
-        if circuit is None or circuit.lines > MAX_LINES_TO_NAME:
-            return Findings()
-        draft = draft_program(circuit, self.subject)
-        if not (draft.symbolic and draft.match >= self.subject.floor(self.options.min_match)):
-            return Findings(drafts=[draft])
-        if choose([draft], 0, self.options) is None or not keeps_mechanism(draft, self.options.min_swap_agreement or 0):
-            return Findings(drafts=[draft])
-        start = Attempt(self.subject, Goal(USUAL_MATCH), self.prune, self.options, deadline).start()
-        return Findings([start], [draft], draft)
+        found, floor = Findings(), self.subject.floor(self.options.min_match)
+        with suppress(OutOfTimeError):
+            for unblur in (True, False):
+                circuit = read_exactly(self.subject, deadline, unblur=unblur)
+                if circuit is None or circuit.lines > MAX_LINES:
+                    break
+                found.drafts.append(draft := draft_program(circuit, self.subject))
+                if draft.match < floor:
+                    continue
+                is_readable = draft.symbolic and draft.lines <= MAX_LINES
+                if is_readable and keeps_mechanism(draft, self.options.min_swap_agreement or 0):
+                    start = Attempt(self.subject, Goal(USUAL_MATCH), self.prune, self.options, deadline).start()
+                    found.states, found.chosen = [start], draft
+                break
+        return found
 
     def _level(self, match: float, deadline: Deadline) -> Findings:
         """Search at one match level: on the model's outputs, and with activation patching if the mechanism is lost."""

@@ -54,6 +54,12 @@ class TaskInputs:
     rule: Decision
     alphabet: Alphabet
     splits: Splits
+    output_position: int | None = None
+
+    @property
+    def ruling_task(self) -> TokenTask | None:
+        """The task, unless its own examples would score other outputs than these do."""
+        return self.task if self.output_position is None else None
 
 
 def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: str) -> ModelOrigin:
@@ -129,7 +135,9 @@ def _holds_model(path: Path) -> bool:
     return any(one.is_file() for one in (path, path / MODEL_CONFIG, path / ADAPTER_CONFIG))
 
 
-def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: int) -> TaskInputs:
+def draw_inputs(
+    task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: int, output_position: int | None = None
+) -> TaskInputs:
     """Draw or read the task's sequences, and split them. Refuses a model that does not fit the task."""
     shape = check_architecture(origin.config, getattr(origin.source, "path", None) or "The model")
     alphabet = task.alphabet(shape.vocabulary, shape.positions, shape.markers)
@@ -143,9 +151,29 @@ def draw_inputs(task: TokenTask, origin: ModelOrigin, sizes: SplitSizes, seed: i
         splits = task.splits(alphabet, sizes, seed)
         splits = _split_by_tokens(splits) if shape.rotary else splits
     alphabet = task.with_markers(alphabet, splits.fit)
+    splits = Splits(*(one_output(split, output_position) for split in (splits.fit, splits.validation, splits.test)))
     splits = Splits(_thinned(splits.fit, shape.outputs), _thinned(splits.validation, shape.outputs), splits.test)
     is_real = shape.outputs == 1 and task.rule == "argmax"  # The largest of one logit would say nothing.
-    return TaskInputs(task, "real" if is_real else task.rule, alphabet, splits)
+    return TaskInputs(task, "real" if is_real else task.rule, alphabet, splits, output_position)
+
+
+def one_output(examples: Sequence[Example], position: int | None) -> list[Example]:
+    """Return the examples with only this one of their outputs scored, but for those that have too few."""
+    if position is None:
+        return list(examples)
+    kept = []
+    for example in examples:
+        places = [at for at, flag in enumerate(example.supervised) if flag]
+        if -len(places) <= position < len(places):
+            flags = tuple(at == places[position] for at in range(len(example.supervised)))
+            target = example.target and tuple(example.target[at] if flag else None for at, flag in enumerate(flags))
+            kept.append(replace(example, supervised=flags, target=target))
+    if len(kept) < min(len(examples), MIN_SEQUENCES):
+        raise UserError(
+            f"output_position={position} leaves {len(kept)} of {len(examples)} sequences, which is too few. It counts "
+            "the scored outputs of a sequence: 0 is the first, and -1 the last."
+        )
+    return kept
 
 
 def _different_tokens(examples: Sequence[Example]) -> list[Example]:

@@ -52,5 +52,5 @@ def load_or_train(
 def without_labels(model: Network, inputs: TaskInputs) -> ModelAndInputs:
     """Return all that extraction may see: the model, and the training and validation sequences without targets."""
     fit, validation = ([one.unlabelled() for one in split] for split in (inputs.splits.fit, inputs.splits.validation))
-    domain = domain_of(inputs.task, inputs.alphabet, [*fit, *validation]).for_training(inputs.splits.test)
+    domain = domain_of(inputs.ruling_task, inputs.alphabet, [*fit, *validation]).for_training(inputs.splits.test)
     return ModelAndInputs(model, inputs.alphabet, inputs.rule, fit, validation, domain)

@@ -127,6 +127,18 @@ class FoundProgram(ProgramSize):
     given: bool = False  # Whether the user gave the program, so that nothing was searched for.
 
 
+class BestCircuit(Stored):
+    """The best circuit of a failed search, with its match on validation batches and the variables that each port reads.
+
+    `file` holds it as D-RASP, unless it is too long for that.
+    """
+
+    lines: int
+    match: Share
+    edges: dict[str, list[str]]
+    file: str | None
+
+
 class ModelProvenance(Stored):
     """What the model is called, whether w2c trained it, and how its file was read."""
 
@@ -156,6 +168,8 @@ class DecompileMetrics(HeldOutMetrics):
     history: list[SearchPoint]
     alphabet: Alphabet
     out_of_time: bool | None = None
+    output_position: int | None = None  # Which of each sequence's outputs is scored, if not all are.
+    circuit: BestCircuit | None = None  # Only if no short program reached `min_match`.
     counterexamples: list[Counterexample] | None = None  # Smallest first.
     proof: Proof | None = None  # Whether the program predicts as the model does on every input.
 

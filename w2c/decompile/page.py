@@ -47,6 +47,7 @@ def render(run: Run) -> Markup:
     programs = [point for point in record.history if point.stage == NAMING]
     points = sorted({*record.front, *programs}, key=lambda point: (point.lines, point.match, point.stage))
     sizes: list[list[Cell]] = [[point.lines, point.match, point.swap_agreement, point.stage] for point in points]
+    edges = record.circuit.edges if record.circuit else {}
     linearity = record.linearity
     return render_template(
         "decompile/page.html",
@@ -57,6 +58,7 @@ def render(run: Run) -> Markup:
         differences=Table("Differences", DIFFERENCE, differences),
         counterexamples=Table("Counterexamples", [*DIFFERENCE, "wrong"], counterexamples),
         proof=record.proof,
+        edges=Table("The best circuit", ["input", "reads"], [[port, ", ".join(read)] for port, read in edges.items()]),
         attention=Table("Attention", ["aggregate", "heads", "overlap", "a plain mean's", "needed"], attention),
         front=_front(record.history, record.front, record.min_match),
         swaps=Table("Activation patching", ["heads", "aggregates", "patch", "predictions changed", "agreed"], swaps),

@@ -13,7 +13,11 @@ from w2c.runs.store import METRICS, Run, damaged
 PROGRAM = "program.py"
 TEST, CHECKSUMS = "test.jsonl", "checksums.npz"
 LINES, PICTURES, TRAINING = "lines.json", "pictures.npz", "training.json"
-FILES = (PROGRAM, FILE_NAME, MODEL_CONFIG, WEIGHTS, TEST, CHECKSUMS, LINES, PICTURES, TRAINING)
+CIRCUIT_PROGRAM, CIRCUIT_ARRAYS = f"circuit/{PROGRAM}", f"circuit/{FILE_NAME}"
+FILES = (
+    *(PROGRAM, FILE_NAME, MODEL_CONFIG, WEIGHTS, TEST, CHECKSUMS, LINES, PICTURES, TRAINING),
+    *(CIRCUIT_PROGRAM, CIRCUIT_ARRAYS),
+)
 
 
 class DecompileRecord(DecompileMetrics, Record):

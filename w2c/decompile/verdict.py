@@ -8,6 +8,7 @@ from w2c.decompile.history import SearchPoint
 from w2c.decompile.metrics import (
     GOOD_SWAP_AGREEMENT,
     MIN_CHANGES,
+    BestCircuit,
     ConstantBaseline,
     Counterexample,
     DecompileMetrics,
@@ -53,6 +54,7 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
         sentences = [_given_failure(metrics), mechanism_sentence(metrics)]
     elif word == "failed" or program is None:
         sentences, details = list(_failure(metrics)), [_front_sentence(metrics.front)]
+        details += [_circuit_sentence(metrics.circuit)] if metrics.circuit else []
     else:
         inside = "" if metrics.swaps is None else mechanism_sentence(metrics)
         sentences = [_success(metrics, program, word), inside, _beside_baseline(metrics, program)]
@@ -60,13 +62,19 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
             details += [ASK_FOR_SWAPS] * (metrics.swap_agreement < GOOD_SWAP_AGREEMENT)
     return Conclusion(
         verdict=word,
-        explanation=" ".join(filter(None, sentences)),
+        explanation=" ".join(filter(None, [*sentences, scope_sentence(metrics)])),
         objective=NO_PROGRAM if program is None or match is None else 1 - match + program.lines / MAX_LINES,
         headline=_headline(metrics),
         details=details + [OUT_OF_TIME] * bool(metrics.out_of_time),
         criteria=judged,
         cautions=[*_findings(metrics), *reading_sentences(metrics.model), *[AT_CHANCE] * bool(metrics.at_chance)],
     )
+
+
+def scope_sentence(metrics: DecompileMetrics) -> str:
+    """Return a sentence if only one output of each sequence was scored, and otherwise nothing."""
+    position = metrics.output_position
+    return "" if position is None else f"Only one output of each sequence is scored: output_position={position}."
 
 
 def reading_sentences(model: ModelProvenance) -> list[str]:
@@ -180,8 +188,16 @@ def _failure(metrics: DecompileMetrics) -> Iterator[str]:
         yield closest and f"{closest}."
         yield (
             f"Try {'a larger max_minutes, ' * bool(metrics.out_of_time)}shorter inputs (task.max_length, unless they "
-            "come from your own file), the other backend, or a lower min_match."
+            "come from your own file), one output at a time (output_position), the other backend, or a lower min_match."
         )
+
+
+def _circuit_sentence(circuit: BestCircuit) -> str:
+    where = f", and {circuit.file} holds it as D-RASP" if circuit.file else ""
+    return (
+        f"The best circuit has {circuit.lines:,} lines, and matches on {circuit.match:.0%} of the validation sequences "
+        f"that it was checked on. report.html lists its edges{where}."
+    )
 
 
 def _front_sentence(front: Sequence[SearchPoint]) -> str:

@@ -13,6 +13,7 @@ from w2c.check.sampling import rate_check
 from w2c.decompile.counterexamples import Opponents, domain_of
 from w2c.decompile.equivalence import Pair
 from w2c.decompile.history import NAMING, translation_matches
+from w2c.decompile.inputs import one_output
 from w2c.decompile.measure import Measurement, first_differences, judgements, measure
 from w2c.decompile.metrics import Agreement, pooled_agreement
 from w2c.decompile.output.outcomes import Outcome, predict, sandbox
@@ -47,7 +48,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         if not (run.path / name).is_file():
             raise damaged(run.path / name, "")
     test = read_sequences(run.path / TEST, record.alphabet)
-    new = None if data is None else read_sequences(data, record.alphabet)
+    new = None if data is None else one_output(read_sequences(data, record.alphabet), record.output_position)
     model, heads = load_network(run.path, pick_device(device)), record.program.heads if record.program else None
     with sandbox() as box:
         measured = measure(run.path, box, model, test, record.decision, record.alphabet, heads, _longest(run, record))
@@ -108,10 +109,10 @@ def _longest(run: Run, record: DecompileRecord) -> int | None:
 
 
 def _builtin_task(run: Run) -> BuiltinTask | None:
-    """Rebuild the run's task if it is one of w2c's own. No other is built, since a config may be a stranger's."""
+    """Rebuild the run's task if it is one of w2c's own, with all its outputs. A stranger's config builds no other."""
     config = run.config["task"]
     is_builtin = config.get("_target_") == f"{BuiltinTask.__module__}.{BuiltinTask.__name__}"
-    return build(config, "task", stored=True) if is_builtin else None
+    return build(config, "task", stored=True) if is_builtin and run.config.get("output_position") is None else None
 
 
 def _test_checks(run: Run, record: DecompileRecord, measured: Measurement) -> Iterator[Check]:
@@ -187,6 +188,7 @@ def _search_checks(run: Run, record: DecompileRecord) -> Iterator[Check]:
     pairs: dict[str, tuple[object, object]] = {
         "min_match": (record.min_match, run.config["min_match"]),
         "min_swap_agreement": (record.min_swap_agreement, run.config.get("min_swap_agreement")),
+        "output_position": (record.output_position, run.config.get("output_position")),
         "having a program": (program is not None, (run.path / CHECKSUMS).exists()),
         "being given": (bool(program and program.given), run.config.get("program") is not None),
         "having a history": (bool(history), True),
@@ -198,7 +200,7 @@ def _search_checks(run: Run, record: DecompileRecord) -> Iterator[Check]:
     stored, due = ({key: pair[side] for key, pair in pairs.items()} for side in (0, 1))
     yield _same("the record of the search", stored, due)
     yield not_measured(
-        "history, linearity, validation match, running out of time, and the heads behind each aggregate",
+        "history, best circuit, linearity, validation match, running out of time, and the heads behind each aggregate",
         "the circuits and the validation sequences are not kept",
     )
     yield not_measured("how the model and its tokens were read, its training, and the pictures", "they are not redone")

@@ -15,6 +15,7 @@ class Draft:
     swap_agreement: float | None = 1.0
     symbolic: bool = True
     opaque_parameters: int = 0
+    attends_alike: bool = True
 
 
 def options(min_swap_agreement=None):
@@ -36,6 +37,12 @@ def test_the_mechanism_is_worth_twice_the_lines_or_four_more_and_no_worse_verdic
     assert (choose(drafts, 0.92, options()) is faithful) == taken
     assert choose(drafts, 0.92, options(0.8)) is faithful
     assert choose(drafts, 0.92, options(0)) is drafts[0]
+
+
+def test_a_program_that_attends_otherwise_loses_to_a_longer_one_though_its_swaps_agree():
+    mean, largest = Draft(2, attends_alike=False), Draft(3)
+    assert choose([mean, largest], 0.92, options()) is largest
+    assert choose([mean, largest], 0.92, options(0)) is mean
 
 
 DRAFTS = st.lists(

@@ -88,7 +88,10 @@ def weighted_sum(parts: Iterable[tuple[float, Signal]], shift: float = 0.0) -> S
 
 def times_matrix(signals: Sequence[Signal], matrix: np.ndarray) -> list[Signal]:
     """Return the vector `signals @ matrix`."""
-    return [weighted_sum((float(column[row]), signals[row]) for row in np.flatnonzero(column).tolist()) for column in matrix.T]
+    return [
+        weighted_sum((float(column[row]), signals[row]) for row in np.flatnonzero(column).tolist())
+        for column in matrix.T
+    ]
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def split_neurons(circuit: Circuit, name: str, batches: Sequence[ObservedBatch])
     """Return the circuit with one variable for each group of an opened MLP's neurons that read the same variables."""
     node, read, values = circuit.variables[name], circuit.reads[circuit.port(name)], Values(circuit, batches)
     assert isinstance(node, FunctionOutput) and isinstance(node.function, Neurons)
-    effects = {source: moves.tolist() for source, moves in values.effects(circuit, read).items()}
+    effects = {source: moves.tolist() for source, moves in values.effects(circuit, circuit.port(name)).items()}
     groups: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for neuron in range(read.width):
         sources = [source for source, moves in effects.items() if moves[neuron]]

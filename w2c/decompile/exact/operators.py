@@ -25,7 +25,6 @@ MAX_SOURCES = 5  # Neurons that depend on more variables than this are no single
 MAX_WIDTH, MAX_SOFT_PAIRS = 450, 64  # A regression's time grows as the square of its width.
 MAX_THRESHOLDS = 4
 MIN_WHOLE = 0.1  # An output that is whole at this share of the positions is no mere chance.
-MAX_BLURRED = 0.25  # Making steps of ramps may change the logits at this share of the positions.
 CHECKED_BATCHES = 6
 
 
@@ -34,8 +33,11 @@ class _SettledFunction(LibraryFunction):
         return super().__call__(settled(inputs, self.op))
 
 
-def name_inputs(circuit: Circuit, ports: Sequence[Port], batches: Sequence[ObservedBatch]) -> Circuit:
-    """Return the circuit in which these ports read library operators in place of neurons, wherever those are equal."""
+def name_inputs(circuit: Circuit, ports: Sequence[Port], batches: Sequence[ObservedBatch], unblur: bool) -> Circuit:
+    """Return the circuit in which these ports read library operators in place of neurons, wherever those are equal.
+
+    With `unblur`, a count may stand for neurons that blur the high counts.
+    """
     for groups in _clusters(circuit, ports):
         readers = [port for port, read in circuit.reads.items() if any(group in read.weights for group in groups)]
         own = [port for port in readers if port in ports]
@@ -43,7 +45,7 @@ def name_inputs(circuit: Circuit, ports: Sequence[Port], batches: Sequence[Obser
         shared = [port for port in readers if port in ports or port.role != "input"]
         values = Values(circuit, batches)
         for chosen in dict.fromkeys(map(tuple, [own] if ports[0].role == "input" else [shared, own])):
-            if (named := _named(circuit, groups, chosen, values)) is not None:
+            if (named := _named(circuit, groups, chosen, values, unblur)) is not None:
                 circuit = named
                 break
     return circuit
@@ -62,7 +64,9 @@ def _clusters(circuit: Circuit, ports: Sequence[Port]) -> list[list[str]]:
     return [members for _, members in clusters]
 
 
-def _named(circuit: Circuit, groups: Sequence[str], ports: Sequence[Port], values: Values) -> Circuit | None:
+def _named(
+    circuit: Circuit, groups: Sequence[str], ports: Sequence[Port], values: Values, unblur: bool
+) -> Circuit | None:
     """Return the circuit with operators and a linear map in place of what the ports read of the groups, or None."""
     sources = list(dict.fromkeys(source for group in groups for source in _named_inputs(circuit, group)))
     if not 0 < len(sources) <= MAX_SOURCES or sum(map(circuit.width, sources)) > MAX_WIDTH:
@@ -74,8 +78,9 @@ def _named(circuit: Circuit, groups: Sequence[str], ports: Sequence[Port], value
     ]
     inputs = {source: values[source] for source in [*sources, *known]}
     thresholds = [bend for group in groups for bend in _thresholds(circuit, group)]
-    for is_rounded in (True, False) if any(_is_blurred(values[group]) for group in groups) else (False,):
-        outputs = {group: values[group].round() if is_rounded else values[group] for group in groups}
+    steps = {group: values[group].round() for group in groups if unblur and _is_blurred(values[group])}
+    for is_rounded in (True, False) if steps else (False,):
+        outputs = {group: values[group] for group in groups} | (steps if is_rounded else {})
         reads = [circuit.reads[port].weights for port in ports]
         sums = [torch.stack([outputs[one] @ read[one] for one in groups if one in read]).sum(0) for read in reads]
         scales = torch.cat([(one - one.mean(0)).abs().max().clamp(min=1e-9).expand(one.shape[1]) for one in sums])
@@ -94,8 +99,7 @@ def _named(circuit: Circuit, groups: Sequence[str], ports: Sequence[Port], value
                 read = read.plus(source, (matrix.to(scales) * scales)[:, columns])
             named = named.with_reads({port: read})
         # A later neuron may amplify just the little by which the groups differ from the operators.
-        is_safe = not is_rounded and ports[0].role != "input"
-        if is_safe or _share_changed(named, values) <= (MAX_BLURRED if is_rounded else MAX_WRONG):
+        if is_rounded or ports[0].role != "input" or _share_changed(named, values) <= MAX_WRONG:
             return named
     return None
 
@@ -115,7 +119,7 @@ def _with_operators(circuit: Circuit, parts: Sequence[Part], data: Regression) -
 
 
 def _is_blurred(output: Tensor) -> bool:
-    """Return whether an output is one-hot at most positions, and shared between entries at some others.
+    """Return whether an output is made of flags at many positions, and blends them at the others.
 
     The shares behind high counts lie so close together that a ramp blurs them, although it stands for a step.
     """
@@ -172,18 +176,19 @@ def _calls(circuit: Circuit, inputs: Mapping[str, Tensor], rank: int, thresholds
         for size in dict.fromkeys([circuit.alphabet.positions, rank + 1, rank, rank + 2]):
             unary += counts(circuit, inputs[name], size) if size > 1 else []
         yield from ((op, (name,)) for op in [*unary, library.sharpen(2), library.sharpen(5)])
+    periods = [period for period in (rank + 1, rank) if period > 1]
     for pair in permutations(inputs, 2):
         first, second = map(circuit.width, pair)
         once = pair[0] < pair[1]  # The order means nothing to most operators.
         binary = [library.equal] * (once and first == second) + [library.times] * (second == 1)
-        if pair[0] in whole or pair[1] in whole:
-            sizes = dict.fromkeys([max(first, second), first + second - 1, rank + 1, rank])
-            periods = [period for period in dict.fromkeys([rank + 1, rank]) if period > 1]
+        if are_whole := pair[0] in whole and pair[1] in whole:
+            sizes = dict.fromkeys([max(first, second), first + second - 1])
             binary += [library.add(size) for size in sizes if once] + [library.subtract(first)]
-            binary += [library.subtract(first + second - 1, 1 - second), *map(library.subtract, periods)]
-            binary += [library.pair_sum(period) for period in periods if once] + [
-                *map(library.difference, sorted({*SHORT_PERIODS, *periods}))
-            ]
-        most = MAX_WIDTH if pair[0] in whole and pair[1] in whole else MAX_SOFT_PAIRS
-        binary += [library.combine] * (once and first * second <= most)
+        if pair[0] in whole or pair[1] in whole:
+            binary += [library.pair_sum(period) for period in periods if once]
+            binary += map(library.difference, sorted({*SHORT_PERIODS, *periods}))
+        binary += [library.combine] * (once and first * second <= (MAX_WIDTH if are_whole else MAX_SOFT_PAIRS))
         yield from ((op, pair) for op in binary)
+    for pair in combinations(whole, 2):
+        first, second = map(circuit.width, pair)
+        yield library.subtract(first + second - 1, 1 - second), pair

@@ -30,38 +30,46 @@ MAX_PATHS = 400  # A circuit with more statements than this, once its idle edges
 VARIES = 1e-3  # A variable shows a direction if some value lies this far along it.
 SAME_LOGITS = 1e-3
 SCORE_TOLERANCE = 0.02  # An error of this size in a score moves 2% of a key's attention.
-LOGIT_TOLERANCE, ROUGH_SHARE = 1e-4, 3e-3  # The readout may be off by this share, if no prediction then changes.
+LOGIT_TOLERANCES = (2e-4, 3e-3, 3e-2)  # The shares of their largest entry by which the projections may be off.
+SHORT, SLACK = 5, 0.01  # A readout of this many terms holds no noise. Leaving noise out may cost this much match.
 MAX_EXCEPTIONS = 2  # A statement of more single entries than this is a table, and no exception to a rule.
 
 
 @torch.no_grad()
-def read_exactly(subject: ModelAndInputs, deadline: Deadline) -> Circuit | None:
-    """Return the model as a circuit in which everything is named, or None if it has a part with no exact name."""
+def read_exactly(subject: ModelAndInputs, deadline: Deadline, *, unblur: bool = True) -> Circuit | None:
+    """Return the model as a circuit in which everything is named, or None if it has a part with no exact name.
+
+    With `unblur`, a count is taken to be sharp even where the model blurs it, and so makes mistakes.
+    """
     model, scales = subject.model.description, subject.norm_scales
     rotates = any(block.attention.frequencies is not None for block in model.blocks)
     if rotates or not all(is_constant(scale.variation) for scale in scales.values()):
         return None
     circuit = translate(model, subject.alphabet, {name: scale.mean for name, scale in scales.items()})
     batches = at_every_position(subject.everything.fit)
-    if (named := _name_operators(circuit, len(model.blocks), batches, deadline)) is None:
+    if (named := _name_operators(circuit, len(model.blocks), batches, deadline, unblur)) is None:
         return None
     values = Values(named, batches)
     for port in [port for port in named.reads if port.role == "query"]:
         deadline.check()
         if (named := _name_port(named, port, values, SCORE_TOLERANCE)) is None:
             return None
-    # Logits can be noisy, and yet a small term may decide between equal ones.
-    largest = max(float(matrix.abs().max()) for matrix in named.reads[OUTPUT].weights.values())
-    rough, score = _name_port(named, OUTPUT, values, ROUGH_SHARE * largest), Scorer(subject.sample.fit, named)
-    if rough is None or score(rough).match < score(named).match:
-        rough = _name_port(named, OUTPUT, values, min(LOGIT_TOLERANCE, ROUGH_SHARE * largest))
-    return None if rough is None else _simplified(tidy(rough), subject.everything.fit)
+    named = _name_logits(named, values, subject.sample.fit)
+    return None if named is None else _simplified(tidy(named), subject.everything.fit)
 
 
 def _name_operators(
-    circuit: Circuit, layers: int, batches: Sequence[ObservedBatch], deadline: Deadline
+    circuit: Circuit, layers: int, batches: Sequence[ObservedBatch], deadline: Deadline, unblur: bool
 ) -> Circuit | None:
     """Put operators in place of the neurons, layer by layer. Only other neurons may read a group that has no name."""
+
+    def without_neurons(circuit: Circuit, ports: Sequence[Port]) -> Circuit | None:
+        named = name_inputs(circuit, ports, batches, unblur)
+        if any(source in named.learnt_operators for port in ports for source in named.reads[port].sources):
+            return None
+        named = circuit if named is circuit else without_idle_edges(tidy(named), batches)
+        return named if named.lines <= MAX_PATHS else None
+
     values = Values(circuit, batches[:1])
     for name in circuit.learnt_operators:
         if (opened := open_mlp(circuit, name, values)) is None:
@@ -70,28 +78,39 @@ def _name_operators(
     circuit = without_idle_edges(circuit, batches)
     for layer in range(layers):
         deadline.check()
-        heads = [name for name in circuit.variables if name.startswith(f"L{layer}H")]
-        ports = [port for head in heads for port in circuit.ports(head)]
-        if (named := _without_neurons(circuit, ports, batches)) is None or named.lines > MAX_PATHS:
-            return None
-        circuit = without_idle_edges(split_paths(named, plain=True, only=heads), batches) if heads else circuit
+        if heads := [name for name in circuit.variables if name.startswith(f"L{layer}H")]:
+            if (named := without_neurons(circuit, [port for head in heads for port in circuit.ports(head)])) is None:
+                return None
+            circuit = without_idle_edges(split_paths(named, plain=True, only=heads), batches)
         if (mlp := f"L{layer}MLP") in circuit.variables:
             circuit = without_idle_edges(split_neurons(circuit, mlp, batches), batches)
             for group in [group for group in circuit.learnt_operators if group.startswith(f"{mlp}.")]:
                 deadline.check()
-                circuit = name_inputs(circuit, [circuit.port(group)], batches)
+                circuit = name_inputs(circuit, [circuit.port(group)], batches, unblur)
             circuit = tidy(circuit)
-    if (named := _without_neurons(circuit, [OUTPUT], batches)) is None or named.lines > MAX_PATHS:
-        return None
-    return write_out(without_idle_edges(write_out(named), batches))
+    named = without_neurons(circuit, [OUTPUT])
+    return None if named is None else write_out(without_idle_edges(write_out(named), batches))
 
 
-def _without_neurons(circuit: Circuit, ports: Sequence[Port], batches: Sequence[ObservedBatch]) -> Circuit | None:
-    """Return the circuit in which these ports read no neurons, or None if some that they read have no name."""
-    named = name_inputs(circuit, ports, batches)
-    if any(source in named.learnt_operators for port in ports for source in named.reads[port].sources):
-        return None
-    return circuit if named is circuit else without_idle_edges(tidy(named), batches)
+def _name_logits(circuit: Circuit, values: Values, batches: Sequence[ObservedBatch]) -> Circuit | None:
+    """Name the projections. A small term may break ties, so it counts as noise only if it is far from a formula."""
+
+    def length(named: Circuit | None) -> float:
+        return np.inf if named is None else sum(map(cost, named.reads[OUTPUT].forms.values()))
+
+    largest = max(float(matrix.abs().max()) for matrix in circuit.reads[OUTPUT].weights.values())
+    best, score = None, Scorer(batches, circuit)
+    for share in LOGIT_TOLERANCES:
+        trial = _name_port(circuit, OUTPUT, values, share * largest)
+        if (
+            trial is not None
+            and length(trial) < length(best) / 2
+            and score(trial).match >= score(circuit).match - SLACK
+        ):
+            best = trial
+        if length(best) <= SHORT:
+            break
+    return best
 
 
 def _name_port(circuit: Circuit, port: Port, values: Values, tolerance: float) -> Circuit | None:
@@ -102,7 +121,9 @@ def _name_port(circuit: Circuit, port: Port, values: Values, tolerance: float) -
     constant = read.weights.get(ONE, torch.zeros(1, read.width, device=circuit.device))
     named = circuit.with_reads({port: Read({}, read.width)})
     for source in (source for source in read.sources if source != host):
-        if (form := _shortest(circuit, Edge(port, source), read.weights[source], values, tolerance, centred=True)) is None:
+        if (
+            form := _shortest(circuit, Edge(port, source), read.weights[source], values, tolerance, centred=True)
+        ) is None:
             return None
         named = with_form(named, Edge(port, source), form)
         rest = read.weights[source] - named.reads[port].weights.get(source, 0)
@@ -113,7 +134,9 @@ def _name_port(circuit: Circuit, port: Port, values: Values, tolerance: float) -
     return with_form(named, Edge(port, ONE if all(term.on_columns_only for term in form) else host), form)
 
 
-def _shortest(circuit: Circuit, edge: Edge, matrix: Tensor, values: Values, tolerance: float, *, centred: bool) -> Form | None:
+def _shortest(
+    circuit: Circuit, edge: Edge, matrix: Tensor, values: Values, tolerance: float, *, centred: bool
+) -> Form | None:
     """Return a form for the matrix. One that also holds for values which never occurred wins if it is no longer."""
     grid, is_output = matrix.cpu().double().numpy(), edge.port == OUTPUT
     key = None if is_output else circuit.reads[edge.port.key].sources[0]

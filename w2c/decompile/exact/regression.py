@@ -32,27 +32,34 @@ class Regression:
 
     inputs: dict[str, Tensor]
     output: Tensor
+    weights: Tensor  # Half of the whole goes evenly to the rows, and half by how often each occurs.
     mean: Tensor
     directions: Tensor
 
     @classmethod
     def of(cls, inputs: Mapping[str, Tensor], output: Tensor) -> "Regression":
         joined = torch.cat(list(inputs.values()), 1).cpu().double().round(decimals=DIGITS)
-        rows = _distinct(joined)
+        rows, counts = _distinct(joined)
+        weights = (1 / len(rows) + counts.double() / len(joined)) / 2
         output = output.cpu().double()[rows]
         centred = output - output.mean(0)
         directions = torch.linalg.eigh(centred.T @ centred).eigenvectors.T
         reach = (centred @ directions.T).abs().amax(0)
         directions = directions[reach >= WRONG / 10 * reach.max()]
         columns = joined[rows].split([x.shape[1] for x in inputs.values()], 1)
-        return cls(dict(zip(inputs, columns, strict=True)), centred @ directions.T, output.mean(0), directions)
+        return cls(dict(zip(inputs, columns, strict=True)), centred @ directions.T, weights, output.mean(0), directions)
 
     def sample(self, most: int = MAX_ROWS) -> "Regression":
         """Return the regression on fewer rows. Each kind of output stays, since few inputs may show an operator."""
-        kinds = _distinct((self.output / self.output.abs().max()).mul(KINDS).round())
-        spread = torch.arange(len(self.output))[:: 1 + len(self.output) // most]
-        rows = torch.cat([kinds[:: 1 + len(kinds) // most], spread]).unique()
-        return replace(self, inputs={name: x[rows] for name, x in self.inputs.items()}, output=self.output[rows])
+        if len(self.output) <= most:
+            return self
+        kinds, _ = _distinct((self.output / self.output.abs().max()).mul(KINDS).round())
+        weights = (self.weights.cumsum(0) * most).round().diff(prepend=self.weights.new_zeros(1)) / most
+        kinds = kinds[:: 1 + len(kinds) // most]
+        weights[kinds] = weights[kinds].maximum(self.weights[kinds])
+        rows = weights > 0
+        inputs = {name: x[rows] for name, x in self.inputs.items()}
+        return replace(self, inputs=inputs, output=self.output[rows], weights=weights[rows] / weights.sum())
 
     @property
     def rank(self) -> int:
@@ -78,7 +85,7 @@ class Regression:
             if misses[kept].max() <= limit / 10 or misses.median() > 2 * limit:
                 break
             kept = misses <= misses.quantile(1 - MAX_WRONG).clamp(min=limit / 10)
-        return float((misses > limit).double().mean()), torch.cat([matrix, bias[None]])
+        return float(self.weights[misses > limit].sum()), torch.cat([matrix, bias[None]])
 
     def explain(self, calls: Sequence[Call]) -> list[Part] | None:
         """Return the simplest parts that give the output, or None. Of equally simple calls, the first is taken."""
@@ -136,11 +143,12 @@ def settled(values: Tensor, op: VectorOperator) -> Tensor:
     return torch.where(values > top - TIE, top, values)
 
 
-def _distinct(rows: Tensor) -> Tensor:
-    """Return the index of one row for each value that occurs."""
+def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the index of one row for each value that occurs, and how many rows have that value."""
     keys = rows @ torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype).sqrt().tan()  # A hash of each row.
     order = keys.argsort(stable=True)
-    return order[torch.diff(keys[order], prepend=keys[:1] * torch.nan) != 0]
+    counts = keys[order].unique_consecutive(return_counts=True)[1]
+    return order[counts.cumsum(0) - 1], counts
 
 
 def _solve(x: Tensor, y: Tensor) -> Tensor:

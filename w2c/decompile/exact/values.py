@@ -14,6 +14,7 @@ from w2c.decompile.circuit.rewrites import tidy
 MAX_TOKENS = 20_000  # This many positions show the rare values of a variable, such as a high count.
 # A term is rounding error if it is this small beside the others in its column, or beside all that its port reads.
 NOISE_IN_COLUMN, NOISE_IN_PORT = 1e-4, 2e-6
+NOISE_OF_NEURONS = 30  # Steep neurons write large values, of which this much more leaks to heads and logits.
 
 
 def at_every_position(batches: Sequence[ObservedBatch]) -> list[ObservedBatch]:
@@ -36,16 +37,17 @@ class Values:
             self._known[name] = torch.cat([one.value(name, everywhere=False)[one.batch.real] for one in self.passes])
         return self._known[name]
 
-    def effects(self, circuit: Circuit, read: Read) -> dict[str, Tensor]:
-        """Return flags for each source of `read`, which are true for the columns that the source moves."""
-        reach, sizes = {}, []
+    def effects(self, circuit: Circuit, port: Port) -> dict[str, Tensor]:
+        """Return flags for each source of a port, which are true for the columns that the source moves."""
+        read, reach, sizes = circuit.reads[port], {}, []
         for source in read.sources:
             term = (self[source] - self[source].mean(0)) @ read.weights[source]
             reach[source] = term.abs().amax(0)
             sizes += [reach[source], *([read.weights[source].abs().amax(0)] if circuit.basis(source) else [])]
         largest = torch.stack(sizes).amax(0)
         noise = (NOISE_IN_COLUMN * largest).clamp(min=NOISE_IN_PORT * float(largest.max()))
-        return {source: moves > noise for source, moves in reach.items()}
+        loud = circuit.learnt_operators if port.role != "input" else ()
+        return {source: moves > noise * (NOISE_OF_NEURONS if source in loud else 1) for source, moves in reach.items()}
 
 
 def without_idle_edges(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit:
@@ -54,7 +56,7 @@ def without_idle_edges(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Ci
     for port, read in circuit.reads.items():
         if read.plain or not read.sources:
             continue
-        for source, moves in values.effects(circuit, read).items():
+        for source, moves in values.effects(circuit, port).items():
             if not moves.any():
                 constant = values[source].mean(0, keepdim=True) @ read.weights[source]
                 reads[port] = reads.get(port, read).without(source).plus(ONE, constant)

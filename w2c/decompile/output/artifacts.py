@@ -13,7 +13,7 @@ from w2c.decompile.output.drafts import ProgramDraft
 from w2c.decompile.output.examples import explain, is_learnt
 from w2c.decompile.output.outcomes import Outcome
 from w2c.decompile.record import CHECKSUMS, LINES, PICTURES, PROGRAM, TEST, ShownLine, ShownLines
-from w2c.decompile.verdict import mechanism_sentence
+from w2c.decompile.verdict import mechanism_sentence, scope_sentence
 from w2c.drasp.bases import basis
 from w2c.drasp.learnt import FILE_NAME, LearntOperator
 from w2c.drasp.nodes import Aggregate, ElementWise, Selector, Statement
@@ -63,6 +63,7 @@ def describe_program(task: str, size: FoundProgram, measured: DecompileMetrics) 
     text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
     text += f" {measured.sequences:,} {'test ' * size.given}sequences"
     text += f"{' that played no part in making it' * (not size.given)}. {mechanism_sentence(measured)}"
+    text += f" {scope_sentence(measured)}"
     title = f"The logits of a model on the task {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"
 

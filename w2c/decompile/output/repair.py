@@ -40,7 +40,9 @@ def repair(draft: ProgramDraft, subject: ModelAndInputs, floor: float, seed: int
     for _ in range(ROUNDS):
         failing, passing = _seek(draft, subject, subject.domain, rng)
         trials = (draft_program(circuit, subject) for circuit in _mending(draft.circuit, subject, failing, passing))
-        if (better := next((one for one in trials if _is_no_worse(one, draft, len(subject.validation), floor)), None)) is None:
+        if (
+            better := next((one for one in trials if _is_no_worse(one, draft, len(subject.validation), floor)), None)
+        ) is None:
             break
         draft = better
     return draft

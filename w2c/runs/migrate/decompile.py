@@ -7,7 +7,10 @@ from w2c.runs.store import Run
 
 NEVER_STORED: dict[int, tuple[str, ...]] = {  # For each format, what it was the last to lack.
     1: ("constant", "at_chance", "out_of_time", "swaps", "swap_agreement", "program.reads_token"),
-    2: ("differences.*.position", "mechanism", "blends", "attention", "logit_r2", "counterexamples", "proof"),
+    2: (
+        *("differences.*.position", "mechanism", "blends", "attention", "logit_r2", "counterexamples", "proof"),
+        *("output_position", "circuit"),
+    ),
 }
 
 
