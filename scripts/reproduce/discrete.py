@@ -1,5 +1,6 @@
 """The Discrete Transformer's tables and figures."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import Any
@@ -73,6 +74,8 @@ def jobs(setup: Setup) -> list[Job]:
         listed.append(
             job(f"operon/{task}", "operon_baseline", str(setup.directory(run)), quick=task in QUICK[:4], needs=[run])
         )
+    suite = [f"discrete/suite/{task}" for task in SUITE]
+    listed.append(job("proofs", "proof_time", str(setup.directory("discrete/suite")), quick=False, needs=suite))
     for benchmark, method in dynamics.RUNS:
         missing = "needs DATA" if benchmark in dynamics.PEERS and not setup.data else None
         arguments = [benchmark, method, str(setup.data)]
@@ -101,6 +104,8 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
         "discrete-dynamics": dynamics.dynamics_table(results),
         "discrete-stages": dynamics.stages_table(results, {task: tasks[task] for task in SUITE}),
     }
+    if proofs := results.result("discrete/proofs"):
+        made["discrete-proofs"] = _proofs({task: proofs[task] for task in SUITE if task in proofs})
     if speed := results.result("discrete/speed"):
         made["discrete-speed"] = _speed(speed, results.result("discrete/suite-time"))
     return made | dict(_experiments(setup, results))
@@ -161,6 +166,18 @@ def _per_task(title: str, results: dict[str, Any], operon: dict[str, Any] | None
     left_out = [name for name, result in results.items() if not result]
     notes = [f"Not run: {', '.join(left_out)}."] if left_out else []
     return Table(title, columns + ["pyoperon"] * (operon is not None), rows, notes)
+
+
+def _proofs(proofs: dict[str, Any]) -> Table:
+    rows: list[list[Cell]] = [
+        [task, proof["status"], proof["method"], round(proof["cpu_seconds"], 2), proof["covers"]]
+        for task, proof in proofs.items()
+    ]
+    counts = Counter(proof["status"] for proof in proofs.values())
+    note = ", ".join(f"{count} {status}" for status, count in counts.most_common())
+    return Table(
+        "The MIPS programs against their networks", ["task", "proof", "method", "CPU s", "covers"], rows, [f"{note}."]
+    )
 
 
 def _noise(results: Results) -> Table:

@@ -45,15 +45,22 @@ def dynamics_table(results: Results) -> Table:
     for benchmark, title in TITLES.items():
         for method, name in {"default": "w2c", "peer": PEERS.get(benchmark)}.items():
             if name and (cases := list(_cases(results, f"dynamics/{benchmark}-{method}").values())):
-                terms = _count(cases, "right terms") if any("right terms" in case for case in cases) else None
-                flattered = sum(c["verdict"] == "exact" and not c["solved"] for c in cases) if name == "w2c" else None
+                counts = [
+                    _count(cases, key) if any(key in case for case in cases) else None
+                    for key in ("solved", "right terms", "equivalent")
+                ]
+                exact = [case for case in cases if case.get("verdict") == "exact"]
+                wrong = sum(not case.get("equivalent", case["solved"]) for case in exact)
+                verdicts = [len(exact), wrong] if name == "w2c" else [None, None]
                 seconds = [case["cpu_seconds"] for case in cases]
-                rows.append(
-                    [title, name, _count(cases), terms, flattered, round(median(seconds), 1), round(max(seconds), 1)]
-                )
+                rows.append([title, name, *counts, *verdicts, round(median(seconds), 1), round(max(seconds), 1)])
                 peak = max(peak, *(case.get("peak_megabytes", 0) for case in cases))
-    note = f"No process took more than {peak:.0f} MB. On a free core, wall time is no more than CPU time."
-    columns = ["benchmark", "method", "recovered", "right terms", "exact, not recovered", "median CPU s", "most CPU s"]
+    note = (
+        "An exact result is wrong if it is not recovered or, for a machine, not equivalent. "
+        f"No process took more than {peak:.0f} MB. On a free core, wall time is no more than CPU time."
+    )
+    columns = ["benchmark", "method", "recovered", "right terms", "equivalent", "exact", "exact but wrong"]
+    columns += ["median CPU s", "most CPU s"]
     return Table("Flows, maps and machines", columns, rows, [note])
 
 

@@ -15,6 +15,7 @@ _SHAPED_THE_DEFAULTS = {
     "explain-eap-ig": {"": "yes"},
     "discrete-summary": {"new rules": _AFTER_BLIND_RUN, "": "yes"},
     "discrete-stages": {"": "yes"},
+    "discrete-proofs": {"": "yes"},
     "discrete-tasks": {"": "yes"},
     "discrete-new-rules": {"": _AFTER_BLIND_RUN},
     "discrete-dynamics": {"new ": _AFTER_BLIND_RUN, "": "yes"},

@@ -12,9 +12,14 @@ import w2c
 from w2c.discrete import repair
 from w2c.discrete.command import train_discrete
 from w2c.discrete.extract.extractor import ProgramExtractor
+from w2c.discrete.network.machine import StateHead
+from w2c.discrete.network.modules import Input
+from w2c.discrete.questions.transitions import Walks
 from w2c.expr.tree import Var, call, const
+from w2c.expr.words import Vocabulary
 from w2c.symreg.protocol import measure
 from w2c.symreg.search import BuiltinSearch
+from w2c.tasks.numeric.data import Sequences
 
 COUNTER = [{"sub_mlps": 1, "arity": 2, "hidden": 8, "feedback": True}]
 
@@ -132,6 +137,17 @@ def test_a_transition_that_no_trace_takes_is_left_open(tmp_path):
     run = train(tmp_path, by_series(words, turnstile), **MACHINE)
     assert (run.verdict, run.metrics["failed_stage"]) == ("approximate", "data")
     assert "traces that begin with 'coin'; 'coin'" in run.metrics["explanation"]
+
+
+@pytest.mark.parametrize(("telling", "left_open"), [(0, True), (1, True), (2, False)])
+def test_a_common_transition_is_open_unless_two_rows_settle_it(telling, left_open):
+    """Symbol 0 leads from state 0 to state 1, which differs from state 0 only in its answer to symbol 1."""
+    answers = np.array([[0.0, 0.0], [0.0, 1.0]])
+    head = StateHead((Input(index=0),), ((0, 1),), np.array([[1, 0], [0, 0]]), answers, answers >= 0)
+    x = np.array([[0, 0]] * 30 + [[0, 1]] * telling, dtype=float)
+    walks = Walks(head, [Sequences.whole(x[..., None], head.compute(x)[..., None])])
+    subjects = [question.subject for question in walks.open_transitions(Vocabulary(((),), ((),)))]
+    assert any(subject.startswith("state 0 on 0") for subject in subjects) == left_open
 
 
 FLOW = {"rungs": [{"smooth_units": 6}], "target": "x", "time": "t"}

@@ -1,7 +1,7 @@
 """Attacks the best programs before one is chosen, and mends what is cheap to mend. The test split plays no part.
 
 Among programs that the training and validation rows cannot tell apart, one whose constants are all tested comes first,
-and then one that is proved equal to its network.
+and then one that is proved equal to its network. Failing that, it is the smallest that stays longest with its network.
 """
 
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from w2c.discrete.questions.constants import untested_constants
 from w2c.sandbox import Program
 
 MOST_PROOFS = 24  # This is enough for every seed of an architecture.
+MOST_UNDECIDED = 4  # A proof that ends undecided costs as much as dozens of others.
 MOST_REPAIRS, MOST_ROUNDS = 1, 3  # So many programs are extracted again, each with up to so many counterexamples.
 CHEAP = 6  # A repair may add this many symbols to a program that was exact already.
 LONGEST_COUNTEREXAMPLE = 256  # A longer one comes from the network's drift, which no formula should copy.
@@ -31,7 +32,7 @@ def attacked(candidates: Sequence[Candidate], validator: Validator) -> list[Cand
         return found
     done: set[Candidate] = set()
     while (best := choose(found)) not in done and best.extraction:
-        if len(done) == MOST_PROOFS:
+        if len(done) == MOST_PROOFS or attacker.undecided >= MOST_UNDECIDED:
             return [own if own in done else replace(own, untested=True, unproved=True) for own in found]
         found[found.index(best)] = mended = attacker.attack(best, repair=len(done) < MOST_REPAIRS)
         done.add(mended)
@@ -43,6 +44,7 @@ class _Attacker:
         self._validator, self._data = validator, validator.split.data
         self._programs: dict[str, Program] = {}
         self._untested: dict[str, bool] = {}
+        self.undecided = 0
 
     def attack(self, candidate: Candidate, repair: bool) -> Candidate:
         """Return the candidate or its repair, marked with its faults if it is exact."""
@@ -55,8 +57,12 @@ class _Attacker:
             return candidate
         if self._has_untested_constant(candidate) and (plain := self._without_cap(candidate)):
             candidate, outcome = plain, self._proof(plain)
-        untested = self._has_untested_constant(candidate)
-        return replace(candidate, untested=untested, unproved=outcome.attempted and outcome.proof.status != "proved")
+        return replace(
+            candidate,
+            untested=self._has_untested_constant(candidate),
+            unproved=outcome.attempted and outcome.proof.status != "proved",
+            parts_at=np.inf if outcome.difference is None else len(outcome.difference.steps),
+        )
 
     def _with_counterexamples(self, candidate: Candidate, outcome: Outcome) -> tuple[Candidate, Outcome]:
         """Extract the program again, with the inputs on which it left its network among those that extraction sees.
@@ -93,7 +99,9 @@ class _Attacker:
         return self._programs[source]
 
     def _proof(self, candidate: Candidate) -> Outcome:
-        return prove_equal_to_network(self._loaded(candidate), candidate.member.network, self._data, quick=True)
+        outcome = prove_equal_to_network(self._loaded(candidate), candidate.member.network, self._data, quick=True)
+        self.undecided += outcome.attempted and outcome.proof.status == "undecided"
+        return outcome
 
     def _has_untested_constant(self, candidate: Candidate) -> bool:
         program, network, data = self._loaded(candidate), candidate.member.network, self._data

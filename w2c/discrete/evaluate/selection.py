@@ -51,6 +51,7 @@ class Candidate:
     # What an attack on an exact program found: a constant that no row tests, and no proof that it equals its network.
     untested: bool = False
     unproved: bool = False
+    parts_at: float = np.inf  # The length of the input on which it was found to leave its network.
 
     @property
     def exact(self) -> bool:
@@ -230,7 +231,7 @@ def choose(candidates: Sequence[Candidate]) -> Candidate:
 def _preference(c: Candidate) -> tuple[float, ...]:
     searched = c.member.wiring == "polishing"
     faults = c.exact and c.rounds, c.member.warm_up > 0, c.untested, c.unproved
-    return *faults, c.size, c.error, searched, c.network_score.error
+    return *faults, c.size, c.error, -c.parts_at, searched, c.network_score.error
 
 
 def best_by_size(candidates: Sequence[Candidate], chosen: Candidate) -> list[Candidate]:

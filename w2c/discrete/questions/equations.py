@@ -42,7 +42,8 @@ def rival_equations(
                 distance = np.nan_to_num(np.abs(ours - theirs)[:, output], posinf=0)
                 point = np.argsort(distance)[len(distance) * 19 // 20]  # The very furthest may lie on a pole.
                 read = [module for module in points if module in (*network.modules, *chosen.network.modules)]
-                place = ", ".join(f"{names[module]} = {points[module][point]:.2g}" for module in read[:SHOWN_COLUMNS])
+                shown = {names[module]: float(f"{points[module][point]:.2g}") for module in read[:SHOWN_COLUMNS]}
+                place = ", ".join(f"{column} = {value:g}" for column, value in shown.items())
                 yield OpenQuestion(
                     kind="equation",
                     subject=f"the rate of {name}" if data.flow else f"the formula for {name}",

@@ -1,6 +1,7 @@
 """Finds the transitions of a machine that the traces leave open, and counts how thinly its states were visited."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -9,6 +10,10 @@ from w2c.discrete.metrics import OpenQuestion
 from w2c.discrete.network.machine import StateHead, symbols_of, visited_states
 from w2c.expr.words import Vocabulary
 from w2c.tasks.numeric.data import Sequences
+
+# If a transition is taken this often, and yet one row alone tells its target from another state, then the machine has
+# states that look nearly alike. As in Good-Turing estimates, what was seen once is a sign of more that was not seen.
+OFTEN = 20
 
 
 def symbol_names(head: StateHead, words: Vocabulary) -> list[str]:
@@ -37,30 +42,32 @@ class Walks:
         self._following, self._answers = head.following.tolist(), head.answers.tolist()
 
     def open_transitions(self, words: Vocabulary) -> Iterator[OpenQuestion]:
-        """Yield a question for each transition that could lead elsewhere, or answer otherwise, and fit all traces."""
+        """Yield a question for each transition whose answer or next state the traces do not settle."""
         names, routes = symbol_names(self._head, words), self._routes()
         for (state, symbol), places in zip(
             np.ndindex(self.visits.shape), map(np.ndarray.tolist, self._places), strict=True
         ):
-            if any(self._scored[place] for place in places) and not self._could_lead_elsewhere(state, symbol, places):
-                continue
-            route = "; ".join(names[own] for own in (*routes[state], symbol))
-            where = f"traces that begin with {route} and go on"
-            yield OpenQuestion(kind="transition", subject=f"state {state} on {names[symbol]}", settled_by=where)
+            is_answered = any(self._scored[place] for place in places)
+            rows = self._rows_that_settle(state, symbol, places) if is_answered else 0
+            if rows == 0 or (rows == 1 and len(places) >= OFTEN):
+                subject = f"state {state} on {names[symbol]}" + ", where one row alone tells two states apart" * rows
+                route = "; ".join(names[own] for own in (*routes[state], symbol))
+                yield OpenQuestion(
+                    kind="transition", subject=subject, settled_by=f"traces that begin with {route} and go on"
+                )
 
-    def _could_lead_elsewhere(self, state: int, symbol: int, places: list[int]) -> bool:
-        row, target = self._following[state], self._following[state][symbol]
-        try:
-            for other in range(len(self._following)):
+    def _rows_that_settle(self, state: int, symbol: int, places: list[int]) -> int:
+        """Return how many rows, up to 2, rule out the best other target of the transition taken at `places`."""
+        row, target, fewest = self._following[state], self._following[state][symbol], 2
+        for other in range(len(self._following)):
+            if other != target and fewest:
                 row[symbol] = other
-                if other != target and self._fits(places, other):
-                    return True
-            return False
-        finally:
-            row[symbol] = target
+                fewest = len(list(islice(self._changed_answers(places, other), fewest)))
+        row[symbol] = target
+        return fewest
 
-    def _fits(self, places: list[int], target: int) -> bool:
-        """Return whether all answers stay as they are, if the transition taken at `places` leads to `target`."""
+    def _changed_answers(self, places: list[int], target: int) -> Iterator[int]:
+        """Yield the first row that gets another answer in each detour, if the transition leads to `target`."""
         at = 0
         for place in places:
             if place < at:  # The last detour went past this one.
@@ -69,9 +76,9 @@ class Walks:
             while at < end and state != self._states[at]:
                 symbol = self._symbols[at]
                 if self._scored[at] and self._answers[state][symbol] != self._answers[self._states[at]][symbol]:
-                    return False
+                    yield at
+                    break
                 state, at = self._following[state][symbol], at + 1
-        return True
 
     def _routes(self) -> dict[int, tuple[int, ...]]:
         """Return the shortest symbols that lead to each state."""
