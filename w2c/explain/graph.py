@@ -52,6 +52,6 @@ def _node(head: Head) -> str:
 def _is_parallel(model: LanguageModel, prompt: Ids) -> bool:
     """Return whether an MLP runs beside its layer's attention, so that it does not see the heads' outputs change."""
     mlp = min(model.mlps, key=lambda site: site.layer)
-    patches = ({}, {Site("head", mlp.layer): torch.ones_like})
-    own, patched = (run_prompts(model, [prompt], patch, [mlp]).activations[mlp] for patch in patches)
+    own = run_prompts(model, [prompt], {}, [mlp]).activations[mlp]
+    patched = run_prompts(model, [prompt], {Site("head", mlp.layer): torch.ones_like}, [mlp]).activations[mlp]
     return torch.equal(own, patched)

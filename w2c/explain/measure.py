@@ -70,6 +70,7 @@ def score_program(
     real, predicted = evidence.logits(trials), program.logits(trials)
     response, patching = (Effects.of(trials, real, predicted, run) for run in (VARIATION, PATCHED))
     both = list(zip(real, predicted, strict=True))
+    top1 = [top1_agreement(one[run], other[run]) for one, other in both for run in (PROMPT, VARIATION)]
     circuit = parse(program.source)
     metrics = ProgramMetrics(
         file=file,
@@ -81,6 +82,6 @@ def score_program(
         responds=bool(response.predicted.any()),
         response=response.fit(),
         swaps=patching.fit(),
-        top1=np.mean([top1_agreement(one[run], other[run]) for one, other in both for run in (PROMPT, VARIATION)]),
+        top1=float(np.mean(top1)),
     )
     return metrics, (response, patching)

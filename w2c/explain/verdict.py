@@ -133,7 +133,8 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
         meaning = "No program was found: no operator leads from what the heads fetch to the model's logits."
         yield Requirement(Criterion.at_least("response correlation", None, MIN_RESPONSE), "failed", meaning)
         return
-    response, patching, recovered = program.response, program.swaps, record.pathways and record.pathways.carried
+    response, patching = program.response, program.swaps
+    recovered = record.pathways.carried if record.pathways else None
     yield Requirement(
         Criterion.at_least("response correlation", response.correlation, MIN_RESPONSE, response.standard_error),
         "failed",

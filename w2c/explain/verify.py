@@ -61,9 +61,8 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
     counts = stored.prompts.model_dump(include=set(held_out.counts))
     checks = [compare("numbers of prompts and trials", counts, held_out.counts, tolerance=0)]
     evidence, lacking = Evidence(model), never_stored(run)
-    if (
-        "mechanism_tests" in lacking and stored.program
-    ):  # Such a run kept no distractors, but its test prompts give some.
+    if "mechanism_tests" in lacking and stored.program:
+        # Such a run kept no distractors, but its test prompts give some.
         random, used = stream(seed, "verify distractors"), set(held_out.used)
         drawn = draw_distractors(vary(held_out.test, len(held_out.test), random, used), evidence.spell, random, used)
         held_out = held_out.model_copy(update={"distractors": [one.trial() for one in drawn]})

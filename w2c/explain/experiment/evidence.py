@@ -65,8 +65,8 @@ class Evidence:
                 missing, key=lambda key: (len(missing[key].prompt), missing[key].prompt, missing[key].variation)
             )
             asked = [missing[key] for key in order]
-            found = record_trials(self._needed_model(), asked, (), self._journal, self._side, _key(order)).logits
-            self._results |= zip(order, (one.ravel() for one in found), strict=True)
+            recording = record_trials(self._needed_model(), asked, (), self._journal, self._side, _key(order))
+            self._results |= zip(order, (one.ravel() for one in recording.logits), strict=True)
         return [self._results[key].reshape(len(RUNS), -1) for key in keys]
 
     def sources(self, trials: Sequence[Trial], heads: Sequence[Head]) -> list[np.ndarray]:

@@ -76,7 +76,7 @@ class Patcher:
         self, sequences: Sequence[Ids], patches: Sequence[Mapping[Site, torch.Tensor]], record: Sequence[Site]
     ) -> list[LastPosition]:
         """Run each sequence from the highest kept residual that lies below its patch and what it records."""
-        by_start, found = defaultdict(list), {}
+        by_start, found = defaultdict(list), dict[int, LastPosition]()
         for at in sorted(range(len(sequences)), key=sequences.__getitem__):
             below = residual_below([*patches[at], *record]).layer if patches[at] else -1
             by_start[max((site for site in self._starts if site.layer <= below), default=None)].append(at)

@@ -62,7 +62,7 @@ class Wiring:
                 found = estimate((free - held).correlations())
             except NotRecordedError:
                 found = None
-            holds = found and found.value >= max(_LEAST_CORRELATION, 2 * found.standard_error)
+            holds = found.value >= max(_LEAST_CORRELATION, 2 * found.standard_error) if found else None
             order = self._layer_order(source, reader)
             edges.append(Edge(source=source, reader=reader, layer_order=order, correlation=found, holds=holds))
         return edges

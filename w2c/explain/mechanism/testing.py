@@ -8,7 +8,7 @@ from w2c.explain.experiment.evidence import Evidence, NotRecordedError
 from w2c.explain.mechanism.edges import Wiring
 from w2c.explain.mechanism.groups import patch_groups, source_attention
 from w2c.explain.mechanism.heads import patch_heads
-from w2c.explain.metrics import Mechanism
+from w2c.explain.metrics import Estimate, Mechanism
 from w2c.explain.output.scoring import CircuitProgram
 from w2c.explain.trials import VARIATION, Trial
 
@@ -41,7 +41,7 @@ def measure_mechanism(
     # The heads of `also` are patched alone too, so that other programs can be scored on the same evidence.
     names = sorted({*map(str, program.heads), *(name for one in also for name in one.group)})
     alone += [one.patching([name]) for one in few for name in names]
-    groups, sources, heads, group_sources = None, None, None, {}
+    groups, sources, heads, group_sources = None, None, None, dict[str, Estimate]()
     with suppress(NotRecordedError):
         evidence.logits([*also, *variations, *distracting, *alone, *wiring.trials * patch_edges])
     with suppress(NotRecordedError):

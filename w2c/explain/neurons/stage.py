@@ -71,7 +71,7 @@ def add_neurons(
     share = np.clip(share, 0, 1)  # What passes through two neurons in turn counts twice.
     if share < MIN_SHARE:
         return circuit, NeuronSearch(outcome="spread", share=share)
-    shares = len(first) / 2 * sum(halves) + (len(rest) * attribute(patcher, rest) if rest else 0)
+    shares = len(first) / 2 * np.sum(halves, axis=0) + (len(rest) * attribute(patcher, rest) if rest else 0)
     names = ["L{}N{}".format(*divmod(at, shares.shape[1])) for at in _best(shares, _CANDIDATES) if shares.flat[at] > 0]
     fitter = NeuronFitter(patcher, circuit, training, validation)
     patcher.record(fitter.trials)

@@ -51,7 +51,10 @@ def estimate(circuit: CircuitTree, train: TrialData, validation: TrialData) -> E
     distracted = means[:, DISTRACTED if counts[DISTRACTED] else RESPONSE]
     alone = means[:, ALONE:] @ (effect_weights(train).square() * train.counts)[ALONE:].numpy()
     return Estimates(
-        *map(_correlation, (means[:, RESPONSE], distracted, means[:, MIXED], alone)),
+        response=_correlation(means[:, RESPONSE]),
+        distracted=_correlation(distracted),
+        patching=_correlation(means[:, MIXED]),
+        alone=_correlation(alone),
         groups=_group_r2(circuit, train, means[:, ALONE:]),
         sources=_source_overlap(circuit, train),
         distractors=_r2(distracted),

@@ -43,6 +43,10 @@ class _Case(NamedTuple):
     attention: list[np.ndarray]
     sources: np.ndarray | None = None
 
+    def traced(self, sources: np.ndarray) -> "_Case":
+        """Return the two unpatched runs, with their source attention."""
+        return _Case(self.trial, [], self.kinds[:PATCHED], self.logits[:PATCHED], self.attention[:PATCHED], sources)
+
 
 class TrialData:
     """The train or validation trials, in batches. A trial that patches nothing counts as a distractor.
@@ -74,17 +78,15 @@ class TrialData:
         cases = _cases(recording, groups)
         self.batches = self._batched(list(cases.values()))
         self.traced = self._batched(
-            [
-                _Case(one, [], *(part[:PATCHED] for part in cases[one.prompt, one.variation][2:5]), found)
-                for one, found in (sources or {}).items()
-            ]
+            [cases[one.prompt, one.variation].traced(found) for one, found in (sources or {}).items()]
         )
         self.size = len(cases)
         self.patches = max(sum(len(one.patched) for one in cases.values()), 1)
         self.source_mass = sum(float(np.abs(one).sum()) for one in (sources or {}).values()) + 1e-9
         # For each kind of effect, the number of runs and the model's sum of squares, which normalise the loss.
-        self.counts = sum(self.by_kind(batch, torch.ones(batch.kinds.shape)) for batch in self.batches)
-        self.scales = sum(self.by_kind(batch, batch.targets.square().sum(dim=2)) for batch in self.batches) + 1e-9
+        self.counts = torch.stack([self.by_kind(one, torch.ones(one.kinds.shape)) for one in self.batches]).sum(dim=0)
+        squares = [self.by_kind(one, one.targets.square().sum(dim=2)) for one in self.batches]
+        self.scales = torch.stack(squares).sum(dim=0) + 1e-9
 
     def by_kind(self, batch: "TrialBatch", values: torch.Tensor) -> torch.Tensor:
         """Return the sum of `values` (T, R) for each kind of effect."""

@@ -56,7 +56,7 @@ def draw_examples(
         return Examples(test, calibration, TextEntry(name=task.name, max_tokens=task.max_tokens), [])
     sample = sample_prompts(task, model, seed)
     pairs = counts.divide(sample.pairs, library.used, task.name)
-    test, calibration = ([prompt_example(pair) for pair in part] for part in pairs)
+    test, calibration = (list[Example](map(prompt_example, part)) for part in pairs)
     text = TextEntry(name=task.name, max_tokens=max(len(example.ids) for example in (*test, *calibration)))
     model.check_heads(list(library.sources), text.max_tokens)
     return Examples(test, calibration, text, sample.notes)

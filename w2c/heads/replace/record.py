@@ -5,8 +5,8 @@ from typing import Self
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from w2c.heads.record import HEAD_RUN_FILES, HeadRunRecord, TokenIds, UsedDocuments
-from w2c.heads.replace.metrics import ReplacementMetrics
+from w2c.heads.record import HEAD_RUN_FILES, HeadName, HeadRunRecord, TokenIds, UsedDocuments
+from w2c.heads.replace.metrics import HeadDamage, ReplacementMetrics
 from w2c.heads.replace.verdict import cost, headline, judge
 from w2c.heads.wording import explanation_and_details
 from w2c.runs.record import Conclusion, Stored
@@ -45,6 +45,7 @@ class ReplaceDocuments(UsedDocuments):
 class ReplaceRecord(ReplacementMetrics, HeadRunRecord):
     """The content of metrics.json."""
 
+    heads: dict[HeadName, HeadDamage]
     ordered_by: str
 
     @model_validator(mode="after")

@@ -82,7 +82,7 @@ def verify(
         sums = stored.sums["programs"].copy()
         if f"{SCORES}:kl" in never_stored(run):
             sums[:, 1, plan.documents] = again.sums["programs"][:, 1]
-        stored = replace(stored, sums=again.sums | {"programs": sums}, ignoring_tokens=again.ignoring_tokens)
+        stored = replace(stored, sums={**again.sums, "programs": sums}, ignoring_tokens=again.ignoring_tokens)
         due = replacement_metrics(stored, documents.questions)
         found += _sample_checks(model, documents, plan, stored, again, _LOSS_ROUNDING * tolerance)
         found += _metric_checks(run, record, due, tolerance)

@@ -62,7 +62,7 @@ def measure(
         scores["patterns"].mean(axis=0),
     )
     heads = {}
-    for slot in np.flatnonzero(working):
+    for slot in np.flatnonzero(working).tolist():
         head, (category, summary) = evidence.heads[slot], describe(patterns[slot], patterns[-1])
         heads[str(head)] = HeadMetrics(
             **{name: float(scores[name][:, slot].mean()) for name in Overlaps.model_fields},

@@ -116,6 +116,7 @@ class SynthesisMetrics(Stored):
 class HeadsRecord(SynthesisMetrics, HeadRunRecord):
     """The content of metrics.json."""
 
+    heads: dict[HeadName, HeadMetrics]
     backend: dict[str, Any]  # Whatever the back end reports.
     peak_memory_mb: int
     weighted_rows: bool = False  # Whether every IoU weights the rows by how much they matter for a prompt's answer.

@@ -26,11 +26,12 @@ def attribute(model: LanguageModel, pairs: Sequence[PromptPair]) -> Iterator[np.
         batch = pairs[chunk]
         with torch.enable_grad():
             runs = _both_runs(model, batch, ())
-            total = sum(
+            differences = [
                 row[list(pair.answers)].mean() - row[list(pair.rivals)].mean()
                 for run in runs
                 for row, pair in zip(run.output, batch, strict=True)
-            )
+            ]
+            total = torch.stack(differences).sum()
         yield from _attributions(model, batch, runs, total)
 
 
