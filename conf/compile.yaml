@@ -5,6 +5,7 @@ defaults:
   - optional experiment: null
 
 program: ???  # A D-RASP file, or a run directory that holds one.
+base: null  # A run of explain. program is then an edit of its program, to write into a copy of its model.
 task: null  # The inputs to measure on. null takes those of the program's run, or else any tokens.
 dtype: auto  # float32 or float64. auto takes float32 unless a prediction would come too close to changing.
 test_sequences: 1000

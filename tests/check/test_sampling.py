@@ -1,17 +1,10 @@
 import numpy as np
 
-from w2c.check.sampling import count_check, mean_check, rate_check, value_check
+from w2c.check.sampling import mean_check, rate_check
 
 
-def test_an_exact_claim_allows_no_miss():
-    assert count_check("match", 1.0, 5000, 5000).passed
-    assert not count_check("match", 1.0, 4999, 5000).passed
+def test_one_miss_in_many_trials_is_within_sampling_error():
     assert rate_check("match", 1.0, 1000, 4999, 5000).passed
-
-
-def test_the_same_trials_leave_no_room_for_sampling_error():
-    assert count_check("match", 0.95, 949, 1000).passed
-    assert not count_check("match", 0.95, 940, 1000).passed
 
 
 def test_the_same_rate_passes_and_a_lower_one_fails():
@@ -29,5 +22,3 @@ def test_the_same_mean_passes_and_a_shifted_one_fails():
 
 def test_undefined_values_never_pass():
     assert not mean_check("loss", 1.0, 10, [1.0, np.nan]).passed
-    assert not value_check("loss", 1.0, np.nan).passed
-    assert value_check("loss", 1.0, 1.0 + 1e-9).passed

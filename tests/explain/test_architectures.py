@@ -55,7 +55,8 @@ def test_recorded_patches_are_those_of_a_whole_forward_pass(kind):
             for pair, layer in zip(PAIRS, layers, strict=True)
         ]
         for pair, layer, logits in zip(PAIRS, layers, record(model, trials).logits, strict=True):
-            np.testing.assert_allclose(logits[2], patched(model, pair, layer), atol=1e-4)
+            expected = patched(model, pair, layer)  # A recording is normalised over the candidates alone.
+            np.testing.assert_allclose(logits[2] - logits[2].mean(), expected - expected.mean(), atol=1e-4)
 
 
 def patched(model, pair, layer):

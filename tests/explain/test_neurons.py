@@ -56,7 +56,7 @@ def test_the_true_program_is_explained_and_verified(tmp_path):
     assert run().verdict == "explained"
     assert neurons["patching"]["r2"] > 0.99
     assert neurons["equal_shares"]["correlation"] < 0.8
-    assert "Each neuron patched alone" in run_page(run())
+    assert "<h2>Neurons" in run_page(run())
     assert w2c.verify_run(run().path).holds
     # Exchanged names leave every score as it was, unless neurons are patched.
     copy = shutil.copytree(run().path, tmp_path / "run")

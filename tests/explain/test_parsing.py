@@ -23,7 +23,9 @@ def test_an_emitted_circuit_parses_to_its_own_heads_size_and_edges(seed):
         assert (set(statement.heads), statement.rules) == (set(map(str, group.heads)), max(len(group.rules), 1))
         assert {numbers[name] for name, _ in statement.reads} == {at for _, path in group.relations() for at in path}
     assert parsed.scores.rules == len(circuit.outputs)
-    assert {numbers[name] for name, _ in parsed.scores.reads} == {at for o in circuit.outputs for at in o.path} - {-1}
+    assert {numbers[name] for name, _ in parsed.scores.reads} == {
+        at for o in circuit.outputs for at in o.path if at >= 0
+    }
 
 
 def test_a_stored_program_parses():

@@ -38,7 +38,12 @@ def made_at_home(name, folder, file="mine.txt"):
 
 @pytest.mark.parametrize("name", ["discrete-2", "decompile-2", "heads-2", "replace-2", "explain"])
 def test_a_runs_page_keeps_the_names_of_files_and_the_users_text(tmp_path, name):
-    text = shown(report_runs(made_at_home(name, tmp_path / "run")))
+    run = made_at_home(name, tmp_path / "run")
+    assert "zebedee" not in shown(report_runs(run))
+    # A page words the explanation afresh, unless the stored verdict is not the one that the metrics give.
+    metrics = json.loads((run / "metrics.json").read_text())
+    (run / "metrics.json").write_text(json.dumps(metrics | {"verdict": "another"}))
+    text = shown(report_runs(run))
     assert "zebedee" not in text
     assert str(tmp_path) not in text
     assert "…/mine.txt, and the word /usr/bin." in text

@@ -3,12 +3,13 @@ from pathlib import Path
 from w2c.report.sweep import group_by_setting, summary_table
 from w2c.report.table import Spread
 from w2c.runs.catalog import entry
-from w2c.runs.store import Run
+from w2c.runs.store import FORMAT_VERSION, Run
 
 
 def run(task, seed, score, verdict="exact", **keys):
     config = {"seed": seed, "task": {"name": task, "rule": f"rules.{task}", **keys}, "model": {"steps": 10}}
-    return Run(Path(), {"verdict": verdict, "seconds": 1.0, "headline": {"score": score}}, config)
+    metrics = {"format_version": FORMAT_VERSION, "command": "train-discrete", "verdict": verdict, "seconds": 1.0}
+    return Run(Path(), metrics | {"headline": {"score": score}}, config)
 
 
 def test_seeds_share_a_row_and_only_the_swept_keys_get_a_column():

@@ -124,7 +124,8 @@ def test_the_allowed_attributes_lead_to_no_other_module():
         if (module := pending.pop()).__name__ not in seen:
             seen.add(module.__name__)
             pending += [value for name in ATTRIBUTES if isinstance(value := getattr(module, name, 0), ModuleType)]
-    assert {name for name in seen - MODULES if not name.startswith("w2c")} <= {"numpy.linalg", "numpy.random", "random"}
+    harmless = {"numbers", "numpy.linalg", "numpy.random", "random"}  # `numbers` has only abstract classes.
+    assert {name for name in seen - MODULES if not name.startswith("w2c")} <= harmless
 
 
 def test_a_refused_program_never_starts_and_annotations_are_never_evaluated(tmp_path):

@@ -1,15 +1,17 @@
-"""`w2c compile`: turns a D-RASP program into a GPT-2, and measures the model against the program."""
+"""`w2c compile`: turns a D-RASP program into a GPT-2, or writes an edit into a language model, and measures it."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from w2c.compile.edit.record import FILES as EDIT_FILES
 from w2c.compile.inputs import Inputs, draw_inputs, task_of_run
 from w2c.compile.measure import Comparison, smallest_differences, summarise
 from w2c.compile.model import StockModel, write_model
-from w2c.compile.record import FILES, LEARNT, PROGRAM, TEST, CompileRecord, Dtype
+from w2c.compile.record import BUILT_FILES, LEARNT, PROGRAM, TEST, CompileRecord, Dtype
 from w2c.compile.source import SourceProgram, open_program, program_file
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName, check_device
@@ -20,14 +22,16 @@ from w2c.runs.seeds import stream
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run, is_finished, refuse_outside_links
 from w2c.sandbox import ProgramError, stored_code
+from w2c.tasks.text import TextTask
 from w2c.tasks.tokens.base import TokenTask
 
 
 @checked
 def compile_program(
     program: Path | Run,
-    task: TokenTask | str | None = None,
+    task: TokenTask | TextTask | str | None = None,
     *,
+    base: Path | Run | None = None,
     dtype: Dtype | Literal["auto"] = "auto",
     test_sequences: Annotated[int, Field(ge=3, le=100_000)] = 1000,
     seed: Seed = 0,
@@ -40,8 +44,10 @@ def compile_program(
     """Turn a D-RASP program into `model/` in a new run directory, which stock `transformers` loads.
 
     Args:
-        program: A D-RASP file, or a run that holds one.
+        program: A D-RASP file, or a run that holds one. With `base`, an edited copy of that run's circuit program.
         task: The inputs to measure on. None takes those of the run in which the program lies, or else any tokens.
+            With `base`, it is the text on which perplexity is measured, by default the bundled one.
+        base: A run of `explain`. The edit is then written into a copy of its language model.
         dtype: The type of the weights. `auto` takes float32 unless a prediction would come too close to changing.
         test_sequences: How many fresh inputs measure the model. They choose nothing.
         seed: Seeds those inputs, and the search for counterexamples.
@@ -55,15 +61,20 @@ def compile_program(
     if in_run := is_finished(path.parent):
         refuse_outside_links(path.parent, (path.name, LEARNT, TEST))
     check_device(device)
-    token_task: TokenTask | None = task_of_run(path.parent) if task is None else resolve("task", task, TokenTask)
-    config = {"program": path, "task": token_task, "dtype": dtype, "test_sequences": test_sequences, "seed": seed}
-    opened = open_run(
-        "compile", config | {"device": device}, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite
-    )
+    config = {"program": path, "dtype": dtype, "test_sequences": test_sequences, "seed": seed, "device": device}
+    new_run = partial(open_run, "compile", run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite)
     try:
+        if base is not None:
+            from w2c.compile.edit.stages import edit_model, open_base
+
+            explained = open_base(base.path if isinstance(base, Run) else base)
+            text = resolve("task", task or "bundled_text", TextTask)
+            with new_run(config | {"task": text, "base": explained.path}, EDIT_FILES) as run:
+                return edit_model(run, path, explained, text, seed, device, trust).write(run)
+        token_task: TokenTask | None = task_of_run(path.parent) if task is None else resolve("task", task, TokenTask)
         with stored_code(path.parent if in_run else None, trust), open_program(path) as source:
             inputs = draw_inputs(token_task, source.shape, test_sequences, seed)
-            with opened as run:
+            with new_run(config | {"task": token_task, "base": None}, BUILT_FILES) as run:
                 return _run_stages(run, path, source, inputs, dtype, seed, device).write(run)
     except ProgramError as error:
         raise UserError(f"The program {path} {error}.") from None

@@ -2,6 +2,8 @@
 
 from markupsafe import Markup
 
+from w2c.compile.edit.page import render as render_edit
+from w2c.compile.edit.record import is_edit
 from w2c.compile.record import CompileRecord
 from w2c.report.html import render_template
 from w2c.report.table import Cell, Table
@@ -13,6 +15,8 @@ LOADING = 'from transformers import AutoModelForCausalLM\n\nmodel = AutoModelFor
 
 def render(run: Run) -> Markup:
     """Return the part of the run's page that is particular to `compile`."""
+    if is_edit(run):
+        return render_edit(run, LOADING)
     record = CompileRecord.of(run)
     heads, neurons = record.model.heads, record.model.neurons
     parts: list[list[Cell]] = [

@@ -4,13 +4,16 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from w2c.compile.edit import record as edit
 from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.models.small.options import MODEL_CONFIG, WEIGHTS
 from w2c.runs.record import Conclusion, Criterion, Record, Stored
+from w2c.runs.store import Run
 from w2c.tasks.tokens.base import Alphabet, Decision
 
 PROGRAM, TEST, MODEL = "program.py", "test.jsonl", "model"
-FILES = (PROGRAM, LEARNT, TEST, f"{MODEL}/{MODEL_CONFIG}", f"{MODEL}/{WEIGHTS}")
+BUILT_FILES = (PROGRAM, LEARNT, TEST, f"{MODEL}/{MODEL_CONFIG}", f"{MODEL}/{WEIGHTS}")
+FILES = (*BUILT_FILES, *edit.FILES)
 
 # Both are shares of the program's largest logit at that position, or of 1 if that is more.
 MAX_LOGIT_ERROR = 1e-2  # Rounding and piecewise linear functions stay well below this, and a missed threshold does not.
@@ -118,4 +121,12 @@ class CompileRecord(Agreement, Record):
         return Conclusion(verdict, f"{measured} {more}", self.agreement, headline, (), [*right, *exact], cautions)
 
 
-RECORD = CompileRecord
+class _EitherRecord:
+    """The two kinds of run have metrics of their own."""
+
+    @staticmethod
+    def of(run: Run) -> Record:
+        return edit.EditRecord.of(run) if edit.is_edit(run) else CompileRecord.of(run)
+
+
+RECORD = _EitherRecord

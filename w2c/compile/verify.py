@@ -5,10 +5,11 @@ from pathlib import Path
 
 from w2c.check.compare import compare
 from w2c.check.result import Check, Verification, not_measured
+from w2c.compile.edit.record import is_edit
 from w2c.compile.inputs import builtin_task, domain_of
 from w2c.compile.measure import Comparison, Outcome, smallest_differences, summarise
 from w2c.compile.model import StockModel, weights_hash
-from w2c.compile.record import FILES, LEARNT, NEAR_TIE, PROGRAM, TEST, Agreement, CompileRecord
+from w2c.compile.record import BUILT_FILES, LEARNT, NEAR_TIE, PROGRAM, TEST, Agreement, CompileRecord
 from w2c.compile.source import open_program
 from w2c.runs.seeds import stream
 from w2c.runs.store import Run, damaged
@@ -20,8 +21,12 @@ EFFORT = 3  # The search is this many times as long as the run's own.
 
 def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verification:
     """Measure the run's metrics again on its test inputs, and then try `data` and a new search."""
+    if is_edit(run):
+        from w2c.compile.edit.verify import verify as verify_edit
+
+        return verify_edit(run, data, device)
     record = CompileRecord.of(run)
-    for name in FILES:
+    for name in BUILT_FILES:
         if name != LEARNT and not (run.path / name).is_file():
             raise damaged(run.path / name, "")
     test = read_sequences(run.path / TEST, record.alphabet)

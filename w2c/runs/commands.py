@@ -64,8 +64,8 @@ _ALL = (
         "compile",
         "w2c.compile",
         "compile_program",
-        "Turn a D-RASP program into a transformer that computes it.",
-        {"task": ("w2c.tasks.tokens",)},
+        "Turn a program, or an edit of one, back into weights.",
+        {"task": ("w2c.tasks.tokens", "w2c.tasks.text")},
     ),
     Command(
         "synth-heads",

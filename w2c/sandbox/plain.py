@@ -76,6 +76,7 @@ def _refused_uses(node: ast.AST, local_names: frozenset[str]) -> Iterator[str]:
             for alias in aliases:
                 is_guarded = module == "w2c.drasp" and alias.name in GUARDED_CLASSES and alias.asname is None
                 is_listed = module in MODULES and alias.name in ATTRIBUTES
+                is_listed |= (module, alias.name) == ("w2c.circuitlib", "*")  # All that it exports is allowed.
                 if level or not (is_guarded or is_listed or f"{module}.{alias.name}" in MODULES):
                     yield f"{alias.name} from the module {'.' * level}{module or ''}"
         case ast.Attribute(attr=name) if name not in ATTRIBUTES:

@@ -85,6 +85,8 @@ def _attributions(
     """Return the attributions (heads, tokens) for each pair, given the sum of a quantity over both `runs`."""
     sites = _head_sites(model)
     outputs = [run.activations[site] for run in runs for site in sites]
+    if not total.requires_grad:  # The attention of the first layer depends on no head.
+        return [np.zeros((len(model.heads), len(pair.ids))) for pair in pairs]
     gradients = torch.autograd.grad(total, outputs, materialize_grads=True)
     (own, other), slopes = (torch.cat(parts, dim=1).detach().float().chunk(2, dim=1) for parts in (outputs, gradients))
     effects = ((own - other) * (slopes[0] + slopes[1])).sum(dim=-1).cpu().numpy() / 2

@@ -105,12 +105,14 @@ class _HasModel(Stored):
     model: ModelEntry
 
 
-def keep_model(run: RunDirectory, source: Pretrained, model: "LanguageModel") -> ModelEntry:
+def keep_model(
+    run: RunDirectory, source: Pretrained, model: "LanguageModel", whatever_its_size: bool = False
+) -> ModelEntry:
     """Describe `model`, which was loaded from `source`. A small one is copied into the run, and a large one named."""
     from w2c.models.pretrained.checkpoints import quiet
 
     path, parameters = str(source.path), model.network.num_parameters()
-    kept = parameters <= _MAX_KEPT_PARAMETERS and model.predicts_tokens
+    kept = (whatever_its_size or parameters <= _MAX_KEPT_PARAMETERS) and model.predicts_tokens
     if kept:
         with quiet(), run.staged(KEPT_MODEL) as folder:
             model.network.save_pretrained(folder)
