@@ -76,7 +76,7 @@ def test_a_head_groups_scale_has_the_predicted_effect(tmp_path):
 
 
 def test_a_factor_on_all_that_reads_a_group_is_its_scale():
-    source = PROGRAM.replace(" + neurons", "").replace("    neurons = (", "    unused = lambda: (")
+    source = PROGRAM.replace("copy(number) + neurons", "copy(number)").replace("neurons = (", "unused = lambda: (")
     texts = [["<s>", " ant", f" {number}"] for number in range(4)]
     with Sandbox(IMPORTS) as box:
         base, halved = Circuit(box, source), Circuit(box, source.replace("1.0 * copy", "0.5 * copy"))

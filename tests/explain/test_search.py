@@ -27,7 +27,7 @@ def test_a_long_word_list_survives_wrapping():
 
 
 def test_the_shortest_program_within_the_slack_is_chosen():
-    front = [ScoredProgram("", *one) for one in [(40, 0.8), (30, 0.81), (20, 0.804), (15, 0.6), (10, 0.72)]]
+    front = [ScoredProgram("", *one) for one in [(40, 0.8), (30, 0.82), (20, 0.804), (15, 0.6), (10, 0.72)]]
     assert [choose(front, slack).rules for slack in (0, 0.01, 0.1)] == [30, 20, 10]
     assert [one.rules for one in thin_out(front)] == [10, 20, 30]
     assert choose([ScoredProgram("#" * 9000, 5, 1), *front], 0).rules == 30

@@ -74,7 +74,7 @@ def read_edit(base: Circuit, edited: Circuit, training: Sequence[Tokens], test: 
         def residuals(trial: np.ndarray) -> list[float]:
             return [one.get(token, 0.0) for one in errors(few, own, trial) for token in tokens]
 
-        values = least_squares(residuals, values, max_nfev=20).x.round(5)
+        values = least_squares(residuals, values, diff_step=1e-2, max_nfev=20).x.round(5)
     if _largest(errors(texts, wanted, values)) > _SAME:
         stated = _by_head(scales, np.array(list(scales.values())))
         raise UserError(f"The edit changes {_other_change(base, edited, texts, stated)}. {_WHAT_CAN_CHANGE}")

@@ -44,8 +44,14 @@ def draw_distractors(
 
 
 def _places(pair: PromptPair, spell: Spell, kinds: Sequence[str], slot_words: Collection[int]) -> list[int]:
-    """Return the positions outside the slots that hold one of these kinds, or, in any language, a word of some slot."""
-    tags, taken = tag_tokens(spell(pair.ids)), {*pair.joined, *(span.start for span in pair.spans)}
+    """Return the positions outside the slots that hold one of these kinds, or, in any language, a word of some slot.
+
+    Where the slots' words follow a space, one that follows none, such as the AB of "(AB", is only a last resort.
+    """
+    tokens = spell(pair.ids)
+    tags, taken = tag_tokens(tokens), {*pair.joined, *(span.start for span in pair.spans)}
+    if kinds is not TAGS and any(tokens[span.start].startswith(" ") for span in pair.spans):
+        taken |= {at for at in range(2, len(tokens)) if not tokens[at].startswith(" ")}
     return [at for at in range(1, len(tags)) if at not in taken and (tags[at] in kinds or pair.ids[at] in slot_words)]
 
 

@@ -15,7 +15,7 @@ from w2c.models.sites import parse_neuron
 _MOST_READS = 3
 _MOST_WRITES = 2
 _PATCHES = 12  # A neuron's write is measured on this many trials, those on which its activation changes most.
-_JUDGED_TRIALS = 40
+_JUDGED_TRIALS = 64
 _MOSTLY_EARLIER = 0.6  # A neuron may read a head group if this share of it lies in the neuron's layer or before.
 
 

@@ -13,7 +13,7 @@ from w2c.models.pretrained.pairs import PromptPair
 
 _VARIATIONS = 100
 _DRAWS = 4  # Each variation gets a set of one neuron, of two, and so on up to this many.
-_ALONE = 32  # Each neuron is patched alone on this many variations.
+_ALONE = 64  # Each neuron is patched alone on this many variations.
 _CARRIED_PROMPTS = 32
 _LEAST_SHARE = 0.5  # A neuron with less than this part of an equal share, real and claimed, is too noisy to judge.
 

@@ -34,7 +34,7 @@ _OUTPUT_RIDGE = 1e-4  # Relative to each column's size. It only settles outputs 
 _BIAS_RIDGE = 3e-3  # This keeps the biases near those of the real activations.
 _NEGLIGIBLE = 0.03  # An output is dropped if the neurons leave it less than this share of its weight.
 _ALWAYS_ROOM_FOR = 8  # Further neurons are added only while the program stays short.
-_ATTEMPTS = 3
+_ATTEMPTS = 10  # Each executes a program on the validation trials.
 
 
 def add_neurons(
@@ -81,11 +81,22 @@ def add_neurons(
         return circuit, NeuronSearch(outcome="unreadable", share=share)
     while len(chosen) > _ALWAYS_ROOM_FOR and len(emit(_with_remainder(fitter, chosen)).encode()) > MAX_SOURCE_BYTES:
         chosen.pop()
-    guard = Guard(model, circuit, patched)
-    for count in dict.fromkeys(max(len(chosen) >> halvings, 1) for halvings in range(_ATTEMPTS)):
-        if guard.allows(extended := _with_remainder(fitter, chosen[:count])):
-            return extended, NeuronSearch(outcome="found", share=share)
+    if harmless := _harmless(fitter, chosen, Guard(model, circuit, patched)):
+        return _with_remainder(fitter, harmless), NeuronSearch(outcome="found", share=share)
     return circuit, NeuronSearch(outcome="harmful", share=share)
+
+
+def _harmless(fitter: NeuronFitter, chosen: list[FittedNeuron], guard: Guard) -> list[FittedNeuron]:
+    """Return those of the neurons that `guard` allows together. A batch that it refuses is tried again in halves."""
+    kept, batches = list[FittedNeuron](), [chosen]
+    for _ in range(_ATTEMPTS):
+        if not batches:
+            break
+        if guard.allows(_with_remainder(fitter, kept + (batch := batches.pop()))):
+            kept += batch
+        elif half := len(batch) // 2:
+            batches += [batch[half:], batch[:half]]
+    return kept
 
 
 def _best(shares: np.ndarray, count: int) -> np.ndarray:
@@ -93,10 +104,10 @@ def _best(shares: np.ndarray, count: int) -> np.ndarray:
 
 
 def _choose(fitter: NeuronFitter, fitted: Sequence[FittedNeuron], most: int) -> list[FittedNeuron]:
-    """Choose neurons greedily, by how far their terms lower the squared error of the response on validation trials."""
-    patcher, trials = fitter.patcher, fitter.trials[fitter.validation]
+    """Choose neurons greedily, by how far their terms lower the squared error of the response."""
+    patcher, trials = fitter.patcher, fitter.trials
     residual = patcher.centred(trials, np.array(list(map(patcher.response, trials))))
-    left = {at: patcher.centred(trials, one.effects[fitter.validation]) for at, one in enumerate(fitted)}
+    left = {at: patcher.centred(trials, one.effects) for at, one in enumerate(fitted)}
     least, chosen = _MIN_GAIN * np.square(residual).sum(), list[FittedNeuron]()
     while left and len(chosen) < most:
         gains = {at: (effects * (2 * residual - effects)).sum() for at, effects in left.items()}

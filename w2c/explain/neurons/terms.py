@@ -101,7 +101,8 @@ def _intervals(numbers: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         edges = sorted({round(edge) for edge in np.linspace(seen[0], seen[-1], _EDGES)})
         for soft in dict.fromkeys(float(f"{share * (seen[-1] - seen[0]):.1g}") for share in _SOFTNESS):
             for low, high in combinations_with_replacement(edges, 2):
-                if high - low >= 2 * soft:  # A narrower one has the same shape, but no longer reaches 1/2.
+                # A narrower one has the same shape. One with no seen number would be fitted by its tails alone.
+                if high - low >= 2 * soft and ((low <= seen) & (seen <= high)).any():
                     yield f"{low}, {high}, soft={soft:g}", np.nan_to_num(interval(numbers, low, high, soft))
 
 

@@ -3,7 +3,7 @@
 The search fits the head groups' rules and the outputs, tunes all weights together, and then prunes step by step.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -28,7 +28,10 @@ _PRICE = 7e-4  # How much a rule must lower the loss to stay between rounds.
 _SHRINK = 0.85  # Each pruning step keeps this share of the rules.
 _LOST = 0.05  # Once a circuit has this much less merit than the best, smaller ones are only for show, and steps grow.
 _SMALLEST = 6  # Pruning stops at this many rules.
+_DOUBTFUL = 0.68  # A group whose R² is estimated below this is tried without.
+_MOST_DROPPED = 2
 _KEPT = 5  # A run keeps this many other sizes, since executing each on the test trials takes a second or two.
+_RULE_PRICE = 0.001  # The merit that a rule must bring to be worth reading.
 _COMPOSITION_GAIN = 0.01  # The merit by which a composed program must beat every program that is not.
 MAX_SOURCE_BYTES = 7500  # This leaves room for the docstring within 8 kB.
 
@@ -43,17 +46,17 @@ class ScoredProgram(NamedTuple):
 
 
 def choose(candidates: Sequence[ScoredProgram], slack: float) -> ScoredProgram | None:
-    """Return the shortest program whose merit is within `slack` of the best, preferring those under 8 kB.
+    """Return the shortest program whose merit, less a price for each rule, is within `slack` of the best.
 
-    Composition is a claim about the model's wiring, so a program with it must do clearly better than any without.
+    Programs under 8 kB are preferred. Composition is a claim about the model's wiring, so a program with it must do
+    clearly better than any without.
     """
     short = [one for one in candidates if len(one.source.encode()) <= MAX_SOURCE_BYTES] or candidates
     flat = max((one.merit for one in short if not one.composed), default=-np.inf)
     earned = [one for one in short if not one.composed or one.merit >= flat + _COMPOSITION_GAIN]
-    best = max((one.merit for one in earned), default=0)
-    return min(
-        (one for one in earned if one.merit >= best - slack), key=lambda one: (one.rules, -one.merit), default=None
-    )
+    worth = {one: one.merit - _RULE_PRICE * one.rules for one in earned}
+    close = (one for one in earned if worth[one] >= max(worth.values()) - slack)
+    return min(close, key=lambda one: (one.rules, -one.merit), default=None)
 
 
 def thin_out(candidates: Sequence[ScoredProgram]) -> list[ScoredProgram]:
@@ -96,10 +99,24 @@ def search_front(
     front = []
     while True:
         if tuned.circuit.size <= limits.rules:
-            circuit = replace(without_idle_heads(tuned.circuit), table=train.table)
-            front.append((circuit, estimate(circuit, train, validation)))
+            front.append(max(_without_doubtful_groups(tuned.circuit, train, validation), key=lambda one: one[1].merit))
         size, merits = tuned.circuit.size, [fit.merit for _, fit in front]
         target = int(size * (_SHRINK**3 if front and merits[-1] < max(merits) - _LOST else _SHRINK))
         target = target if size <= limits.rules else max(target, limits.rules)
         if (size <= _SMALLEST and front) or (tuned := shrunk(tuned, target)).circuit.size >= size:
             return front
+
+
+def _without_doubtful_groups(
+    circuit: CircuitTree, train: TrialData, validation: TrialData
+) -> Iterator[tuple[CircuitTree, Estimates]]:
+    """Yield the circuit, and then what is left as its worst predicted groups go. Pruning only weighs their size."""
+    for dropped in range(_MOST_DROPPED + 1):
+        circuit = replace(without_idle_heads(circuit), table=train.table)
+        yield circuit, (fit := estimate(circuit, train, validation))
+        worst = min(fit.groups, key=fit.groups.__getitem__, default=None)
+        if worst is None or fit.groups[worst] >= _DOUBTFUL or dropped == _MOST_DROPPED:
+            return
+        if not (smaller := circuit.without_group(worst)).groups:
+            return
+        circuit = in_layer_order(tune(smaller, train, steps=2).circuit)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import ndtr
 
 from w2c.explain import thresholds
 from w2c.explain.circuit import CircuitTree
@@ -15,6 +16,10 @@ from w2c.explain.trials import PROMPT
 _JUDGED = 0.085  # The verdict judges a group with a tenth of the effect, and this leaves room for sampling error.
 _MARGIN = 0.1  # A criterion should be cleared by this much, since the test prompts are another sample.
 _SHORTFALL = 0.5  # The merit that is lost for each unit by which a criterion is not.
+# A group's R² on test prompts lies about this far below its estimate, with about this much spread.
+_OPTIMISM, _SPREAD = 0.07, 0.13
+_MISSED = 0.4  # The merit that is lost for a group that is sure to miss its criterion.
+_UPSTREAM = 0.25  # The merit of explaining all of the change in the heads' attention, which logits hardly show.
 
 
 class Estimates(NamedTuple):
@@ -28,6 +33,7 @@ class Estimates(NamedTuple):
     sources: float
     distractors: float  # R² of the response to distractors.
     order: float
+    steering: float = 0.0  # The share of the change in attention that the circuit's upstream heads cause.
 
     @property
     def merit(self) -> float:
@@ -35,13 +41,14 @@ class Estimates(NamedTuple):
         shortfalls = (
             thresholds.MIN_RESPONSE + _MARGIN / 2 - self.response,
             thresholds.MIN_PATCHING + _MARGIN / 2 - self.patching,
-            thresholds.MIN_GROUP_R2 + _MARGIN - min(self.groups.values(), default=0),
+            thresholds.MIN_GROUP_R2 - min(self.groups.values(), default=0),
             thresholds.MIN_SOURCE_OVERLAP + _MARGIN / 2 - self.sources,
             thresholds.MIN_DISTRACTOR_R2 + _MARGIN - self.distractors,
             thresholds.MIN_LAYER_ORDER + _MARGIN / 2 - self.order,
         )
         mean = (self.response + self.distracted + self.patching + self.alone) / 4
-        return float(mean - _SHORTFALL * np.clip(shortfalls, 0, 1).sum())
+        missed = ndtr((thresholds.MIN_GROUP_R2 + _OPTIMISM - np.array(list(self.groups.values()))) / _SPREAD).sum()
+        return float(mean + _UPSTREAM * self.steering - _SHORTFALL * np.clip(shortfalls, 0, 1).sum() - _MISSED * missed)
 
 
 def estimate(circuit: CircuitTree, train: TrialData, validation: TrialData) -> Estimates:
@@ -59,6 +66,7 @@ def estimate(circuit: CircuitTree, train: TrialData, validation: TrialData) -> E
         sources=_source_overlap(circuit, train),
         distractors=_r2(distracted),
         order=min(map(circuit.layer_order, circuit.edges), default=1.0),
+        steering=sum(train.heads[train.slots[head]].steers for one in circuit.groups.values() for head in one.heads),
     )
 
 

@@ -18,6 +18,7 @@ from w2c.fit.rules.rules import Condition
 
 MOSTLY_EARLIER = 0.6  # Groups span layers, so a source need be earlier for only this share of the pairs of heads.
 _INFLUENTIAL = 0.07  # A source must cause this share of all the change that patching makes in a group's attention.
+_LEAST_MOVED = 0.025  # It must also move this much attention. Below that, path patching seldom confirms the edge.
 _WRITES_EARLIER = 0.2  # A group is read at keys only if this share of its effect lies before the last position.
 _SLIGHT = 0.025  # A group with less than this share of all recorded heads' effects may feed no output.
 _LEADS_SOMEWHERE = 0.03  # A chain of two groups is offered only if this much of its attention avoids the sink.
@@ -83,4 +84,4 @@ def _sources(reader: int, earlier: Sequence[int], groups: Mapping[int, HeadGroup
         patched.append(torch.stack(shares, dim=2).flatten(0, 1))
     effects = dict(zip(groups, nnls(torch.cat(patched).numpy(), torch.cat(moved).numpy())[0], strict=True))
     total = sum(effects[at] for at in earlier)
-    return {at for at in earlier if effects[at] > _INFLUENTIAL * total}
+    return {at for at in earlier if effects[at] > max(_INFLUENTIAL * total, _LEAST_MOVED)}
