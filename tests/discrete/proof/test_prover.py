@@ -156,6 +156,16 @@ def test_a_fault_outside_the_formula_is_never_proved(sandbox, source):
     assert proof(sandbox, source, linear(X), range(3)).status != "proved"
 
 
+@pytest.mark.parametrize("levels", [range(-9, 10), range(-500, 501)])
+def test_products_are_proved_when_right_and_never_when_rarely_wrong(sandbox, levels):
+    factors = np.array([[0.0, 0.3, 0.0], [0.0, 0.0, 1 / 0.3], [0.0, 0.0, 0.0]])
+    network = linear(m.SubMLP((X, m.OffsetHead((X,), 5)), factors, np.array([0.0, 1.0])), LAST)
+    loop = LAGS + PREVIOUS + "y.append(last + x[t] * x5{})"
+    assert proof(sandbox, file(loop.format("")), network, levels).status == "proved"
+    for fault in (" + int(x[t] * x5 == -81 and last == 987654)", " + int(last == 987654) * x[t] * x1"):
+        assert proof(sandbox, file(loop.format(fault)), network, levels).status != "proved"
+
+
 def test_a_network_that_drifts_is_refuted_on_a_long_input(sandbox):
     found = proof(sandbox, file(TOTAL.format("")), linear(X, LAST, weights=[1, 1 + 1e-4]), range(2))
     assert (found.status, found.counterexample["step"] // 10) == ("refuted", 500)

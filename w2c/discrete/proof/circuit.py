@@ -4,8 +4,10 @@ Equal parts are built once, so two sides that read the same lag share it.
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ LARGEST_EXACT = 2.0**53  # Floats stand for whole numbers only below this.
 MOST_CELLS = 1_000_000  # A table is held with a cell for every combination of its keys' parts.
 
 Wire = int  # The place of a gate in its circuit, which stands for the gate's value.
+ONE: Wire = -1  # In a linear form, this stands for the constant 1.
 
 
 class UnmodelledError(Exception):
@@ -132,6 +135,27 @@ class Circuit:
         clock = self.memory(("clock", step))
         self.following[clock] = self.apply("min", self.apply("add", clock, self.number(1)), self.number(step))
         return self.apply("ge", clock, self.number(step))
+
+    def linear_form(self, wire: Wire) -> dict[Wire, Fraction]:
+        """Return a wire as a weighted sum of `ONE` and of wires that are no sums or multiples, without round-off."""
+        form = defaultdict(Fraction, {wire: Fraction(1)})
+        for part in reversed(self.upstream([wire], earlier_steps=False)):
+            if part not in form:
+                continue
+            op, args, value = self.gates[part]
+            numbers = [place for place, arg in enumerate(args) if self.gates[arg].op in ("int", "float")]
+            if op in ("int", "float"):
+                shares = [(ONE, Fraction(value))]
+            elif op == "add":
+                shares = [(arg, Fraction(1)) for arg in args]
+            elif op == "mul" and numbers:
+                shares = [(args[1 - numbers[0]], Fraction(self.gates[args[numbers[0]]].value))]
+            else:
+                continue
+            weight = form.pop(part)
+            for arg, share in shares:
+                form[arg] += weight * share
+        return form
 
     def upstream(self, wires: Iterable[Wire], earlier_steps: bool = True) -> list[Wire]:
         """Return `wires` and all that they depend on, in order. Without `earlier_steps`, it stops at memories."""

@@ -23,6 +23,8 @@ from w2c.sandbox import Program
 from w2c.tasks.numeric.data import Dataset
 
 FIRST_TRANSITIONS, MOST_TRANSITIONS = 60_000, 1_200_000  # The budgets for joint states, before z3 and after it.
+RELU_TRANSITIONS = 300_000  # z3 is slow on ReLUs, so for a network with sub-MLPs the first budget is this.
+QUICK_EFFORT, EFFORT = 400_000, 2_000_000  # z3's own count of work for one question, which is the same on any machine.
 TRIAL_STEPS = 64
 SHOWN_STEPS = 20  # The sentence spells out a counterexample of up to this many values.
 
@@ -50,11 +52,13 @@ def _not_attempted(reason: str) -> Outcome:
 
 
 def decide(sides: Sides, seed: int = 0, quick: bool = False) -> Outcome:
-    """Prove or refute that the sides agree on all inputs. `quick` leaves out the larger search of joint states."""
+    """Prove or refute that the sides agree on all inputs. With `quick`, it gives up sooner."""
     claim, reached, obstacle = None, 0, "the joint states do not run out, and z3 finds no induction"
     try:
         claim = _claim(sides)
-        if outcome := _by_joint_states(sides, claim, FIRST_TRANSITIONS)[0] or _by_induction(sides, claim):
+        has_relus = isinstance(sides.other, HardNetwork) and sides.other.sub_mlps
+        outcome = _by_joint_states(sides, claim, RELU_TRANSITIONS if has_relus else FIRST_TRANSITIONS)[0]
+        if outcome := outcome or _by_induction(sides, claim, QUICK_EFFORT if quick else EFFORT):
             return outcome
     except UnmodelledError as error:
         obstacle = f"the prover cannot follow {error}"
@@ -94,10 +98,10 @@ def _by_joint_states(sides: Sides, claim: Claim, budget: int) -> tuple[Outcome |
     return _if_it_replays(sides, found.suspect, "joint states"), found.length
 
 
-def _by_induction(sides: Sides, claim: Claim) -> Outcome | None:
+def _by_induction(sides: Sides, claim: Claim, effort: int) -> Outcome | None:
     from w2c.discrete.proof.induction import induct  # z3 is slow to import, and most proofs do without it.
 
-    found = induct(claim, sides.inputs)
+    found = induct(claim, sides.inputs, effort)
     if found.proved:
         limit = f", while the values that the network reads stay within ±{LARGEST_COLUMN:.0e}" * found.bounded
         return _proved(sides, f"by induction{limit}", "z3")
