@@ -12,6 +12,9 @@ from w2c.tasks.tokens.base import Alphabet, Decision
 
 MIN_CHANGES = 50  # If patching changes fewer predictions, their agreement is too noisy, and counts as undefined.
 GOOD_SWAP_AGREEMENT = 0.8  # Below this, a program is said to reproduce the outputs only.
+# A head may give a key this many times less than the program does. Trained heads are softer than a rounded selector,
+# and have mild preferences that change no prediction. Attention on keys that the head ignores still counts for nothing.
+ATTENTION_FACTOR = 3
 CLOSE_ATTENTION = 0.8  # An aggregate that has this share of its attention in common with its heads is like them.
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -78,6 +81,11 @@ def pooled_agreement(swaps: Sequence[SwapCounts]) -> float | None:
     return sum(counts.agreed for counts in swaps) / changed if changed >= MIN_CHANGES else None
 
 
+def needed_overlap(uniform: float) -> float:
+    """Return the overlap that counts as alike: a close one, or one that is halfway from a plain mean's to the whole."""
+    return min(CLOSE_ATTENTION, (1 + uniform) / 2)
+
+
 class AttentionOverlap(Stored):
     """The share of an aggregate's attention that its heads give too, up to a factor, where the logits draw on it."""
 
@@ -88,8 +96,7 @@ class AttentionOverlap(Stored):
 
     @property
     def needed(self) -> float:
-        """The overlap that counts as alike: a close one, or one that is halfway from a plain mean's to the whole."""
-        return min(CLOSE_ATTENTION, (1 + self.uniform) / 2)
+        return needed_overlap(self.uniform)
 
     @property
     def alike(self) -> bool:

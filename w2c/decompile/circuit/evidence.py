@@ -179,6 +179,11 @@ class PatchedModel:
         return self._logits[heads]
 
     @cached_property
+    def attention(self) -> dict[str, Tensor]:
+        """Each head's attention at the supervised positions, (B, S, T), without any patch."""
+        return {head: self._batch.at_rows(rows) for head, rows in self._model.attention(self._batch.tokens).items()}
+
+    @cached_property
     def _donated(self) -> dict[str, Tensor]:
         return self._model.head_outputs(self._batch.donors.tokens)
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from w2c.decompile.circuit.deadline import Deadline
 from w2c.decompile.circuit.evidence import ObservedBatch, differ
 from w2c.decompile.circuit.forward import ForwardPass
-from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, Circuit, Edge, Port
+from w2c.decompile.circuit.graph import DISTANCE, GIVEN, ONE, Circuit, Edge, HeadOutput, Port
 from w2c.decompile.circuit.mlp import Mlp
 from w2c.decompile.circuit.threads import in_pairs
-from w2c.decompile.metrics import MIN_CHANGES
+from w2c.decompile.metrics import ATTENTION_FACTOR, CLOSE_ATTENTION, MIN_CHANGES, needed_overlap
 
 PATCHED_POSITIONS = 3000  # One scoring measures activation patching on about this many supervised positions.
 PATCHED_SHARE = 0.5  # The weight of a patched run's divergence, relative to a clean run's, which matters more.
@@ -62,6 +62,27 @@ class PatchingTally:
             self.divergence += share / sum(groups.values()) * _total_divergence(patched, ours)
 
 
+def unlike_attention(passes: Sequence[ForwardPass]) -> float:
+    """Return the most attention that an aggregate fails to share with its heads, scaled so that 0.2 is the limit.
+
+    Only aggregates that no later head reads count, since it is known which of their rows matter.
+    """
+    totals: dict[HeadOutput, Tensor] = {}
+    for one in passes:
+        circuit, batch = one.circuit, one.batch
+        assert batch.patching is not None
+        for node in {node for node in circuit.variables.values() if isinstance(node, HeadOutput)}:
+            if node.origins and node.head not in circuit.attended:
+                real = ATTENTION_FACTOR * torch.stack([batch.patching.attention[head] for head in node.origins]).mean(0)
+                shared = [
+                    rows.minimum(real)[batch.scored].sum() for rows in (one.pattern(node), one.uniform_pattern(node))
+                ]
+                totals[node] = totals.get(node, 0) + torch.stack(shared)
+    rows = sum(len(one.batch.logits) for one in passes)
+    overlaps = [(total / rows).tolist() for total in totals.values()]
+    return (1 - CLOSE_ATTENTION) * max(((1 - own) / (1 - needed_overlap(mean)) for own, mean in overlaps), default=0)
+
+
 def _total_divergence(batch: ObservedBatch, logits: Tensor) -> float:
     return float(batch.divergence(logits).sum().nan_to_num(nan=DIVERGED))
 
@@ -78,7 +99,8 @@ def swap_agreement(circuit: Circuit, batches: Sequence[ObservedBatch]) -> float 
 class Scorer:
     """Scores circuits on fixed batches, reusing whatever they share with the circuit `base`.
 
-    The match is capped at 1 minus `swap_weight` times the disagreement under activation patching.
+    The match is capped at 1 minus `swap_weight` times the disagreement under activation patching. With `attention`,
+    attention that is unlike the heads' counts as such disagreement too.
     """
 
     def __init__(
@@ -87,7 +109,9 @@ class Scorer:
         base: Circuit | None = None,
         swap_weight: float = 0.0,
         deadline: Deadline | None = None,
+        attention: bool = False,
     ) -> None:
+        self._attention = attention
         self._batches, self._swap_weight, self._deadline = batches, swap_weight, deadline or Deadline()
         # Each group of heads costs a pass, and a few batches of long answers already hold hundreds of changes.
         positions = sum(len(batch.logits) for batch in batches)
@@ -102,6 +126,7 @@ class Scorer:
         total = sum(len(batch.ids) for batch in self._batches)
         divergence, tally, to_patch = 0.0, PatchingTally(), []
         matches = sequences = positions = 0
+        unlike = 0.0
         for index, (clean, logits) in enumerate(in_pairs(partial(self._run, circuit), range(len(self._batches)))):
             batch = clean.batch
             divergence += _total_divergence(batch, logits)
@@ -114,9 +139,10 @@ class Scorer:
         else:  # Patching costs several passes, so it is skipped for a hopeless circuit.
             for clean, logits in to_patch:
                 tally.add(clean, logits)
+            unlike = unlike_attention([clean for clean, _ in to_patch]) if self._attention else 0.0
         # A few changes are weak evidence, so they are padded to MIN_CHANGES with agreements.
         disagreement = (tally.changed - tally.agreed) / max(tally.changed, MIN_CHANGES)
-        match = min(matches / sequences, 1 - self._swap_weight * disagreement)
+        match = min(matches / sequences, 1 - self._swap_weight * max(disagreement, unlike))
         return Fidelity(divergence / positions + PATCHED_SHARE * tally.divergence / max(tally.positions, 1), match)
 
     @torch.no_grad()

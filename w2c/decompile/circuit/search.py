@@ -24,7 +24,7 @@ class Search:
     """Scores and refits circuits on one set of observations. After the deadline, scoring raises `OutOfTimeError`.
 
     With `matrices`, refits change whole matrices and not only gains. With `readout`, they solve for the matrices of the
-    logits. `swap_weight` is the weight of activation patching, as in `Scorer`.
+    logits. `swap_weight` and `attention` weigh the mechanism, as in `Scorer`.
     """
 
     evidence: Observations
@@ -35,11 +35,12 @@ class Search:
     deadline: Deadline = field(default_factory=Deadline)
     threads: int = 1
     patience: int = 1  # The factor on the number of steps in each refit.
+    attention: bool = False
     _scores: WeakKeyDictionary[Circuit, Fidelity] = field(default_factory=WeakKeyDictionary, init=False)
 
     def scorer(self, batches: Sequence[ObservedBatch], base: Circuit | None = None) -> Scorer:
         """Return a scorer for `batches` with this search's `swap_weight` and deadline."""
-        return Scorer(batches, base, self.swap_weight, self.deadline)
+        return Scorer(batches, base, self.swap_weight, self.deadline, self.attention)
 
     def costs(self, score: Scorer, candidates: Iterable[Circuit], give_up_below: float) -> list[float]:
         """Return each candidate's cost. One thread computes each, so the results do not depend on `threads`."""

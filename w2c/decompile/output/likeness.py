@@ -8,15 +8,12 @@ import numpy as np
 from w2c import drasp
 from w2c.decompile.circuit.evidence import observe
 from w2c.decompile.circuit.predictions import supervised_logits
-from w2c.decompile.metrics import AttentionOverlap
+from w2c.decompile.metrics import ATTENTION_FACTOR, AttentionOverlap
 from w2c.models.small.batching import groups
 from w2c.models.small.network import Network
 from w2c.tasks.tokens.base import Decision, Example
 
 SEQUENCES = 100  # Most have many rows of attention, so these few give two digits.
-# A head may give a key this many times less than the program does. Trained heads are softer than a rounded selector,
-# and have mild preferences that change no prediction. Attention on keys that the head ignores still counts for nothing.
-FACTOR = 3
 
 # For each example, a program's logits and what `Program.attention` returns for its supervised positions.
 Inspect = Callable[[Sequence[Example]], Sequence[tuple[object, Mapping[str, np.ndarray]]]]
@@ -85,7 +82,7 @@ def _overlaps(weighted: np.ndarray, real: np.ndarray, causal: bool) -> np.ndarra
     """Return the total of the program's weighted attention, and how much of it, and of a mean's, the model shares."""
     use, visible = weighted.sum(-1, keepdims=True), np.tri(len(real)) if causal else np.ones_like(real)
     mean = use * visible / visible.sum(-1, keepdims=True)
-    return np.array([use.sum(), *(np.minimum(rows, FACTOR * use * real).sum() for rows in (weighted, mean))])
+    return np.array([use.sum(), *(np.minimum(rows, ATTENTION_FACTOR * use * real).sum() for rows in (weighted, mean))])
 
 
 def _r2(program: np.ndarray, model: np.ndarray, rule: Decision) -> float | None:

@@ -87,7 +87,8 @@ class Attempt:
         else:  # Reaching the target agreement under patching counts as a match at the floor.
             allowed = max(1 - self.goal.swap_agreement - PATCH_MARGIN, LEAST_SLACK)
             evidence, weight = self.subject.with_patching, min(max(1 - self.floor, LEAST_SLACK) / allowed, 1.0)
-        return Search(evidence, rng, matrices, swap_weight=weight, deadline=self.deadline, threads=self.threads)
+        search = Search(evidence, rng, matrices, swap_weight=weight, deadline=self.deadline, threads=self.threads)
+        return replace(search, attention=weight > 0 and self.options.min_swap_agreement is None)
 
     def start(self) -> SearchState:
         """Translate the model. The first norm becomes a token plus a position term, unless that spoils exactness."""
