@@ -1,7 +1,8 @@
-"""Write inputs and targets for the five published toy transformers, as files for `task=sequences`.
+"""Write inputs and targets for the seven published toy transformers, as files for `task=sequences`.
 
-Four of the models are Callum McDougall's (callummcdougall/ARENA_2.0), and modular addition is Neel Nanda's
-(neelnanda-io/Grokking). The brackets are from the data published with that model; the other inputs are drawn here.
+Four of the models are Callum McDougall's (callummcdougall/ARENA_2.0), modular addition is Neel Nanda's
+(neelnanda-io/Grokking), and the pizza and the clock are by Zhong, Liu, Tegmark and Andreas (fjzzq2002/pizza). The
+brackets are from the data published with that model; the other inputs are drawn here.
 """
 
 import argparse
@@ -17,7 +18,7 @@ from w2c.runs.store import strict_json
 from w2c.runs.writing import write_atomic
 
 SEQUENCES = 3000  # What `decompile` takes by default for training, validation and test together.
-MODULUS = 113
+MODULUS, PIZZA_MODULUS = 113, 59
 
 Record = dict[str, Any]
 
@@ -44,6 +45,12 @@ def modular_addition(rng: np.random.Generator) -> Iterator[Record]:
         yield {"input_ids": [a, b, MODULUS], "target": [None, None, (a + b) % MODULUS]}
 
 
+def pairs(rng: np.random.Generator) -> Iterator[Record]:
+    for pair in rng.permutation(PIZZA_MODULUS**2)[:SEQUENCES].tolist():
+        a, b = divmod(pair, PIZZA_MODULUS)
+        yield {"input_ids": [a, b], "target": [None, (a + b) % PIZZA_MODULUS]}
+
+
 def brackets(path: Path) -> Iterator[Record]:
     for text, balanced in json.loads(path.read_text(encoding="utf-8")):
         ids = [0, *(3 if bracket == "(" else 4 for bracket in text), 2]
@@ -57,6 +64,7 @@ def main() -> None:
     options, rng = parser.parse_args(), np.random.default_rng(0)
     files = {draw.__name__: [draw(rng) for _ in range(SEQUENCES)] for draw in (sorted_list, first_unique, cumsum)}
     files |= {"modular_addition": list(modular_addition(rng)), "brackets": list(brackets(options.brackets))}
+    files |= dict.fromkeys(("pizza", "clock"), list(pairs(rng)))
     for name, records in files.items():
         write_atomic(options.out / f"{name}.jsonl", "".join(json.dumps(record) + "\n" for record in records))
     write_atomic(options.out / RESULT, strict_json({name: len(records) for name, records in files.items()}))

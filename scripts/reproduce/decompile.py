@@ -19,6 +19,8 @@ TOYS = {
     "cumsum": ["cumsum_model.pt"],
     "brackets": ["brackets_model_state_dict.pt", "model.causal=false", "model.pad_token=1", TOY_BUDGET],
     "modular_addition": ["mod113_addition.pth"],
+    "pizza": ["mod59_pizza.pt"],
+    "clock": ["mod59_clock.pt", TOY_BUDGET],
 }
 TOY_SEQUENCES = "decompile/toy-sequences"
 
@@ -91,6 +93,14 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
             for name, (file, *settings) in TOYS.items()
             if setup.full or TOY_BUDGET not in settings
         }
+    if setup.known is not None:
+        groups["known"] = {
+            folder.name: [
+                *("task=sequences", f"task.path={folder}/sequences.jsonl"),
+                *(f"model.path={folder}/model.safetensors", "model.causal=false"),
+            ]
+            for folder in sorted(path.parent for path in setup.known.glob("*/sequences.jsonl"))
+        }
     return {group: members for group, members in groups.items() if members}
 
 
@@ -128,6 +138,12 @@ COLUMNS: dict[str, Callable[[Run, DecompileRecord], Cell]] = {
     "lines": lambda _, record: record.program.lines if record.program else None,
     "match %": lambda _, record: _percent(record.match),
     "swap agreement": lambda _, record: _two_places(record.swap_agreement),
+    "mechanism": lambda _, record: record.mechanism,
+    "logit R²": lambda _, record: _two_places(record.logit_r2),
+    "smallest error of the model": lambda _, record: min(
+        (one.length for one in record.counterexamples or () if one.wrong in ("network", "both")), default=None
+    ),
+    "program equals model": lambda _, record: record.proof.status if record.proof else None,
     "model right %": lambda _, record: _percent(record.model_accuracy),
     "program right %": lambda _, record: _percent(record.program_accuracy),
     "fewest lines at 90%": lambda _, record: next((one.lines for one in record.front if one.match >= 0.9), None),
@@ -135,13 +151,18 @@ COLUMNS: dict[str, Callable[[Run, DecompileRecord], Cell]] = {
     "CPU s": lambda run, _: round(run.metrics["cpu_seconds"]),
 }
 OUTCOME = ("verdict", "lines", "match %", "swap agreement")
+MECHANISM, ACCURACY = ("mechanism", "logit R²"), ("program right %", "model right %")
 # For each group of jobs: its title, and the columns that it has beside the outcome.
 TABLES = {
-    "checkpoints": ("The checkpoints that the paper decompiled", ("program right %", "model right %", "CPU s")),
+    "checkpoints": (
+        "The checkpoints that the paper decompiled",
+        (*MECHANISM, *ACCURACY, "smallest error of the model", "program equals model", "CPU s"),
+    ),
+    "known": ("Transformers that tracr compiled", (*MECHANISM, *ACCURACY, "CPU s")),
     "swaps": ("The same with min_swap_agreement=0.8", ()),
     "short": ("Models that generalise or not, on lengths up to 50", ("fewest lines at 90%",)),
     "gates": ("The same with backend=gates", ()),
-    "toys": ("Published toy transformers", ("model right %",)),
+    "toys": ("Published toy transformers", (*MECHANISM, "model right %")),
     "rotary": ("Rotary models trained by w2c", ("model right %",)),
     "dyck3": ("One-layer dyck3 models", ("model right %", "norm variation")),
 }

@@ -25,6 +25,7 @@ class Setup:
     data: Path | None = None  # A folder of local texts, question sets and series.
     models: Path | None = None  # A folder of local checkpoints.
     toys: Path | None = None  # A folder of published toy transformers.
+    known: Path | None = None  # A folder of transformers that tracr compiled, each with its sequences.
 
     @property
     def full(self) -> bool:

@@ -24,6 +24,7 @@ Margins = Callable[[Sequence[Case]], Sequence[float]]
 SHORT_SHARE, CLIMB_SHARE = 0.25, 0.1  # The most of the budget that the shortest inputs, and one climb, may take.
 GROWTH = 1.6  # Each climb allows inputs this many times as large as the one before.
 DRAWS, PARENTS, CHILDREN = 48, 6, 32  # A climb starts from so many inputs, keeps so many, and tries so many a round.
+MUTATIONS = 256  # A round makes at most so many to get its new inputs.
 PATIENCE = 5  # A climb ends after this many rounds without progress.
 SHRINKING_TRIALS = 100
 
@@ -244,8 +245,11 @@ class _Search:
             parents, stalled = closest, 0 if improved else stalled + 1
             if not parents or self.margin[parents[0]] < 0 or stalled >= PATIENCE or self.left <= end:
                 return parents
-            children = (self.child(parents[int(len(parents) * self.random.random() ** 2)], limit) for _ in range(256))
+            drawn = (parents[int(len(parents) * self.random.random() ** 2)] for _ in range(MUTATIONS))
+            children = (self.child(parent, limit) for parent in drawn)
             cases = list(islice((case for case in children if case and case not in self.margin), CHILDREN))
+            if len(cases) < CHILDREN:  # Few inputs nearby are new, so finding them takes longer than running them.
+                self.left -= MUTATIONS * self.overhead // 2
 
     def child(self, parent: Case, limit: float) -> Case | None:
         steps, offsets = parent.steps, self.domain.offsets(parent.steps)

@@ -42,9 +42,10 @@ def statement_texts(code: str) -> dict[str, str]:
 
 
 def read_by_operators(source: str) -> set[str]:
-    """Return the names that the program's element-wise statements read."""
-    nodes = (node for statement in statements(source, ("element_wise_op",)).values() for node in ast.walk(statement))
-    return {node.id for node in nodes if isinstance(node, ast.Name)}
+    """Return the names that the program's operators read. A learnt one is the network's own, and does not count."""
+    operators = statements(source, ("element_wise_op",)).values()
+    reads = [{node.id for node in ast.walk(one) if isinstance(node, ast.Name)} for one in operators]
+    return {name for names in reads if "learnt" not in names for name in names}
 
 
 def program_size(folder: Path) -> ProgramSize:
