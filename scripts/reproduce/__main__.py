@@ -33,6 +33,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--data", type=_folder, help="local texts, question sets and series")
     parser.add_argument("--models", type=_folder, help="local checkpoints")
     parser.add_argument("--toys", type=_folder, help="published toy transformers")
+    parser.add_argument("--known", type=_folder, help="transformers that tracr compiled, each with its sequences")
     parser.add_argument("--results", type=Path, help="where the jobs run (default: outputs/reproduce/SCALE)")
     parser.add_argument("--workers", type=int, default=usable_cores(), help="jobs at a time, one thread each")
     parser.add_argument("--list", action="store_true", help="show the jobs and their state, and stop")
@@ -53,7 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.workers < 1:
         raise UserError("--workers must be at least 1.")
     results = options.results or ROOT / "outputs" / "reproduce" / options.scale
-    setup = Setup(options.scale, results.resolve(), options.data, options.models, options.toys)
+    setup = Setup(options.scale, results.resolve(), options.data, options.models, options.toys, options.known)
     routes = _routes(options.only)
     jobs, fingerprints = plan.settle([job for route in routes.values() for job in route.jobs(setup)], setup)
     chosen = plan.select(jobs, options.only)

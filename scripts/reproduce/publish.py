@@ -19,6 +19,8 @@ _SHAPED_THE_DEFAULTS = {
     "discrete-tasks": {"": "yes"},
     "discrete-new-rules": {"": _AFTER_BLIND_RUN},
     "discrete-dynamics": {"new ": _AFTER_BLIND_RUN, "": "yes"},
+    "decompile-checkpoints": {"": "yes"},
+    "decompile-known": {"": "yes"},
     "compile-checkpoints": {"": "yes"},
     "compile-round-trip": {"": "no"},
     "heads-iou": {"": "yes"},

@@ -42,10 +42,13 @@ def statement_texts(code: str) -> dict[str, str]:
 
 
 def read_by_operators(source: str) -> set[str]:
-    """Return the names that the program's operators read. A learnt one is the network's own, and does not count."""
+    """Return the names that the program's operators read, but for those on which a blend would show nothing.
+
+    A learnt operator is the network's own, and a blend of two counts' shares is the share of no count.
+    """
     operators = statements(source, ("element_wise_op",)).values()
     reads = [{node.id for node in ast.walk(one) if isinstance(node, ast.Name)} for one in operators]
-    return {name for names in reads if "learnt" not in names for name in names}
+    return {name for names in reads if names.isdisjoint(("learnt", "count_from")) for name in names}
 
 
 def program_size(folder: Path) -> ProgramSize:

@@ -126,6 +126,10 @@ class Describer:
             case _:
                 what = "an output that " + " and ".join(self._condition(p, "", "output", v).strip() for p in outputs)
         phrase = f"{'predict' if term.coefficient > 0 else 'suppress'} {what}"
+        if len(self.outputs) == 1 and all(pattern.kind == "is" for pattern in term.patterns):  # It is a number.
+            phrase = f"{'add' if term.coefficient > 0 else 'subtract'} {abs(term.coefficient):g}"
+            if when and isinstance(node.v, Aggregate):
+                return f"{phrase} times the share of {v} that {when[0].removeprefix(f'{v} ')}"
         if when and isinstance(node.v, Aggregate) and not node.v.selectors:  # A plain mean is no one token.
             return f"{phrase} by the share of {v} that {' and '.join(one.removeprefix(f'{v} ') for one in when)}"
         return f"{phrase} if {' and '.join(when)}" if when else phrase

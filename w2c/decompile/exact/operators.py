@@ -7,6 +7,7 @@ needs. So a group's own output need have no name, whereas the sum that a head or
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations, permutations
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +15,8 @@ from torch import Tensor
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import FEATURES, GIVEN, ONE, Circuit, FunctionOutput, Port
-from w2c.decompile.exact.regression import MAX_OPERATORS, MAX_WRONG, WRONG, Call, Part, Regression, settled
-from w2c.decompile.exact.values import Values
+from w2c.decompile.exact.regression import MAX_OPERATORS, WRONG, Call, Part, Regression, settled
+from w2c.decompile.exact.values import BlendedValues, Values
 from w2c.decompile.naming.operators import LibraryFunction, counts
 from w2c.decompile.naming.relations import SHORT_PERIODS
 from w2c.decompile.naming.templates import SMALL
@@ -25,7 +26,7 @@ MAX_SOURCES = 5  # Neurons that depend on more variables than this are no single
 MAX_WIDTH, MAX_SOFT_PAIRS = 450, 64  # A regression's time grows as the square of its width.
 MAX_THRESHOLDS = 4
 MIN_WHOLE = 0.1  # An output that is whole at this share of the positions is no mere chance.
-CHECKED_BATCHES = 6
+CHECKED_BATCHES, MAX_CHANGED = 6, 0.003  # An operator that neurons read may change so few of the logits.
 
 
 class _SettledFunction(LibraryFunction):
@@ -71,37 +72,57 @@ def _named(
     sources = list(dict.fromkeys(source for group in groups for source in _named_inputs(circuit, group)))
     if not 0 < len(sources) <= MAX_SOURCES or sum(map(circuit.width, sources)) > MAX_WIDTH:
         return None
+    blurred = [group for group in groups if unblur and _is_blurred(values[group])]
+    if blurred and (found := _regressed(circuit, groups, ports, sources, values, blurred)) and not found.is_linear:
+        return found.circuit
+    if (found := _regressed(circuit, groups, ports, sources, values)) is None:
+        return None
+    feeds_neurons = ports[0].role == "input"
+    if found.is_linear:
+        found = _regressed(circuit, groups, ports, sources, BlendedValues(values)) or (None if feeds_neurons else found)
+    # A later neuron may amplify just the little by which the groups differ from the operators.
+    if found is None or (feeds_neurons and _share_changed(found.circuit, values) > MAX_CHANGED):
+        return None
+    return found.circuit
+
+
+class _Replacement(NamedTuple):
+    circuit: Circuit
+    is_linear: bool  # Whether it needs no new operator.
+
+
+def _regressed(
+    circuit: Circuit,
+    groups: Sequence[str],
+    ports: Sequence[Port],
+    sources: Sequence[str],
+    values: Values,
+    blurred: Sequence[str] = (),
+) -> _Replacement | None:
+    """Regress what the ports read of the groups on operators of the sources. `blurred` groups must hold a count."""
     known = [
         name
         for name, node in circuit.variables.items()
         if isinstance(node, FunctionOutput) and node.basis and {*_named_inputs(circuit, name)} <= {*sources}
     ]
-    inputs = {source: values[source] for source in [*sources, *known]}
-    thresholds = [bend for group in groups for bend in _thresholds(circuit, group)]
-    steps = {group: values[group].round() for group in groups if unblur and _is_blurred(values[group])}
-    for is_rounded in (True, False) if steps else (False,):
-        outputs = {group: values[group] for group in groups} | (steps if is_rounded else {})
-        reads = [circuit.reads[port].weights for port in ports]
-        sums = [torch.stack([outputs[one] @ read[one] for one in groups if one in read]).sum(0) for read in reads]
-        scales = torch.cat([(one - one.mean(0)).abs().max().clamp(min=1e-9).expand(one.shape[1]) for one in sums])
-        everywhere = Regression.of(inputs, torch.cat(sums, 1) / scales)
-        sample = everywhere.sample()
-        calls = _calls(circuit, {name: sample.inputs[name] for name in sources}, sample.rank, thresholds)
-        parts = sample.explain([call for call in calls if call[0].label == "count" or not is_rounded])
-        if parts is None or (is_rounded and all(part in sources for part in parts)):
-            continue
-        named, terms = _with_operators(circuit, parts, everywhere)
-        for port, columns in zip(ports, torch.arange(len(scales)).split([one.shape[1] for one in sums]), strict=True):
-            read = circuit.reads[port]
-            for group in groups:
-                read = read.without(group)
-            for source, matrix in terms.items():
-                read = read.plus(source, (matrix.to(scales) * scales)[:, columns])
-            named = named.with_reads({port: read})
-        # A later neuron may amplify just the little by which the groups differ from the operators.
-        if is_rounded or ports[0].role != "input" or _share_changed(named, values) <= MAX_WRONG:
-            return named
-    return None
+    outputs = {group: values[group].round() if group in blurred else values[group] for group in groups}
+    reads = [circuit.reads[port].weights for port in ports]
+    sums = [torch.stack([outputs[one] @ read[one] for one in groups if one in read]).sum(0) for read in reads]
+    scales = torch.cat([(one - one.mean(0)).abs().max().clamp(min=1e-9).expand(one.shape[1]) for one in sums])
+    everywhere = Regression.of({source: values[source] for source in [*sources, *known]}, torch.cat(sums, 1) / scales)
+    sample, thresholds = everywhere.sample(), [bend for group in groups for bend in _thresholds(circuit, group)]
+    calls = _calls(circuit, {name: sample.inputs[name] for name in sources}, sample.rank, thresholds)
+    if (parts := sample.explain([call for call in calls if call[0].label == "count" or not blurred])) is None:
+        return None
+    circuit, terms = _with_operators(circuit, parts, everywhere)
+    for port, columns in zip(ports, torch.arange(len(scales)).split([one.shape[1] for one in sums]), strict=True):
+        read = circuit.reads[port]
+        for group in groups:
+            read = read.without(group)
+        for source, matrix in terms.items():
+            read = read.plus(source, (matrix.to(scales) * scales)[:, columns])
+        circuit = circuit.with_reads({port: read})
+    return _Replacement(circuit, all(isinstance(part, str) for part in parts))
 
 
 def _with_operators(circuit: Circuit, parts: Sequence[Part], data: Regression) -> tuple[Circuit, dict[str, Tensor]]:

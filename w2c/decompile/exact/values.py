@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.decompile.circuit.forward import ForwardPass
-from w2c.decompile.circuit.graph import ONE, Circuit, Port, Read
+from w2c.decompile.circuit.graph import ONE, Circuit, FunctionOutput, Port, Read
 from w2c.decompile.circuit.rewrites import tidy
 
 MAX_TOKENS = 20_000  # This many positions show the rare values of a variable, such as a high count.
 # A term is rounding error if it is this small beside the others in its column, or beside all that its port reads.
 NOISE_IN_COLUMN, NOISE_IN_PORT = 1e-4, 2e-6
+BLENDS = 40  # The number of different proportions in which two values are blended.
 NOISE_OF_NEURONS = 30  # Steep neurons write large values, of which this much more leaks to heads and logits.
 
 
@@ -48,6 +50,32 @@ class Values:
         noise = (NOISE_IN_COLUMN * largest).clamp(min=NOISE_IN_PORT * float(largest.max()))
         loud = circuit.learnt_operators if port.role != "input" else ()
         return {source: moves > noise * (NOISE_OF_NEURONS if source in loud else 1) for source, moves in reach.items()}
+
+
+class BlendedValues(Values):
+    """The values of `plain`, and then those where each aggregate is blended with its value at another position.
+
+    On one-hot aggregates every operator is a matrix, so only blends show what the neurons compute.
+    """
+
+    def __init__(self, plain: Values) -> None:
+        self.passes, self._known, self._plain = plain.passes, {}, plain
+
+    def __getitem__(self, name: str) -> Tensor:
+        circuit = self.passes[0].circuit
+        if name not in self._known:
+            if isinstance(node := circuit.variables.get(name), FunctionOutput):
+                read = circuit.reads[circuit.port(name)]
+                self._known[name] = node.function(
+                    reduce(torch.add, (self[one] @ rows for one, rows in read.weights.items()))
+                )
+            else:
+                own = self._plain[name]
+                shares = (torch.arange(len(own), device=own.device) % BLENDS + 0.7)[:, None] / (BLENDS + 1)
+                self._known[name] = torch.cat(
+                    [own, own if node is None else own.lerp(own.roll(len(own) // 3, 0), shares)]
+                )
+        return self._known[name]
 
 
 def without_idle_edges(circuit: Circuit, batches: Sequence[ObservedBatch]) -> Circuit:
