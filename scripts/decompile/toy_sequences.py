@@ -64,7 +64,7 @@ def main() -> None:
     options, rng = parser.parse_args(), np.random.default_rng(0)
     files = {draw.__name__: [draw(rng) for _ in range(SEQUENCES)] for draw in (sorted_list, first_unique, cumsum)}
     files |= {"modular_addition": list(modular_addition(rng)), "brackets": list(brackets(options.brackets))}
-    files |= dict.fromkeys(("pizza", "clock"), list(pairs(rng)))
+    files["pizza"] = files["clock"] = list(pairs(rng))
     for name, records in files.items():
         write_atomic(options.out / f"{name}.jsonl", "".join(json.dumps(record) + "\n" for record in records))
     write_atomic(options.out / RESULT, strict_json({name: len(records) for name, records in files.items()}))

@@ -4,7 +4,6 @@ from w2c.drasp.learnt import Learnt
 from w2c.drasp.nodes import aggregate, distance, element_wise_op, pos, project, select, token
 from w2c.drasp.operators import (
     add,
-    amplitude,
     balance,
     combine,
     count_from,
@@ -26,7 +25,6 @@ __all__ = [
     "Program",
     "add",
     "aggregate",
-    "amplitude",
     "balance",
     "combine",
     "count_from",

@@ -125,20 +125,6 @@ def subtract(size: int, lowest: int = 0) -> VectorOperator:
     return VectorOperator(gap, source, "gap", f"{{0}} minus {{1}}{shift}.")
 
 
-def amplitude(turns: int, period: int) -> VectorOperator:
-    """Return an operator for the length of a mean of points on a circle, on which index i lies at `turns * i / period`.
-
-    For equal shares of a and b, that is `abs(cos(pi * turns * (a - b) / period))`.
-    """
-
-    def length(x: np.ndarray) -> np.ndarray:
-        x = _normalised(x[..., :period])
-        return np.asarray(abs(x @ np.exp(2j * np.pi * turns * np.arange(x.shape[-1]) / period))[..., None])
-
-    meaning = f"abs(cos(pi * {turns} * (a - b) / {period})), for the pair of tokens a and b in {{0}}."
-    return VectorOperator(length, f"amplitude({turns}, {period})", f"amplitude{turns}", meaning)
-
-
 def _harden(x: np.ndarray) -> np.ndarray:
     return 1.0 * (np.arange(x.shape[-1]) == x.argmax(-1)[..., None])
 
