@@ -2,17 +2,18 @@
 
 from pathlib import Path
 
+from scripts.reproduce.circuit_seeds import SEEDS
 from scripts.reproduce.heads import unavailable
 from scripts.reproduce.jobs import ROOT, Job, Results, Setup
 from w2c.explain import verdict
 from w2c.explain.record import ExplainRecord
 from w2c.report.table import Cell, Table
+from w2c.runs.record import Criterion
 
-SEEDS = (0, 1, 2)
 _SOUND = ("ioi_readme", "agreement_sound")
 _OWN = Path("scripts/explain/wrong")
 _COMPARED = ("ioi", "agreement")  # These are jobs of the table of behaviours.
-_CRITERIA = (
+CRITERIA = (
     *("response correlation", verdict.CONSTRUCTION, verdict.RECOVERED, verdict.PATCHING),
     *(verdict.GROUPS, verdict.SOURCE, verdict.DISTRACTORS, verdict.ORDER, verdict.WORKING),
 )
@@ -54,6 +55,11 @@ def jobs(setup: Setup, behaviours: list[str]) -> list[Job]:
     ]
 
 
+def with_error(criterion: Criterion) -> str | None:
+    error = "" if criterion.standard_error is None else f" ± {criterion.standard_error:.2f}"
+    return None if criterion.value is None else f"{criterion.value:.2f}{error}"
+
+
 def criteria_table(setup: Setup, results: Results) -> Table:
     rows: list[list[Cell]] = []
     for path in _programs(setup):
@@ -63,14 +69,12 @@ def criteria_table(setup: Setup, results: Results) -> Table:
             if run := results.run(job):
                 found = {one.name: one for one in ExplainRecord.of(run).conclusion().criteria}
                 row += [run.verdict, "; ".join(name for name, one in found.items() if one.missed)]
-                for one in map(found.__getitem__, _CRITERIA):
-                    error = "" if one.standard_error is None else f" ± {one.standard_error:.2f}"
-                    row.append(None if one.value is None else f"{one.value:.2f}{error}")
+                row += [with_error(found[name]) for name in CRITERIA]
             else:
-                row += [results.why_missing(job), None, *[None] * len(_CRITERIA)]
+                row += [results.why_missing(job), None, *[None] * len(CRITERIA)]
             rows.append(row)
     note = "GPT-2, with program=. The programs are model-written. ± is one standard error over test prompts."
-    return Table("Sound and wrong programs", ["program", "kind", "seed", "verdict", "missed", *_CRITERIA], rows, [note])
+    return Table("Sound and wrong programs", ["program", "kind", "seed", "verdict", "missed", *CRITERIA], rows, [note])
 
 
 def eap_ig_table(results: Results) -> Table:

@@ -3,11 +3,13 @@
 import ast
 from pathlib import Path
 
-from scripts.reproduce import circuit_checks
+from scripts.reproduce import circuit_checks, circuit_seeds
+from scripts.reproduce.circuit_seeds import run_of, seeds_of
 from scripts.reproduce.heads import unavailable
 from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.explain.record import ExplainRecord
 from w2c.report.table import Cell, Table
+from w2c.runs.store import Run
 
 _OWN_FILES = Path("scripts/explain")
 _QUICK = ("ioi",)
@@ -30,8 +32,9 @@ def _rows(setup: Setup) -> dict[str, tuple[str, str, list[str]]]:
         "induction_pythia": ("induction on Pythia-70m", "pythia_70m", ["task=induction"]),
         **{
             name: (f"{name}.jsonl", "gpt2", _file(_OWN_FILES / f"{name}.jsonl"))
-            for name in ("pronouns", "next_item", "languages")
+            for name in ("pronouns", "next_item", "languages", "past_tense", "owners")
         },
+        "conjunctions": ("conjunctions.jsonl on Pythia-70m", "pythia_70m", _file(_OWN_FILES / "conjunctions.jsonl")),
     }
     if setup.data and (path := setup.data / "prompts" / "ioi_auto_circuit.json").is_file():
         # One prompt of this file comes twice, and the documented figures are for the split without its second row.
@@ -40,10 +43,12 @@ def _rows(setup: Setup) -> dict[str, tuple[str, str, list[str]]]:
 
 
 def jobs(setup: Setup) -> list[Job]:
-    return [
-        Job(f"explain/{name}", "explain", [f"model={model}", *task], not_run=unavailable(model))
+    runs = [
+        Job(run_of(name, seed), "explain", [f"model={model}", *task, f"seed={seed}"], not_run=unavailable(model))
         for name, (_, model, task) in _rows(setup).items()
-    ] + circuit_checks.jobs(setup, list(_rows(setup)))
+        for seed in seeds_of(name, setup)
+    ]
+    return [*runs, *circuit_seeds.jobs(setup, list(_rows(setup))), *circuit_checks.jobs(setup, list(_rows(setup)))]
 
 
 def tables(setup: Setup, results: Results) -> dict[str, Table | str]:
@@ -51,6 +56,7 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | str]:
     if setup.full:
         outputs["explain-criteria"] = circuit_checks.criteria_table(setup, results)
         outputs["explain-eap-ig"] = circuit_checks.eap_ig_table(results)
+        outputs |= circuit_seeds.tables(results)
     if (run := results.run("explain/ioi")) and (record := ExplainRecord.of(run)).program:
         source = (run.path / record.program.file).read_text(encoding="utf-8")
         circuit = next(node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef))
@@ -59,33 +65,40 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | str]:
 
 
 def _behaviours(setup: Setup, results: Results) -> Table:
-    columns = ["behaviour", "held out", "verdict", "response", "swaps", "swaps without composition", "R² of swaps"]
-    columns += ["top-1", "carried", "heads", "lines", "rules", "kB", "CPU s"]
+    columns = [
+        "behaviour",
+        "seed",
+        "verdict",
+        "missed",
+        "held out",
+        *circuit_checks.CRITERIA,
+        "patching without composition",
+    ]
+    columns += ["neuron patching", "with equal shares", "carried by neurons", "heads", "neurons", "rules", "CPU s"]
     rows: list[list[Cell]] = []
     for name, (label, _, _) in _rows(setup).items():
-        row: list[Cell] = [label, None, results.why_missing(f"explain/{name}")]
-        if run := results.run(f"explain/{name}"):
-            record = ExplainRecord.of(run)
-            row[1:] = [record.prompts.held_out, run.verdict]
-            if (program := record.program) and record.pathways:
-                shares = [
-                    record.uncomposed_swaps,
-                    program.swaps.r2,
-                    program.top1,
-                    record.pathways.carried,
-                ]
-                row += [
-                    f"{program.response.correlation:.2f}",
-                    f"{program.swaps.correlation:.2f} ± {program.swaps.standard_error:.2f}",
-                ]
-                row += [None if share is None else f"{share:.2f}" for share in shares]
-                row += [
-                    len(program.heads),
-                    program.lines,
-                    program.rules,
-                    round((run.path / program.file).stat().st_size / 1000, 1),
-                ]
-                row.append(round(run.metrics["cpu_seconds"]))
-        rows.append(row + [None] * (len(columns) - len(row)))
-    note = "GPT-2 unless said. Default settings, seed 0, one thread. ± is one standard error over test prompts."
+        for seed in seeds_of(name, setup):
+            run = results.run(run_of(name, seed))
+            row = [label, seed, *(_cells(run) if run else [results.why_missing(run_of(name, seed))])]
+            rows.append(row + [None] * (len(columns) - len(row)))
+    note = "GPT-2 unless said. Default settings, one thread. ± is one standard error over test prompts."
     return Table("Behaviours explained", columns, rows, [note])
+
+
+def _cells(run: Run) -> list[Cell]:
+    record = ExplainRecord.of(run)
+    criteria, neurons = {one.name: one for one in record.conclusion().criteria}, record.neurons
+    cells: list[Cell] = [run.verdict, "; ".join(name for name, one in criteria.items() if one.missed)]
+    if not (program := record.program):
+        return cells
+    shares = [record.uncomposed_swaps]
+    shares += (
+        [neurons.patching.correlation, neurons.equal_shares.correlation, neurons.carried] if neurons else [None] * 3
+    )
+    return [
+        *cells,
+        record.prompts.held_out,
+        *(circuit_checks.with_error(criteria[name]) for name in circuit_checks.CRITERIA),
+        *(None if share is None else f"{share:.2f}" for share in shares),
+        *(len(program.heads), len(neurons.each) if neurons else 0, program.rules, round(run.metrics["cpu_seconds"])),
+    ]

@@ -10,7 +10,14 @@ _AFTER_BLIND_RUN = "after a blind run"  # The first run was blind, and is in doc
 # Whether a benchmark was in view while the defaults were chosen. For each table, the first entry whose text occurs in
 # a row decides, and the empty text fits every row.
 _SHAPED_THE_DEFAULTS = {
-    "explain": {"next_item": _AFTER_BLIND_RUN, "languages": _AFTER_BLIND_RUN, "": "yes"},
+    "explain": {
+        **dict.fromkeys(("past_tense", "owners", "conjunctions"), "blind run"),
+        **dict.fromkeys(("next_item", "languages"), _AFTER_BLIND_RUN),
+        "": "yes",
+    },
+    "explain-seeds": {"": "yes"},
+    "explain-transfer": {"": "no"},
+    "explain-edits": {"": "yes"},
     "explain-criteria": {"": "yes"},
     "explain-eap-ig": {"": "yes"},
     "discrete-summary": {"new rules": _AFTER_BLIND_RUN, "": "yes"},

@@ -103,8 +103,7 @@ def test_an_edit_without_weights_is_refused_by_name(tmp_path, changes, message):
 
 
 def test_an_edit_that_the_model_does_not_follow_fails(tmp_path, monkeypatch):
-    solve = weights._solve
-    monkeypatch.setattr(weights, "_solve", lambda *given: {name: 0.3 * row for name, row in solve(*given).items()})
+    monkeypatch.setattr("w2c.compile.edit.stages.write_neurons", lambda *_: None)
     assert compiled(tmp_path, NEGATED).verdict == "not as predicted"
 
 

@@ -68,7 +68,7 @@ def compile_program(
             from w2c.compile.edit.stages import edit_model, open_base
 
             explained = open_base(base.path if isinstance(base, Run) else base)
-            text = resolve("task", task or "bundled_text", TextTask)
+            text: TextTask = resolve("task", task or "bundled_text", TextTask)
             with new_run(config | {"task": text, "base": explained.path}, EDIT_FILES) as run:
                 return edit_model(run, path, explained, text, seed, device, trust).write(run)
         token_task: TokenTask | None = task_of_run(path.parent) if task is None else resolve("task", task, TokenTask)

@@ -59,11 +59,11 @@ def _changes(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> np.nd
 def _shift(pairs: Sequence[PromptPair], before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> Shift:
     old, new = (np.array(list(map(PromptPair.logit_difference, pairs, logits))) for logits in (before, after))
     return Shift(
-        accuracy_before=np.mean(old > 0),
-        accuracy_after=np.mean(new > 0),
+        accuracy_before=(old > 0).mean(),
+        accuracy_after=(new > 0).mean(),
         logit_difference_before=old.mean(),
         logit_difference_after=new.mean(),
-        flipped=np.mean((old > 0) & (new < 0)),
+        flipped=((old > 0) & (new < 0)).mean(),
     )
 
 

@@ -7,7 +7,8 @@ from w2c.compile.edit import record as files
 from w2c.compile.edit.measure import measure
 from w2c.compile.edit.reading import Circuit, Tokens, read_edit
 from w2c.compile.edit.record import EditRecord, HeldOut, TextSource
-from w2c.compile.edit.weights import weights_hash, write_edit
+from w2c.compile.edit.solving import write_neurons
+from w2c.compile.edit.weights import copy_rows, rows_of, weights_hash
 from w2c.explain import record as explained
 from w2c.explain.output.scoring import IMPORTS
 from w2c.models.pretrained.model import LanguageModel
@@ -23,7 +24,7 @@ from w2c.sandbox import ProgramError, Sandbox, stored_code
 from w2c.tasks.files import read_text
 from w2c.tasks.text import TextTask
 
-DOCUMENTS = 100
+_DOCUMENTS = 132  # Every fourth shapes the edit, and perplexity is measured on the others.
 
 
 def open_base(folder: Path) -> Run:
@@ -41,23 +42,27 @@ def edit_model(
     stored, trials = explained.ExplainRecord.of(base), explained.HeldOutTrials.read(base.path / explained.TRIALS)
     # The user may have edited the run's own file, so the base is the text that the run emitted.
     before = emitted_programs(base.path).get(explained.PROGRAM) or _read(base.path / explained.PROGRAM)
-    after, sample = _read(path), text.sample(DOCUMENTS, seed)
+    after, sample = _read(path), text.sample(_DOCUMENTS, seed)
     model = stored.model.reopen(base, device)
-    documents = [model.tokenizer.encode(one, min(text.max_tokens, model.max_positions)) for one in sample]
-    held_out = HeldOut(prompts=trials.test, documents=[tuple(ids) for ids in documents if len(ids) > 1])
-    if not held_out.documents:
-        raise UserError(f"{text.name} has no document of two tokens or more, on which to measure perplexity.")
+    encoded = (tuple(model.tokenizer.encode(one, min(text.max_tokens, model.max_positions))) for one in sample)
+    if len(documents := [ids for ids in dict.fromkeys(encoded) if len(ids) > 1]) < 2:
+        raise UserError(f"{text.name} needs two different documents of two tokens or more, to measure perplexity.")
+    calibration = documents[::4]
+    held_out = HeldOut(prompts=trials.test, documents=[ids for ids in documents if ids not in calibration])
     with stored_code(base.path, trust):
         base_box = Sandbox(IMPORTS)
     with stored_code(path.parent if is_finished(path.parent) else None, trust):
         edit_box = Sandbox(IMPORTS)
     with base_box, edit_box:
         programs = _opened(base_box, before, base.path / explained.PROGRAM), _opened(edit_box, after, path)
-        training = spelt_texts(model, trials.behaviour)
-        edit = read_edit(*programs, training, spelt_texts(model, trials.test))
+        training = _spelt_texts(model, trials.behaviour)
+        edit = read_edit(*programs, training, _spelt_texts(model, trials.test))
         say(f"Writing the edit of {edit.summary} into the weights")
-        sha256 = weights_hash(model)
-        original = write_edit(model, edit, programs[0].writes(training[0]), trials.behaviour)
+        sha256, original = weights_hash(model), copy_rows(model, [*edit.scales, *edit.writes])
+        for head, factor in edit.scales.items():
+            rows_of(model, head).mul_(factor)
+        if edit.writes:
+            write_neurons(model, edit.writes, programs[0].writes(training[0]), trials.behaviour, calibration)
         measured = measure(model, original, *programs, held_out)
     run.write_text(files.PROGRAM, after)
     run.write_text(files.BASE, before)
@@ -75,7 +80,7 @@ def edit_model(
     )
 
 
-def spelt_texts(model: LanguageModel, pairs: Sequence[PromptPair]) -> list[Tokens]:
+def _spelt_texts(model: LanguageModel, pairs: Sequence[PromptPair]) -> list[Tokens]:
     """Return the prompts and their counterfactuals, as programs read them."""
     return [model.tokenizer.strings(ids) for pair in pairs for ids in (pair.ids, pair.counterfactual)]
 

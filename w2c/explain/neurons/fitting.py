@@ -79,6 +79,22 @@ class NeuronFitter:
         predicted = (self.patcher.centred(trials, one.effects[self.validation]) for one in fitted)
         return [_r_squared(own, claimed) for own, claimed in zip(real, predicted, strict=True)]
 
+    def passed_on(self, fitted: Sequence[FittedNeuron]) -> list[float]:
+        """Return the share of each neuron's effect that reaches the logits through the later ones of `fitted`."""
+        trials, sites, shares = self.trials[self.training], [parse_neuron(one.neuron.name) for one in fitted], []
+        for one, site in zip(fitted, sites, strict=True):
+            largest = np.argsort(-np.abs(self.patcher.activation_changes(trials, one.neuron.name)), kind="stable")
+            own = [trials[at].patching([one.neuron.name]) for at in largest[:_PATCHES]]
+            later = {other: each.writes for other, each in zip(sites, fitted, strict=True) if other.layer > site.layer}
+            both = list(
+                zip(self.patcher.patched(own, list(later)), (self.patcher.plain[t.prompt] for t in own), strict=True)
+            )
+            whole = self.patcher.centred(own, np.array([run.logits - plain.logits for run, plain in both]))
+            moved = np.array([[float(run.at(other) - plain.at(other)) for other in later] for run, plain in both])
+            part = moved @ np.reshape(list(later.values()), (len(later), whole.shape[1]))
+            shares.append(float((whole * part).sum() / max(np.square(whole).sum(), 1e-9)))
+        return shares
+
     def _assembled(self, name: str, reads: dict[int, float], writes: dict[int, float]) -> FittedNeuron:
         """Return the neuron with these terms, and the bias that gives it its mean activation."""
         (reading, read), (writing, written) = _sum(self._reads, reads), _sum(self._writes, writes)

@@ -29,6 +29,7 @@ _FIRST_LOOK = 24  # This many trials decide whether to go on, and
 _RANKING = 64  # this many rank the neurons.
 _CANDIDATES = 48
 _MIN_R2 = 0.5  # This lies well above the criterion, since test prompts differ more from training ones.
+_PASSED_ON = 0.9  # Terms add up, so a neuron that acts this much through the others would only count their work twice.
 _MIN_GAIN = 0.002  # A neuron must explain this share of the response, beside those chosen before it.
 _OUTPUT_RIDGE = 1e-4  # Relative to each column's size. It only settles outputs that cannot be told apart.
 _BIAS_RIDGE = 3e-3  # This keeps the biases near those of the real activations.
@@ -77,6 +78,7 @@ def add_neurons(
     patcher.record(fitter.trials)
     fitted = fitter.fit(names)
     confirmed = [one for one, r2 in zip(fitted, fitter.judge(fitted), strict=True) if r2 >= _MIN_R2]
+    confirmed = [one for one, part in zip(confirmed, fitter.passed_on(confirmed), strict=True) if part < _PASSED_ON]
     if not (chosen := _choose(fitter, confirmed, most)):
         return circuit, NeuronSearch(outcome="unreadable", share=share)
     while len(chosen) > _ALWAYS_ROOM_FOR and len(emit(_with_remainder(fitter, chosen)).encode()) > MAX_SOURCE_BYTES:

@@ -14,6 +14,7 @@ _FEWEST_NUMBERS = 8  # With fewer distinct numbers, an interval would only list 
 _LARGEST_NUMBER = 9999  # A neuron writes to every number of its interval, so this bounds the time that it takes.
 _EDGES = 34  # An interval's ends are chosen among this many evenly spaced numbers.
 _SOFTNESS = (1 / 100, 1 / 30, 1 / 12)  # The widths of its edges, as shares of the range of the numbers.
+_LEAST_COVERED = 0.07  # An interval must hold this share of the distinct numbers.
 _DIVISORS = (2, 3, 4, 5, 10)
 _MOST_PAIRED = 8  # With so few candidates, a table's class is read against another class, since only that gap counts.
 _MIN_GAIN = 0.03  # A term must explain this share of what is fitted.
@@ -101,8 +102,8 @@ def _intervals(numbers: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         edges = sorted({round(edge) for edge in np.linspace(seen[0], seen[-1], _EDGES)})
         for soft in dict.fromkeys(float(f"{share * (seen[-1] - seen[0]):.1g}") for share in _SOFTNESS):
             for low, high in combinations_with_replacement(edges, 2):
-                # A narrower one has the same shape. One with no seen number would be fitted by its tails alone.
-                if high - low >= 2 * soft and ((low <= seen) & (seen <= high)).any():
+                # A narrower one has the same shape. One around few seen numbers would be fitted to their noise.
+                if high - low >= 2 * soft and ((low <= seen) & (seen <= high)).mean() >= _LEAST_COVERED:
                     yield f"{low}, {high}, soft={soft:g}", np.nan_to_num(interval(numbers, low, high, soft))
 
 
