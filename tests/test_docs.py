@@ -33,7 +33,7 @@ RUNS = ROOT / "tests/fixtures/runs"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # These need a provider or GPT-2's own vocabulary, or take long. They are only composed and built into settings.
-NOT_EXECUTED = re.compile(r"backend=llm| -m |decompile task=sort|task=(ioi|bin_majority|last_letter|ema|rises)\b")
+NOT_EXECUTED = re.compile(r"backend=llm| -m |decompile task=sort|base=|task=(ioi|bin_majority|last_letter|ema|rises)\b")
 KEYS_OF_METRICS = ("backend.attempts", "backend.tuning", "model.assumed", "model.notes")
 SMALLER = {
     "explain": "prompts.fit=20 prompts.choose=6 prompts.test=10",
