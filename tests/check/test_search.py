@@ -72,6 +72,11 @@ def test_mutated_rows_keep_their_markers_and_have_no_targets():
     assert domain.example(domain.case(rows[0])).target is None
 
 
+@pytest.mark.parametrize(("other", "agrees"), [(0.51, True), (0.53, False), (np.nan, False)])
+def test_real_outputs_agree_within_a_tolerance(other, agrees):
+    assert (agreement_margin(np.array([[0.0], [0.5]]), np.array([[0.0], [other]]), "real") >= 0) == agrees
+
+
 def test_the_margin_of_agreement_is_negative_only_where_predictions_differ():
     logits = np.array([[2.0, 1.0], [-1.0, 3.0]])
     assert agreement_margin(logits, 9 * logits, "argmax") > agreement_margin(logits, logits, "argmax") > 0

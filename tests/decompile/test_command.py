@@ -76,6 +76,9 @@ def test_a_search_out_of_time_ends_with_its_front_and_no_success(tmp_path):
     assert run.metrics["front"][-1]["match"] == 1  # The exact translation.
     assert verify_run(run.path).holds
     assert "ran out of time" in run_page(run)
+    circuit = run.metrics["circuit"]
+    assert (circuit["match"], circuit["file"]) == (1, None)
+    assert "L2H1 query" in circuit["edges"] and "L2H1 query" in run_page(run)
 
 
 def test_a_random_network_has_a_front_but_no_short_program(tmp_path, monkeypatch):
@@ -87,6 +90,9 @@ def test_a_random_network_has_a_front_but_no_short_program(tmp_path, monkeypatch
     assert run.verdict == "failed"
     assert run.metrics["front"][0]["lines"] <= run.metrics["program"]["lines"] <= 6
     assert run.metrics["details"][0].startswith("The best match found at each number of lines: ")
+    circuit = run.path / run.metrics["circuit"]["file"]
+    scored = decompile(tmp_path, model, program=circuit, run_dir=tmp_path / "scored")
+    assert scored.metrics["match"] > 0.9 > run.metrics["match"]
 
 
 @pytest.mark.parametrize(("layers", "lines"), [(1, 3), (2, 5)])

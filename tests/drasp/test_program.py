@@ -106,6 +106,12 @@ def test_a_users_function_sees_one_vector_at_a_time():
         (drasp.equal, [[0, 1], [0.3, 0.7]], [0.7]),
         (drasp.combine, [[0, 1], [0.3, 0.7]], [0, 0, 0.3, 0.7]),
         (drasp.difference(3), [np.eye(9)[7], np.eye(9)[2]], [0, 0, 1]),
+        (drasp.count_from(1, 4), [[0.67, 0.33]], [0, 0, 1, 0]),
+        (drasp.count_from(1, 4), [[1, 0]], [0, 0, 0, 1]),
+        (drasp.add(4), [np.eye(3)[2], np.eye(2)[1]], [0, 0, 0, 1]),
+        (drasp.add(3), [np.eye(3)[2], np.eye(2)[1]], [0, 0, 0]),
+        (drasp.subtract(3), [np.eye(3)[2], np.eye(2)[1]], [0, 1, 0]),
+        (drasp.subtract(3, lowest=-1), [np.eye(3)[0], np.eye(2)[1]], [1, 0, 0]),
     ],
 )
 def test_library_operators(op, inputs, expected):

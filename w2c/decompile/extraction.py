@@ -36,6 +36,7 @@ from w2c.runs.progress import track
 LOWER_LEVELS, HIGHER_LEVELS = (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
 # The fractions of the remaining time that the exact reading, pruning, and the attempts at one level may take.
 EXACT_SHARE, PRUNING_SHARE, LEVEL_SHARE = 0.5, 0.75, 0.6
+UNBLURRED_SHARE = 0.95  # Sharp counts may cost some match, so they must shorten the code to this share.
 # By default, patching is used only where it takes about a minute and twice the statements would still be allowed.
 MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
 
@@ -118,18 +119,19 @@ class Extractor:
         """Read the program from the weights. If it is readable and holds, no search could be truer to the model."""
         found, floor = Findings(), self.subject.floor(self.options.min_match)
         with suppress(OutOfTimeError):
-            for unblur in (True, False):
+            for unblur in (False, True):
                 circuit = read_exactly(self.subject, deadline, unblur=unblur)
                 if circuit is None or circuit.lines > MAX_LINES:
-                    break
-                found.drafts.append(draft := draft_program(circuit, self.subject))
-                if draft.match < floor:
                     continue
-                is_readable = draft.symbolic and draft.lines <= MAX_LINES
-                if is_readable and keeps_mechanism(draft, self.options.min_swap_agreement or 0):
-                    start = Attempt(self.subject, Goal(USUAL_MATCH), self.prune, self.options, deadline).start()
-                    found.states, found.chosen = [start], draft
-                break
+                found.drafts.append(draft := draft_program(circuit, self.subject))
+                holds = draft.match >= floor and keeps_mechanism(draft, self.options.min_swap_agreement or 0)
+                is_shorter = found.chosen is None or len(draft.code) < UNBLURRED_SHARE * len(found.chosen.code)
+                if holds and draft.symbolic and draft.lines <= MAX_LINES and is_shorter:
+                    found.chosen = draft
+                    if "table(" not in draft.code:  # Blurred counts would have left one.
+                        break
+        if found.chosen is not None:
+            found.states = [Attempt(self.subject, Goal(USUAL_MATCH), self.prune, self.options, deadline).start()]
         return found
 
     def _level(self, match: float, deadline: Deadline) -> Findings:

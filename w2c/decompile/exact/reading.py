@@ -21,7 +21,7 @@ from w2c.decompile.circuit.translate import translate
 from w2c.decompile.exact.neurons import is_constant, open_mlp, split_neurons
 from w2c.decompile.exact.operators import name_inputs
 from w2c.decompile.exact.sums import ExactMatrix, cost
-from w2c.decompile.exact.values import Values, at_every_position, without_idle_edges
+from w2c.decompile.exact.values import Values, at_every_position, skewed_batches, without_idle_edges
 from w2c.decompile.naming.tensors import axes, with_form
 from w2c.decompile.prune.subject import ModelAndInputs
 from w2c.drasp.patterns import PatternTerm
@@ -36,17 +36,17 @@ MAX_EXCEPTIONS = 2  # A statement of more single entries than this is a table, a
 
 
 @torch.no_grad()
-def read_exactly(subject: ModelAndInputs, deadline: Deadline, *, unblur: bool = True) -> Circuit | None:
+def read_exactly(subject: ModelAndInputs, deadline: Deadline, *, unblur: bool = False) -> Circuit | None:
     """Return the model as a circuit in which everything is named, or None if it has a part with no exact name.
 
-    With `unblur`, a count is taken to be sharp even where the model blurs it, and so makes mistakes.
+    With `unblur`, a count is taken to be sharp even where the model blurs it, and only typical inputs are looked at.
     """
     model, scales = subject.model.description, subject.norm_scales
     rotates = any(block.attention.frequencies is not None for block in model.blocks)
     if rotates or not all(is_constant(scale.variation) for scale in scales.values()):
         return None
     circuit = translate(model, subject.alphabet, {name: scale.mean for name, scale in scales.items()})
-    batches = at_every_position(subject.everything.fit)
+    batches = at_every_position(subject.everything.fit) + at_every_position([] if unblur else skewed_batches(subject))
     if (named := _name_operators(circuit, len(model.blocks), batches, deadline, unblur)) is None:
         return None
     values = Values(named, batches)

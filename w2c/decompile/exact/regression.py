@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from w2c.decompile.circuit.graph import POS, TOKEN
+from w2c.decompile.naming.relations import SHORT_PERIODS
 from w2c.drasp.operators import VectorOperator, harden
 
 MAX_OPERATORS = 3
@@ -16,6 +17,7 @@ DIGITS = 6  # Values are rounded to this, since single precision does not keep e
 TIE = 1e-4  # Entries that lie this close to the largest count as equal to it.
 WRONG = 0.02  # A row is wrong if it is off by this share of the output's range.
 MAX_WRONG = 0.03  # A steep ramp differs from a threshold on the few values that lie on it.
+FAINT = 0.01  # The weight of a wrong row in a fit.
 AS_GOOD = 0.001  # Of two explanations that differ on no larger share of the rows, the simpler is taken.
 PROMISING = 0.7  # An operator is of interest if it leaves at most this share of the squared error.
 NEAR_BEST = 0.02  # It gets a closer look if it leaves at most this share more than the best one does.
@@ -78,9 +80,10 @@ class Regression:
         x = torch.cat([self.output[:, :0], *map(self.feature, parts)], 1)
         limit, kept = WRONG * self.output.abs().max(), torch.ones(len(x), dtype=torch.bool)
         for _ in range(3):  # A few rows on a threshold must not pull the fit away from all the others.
-            mean, target = x[kept].mean(0), self.output[kept]
-            matrix = _solve(x[kept] - mean, target)
-            bias = target.mean(0) - mean @ matrix
+            say = torch.where(kept, 1, FAINT).double()[:, None]  # A row that alone shows some value is still met.
+            mean, target = ((say**2 * rows).sum(0) / say.square().sum() for rows in (x, self.output))
+            matrix = _solve(say * (x - mean), say * (self.output - target))
+            bias = target - mean @ matrix
             misses = (x @ matrix + bias - self.output).abs().amax(1)
             if misses[kept].max() <= limit / 10 or misses.median() > 2 * limit:
                 break
@@ -97,7 +100,11 @@ class Regression:
                 break
             shares = [self.fit([call, *parts])[0] for call in finalists]
             if (fewest := min(shares)) < min(wrong - AS_GOOD, MAX_WRONG) or fewest == 0:
-                good = [call for call, share in zip(finalists, shares, strict=True) if share <= fewest + AS_GOOD]
+                good = [
+                    call
+                    for call, share in zip(finalists, shares, strict=True)
+                    if share <= fewest + AS_GOOD * (fewest > 0)
+                ]
                 wrong, best = fewest, min((self._trimmed([call, *parts], fewest) for call in good), key=self._cost)
             parts = [finalists[shares.index(fewest)], *parts]
         return self._trimmed(best, wrong) if wrong <= MAX_WRONG else None
@@ -132,7 +139,10 @@ class Regression:
     def _cost(self, parts: Sequence[Part]) -> float:
         calls = [part for part in parts if not isinstance(part, str)]
         varying = sum(int((self.feature(call).std(0) > 0).sum()) for call in calls)
-        return varying + COST_OF_OPERATOR * len(calls) + COST_OF_INPUT * (len(parts) - len(calls))
+        modular = [call for call in calls if call[0].source.startswith(("difference", "pair_sum"))]
+        # A sum or difference with a long period hardly ever wraps round, and so may well be a plain one.
+        operators = len(calls) + sum(self.feature(call).shape[1] not in SHORT_PERIODS for call in modular)
+        return varying + COST_OF_OPERATOR * operators + COST_OF_INPUT * (len(parts) - len(calls))
 
 
 def settled(values: Tensor, op: VectorOperator) -> Tensor:
@@ -153,4 +163,4 @@ def _distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 def _solve(x: Tensor, y: Tensor) -> Tensor:
     """Return the least-squares matrix from `x` to `y` that is smallest, since one-hot columns are dependent."""
-    return torch.linalg.pinv(x.T @ x, atol=1e-6, hermitian=True) @ (x.T @ y)
+    return torch.linalg.pinv(x.T @ x, atol=1e-7, hermitian=True) @ (x.T @ y)

@@ -3,20 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
+from random import Random
 
 import torch
 from torch import Tensor
 
-from w2c.decompile.circuit.evidence import ObservedBatch
+from w2c.check.domains import Case
+from w2c.check.mutations import skewed
+from w2c.decompile.circuit.evidence import ObservedBatch, observe
 from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import ONE, Circuit, FunctionOutput, Port, Read
 from w2c.decompile.circuit.rewrites import tidy
+from w2c.decompile.prune.subject import ModelAndInputs
 
 MAX_TOKENS = 20_000  # This many positions show the rare values of a variable, such as a high count.
 # A term is rounding error if it is this small beside the others in its column, or beside all that its port reads.
 NOISE_IN_COLUMN, NOISE_IN_PORT = 1e-4, 2e-6
+SMALL_VALUE = 0.01  # A column that nothing moves is measured by what a value of 1, or a neuron's of this, would do.
 BLENDS = 40  # The number of different proportions in which two values are blended.
-NOISE_OF_NEURONS = 30  # Steep neurons write large values, of which this much more leaks to heads and logits.
+NOISE_OF_NEURONS = 30  # Steep neurons write large values, of which this much more leaks to other readers.
 
 
 def at_every_position(batches: Sequence[ObservedBatch]) -> list[ObservedBatch]:
@@ -25,6 +30,19 @@ def at_every_position(batches: Sequence[ObservedBatch]) -> list[ObservedBatch]:
     return [
         replace(batch, rows=torch.ones_like(batch.ids).cumsum(1) - 1, scored=batch.real) for batch in batches[::-step]
     ]
+
+
+def skewed_batches(subject: ModelAndInputs) -> list[ObservedBatch]:
+    """Return inputs with long runs and few symbols, which often show the values that typical ones seldom do."""
+    if (domain := subject.domain) is None:
+        return []
+    random, cases, tokens = Random(0), dict[Case, None](), 0
+    for example in sorted(subject.fit, key=lambda one: -len(one.input_ids))[: 1 + len(subject.fit) // 4] * 2:
+        steps, offset = domain.case(example)
+        case = Case(skewed(steps, domain, random), offset)
+        if domain.holds(case) and case not in domain.excluded and (tokens := tokens + len(steps)) <= MAX_TOKENS // 3:
+            cases[case] = None
+    return observe(subject.model, [domain.example(case) for case in cases], subject.rule)
 
 
 class Values:
@@ -45,11 +63,16 @@ class Values:
         for source in read.sources:
             term = (self[source] - self[source].mean(0)) @ read.weights[source]
             reach[source] = term.abs().amax(0)
-            sizes += [reach[source], *([read.weights[source].abs().amax(0)] if circuit.basis(source) else [])]
-        largest = torch.stack(sizes).amax(0)
-        noise = (NOISE_IN_COLUMN * largest).clamp(min=NOISE_IN_PORT * float(largest.max()))
-        loud = circuit.learnt_operators if port.role != "input" else ()
-        return {source: moves > noise * (NOISE_OF_NEURONS if source in loud else 1) for source, moves in reach.items()}
+            unit = 1 if circuit.basis(source) else SMALL_VALUE
+            sizes += [reach[source], unit * read.weights[source].abs().amax(0)]
+        largest, flags = torch.stack(sizes).amax(0), {}
+        for source, moves in reach.items():
+            factor = NOISE_OF_NEURONS if source in circuit.learnt_operators else 1
+            floor = (
+                NOISE_IN_PORT * float(largest.max()) * (1 if port.role == "input" else factor)
+            )  # Slopes vary widely.
+            flags[source] = moves > (factor * NOISE_IN_COLUMN * largest).clamp(min=floor)
+        return flags
 
 
 class BlendedValues(Values):

@@ -51,7 +51,7 @@ def repair(draft: ProgramDraft, subject: ModelAndInputs, floor: float, seed: int
 def _seek(
     draft: ProgramDraft, subject: ModelAndInputs, domain: TokenDomain, rng: Generator
 ) -> tuple[list[Example], list[Example]]:
-    """Search for disagreements with the model. Return the inputs that were tried: those that are one, and the rest."""
+    """Search for disagreements, from those in the validation split on. Return them, and the other inputs tried."""
     program, fails = draft.exported.program, dict[Example, bool]()
 
     def margins(cases: Sequence[Case]) -> list[float]:
@@ -64,7 +64,8 @@ def _seek(
         return found
 
     shortest = sorted(subject.validation, key=lambda example: example.length)
-    starts = filter(domain.holds, map(domain.case, shortest))
+    known = list(filter(domain.holds, map(domain.case, shortest)))
+    starts = [case for _, case in sorted(zip(margins(known), known, strict=True), key=lambda pair: pair[0] >= 0)]
     search(domain, margins, rng, **Effort.of(subject.model, subject.validation).for_both, starts=starts, keep=0)
     return [one for one in fails if fails[one]], [one for one in fails if not fails[one]]
 

@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
+
 from w2c.check.domains import TokenDomain
 from w2c.decompile.circuit.evidence import Observations, observe
+from w2c.decompile.circuit.forward import ForwardPass
 from w2c.decompile.circuit.graph import Circuit
-from w2c.decompile.circuit.scoring import Scorer, is_heavy, multiplications
+from w2c.decompile.circuit.scoring import is_heavy, multiplications
 from w2c.decompile.circuit.translate import NormScale, norm_scales, translate
 from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
 EXACT = 1e-3  # The KL allowed to an exact translation: far above rounding, and far below what a missing part costs.
+ON_THRESHOLD = 0.02  # At this share of the positions, a steep threshold may amplify rounding beyond that.
 FIRST_SAMPLE = 384  # Gains and coefficients need few sequences. The rest are run only for fitting whole matrices.
 STANDARD_ERRORS, MAX_MARGIN = 1.5, 0.03  # The margin over a wanted match, and its cap for few sequences.
 
@@ -54,7 +58,8 @@ class ModelAndInputs:
     def norm_scales(self) -> dict[str, NormScale]:
         """What each norm divides by. Raises `UserError` if the exact translation does not give the model's logits."""
         exact, probe = translate(self.model.description, self.alphabet), self.sample.probe
-        if (divergence := Scorer(probe)(exact).divergence) > EXACT:
+        each = torch.cat([batch.divergence(ForwardPass(exact, batch).logits()) for batch in probe]).sort().values
+        if not (divergence := float(each[: len(each) - int(ON_THRESHOLD * len(each))].mean())) <= EXACT:
             raise UserError(
                 f"The model computes something that w2c does not know of: its exact translation is off by a divergence "
                 f"of {divergence:.2g}. Check its config for an unusual kind of attention or of rotary positions."
