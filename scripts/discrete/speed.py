@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -19,17 +20,15 @@ from w2c.runs.seeds import stream
 
 TABLE_ROWS = (2_000, 20_000, 200_000, 2_000_000)
 SEEDS = 16
-REPEATS = 3
+REPEATS = 4
 
 
 def _command(folder: Path, *arguments: str) -> dict[str, Any]:
     """Time the whole command in a new process, imports and page included."""
     line = [sys.executable, "-m", "w2c", "train-discrete", *arguments, f"hydra.run.dir={folder}", "overwrite=true"]
-    started = time.perf_counter()
     process = subprocess.Popen(line, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     usage = os.wait4(process.pid, 0)[2]
     return {
-        "seconds": time.perf_counter() - started,
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "megabytes": usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10),
         "verdict": w2c.load_run(folder).verdict,
@@ -37,9 +36,8 @@ def _command(folder: Path, *arguments: str) -> dict[str, Any]:
 
 
 def _import_seconds() -> float:
-    started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", "import torch"], check=True)
-    return time.perf_counter() - started
+    usage = os.wait4(subprocess.Popen([sys.executable, "-c", "import torch"]).pid, 0)[2]
+    return usage.ru_utime + usage.ru_stime
 
 
 def _annealing_seconds(seeds: int, populations: int) -> float:
@@ -58,8 +56,8 @@ def _annealing_seconds(seeds: int, populations: int) -> float:
 
 def measure(out: Path) -> dict[str, Any]:
     turns = [(_import_seconds(), _command(out / "xor", "task=xor")) for _ in range(REPEATS)]
-    xor = min((run for _, run in turns), key=lambda run: run["seconds"])
-    result: dict[str, Any] = {"import torch": min(seconds for seconds, _ in turns), "xor": xor, "tables": {}}
+    xor = turns[-1][1] | {"cpu_seconds": median(run["cpu_seconds"] for _, run in turns)}
+    result: dict[str, Any] = {"import torch": median(seconds for seconds, _ in turns), "xor": xor, "tables": {}}
     for rows in TABLE_ROWS:
         x = stream(0, "table length").uniform(-1, 1, rows)
         path = write_table(out / f"{rows}.csv", {"x": x, "y": ema(x)})

@@ -211,8 +211,8 @@ def _speed(speed: dict[str, Any], suite: dict[str, Any] | None) -> Table:
         f"Annealing 16 seeds on xor takes {speed['population']:.2f} CPU s as one population and "
         f"{speed['loop']:.2f} in a loop: {speed['loop'] / speed['population']:.1f} times faster."
     )
-    imports, xor = speed["import torch"], speed["xor"]["seconds"]
-    note += f" In wall time, xor takes {xor:.1f} s, which is {xor / imports:.1f} times as long as importing torch."
+    ratio = speed["xor"]["cpu_seconds"] / speed["import torch"]
+    note += f" xor takes {ratio:.1f} times the CPU time of importing torch (medians of 4 runs)."
     if suite:
         note += f" The MIPS suite, as one sweep with one task after another, takes {suite['seconds'] / 60:.1f} minutes."
     return Table("Speed", ["whole command", "verdict", "CPU s", "peak MB"], rows, [note])
