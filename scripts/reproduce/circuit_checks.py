@@ -1,9 +1,9 @@
 """Two checks of `explain`: its verdicts on sound and on wrong programs, and its heads beside those of EAP-IG."""
 
+from itertools import product
 from pathlib import Path
 
-from scripts.reproduce.circuit_seeds import SEEDS
-from scripts.reproduce.heads import unavailable
+from scripts.reproduce.circuit_seeds import SEEDS, run_of
 from scripts.reproduce.jobs import ROOT, Job, Results, Setup
 from w2c.explain import verdict
 from w2c.explain.record import ExplainRecord
@@ -32,21 +32,18 @@ def _programs(setup: Setup) -> list[Path]:
     return sorted(found, key=lambda path: path.stem not in _SOUND) if setup.full else []
 
 
+def _behaviour_of(program: Path) -> str:
+    return "ioi" if program.stem.startswith("ioi") else "agreement"
+
+
 def jobs(setup: Setup, behaviours: list[str]) -> list[Job]:
-    """Return a run with `program=` for each program and seed, and EAP-IG after each of the runs of `behaviours`."""
+    """Return the jobs that follow the runs of `behaviours`: scoring the programs on each seed's, and EAP-IG."""
     found = []
-    for path in _programs(setup):
-        task = ["task=ioi"] if path.stem.startswith("ioi") else agreement_prompts(setup)
-        not_run = unavailable("gpt2") if task else "no prompts/agreement.jsonl in the data folder"
-        found += [
-            Job(
-                f"explain/criteria/{path.stem}/{seed}",
-                "explain",
-                [*task, f"program={path}", f"seed={seed}"],
-                not_run=not_run,
-            )
-            for seed in SEEDS
-        ]
+    for behaviour, seed in product(behaviours, SEEDS):
+        if programs := [str(path) for path in _programs(setup) if _behaviour_of(path) == behaviour]:
+            made = run_of(behaviour, seed)
+            arguments = [str(setup.directory(made)), *programs]
+            found.append(Job(f"explain/criteria/{behaviour}/{seed}", "scripts.explain.score", arguments, needs=[made]))
     return found + [
         Job(f"explain/eap_ig/{name}", "scripts.explain.eap_ig", [str(setup.directory(made))], needs=[made])
         for name in _COMPARED
@@ -64,16 +61,16 @@ def criteria_table(setup: Setup, results: Results) -> Table:
     rows: list[list[Cell]] = []
     for path in _programs(setup):
         for seed in SEEDS:
-            job = f"explain/criteria/{path.stem}/{seed}"
+            job = f"explain/criteria/{_behaviour_of(path)}/{seed}"
             row: list[Cell] = [path.name, "sound" if path.stem in _SOUND else "wrong", seed]
-            if run := results.run(job):
-                found = {one.name: one for one in ExplainRecord.of(run).conclusion().criteria}
-                row += [run.verdict, "; ".join(name for name, one in found.items() if one.missed)]
+            if score := (results.result(job) or {}).get(path.name):
+                found = {one["name"]: Criterion.model_validate(one) for one in score["criteria"]}
+                row += [score["verdict"], "; ".join(name for name, one in found.items() if one.missed)]
                 row += [with_error(found[name]) for name in CRITERIA]
             else:
                 row += [results.why_missing(job), None, *[None] * len(CRITERIA)]
             rows.append(row)
-    note = "GPT-2, with program=. The programs are model-written. ± is one standard error over test prompts."
+    note = "GPT-2. The programs are model-written. ± is one standard error over the test prompts of that seed."
     return Table("Sound and wrong programs", ["program", "kind", "seed", "verdict", "missed", *CRITERIA], rows, [note])
 
 

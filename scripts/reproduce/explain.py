@@ -79,7 +79,7 @@ def _behaviours(setup: Setup, results: Results) -> Table:
     for name, (label, _, _) in _rows(setup).items():
         for seed in seeds_of(name, setup):
             run = results.run(run_of(name, seed))
-            row = [label, seed, *(_cells(run) if run else [results.why_missing(run_of(name, seed))])]
+            row: list[Cell] = [label, seed, *(_cells(run) if run else [results.why_missing(run_of(name, seed))])]
             rows.append(row + [None] * (len(columns) - len(row)))
     note = "GPT-2 unless said. Default settings, one thread. ± is one standard error over test prompts."
     return Table("Behaviours explained", columns, rows, [note])
