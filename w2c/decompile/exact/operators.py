@@ -5,7 +5,7 @@ needs. So a group's own output need have no name, whereas the sum that a head or
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations, permutations
 from typing import NamedTuple
 
@@ -19,12 +19,11 @@ from w2c.decompile.exact.regression import MAX_OPERATORS, WRONG, Call, Part, Reg
 from w2c.decompile.exact.values import BlendedValues, Values
 from w2c.decompile.naming.operators import LibraryFunction, counts
 from w2c.decompile.naming.relations import SHORT_PERIODS
-from w2c.decompile.naming.templates import SMALL
 from w2c.drasp import operators as library
 
 MAX_SOURCES = 5  # Neurons that depend on more variables than this are no single step of a program.
 MAX_WIDTH, MAX_SOFT_PAIRS = 450, 64  # A regression's time grows as the square of its width.
-MAX_THRESHOLDS = 4
+MAX_THRESHOLDS, MAX_COMPARED = 4, 16  # So many thresholds are tried, and the pairs among so many entries.
 MIN_WHOLE = 0.1  # An output that is whole at this share of the positions is no mere chance.
 CHECKED_BATCHES, MAX_CHANGED = 6, 0.003  # An operator that neurons read may change so few of the logits.
 
@@ -111,7 +110,7 @@ def _regressed(
     scales = torch.cat([(one - one.mean(0)).abs().max().clamp(min=1e-9).expand(one.shape[1]) for one in sums])
     everywhere = Regression.of({source: values[source] for source in [*sources, *known]}, torch.cat(sums, 1) / scales)
     sample, thresholds = everywhere.sample(), [bend for group in groups for bend in _thresholds(circuit, group)]
-    calls = _calls(circuit, {name: sample.inputs[name] for name in sources}, sample.rank, thresholds)
+    calls = _calls(circuit, sources, sample, thresholds)
     if (parts := sample.explain([call for call in calls if call[0].label == "count" or not blurred])) is None:
         return None
     circuit, terms = _with_operators(circuit, parts, everywhere)
@@ -183,17 +182,24 @@ def _thresholds(circuit: Circuit, name: str) -> list[float]:
     return sorted({*exact, *(float(f"{bend:.2g}") for bend in exact)}, key=lambda bend: len(str(bend)))
 
 
-def _calls(circuit: Circuit, inputs: Mapping[str, Tensor], rank: int, thresholds: Sequence[float]) -> Iterator[Call]:
-    """Yield the operators that might give an output of this `rank`. Of two that do equally well, the first is taken."""
+def _telling(values: Tensor, output: Tensor) -> list[int]:
+    """Return the entries of a variable that vary, or of many such those that correlate most with the output."""
+    centred = values - values.mean(0)
+    strengths = (centred.T @ output).norm(dim=1) / centred.norm(dim=0).clamp(min=1e-9)
+    return sorted(
+        entry for entry in strengths.argsort(descending=True)[:MAX_COMPARED].tolist() if centred[:, entry].any()
+    )
+
+
+def _calls(circuit: Circuit, sources: Sequence[str], data: Regression, thresholds: Sequence[float]) -> Iterator[Call]:
+    """Yield the operators that might give the output. Of two that do equally well, the first is taken."""
+    inputs, rank = {name: data.inputs[name] for name in sources}, data.rank
     whole = [name for name, x in inputs.items() if (x - x.round()).abs().max() < WRONG and x.sum(1).max() < 1.5]
     for name in (name for name in inputs if name not in whole):
         unary = [library.exists(), library.for_all(), library.harden]
         unary += [library.exists(bend) if bend < 0.5 else library.for_all(bend) for bend in dict.fromkeys(thresholds)]
-        if (
-            len(varying := (inputs[name].std(0) > 0).nonzero()[:, 0].tolist()) <= 2 * SMALL
-            and rank <= 2 * MAX_OPERATORS
-        ):
-            unary += [library.balance(*pair) for pair in combinations(varying, 2)]
+        if rank <= 2 * MAX_OPERATORS:
+            unary += [library.balance(*pair) for pair in combinations(_telling(inputs[name], data.output), 2)]
         for size in dict.fromkeys([circuit.alphabet.positions, rank + 1, rank, rank + 2]):
             unary += counts(circuit, inputs[name], size) if size > 1 else []
         yield from ((op, (name,)) for op in [*unary, library.sharpen(2), library.sharpen(5)])
