@@ -69,7 +69,10 @@ def _lies_at_rest(data: Dataset, by: Comparison) -> bool:
     if any(by.words) or not data.test or not data.test[0].scored.all(axis=-1).any():
         return False
     held_out, trained = (labels(part)[part.scored.all(axis=-1)] for part in (data.test[0], data.train))
-    still = held_out.std(axis=0) < AT_REST * trained.std(axis=0)
+    spread = held_out.std(axis=0)
+    if by.flow:  # One trajectory may be at rest while another moves, and then the median is as hard to beat.
+        spread = np.minimum(spread, np.median(np.abs(held_out - np.median(held_out, axis=0)), axis=0))
+    still = spread < AT_REST * trained.std(axis=0)
     return bool(still.all() if by.flow else still.any())  # Only a flow's errors are shares of the training spread.
 
 
