@@ -27,8 +27,13 @@ def cost(form: Form | None) -> float:
     """Return the length of a form, in terms. None stands for a matrix that has no form."""
     if form is None:
         return np.inf
-    kinds = sum(COST_OF_KIND.get(pattern.kind, OTHER_KIND) for term in form for pattern in term.patterns)
+    kinds = sum(_cost_of(pattern) for term in form for pattern in term.patterns)
     return len(form) + kinds + NEGATIVE * sum(term.coefficient < 0 for term in form)
+
+
+def _cost_of(pattern: IndexPattern) -> float:
+    reflects = pattern.kind == "stride" and pattern.arguments[0] == pattern.arguments[2] - 1  # (a - q) % n
+    return OTHER_KIND if reflects else COST_OF_KIND.get(pattern.kind, OTHER_KIND)
 
 
 @dataclass(frozen=True)
