@@ -14,6 +14,8 @@ from w2c.discrete.command import train_discrete
 from w2c.discrete.extract.extractor import ProgramExtractor
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.modules import Input
+from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.questions.cases import guessed_cases
 from w2c.discrete.questions.transitions import Walks
 from w2c.expr.tree import Var, call, const
 from w2c.expr.words import Vocabulary
@@ -129,6 +131,10 @@ def test_a_machine_is_proved_again_as_its_file_stands(tmp_path):
     (failed,) = (check for check in w2c.verify_run(run.path).checks if check.passed is False)
     assert (failed.name, "5,001 steps" in failed.detail) == ("the proof", True)
 
+    renamed = source.replace("y.append(answer)", "y.append('halt' if answer == 'stop' else answer)")
+    (run.path / "program.py").write_text(renamed, encoding="utf-8")
+    assert w2c.verify_run(run.path).counterexample["program"] == ["halt"]
+
 
 def test_a_transition_that_no_trace_takes_is_left_open(tmp_path):
     words = np.random.default_rng(0).choice(["coin", "push"], (40, 8))
@@ -148,6 +154,35 @@ def test_a_common_transition_is_open_unless_two_rows_settle_it(telling, left_ope
     walks = Walks(head, [Sequences.whole(x[..., None], head.compute(x)[..., None])])
     subjects = [question.subject for question in walks.open_transitions(Vocabulary(((),), ((),)))]
     assert any(subject.startswith("state 0 on 0") for subject in subjects) == left_open
+
+
+def test_a_fare_that_no_row_has_is_left_open(tmp_path):
+    fares = {"s": ["mid", "low", "low"], "m": ["high", "low", "mid"], "l": [None, "mid", "high"]}
+    rows = [(a, b, y) for a, own in fares.items() for b, y in zip(["air", "sea", "road"], own, strict=True) if y]
+    columns = dict(zip("aby", np.random.default_rng(0).choice(rows, 150).T, strict=True))
+    run = train(tmp_path, columns, [{"sub_mlps": 1, "arity": 2, "hidden": 16}], target="y", inputs=["a", "b"])
+    assert (run.verdict, run.metrics["failed_stage"]) == ("approximate", "data")
+    assert "a row with a = 'l' and b = 'air'" in run.metrics["explanation"]
+
+
+LOOKUP = "{-1: 7, 0: 6, 3: 8, 4: 8, 5: 3, 6: 1}.get(3 * a[t] - b[t], 5)"
+
+
+@pytest.mark.parametrize(
+    ("formula", "lacking", "subjects"),
+    [
+        (LOOKUP, (1, 1), ["a = 1 and b = 1"]),
+        (LOOKUP, None, []),
+        ("{0: 7, 1: 2}.get(a[t], 5) + {0: 3, 1: 9}.get(b[t], 1)", (1, 1), []),
+        ("{0: 7}.get(a[t] - b[t], 5)", (1, 1), []),
+        ("a[t] * b[t]", (1, 1), []),
+    ],
+)
+def test_a_missing_combination_is_open_in_a_list_of_cases_but_not_in_a_rule(formula, lacking, subjects):
+    x = np.array([[case for case in np.ndindex(3, 3) if case != lacking]], dtype=float)
+    source = f"def run(a, b, history=None):\n    for t in range(len(a)):\n        y.append({formula})"
+    found = guessed_cases(source, [Sequences.whole(x, x[..., :1])], Inputs(("a", "b"), (range(3),) * 2, Vocabulary()))
+    assert [question.subject for question in found] == subjects
 
 
 FLOW = {"rungs": [{"smooth_units": 6}], "target": "x", "time": "t"}

@@ -31,6 +31,7 @@ from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.trained import Trained, from_safetensors
 from w2c.discrete.proof.inputs import Inputs
 from w2c.discrete.proof.prover import prove_equal_to_network
+from w2c.discrete.questions.cases import guessed_cases
 from w2c.discrete.questions.constants import untested_constants
 from w2c.discrete.questions.equations import rival_equations
 from w2c.discrete.questions.transitions import Walks, symbol_names
@@ -131,8 +132,9 @@ def _open_questions(
     for head in network.machines:
         questions += Walks(head, parts).open_transitions(data.words)
     if not data.flow:
-        by = Comparison.of(network, data)
-        questions += untested_constants(program, described.calling, parts, Inputs.of(data, network), by)
+        inputs = Inputs.of(data, network)
+        questions += guessed_cases(program.source, parts, inputs)
+        questions += untested_constants(program, described.calling, parts, inputs, Comparison.of(network, data))
     return questions
 
 

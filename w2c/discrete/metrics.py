@@ -66,7 +66,7 @@ class MachineMetrics(Stored):
 class OpenQuestion(Stored):
     """A part of the program that could be otherwise, with every row still right."""
 
-    kind: Literal["constant", "equation", "transition"]
+    kind: Literal["case", "constant", "equation", "transition"]
     subject: str
     rival: str | None = None  # What fits as well in its place.
     settled_by: str  # New data on which the two differ.

@@ -92,6 +92,8 @@ def _question(question: OpenQuestion) -> tuple[str, str]:
     settle = f"New data would settle it: {question.settled_by}."
     if question.kind == "transition":
         return f"what the machine does from {question.subject}", settle
+    if question.kind == "case":
+        return f"the answer for {question.subject}, which its list of cases only guesses", settle
     if question.kind == "constant":
         return f"the constant {question.subject}, which no row tests: {question.rival} fits as well", settle
     return f"{question.subject}: {question.rival} fits as well, and differs just beyond the data", settle

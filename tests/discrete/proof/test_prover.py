@@ -179,6 +179,24 @@ def test_an_error_is_a_difference_and_a_word_is_not_its_code(sandbox):
     assert "raised ZeroDivisionError" in proof(sandbox, file("y.append(x[t] * x[t] // x[t])"), linear(X)).covers
 
 
+@pytest.mark.parametrize("fault", ["raise ValueError", "return y"])
+def test_an_error_that_only_the_search_meets_is_a_difference(sandbox, fault):
+    found = proof(sandbox, file(f"if t == 70:\n    {fault}\ny.append(x[t])"), file("y.append(x[t])"), range(3))
+    assert (found.status, len(found.counterexample["input x"])) == ("refuted", 71)
+
+
+def test_programs_that_differ_only_in_large_values_are_refuted(sandbox):
+    found = proof(sandbox, *(file(f"y.append({10**13} {sign} x[t])") for sign in "+-"), range(2))
+    assert (found.counterexample["program"], found.counterexample["other program"]) == ([10**13 + 1], [10**13 - 1])
+
+
+def test_a_word_that_the_data_lacks_is_shown_as_the_program_gives_it(sandbox):
+    words = Vocabulary((("a", "b"),), (("a", "b"),))
+    first, second = (file(f"y.append({word!r} if x[t] == 'b' else x[t])") for word in ("yes", "no"))
+    example = proof(sandbox, first, second, [1, 2], words).counterexample
+    assert (example["input x"], example["program"], example["other program"]) == (["b"], ["yes"], ["no"])
+
+
 def test_two_ways_to_write_a_moving_sum_are_equivalent(sandbox):
     running = file(LAGS + PREVIOUS + "y.append(last + x[t] - x5)")
     assert proof(sandbox, running, file("y.append(sum(x[max(t - 4, 0) : t + 1]))")).status == "proved"

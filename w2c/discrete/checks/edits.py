@@ -7,7 +7,15 @@ import numpy as np
 
 from w2c.check.result import Check
 from w2c.check.shrinking import shrink, simpler_steps
-from w2c.discrete.evaluate.execute import as_arguments, as_array, as_lists, as_shown, run_free, run_one_step
+from w2c.discrete.evaluate.execute import (
+    as_arguments,
+    as_array,
+    as_lists,
+    as_shown,
+    run_free,
+    run_one_step,
+    with_words_of,
+)
 from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention
 from w2c.sandbox import Program, ProgramError
 from w2c.tasks.numeric.data import Dataset
@@ -27,7 +35,7 @@ def compare_edit(
 
     def outputs(program: Program, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         results = program.map("run", [as_arguments(one, data.words) for one in inputs])
-        return [as_array(result, len(one), len(whole), data.words) for one, result in zip(inputs, results, strict=True)]
+        return [as_array(result, len(one), len(whole), words) for one, result in zip(inputs, results, strict=True)]
 
     def changed_steps(new: np.ndarray, old: np.ndarray) -> np.ndarray:
         return np.flatnonzero(~np.isclose(new, old, rtol=1e-12, atol=tolerance).all(axis=1))
@@ -43,6 +51,7 @@ def compare_edit(
 
     try:
         measured = edited.sandbox.load_source(source)
+        words = with_words_of([edited.source, source], data.words)
         before = outputs(measured, sequences)
     except ProgramError as error:
         return Check(NAME, None, f"not compared: on other inputs, the measured program {error.reason}"), None
@@ -54,7 +63,7 @@ def compare_edit(
     start = list(zip(*as_lists(min(differing, key=len)), strict=True))
     smallest = shrink(start, differs, simpler_steps(steps))
     inputs = zip(data.input_names, as_arguments(np.array(smallest, dtype=float), data.words), strict=True)
-    new, old = (as_shown(side[-1], data.words) for side in both(smallest))
+    new, old = (as_shown(side[-1], words) for side in both(smallest))
     last = {"step": len(smallest) - 1, "program": new, "before the edit": old}
     return check, {f"input {name}": column for name, column in inputs} | last
 

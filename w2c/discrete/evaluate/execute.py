@@ -1,6 +1,9 @@
 """Runs an emitted program on sequences in the sandbox: free, one step ahead, or in the stretches of a flow."""
 
+import ast
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -99,6 +102,21 @@ def as_arguments(inputs: np.ndarray, words: Vocabulary) -> list[Any]:
 def as_shown(outputs: np.ndarray, words: Vocabulary) -> list[Any]:
     """Return the outputs of one step, with words in place of their codes."""
     return [words.shown(value, words.of_output(index)) for index, value in enumerate(outputs.tolist())]
+
+
+@dataclass(frozen=True)
+class _WithOtherWords(Vocabulary):
+    others: tuple[str, ...] = ()
+
+    @cached_property
+    def codes(self) -> dict[str, int]:
+        return {word: ~place for place, word in enumerate(self.others)} | Vocabulary(self.inputs, self.outputs).codes
+
+
+def with_words_of(sources: Sequence[str], words: Vocabulary) -> Vocabulary:
+    """Return `words` with negative codes for the files' other texts, so that an edited answer keeps its name."""
+    constants = (node.value for own in sources for node in ast.walk(ast.parse(own)) if isinstance(node, ast.Constant))
+    return _WithOtherWords(words.inputs, words.outputs, tuple(value for value in constants if isinstance(value, str)))
 
 
 def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:

@@ -15,6 +15,11 @@ def count_lines(source: str) -> int:
     return sum(bool(line.strip()) for line in f"{body}\n{table[0] if table else ''}".splitlines())
 
 
+def input_names(source: str) -> list[str]:
+    """Return the required arguments of `run`, in their order."""
+    return _inputs_and_loop(source)[0]
+
+
 def reads_input(source: str) -> bool:
     """Return whether the loop in `run` reads any input's values."""
     inputs, loop = _inputs_and_loop(source)
@@ -67,22 +72,22 @@ def formulas_in(module: ast.Module) -> Iterator[ast.expr]:
                 yield value
 
 
-def _inputs_and_loop(source: str) -> tuple[set[str], list[ast.stmt]]:
+def _inputs_and_loop(source: str) -> tuple[list[str], list[ast.stmt]]:
     """Return the required arguments of `run`, and the body of its loop or of `rates`. Both are empty without `run`."""
     try:
         functions = {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
         run = functions["run"]
     except (SyntaxError, ValueError, KeyError):
-        return set(), []
+        return [], []
     names = [argument.arg for argument in run.args.args]
     loop = [line for node in run.body if isinstance(node, ast.For) for line in node.body]
-    return set(names[: len(names) - len(run.args.defaults)]), functions["rates"].body if "rates" in functions else loop
+    return names[: len(names) - len(run.args.defaults)], functions["rates"].body if "rates" in functions else loop
 
 
 class _PresentValues(ast.NodeTransformer):
     """Writes `x` for `x[t]`, as formulas do."""
 
-    def __init__(self, inputs: set[str]) -> None:
+    def __init__(self, inputs: list[str]) -> None:
         self.inputs = inputs
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:

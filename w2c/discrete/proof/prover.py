@@ -4,6 +4,7 @@ Joint states come first, since they give the shortest counterexample. If they do
 failing that the sides are searched for a difference. Every budget is a count, so `verify` comes to the same result.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -144,7 +145,7 @@ def _listed(values: list[Any], digits: int) -> str:
 
 def _refuted(sides: Sides, difference: Difference, method: str) -> Outcome:
     def gives(side: list[Any] | str) -> str:
-        return side.partition(":")[0] if isinstance(side, str) else f"gives {_listed(side, 9)}"
+        return re.split(":|, but ", side)[0] if isinstance(side, str) else f"gives {_listed(side, 9)}"
 
     steps, inputs = difference.steps, sides.inputs
     other = "other program" if isinstance(sides.other, Program) else "network"

@@ -3,24 +3,28 @@
 The first side is a program's file. The second is its network, which is shown the program's outputs, or another file.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from w2c.check.domains import Case, Domain
 from w2c.check.search import search
-from w2c.discrete.evaluate.execute import as_arguments, as_array, as_shown
+from w2c.discrete.evaluate.execute import as_arguments, as_array, as_shown, with_words_of
 from w2c.discrete.network.graph import HardNetwork, Stream
+from w2c.discrete.proof.circuit import LARGEST_EXACT
 from w2c.discrete.proof.inputs import Inputs
+from w2c.expr.words import Vocabulary
 from w2c.sandbox import Program, ProgramError
 
 # A network's round-off grows with its columns, so no proof can hold for all their values. It covers those up to this.
 LARGEST_COLUMN = 10**12
 SEARCHED_LENGTH, SEARCHED_STEPS = 200, 30_000  # The longest input of the shared search, and its budget.
 LONG_RUNS = (256, 12_000)  # Counters drift slowly, so a few plain inputs are also run for this many steps.
+OWN_FAULTS = ("raised", "does not return")  # Unlike a time limit, these errors say something of the program itself.
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,35 +45,55 @@ class Sides:
     inputs: Inputs
     tolerance: np.ndarray
 
+    @cached_property
+    def _words(self) -> Vocabulary:
+        sources = [side.source for side in (self.program, self.other) if isinstance(side, Program)]
+        return with_words_of(sources, self.inputs.words)
+
     def replayed(self, steps: np.ndarray) -> Difference | None:
         """Run both sides on one input, and return the first difference. An error on one side alone counts as one."""
-        words = self.inputs.words
         try:
             ((ours, theirs),) = self._outputs([steps])
         except ProgramError:
             return self._one_raises(steps)
         if not len(wrong := np.flatnonzero(self._margins(ours, theirs) < 0)):
             return None
-        step, shown = int(wrong[0]), theirs if isinstance(self.other, Program) else self.other.rounded(theirs)
-        return Difference(steps[: step + 1], as_shown(ours[step], words), as_shown(shown[step], words))
+        step = int(wrong[0])
+        if isinstance(self.other, Program):
+            shown = as_shown(theirs[step], self._words)
+        else:
+            shown = as_shown(self.other.rounded(theirs)[step], self.inputs.words)
+        return Difference(steps[: step + 1], as_shown(ours[step], self._words), shown)
 
     def searched(self, rng: np.random.Generator) -> Difference | None:
         """Look for a difference with the shared search for counterexamples, and then on very long inputs."""
+        latest: list[np.ndarray] = []
 
         def margins(cases: Sequence[Case]) -> list[float]:
-            pairs = self._outputs([np.array(case.steps, dtype=float) for case in cases])
-            return [float(self._margins(*pair).min()) for pair in pairs]
+            latest[:] = (np.array(case.steps, dtype=float) for case in cases)
+            return [float(self._margins(*pair).min()) for pair in self._outputs(latest)]
 
-        with suppress(ProgramError):
+        try:
             domain = Domain(self.inputs.symbols(rng), range(1, SEARCHED_LENGTH + 1))
             for case in search(domain, margins, rng, budget=SEARCHED_STEPS, keep=1).failures:
                 return self.replayed(np.array(case.steps, dtype=float))
             for length in LONG_RUNS:
-                runs = list(self._long_runs(length, rng))
+                latest[:] = runs = list(self._long_runs(length, rng))
                 found = [self._margins(*pair) < 0 for pair in self._outputs(runs)]
                 if cut := [run[: np.argmax(wrong) + 1] for run, wrong in zip(runs, found, strict=True) if wrong.any()]:
                     return self.replayed(min(cut, key=len))
+        except ProgramError as error:
+            if error.reason.startswith(OWN_FAULTS):
+                return self._earliest_error(latest)
         return None
+
+    def _earliest_error(self, sequences: Sequence[np.ndarray]) -> Difference | None:
+        """Return the shortest of `sequences` on which the sides differ, cut where they begin to."""
+        if not (found := next(filter(None, map(self.replayed, sorted(sequences, key=len))), None)):
+            return None
+        steps = found.steps
+        last = bisect_left(range(1, len(steps)), True, key=lambda end: self.replayed(steps[:end]) is not None)
+        return self.replayed(steps[: last + 1])
 
     def _long_runs(self, length: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         low, high = ([float(own[end]) for own in self.inputs.levels] for end in (0, -1))
@@ -78,7 +102,7 @@ class Sides:
         yield self.inputs.draw(rng, length)
 
     def _run(self, program: Program, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
-        words = self.inputs.words
+        words = self._words
         results = program.map("run", [as_arguments(steps, words) for steps in sequences])
         return [
             as_array(one, len(steps), len(self.tolerance), words) for one, steps in zip(results, sequences, strict=True)
@@ -104,7 +128,9 @@ class Sides:
                 margins = np.where(same, 1.0, -1.0)
             else:
                 margins = np.where(np.rint(theirs) == ours, 0.5 - np.abs(theirs - ours), -1.0)
-            too_large = np.minimum(np.abs(ours), np.abs(theirs)).max(axis=1) > LARGEST_COLUMN
+            is_exact = isinstance(self.other, Program) and not self.tolerance.any()
+            largest = LARGEST_EXACT if is_exact else LARGEST_COLUMN
+            too_large = np.minimum(np.abs(ours), np.abs(theirs)).max(axis=1) > largest
         return np.where(np.maximum.accumulate(too_large), 1.0, margins.min(axis=1))
 
     def _one_raises(self, steps: np.ndarray) -> Difference | None:
@@ -113,10 +139,10 @@ class Sides:
                 unbounded = np.full(len(self.tolerance), np.inf)
                 return as_shown(side.run_free(steps[None], -unbounded, unbounded)[0, -1], self.inputs.words)
             try:
-                return as_shown(self._run(side, [steps])[0][-1], self.inputs.words)
+                return as_shown(self._run(side, [steps])[0][-1], self._words)
             except ProgramError as error:
                 return error.reason
 
         ours, theirs = last_output(self.program), last_output(self.other)
         errors = [side for side in (ours, theirs) if isinstance(side, str)]
-        return Difference(steps, ours, theirs) if len(errors) == 1 and errors[0].startswith("raised") else None
+        return Difference(steps, ours, theirs) if len(errors) == 1 and errors[0].startswith(OWN_FAULTS) else None
