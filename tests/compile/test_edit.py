@@ -73,6 +73,9 @@ def test_a_head_groups_scale_has_the_predicted_effect(tmp_path):
     run = compiled(tmp_path, {'key_is("number"))': 'key_is("number"), scale=0.5)'})
     assert run.metrics["edit"] == {"scales": {"L0H0": 0.5}, "writes": {}}
     assert (run.verdict, run.metrics["slope"]) == ("as predicted", pytest.approx(1, abs=0.1))
+    assert not failed_checks(run.path)
+    (run.path / "metrics.json").write_text(json.dumps(run.metrics | {"edit": {"scales": {"L0H0": 2}, "writes": {}}}))
+    assert "the heads' scales" in failed_checks(run.path)
 
 
 def test_a_factor_on_all_that_reads_a_group_is_its_scale():
@@ -95,6 +98,15 @@ def test_a_factor_on_all_that_reads_a_group_is_its_scale():
         ({'"L0H0": 1': '"L0H0": 1, "L0H1": 1'}, "a new head group"),
         ({"def circuit": "TABLE = {}\ndef circuit"}, "changes TABLE"),
         ({"def circuit": "def other"}, "is no circuit program"),
+        ({"+ neurons": "+ 0 * neurons", "between(number, 18, 23": "between(number, 18, 20"}, "what L0N3 reads"),
+        ({"1.0 * copy(number) + neurons": "0 * neurons", "12 * t": "1 * t"}, "where the head group of L0H0 attends"),
+        ({'+ neuron("L0N0"': '# neuron("L0N0"', "1.0 * copy": "2 * copy"}, "the outputs in `scores`"),
+        (
+            NEGATED | {"(0, 2, soft=0.1, space=True)": '(0, 2, soft=0.1, space=True) + words("cat")'},
+            "'cat', which is no",
+        ),
+        ({"-3.0 * numbers": 'float("nan") * numbers'}, "NaN"),
+        ({"return run_circuit": "run_circuit"}, "other than a dict"),
     ],
 )
 def test_an_edit_without_weights_is_refused_by_name(tmp_path, changes, message):
@@ -114,12 +126,32 @@ def test_verify_notices_other_weights_programs_and_metrics(tmp_path, negated):
     assert failed_checks(run) == ["the edit's effects"]
     shutil.copy(negated.path / "metrics.json", run)
     shutil.copy(run / "base.py", run / "program.py")
-    assert failed_checks(run) == ["the edit's effects"]
+    assert failed_checks(run) == ["the stated edit", "the edit's effects"]
     shutil.copy(negated.path / "program.py", run)
+    metrics["edit"]["writes"]["L0N3"][" 2"] = -6
+    (run / "metrics.json").write_text(json.dumps(metrics))
+    assert failed_checks(run) == ["the stated edit"]
+    shutil.copy(negated.path / "metrics.json", run)
     tensors = safetensors.numpy.load_file(run / "model/model.safetensors")
     tensors["transformer.h.0.attn.c_attn.weight"][0, 1] += 1e-3
     safetensors.numpy.save_file(tensors, run / "model/model.safetensors", {"format": "pt"})
     assert failed_checks(run) == ["the weights outside the edit"]
+
+
+def test_verify_names_a_damaged_file(tmp_path, negated):
+    run = shutil.copytree(negated.path, tmp_path / "run")
+    np.savez(run / "original.npz", **dict.fromkeys(negated.metrics["edit"]["writes"], np.zeros(3)))
+    with pytest.raises(w2c.UserError, match=r"original\.npz"):
+        w2c.verify_run(run)
+    (run / "test.json").write_text(json.dumps(json.loads((run / "test.json").read_text()) | {"documents": [[0, 999]]}))
+    with pytest.raises(w2c.UserError, match=r"test\.json"):
+        w2c.verify_run(run)
+
+
+def test_an_edit_cannot_overwrite_its_base(tmp_path):
+    base = shutil.copytree(planted_neurons.run().path, tmp_path / "base")
+    with pytest.raises(w2c.UserError, match="would remove"):
+        w2c.compile_program(edited("over", NEGATED), base=base, run_dir=base, overwrite=True)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])

@@ -46,7 +46,7 @@ MARK_OF_JOB: ContextVar[str | None] = ContextVar("mark of the job", default=None
 COMMON_FILES = (CONFIG, METRICS, EMITTED, PAGE, f"{PROGRESS}*.json", f"{PROGRESS}*.npz")
 FREE_ON_RESUME = ("device", "checkpoint", "overwrite", "run_dir")
 LIBRARIES = ("w2c", "torch", "transformers", "numpy", "scipy", "hydra-core")
-_INPUT_KEYS = ("path", "program", "programs", "questions_dir")
+_INPUT_KEYS = ("path", "program", "programs", "questions_dir", "base")
 
 
 class RunDirectory:

@@ -12,6 +12,7 @@ from scipy.optimize import least_squares
 
 from w2c.circuitlib.operators import TokenScores
 from w2c.compile.edit.record import Edit
+from w2c.explain.output.scoring import checked_scores
 from w2c.runs.errors import UserError
 from w2c.sandbox import Sandbox
 
@@ -29,6 +30,7 @@ def _w2c_writes(tokens):
 """
 _SAME = 1e-3  # Scores, activations and attention weights that differ by less count as equal.
 _FITTED_TEXTS = 12
+_SAME_AS_STORED = 0.05  # An `Edit` omits factors within _SAME of 1, which outputs of large weight magnify.
 _WHAT_CAN_CHANGE = (
     "Only two edits have weights to go to: what a neuron writes, and the scale of a head group, "
     "as in t.head(shares, score, scale=0.5)."
@@ -42,7 +44,7 @@ class Circuit:
         self.source, self._program = source, box.load_source(source + _FOOTER)
 
     def scores(self, texts: Sequence[Tokens]) -> list[dict[str, float]]:
-        return list(self._program.map("run", [[tokens] for tokens in texts]))
+        return list(map(checked_scores, self._program.map("run", [[tokens] for tokens in texts])))
 
     def parts(self, texts: Sequence[Tokens], factors: Mapping[str, float]) -> list[dict[str, Any]]:
         return list(self._program.map("_w2c_parts", [[tokens, dict(factors)] for tokens in texts]))
@@ -55,33 +57,50 @@ def read_edit(base: Circuit, edited: Circuit, training: Sequence[Tokens], test: 
     """Return the edit under which `base` computes what `edited` does. It is found on `training`, and checked on all."""
     if _table_of(base.source) != _table_of(edited.source):
         raise UserError(f"The edit changes TABLE. {_WHAT_CAN_CHANGE}")
+    texts = [*training, *test]
+    wanted = edited.scores(texts)
     writes = _changed_writes(base.writes(training[0]), edited.writes(training[0]))
     scales = _stated_scales(*(_groups(one.parts(training[:1], {})[0]) for one in (base, edited)))
 
     def errors(texts: Sequence[Tokens], wanted: Sequence[Mapping[str, float]], values: np.ndarray) -> list[TokenScores]:
-        found = []
-        for parts, scores in zip(base.parts(texts, _by_head(scales, values)), wanted, strict=True):
-            added = (TokenScores(write) * parts["activations"][name] for name, write in writes.items())
-            found.append(sum(added, TokenScores(parts["scores"])) - TokenScores(scores))
-        return found
+        return _errors(base.parts(texts, _by_head(scales, values)), writes, wanted)
 
-    texts, values = [*training, *test], np.array(list(scales.values()))
-    wanted = edited.scores(texts)
-    if scales and _largest(errors(texts, wanted, values)) > _SAME:  # A factor may stand on the outputs instead.
+    values = np.array(list(scales.values()))
+    before, after = base.parts(texts, _by_head(scales, values)), edited.parts(texts, {})
+    error, inner = _largest(_errors(before, writes, wanted)), _inner_change(before, after)
+    if scales and max(error, bool(inner)) > _SAME:  # A factor may stand on all that reads a group instead.
         few, own = training[:_FITTED_TEXTS], wanted[: min(len(training), _FITTED_TEXTS)]
         tokens = sorted({token for scores in (*own, *base.scores(few)) for token in scores})
 
         def residuals(trial: np.ndarray) -> list[float]:
             return [one.get(token, 0.0) for one in errors(few, own, trial) for token in tokens]
 
-        values = least_squares(residuals, values, diff_step=1e-2, max_nfev=20).x.round(5)
-    if _largest(errors(texts, wanted, values)) > _SAME:
-        stated = _by_head(scales, np.array(list(scales.values())))
-        raise UserError(f"The edit changes {_other_change(base, edited, texts, stated)}. {_WHAT_CAN_CHANGE}")
+        values = least_squares(residuals, values, diff_step=1e-2, max_nfev=20).x.round(5) + 0.0  # Not -0.
+        before = base.parts(texts, _by_head(scales, values))
+        if (error := _largest(_errors(before, writes, wanted))) <= _SAME and not _inner_change(before, after):
+            inner = None
+    if inner or error > _SAME:
+        raise UserError(f"The edit changes {inner or 'the outputs in `scores`'}. {_WHAT_CAN_CHANGE}")
     factors = {head: factor for head, factor in _by_head(scales, values).items() if abs(factor - 1) > _SAME}
     if not (factors or writes):
         raise UserError("The program computes what the run's own does, so there is no edit to write.")
     return Edit(scales=factors, writes=writes)
+
+
+def is_the_edit(edit: Edit, base: Circuit, edited: Circuit, texts: Sequence[Tokens]) -> bool:
+    """Return whether `base`, under a stored `edit`, gives the scores of `edited` on `texts`."""
+    return _largest(_errors(base.parts(texts, edit.scales), edit.writes, edited.scores(texts))) <= _SAME_AS_STORED
+
+
+def _errors(
+    parts: Sequence[Mapping[str, Any]], writes: Mapping[str, Mapping[str, float]], wanted: Sequence[Mapping[str, float]]
+) -> list[TokenScores]:
+    """Return by how much a circuit's scores on each text miss the `wanted` ones, once its neurons also add `writes`."""
+    found = []
+    for own, scores in zip(parts, wanted, strict=True):
+        added = (TokenScores(write) * own["activations"].get(name, 0) for name, write in writes.items())
+        found.append(sum(added, TokenScores(own["scores"])) - TokenScores(scores))
+    return found
 
 
 def _changed_writes(
@@ -124,19 +143,21 @@ def _largest(errors: Sequence[TokenScores]) -> float:
     return float(np.nan_to_num(np.abs([0, *(size for one in errors for size in one.values())]), nan=np.inf).max())
 
 
-def _other_change(base: Circuit, edited: Circuit, texts: Sequence[Tokens], factors: Mapping[str, float]) -> str:
-    """Name the first part of the circuit that differs by more than these factors explain."""
-    both = list(zip(base.parts(texts, factors), edited.parts(texts, {}), strict=True))
-    for heads in _groups(both[0][1]):
-        if any(
-            np.abs(_groups(old)[heads]["attention"] - _groups(new)[heads]["attention"]).max() > _SAME
-            for old, new in both
-        ):
-            return f"where the head group of {', '.join(heads)} attends"
-    for name in both[0][1]["activations"]:
-        if any(abs(old["activations"][name] - new["activations"][name]) > _SAME for old, new in both):
-            return f"what {name} reads"
-    return "the outputs in `scores`"
+def _inner_change(before: Sequence[Mapping[str, Any]], after: Sequence[Mapping[str, Any]]) -> str | None:
+    """Name a head group that attends otherwise on some text, or else a neuron that reads otherwise.
+
+    The scores need not show such a change, as when the edit also silences what it feeds. Dropped parts are skipped.
+    """
+    both = list(zip(before, after, strict=True))
+    for old, new in ((_groups(one), _groups(other)) for one, other in both):
+        for heads in (heads for heads in old if heads in new):
+            if np.abs(old[heads]["attention"] - new[heads]["attention"]).max() > _SAME:
+                return f"where the head group of {', '.join(heads)} attends"
+    for one, other in both:
+        for name, value in one["activations"].items():
+            if abs(value - other["activations"].get(name, value)) > _SAME:
+                return f"what {name} reads"
+    return None
 
 
 def _table_of(source: str) -> list[str]:

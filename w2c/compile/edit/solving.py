@@ -7,6 +7,7 @@ from functools import partial
 import torch
 from torch.nn.functional import normalize, pad
 
+from w2c.circuitlib.neurons import number_of
 from w2c.compile.edit.weights import rows_of
 from w2c.models.patching import hook_output
 from w2c.models.pretrained.batches import chunks, padded
@@ -39,7 +40,7 @@ def write_neurons(
     the Fisher information on `documents`. The later ones of the program's `neurons` are kept from seeing it, since they
     would undo it.
     """
-    tokens = _target_tokens(model, {text for write in writes.values() for text in write}, prompts)
+    tokens = _target_tokens(model, writes, prompts)
     texts = list(dict.fromkeys(ids for pair in prompts for ids in (pair.ids, pair.counterfactual)))
     texts = texts[: max(_FEWEST_PROMPTS, _TOKENS_OF_PROMPTS // max(map(len, texts)))]
     sites, spelt = list(map(parse_neuron, writes)), model.tokenizer.strings(tokens)
@@ -56,15 +57,24 @@ def write_neurons(
         (row := rows_of(model, name)).add_(addition.to(row))
 
 
-def _target_tokens(model: LanguageModel, written: Collection[str], training: Sequence[PromptPair]) -> list[int]:
+def _target_tokens(
+    model: LanguageModel, writes: Mapping[str, Mapping[str, float]], training: Sequence[PromptPair]
+) -> list[int]:
     """Return the ids of the prompts' candidates, and of the other tokens that the edit writes to."""
+    written = {text for write in writes.values() for text in write}
     ids = {token for pair in training for token in pair.candidates}
-    spell, missing = model.tokenizer.strings, set(written).difference(model.tokenizer.strings(sorted(ids)))
+    spell, missing = model.tokenizer.strings, written.difference(model.tokenizer.strings(sorted(ids)))
     if missing:
         every = range(min(model.vocabulary_size, len(model.tokenizer.backend)))
         ids |= {token for token, text in zip(every, spell(every), strict=True) if text in missing}
-    if set(written).isdisjoint(spell(sorted(ids))):
-        raise UserError(f"The edit writes to {min(written)!r}, which is no token of {model.name}. Check its spaces.")
+    known = set(spell(sorted(ids)))
+    for name, write in writes.items():
+        # An interval may reach past the numbers that have tokens, so numbers are wrong only if nothing is left.
+        unknown = [text for text in write if text not in known]
+        if wrong := unknown if len(unknown) == len(write) else [text for text in unknown if number_of(text) is None]:
+            raise UserError(
+                f"The edit has {name} write to {wrong[0]!r}, which is no token of {model.name}. Check its spaces."
+            )
     if len(ids) > _MOST_TARGETS:
         raise UserError(f"The edit and the prompts name {len(ids)} next tokens, and the limit is {_MOST_TARGETS}.")
     return sorted(ids)
