@@ -13,12 +13,16 @@ from tests import tiny_models
 from tests.explain import planted
 from tests.explain.planted_neurons import edited, explain, run
 from w2c.explain.experiment.last_position import record_neurons
+from w2c.explain.neurons.measuring import _later_groups
+from w2c.explain.output.scoring import IMPORTS, CircuitProgram, KnownModel
+from w2c.explain.record import ExplainRecord
 from w2c.explain.trials import PATCHED, PROMPT, Trial
 from w2c.models.pretrained.loading import load_model
 from w2c.models.pretrained.prompts import run_prompts
 from w2c.models.pretrained.source import Pretrained
-from w2c.models.sites import parse_neuron
+from w2c.models.sites import Head, parse_neuron
 from w2c.report.page import run_page
+from w2c.sandbox import Sandbox
 
 WRONG = {
     "idle": {"L0N1": "L0N11", "L0N2": "L0N10", "L0N3": "L0N9", "L0N4": "L0N8"},
@@ -85,6 +89,46 @@ def test_wrong_neurons_fail():
 def test_neurons_that_cannot_be_tested_are_refused(changes, message):
     with pytest.raises(w2c.UserError, match=re.escape(message)):
         explain("refused", program=edited("refused", changes))
+
+
+def test_a_neuron_under_another_name_must_be_listed_too():
+    changes = {"NEURONS = neurons_of(circuit)": "", "neuron(": "unit(", "def circuit": "unit = neuron\ndef circuit"}
+    (score,) = w2c.score_programs(run(), [edited("hidden", WRONG["idle"] | changes)])
+    assert score.verdict == "failed"
+    assert "does not list 'L0N0'" in score.explanation
+
+
+def test_a_neuron_cannot_read_heads_of_a_later_layer():
+    source = """
+from w2c.circuitlib import *
+
+def circuit(t):
+    early = t.head({"L0H0": 1}, 2 * t.previous_token)
+    late = t.head({"L1H0": 0.2, "L3H0": 0.8}, 2 * looked_at(early))
+    last = t.head({"L3H1": 1}, 2 * looked_at(late))
+    scores = neuron("L0N0", between(early, 0, 9), words("a")) + neuron("L2N0", between(late, 0, 9), words("a"))
+    scores += neuron("L3N0", between(last, 0, 9), words("a"))
+    return locals()
+
+def run(tokens, swap=None):
+    return run_circuit(circuit, tokens, swap)
+
+HEADS, NEURONS = heads_of(circuit), neurons_of(circuit)
+"""
+    heads = [Head(layer, number) for layer in range(4) for number in range(2)]
+    with Sandbox(IMPORTS) as box:
+        program = CircuitProgram(box, source, KnownModel("deep", heads, lambda ids: [f" {one}" for one in ids]))
+        program.trace_groups([Trial(prompt=(0, 5, 20), variation=(0, 6, 20), slots=(1,), candidates=(1,), group=())])
+    read = {name: list(groups) for name, groups in program.neuron_inputs.items()}
+    assert read == {"L0N0": ["early"], "L2N0": ["late"], "L3N0": ["last"]}
+    later = [_later_groups(program, name) for name in program.neurons]
+    assert later == [{}, {"late": pytest.approx(0.2)}, {}]
+
+    metrics = ExplainRecord.of(run()).model_dump()
+    metrics["neurons"]["each"][1]["reads_later"] = later[1]
+    found = ExplainRecord.model_validate(metrics).conclusion()
+    assert (found.verdict, [one.name for one in found.criteria if one.missed]) == ("outputs only", ["layer order"])
+    assert "`L0N1` cannot read `late`" in found.explanation
 
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])

@@ -1,4 +1,4 @@
-"""Takes a circuit apart into what an edit can change in the model: its head groups' scales and its neurons' writes."""
+"""Takes a circuit apart: into its head groups' scales, its neurons' writes, and the groups that each neuron reads."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,7 +8,9 @@ import numpy as np
 from w2c.circuitlib.neurons import tracking
 from w2c.circuitlib.operators import TokenScores
 from w2c.circuitlib.running import CircuitFunction, neurons_of
-from w2c.circuitlib.variables import CircuitRun, CircuitVariable
+from w2c.circuitlib.variables import CircuitRun, CircuitVariable, GroupKey
+
+_ROUNDING = 1e-6
 
 
 class _Rescaled(CircuitRun):
@@ -20,6 +22,33 @@ class _Rescaled(CircuitRun):
 
     def head(self, shares: Mapping[str, float], score: np.ndarray | float, scale: float = 1) -> CircuitVariable:
         return super().head(shares, score, scale * self._factors.get(min(shares, default=""), 1))
+
+
+class _Halved(CircuitRun):
+    """A repeat of a run in which one head group writes half as much, and all others attend as they did."""
+
+    def __init__(self, first: CircuitRun, halved: GroupKey) -> None:
+        super().__init__(first.tokens, first.vocabulary, {})
+        self._first, self._halved = first, halved
+
+    def head(self, shares: Mapping[str, float], score: np.ndarray | float, scale: float = 1) -> CircuitVariable:
+        variable = super().head(shares, score, scale * (0.5 if tuple(shares) == self._halved else 1))
+        if (key := tuple(shares)) in self._first.groups:
+            self.groups[key] = (self._first.groups[key][0], self.groups[key][1])
+        return variable
+
+
+def inputs_of(circuit: CircuitFunction, tokens: Sequence[str]) -> dict[str, list[dict[str, float]]]:
+    """Return, for each neuron that runs on `tokens`, the shares of each head group whose output it reads."""
+    with tracking({}) as activations:
+        circuit(first := _Rescaled(tokens, {}))
+    inputs: dict[str, list[dict[str, float]]] = {name: [] for name in activations}
+    for key, (_, parts) in first.groups.items() if activations else ():
+        with tracking({}) as changed:
+            circuit(_Halved(first, key))
+        for name, value in activations.items():
+            inputs[name] += [parts] * (abs(value - changed.get(name, 0)) > _ROUNDING)
+    return inputs
 
 
 def parts_of(circuit: CircuitFunction, tokens: Sequence[str], factors: Mapping[str, float]) -> dict[str, Any]:

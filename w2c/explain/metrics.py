@@ -114,6 +114,8 @@ class NeuronResult(Stored):
     real_share: float  # The neuron's share of all the neurons' effects in the model.
     claimed_share: float  # The same in the program.
     judged: bool  # Whether either share is large enough for the neuron to count in the verdict.
+    # The head groups that it reads though they lie mostly in later layers, each with its share that does not.
+    reads_later: dict[str, float] = Field(default_factory=dict)
 
 
 class NeuronMetrics(Stored):

@@ -154,7 +154,7 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
         "outputs only",
         "It gives the model's outputs, but not by the model's mechanism.",
     )
-    yield from _mechanism_requirements(record.mechanism_tests)
+    yield from _mechanism_requirements(record.mechanism_tests, record.neurons)
     if record.neurons:
         yield from _neuron_requirements(record.neurons)
 
@@ -177,7 +177,7 @@ def _construction_requirement(record: RunMetrics) -> Requirement:
     )
 
 
-def _mechanism_requirements(found: Mechanism | None) -> Iterator[Requirement]:
+def _mechanism_requirements(found: Mechanism | None, neurons: NeuronMetrics | None) -> Iterator[Requirement]:
     """Yield the criteria of the mechanism. They are unchecked for a run from before they were measured."""
 
     def requirement(name: str, result: Estimate | None, least: float, meaning: str) -> Requirement:
@@ -211,12 +211,16 @@ def _mechanism_requirements(found: Mechanism | None) -> Iterator[Requirement]:
         MIN_DISTRACTOR_R2,
         "It fails on distractors: with a slot word elsewhere in the prompt, do not expect the model's outputs from it.",
     )
+    order, reader, source = found.layer_order if found else None, edge and edge.reader, edge and edge.source
+    for neuron in neurons.each if neurons else ():
+        for name, share in neuron.reads_later.items():
+            if order and share < order.value:
+                order, reader, source = Estimate(value=share, standard_error=0), neuron.name, name
     yield requirement(
         ORDER,
-        found.layer_order if found else None,
+        order,
         MIN_LAYER_ORDER,
-        f"It fails layer order: `{edge and edge.reader}` cannot read `{edge and edge.source}`, whose heads are mostly "
-        "in no earlier layer.",
+        f"It fails layer order: `{reader}` cannot read `{source}`, whose heads are mostly in no earlier layer.",
     )
     heads = found.heads if found else None
     idle = [one.name for one in heads.each if one.idle] if heads else []

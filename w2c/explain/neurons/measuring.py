@@ -8,8 +8,10 @@ from w2c.explain.effects import Effects, changes
 from w2c.explain.experiment.evidence import Evidence
 from w2c.explain.metrics import NeuronMetrics, NeuronResult
 from w2c.explain.output.scoring import CircuitProgram
+from w2c.explain.thresholds import MIN_LAYER_ORDER
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
 from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.sites import parse_head, parse_neuron
 
 _VARIATIONS = 100
 _DRAWS = 4  # Each variation gets a set of one neuron, of two, and so on up to this many.
@@ -50,20 +52,37 @@ def measure_neurons(
     return NeuronMetrics(
         patching=effects(drawn).fit(),
         equal_shares=Effects.of(drawn, evidence.logits(drawn), equal, PATCHED).fit(),
-        each=_results({name: effects(own) for name, own in alone.items()}),
+        each=_results(program, {name: effects(own) for name, own in alone.items()}),
         carried=_carried(pairs, evidence.logits(contrasts)),
         share_of_response=together @ response / max(response @ response, 1e-12),
     )
 
 
-def _results(effects: dict[str, Effects]) -> list[NeuronResult]:
+def _results(program: CircuitProgram, effects: dict[str, Effects]) -> list[NeuronResult]:
     sizes = np.array([[np.linalg.norm(one.real), np.linalg.norm(one.predicted)] for one in effects.values()])
     shares = sizes / sizes.sum(axis=0).clip(1e-12)
     judged = (shares.max(axis=1) >= _LEAST_SHARE / len(effects)).tolist()
     return [
-        NeuronResult(name=name, r2=one.r2(), real_share=real, claimed_share=claimed, judged=counts)
+        NeuronResult(
+            name=name,
+            r2=one.r2(),
+            real_share=real,
+            claimed_share=claimed,
+            judged=counts,
+            reads_later=_later_groups(program, name),
+        )
         for (name, one), (real, claimed), counts in zip(effects.items(), shares, judged, strict=True)
     ]
+
+
+def _later_groups(program: CircuitProgram, neuron: str) -> dict[str, float]:
+    """Return the head groups that a neuron reads but cannot, each with its share in the neuron's layer or before."""
+    layer = parse_neuron(neuron).layer
+    earlier = {
+        name: sum(share for head, share in shares.items() if parse_head(head).layer <= layer) / sum(shares.values())
+        for name, shares in program.neuron_inputs.get(neuron, {}).items()
+    }
+    return {name: share for name, share in earlier.items() if share < MIN_LAYER_ORDER}
 
 
 def _carried(pairs: Sequence[PromptPair], logits: Sequence[np.ndarray]) -> float | None:

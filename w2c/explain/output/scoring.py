@@ -1,7 +1,7 @@
 """Executes a circuit program's file in the sandbox, to get its scores on trials."""
 
 import ast
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -40,7 +40,12 @@ def run(tokens, swap=None):
 def trace(tokens, swap=None):
     from w2c.circuitlib import trace_circuit
     return trace_circuit(circuit, tokens, swap)
+
+def _w2c_inputs(tokens):
+    from w2c.circuitlib import inputs_of
+    return inputs_of(circuit, tokens)
 """
+_NEURON_PROMPTS = 8  # What the neurons read is found on this many. Each takes one run for every head group.
 
 
 class KnownModel(NamedTuple):
@@ -68,6 +73,7 @@ class CircuitProgram:
         self.heads = sorted(set(map(parse_head, named)))
         self.groups: dict[str, tuple[str, ...]] = {}  # The heads of each group by its name, after `trace_groups`.
         self.neurons = _checked_neurons(self._program.call("_w2c_neurons"), source, model)
+        self.neuron_inputs: dict[str, dict[str, dict[str, float]]] = {}  # The shares of the groups that each reads.
 
     def logits(self, trials: Sequence[Trial]) -> list[np.ndarray]:
         """Return the candidates' scores (runs, candidates) for each trial, patching only what the program names."""
@@ -80,7 +86,7 @@ class CircuitProgram:
         if calls := list(dict.fromkeys(run for three in runs for run in three if run not in self._scores)):
             swaps = [{"swap": {name: self._spell(ids) for name, ids in swap}} if swap else {} for _, swap in calls]
             results = self._program.map("run", [[self._spell(ids)] for ids, _ in calls], swaps)
-            self._scores |= zip(calls, map(_checked_scores, results), strict=True)
+            self._scores |= zip(calls, map(checked_scores, results), strict=True)
         texts = (self._spell(trial.candidates) for trial in trials)
         return [
             np.array([[self._scores[run].get(text, 0.0) for text in candidates] for run in three], float)
@@ -89,7 +95,7 @@ class CircuitProgram:
 
     def scores(self, prompts: Sequence[Sequence[int]]) -> list[dict[str, float]]:
         """Return all of the program's scores on each prompt, by the text of the next token."""
-        return list(map(_checked_scores, self._program.map("run", [[self._spell(ids)] for ids in prompts])))
+        return list(map(checked_scores, self._program.map("run", [[self._spell(ids)] for ids in prompts])))
 
     def trace_groups(self, trials: Sequence[Trial], probes: Sequence[Trial] = ()) -> list[dict[str, np.ndarray]]:
         """Set `groups` from the program's `circuit`, and return their attention (queries, keys) on each trial's prompt.
@@ -98,6 +104,8 @@ class CircuitProgram:
         use. A program hides its groups, and gets none, unless on every prompt each of HEADS is in exactly one group,
         the groups are the same, and the circuit has the scores of `run`. On the variations of `probes` it must have
         them too, also when a group is patched.
+
+        This also sets `neuron_inputs`, and refuses a circuit that runs a neuron which NEURONS does not list.
         """
         self.groups = {}
         try:
@@ -111,12 +119,17 @@ class CircuitProgram:
             )
             patched = [one.patching(heads) for one, heads in zip(probes, cycle(groups.values()), strict=False)]
             expected = circuit.logits(patched)
+            few = trials[:: -(-len(trials) // _NEURON_PROMPTS)]
+            found = circuit._program.map("_w2c_inputs", [[self._spell(trial.prompt)] for trial in few])
+            inputs = _by_group(found, groups)
         except (ProgramError, UserError, AttributeError, KeyError, TypeError, ValueError):
             return []
+        if hidden := sorted(inputs.keys() - self.neurons):
+            raise _unlisted(hidden[0])
         self.logits(trials)
         shown &= all(trace["scores"] == self._scores[one.prompt, ()] for one, trace in zip(trials, traces, strict=True))
         shown &= all(map(np.array_equal, self.logits(patched), expected))
-        self.groups = groups if shown else {}
+        self.groups, self.neuron_inputs = (groups, inputs) if shown else ({}, {})
         return attention if shown else []
 
     def example(self, ids: Sequence[int]) -> Example | None:
@@ -141,7 +154,7 @@ def _checked_neurons(named: list[Any], source: str, model: LanguageModel | Known
             case ast.Call(ast.Name("neuron") | ast.Attribute(_, "neuron"), [ast.Constant(name), *_]) if (
                 name not in named
             ):
-                raise ProgramError(f"does not list {name!r} in NEURONS. Add the line NEURONS = neurons_of(circuit)")
+                raise _unlisted(name)
             case ast.Call(ast.Name("neuron") | ast.Attribute(_, "neuron")) if not named:
                 raise ProgramError("has neurons, but lists none. Add the line NEURONS = neurons_of(circuit)")
     if isinstance(model, LanguageModel):
@@ -151,6 +164,20 @@ def _checked_neurons(named: list[Any], source: str, model: LanguageModel | Known
                     f"names {name} in NEURONS, but {model.name} has {count} neurons in layer {site.layer}"
                 )
     return sorted(set(named))
+
+
+def _unlisted(name: object) -> ProgramError:
+    return ProgramError(f"does not list {name!r} in NEURONS. Add the line NEURONS = neurons_of(circuit)")
+
+
+def _by_group(found: Iterable[Any], groups: Mapping[str, Sequence[str]]) -> dict[str, dict[str, dict[str, float]]]:
+    """Join the results of `inputs_of` on several prompts, and name their head groups."""
+    names = {parse_head(head): name for name, heads in groups.items() for head in heads}
+    inputs: dict[str, dict[str, dict[str, float]]] = {}
+    for own in found:
+        for neuron, read in own.items():
+            inputs.setdefault(neuron, {}).update({names[parse_head(min(shares))]: shares for shares in read})
+    return inputs
 
 
 def _groups_in(trace: Any) -> dict[str, tuple[str, ...]]:
@@ -166,7 +193,7 @@ def _is_attention(weights: np.ndarray, tokens: int) -> bool:
     return weights.shape == (tokens, tokens) and bool(np.isfinite(weights).all() and weights.min() >= 0)
 
 
-def _checked_scores(result: Any) -> dict[str, float]:
+def checked_scores(result: Any) -> dict[str, float]:
     if not isinstance(result, dict) or not all(isinstance(score, int | float) for score in result.values()):
         raise ProgramError("returned something other than a dict of scores by token")
     if not all(abs(score) < 1e100 for score in result.values()):  # NaN fails this too.
