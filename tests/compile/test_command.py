@@ -96,6 +96,10 @@ def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
             "statement odd",
         ),
         ("result = (", "syntax error"),
+        (SHIFT + "def run(ids): return program.run(ids)", "on every input, such as TypeError: run"),
+        (SHIFT + "Program = lambda *_, **__: None", "is not D-RASP"),
+        (SHIFT + "import functools\nProgram = functools.partial(Program, padding=9)", "none of its 4 tokens"),
+        (SHIFT + "Program = lambda *args, own=Program, **_: own(*args, 4, 10**12)", "2,048 positions at most"),
     ],
 )
 def test_a_refusal_leaves_no_run(tmp_path, body, message):
@@ -116,6 +120,15 @@ def test_verify_fails_on_an_edit_that_few_inputs_show(stored):
     verification = w2c.verify_run(stored)
     assert "a new search for counterexamples" in [check.name for check in verification.checks if check.passed is False]
     assert verification.counterexample["input_ids"] == [2, 0, 0, 0, 0, 0]
+
+
+def test_an_edit_to_run_alone_is_no_near_tie(tmp_path):
+    edit = "def run(ids, offset): return program.run(ids, offset)[:, ::-1]\n"
+    run = compiled(tmp_path, SHIFT)
+    (run.path / "program.py").write_text(HEAD + SHIFT + FOOT + edit)
+    assert "agreement on the test inputs" in failed_checks(run)
+    shutil.rmtree(run.path)
+    assert compiled(tmp_path, SHIFT + edit).verdict == "failed"
 
 
 def test_verify_fails_on_other_weights_and_other_metrics(stored):

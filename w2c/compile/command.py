@@ -86,7 +86,10 @@ def _run_stages(
     starts = [inputs.domain.case(example) for example in inputs.validation]
     for attempt in ("float32", "float64") if dtype == "auto" else (dtype,):
         say(f"Compiling in {attempt}, and searching for counterexamples")
-        size = write_model(run, source.compiled(attempt), source.shape, inputs.alphabet)
+        compiled = source.compiled(attempt)  # Its refusals come first, since they name the statement.
+        source.check_runs([*inputs.validation, *inputs.test])
+        size = write_model(run, compiled, source.shape, inputs.alphabet)
+        del compiled  # The weights are not held twice.
         comparison = Comparison(source, StockModel(run.path, source.shape, device), inputs.rule, inputs.alphabet)
         searched = comparison.search(inputs.domain, starts, size.parameters, stream(seed, "compile search"))
         if all(outcome.is_safe for outcome in searched if outcome):

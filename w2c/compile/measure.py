@@ -137,7 +137,7 @@ class Comparison:
             for one in (logits, others)
         )
         names = self.alphabet.output_names
-        if chosen != other:
+        if chosen != other and self.rule != "real":
             return ", ".join(names[index] for index in chosen) or "nothing"
         index = int(np.nan_to_num(abs(logits - others), posinf=0).argmax())
         return f"the logit {logits[index]:.6g} for {names[index]}"

@@ -39,8 +39,12 @@ class SourceProgram:
         self.text = box.load(path).source
         vouch_for(self.text + _FOOTER)  # Loading has just checked the program's own part.
         self._loaded = box.load_source(self.text + _FOOTER, path.resolve())
+        if (described := self._loaded.call("w2c_call", "describe")) is None:
+            raise ProgramError("is not D-RASP: it does not set program = Program(...)")
+        if "refusal" in described:
+            raise UserError(described["refusal"])
         try:
-            self.shape = ProgramShape.model_validate(self._loaded.call("w2c_call", "describe"))
+            self.shape = ProgramShape.model_validate(described)
         except ValidationError as error:
             first = error.errors()[0]
             raise ProgramError(f"has a wrong value for {first['loc'][0]}: {first['msg']}") from None
@@ -51,6 +55,11 @@ class SourceProgram:
         if "refusal" in model:
             raise UserError(" ".join(model["refusal"].split()))
         return model
+
+    def check_runs(self, examples: Sequence[Example]) -> None:
+        """Refuse a program that raises an error on every example, since no model could be measured against it."""
+        if examples and all(isinstance(self.logits([example])[0], str) for example in examples):
+            raise UserError(f"The program raises an error on every input, such as {self.logits(examples[:1])[0]}")
 
     def logits(self, examples: Sequence[Example], bits: int | None = None) -> list[np.ndarray | str]:
         """Return the logits at each example's supervised positions, or the error that the program raises on it."""

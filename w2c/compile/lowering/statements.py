@@ -20,10 +20,19 @@ MAX_TOKENS, MAX_POSITIONS = 4096, 2048
 Score = tuple[list[Signal], list[Signal]]  # Queries and keys, whose dot product is a term of an attention score.
 
 
-def wire(program: Program, precision: Precision) -> tuple[Wiring, list[Signal]]:
-    """Return the program's heads and neurons, and its logits. A `NotCompilableError` names the statement at fault."""
+def check_sizes(program: Program) -> None:
+    """Raise `NotCompilableError` if the program's tokens or positions do not suit a model."""
     if max(program.vocabulary, program.outputs) > MAX_TOKENS or program.positions > MAX_POSITIONS:
         raise NotCompilableError(f"A program may have {MAX_TOKENS:,} tokens and {MAX_POSITIONS:,} positions at most.")
+    if program.padding is not None and program.padding not in range(program.vocabulary):
+        raise NotCompilableError(
+            f"The program's padding, {program.padding}, is none of its {program.vocabulary} tokens."
+        )
+
+
+def wire(program: Program, precision: Precision) -> tuple[Wiring, list[Signal]]:
+    """Return the program's heads and neurons, and its logits. A `NotCompilableError` names the statement at fault."""
+    check_sizes(program)
     wirer = _Wirer(program, Wiring(precision, program.vocabulary, program.positions))
     for node in program.statements:
         name = wirer.wiring.statement = program.names[node]
