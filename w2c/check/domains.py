@@ -69,6 +69,7 @@ class TokenDomain(Domain):
     """Inputs of a small transformer, each of which stands for an example with supervised positions."""
 
     has_rule = False  # Whether a rule says which inputs are valid and what their targets are.
+    knows_scoring = True  # Whether it is known which positions of each input are supervised. A proof needs that.
     description: str  # It completes "on all 100 ...".
 
     def laid_out(self, steps: Steps) -> Example | None:
@@ -162,6 +163,9 @@ class RowsDomain(TokenDomain):
         super().__init__(sorted(tokens), sorted({row.length for row in rows}))
         self._rows = {row.key: row.unlabelled() for row in rows}
         self._layouts = {self._layout(row.input_ids): row for row in reversed(rows)}
+        self.knows_scoring = all(
+            row.supervised == self._layouts[self._layout(row.input_ids)].supervised for row in rows
+        )
         self._by_size: dict[int, list[Example]] = {}
         for row in rows:
             self._by_size.setdefault(row.length, []).append(row)

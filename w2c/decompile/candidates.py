@@ -20,7 +20,6 @@ from w2c.decompile.program_text import statements
 from w2c.decompile.record import PROGRAM
 from w2c.models.small.network import Network
 from w2c.runs.directory import RunDirectory
-from w2c.runs.errors import UserError
 from w2c.sandbox import ProgramError, Sandbox
 
 
@@ -68,7 +67,7 @@ def adopt(
     try:
         match = sum(one.matches for one in predict(box.load(path), model, validation, inputs.rule)) / len(validation)
     except ProgramError as error:
-        raise UserError(f"The program {given.path} {error.reason.rstrip('.')}.") from None
+        raise given.refusal(error, path) from None
     untranslated = Linearity(norm_variation={}, match={}, finetune_steps=0)
     history = [SearchPoint(NAMING, len(statements(given.code)), match)]
     return Candidate(given.code, given.arrays, heads, match), SearchRecord(untranslated, history, False)

@@ -24,6 +24,8 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import BuiltinTask
 
 STARTS = 8  # So many of the shortest known failures start a search.
+TOO_MANY = "there are too many to try them all"
+UNKNOWN_SCORING = "the sequences do not show which positions of a new input are scored"
 
 
 def domain_of(task: object, alphabet: Alphabet, rows: Sequence[Example]) -> TokenDomain:
@@ -133,8 +135,9 @@ class Opponents:
             return Proof(
                 status="refuted", covers=covers, method=method, counterexample=first.model_dump(exclude_none=True)
             )
-        if not apart.complete or apart.failures or self._tied:
-            reason = "rounding could decide some of them" if apart.complete else "there are too many to try them all"
+        if not apart.complete or apart.failures or self._tied or not self.domain.knows_scoring:
+            reason = "rounding could decide some of them" if self.domain.knows_scoring else UNKNOWN_SCORING
+            reason = reason if apart.complete else TOO_MANY
             covers = f"Program and model agree on the {apart.tried:,} inputs that were tried, but {reason}."
             return Proof(status="undecided", covers=covers, method=method)
         covers = f"The program predicts as the model does on all {apart.tried:,} {self.domain.description}"

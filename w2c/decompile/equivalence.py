@@ -11,6 +11,7 @@ from w2c.check.domains import Case, TokenDomain
 from w2c.check.proof import Proof
 from w2c.check.search import agreement_margin, search
 from w2c.decompile.circuit.predictions import decide, supervised_logits
+from w2c.decompile.counterexamples import TOO_MANY, UNKNOWN_SCORING
 from w2c.decompile.measure import prediction_text
 from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.runs.store import read_arrays
@@ -51,10 +52,10 @@ class Pair(NamedTuple):
                 return Proof(status="refuted", covers=covers, method=method, counterexample=self._described(example))
             covered += [f"all {found.tried:,} {domain.description}"] * found.complete
             tried += found.tried
-        if len(covered) == len(domains):
+        if (complete := len(covered) == len(domains)) and all(domain.knows_scoring for domain in domains):
             covers = f"They predict the same on {', and on '.join(covered)}."
             return Proof(status="proved", covers=covers, method="enumeration")
-        covers = f"They agree on the {tried:,} inputs that were tried, but there are too many to try them all."
+        covers = f"They agree on the {tried:,} inputs that were tried, but {UNKNOWN_SCORING if complete else TOO_MANY}."
         return Proof(status="undecided", covers=covers, method="search")
 
     def _logits(self, examples: Sequence[Example]) -> list[tuple[np.ndarray, ...]]:

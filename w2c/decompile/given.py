@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from symtable import symtable
 from typing import Self
 
 import numpy as np
@@ -21,6 +22,12 @@ from w2c.tasks.tokens.base import Example
 MAX_BYTES = 1 << 20
 TRIALS = 20  # The sequences on which `run` must return the statements' logits for their mechanism to be tested.
 
+_RUN = """
+
+
+def run(input_ids, position_offset=0):
+    return program.run(input_ids, position_offset)
+"""
 _PROBE = """
 
 def _probe(base):
@@ -33,6 +40,7 @@ class GivenProgram:
     """A program's code without its docstring, its learnt arrays, and the heads that its aggregates stand for."""
 
     path: Path
+    first_line: int  # The line of the user's file at which `code` starts.
     code: str
     arrays: Mapping[str, np.ndarray]
     named_heads: Mapping[str, Sequence[str]]
@@ -44,10 +52,18 @@ class GivenProgram:
         try:
             if not statements(source, ("project",)):
                 raise ProgramError("is not D-RASP: it has no statement of the form name = project(...)")
+            if "program" not in (names := symtable(source, path.name, "exec").get_identifiers()):
+                raise ProgramError("is not D-RASP: it does not set program = Program(...)")
+        except SyntaxError as error:
+            raise UserError(f"The program {path} has a syntax error: {error}.") from None
         except ProgramError as error:
             raise UserError(f"The program {path} {error.reason}.") from None
+        lines = source.count("\n")
         if ast.get_docstring(tree := ast.parse(source)) is not None:  # It has the figures of another program.
             source = "\n".join(source.split("\n")[tree.body[0].end_lineno :]).lstrip("\n")
+        first_line = 1 + lines - source.count("\n")
+        if "run" not in names:  # A file for `compile` needs none.
+            source = source.rstrip() + _RUN
         arrays = {}
         if any(isinstance(node, ast.Name) and node.id == "Learnt" for node in ast.walk(tree)):
             files = [folder / LEARNT for folder in (path.parent, checkpoint) if folder and (folder / LEARNT).is_file()]
@@ -60,7 +76,7 @@ class GivenProgram:
             for name, text in statement_texts(source).items()
             if (found := re.search(r"^# Heads? ((?:L\d+H\d+[,\s#]*)+)", text, re.MULTILINE))
         }
-        return cls(path, source, arrays, (earlier.heads if earlier else {}) | commented)
+        return cls(path, first_line, source, arrays, (earlier.heads if earlier else {}) | commented)
 
     def heads(self, box: Sandbox, copy: Path, known: Sequence[str], trials: Sequence[Example]) -> dict[str, list[str]]:
         """Run the program's `copy`, and return the heads behind each aggregate. Without any, it cannot be patched.
@@ -68,14 +84,10 @@ class GivenProgram:
         Raises `UserError` if it does not run, or names a head that is not among the model's `known` ones.
         """
         try:
-            box.load(copy)
-            probe = box.load_source(self.code + _PROBE, copy.resolve())
+            probe = box.load_source(box.load(copy).source + _PROBE, copy.resolve())
             results = probe.map("_probe", [(one.key,) for one in trials[:: 1 + len(trials) // TRIALS]])
         except ProgramError as error:
-            raise UserError(
-                f"The program {self.path} {error.reason.rstrip('.')}. Like an emitted one, it needs "
-                "program = Program(...) and run(input_ids, position_offset)."
-            ) from None
+            raise self.refusal(error, copy) from None
         only = known if len(known) == 1 else ()
         heads = {name: list(self.named_heads.get(name, only)) for name in results[0][2]}
         if unknown := sorted({head for names in heads.values() for head in names} - set(known)):
@@ -83,3 +95,9 @@ class GivenProgram:
         if all(np.array_equal(returned, stated) for returned, stated, _ in results):
             return heads
         return {"run": []}  # The statements are not what it computes, so patching them would show nothing.
+
+    def refusal(self, error: ProgramError, copy: Path) -> UserError:
+        """Describe an error in the run's `copy`, with the line that it has in the user's own file."""
+        shift = self.first_line - 1 - copy.read_text(encoding="utf-8").count("\n") + self.code.count("\n")
+        reason = re.sub(r"(?<= on line )\d+", lambda line: str(int(line[0]) + shift), error.reason, count=1)
+        return UserError(f"The program {self.path} {reason.rstrip('.: ')}.")
