@@ -131,6 +131,13 @@ def test_an_edit_to_run_alone_is_no_near_tie(tmp_path):
     assert compiled(tmp_path, SHIFT + edit).verdict == "failed"
 
 
+def test_verify_fails_on_an_edit_that_raises_an_error_on_one_input(tmp_path):
+    run = compiled(tmp_path, SHIFT)
+    edit = "def run(ids, offset): return program.run(ids, offset) * (1 / (list(ids) != [3, 2] or offset != 7))\n"
+    (run.path / "program.py").write_text(HEAD + SHIFT + FOOT + edit)
+    assert failed_checks(run) == ["a new search for counterexamples"]
+
+
 def test_verify_fails_on_other_weights_and_other_metrics(stored):
     weights = safetensors.numpy.load_file(file := stored / "model/model.safetensors")
     weights["lm_head.weight"] = np.ascontiguousarray(weights["lm_head.weight"][::-1])

@@ -44,6 +44,13 @@ def test_an_error_names_the_line_of_the_users_file(tmp_path, model):
         scored(tmp_path, model, PREVIOUS.replace("20 *", "twenty *"))
 
 
+def test_an_error_on_one_rare_input_is_a_clear_error_too(tmp_path, model):
+    rows = [{"input_ids": ids} for ids in INPUTS[:-1]]  # Only the search tries the last.
+    run = f"def run(ids, offset):\n    assert list(ids) != {INPUTS[-1]}\n    return program.run(ids, offset)\n"
+    with pytest.raises(w2c.UserError, match=r"mine\.py raised AssertionError on line 9\."):
+        scored(tmp_path, model, PREVIOUS + run, rows)
+
+
 def test_nothing_is_proved_if_like_rows_are_scored_at_different_positions(tmp_path, model):
     """Each row is scored at one position, which its tokens decide, so a new input may be scored at any."""
     rows = [{"input_ids": ids, "supervised": [at == 1 + sum(ids) % 5 for at in range(6)]} for ids in INPUTS]

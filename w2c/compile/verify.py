@@ -11,6 +11,7 @@ from w2c.compile.measure import Comparison, Outcome, smallest_differences, summa
 from w2c.compile.model import StockModel, weights_hash
 from w2c.compile.record import BUILT_FILES, LEARNT, NEAR_TIE, PROGRAM, TEST, Agreement, CompileRecord
 from w2c.compile.source import open_program
+from w2c.runs.emitted import before_edits
 from w2c.runs.seeds import stream
 from w2c.runs.store import Run, damaged
 from w2c.tasks.tokens.base import Example
@@ -51,10 +52,14 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
             "a new search for counterexamples": comparison.search(domain, starts, record.model.parameters, rng, EFFORT)
         }
         trials |= {} if new is None else {"the new file": comparison.outcomes(new)}
+    # An unedited program may have no result on inputs that only this longer search reaches.
+    needs_results = PROGRAM in before_edits(run.path) and not record.undefined + record.search.undefined
     for name, outcomes in trials.items():
         found, seen = summarise(outcomes), seen + outcomes
         detail = f"wrong on {found.wrong:,} of {found.sequences:,} inputs, and {found.near_ties:,} near ties differ"
-        checks.append(Check(name, None if record.wrong + record.search.wrong else not found.wrong, detail))
+        lost = found.undefined * needs_results
+        detail += f"; the edited program has no result on {lost:,} more" * bool(lost)
+        checks.append(Check(name, None if record.wrong + record.search.wrong else not found.wrong + lost, detail))
     checks.append(not_measured("the counts of the run's own search, and the model's layout", "they are not redone"))
     smallest = next(iter(smallest_differences(seen)), None)
     return Verification(tuple(checks), smallest.model_dump() if smallest else None)

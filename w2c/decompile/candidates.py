@@ -20,7 +20,7 @@ from w2c.decompile.program_text import statements
 from w2c.decompile.record import PROGRAM
 from w2c.models.small.network import Network
 from w2c.runs.directory import RunDirectory
-from w2c.sandbox import ProgramError, Sandbox
+from w2c.sandbox import Sandbox
 
 
 class Candidate(NamedTuple):
@@ -60,14 +60,11 @@ def decompile(
 def adopt(
     run: RunDirectory, box: Sandbox, given: GivenProgram, model: Network, inputs: TaskInputs
 ) -> tuple[Candidate, SearchRecord]:
-    """Take the user's program in place of a search. One that does not run on the validation split is refused."""
+    """Take the user's program in place of a search."""
     artifacts.write_program(run, given.code, given.arrays)
     path, validation = run.path / PROGRAM, inputs.splits.validation
     heads = given.heads(box, path, list(model.description.heads), validation)
-    try:
-        match = sum(one.matches for one in predict(box.load(path), model, validation, inputs.rule)) / len(validation)
-    except ProgramError as error:
-        raise given.refusal(error, path) from None
+    match = sum(one.matches for one in predict(box.load(path), model, validation, inputs.rule)) / len(validation)
     untranslated = Linearity(norm_variation={}, match={}, finetune_steps=0)
     history = [SearchPoint(NAMING, len(statements(given.code)), match)]
     return Candidate(given.code, given.arrays, heads, match), SearchRecord(untranslated, history, False)

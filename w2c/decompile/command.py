@@ -10,7 +10,7 @@ from w2c.decompile.given import GivenProgram
 from w2c.decompile.inputs import ModelOrigin, TaskInputs, draw_inputs, find_model
 from w2c.decompile.metrics import Counterexample, FoundProgram
 from w2c.decompile.options import SearchOptions
-from w2c.decompile.record import FILES, DecompileRecord
+from w2c.decompile.record import FILES, PROGRAM, DecompileRecord
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import RunDirectory, open_run
@@ -19,7 +19,7 @@ from w2c.runs.progress import say
 from w2c.runs.seeds import stream
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
-from w2c.sandbox import stored_code
+from w2c.sandbox import ProgramError, stored_code
 from w2c.tasks.tokens.base import SplitSizes, TokenTask
 
 Sequences = Annotated[int, Field(ge=3, le=100_000)]
@@ -95,7 +95,12 @@ def decompile_model(
         "decompile", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite, may_change=FREE_KEYS
     )
     with stored_code(None if given else checkpoint, trust), opened as run:
-        return _run_stages(run, origin, inputs, given or pruner, options, device).write(run)
+        try:
+            return _run_stages(run, origin, inputs, given or pruner, options, device).write(run)
+        except ProgramError as error:
+            if given is None:
+                raise
+            raise given.refusal(error, run.path / PROGRAM) from None
 
 
 def _run_stages(

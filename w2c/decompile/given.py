@@ -81,13 +81,10 @@ class GivenProgram:
     def heads(self, box: Sandbox, copy: Path, known: Sequence[str], trials: Sequence[Example]) -> dict[str, list[str]]:
         """Run the program's `copy`, and return the heads behind each aggregate. Without any, it cannot be patched.
 
-        Raises `UserError` if it does not run, or names a head that is not among the model's `known` ones.
+        Raises `UserError` if it names a head that is not among the model's `known` ones.
         """
-        try:
-            probe = box.load_source(box.load(copy).source + _PROBE, copy.resolve())
-            results = probe.map("_probe", [(one.key,) for one in trials[:: 1 + len(trials) // TRIALS]])
-        except ProgramError as error:
-            raise self.refusal(error, copy) from None
+        probe = box.load_source(box.load(copy).source + _PROBE, copy.resolve())
+        results = probe.map("_probe", [(one.key,) for one in trials[:: 1 + len(trials) // TRIALS]])
         only = known if len(known) == 1 else ()
         heads = {name: list(self.named_heads.get(name, only)) for name in results[0][2]}
         if unknown := sorted({head for names in heads.values() for head in names} - set(known)):
