@@ -6,6 +6,10 @@ from w2c.runs.record import Stored
 
 Status = Literal["proved", "refuted", "undecided"]
 
+# Why a comparison of predictions that found no difference is no proof.
+TOO_MANY = "there are too many to try them all"
+UNKNOWN_SCORING = "the sequences do not show which positions of a new input are scored"
+
 
 class Proof(Stored):
     """A proof, a refutation, or neither.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from w2c.check.domains import Case, RowsDomain, TaskDomain, TokenDomain
-from w2c.check.proof import Proof
+from w2c.check.proof import TOO_MANY, UNKNOWN_SCORING, Proof
 from w2c.check.search import Found, search
 from w2c.decompile.circuit.predictions import supervised_logits
 from w2c.decompile.measure import describe
@@ -24,8 +24,6 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import BuiltinTask
 
 STARTS = 8  # So many of the shortest known failures start a search.
-TOO_MANY = "there are too many to try them all"
-UNKNOWN_SCORING = "the sequences do not show which positions of a new input are scored"
 
 
 def domain_of(task: object, alphabet: Alphabet, rows: Sequence[Example]) -> TokenDomain:

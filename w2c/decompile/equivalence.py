@@ -8,10 +8,9 @@ import numpy as np
 from numpy.random import Generator
 
 from w2c.check.domains import Case, TokenDomain
-from w2c.check.proof import Proof
+from w2c.check.proof import TOO_MANY, UNKNOWN_SCORING, Proof
 from w2c.check.search import agreement_margin, search
 from w2c.decompile.circuit.predictions import decide, supervised_logits
-from w2c.decompile.counterexamples import TOO_MANY, UNKNOWN_SCORING
 from w2c.decompile.measure import prediction_text
 from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.runs.store import read_arrays
