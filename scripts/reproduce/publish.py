@@ -29,7 +29,7 @@ _SHAPED_THE_DEFAULTS = {
     "decompile-checkpoints": {"": "yes"},
     "decompile-known": {"": "yes"},
     "compile-checkpoints": {"": "yes"},
-    "compile-round-trip": {"": _AFTER_BLIND_RUN},
+    "compile-round-trip": {"": "blind run"},
     "heads-iou": {"": "yes"},
     "heads-models": {"GPT-2": "yes", "": "no"},
     "replace-curve": {"": "yes"},
