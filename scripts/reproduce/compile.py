@@ -35,6 +35,7 @@ def checkpoints_table(rows: Rows) -> Table:
         "dtype",
         "layers",
         "width",
+        "seconds",
         "cpu_seconds",
         "megabytes",
     )
