@@ -43,7 +43,7 @@ def test_pictures_load_and_nothing_spills_over(show, name):
     page = show(FIXTURES / name)
     if folder := os.environ.get("W2C_SCREENSHOTS"):
         page.screenshot(path=Path(folder) / f"{name.replace('.', 'sweep')}.png", full_page=True)
-    assert page.locator("img, canvas").count() > 0
+    assert page.locator("table" if name.startswith("compile") else "img, canvas").count() > 0  # compile has no plots.
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     for width in (1200, 400):
         page.set_viewport_size({"width": width, "height": 800})
