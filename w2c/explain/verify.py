@@ -23,6 +23,7 @@ from w2c.explain.trials import Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair
 from w2c.models.pretrained.prompts import FEWEST_PROMPTS, encode_prompts
+from w2c.models.pretrained.record import TOLERANCES
 from w2c.models.sites import NAME, parse_head
 from w2c.runs.emitted import before_edits
 from w2c.runs.errors import UserError
@@ -33,8 +34,6 @@ from w2c.sandbox import Sandbox
 from w2c.tasks.files import read_text
 from w2c.tasks.prompts.file import PromptFile, further_prompts
 
-# Rounding differs between machines, by far more in bfloat16.
-_TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
 _RATIO_SLACK = 10  # Pathways and R² are ratios of differences, which magnify rounding.
 _SAME_SCORES = 1e-6
 _FRESH_PROMPTS = 40
@@ -102,7 +101,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
 
 def _same_metrics(stored: ExplainRecord, measured: Measurements, lacking: Collection[str]) -> Iterator[Check]:
     for key, value in measured:
-        allowed = _TOLERANCES[stored.model.dtype] * (
+        allowed = TOLERANCES[stored.model.dtype] * (
             _RATIO_SLACK if key in ("pathways", "mechanism_tests", "neurons") else 1
         )
         claimed = getattr(stored, key)
@@ -164,6 +163,6 @@ def _within_error(name: str, stored: ProgramMetrics, found: ProgramMetrics, prom
     """Compare the stored correlations with those on other trials, allowing for the sampling error of both."""
     for label, own, other in (("response", stored.response, found.response), ("patching", stored.swaps, found.swaps)):
         error = np.hypot(own.standard_error, other.standard_error)
-        margin = float(stats.t.isf(FALSE_ALARM / 2, max(prompts - 1, 1)) * error) + _TOLERANCES["float32"]
+        margin = float(stats.t.isf(FALSE_ALARM / 2, max(prompts - 1, 1)) * error) + TOLERANCES["float32"]
         detail = f"{other.correlation:.3f}; the run has {own.correlation:.3f} (allowed: ±{margin:.2g})"
         yield Check(f"{label} on {name}", abs(other.correlation - own.correlation) <= margin, detail)

@@ -61,19 +61,17 @@ def read_edit(base: Circuit, edited: Circuit, training: Sequence[Tokens], test: 
     wanted = edited.scores(texts)
     writes = _changed_writes(base.writes(training[0]), edited.writes(training[0]))
     scales = _stated_scales(*(_groups(one.parts(training[:1], {})[0]) for one in (base, edited)))
-
-    def errors(texts: Sequence[Tokens], wanted: Sequence[Mapping[str, float]], values: np.ndarray) -> list[TokenScores]:
-        return _errors(base.parts(texts, _by_head(scales, values)), writes, wanted)
-
     values = np.array(list(scales.values()))
     before, after = base.parts(texts, _by_head(scales, values)), edited.parts(texts, {})
     error, inner = _largest(_errors(before, writes, wanted)), _inner_change(before, after)
-    if scales and max(error, bool(inner)) > _SAME:  # A factor may stand on all that reads a group instead.
-        few, own = training[:_FITTED_TEXTS], wanted[: min(len(training), _FITTED_TEXTS)]
+    if scales and (inner or error > _SAME):  # A factor may stand on all that reads a group instead.
+        few = training[:_FITTED_TEXTS]
+        own = wanted[: len(few)]
         tokens = sorted({token for scores in (*own, *base.scores(few)) for token in scores})
 
         def residuals(trial: np.ndarray) -> list[float]:
-            return [one.get(token, 0.0) for one in errors(few, own, trial) for token in tokens]
+            errors = _errors(base.parts(few, _by_head(scales, trial)), writes, own)
+            return [one.get(token, 0.0) for one in errors for token in tokens]
 
         values = least_squares(residuals, values, diff_step=1e-2, max_nfev=20).x.round(5) + 0.0  # Not -0.
         before = base.parts(texts, _by_head(scales, values))

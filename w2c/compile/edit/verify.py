@@ -13,11 +13,10 @@ from w2c.compile.edit.record import EditRecord, HeldOut, Measurements
 from w2c.compile.edit.weights import exchange_rows, rows_of, weights_hash
 from w2c.explain.output.scoring import IMPORTS
 from w2c.models.pretrained.model import LanguageModel
+from w2c.models.pretrained.record import TOLERANCES
 from w2c.runs.errors import UserError
 from w2c.runs.store import Run, damaged, read_arrays
 from w2c.sandbox import Sandbox
-
-_TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}  # Rounding differs between machines.
 
 
 def verify(run: Run, data: Path | None, device: str) -> Verification:
@@ -34,7 +33,7 @@ def verify(run: Run, data: Path | None, device: str) -> Verification:
     edited_rows = exchange_rows(model, original)
     untouched = weights_hash(model) == stored.original_sha256
     exchange_rows(model, edited_rows)
-    tolerance = _TOLERANCES[stored.model.dtype]
+    tolerance = TOLERANCES[stored.model.dtype]
     scaled = all(
         np.abs(edited_rows[head] - factor * original[head]).max() <= tolerance * np.abs(factor * original[head]).max()
         for head, factor in stored.edit.scales.items()

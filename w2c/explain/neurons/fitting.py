@@ -59,13 +59,11 @@ class NeuronFitter:
     def fit(self, names: Sequence[str]) -> list[FittedNeuron]:
         """Return those of the named neurons for which both a read and a write were found."""
         read = self._fit_reads(names)
-        trials = self.trials[self.training]
-        changes = {name: self.patcher.activation_changes(trials, name) for name in read}
-        largest = {name: np.argsort(-np.abs(own), kind="stable")[:_PATCHES] for name, own in changes.items()}
-        effects = iter(self.patcher.effects([trials[at].patching([name]) for name in read for at in largest[name]]))
+        strongest = {name: self._strongest_patches(name) for name in read}
+        effects = iter(self.patcher.effects([trial for own in strongest.values() for trial in own]))
         columns, fitted = self._writes.values - self._writes.values.mean(axis=0), []
         for name, reads in read.items():
-            moved = changes[name][largest[name]]
+            moved = self.patcher.activation_changes(strongest[name], name)
             write = moved @ np.array([next(effects) for _ in moved]) / max(moved @ moved, 1e-12)
             if writes := choose_terms(columns, write - write.mean(), _MOST_WRITES, np.ones(columns.shape[1])):
                 fitted.append(self._assembled(name, reads, writes))
@@ -81,10 +79,9 @@ class NeuronFitter:
 
     def passed_on(self, fitted: Sequence[FittedNeuron]) -> list[float]:
         """Return the share of each neuron's effect that reaches the logits through the later ones of `fitted`."""
-        trials, sites, shares = self.trials[self.training], [parse_neuron(one.neuron.name) for one in fitted], []
+        sites, shares = [parse_neuron(one.neuron.name) for one in fitted], []
         for one, site in zip(fitted, sites, strict=True):
-            largest = np.argsort(-np.abs(self.patcher.activation_changes(trials, one.neuron.name)), kind="stable")
-            own = [trials[at].patching([one.neuron.name]) for at in largest[:_PATCHES]]
+            own = self._strongest_patches(one.neuron.name)
             later = {other: each.writes for other, each in zip(sites, fitted, strict=True) if other.layer > site.layer}
             both = list(
                 zip(self.patcher.patched(own, list(later)), (self.patcher.plain[t.prompt] for t in own), strict=True)
@@ -94,6 +91,12 @@ class NeuronFitter:
             part = moved @ np.reshape(list(later.values()), (len(later), whole.shape[1]))
             shares.append(float((whole * part).sum() / max(np.square(whole).sum(), 1e-9)))
         return shares
+
+    def _strongest_patches(self, name: str) -> list[Trial]:
+        """Return the training trials on which a neuron's activation changes most, each set to patch that neuron."""
+        trials = self.trials[self.training]
+        largest = np.argsort(-np.abs(self.patcher.activation_changes(trials, name)), kind="stable")
+        return [trials[at].patching([name]) for at in largest[:_PATCHES]]
 
     def _assembled(self, name: str, reads: dict[int, float], writes: dict[int, float]) -> FittedNeuron:
         """Return the neuron with these terms, and the bias that gives it its mean activation."""

@@ -22,6 +22,8 @@ _SAVED_BY_TRANSFORMERS = (
 )
 MODEL_FILES = tuple(f"{KEPT_MODEL}/{name}" for name in _SAVED_BY_TRANSFORMERS)
 _MAX_KEPT_PARAMETERS = 2_000_000
+# How far a metric on prompts may move in `verify`. Rounding differs between machines, by far more in bfloat16.
+TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
 
 
 class ModelEntry(Stored):
