@@ -13,6 +13,8 @@ QUICK = ("unique_copy-2l1h64d", "most_frequent-1l4h256d", "dyck2-1l1h16d", "aast
 UNMOVED = ("tomita1-1l1h16d", "tomita2-1l1h16d")  # Swaps change too few predictions for an agreement.
 SHORT_BUDGET = "max_minutes=2"  # For models that may have no short program, and would then use all of the default.
 TOY_BUDGET = "max_minutes=1"
+AMPLE_BUDGET = "max_minutes=240"  # For jobs that share the machine, so that its load does not decide their programs.
+FURTHER_SEEDS = (1, 2)
 TOYS = {
     "sorted_list": ["sorted_list_model.pt"],
     "first_unique": ["first_unique_char_model.pt", TOY_BUDGET],
@@ -77,6 +79,11 @@ def _experiments(setup: Setup) -> dict[str, dict[str, list[str]]]:
     groups = {"checkpoints": published(papers), "rotary": {name: ROTARY[name] for name in list(ROTARY)[:1]}}
     if setup.full:
         groups |= {
+            "seeds": {
+                f"{name}-seed{seed}": arguments
+                for seed in FURTHER_SEEDS
+                for name, arguments in published(papers, f"seed={seed}", AMPLE_BUDGET).items()
+            },
             "swaps": published(moved, "min_swap_agreement=0.8", "max_minutes=4"),
             "short": published(
                 [one for one in checkpoints if one.task in hard_tasks],
@@ -158,6 +165,7 @@ TABLES = {
         "The checkpoints that the paper decompiled",
         (*MECHANISM, *ACCURACY, "smallest error of the model", "program equals model", "CPU s"),
     ),
+    "seeds": ("The same with further seeds", (*MECHANISM, "CPU s")),
     "known": ("Transformers that tracr compiled", (*MECHANISM, *ACCURACY, "CPU s")),
     "swaps": ("The same with min_swap_agreement=0.8", ()),
     "short": ("Models that generalise or not, on lengths up to 50", ("fewest lines at 90%",)),
