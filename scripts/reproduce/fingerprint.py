@@ -1,6 +1,7 @@
 """A hash of everything that a job's result depends on: its arguments, its files, its code and the jobs before it."""
 
 import hashlib
+import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -26,13 +27,16 @@ def fingerprint(job: Job, setup: Setup, earlier: Mapping[str, str]) -> str:
         parts.append(_hash_files([script.with_suffix(".py"), *script.glob("*.py")], ROOT))
     for argument in job.arguments:
         key, equals, value = argument.rpartition("=")
-        path = Path(value)
-        if path.is_absolute() and path.is_relative_to(setup.results / "runs"):
-            value = path.relative_to(setup.results).as_posix()
-        elif "/" in value and (ROOT / path).exists():
-            value = _content_hash(ROOT / path)
-        parts.append(key + equals + value)
+        parts.append(key + equals + re.sub(r"[^][,]+", lambda item: _portable(item[0], setup), value))
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()
+
+
+def _portable(value: str, setup: Setup) -> str:
+    """Return a value, or an item of a list, with another job's name for its folder, and a hash for any other path."""
+    path = Path(value)
+    if path.is_absolute() and path.is_relative_to(setup.results / "runs"):
+        return path.relative_to(setup.results).as_posix()
+    return _content_hash(ROOT / path) if "/" in value and (ROOT / path).exists() else value
 
 
 @cache

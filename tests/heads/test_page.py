@@ -24,7 +24,8 @@ def test_the_page_has_a_button_and_code_for_each_head_and_tokens_stay_text(tmp_p
 def test_the_curve_table_shows_the_programs_beside_every_baseline():
     run = replace_run("gpt2")
     table = curve_table(run)
-    assert list(table.columns[4:]) == ["programs", "text-blind", "uniform", "first token", "head removed"]
+    baselines = ["text-blind", "uniform", "first token", "head removed"]
+    assert list(table.columns[4:]) == ["programs", *baselines, *(f"{name}, own order" for name in baselines)]
     assert table.rows[-1][2].startswith(f"{run.metrics['curve'][-1]['added_perplexity']:+.1%}")
     assert run_page(run).count('<img class="plot"') == 2
 

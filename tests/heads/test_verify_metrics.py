@@ -97,6 +97,7 @@ def test_a_conclusion_that_does_not_follow_fails(tmp_path, name, key, value):
         ("replace-2", "curve.2.added_perplexity", -0.5),
         ("replace-2", "curve.2.baselines.text_blind.kl", 3.0),
         ("replace-2", "curve.2.baselines.uniform.kl_margin", DELETE),
+        ("replace-3", "curve.1.own_order.text_blind.kl", 3.0),
         ("replace-2", "questions.piqa.1.acc", 0.99),
         ("replace-2", "documents.test", 600),
     ],
@@ -118,9 +119,16 @@ def test_a_reworded_summary_is_only_a_note(tmp_path):
     assert any("summaries" in check.name and "L0H1" in check.detail for check in verification.checks)
 
 
-@pytest.mark.parametrize(("array", "check"), [("kl", "loss and KL"), ("likelihoods_piqa", "likelihoods of piqa")])
-def test_the_stored_values_behind_the_metrics_are_measured_again(tmp_path, array, check):
-    path = shutil.copytree(FIXTURES / "replace-2", tmp_path / "run") / "scores.npz"
+@pytest.mark.parametrize(
+    ("name", "array", "check"),
+    [
+        ("replace-2", "kl", "loss and KL"),
+        ("replace-2", "likelihoods_piqa", "likelihoods of piqa"),
+        ("replace-3", "removed_own_order_loss", "loss and KL of the baselines"),
+    ],
+)
+def test_the_stored_values_behind_the_metrics_are_measured_again(tmp_path, name, array, check):
+    path = shutil.copytree(FIXTURES / name, tmp_path / "run") / "scores.npz"
     arrays = read_arrays(path)
     np.savez(path, **arrays | {array: arrays[array] / 2})
     assert check in failures(path.parent)

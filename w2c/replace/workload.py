@@ -1,5 +1,5 @@
-"""The public import path of `SuitedCounts`."""
+"""`SuitedCounts` is another public name of `DocumentCounts`."""
 
-from w2c.heads.replace.workload import SuitedCounts
+from w2c.heads.replace.documents import DocumentCounts as SuitedCounts
 
 __all__ = ["SuitedCounts"]

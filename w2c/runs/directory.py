@@ -11,7 +11,7 @@ from contextvars import ContextVar
 from datetime import datetime
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import yaml
@@ -21,7 +21,7 @@ from w2c.runs.emitted import EMITTED, program_sources
 from w2c.runs.errors import UserError
 from w2c.runs.migrate import current_target
 from w2c.runs.migrate.folders import SAVED_STATES
-from w2c.runs.settings import to_config
+from w2c.runs.settings import build, to_config
 from w2c.runs.store import (
     CONFIG,
     FORMAT_VERSION,
@@ -37,6 +37,8 @@ from w2c.runs.store import (
     strict_json,
 )
 from w2c.runs.writing import OwnedFolder
+
+T = TypeVar("T")
 
 LOCK = ".lock"
 PROGRESS = "progress/"  # Holds the journal, until the run finishes.
@@ -60,11 +62,6 @@ class RunDirectory:
         self._folder = folder
         self._seed = seed
         self._started = (time.monotonic(), _cpu_seconds())
-
-    def settle(self, key: str, value: object) -> None:
-        """Store what a setting that was left to the job came to, so that resuming and `verify` find it."""
-        config = load_config(self.path) | {key: to_config(value)}
-        self.write_text(CONFIG, _as_yaml(config))
 
     def write_bytes(self, name: str, data: bytes) -> Path:
         if name != CONFIG:
@@ -150,7 +147,7 @@ def open_run(
         try:
             if not resumed and (mark := MARK_OF_JOB.get()):
                 folder.write(SWEEP_MARK, mark)
-            run.write_text(CONFIG, _as_yaml(config))
+            run.write_text(CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
             yield run
         except BaseException as error:
             if not run.has_work and (isinstance(error, UserError) or folder.owned(REPLACED)):
@@ -160,8 +157,11 @@ def open_run(
             raise
 
 
-def _as_yaml(config: Mapping[str, Any]) -> str:
-    return yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True)
+def default_or_stored(kind: type[T], key: str, checkpoint: Path | None, command: str) -> T:
+    """Return the default of the setting `key`. An unfinished run keeps its own, which may be another release's."""
+    stored = {} if checkpoint is None or is_finished(checkpoint) else load_config(checkpoint)
+    kept = build(stored[key], key, stored=True) if stored.get("command") == command else None
+    return kept if isinstance(kept, kind) else kind()
 
 
 def _check_source(
@@ -251,8 +251,8 @@ def _inputs(config: Mapping[str, Any]) -> Iterator[str]:
     for key, value in config.items():
         if isinstance(value, Mapping):
             yield from _inputs(value)
-        elif key in _INPUT_KEYS and isinstance(value, str):
-            yield value
+        elif key in _INPUT_KEYS:
+            yield from (path for path in (value if isinstance(value, list) else [value]) if isinstance(path, str))
 
 
 def _withdraw(folder: OwnedFolder) -> None:

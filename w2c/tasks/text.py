@@ -5,6 +5,7 @@ import heapq
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -62,17 +63,31 @@ class TextTask:
 
 @settings
 class TextFile(TextTask):
-    """A file with a document on each line or between <|endoftext|> lines, or JSONL with `text` or `messages`."""
+    """A file with a document on each line or between <|endoftext|> lines, or JSONL with `text` or `messages`.
 
-    path: Path
+    Several files make a mixed text, in which they take turns for as long as each has documents.
+    """
+
+    path: Path | Annotated[tuple[Path, ...], Field(min_length=1)]
     encoding: Encoding | None = None
 
     @property
     def name(self) -> str:
-        return self.path.name
+        return " and ".join(path.name for path in self._paths)
+
+    @property
+    def _paths(self) -> tuple[Path, ...]:
+        return (self.path,) if isinstance(self.path, Path) else self.path
 
     def read(self) -> Iterator[str]:
-        return read_documents(self.path.expanduser(), self.encoding)
+        return itertools.chain.from_iterable(read_documents(path.expanduser(), self.encoding) for path in self._paths)
+
+    def sample(self, count: int, seed: int) -> list[str]:
+        parts = [TextTask.sample(replace(self, path=path), count, seed) for path in self._paths]
+        if empty := [path for path, part in zip(self._paths, parts, strict=True) if any(parts) and not part]:
+            raise UserError(f"{empty[0]} has no document that is as long as task.min_characters.")
+        in_turn = itertools.chain.from_iterable(itertools.zip_longest(*parts))
+        return list(dict.fromkeys(filter(None, in_turn)))[:count]
 
 
 @settings

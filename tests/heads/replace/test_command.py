@@ -18,6 +18,7 @@ from w2c.heads.replace import measure
 from w2c.heads.replace.documents import DocumentCounts
 from w2c.heads.replace.library import open_library
 from w2c.heads.replace.measure import head_counts
+from w2c.heads.replace.metrics import BASELINES
 from w2c.models.sites import parse_head
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
@@ -55,6 +56,25 @@ def test_the_curve_has_every_head_and_baseline(family):
     assert first["kl"] == first["added_perplexity"] == 0
     assert set(last["baselines"]) == {"programs", "text_blind", "uniform", "first_token", "removed"}
     assert len({round(figures["kl"], 5) for figures in last["baselines"].values()}) >= 4
+
+
+def test_each_baseline_also_takes_the_heads_that_it_harms_least_on_every_test_document(tmp_path):
+    made, counts = heads_run("gpt2").path, DocumentCounts(test=9, calibration=6, damage_tokens=32)
+    metrics = evaluate(made, tmp_path / "all", documents=counts, order="random", fractions=[0.25, 1]).metrics
+    assert metrics["documents"]["baselines"] == metrics["documents"]["test"] == 9
+    _, quarter, whole = metrics["curve"]
+    assert all(whole["own_order"][name] == whole["baselines"][name] for name in BASELINES)
+    own, same = ([quarter[kind][name]["kl"] for name in BASELINES] for kind in ("own_order", "baselines"))
+    print(own, same)
+    assert sum(own) < sum(same)
+    named = evaluate(made, tmp_path / "two", documents=counts, heads=metrics["baseline_orders"]["removed"][:2])
+    assert named.metrics["curve"][1]["baselines"]["removed"]["kl"] == pytest.approx(
+        quarter["own_order"]["removed"]["kl"]
+    )
+
+
+def test_a_null_count_is_the_default():
+    assert DocumentCounts(test=None, baselines=None, calibration=None, damage_tokens=None) == DocumentCounts()
 
 
 def test_orders(tmp_path):
@@ -116,7 +136,7 @@ def test_an_interrupted_run_goes_on_to_the_same_figures(tmp_path, monkeypatch):
     def interrupt(journal, key, value):
         put(journal, key, value)
         written.append(key)
-        if key.endswith("slopes-0"):
+        if key.endswith("uniform-slopes-0"):
             raise KeyboardInterrupt
 
     expected = replace_run("gpt2").metrics["curve"]

@@ -90,7 +90,7 @@ def test_the_verdict_rests_on_the_answers_whatever_the_perplexity(runs, middle, 
         head["ignores_tokens"] = False
     for point, changes in zip(metrics["curve"][1:], (middle, last), strict=True):
         point["added_perplexity"], point["answers"] = 0.01, point["answers"] | {"accuracy": 1.0} | changes
-        for baseline in point["baselines"].values():
+        for baseline in (*point["baselines"].values(), *point["own_order"].values()):
             baseline["change_margin"] = {"mean": 1, "standard_error": 0.1, "documents": 24}
     conclusion = ReplaceRecord.model_validate(metrics).conclusion()
     assert conclusion.verdict == verdict

@@ -132,7 +132,7 @@ def test_heads_that_are_tried_side_by_side_do_the_damage_that_each_does_alone(fa
     trial, tokens = ReferenceBatch(model, examples), sum(len(example.positions) for example in examples)
     with programs_of(family) as programs:
         damage = measure_damage(
-            ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal()), 1000
+            ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal()), "programs", 1000
         )
         alone = [trial.measure(program_replacements(model, programs, trial.batch, [head])) for head in model.heads]
     np.testing.assert_allclose(damage, (alone - trial.measure({})).sum(axis=2) / tokens, atol=1e-5)
@@ -144,7 +144,7 @@ def test_the_slopes_that_order_the_heads_equal_finite_differences():
     trial, replaced = ReferenceBatch(model, examples), np.arange(len(model.heads)) % 2 == 0
     with programs_of("gpt2") as programs:
         setup = ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal())
-        slopes = _BatchReplacements(setup, examples).slopes(replaced)
+        slopes = _BatchReplacements(setup, examples).slopes("programs", replaced)
         replacements = program_replacements(model, programs, trial.batch, model.heads)
 
     def means(gates):

@@ -52,6 +52,25 @@ def test_verdicts(arguments, verdict, words):
     assert found.explanation.count(". ") < 3
 
 
+@pytest.mark.parametrize(("lead", "verdict"), [(0.1, "replaceable"), (0.01, "no better than a baseline")])
+def test_a_baseline_must_be_beaten_in_its_own_order_too(lead, verdict):
+    def ahead(point, lead):
+        margin = {"kl_margin": {"mean": lead, "standard_error": 0.01, "documents": 24}}
+        return {name: point["baselines"][name] | margin for name in BASELINES}
+
+    curve = [
+        point | {"baselines": point["baselines"] | ahead(point, 0.1), "own_order": ahead(point, lead)}
+        for point in STORED["curve"][:2]
+    ]
+    curve[1]["added_perplexity"] = 0.02
+    heads = {name: head | {"ignores_tokens": False} for name, head in STORED["heads"].items()}
+    changes = {"curve": curve, "heads": heads, "baseline_orders": dict.fromkeys(BASELINES, STORED["order"][::-1])}
+    found = ReplaceRecord.model_validate(STORED | changes).conclusion()
+    assert found.verdict == verdict
+    missed = [criterion.name for criterion in found.criteria if criterion.missed]
+    assert len(missed) == 4 * (verdict != "replaceable") and all(name.endswith("in its own order") for name in missed)
+
+
 def test_one_fixed_matrix_is_no_replacement_though_it_costs_little(tmp_path):
     for layer in range(2):
         for number in range(4):

@@ -14,19 +14,17 @@ from w2c.heads.replace.documents import DocumentCounts
 from w2c.heads.replace.library import open_library
 from w2c.heads.replace.metrics import BASELINES, Baseline
 from w2c.heads.replace.record import FILES, ReplaceRecord
-from w2c.heads.replace.workload import SuitedCounts, Workload, lean_note
 from w2c.models.pretrained.record import keep_model
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.models.sites import parse_heads
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
-from w2c.runs.directory import open_run
+from w2c.runs.directory import default_or_stored, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
 from w2c.runs.migrate.synth_heads import keep_spelling
-from w2c.runs.progress import say
-from w2c.runs.settings import Seed, build, checked
-from w2c.runs.store import Run, load_config
+from w2c.runs.settings import Seed, checked
+from w2c.runs.store import Run
 from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.prompts.file import as_first_read
@@ -39,7 +37,7 @@ if TYPE_CHECKING:
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 SWEEP = (0.1, 0.25, 0.5, 0.75, 1.0)
-QUESTION_SWEEP = (0.25, 0.4)
+QUESTION_SWEEP = (0.25, 0.4, 0.6)
 
 
 @checked
@@ -52,7 +50,7 @@ def replace_eval(
     order: Literal["damage", "iou", "random"] = "damage",
     fractions: list[Fraction] | None = None,
     baselines: tuple[Baseline, ...] = BASELINES,
-    documents: SuitedCounts | DocumentCounts | None = None,
+    documents: DocumentCounts | None = None,
     questions: list[str] | str | None = None,
     questions_dir: Path | None = None,
     question_count: Annotated[int, Field(ge=1, le=100_000)] = 200,
@@ -74,8 +72,8 @@ def replace_eval(
         heads: Names such as "L4H11". By default, all that have a program.
         order: Which heads are replaced first: those that do least damage, that have the best IoU, or any.
         fractions: The shares of those heads at which the loss is measured.
-        baselines: What else replaces the same heads, for comparison.
-        documents: How many documents to test on and to calibrate on. By default, fewer for a heavy job.
+        baselines: What else replaces heads, for comparison: the same heads, and those that it harms least.
+        documents: How many documents to test on and to calibrate on.
         questions: Names of multiple-choice sets to score too.
         questions_dir: A folder with NAME.jsonl for each of them. By default, they come from the Hub.
         question_count: How many questions of each set to ask.
@@ -90,8 +88,8 @@ def replace_eval(
     """
     programs, named = Path(programs), model_source(model)
     corpus: TextTask | PromptTask = as_first_read(resolve("task", task, TextTask | PromptTask), checkpoint)
-    library, wanted = open_library(programs, parse_heads(heads)), _as_settled(documents or SuitedCounts(), checkpoint)
-    counts = wanted.filled_from(DocumentCounts()) if isinstance(wanted, SuitedCounts) else wanted
+    library = open_library(programs, parse_heads(heads))
+    counts = documents or default_or_stored(DocumentCounts, "documents", checkpoint, "replace-eval")
     source = library.source(named)
     names = [questions] if isinstance(questions, str) else questions or []
     if questions_dir is not None and not names:
@@ -100,7 +98,7 @@ def replace_eval(
     if isinstance(corpus, TextTask):
         counts.draw(corpus, seed, library.used)  # Too small a text is refused before the model is loaded.
     config = {"programs": programs, "model": named, "task": corpus, "heads": heads, "order": order}
-    config |= {"fractions": fractions, "baselines": baselines, "documents": wanted, "questions": questions}
+    config |= {"fractions": fractions, "baselines": baselines, "documents": counts, "questions": questions}
     config |= {"questions_dir": questions_dir, "question_count": question_count}
     config |= {"question_fractions": question_fractions, "program_seconds": program_seconds}
     config |= {"seed": seed, "device": device}
@@ -119,22 +117,14 @@ def replace_eval(
         source = source if isinstance(corpus, TextTask) else start_with_bos(network, source)
         shares, compared = _shares(fractions, SWEEP, heads_named=bool(heads)), list(dict.fromkeys(baselines))
         examples = draw_examples(network, corpus, counts, library, seed)
-        if isinstance(wanted, SuitedCounts):
-            size, possible = network.network.num_parameters(), examples.within(counts)
-            job = Workload(size, examples.tokens, len(library.sources), len(shares), len(compared), possible)
-            usual, counts = counts, wanted.suited_to(job)
-            run.settle("documents", counts)
-            if counts != usual:
-                examples = draw_examples(network, corpus, counts, library, seed)
-            if note := lean_note(counts, possible):
-                say(note)
         test, calibration = examples.test, examples.calibration
         keep_spelling(network.tokenizer, journal)
         journal.bind(network.fingerprint, library.sources, test, calibration, asked)
 
         # Order the heads on the calibration documents, and replace growing shares of them on the test documents.
         asked_at = _shares(question_fractions, QUESTION_SWEEP, heads_named=bool(heads))
-        plan = ReplacementPlan(order, shares, compared, counts.baselines, counts.damage_tokens, asked, asked_at, seed)
+        shared = counts.baselines or len(test)
+        plan = ReplacementPlan(order, shares, compared, shared, counts.damage_tokens, asked, asked_at, seed)
         with HeadPrograms(
             library.sources,
             causal=network.causal,
@@ -156,15 +146,6 @@ def replace_eval(
             ordered_by=order,
             rejected={str(head): reason for head, reason in running.rejected.items()},
         ).write(run)
-
-
-def _as_settled(wanted: SuitedCounts | DocumentCounts, checkpoint: Path | None) -> SuitedCounts | DocumentCounts:
-    """Return the wanted counts, with those that a resumed run has settled on where the user leaves them open."""
-    stored = {} if checkpoint is None else load_config(checkpoint)
-    if isinstance(wanted, SuitedCounts) and stored.get("command") == "replace-eval":
-        settled = build(stored["documents"], "documents", stored=True)
-        return wanted.filled_from(settled) if isinstance(settled, DocumentCounts) else wanted
-    return wanted
 
 
 def _shares(given: list[float] | None, sweep: Sequence[float], *, heads_named: bool) -> Sequence[float]:

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Annotated, TypeVar
 
-from pydantic import Field
+from pydantic import Field, field_validator
+from pydantic_core import PydanticUseDefault
 
 from w2c.models.pretrained.tokens import Tokenizer, check_told_apart, ids_fingerprint
 from w2c.runs.errors import UserError
@@ -14,20 +15,22 @@ T = TypeVar("T")
 
 _MIN_OF_EACH = 2
 
-TestCount = Annotated[int, Field(ge=_MIN_OF_EACH, le=20_000)]
-BaselineCount = Annotated[int, Field(ge=1, le=20_000)]
-CalibrationCount = Annotated[int, Field(ge=_MIN_OF_EACH, le=5000)]
-TokenCount = Annotated[int, Field(ge=1, le=1_000_000)]
-
 
 @settings
 class DocumentCounts:
-    """The most documents of each kind. Baselines are scored on the first `baselines` of the test documents."""
+    """The most documents of each kind. With `baselines`, those are scored on only that many of the test documents."""
 
-    test: TestCount = 100
-    baselines: BaselineCount = 24
-    calibration: CalibrationCount = 64
-    damage_tokens: TokenCount = 256
+    test: Annotated[int, Field(ge=_MIN_OF_EACH, le=20_000)] = 100
+    baselines: Annotated[int, Field(ge=1, le=20_000)] | None = None
+    calibration: Annotated[int, Field(ge=_MIN_OF_EACH, le=5000)] = 64
+    damage_tokens: Annotated[int, Field(ge=1, le=1_000_000)] = 256
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _null_is_the_default(cls, count: object) -> object:
+        if count is None:
+            raise PydanticUseDefault
+        return count
 
     def draw(self, task: TextTask, seed: int, used: Collection[str]) -> tuple[list[str], list[str]]:
         """Return test and calibration documents. `used` has the fingerprints of those that made the programs."""

@@ -1,6 +1,6 @@
 """The documents of a `replace-eval` run as the model reads them, from a text or from prompts, and as they are kept."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from w2c.heads.record import TextEntry
 from w2c.heads.replace.documents import DocumentCounts, encode_documents
@@ -23,11 +23,6 @@ class Examples:
     text: TextEntry
     notes: list[str]
 
-    @property
-    def tokens(self) -> float:
-        """The mean length of a test document."""
-        return sum(len(example.ids) for example in self.test) / len(self.test)
-
     def as_stored(self, library: Library, questions: dict[str, list[Question]]) -> ReplaceDocuments:
         """Return the content of documents.json."""
         return ReplaceDocuments(
@@ -38,11 +33,6 @@ class Examples:
             calibration=[ScoredText(**vars(example)) for example in self.calibration],
             questions=questions,
         )
-
-    def within(self, counts: DocumentCounts) -> DocumentCounts:
-        """Return the `counts` that these were drawn with, cut to what the task had to give."""
-        tested = len(self.test)
-        return replace(counts, test=tested, baselines=min(counts.baselines, tested), calibration=len(self.calibration))
 
 
 def draw_examples(

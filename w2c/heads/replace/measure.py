@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from w2c.check.margins import Margin
-from w2c.heads.replace.curve import measure_choices, measure_curve
+from w2c.heads.replace.curve import OWN_ORDER, measure_choices, measure_curve
 from w2c.heads.replace.metrics import (
     AnswerMetrics,
     BaselineMetrics,
@@ -20,18 +20,13 @@ from w2c.heads.replace.metrics import (
     RankCorrelations,
     ReplacementMetrics,
 )
-from w2c.heads.replace.orders import measure_damage, order_heads
+from w2c.heads.replace.orders import measure_damage, order_baselines, order_heads
 from w2c.heads.replace.questions import accuracy, encode_questions
 from w2c.heads.replace.replacement_setup import ReplacementSetup
 from w2c.models.sites import Head
 from w2c.tasks.questions import Question
 
-MEASURES = (
-    "loss",
-    "kl",
-    "logit_difference",
-    "correct",
-)  # As in `ReferenceBatch.measure`. Text has the first two.
+MEASURES = ("loss", "kl", "logit_difference", "correct")  # As in `ReferenceBatch.measure`. Text has the first two.
 _FEWEST_TO_CORRELATE = 3  # Two values always give 1 or -1.
 
 
@@ -50,6 +45,7 @@ class ReplacementPlan:
     # To measure a sample: the indices of the test documents for the curve, and of the heads that are replaced alone.
     documents: Sequence[int] | None = None
     heads: Sequence[int] | None = None
+    baseline_orders: Mapping[str, Sequence[Head]] | None = None  # The baselines' own orders, if they are known.
 
 
 @dataclass(frozen=True)
@@ -58,6 +54,7 @@ class RawScores:
 
     heads: Sequence[Head]
     order: Sequence[Head]
+    baseline_orders: Mapping[str, Sequence[Head]]
     iou: np.ndarray  # (calibration documents, heads)
     ignoring_tokens: Collection[Head]
     damage: np.ndarray  # Added loss and KL of each head alone (heads, 2).
@@ -72,10 +69,19 @@ class RawScores:
         return {
             "heads": np.array(list(map(str, self.heads)), str),
             "iou": self.iou,
-            **dict(zip(MEASURES, self.sums["programs"].swapaxes(0, 1), strict=False)),
+            **{
+                array_name(line, name): values
+                for line, sums in self.sums.items()
+                for name, values in zip(MEASURES, sums.swapaxes(0, 1), strict=False)
+            },
             "damage": self.damage,
             **{f"likelihoods_{name}": values for name, values in self.likelihoods.items()},
         }
+
+
+def array_name(line: str, measure: str) -> str:
+    """Return the name in scores.npz of one measure of one line of the curve."""
+    return measure if line == "programs" else f"{line}_{measure}"
 
 
 def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> RawScores:
@@ -85,16 +91,36 @@ def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> RawScores:
     test = setup.test if plan.documents is None else [setup.test[index] for index in plan.documents]
     alone = setup if plan.heads is None else replace(setup, heads=[setup.heads[slot] for slot in plan.heads])
     setup.admit()
-    iou, damage, order = setup.iou, measure_damage(alone, plan.damage_tokens), plan.order
+    iou, damage, order = setup.iou, measure_damage(alone, "programs", plan.damage_tokens), plan.order
     if isinstance(order, str):
         order = order_heads(setup, order, damage, plan.damage_tokens, plan.seed)
     baselines = plan.baselines if len(counts) > 1 else ()
-    sums = measure_curve(setup, [order[:count] for count in counts], baselines, plan.baseline_documents, test)
+    own_orders = plan.baseline_orders
+    if own_orders is None:  # An order makes no difference where all heads are replaced at once.
+        matters = any(0 < count < len(order) for count in counts)
+        own_orders = (
+            order_baselines(setup, baselines, plan.damage_tokens) if matters else dict.fromkeys(baselines, order)
+        )
+    orders = {"programs": order}
+    for name in baselines:
+        orders |= {name: order, name + OWN_ORDER: own_orders[name]}
+    lines = {line: [heads[:count] for count in counts] for line, heads in orders.items()}
+    sums = measure_curve(setup, lines, plan.baseline_documents, test)
     replaced = [order[:count] for count in asked_at]
     likelihoods = {name: measure_choices(setup, name, encoded, replaced) for name, encoded in choices.items()}
     tokens = np.array([len(example.positions) for example in test])
     return RawScores(
-        setup.heads, order, iou, setup.ignoring_tokens(), damage, tokens, counts, sums, asked_at, likelihoods
+        setup.heads,
+        order,
+        own_orders,
+        iou,
+        setup.ignoring_tokens(),
+        damage,
+        tokens,
+        counts,
+        sums,
+        asked_at,
+        likelihoods,
     )
 
 
@@ -115,6 +141,7 @@ def replacement_metrics(measured: RawScores, questions: Mapping[str, Sequence[Qu
             calibration=len(measured.iou),
         ),
         order=list(map(str, measured.order)),
+        baseline_orders={name: list(map(str, heads)) for name, heads in measured.baseline_orders.items()},  # type: ignore[misc]
         curve=curve,
         rank_correlation=RankCorrelations(
             head_by_head_kl=_spearman(iou, damage[:, 1]),
@@ -156,7 +183,8 @@ def _curve(measured: RawScores) -> list[CurvePoint]:
             fraction=fraction,
             heads=count,
             mean_iou=ordered_iou[:count].mean() if count else None,
-            baselines={name: baseline(name, index) for name in measured.sums},  # type: ignore[misc]
+            baselines={name: baseline(name, index) for name in ("programs", *measured.baseline_orders)},  # type: ignore[misc]
+            own_order={name: baseline(name + OWN_ORDER, index) for name in measured.baseline_orders},  # type: ignore[misc]
         )
         for index, (count, fraction) in enumerate(measured.counts.items())
     ]

@@ -48,6 +48,8 @@ class CurvePoint(LossMetrics):
     heads: NonNegativeInt
     mean_iou: float | None
     baselines: dict[Baseline | Literal["programs"], BaselineMetrics]
+    # Each baseline in the place of as many heads, but those that come first in its own order.
+    own_order: dict[Baseline, BaselineMetrics] = Field(default_factory=dict)
 
     @property
     def compared(self) -> dict[str, BaselineMetrics]:
@@ -98,6 +100,7 @@ class ReplacementMetrics(Stored):
 
     documents: DocumentTotals
     order: list[HeadName]
+    baseline_orders: dict[Baseline, list[HeadName]] = Field(default_factory=dict)
     curve: list[CurvePoint] = Field(min_length=1)  # The first point is the original model.
     rank_correlation: RankCorrelations
     questions: dict[str, Annotated[list[QuestionScores], Field(min_length=1)]]

@@ -1,15 +1,14 @@
-"""Measures the damage that each program does alone, and finds the order in which heads are replaced."""
+"""Measures the damage of replacing each head alone, and finds the orders in which heads are replaced."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 
 from w2c.heads.replace.losses import Example, ReferenceBatch, batches_of
-from w2c.heads.replace.ranking import TOKENS_PER_ROUND, GateGradients, ordering_rounds, rank_heads
+from w2c.heads.replace.ranking import TOKENS_PER_ROUND, WEIGHT_OF_TEXT, GateGradients, ordering_rounds, rank_heads
 from w2c.heads.replace.replacement_setup import ReplacementSetup
-from w2c.heads.replace.replacements import Replacements, program_replacements
 from w2c.models.pretrained.batches import TOKENS_PER_BATCH
 from w2c.models.sites import Head
 from w2c.runs.progress import track
@@ -20,19 +19,22 @@ _HEADS_PER_STEP = 6
 _COPIES = (1, 2, 3, 6)
 
 
-def measure_damage(setup: ReplacementSetup, tokens: int) -> np.ndarray:
-    """Return the added loss and KL per token of each head replaced alone (heads, 2), on about `tokens` tokens."""
+def measure_damage(setup: ReplacementSetup, name: str, tokens: int) -> np.ndarray:
+    """Return the added loss and KL per token of each head replaced alone (heads, 2), on about `tokens` tokens.
+
+    `name` says what replaces them: "programs", or a baseline.
+    """
     examples = _leading(setup.calibration, tokens)
     batches = batches_of(examples)
-    with track("Replacing each head alone", len(setup.heads) * len(batches)) as progress:
+    with track(f"Replacing each head alone: {name}", len(setup.heads) * len(batches)) as progress:
         sums = np.zeros((len(setup.heads), 2))
         for index, batch in enumerate(batches):
             size = len(batch) * max(len(example.ids) for example in batch)
             copies = max(count for count in _COPIES if count == 1 or count * size <= TOKENS_PER_BATCH)
             prepared = _BatchReplacements(setup, batch, min(copies, len(setup.heads) or 1))
             for start in range(0, len(setup.heads), _HEADS_PER_STEP):
-                group = setup.heads[start : start + _HEADS_PER_STEP]
-                sums[start : start + len(group)] += setup.step(f"damage-{index}-{start}", prepared.each_alone, group)
+                group, key = setup.heads[start : start + _HEADS_PER_STEP], f"{name}-damage-{index}-{start}"
+                sums[start : start + len(group)] += setup.step(key, prepared.each_alone, name, group)
                 progress.advance(len(group))
     return np.asarray(sums / _scored(examples))
 
@@ -44,32 +46,45 @@ def _leading(examples: Sequence[Example], tokens: int) -> Sequence[Example]:
 
 
 def order_heads(setup: ReplacementSetup, by: str, damage: np.ndarray, tokens: int, seed: int) -> list[Head]:
-    """Order the heads `by` damage, iou or random. `damage` is what `measure_damage` gave on `tokens` tokens."""
+    """Order the heads for the programs, `by` damage, iou or random. `damage` is from `measure_damage` on `tokens`."""
     if not setup.heads:
         return []
     if by == "damage":
-        slots = _by_damage(setup, damage[:, 1], _scored(_leading(setup.calibration, tokens)))
-    elif by == "iou":
+        return _by_damage(setup, {"programs": damage}, tokens, WEIGHT_OF_TEXT)["programs"]
+    if by == "iou":
         slots = np.argsort(-setup.iou.mean(axis=0), kind="stable").tolist()
     else:
         slots = stream(seed, "order").permutation(len(setup.heads)).tolist()
     return [setup.heads[slot] for slot in slots]
 
 
-def _by_damage(setup: ReplacementSetup, alone: np.ndarray, alone_scored: int) -> list[int]:
+def order_baselines(setup: ReplacementSetup, names: Sequence[str], tokens: int) -> dict[str, list[Head]]:
+    """Return each baseline's own order of damage. It goes by KL alone, since the verdict compares that."""
+    damage = {name: measure_damage(setup, name, tokens) for name in names}
+    return _by_damage(setup, damage, tokens, weight_of_text=0) if names else {}
+
+
+def _by_damage(
+    setup: ReplacementSetup, damage: Mapping[str, np.ndarray], tokens: int, weight_of_text: float
+) -> dict[str, list[Head]]:
     """Rank the heads in rounds. Each takes gradients on a new batch, with the better half so far replaced."""
-    batches = batches_of(setup.calibration[::-1], TOKENS_PER_ROUND)[: ordering_rounds(len(alone))]
-    found: list[GateGradients] = []
-    with track("Ordering the heads", len(batches)) as progress:
+    count, alone_scored = len(setup.heads), _scored(_leading(setup.calibration, tokens))
+    batches = batches_of(setup.calibration[::-1], TOKENS_PER_ROUND)[: ordering_rounds(count)]
+    found: dict[str, list[GateGradients]] = {name: [] for name in damage}
+
+    def ranked(name: str) -> list[int]:
+        return rank_heads(damage[name][:, 1], alone_scored, found[name], weight_of_text)
+
+    with track(f"Ordering the heads: {', '.join(damage)}", len(batches)) as progress:
         for index, batch in enumerate(batches):
-            replaced = np.zeros(len(alone), bool)
-            replaced[rank_heads(alone, alone_scored, found)[: len(alone) // 2]] = True
-            slopes = setup.step(f"slopes-{index}", _BatchReplacements(setup, batch).slopes, replaced)
-            found.append(
-                GateGradients(_scored(batch), replaced, **{name: np.array(one) for name, one in slopes.items()})
-            )
+            prepared = _BatchReplacements(setup, batch)
+            for name, gradients in found.items():
+                replaced = np.isin(np.arange(count), ranked(name)[: count // 2])
+                slopes = setup.step(f"{name}-slopes-{index}", prepared.slopes, name, replaced)
+                arrays = {field: np.array(values) for field, values in slopes.items()}
+                gradients.append(GateGradients(_scored(batch), replaced, **arrays))
             progress.advance()
-    return rank_heads(alone, alone_scored, found)
+    return {name: [setup.heads[slot] for slot in ranked(name)] for name in damage}
 
 
 def _scored(examples: Sequence[Example]) -> int:
@@ -81,15 +96,15 @@ class _BatchReplacements:
 
     def __init__(self, setup: ReplacementSetup, examples: Sequence[Example], copies: int = 1) -> None:
         self._setup, self._examples, self._copies = setup, [*examples] * copies, copies
+        self._replacements = lru_cache(1)(lambda name: setup.replacements(name, self._reference.batch))
 
     @cached_property
-    def _prepared(self) -> tuple[ReferenceBatch, Replacements]:
-        trial = ReferenceBatch(self._setup.model, self._examples)
-        return trial, program_replacements(self._setup.model, self._setup.programs, trial.batch, self._setup.heads)
+    def _reference(self) -> ReferenceBatch:
+        return ReferenceBatch(self._setup.model, self._examples)
 
-    def each_alone(self, heads: Sequence[Head]) -> list[np.ndarray]:
-        """Return the loss and the KL that the program of each of `heads` adds, summed over the batch."""
-        trial, replacements = self._prepared
+    def each_alone(self, name: str, heads: Sequence[Head]) -> list[np.ndarray]:
+        """Return the loss and the KL that replacing each of `heads` adds, summed over the batch."""
+        trial, replacements = self._reference, self._replacements(name)
         original, added = trial.measure({}), []
         gates = torch.eye(self._copies, device=self._setup.model.device)  # (heads, copies)
         gates = gates.repeat_interleave(len(self._examples) // self._copies, dim=1)[..., None, None]
@@ -99,13 +114,13 @@ class _BatchReplacements:
             added += list((found - original)[:2].reshape(2, self._copies, -1).sum(axis=2).T[: len(group)])
         return added
 
-    def slopes(self, replaced: np.ndarray) -> dict[str, list[float]]:
+    def slopes(self, name: str, replaced: np.ndarray) -> dict[str, list[float]]:
         """Return the measured fields of `GateGradients`. Each row of a head has a gate, 1 if the head is replaced."""
-        trial, replacements = self._prepared
+        trial, replacements = self._reference, self._replacements(name)
         with torch.enable_grad():
             gates = torch.tensor(replaced, dtype=torch.float32, device=self._setup.model.device)
             gates = gates[:, None, None, None].repeat(1, *trial.batch.shape, 1).requires_grad_()
             objectives = trial.token_losses(replacements, dict(zip(self._setup.heads, gates.unbind(), strict=True)))
             loss, kl = (torch.autograd.grad(value.mean(), gates, retain_graph=True)[0] for value in objectives)
         by_row = {"of_kl": kl, "of_text": loss - kl, "variance": (loss - kl).square()}
-        return {name: rows.flatten(1).sum(dim=1).tolist() for name, rows in by_row.items()}
+        return {field: rows.flatten(1).sum(dim=1).tolist() for field, rows in by_row.items()}

@@ -46,18 +46,21 @@ def curve_figure(run: Run) -> Figure:
     """Plot added perplexity, or the logit difference kept, against the share of heads replaced."""
     record = ReplaceRecord.of(run)
     curve, documents = record.curve, record.documents
-    lines: dict[str, Sequence[LossMetrics]] = {f"programs, all {documents.test} documents": curve}
-    for name in curve[0].baselines:
-        if name != "programs" or documents.baselines < documents.test:
-            label = f"{_LABELS.get(name, name)}, first {documents.baselines}"
-            lines[label] = [point.baselines[name] for point in curve]
+    first = f", first {documents.baselines}" * (documents.baselines < documents.test)
     with plotting(7.4, 3.8) as figure:
         axes = figure.subplots()
-        for index, (label, points) in enumerate(lines.items()):
+
+        def draw(label: str, points: Sequence[LossMetrics], **style: Any) -> None:
             shares = [point.added_perplexity if point.answers is None else point.answers.kept for point in points]
-            added = 100 * np.array(shares)
-            style: dict[str, Any] = {"linewidth": 1.2, "linestyle": "--"} if index else {"linewidth": 2.5}
-            axes.plot([100 * point.fraction for point in curve], added, marker="o", ms=4, label=label, **style)
+            axes.plot([100 * at.fraction for at in curve], 100 * np.array(shares), "o", ms=4, label=label, **style)
+
+        draw(f"programs, {documents.test} documents", curve, color="C0", linestyle="-", linewidth=2.5)
+        for index, name in enumerate(curve[0].baselines):
+            label, style = _LABELS.get(name, name), {"color": f"C{index}", "linewidth": 1.2}
+            if name != "programs" or first:
+                draw(label + first, [point.baselines[name] for point in curve], linestyle=":", **style)
+            if name != "programs" and name in record.baseline_orders:
+                draw(f"{label}, own order{first}", [point.own_order[name] for point in curve], linestyle="--", **style)
         if curve[0].answers is None:
             axes.set_yscale("symlog", linthresh=10, linscale=1)
         measure = "added perplexity" if curve[0].answers is None else "logit difference kept"
@@ -71,9 +74,15 @@ def curve_table(run: Run) -> Table:
     """Return a row for each point of the curve, with a column for each baseline."""
     record = ReplaceRecord.of(run)
     (original, *points), model, documents = record.curve, record.model, record.documents
-    compared = list(original.baselines) if original.compared else []
+
+    def compared(point: CurvePoint) -> dict[str, LossMetrics]:
+        """Return the baselines by label, and the programs too if the baselines have fewer documents."""
+        same_heads = point.baselines if documents.baselines < documents.test else point.compared
+        own_heads = {f"{_LABELS.get(name, name)}, own order": one for name, one in point.own_order.items()}
+        return {**{_LABELS.get(name, name): one for name, one in same_heads.items()}, **own_heads}
+
     if original.answers is None:
-        columns, brief = ["added perplexity", "KL"], ""
+        columns, brief = ["added perplexity", "KL"], " They give the added perplexity, and in brackets the KL."
         note = (
             f"The {'' if model.causal else 'masked-token '}perplexity of {model.name} is {original.perplexity:.2f} on "
             f"{documents.test} documents of {record.text.name}, read to {record.text.max_tokens} tokens."
@@ -86,18 +95,18 @@ def curve_table(run: Run) -> Table:
             f"{original.answers.accuracy:.0%} on {documents.test} prompts of {record.text.name}."
         )
     note += " ± is one standard error."
-    if compared:
-        note += f" The last {len(compared)} columns are on the first {documents.baselines} of those.{brief}"
-    rows = [[f"{point.fraction:.0%}", point.heads, *_cells(point, compared)] for point in points]
-    columns = ["replaced", "heads", *columns, *(_LABELS.get(name, name) for name in compared)]
+    if original.compared:
+        where = f"the first {documents.baselines}" if documents.baselines < documents.test else "all"
+        note += f" The last {len(compared(original))} columns are on {where} of those.{brief}"
+    rows = [[f"{point.fraction:.0%}", point.heads, *_cells(point, list(compared(point).values()))] for point in points]
+    columns = ["replaced", "heads", *columns, *compared(original)]
     return Table(f"Heads replaced in {record.ordered_by} order", columns, rows, [note])
 
 
-def _cells(point: CurvePoint, compared: list[Any]) -> list[Cell]:
-    """Return the cells of the programs at `point`, and then one for each of the `compared` baselines."""
-    others = [point.baselines[name] for name in compared]
+def _cells(point: CurvePoint, others: Sequence[LossMetrics]) -> list[Cell]:
+    """Return the cells of the programs at `point`, and then one for each of the `others`."""
     if (own := point.answers) is None:
-        return [percent(point), round(point.kl, 3), *(percent(other, error=False) for other in others)]
+        return [percent(point), round(point.kl, 3), *(f"{percent(one, error=False)} ({one.kl:.3f})" for one in others)]
     kept = f"{own.kept:.0%}" + ("" if own.kept_stderr is None else f" ± {100 * own.kept_stderr:.0f}")
     briefs = (f"{other.kept:.0%} ({other.accuracy:.0%})" for other in map(answers_of, others))
     return [round(own.logit_difference, 2), kept, f"{own.accuracy:.0%}", *briefs]

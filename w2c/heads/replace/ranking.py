@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 # Loss alone would favour programs that happen to suit the text, however far they take the model from the original.
-_WEIGHT_OF_TEXT = 1 / 3
+WEIGHT_OF_TEXT = 1 / 3
 _MOST_ROUNDS, TOKENS_PER_ROUND = 16, 256  # A round takes the gradients on one batch.
 
 
@@ -31,7 +31,9 @@ def ordering_rounds(heads: int) -> int:
     return min(_MOST_ROUNDS, heads - 1)
 
 
-def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[GateGradients]) -> list[int]:
+def rank_heads(
+    alone: np.ndarray, alone_scored: int, batches: Sequence[GateGradients], weight_of_text: float = WEIGHT_OF_TEXT
+) -> list[int]:
     """Return the heads' indices, least damage first. `alone` is each one's KL, measured on `alone_scored` tokens."""
     if not batches:
         return list(np.argsort(alone, kind="stable").tolist())
@@ -45,7 +47,7 @@ def rank_heads(alone: np.ndarray, alone_scored: int, batches: Sequence[GateGradi
     order: list[int] = []
     measured_at = max(int(batches[-1].replaced.sum()), 1)
     for place in range(len(alone)):
-        cost = own + _WEIGHT_OF_TEXT * text + interaction * min(place / measured_at, 1)
+        cost = own + weight_of_text * text + interaction * min(place / measured_at, 1)
         order.append(next(slot for slot in np.argsort(cost, kind="stable").tolist() if slot not in order))
     return order
 

@@ -50,11 +50,14 @@ class ReplaceRecord(ReplacementMetrics, HeadRunRecord):
 
     @model_validator(mode="after")
     def _has_parts_that_agree(self) -> Self:
-        if sorted(self.order) != sorted(self.heads):
-            raise ValueError("order does not list each of the heads once")
+        if any(sorted(order) != sorted(self.heads) for order in (self.order, *self.baseline_orders.values())):
+            raise ValueError("an order does not list each of the heads once")
         if any(point.baselines.keys() != {"programs", *self.curve[0].baselines} for point in self.curve):
             raise ValueError("the points of the curve do not have the same baselines")
-        if len({one.answers is None for point in self.curve for one in (point, *point.baselines.values())}) > 1:
+        if any(point.own_order.keys() != self.baseline_orders.keys() for point in self.curve):
+            raise ValueError("the points of the curve do not have the baselines of baseline_orders")
+        parts = [one for point in self.curve for one in (point, *point.baselines.values(), *point.own_order.values())]
+        if len({one.answers is None for one in parts}) > 1:
             raise ValueError("only some points of the curve have answers")
         return self
 

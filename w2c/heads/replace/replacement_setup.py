@@ -10,7 +10,8 @@ import numpy as np
 from w2c.heads.overlap import TextBlind, iou
 from w2c.heads.programs import HeadPrograms, prefix_cuts
 from w2c.heads.replace.losses import Example
-from w2c.heads.replace.replacements import ProgramLostError
+from w2c.heads.replace.replacements import ProgramLostError, Replacements, baseline_replacements, program_replacements
+from w2c.models.pretrained.batches import Batch
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Head, parse_head
 from w2c.runs.journal import Journal
@@ -63,9 +64,11 @@ class ReplacementSetup:
         """Return the heads whose programs, on the test documents, depend on the length of the text alone."""
         return self.programs.ignoring_tokens([self.model.tokenizer.strings(example.ids) for example in self.test])
 
-    def text_blind(self) -> TextBlind:
-        """Return each head's mean attention by position, over the calibration documents."""
-        return self._survey[1]
+    def replacements(self, name: str, batch: Batch) -> Replacements:
+        """Return what takes the place of each head's attention on `batch`. `name` is "programs" or a baseline."""
+        if name == "programs":
+            return program_replacements(self.model, self.programs, batch, self.heads)
+        return baseline_replacements(self.model, name, batch, self.heads, lambda: self._survey[1])
 
     def _admit(self) -> bool:
         with track("Checking the programs", len(self.test)) as progress:

@@ -2,7 +2,14 @@
 
 from w2c.check.margins import Margin
 from w2c.heads.record import reading_criterion
-from w2c.heads.replace.metrics import BASELINES, AnswerMetrics, CurvePoint, LossMetrics, ReplacementMetrics
+from w2c.heads.replace.metrics import (
+    BASELINES,
+    AnswerMetrics,
+    BaselineMetrics,
+    CurvePoint,
+    LossMetrics,
+    ReplacementMetrics,
+)
 from w2c.heads.wording import counted, ignoring_note
 from w2c.runs.record import Criterion
 
@@ -58,7 +65,7 @@ def judge(metrics: ReplacementMetrics, model_heads: int) -> tuple[str, list[Crit
     left_out = ", ".join(name for name in BASELINES if name not in point.compared)
     sentences = [
         f"Replacing {point.heads} of the model's {model_heads} heads {_effect(original, point)}.",
-        _comparison(point, metrics.documents.baselines) if point.compared else "",
+        _comparison(metrics, point) if point.compared else "",
         f"Replacing {last.heads} {_effect(original, last)}." if _any_missed(at_last) else "",
         f"Baselines that were not measured may do as well: {left_out}." if verdict == "cheap" else "",
         _ADVICE if verdict == "costly" else "",
@@ -110,15 +117,23 @@ def _cost_criteria(original: CurvePoint, point: CurvePoint) -> list[Criterion]:
 
 
 def _baseline_criteria(metrics: ReplacementMetrics, point: CurvePoint) -> list[Criterion]:
-    margins = [_margin_criterion(point, name) for name in point.compared]
+    margins = [_margin_criterion(point, name, rival) for name, rival in _rivals(metrics, point).items()]
     return [*margins, reading_criterion(_ignores_tokens(metrics, point))]
 
 
-def _margin_criterion(point: CurvePoint, baseline: str) -> Criterion:
-    """Return the criterion that the programs keep the model closer to the original than the baseline does."""
-    other = point.compared[baseline]
-    measure, margin = ("KL", other.kl_margin) if other.answers is None else ("logit difference", other.change_margin)
-    name = f"{measure} margin over {_BASELINE_NAMES[baseline]}"
+def _rivals(metrics: ReplacementMetrics, point: CurvePoint) -> dict[str, BaselineMetrics | None]:
+    """Return what the programs must beat at `point`, by its name in a sentence. None was not measured."""
+    rivals: dict[str, BaselineMetrics | None] = {_BASELINE_NAMES[name]: one for name, one in point.compared.items()}
+    if point.heads < len(metrics.order):
+        measured = [name for name in BASELINES if name in point.compared]
+        rivals |= {f"{_BASELINE_NAMES[name]} in its own order": point.own_order.get(name) for name in measured}
+    return rivals
+
+
+def _margin_criterion(point: CurvePoint, name: str, rival: BaselineMetrics | None) -> Criterion:
+    """Return the criterion that the programs keep the model closer to the original than the rival does."""
+    name = f"{'KL' if point.answers is None else 'logit difference'} margin over {name}"
+    margin = None if rival is None else rival.kl_margin if point.answers is None else rival.change_margin
     return margin.criterion(name, LEAST_MARGIN) if margin else Criterion.at_least(name, None, LEAST_MARGIN).unchecked()
 
 
@@ -137,19 +152,20 @@ def _effect(original: CurvePoint, point: CurvePoint) -> str:
     )
 
 
-def _comparison(point: CurvePoint, documents: int) -> str:
+def _comparison(metrics: ReplacementMetrics, point: CurvePoint) -> str:
     """Return a sentence on the closest baseline among those that the programs do not beat, or else among all."""
-    beaten = {name: _margin_criterion(point, name).passed for name in point.compared}
-    distances = {name: one.answers.change if one.answers else one.kl for name, one in point.compared.items()}
-    closest = min(distances, key=lambda name: (bool(beaten[name]), distances[name]))
-    own, other, name = point.baselines["programs"], point.compared[closest], _BASELINE_NAMES[closest]
-    lead = {True: ": a clear lead.", False: ": no clear lead.", None: "."}[beaten[closest]]
+    rivals = {name: rival for name, rival in _rivals(metrics, point).items() if rival is not None}
+    beaten = {name: _margin_criterion(point, name, rival).passed for name, rival in rivals.items()}
+    distances = {name: one.answers.change if one.answers else one.kl for name, one in rivals.items()}
+    name = min(distances, key=lambda name: (bool(beaten[name]), distances[name]))
+    own, other, documents = point.baselines["programs"], rivals[name], metrics.documents.baselines
+    lead = {True: ": a clear lead.", False: ": no clear lead.", None: "."}[beaten[name]]
     if own.answers is None:
         return (
-            f"On the same heads and {counted(documents, 'document')}, the programs give a KL of {own.kl:.2g} "
+            f"On {counted(documents, 'document')}, the programs give a KL of {own.kl:.2g} "
             f"({own.added_perplexity:+.1%} perplexity), and {name} {other.kl:.2g} ({other.added_perplexity:+.1%}){lead}"
         )
     return (
-        f"On the same heads and {counted(documents, 'prompt')}, the programs move a prompt's logit difference by "
-        f"{own.answers.change:.2g} on average, and {name} by {distances[closest]:.2g}{lead}"
+        f"On {counted(documents, 'prompt')}, the programs move a prompt's logit difference by "
+        f"{own.answers.change:.2g} on average, and {name} by {distances[name]:.2g}{lead}"
     )

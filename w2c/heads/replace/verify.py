@@ -1,10 +1,10 @@
 """Checks a `replace-eval` run by replacing the model's heads again, with its programs and with its baselines.
 
 Every metric is computed again from the run's values by document, by head and by question. Measuring all of those again
-would take as long as the run, so the baselines are measured in full, and of the other values a sample.
+would take as long as the run, so a sample of them is measured, and whatever the run's format did not store.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -18,10 +18,18 @@ from w2c.check.result import Check, Verification, not_measured
 from w2c.check.sampling import mean_check
 from w2c.heads import checks
 from w2c.heads.record import DOCUMENTS, SCORES
-from w2c.heads.replace.curve import measure_curve
+from w2c.heads.replace.curve import OWN_ORDER, measure_curve
 from w2c.heads.replace.examples import from_stored
 from w2c.heads.replace.losses import Example, make_example, prompt_example
-from w2c.heads.replace.measure import MEASURES, RawScores, ReplacementPlan, head_counts, measure, replacement_metrics
+from w2c.heads.replace.measure import (
+    MEASURES,
+    RawScores,
+    ReplacementPlan,
+    array_name,
+    head_counts,
+    measure,
+    replacement_metrics,
+)
 from w2c.heads.replace.metrics import Baseline, ReplacementMetrics
 from w2c.heads.replace.questions import encode_choices
 from w2c.heads.replace.record import ReplaceDocuments, ReplaceRecord
@@ -35,15 +43,15 @@ from w2c.runs.migrate import never_stored
 from w2c.runs.migrate.replace_eval import upgraded_documents, upgraded_scores
 from w2c.runs.record import Stored
 from w2c.runs.seeds import stream
-from w2c.runs.store import CONFIG, Run, damaged, read_arrays, read_json
+from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, read_json
 
-_SAMPLE = 16  # This many heads, questions of each set, and documents beyond the baselines' are measured again.
+_SAMPLE = 16  # This many heads, questions of each set and documents are measured again.
 _ARITHMETIC = 1e-6  # The tolerance for metrics that are computed from stored values alone.
 _LOSS_ROUNDING = 10  # A loss has been through every layer, and is rounded this many times more than an IoU.
 
 
 class _Budgets(Stored):
-    baselines: PositiveInt
+    baselines: PositiveInt | None
     damage_tokens: PositiveInt
 
 
@@ -54,6 +62,11 @@ class _Asked(Stored):
     baselines: list[Baseline]
     documents: _Budgets
 
+    def compared(self, points: int, tested: int) -> tuple[list[Baseline], int]:
+        """Return the baselines of a curve with this many points and test documents, and their number of documents."""
+        baselines = list(dict.fromkeys(self.baselines)) if points > 1 else []
+        return baselines, min(self.documents.baselines or tested, tested) if baselines else 0
+
 
 def verify(
     run: Run, *, data: Path | None, seed: int, device: str, model_path: ModelArgument | None = None
@@ -61,7 +74,7 @@ def verify(
     """Measure the run's curve, damage and question scores again, and the curve on `data` if it is given."""
     record, asked, path = ReplaceRecord.of(run), _Asked.parse(run.config, run.path / CONFIG), run.path / DOCUMENTS
     documents = ReplaceDocuments.parse(upgraded_documents(run, read_json(path)), path)
-    stored = _stored_measurements(run, record, documents)
+    stored = _stored_measurements(run, record, documents, asked)
     model, tolerance = record.model.reopen(run, device, model_path), checks.TOLERANCES[record.model.dtype]
     model.check_heads(stored.heads or model.heads[:1], record.text.max_tokens)
     test, calibration = _examples(run, record, documents, model)
@@ -70,7 +83,7 @@ def verify(
         checks.model_check(record.model, model),
         compare("the kind of order", record.ordered_by, asked.order, tolerance=0),
         checks.held_out_check(test_ids, documents.scored, documents.used_tokens),
-        not_measured("how the order was found", "the curve is measured again in the stored order"),
+        not_measured("how the orders were found", "the curve is measured again in the stored ones"),
     ]
     with checks.open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # See `soundness`.
         setup = ReplacementSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
@@ -82,11 +95,16 @@ def verify(
         sums = stored.sums["programs"].copy()
         if f"{SCORES}:kl" in never_stored(run):
             sums[:, 1, plan.documents] = again.sums["programs"][:, 1]
-        stored = replace(stored, sums={**again.sums, "programs": sums}, ignoring_tokens=again.ignoring_tokens)
+        stored = replace(
+            stored,
+            sums={**again.sums, **stored.sums, "programs": sums},
+            baseline_orders=again.baseline_orders,
+            ignoring_tokens=again.ignoring_tokens,
+        )
         due = replacement_metrics(stored, documents.questions)
         found += _sample_checks(model, documents, plan, stored, again, _LOSS_ROUNDING * tolerance)
         found += _metric_checks(run, record, due, tolerance)
-        if "kl_margin" in never_stored(run):
+        if "baseline_orders" in never_stored(run):
             completed = record.model_copy(update={"curve": due.curve, "heads": due.heads})
         if data is not None:
             found += _new_data_checks(run, setup, record, documents, stored, data, seed)
@@ -107,22 +125,32 @@ def _examples(
     return list(map(from_stored, documents.test)), list(map(from_stored, documents.calibration))
 
 
-def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocuments) -> RawScores:
+def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocuments, asked: _Asked) -> RawScores:
     """Return what scores.npz keeps of the run's measurements."""
     arrays = upgraded_scores(run, read_arrays(run.path / SCORES))
     heads, array = checks.stored_heads(run, arrays, record.order), partial(checks.stored_array, run, arrays)
     shares = [point.fraction for point in next(iter(record.questions.values()), [])]
     counts, asked_at = head_counts([at.fraction for at in record.curve], len(heads)), head_counts(shares, len(heads))
     names = MEASURES if documents.test[0].rivals else MEASURES[:2]
+    sizes = {"programs": len(documents.test)}
+    if record.baseline_orders:
+        baselines, shared = asked.compared(len(counts), len(documents.test))
+        if set(baselines) != set(record.baseline_orders):
+            raise damaged(run.path / METRICS, f"it has other baselines than {CONFIG} asks for.")
+        sizes |= {line: shared for name in baselines for line in (name, name + OWN_ORDER)}
     return RawScores(
         heads=heads,
         order=list(map(parse_head, record.order)),
+        baseline_orders={name: list(map(parse_head, order)) for name, order in record.baseline_orders.items()},
         iou=array("iou", len(documents.scored), len(heads)),
         ignoring_tokens=(),
         damage=array("damage", len(heads), 2),
         tokens=np.array([len(text.positions) for text in documents.test]),
         counts=counts,
-        sums={"programs": np.stack([array(name, len(counts), len(documents.test)) for name in names], axis=1)},
+        sums={
+            line: np.stack([array(array_name(line, name), len(counts), size) for name in names], axis=1)
+            for line, size in sizes.items()
+        },
         question_counts=asked_at,
         likelihoods={
             name: array(f"likelihoods_{name}", len(asked_at), sum(len(one.choices) for one in questions))
@@ -134,24 +162,25 @@ def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocu
 def _sampled_plan(
     run: Run, model: LanguageModel, documents: ReplaceDocuments, stored: RawScores, asked: _Asked, seed: int
 ) -> ReplacementPlan:
-    """Return the run's plan, for all of the baselines' documents and a sample of everything else."""
-    baselines = list(dict.fromkeys(asked.baselines)) if len(stored.counts) > 1 else []
-    shared = min(asked.documents.baselines, len(documents.test)) if baselines else 0
+    """Return the run's plan for a sample of everything. Baselines that it has no values of are measured in full."""
+    baselines, shared = asked.compared(len(stored.counts), len(documents.test))
+    sample = _sample(shared, seed, "baselines") if stored.baseline_orders else list(range(shared))
     others = _sample(len(documents.test) - shared, seed, "documents")
     has_targets = model.causal or f"{DOCUMENTS}:masked tokens" not in never_stored(run)
     return ReplacementPlan(
         order=stored.order,
         fractions=list(stored.counts.values()),
         baselines=baselines,
-        baseline_documents=shared,
+        baseline_documents=len(sample),
         damage_tokens=asked.documents.damage_tokens,
         questions={
             name: [own[at] for at in _sample(len(own), seed, name)] for name, own in documents.questions.items()
         },
         question_fractions=list(stored.question_counts.values()),
         seed=seed,
-        documents=[*range(shared), *(shared + index for index in others)],
+        documents=[*sample, *(shared + index for index in others)],
         heads=_sample(len(stored.heads), seed, "heads") if has_targets else [],
+        baseline_orders=stored.baseline_orders or None,
     )
 
 
@@ -176,10 +205,22 @@ def _sample_checks(
         if count < total:
             yield not_measured(f"{name}, on the other {unit}", "their stored values were used. --seed draws the sample")
 
-    old, new = stored.sums["programs"][..., plan.documents] / again.tokens, again.sums["programs"] / again.tokens
-    if old.shape[1] == len(MEASURES):  # Rounding may tip which side wins a near tie.
-        new[:, -1] = np.where(np.abs(new[:, -2]) > allowed, new[:, -1], old[:, -1])
-    yield from sampled("loss and KL with heads replaced", old, new, len(again.tokens), len(stored.tokens), "documents")
+    def per_token(lines: Sequence[str], count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the stored and the new values (lines, points, measures, documents) on the first of the sample."""
+        old = (
+            np.array([stored.sums[line][..., (plan.documents or [])[:count]] for line in lines]) / again.tokens[:count]
+        )
+        new = np.array([again.sums[line] for line in lines]) / again.tokens[:count]
+        if old.shape[2] == len(MEASURES):  # Rounding may tip which side wins a near tie.
+            new[:, :, -1] = np.where(np.abs(new[:, :, -2]) > allowed, new[:, :, -1], old[:, :, -1])
+        return old, new
+
+    count, total = len(again.tokens), len(stored.tokens)
+    yield from sampled("loss and KL with heads replaced", *per_token(["programs"], count), count, total, "documents")
+    if plan.baseline_orders:
+        baselines = [line for line in again.sums if line != "programs"]
+        count, total = plan.baseline_documents, stored.sums[baselines[0]].shape[-1]
+        yield from sampled("loss and KL of the baselines", *per_token(baselines, count), count, total, "documents")
     old, new = stored.damage[plan.heads], again.damage
     yield from sampled("damage of each head alone", old, new, len(new), len(stored.heads), "heads")
     for name, questions in documents.questions.items():
@@ -193,7 +234,10 @@ def _sample_checks(
 def _metric_checks(run: Run, record: ReplaceRecord, due: ReplacementMetrics, tolerance: float) -> Iterator[Check]:
     """Compare the record with the metrics that follow from the stored values and the baselines' new ones."""
     sides, unknown = (record.model_dump(include=set(dict(due))), due.model_dump()), list(never_stored(run))
-    baselines = ({"curve": [point.pop("baselines") for point in side["curve"]]} for side in sides)
+    baselines = (
+        {"curve": [{key: point.pop(key) for key in ("baselines", "own_order")} for point in side["curve"]]}
+        for side in sides
+    )
     yield compare("the baselines", *baselines, tolerance=tolerance, ignoring=unknown)
     lacks_kl = f"{SCORES}:kl" in unknown
     if lacks_kl and np.isnan(due.curve[0].kl):
@@ -224,7 +268,7 @@ def _new_data_checks(
         metric, fresh = "loss", checks.new_ids(model, data, documents.used, record.text.max_tokens, seed)
         examples += [make_example(model, ids, seed) for ids in fresh]
     replaced, line = [stored.order[:count] for count in stored.counts], MEASURES.index(metric)
-    sums = measure_curve(replace(setup, journal=MemoryJournal()), replaced, (), 0, examples)["programs"]
+    sums = measure_curve(replace(setup, journal=MemoryJournal()), {"programs": replaced}, 0, examples)["programs"]
     new = sums[:, line] / [len(example.positions) for example in examples]
     old = stored.sums["programs"][:, line] / stored.tokens
     for index, fraction in list(enumerate(stored.counts.values()))[1:]:

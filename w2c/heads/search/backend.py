@@ -15,7 +15,7 @@ from pydantic import Field
 from threadpoolctl import threadpool_limits
 
 from w2c.fit.rules.fitting import Target
-from w2c.fit.rules.pairs import Pairs, pair_indices, row_lengths
+from w2c.fit.rules.pairs import FlatRows, Pairs, pair_indices, row_lengths
 from w2c.fit.rules.printing import to_source
 from w2c.fit.rules.rules import Condition
 from w2c.fit.rules.screening import Screen
@@ -31,6 +31,7 @@ _SHARE_OF_LONG_ROWS = 0.25  # At most this share of the sampled query-key pairs 
 _MAX_PROCESSES = 8
 _HEADS_PER_JOB = 6  # A job takes several heads, since each job must be sent the sampled rows.
 _LEAST_ACTIVITY = 0.25  # `min_gain` is never scaled below this share, or rules would fit noise.
+_ROUNDING = 1e-3  # Attention is kept in half precision, so a smaller share outside the sink tells nothing.
 _FOR_PROMPTS = (Condition("occurs_once"),)  # Offered only for prompts, where it marks the names in play.
 
 
@@ -70,20 +71,20 @@ class RuleSearch:
         with threadpool_limits(1, "blas"):
             for slot in slots:
                 fit_to, choose_by = (rows.target(slot, self.cross_entropy) for rows in (train, validation))
-                min_gain = self.min_gain * _activity(fit_to, causal)
+                activity = float(fit_to.on_rows(_off_sink(fit_to.pairs, fit_to.attention, causal)).mean())
+                min_gain = self.min_gain * max(activity, _LEAST_ACTIVITY)
                 sources.append(to_source(search_rules(screen, fit_to, choose_by, self.max_rules, min_gain), causal))
         return sources
 
 
-def _activity(target: Target, causal: bool) -> float:
-    """Return the share of a head's attention that is not on a sink: the first token, or an encoder's last.
+def _off_sink(pairs: FlatRows, attention: np.ndarray, causal: bool) -> np.ndarray:
+    """Return each row's share of attention that is not on a sink: the first token, or an encoder's last.
 
     A sink contributes almost nothing, so the effect of a head that mostly attends to one lies in a small part of its
-    IoU.
+    IoU, and in a few of its rows.
     """
-    starts, attention = target.pairs.starts, target.attention
-    on_sink = attention[starts] + (0 if causal else attention[starts + target.pairs.lengths - 1])
-    return max(1 - float(target.on_rows(on_sink).mean()), _LEAST_ACTIVITY)
+    on_sink = attention[pairs.starts] + (0 if causal else attention[pairs.starts + pairs.lengths - 1])
+    return np.asarray((1 - on_sink).clip(0))
 
 
 @dataclass(frozen=True)
@@ -95,9 +96,17 @@ class _RowSample:
     importance: np.ndarray | None
 
     def target(self, slot: int, cross_entropy: float) -> Target:
-        """Return the attention that the rules of the head with this index must match."""
-        weights = None if self.importance is None else self.importance[slot] / self.importance[slot].mean()
-        return Target(self.pairs, self.attention[slot].astype(np.float32), cross_entropy, weights)
+        """Return the attention that the rules of the head with this index must match.
+
+        On text, half of the weight is shared equally among the rows, and half goes by how far they leave the sink.
+        """
+        attention = self.attention[slot].astype(np.float32)
+        if self.importance is None:
+            activity = _off_sink(self.pairs, attention, self.pairs.causal)
+            weights = activity + max(activity.mean(), _ROUNDING)
+        else:
+            weights = self.importance[slot]
+        return Target(self.pairs, attention, cross_entropy, weights / weights.mean())
 
 
 def _sample(

@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 from resource import RUSAGE_SELF, getrusage
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import Field
 
@@ -21,18 +21,17 @@ from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.models.sites import parse_heads
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
-from w2c.runs.directory import open_run
+from w2c.runs.directory import default_or_stored, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
 from w2c.runs.migrate.synth_heads import keep_spelling
-from w2c.runs.settings import Seed, build, checked
-from w2c.runs.store import Run, is_finished, load_config
+from w2c.runs.settings import Seed, checked
+from w2c.runs.store import Run
 from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
 from w2c.tasks.prompts.file import as_first_read
 from w2c.tasks.text import TextTask
 
-T = TypeVar("T")
 _NO_PROGRAM = "got no program from the back end"
 
 
@@ -72,9 +71,10 @@ def synth_heads(
     """
     source = model_source(model)
     corpus: TextTask | PromptTask = as_first_read(resolve("task", task, TextTask | PromptTask), checkpoint)
-    backend = _default(RuleSearch, "backend", checkpoint) if backend == "search" else backend
+    backend = default_or_stored(RuleSearch, "backend", checkpoint, "synth-heads") if backend == "search" else backend
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
-    chosen, counts = parse_heads(heads), documents or _default(DocumentCounts, "documents", checkpoint)
+    counts = documents or default_or_stored(DocumentCounts, "documents", checkpoint, "synth-heads")
+    chosen = parse_heads(heads)
     if tune and not isinstance(writer, RuleSearch):
         raise UserError("tune=true tunes the weights of rules, so it needs backend=search.")
     texts = counts.draw(corpus, seed) if isinstance(corpus, TextTask) else []
@@ -134,10 +134,3 @@ def synth_heads(
         run.write_arrays(SCORES, {"heads": list(map(str, targets)), "iou": iou})
         run.write_text(DOCUMENTS, stored.model_dump_json())
         return record.write(run)
-
-
-def _default(kind: type[T], key: str, checkpoint: Path | None) -> T:
-    """Return the default setting. An unfinished run keeps its own, which may be the default of another release."""
-    stored = {} if checkpoint is None or is_finished(checkpoint) else load_config(checkpoint)
-    kept = build(stored[key], key, stored=True) if stored.get("command") == "synth-heads" else None
-    return kept if isinstance(kept, kind) else kind()

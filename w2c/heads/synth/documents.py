@@ -30,10 +30,10 @@ _Count = Annotated[int, Field(ge=1, le=5000)]
 class DocumentCounts:
     """The most documents in each split. `long` training and `long` test documents are read to `long_tokens`."""
 
-    fit: _Count = 96
-    choose: _Count = 16
+    fit: _Count = 128
+    choose: _Count = 32
     test: _Count = 100
-    long: Annotated[int, Field(ge=0, le=5000)] = 8
+    long: Annotated[int, Field(ge=0, le=5000)] = 16
     long_tokens: Annotated[int, Field(ge=8, le=1024)] = 256
 
     def draw(self, task: TextTask, seed: int) -> list[str]:

@@ -19,7 +19,7 @@ _MOVED_CLASSES = {
     "w2c.lm.source.Pretrained": "w2c.models.pretrained.source.Pretrained",
     "w2c.heads.documents.DocumentCounts": "w2c.heads.synth.documents.DocumentCounts",
     "w2c.replace.documents.DocumentCounts": "w2c.heads.replace.documents.DocumentCounts",
-    "w2c.replace.workload.SuitedCounts": "w2c.heads.replace.workload.SuitedCounts",
+    "w2c.replace.workload.SuitedCounts": "w2c.heads.replace.documents.DocumentCounts",
 }
 
 

@@ -13,6 +13,7 @@ NEVER_STORED: dict[int, tuple[str, ...]] = {
         *("kl_margin", "ignores_tokens", "model.tokenizer_fingerprint"),
         *("documents.json:questions", "documents.json:masked tokens", "scores.npz:kl"),
     ),
+    2: ("baseline_orders", "own_order"),
 }
 _DAMAGE = (KeyError, TypeError)  # What cannot be upgraded is left as it is, for its reader to report.
 
