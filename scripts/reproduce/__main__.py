@@ -23,7 +23,15 @@ from w2c.runs.errors import UserError
 from w2c.runs.progress import say
 
 # Each route, and the routes whose jobs its own may need.
-ROUTES = {"discrete": (), "decompile": (), "compile": ("decompile",), "heads": (), "replace": ("heads",), "explain": ()}
+ROUTES = {
+    "discrete": (),
+    "decompile": (),
+    "compile": ("decompile",),
+    "heads": (),
+    "replace": ("heads",),
+    "explain": (),
+    "costs": ("heads", "replace"),
+}
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:

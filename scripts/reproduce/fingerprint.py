@@ -15,6 +15,7 @@ _PACKAGES = {
     "compile": ("compile", "decompile", "drasp", "expr", "fit", "models", "symreg", "tasks"),
     "heads": ("heads", "headlib", "models", "fit", "tasks"),
     "replace": ("heads", "headlib", "fit", "models", "tasks"),
+    "costs": ("decompile", "drasp", "explain", "circuitlib", "heads", "headlib", "models", "fit", "tasks"),
     "explain": ("explain", "circuitlib", "headlib", "models", "fit", "tasks"),
 }
 _SHARED_PACKAGES = ("check", "runs", "sandbox")

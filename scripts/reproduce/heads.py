@@ -6,7 +6,7 @@ from statistics import mean
 
 import huggingface_hub
 
-from scripts.reproduce.jobs import Job, Results, Setup
+from scripts.reproduce.jobs import TIMED, Job, Results, Setup
 from w2c.heads.synth.page import maps_figure
 from w2c.heads.synth.record import HeadsRecord
 from w2c.report.plots import to_png
@@ -22,7 +22,6 @@ MODELS = {
 }
 PAPER_IOU = {"gpt2": 0.69, "tinyllama": 0.74, "llama_3b": 0.79}
 SENTENCES = "heads/gpt2/sentences"
-_FEWER_DOCUMENTS = ("documents.fit=64", "documents.choose=16", "documents.test=32", "documents.long=0")
 LLM_LOOP = "heads/gpt2/llm"
 LLM_HEADS = tuple(f"L{layer}H{5 * layer % 12}" for layer in range(12))  # One of each layer, by a rule fixed beforehand.
 
@@ -51,12 +50,11 @@ def unavailable(model: str) -> str | None:
 
 def jobs(setup: Setup) -> list[Job]:
     def synth(name: str, model: str, *arguments: str) -> Job:
-        timed = name == stories_job("gpt2")
-        return Job(name, "synth-heads", [f"model={model}", *arguments], not_run=unavailable(model), alone=timed)
+        return Job(name, TIMED, ["synth-heads", f"model={model}", *arguments], not_run=unavailable(model))
 
     stories, others = text_arguments(setup), [model for model in MODELS if model != "gpt2" and setup.full]
     found = [synth(stories_job("gpt2"), "gpt2", *stories)]
-    found += [synth(stories_job(model), model, *stories, *_FEWER_DOCUMENTS) for model in others]
+    found += [synth(stories_job(model), model, *stories) for model in others]
     if "task=text" in (sentences := text_arguments(setup, "sentences.txt")):
         found.append(synth(SENTENCES, "gpt2", *sentences))
     if setup.full and "task=text" in sentences:  # The stored replies are to prompts about these sentences.
@@ -111,8 +109,7 @@ def _models(results: Results) -> Table:
         rows.append([*row, metrics["peak_memory_mb"]])
     columns = ["model", "kind", "parameters (M)", "heads", "IoU", "text-blind", "IoU without first column"]
     columns += ["text-blind without first column", "median rules", "peak MB"]
-    note = f"On {', '.join(sorted(texts))} at 64 tokens, seed 0. GPT-2 has the default settings; the others "
-    note += "have 64 fitting, 16 choosing and 32 test documents, and no long ones."
+    note = f"On {', '.join(sorted(texts))} at 64 tokens, with the default settings."
     return Table("Head programs across models", columns, rows, [" ".join([note, *missing])])
 
 

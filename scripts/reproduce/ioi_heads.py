@@ -22,7 +22,7 @@ def jobs(setup: Setup) -> list[Job]:
         Job(_ON_PROMPTS, "synth-heads", ["model=gpt2", "task=ioi", _heads("circuit")], not_run=unavailable("gpt2"))
     ]
     for source, made in zip(SOURCES, (stories_job("gpt2"), _ON_PROMPTS), strict=True):
-        swap = [f"programs={setup.directory(made)}", "task=ioi", "documents.baselines=100", "documents.damage_tokens=1"]
+        swap = [f"programs={setup.directory(made)}", "task=ioi", "documents.damage_tokens=1"]
         found += [
             Job(f"replace/ioi/{source}/{group}", "replace-eval", [*swap, _heads(group), "order=iou"], needs=[made])
             for group in GROUPS

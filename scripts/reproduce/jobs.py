@@ -1,6 +1,6 @@
 """What a route's module works with.
 
-Each of `discrete`, `decompile`, `heads`, `replace` and `explain` in this package defines two functions:
+Each module that `ROUTES` names in `__main__` defines two functions:
 
     def jobs(setup: Setup) -> list[Job]
     def tables(setup: Setup, results: Results) -> dict[str, Table | bytes | str]   # bytes: a PNG; str: Markdown
@@ -16,6 +16,7 @@ from w2c.runs.store import Run, is_finished, load_run
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULT = "result.json"
+TIMED = "scripts.time_passes"  # It runs the command in its arguments, so its job has both a run and a result.
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ _SHAPED_THE_DEFAULTS = {
     "discrete-new-rules": {"": _AFTER_BLIND_RUN},
     "discrete-dynamics": {"new ": _AFTER_BLIND_RUN, "": "yes"},
     "decompile-checkpoints": {"": "yes"},
+    "decompile-seeds": {"": "yes"},
     "decompile-known": {"": "yes"},
     "compile-checkpoints": {"": "yes"},
     "compile-round-trip": {"": "blind run"},
@@ -34,6 +35,7 @@ _SHAPED_THE_DEFAULTS = {
     "heads-models": {"GPT-2": "yes", "": "no"},
     "replace-curve": {"": "yes"},
     "replace-tuned": {"WikiText": "no", "": "yes"},
+    "replace-questions": {"": "no"},
     "replace-models": {"": "no"},
 }
 

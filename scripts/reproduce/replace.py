@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from scripts.reproduce import head_costs, ioi_heads, tuned_heads
+from scripts.reproduce import ioi_heads, tuned_heads
 from scripts.reproduce.heads import MODELS, stories_job, text_arguments, unavailable
-from scripts.reproduce.jobs import Job, Results, Setup
+from scripts.reproduce.jobs import TIMED, Job, Results, Setup
 from w2c.heads.replace.page import curve_figure, curve_table, percent, question_table
 from w2c.heads.replace.record import ReplaceRecord
 from w2c.report.plots import to_png
@@ -15,33 +15,33 @@ from w2c.tasks.questions import QUESTION_SETS
 
 MAIN = tuned_heads.UNTUNED
 TIMING = "replace/gpt2/timing"
-SCALE = "replace/scale"
+QUESTIONS = "replace/gpt2/questions"
 HARNESS = "replace/gpt2/lm_eval"
 
-_TWO_FRACTIONS = "fractions=[0.25,0.5]"
-_SMALL = ("documents.test=32", "documents.baselines=8", "documents.calibration=32", "documents.damage_tokens=64")
+_BY_IOU = ("fractions=[0.25,0.5]", "order=iou", "baselines=[]")
+_QUICK = ("baselines=[text_blind]", "documents.test=32", "documents.calibration=32", "documents.damage_tokens=64")
 
 
 def jobs(setup: Setup) -> list[Job]:
-    def replace(name: str, model: str, *arguments: str) -> Job:
-        programs = f"programs={setup.directory(stories_job(model))}"
-        arguments = (programs, *text_arguments(setup), *arguments)
-        return Job(name, "replace-eval", arguments, needs=[stories_job(model)])
+    def replace(name: str, model: str, *arguments: str, not_run: str | None = None) -> Job:
+        made = stories_job(model)
+        arguments = ("replace-eval", f"programs={setup.directory(made)}", *text_arguments(setup), *arguments)
+        return Job(name, TIMED, arguments, needs=[made], not_run=not_run)
 
     gpt2 = stories_job("gpt2")
     timing = Job(TIMING, "scripts.time_swap", [f"--programs={setup.directory(gpt2)}"], needs=[gpt2])
     if not setup.full:
-        return [replace(MAIN, "gpt2", *_SMALL), timing]
+        return [replace(MAIN, "gpt2", *_QUICK), timing]
     local = setup.data / "qa" if setup.data and (setup.data / "qa").is_dir() else None
-    questions = [f"questions=[{','.join(QUESTION_SETS)}]", f"questions_dir={local}"] if local else []
-    obstacle = "it needs local question sets" if local is None else None if find_spec("lm_eval") else "it needs lm-eval"
-    by_iou = (_TWO_FRACTIONS, *tuned_heads.ORDERED_BY_IOU)
+    questions = [f"questions=[{','.join(QUESTION_SETS)}]", f"questions_dir={local}", "fractions=[]"]
+    no_questions = "it needs local question sets" if local is None else None
+    obstacle = no_questions or (None if find_spec("lm_eval") else "it needs lm-eval")
     return [
-        replace(MAIN, "gpt2", *questions),
+        replace(MAIN, "gpt2"),
+        replace(QUESTIONS, "gpt2", *questions, not_run=no_questions),
         *tuned_heads.jobs(setup),
-        *(replace(f"replace/{name}/stories", name, *by_iou) for name in MODELS if name != "gpt2"),
+        *(replace(f"replace/{name}/stories", name, *_BY_IOU) for name in MODELS if name != "gpt2"),
         *ioi_heads.jobs(setup),
-        Job(SCALE, "scripts.time_scale"),
         timing,
         Job(HARNESS, "scripts.compare_lm_eval", [f"--questions={local}"], not_run=obstacle or unavailable("gpt2")),
     ]
@@ -51,10 +51,8 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     outputs: dict[str, Table | bytes] = {}
     if run := results.run(MAIN):
         outputs |= {"replace-curve": curve_table(run), "replace-plot": to_png(curve_figure(run))}
-        if run.metrics["questions"]:
-            outputs["replace-questions"] = question_table(run)
-    if scale := results.result(SCALE):
-        outputs["heads-scale"] = head_costs.scale_table(scale)
+    if run := results.run(QUESTIONS):
+        outputs["replace-questions"] = question_table(run)
     if timing := results.result(TIMING):
         outputs["replace-timing"] = _timing(timing)
     if harness := results.result(HARNESS):
@@ -62,9 +60,6 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
     if setup.full:
         outputs |= {"replace-models": _models(results), "replace-prompts": ioi_heads.table(results)}
         outputs["replace-tuned"] = tuned_heads.table(results)
-        timed = {stories_job("gpt2"): "synth-heads", tuned_heads.TUNED: "synth-heads tune=true"}
-        timed[tuned_heads.STORIES] = "replace-eval"
-        outputs["heads-speed"] = head_costs.speed_table(results, timed)
     return outputs
 
 

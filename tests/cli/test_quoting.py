@@ -37,4 +37,5 @@ def test_other_values_keep_hydras_grammar():
 
 
 def test_commas_part_the_choices_of_a_sweep():
+    assert quote_overrides(["task.path=[a (1,2).txt, b.txt]"]) == ["task.path=['a (1,2).txt','b.txt']"]
     assert quote_overrides(["-m", "task.path=a (1,2).csv,b.csv"]) == ["-m", "task.path='a (1,2).csv','b.csv'"]

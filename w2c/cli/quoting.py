@@ -1,5 +1,6 @@
 """Quoting for paths and column names, most of which Hydra's override grammar rejects as people type them."""
 
+import os
 import re
 from collections.abc import Sequence
 
@@ -31,7 +32,8 @@ def _quote_override(argument: str, sweep: bool) -> str:
 def _quote_value(key: str, value: str) -> str:
     if value == "null":
         return value
-    if _NAME_LIST_KEY.search(key) and value.startswith("[") and value.endswith("]"):
+    takes_list = _NAME_LIST_KEY.search(key) or (key.lstrip("+") == "task.path" and not os.path.exists(value))
+    if takes_list and value.startswith("[") and value.endswith("]"):
         return f"[{','.join(_quote_text(name.strip()) for name in _ITEM.findall(value[1:-1]))}]"
     return _quote_text(value, interpolate=key.lstrip("+").startswith("hydra."))
 

@@ -65,7 +65,6 @@ def test_each_baseline_also_takes_the_heads_that_it_harms_least_on_every_test_do
     _, quarter, whole = metrics["curve"]
     assert all(whole["own_order"][name] == whole["baselines"][name] for name in BASELINES)
     own, same = ([quarter[kind][name]["kl"] for name in BASELINES] for kind in ("own_order", "baselines"))
-    print(own, same)
     assert sum(own) < sum(same)
     named = evaluate(made, tmp_path / "two", documents=counts, heads=metrics["baseline_orders"]["removed"][:2])
     assert named.metrics["curve"][1]["baselines"]["removed"]["kl"] == pytest.approx(
