@@ -127,7 +127,11 @@ class Program:
 
     @property
     def position_free(self) -> bool:
-        """Whether the program never reads a position or a distance. With `bits`, it is then in the C-RASP fragment."""
+        """Whether the program never reads a position or a distance, so that any length will run.
+
+        With `bits`, it then lies in the fragment that arXiv 2602.08857 relates to C-RASP, though the theorem's
+        rationality condition is not checked.
+        """
         rotary = any(isinstance(node, Selector) and isinstance(node.op, LearntRotary) for node in self.statements)
         return not rotary and not any({pos, distance} & set(operands(node)) for node in self.statements)
 

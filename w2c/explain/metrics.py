@@ -8,6 +8,8 @@ from w2c.explain.trials import RankedHead
 from w2c.models.pretrained.record import ModelEntry
 from w2c.runs.record import Stored
 
+# What is new in the test prompts. "words" needs an operator, such as copying, that leads from the prompt to the answer.
+# With "templates", the program's table covers all words, and is read from the model in the training templates.
 HeldOut = Literal["words", "templates", "groups", "prompts"]
 
 

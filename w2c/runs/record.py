@@ -108,14 +108,14 @@ class Summary(Stored):
     verdict: str
     mechanism: str | None = None  # Whether the program works as the network does, if the command tests that.
     explanation: str = ""
-    objective: float | None = None
+    objective: float | None = None  # The number that a sweeper optimises.
     headline: dict[str, Any] = pydantic.Field(default_factory=dict)
     details: tuple[str, ...] = ()
     criteria: tuple[Criterion, ...] = ()
     cautions: tuple[str, ...] = ()
     shown_program: str | None = None  # The program to show, of a run that has many.
     seed: int | None = None
-    seconds: float | None = None
+    seconds: float | None = None  # For a resumed run, this covers only its last stretch.
     resumed: bool = False
     versions: dict[str, str] = pydantic.Field(default_factory=dict)
 

@@ -9,7 +9,10 @@ _MESSAGE, _CONTENT = "\ufdd0", "\ufdd1"
 
 
 def chat_document(messages: Any, place: str) -> str:
-    """Pack `messages`, in the layout of chat APIs, into one document. `place` names the record in an error."""
+    """Pack `messages`, in the layout of chat APIs, into one document, without their tool calls and images.
+
+    `place` names the record in an error.
+    """
     try:
         parts = [_MESSAGE + message["role"] + _CONTENT + _text(message) for message in messages]
     except (AttributeError, KeyError, TypeError):

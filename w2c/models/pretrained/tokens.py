@@ -81,7 +81,10 @@ class Tokenizer:
         return hashlib.sha256(json.dumps(content).encode()).hexdigest()[:32]
 
     def encode(self, text: str, max_tokens: int | None = None) -> list[int]:
-        """Return the token ids of the start of `text`. Special tokens count towards `max_tokens`."""
+        """Return the token ids of the start of `text`, to which w2c applies no Unicode normalisation.
+
+        Special tokens, and those of a chat template, count towards `max_tokens`.
+        """
         if messages := chat_messages(text):
             text = self._lay_out(messages)
         ids = self.backend(text, add_special_tokens=False, verbose=False).input_ids
