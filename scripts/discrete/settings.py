@@ -9,6 +9,7 @@ SETTINGS: dict[str, tuple[str, dict[str, bool]]] = {
     "no-polishing": ("ladder", {"polish": False}),
     "no-annealing": ("ladder", {"anneal": False}),
     "paper": ("paper", {}),
+    "paper-no-annealing": ("paper", {"anneal": False}),
     "no-feedback": ("ladder", {"feedback": False}),
 }
 

@@ -82,7 +82,8 @@ def jobs(setup: Setup) -> list[Job]:
         quick = benchmark in ("blind-maps", "blind-machines")
         listed.append(job(f"dynamics/{benchmark}-{method}", "dynamics", *arguments, quick=quick, not_run=missing))
     for setting in list(dynamics.SUITE_SETTINGS)[1:]:
-        listed.append(job(f"ablation/{setting}", "ablation", setting, ",".join(SUITE), quick=False))
+        tasks = (*FURTHER, *SUITE) if setting in dynamics.PAPER else SUITE
+        listed.append(job(f"ablation/{setting}", "ablation", setting, ",".join(tasks), quick=False))
     listed.append(job("suite-time", "suite_time", ",".join(SUITE), quick=False, alone=True))
     return [*listed, job("speed", "speed", quick=True, alone=True)]
 
@@ -103,6 +104,7 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
         "discrete-noise": _noise(results),
         "discrete-dynamics": dynamics.dynamics_table(results),
         "discrete-stages": dynamics.stages_table(results, {task: tasks[task] for task in SUITE}),
+        "discrete-paper": dynamics.paper_table(results),
     }
     if proofs := results.result("discrete/proofs"):
         made["discrete-proofs"] = _proofs({task: proofs[task] for task in SUITE if task in proofs})

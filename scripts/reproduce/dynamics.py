@@ -6,7 +6,7 @@ from statistics import median
 from typing import Any
 
 from scripts.reproduce.jobs import Results
-from w2c.report.table import Cell, Table
+from w2c.report.table import Cell, Code, Table
 
 PEERS = {"odebench": "PySINDy", "odebench-noisy": "PySINDy's weak form", "machines": "AALpy"}
 TITLES = {
@@ -20,7 +20,8 @@ TITLES = {
 }
 ABLATED = ("odebench", "machines")
 STAGES = {"default": "default", "no-polishing": "model.polish=false", "no-annealing": "model.anneal=false"}
-SUITE_SETTINGS = STAGES | {"paper": "model=paper", "no-feedback": "model.feedback=false"}
+PAPER = {"paper": "model=paper", "paper-no-annealing": "model=paper model.anneal=false"}
+SUITE_SETTINGS = STAGES | PAPER | {"no-feedback": "model.feedback=false"}
 WIRINGS = {"annealing": "wired by annealing", "polishing": "rewired by polishing", "none": "least squares alone"}
 RUNS = [
     *((benchmark, "default") for benchmark in TITLES),
@@ -68,8 +69,8 @@ def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:
     """`suite` has the metrics of each task under the default settings."""
 
     def columns(setting: str) -> list[tuple[dict[str, Any], str]]:
-        tasks = {task: m for task, m in suite.items() if m}
-        tasks = tasks if setting == "default" else _cases(results, f"ablation/{setting}")
+        ran = suite if setting == "default" else _cases(results, f"ablation/{setting}")
+        tasks = {task: ran[task] for task in suite if ran.get(task)}
         flows, machines = (_cases(results, f"dynamics/{benchmark}-{setting}") for benchmark in ABLATED)
         return [(tasks, "solved"), (flows, "solved"), (flows, "right terms"), (machines, "solved")]
 
@@ -91,3 +92,16 @@ def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:
     names = ["settings", "MIPS suite", "ODEBench, recovered", "ODEBench, right terms", "machines"]
     note = "Where only some cases were run, the default's score on those same cases is in brackets."
     return Table("What annealing and polishing contribute", names, rows, [note])
+
+
+def paper_table(results: Results) -> Table:
+    """Every built-in task under `model=paper`, beside whether it is solved with the wiring left to chance."""
+    annealed, by_chance = (_cases(results, f"ablation/{setting}") for setting in PAPER)
+    rows: list[list[Cell]] = []
+    for task, run in annealed.items():
+        found: list[Cell] = [run["network"]["size"], Code(run["program"]["formula"])] if run["solved"] else [None, None]
+        seeds = f"{run['seeds']['succeeded']}/{run['seeds']['total']}"
+        solved = [run["solved"], by_chance.get(task, {}).get("solved")]
+        rows.append([task, *solved, seeds, round(run["cpu_seconds"]), *found, run["failed_stage"]])
+    columns = ["task", "solved", "without annealing", "seeds", "CPU s", "architecture", "formula", "stage that failed"]
+    return Table("Every built-in task with model=paper", columns, rows)

@@ -22,6 +22,7 @@ _SHAPED_THE_DEFAULTS = {
     "explain-eap-ig": {"": "yes"},
     "discrete-summary": {"new rules": _AFTER_BLIND_RUN, "": "yes"},
     "discrete-stages": {"": "yes"},
+    "discrete-paper": {"": "yes"},
     "discrete-proofs": {"": "yes"},
     "discrete-tasks": {"": "yes"},
     "discrete-new-rules": {"": _AFTER_BLIND_RUN},

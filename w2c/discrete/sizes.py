@@ -120,6 +120,37 @@ class Ladder(Training):
 
 
 @settings
+class PaperLadder(Ladder):
+    """An architecture search that also takes the keys of `Size`. A key that is not None holds for every rung."""
+
+    layers: int | None = None
+    offset_heads: int | None = None
+    content_heads: int | None = None
+    sum_heads: int | None = None
+    count_heads: int | None = None
+    registers: int | None = None
+    sub_mlps: int | None = None
+    arity: int | None = None
+    hidden: int | None = None
+    position: bool | None = None
+    queries: bool | None = None
+    deep_heads: bool | None = None
+    warm_up: bool | None = None
+    smooth_units: int | None = None
+    states: int | None = None
+    floor: bool | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _ = self.sizes  # `Size` checks the keys, so a wrong one is refused before any work.
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        keys = {name: value for name in PaperLadder.__annotations__ if (value := getattr(self, name)) is not None}
+        return tuple(dict.fromkeys(replace(size, **keys) for size in super().sizes))
+
+
+@settings
 class OneSize(Training, Size):
     """A single architecture, for experiments."""
 

@@ -1,14 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import w2c
 from tests.discrete.spaces import CPU, anneal, space_of
-from w2c.discrete.network.graph import Stream
-from w2c.discrete.network.modules import Input, Previous, Register
+from w2c.discrete.network.graph import Stream, upstream
+from w2c.discrete.network.modules import Input, OffsetHead, Previous, Register, SubMLP
+from w2c.discrete.refit.weights import solve_head
 from w2c.discrete.schedules import Geometric
 from w2c.discrete.train.anneal import Annealing
-from w2c.discrete.train.harden import harden
+from w2c.discrete.train.harden import MOST_SUB_MLPS, harden, without_spares
 from w2c.discrete.train.population import Sampler
 from w2c.discrete.train.space import first_steps
 from w2c.tasks.numeric.data import Sequences
@@ -37,6 +40,38 @@ def test_the_hardened_network_computes_the_soft_model_at_its_argmax(size):
         last = harden(annealing.population, annealing.batches, seed)[-1]
         hard = Stream(space.stream.inputs, space.stream.outputs)[last].ravel()[rows]
         np.testing.assert_allclose(hard, soft[seed, -1].detach(), rtol=1e-3, atol=1e-3)
+
+
+def test_hardening_undoes_the_standardising_of_a_deep_network(monkeypatch):
+    monkeypatch.setattr("w2c.discrete.train.harden.without_spares", lambda columns, _: columns)
+    space = space_of("dithering", layers=3, offset_heads=2, sub_mlps=2)
+    annealing = anneal(Annealing(space, Geometric(), 0, CPU))
+    batches, rows = annealing.batches, len(space.target)
+    monkeypatch.setattr(torch, "randint", lambda *_, **__: torch.arange(rows))  # One batch holds every row.
+    batch = batches.draw(torch.Generator())
+    soft = batch.sources.T.expand(3, -1, -1)
+    for layer in annealing.population.stack:
+        soft = layer(soft, annealing.population.zeros, batch, Sampler(None))
+    for seed in range(3):
+        hard = space.values(harden(annealing.population, batches, seed)[-1:]).ravel()
+        np.testing.assert_allclose((hard - hard.mean()) / hard.std(), soft[seed, -1].detach(), atol=1e-2)
+
+
+def test_spare_sub_mlps_are_dropped_and_the_one_that_matters_stays():
+    space, rng, x = space_of("xor", offset_heads=1), np.random.default_rng(0), Input(index=0)
+    product = SubMLP((x, OffsetHead((x,), 1)), np.array([[0, 1, 0], [0, 0, 1], [0, 0, 0.0]]), np.array([0, 1.0]))
+    spares = [SubMLP((x, OffsetHead((x,), 2 + n % 7)), rng.normal(size=(3, 6)), rng.normal(size=5)) for n in range(30)]
+    columns = [*product.sources, *spares[:9], product, *spares[9:]]
+    kept = without_spares(columns, space)
+    assert product in kept
+    assert len(kept) < 6
+    assert solve_head(kept, space).settled
+    # Each of these explains a part of the output, so only their number is limited.
+    lags = [OffsetHead((x,), lag) for lag in range(1, 9)]
+    useful = [replace(product, sources=(first, second)) for first in lags[:3] for second in lags[3:]]
+    outputs = sum(space.stream[mlp] for mlp in useful)[..., None]
+    kept = without_spares(useful, replace(space, stream=Stream(space.stream.inputs, outputs)))
+    assert sum(module.kind == "mlp" for module in upstream(kept)) == MOST_SUB_MLPS < len(useful)
 
 
 @pytest.mark.parametrize(

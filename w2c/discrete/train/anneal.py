@@ -10,13 +10,14 @@ import torch
 
 from w2c.discrete.schedules import Schedule
 from w2c.discrete.train.batches import Batches
-from w2c.discrete.train.population import Population, Sampler
+from w2c.discrete.train.population import MANY_LAYERS, Population, Sampler
 from w2c.discrete.train.space import SearchSpace
 from w2c.discrete.train.states import StatePopulation, TraceBatches
 from w2c.discrete.train.traces import Traces
 
 ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the learning rate decays.
 CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05  # Learning rates. Logits must move several units within a few hundred steps.
+DEEP_WEIGHT_RATE = 0.03  # The weights' rate in a network of MANY_LAYERS or more.
 BETAS = (0.9, 0.99)
 LOG_POINTS = 30
 CURVE_NAMES = ("soft_loss", "hard_loss", "entropy")
@@ -41,7 +42,8 @@ class Annealing:
         self.generator = torch.Generator().manual_seed(seed + 1)
         named = dict(self.population.named_parameters())
         self.parameters = list(named.values())
-        self.rates = [CHOICE_RATE if "choice" in name or ".content." in name else WEIGHT_RATE for name in named]
+        weight_rate = DEEP_WEIGHT_RATE if space.size.layers >= MANY_LAYERS else WEIGHT_RATE
+        self.rates = [CHOICE_RATE if "choice" in name or ".content." in name else weight_rate for name in named]
         self.moments = [[torch.zeros_like(parameter) for parameter in self.parameters] for _ in BETAS]
         self.logged_steps = np.unique(np.linspace(0, self.steps - 1, LOG_POINTS).astype(int)).tolist()
         self.log = torch.zeros(len(CURVE_NAMES), len(self.logged_steps), space.training.seeds)

@@ -8,9 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from w2c.discrete.network.graph import upstream
 from w2c.discrete.network.modules import ContentHead, Curve, Module, OffsetHead, SubMLP
 from w2c.discrete.train.batches import Batches
-from w2c.discrete.train.population import KNOTS, ContentHeads, Layer, Population, SubMLPs
+from w2c.discrete.train.population import KNOTS, LEAST_VARIANCE, MANY_LAYERS, ContentHeads, Layer, Population, SubMLPs
+from w2c.discrete.train.space import SearchSpace
+
+# A network of MANY_LAYERS keeps at most this many sub-MLPs for each output. Annealing needs far more, but the time
+# to refit them grows with the square of their number.
+MOST_SUB_MLPS = 12
+IDLE = 1e-3  # It also drops a sub-MLP that explains less than this share of the outputs' variance.
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,29 @@ def harden(population: Population, batches: Batches, seed: int) -> list[Module]:
     for layer in population.stack:
         stream += _heads(layer, stream, batches, seed)
         if layer.sub_mlps is not None:
-            stream += _sub_mlps(layer.sub_mlps, stream, seed)
+            stream += _sub_mlps(layer.sub_mlps, stream, batches, seed)
     readable = (column.module for column in stream if batches.space.training.allows(column.module.kind, "output"))
-    return list(dict.fromkeys(readable))
+    columns = list(dict.fromkeys(readable))
+    return without_spares(columns, batches.space) if len(population.stack) >= MANY_LAYERS else columns
+
+
+def without_spares(columns: list[Module], space: SearchSpace) -> list[Module]:
+    """Drop the sub-MLPs that the linear head misses least, while they are idle or too many. Nothing is rewired."""
+    both = np.nan_to_num(np.column_stack([space.values(columns), space.target]), posinf=0.0, neginf=0.0)
+    both = (both - both.mean(axis=0)) / np.maximum(both.std(axis=0), 1e-30)
+    correlation = both.T @ both / len(both) + LEAST_VARIANCE * np.eye(both.shape[1])
+    kept, idle = list(range(len(columns))), IDLE
+    while mlps := [place for place, index in enumerate(kept) if columns[index].kind == "mlp"]:
+        inverse, with_target = np.linalg.inv(correlation[np.ix_(kept, kept)]), correlation[kept, len(columns) :]
+        head = inverse @ with_target
+        idle = min(idle, 1 - np.sum(head * with_target, axis=0).mean())  # A close fit shows fainter effects.
+        added_loss = np.mean(head**2, axis=1) / inverse.diagonal()
+        least = min(mlps, key=added_loss.__getitem__)
+        count = sum(module.kind == "mlp" for module in upstream(columns[index] for index in kept))
+        if added_loss[least] > idle and count <= MOST_SUB_MLPS * len(space.whole):
+            break
+        del kept[least]
+    return [columns[index] for index in kept]
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:
@@ -69,7 +96,7 @@ def _content_heads(heads: ContentHeads, routable: list[_Column], seed: int) -> l
     return columns
 
 
-def _sub_mlps(mlps: SubMLPs, stream: list[_Column], seed: int) -> list[_Column]:
+def _sub_mlps(mlps: SubMLPs, stream: list[_Column], batches: Batches, seed: int) -> list[_Column]:
     columns = []
     for index, picked in enumerate(np.reshape(mlps.choice.chosen(seed), (mlps.count, -1))):
         rows: dict[Module, np.ndarray] = {}  # A column that is picked twice is read once.
@@ -78,5 +105,10 @@ def _sub_mlps(mlps: SubMLPs, stream: list[_Column], seed: int) -> list[_Column]:
             source = stream[place]
             rows[source.module] = rows.get(source.module, 0.0) + weights / source.spread
             bias = bias - weights * source.mean / source.spread
-        columns.append(_Column(SubMLP(tuple(rows), np.stack([*rows.values(), bias]), _array(mlps.mix[seed, index, 0]))))
+        mlp = SubMLP(tuple(rows), np.stack([*rows.values(), bias]), _array(mlps.mix[seed, index, 0]))
+        if mlps.standardises:
+            values = batches.space.values([mlp])
+            columns.append(_Column(mlp, float(values.mean()), float(np.sqrt(values.var() + LEAST_VARIANCE))))
+        else:
+            columns.append(_Column(mlp))
     return columns

@@ -18,6 +18,10 @@ MASKED = -1e9
 KNOTS = torch.linspace(-2.0, 2.0, 7)  # The bin edges of the piecewise-linear encoding, in standard deviations.
 DEEP_REACH = 9  # The longest lag of a head in a later layer.
 RIDGE = 1e-3  # Keeps the head solvable while soft heads still give nearly the same column.
+# From this many layers on, products of products swamp the other columns, and small steps add up along a path. So the
+# sub-MLPs' columns are standardised in each batch, and weights learn more slowly.
+MANY_LAYERS = 3
+LEAST_VARIANCE = 1e-6  # Standardising adds this to a column's variance, since a sub-MLP can be constant.
 
 
 @dataclass
@@ -106,6 +110,8 @@ class ContentHeads(nn.Module):
             sampler: Turns logits and scores into weights.
         """
         picks = self.choice(sampler)
+        if picks.shape[-1] == 1:  # With one column there is nothing to learn, and the encoding's gradient is costly.
+            picks = picks.detach()
         picked = torch.einsum("phrc,pncw->rphnw", picks, past)
         keys = encode(picked[0])
         scores = torch.einsum("phnwe,phe->phnw", keys, self.slopes[:, :, 0])
@@ -123,7 +129,7 @@ class SubMLPs(nn.Module):
 
     def __init__(self, seeds: int, count: int, size: Size, allowed: Sequence[bool]) -> None:
         super().__init__()
-        self.count = count
+        self.count, self.standardises = count, size.layers >= MANY_LAYERS
         self.choice = AnnealedChoice((seeds, count * size.arity), allowed)
         self.weights = nn.Parameter(torch.randn(seeds, count, size.hidden + 2, size.arity) / size.arity**0.5)
         self.bias = nn.Parameter(torch.randn(seeds, count, size.hidden + 2, 1) / 2)
@@ -133,7 +139,10 @@ class SubMLPs(nn.Module):
         """Return the sub-MLPs' columns [P, H, N], given the stream [P, C, N]."""
         picked = (self.choice(sampler) @ stream).unflatten(1, (self.count, -1))
         hidden, left, right = (self.weights @ picked + self.bias).split([self.mix.shape[-1] - 1, 1, 1], dim=2)
-        return (self.mix @ torch.cat([hidden.relu(), left * right], dim=2)).squeeze(2)
+        columns = (self.mix @ torch.cat([hidden.relu(), left * right], dim=2)).squeeze(2)
+        return (
+            nn.functional.layer_norm(columns, columns.shape[-1:], eps=LEAST_VARIANCE) if self.standardises else columns
+        )
 
 
 @dataclass(frozen=True)
