@@ -12,19 +12,21 @@ from w2c.compile.edit.weights import copy_rows, rows_of, weights_hash
 from w2c.explain import record as explained
 from w2c.explain.output.scoring import IMPORTS
 from w2c.models.pretrained.model import LanguageModel
-from w2c.models.pretrained.pairs import PromptPair
+from w2c.models.pretrained.pairs import Ids, PromptPair
 from w2c.models.pretrained.record import keep_model
 from w2c.runs.directory import RunDirectory
 from w2c.runs.emitted import emitted_programs
 from w2c.runs.errors import UserError
 from w2c.runs.opening import guarded
 from w2c.runs.progress import say
+from w2c.runs.seeds import stream
 from w2c.runs.store import Run, is_finished, load_run
 from w2c.sandbox import ProgramError, Sandbox, stored_code
 from w2c.tasks.files import read_text
 from w2c.tasks.text import TextTask
 
 _DOCUMENTS = 132  # Every fourth shapes the edit, and perplexity is measured on the others.
+_PROMPTS = 512  # The neurons' rows are fitted on at most this many texts of the behaviour.
 
 
 def open_base(folder: Path) -> Run:
@@ -62,7 +64,7 @@ def edit_model(
         for head, factor in edit.scales.items():
             rows_of(model, head).mul_(factor)
         if edit.writes:
-            write_neurons(model, edit.writes, programs[0].writes(training[0]), trials.behaviour, calibration)
+            write_neurons(model, edit, programs[0], trials.behaviour, _prompts_to_fit(trials, seed), calibration, seed)
         measured = measure(model, original, *programs, held_out)
     run.write_text(files.PROGRAM, after)
     run.write_text(files.BASE, before)
@@ -80,9 +82,20 @@ def edit_model(
     )
 
 
+def _prompts_to_fit(trials: explained.HeldOutTrials, seed: int) -> list[Ids]:
+    """Return texts that `explain` was fitted on, in a random order, without any on which the edit is measured."""
+    tested = set(_texts(trials.test))
+    texts = [ids for ids in dict.fromkeys([*_texts(trials.behaviour), *trials.used]) if ids not in tested]
+    return [texts[at] for at in stream(seed, "edit prompts").permutation(len(texts))[:_PROMPTS]]
+
+
+def _texts(pairs: Sequence[PromptPair]) -> list[Ids]:
+    return [ids for pair in pairs for ids in (pair.ids, pair.counterfactual)]
+
+
 def _spelt_texts(model: LanguageModel, pairs: Sequence[PromptPair]) -> list[Tokens]:
     """Return the prompts and their counterfactuals, as programs read them."""
-    return [model.tokenizer.strings(ids) for pair in pairs for ids in (pair.ids, pair.counterfactual)]
+    return list(map(model.tokenizer.strings, _texts(pairs)))
 
 
 def _read(path: Path) -> str:
