@@ -100,6 +100,15 @@ def test_the_model_gives_the_programs_logits(name, dtype, offset):
     np.testing.assert_allclose(stock_logits(program, dtype, ids, offset), wanted, atol=tolerance)
 
 
+@pytest.mark.parametrize(("compare", "at_tie"), [(np.greater, 0), (np.greater_equal, 1)])
+def test_a_small_threshold_lies_where_it_is_written(compare, at_tie):
+    shares = 0.001 * np.array([0.999, 1, 1.001, 0, 1000])
+    share = of(lambda t: [t @ shares], token)
+    program = Program([project(of(lambda x: compare(x, 0.001), aggregate(v=share)), op=np.eye(1, 5))], 5, POSITIONS)
+    logits = stock_logits(program, "float32", np.arange(5)[:, None], 0)
+    assert logits[:, 0, 0] == pytest.approx([0, at_tie, 1, 0, 1], abs=1e-3)
+
+
 @pytest.mark.parametrize("dtype", PRECISIONS)
 def test_ties_go_to_the_first_output_and_zero_is_not_above_zero(dtype):
     program, ids = (

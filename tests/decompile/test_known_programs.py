@@ -49,10 +49,16 @@ previous = aggregate(select(q=pos, k=pos, op=lambda q, k: 20 * (k == q - 1)), to
 lead = element_wise_op([previous], op=balance(1, 0))
 result = project(lead, op=lambda v, out: 10 * (out == v))
 """
+# The letter below the largest gets 0.00111 of its weight, so many shares lie just above and just below the threshold.
+SHARES_NEAR_A_THRESHOLD = """
+top = aggregate(select(k=token, op=lambda k: 6.8 * k * (k < 4)), token)
+seen = element_wise_op([top], op=exists())
+result = project(seen, op=lambda v, out: 10 * (out == v) - out)
+"""
 
 
 def source(body):
-    names = "Program, aggregate, balance, count_from, element_wise_op, pos, project, select, subtract, token"
+    names = "Program, aggregate, balance, count_from, element_wise_op, exists, pos, project, select, subtract, token"
     ending = "program = Program([result], vocabulary=5, positions=32, names=globals())\nrun = program.run\n"
     return f"from w2c.drasp import {names}\n{body}{ending}"
 
@@ -67,7 +73,11 @@ def compiled(body, folder):
     return ModelAndInputs(model, replace(alphabet(model), special=(BOS,)), "argmax", examples[:150], examples[150:])
 
 
-@pytest.mark.parametrize("body", [POSITION_MINUS_COUNT, OPERATOR_THAT_LOOKS_LINEAR], ids=["count", "linear"])
+@pytest.mark.parametrize(
+    "body",
+    [POSITION_MINUS_COUNT, OPERATOR_THAT_LOOKS_LINEAR, SHARES_NEAR_A_THRESHOLD],
+    ids=["count", "linear", "threshold"],
+)
 def test_a_compiled_program_comes_back_as_its_formulas(tmp_path, body):
     subject = compiled(body, tmp_path)
     (tmp_path / "found.py").write_text(draft_program(read_exactly(subject, Deadline()), subject).code)

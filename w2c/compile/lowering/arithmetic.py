@@ -12,6 +12,7 @@ from w2c.compile.lowering.wiring import NotCompilableError, Signal, Wiring, cons
 
 MAX_CASES = 4096  # The most values that a signal may be split into.
 MAX_PAIRWISE = 32  # A longer vector finds its largest entry by a tournament, in more layers and far fewer neurons.
+MAX_ZOOM = 32  # A small threshold is resolved at most this much more finely, since no value is free of noise.
 CURVE_ERROR, MAX_KNOTS = 1e-5, 2048  # A smooth function is piecewise linear, to within this share of its value.
 
 
@@ -66,7 +67,12 @@ class Arithmetic:
             return self.positive(x.ratio[0])
         if x.whole:
             return self._nearer_one(x)
-        gap = self._gap(max(min(-x.low, x.high), min(x.reach, 1)))  # About the size of the terms that cancel at 0.
+        gap = self._gap(max(min(-x.low, x.high), min(x.reach, 1)))
+        # The threshold lies 1.5 gaps too high, so that ties stay below it. That would be much beside a small one.
+        if (zoom := min(gap / self._gap(self._cancelling(x) or x.reach), MAX_ZOOM)) > 1:
+            x = x.affine(zoom)
+            if -x.low < x.high:  # The neuron takes the short side, where it stays small.
+                return self._nearer_one(self.relu(x.affine(-1, 2 * gap)).affine(-1 / gap, 1))
         # Two steep ReLUs on `x` itself would grow large, and their difference would keep their rounding errors.
         return self._nearer_one(self.relu(x.affine(1, -gap)).affine(-1 / gap, 1)).affine(-1, 1)
 
@@ -82,6 +88,12 @@ class Arithmetic:
     def _nearer_one(self, x: Signal) -> Signal:
         """Return the flag `x > 0.5`, which is exact unless `x` lies between 0.25 and 0.75."""
         return as_flag(minus(self.relu(x.affine(2, -0.5)), self.relu(x.affine(2, -1.5))))
+
+    def _cancelling(self, x: Signal) -> float:
+        """Return the largest size of the terms that cancel where `x` is 0, on which its rounding error depends."""
+        features = self.wiring.features
+        ends = np.array([(weight * features[at].low, weight * features[at].high) for at, weight in x.terms.items()])
+        return float(min(ends.max(1, initial=0).sum(), -ends.min(1, initial=0).sum()))
 
     def _gap(self, size: float) -> float:
         """Return the difference below which two numbers of this size count as equal."""

@@ -24,6 +24,7 @@ from w2c.drasp import operators as library
 MAX_SOURCES = 5  # Neurons that depend on more variables than this are no single step of a program.
 MAX_WIDTH, MAX_SOFT_PAIRS = 450, 64  # A regression's time grows as the square of its width.
 MAX_THRESHOLDS, MAX_COMPARED = 4, 16  # So many thresholds are tried, and the pairs among so many entries.
+SAME_THRESHOLD = 1e-5  # In single precision, a residual stream does not hold a share more exactly than this.
 MIN_WHOLE = 0.1  # An output that is whole at this share of the positions is no mere chance.
 CHECKED_BATCHES, MAX_CHANGED = 6, 0.003  # An operator that neurons read may change so few of the logits.
 
@@ -177,9 +178,15 @@ def _thresholds(circuit: Circuit, name: str) -> list[float]:
         level = rows.median(0).values * (len(rows) > 2)
         slopes = (rows - level).abs().amax(0)
         bends = (level + read.weights[ONE][0]).abs() / slopes
-        found.update(float(f"{bend:.3g}") for bend in bends.tolist() if 0 < bend < 1)
+        found.update(_rounded(bend) for bend in bends.tolist() if 0 < bend < 1)
     exact = [bend for bend, _ in found.most_common(MAX_THRESHOLDS)]
     return sorted({*exact, *(float(f"{bend:.2g}") for bend in exact)}, key=lambda bend: len(str(bend)))
+
+
+def _rounded(bend: float) -> float:
+    """Return a threshold with at most three digits, and without any that would only describe rounding errors."""
+    short = [float(f"{bend:.{digits}g}") for digits in (1, 2, 3)]
+    return next((one for one in short if abs(one - bend) < SAME_THRESHOLD), short[-1])
 
 
 def _telling(values: Tensor, output: Tensor) -> list[int]:
