@@ -26,22 +26,28 @@ def model(tmp_path_factory):
     return w2c.configure("model", "small_gpt2", path=str(run.path / "model"))
 
 
-def scored(folder, model, text, rows=None, name="run"):
+def scored(folder, model, text, rows=None, name="run", **options):
     (folder / "mine.py").write_text(text)
     rows = rows or [{"input_ids": ids} for ids in INPUTS]
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
     task = w2c.configure("task", "sequences", path=folder / "rows.jsonl", special=[3])
-    return w2c.decompile_model(task, model, program=folder / "mine.py", run_dir=folder / name)
+    return w2c.decompile_model(task, model, program=folder / "mine.py", run_dir=folder / name, **options)
 
 
 def test_a_file_that_compiles_can_be_scored_as_it_is(tmp_path, model):
     run = scored(tmp_path, model, PREVIOUS)
     assert (run.verdict, run.metrics["mechanism"], run.metrics["proof"]["status"]) == ("symbolic", "kept", "proved")
+    assert "refuted" not in run.metrics["explanation"]
+    files = {path: path.read_bytes() for path in run.path.rglob("*") if path.is_file() and path.name[0] != "."}
+    with pytest.raises(w2c.UserError, match="NameError"):  # A failing program replaces no run.
+        scored(tmp_path, model, PREVIOUS.replace("20 *", "twenty *"), overwrite=True)
+    assert {path: path.read_bytes() for path in files} == files
 
 
 def test_an_error_names_the_line_of_the_users_file(tmp_path, model):
     with pytest.raises(w2c.UserError, match=r"mine\.py raised NameError on line 5: name 'twenty'"):
         scored(tmp_path, model, PREVIOUS.replace("20 *", "twenty *"))
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_error_on_one_rare_input_is_a_clear_error_too(tmp_path, model):

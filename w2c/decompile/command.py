@@ -92,7 +92,14 @@ def decompile_model(
         "device": device,
     }
     opened = open_run(
-        "decompile", config, FILES, run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite, may_change=FREE_KEYS
+        "decompile",
+        config,
+        FILES,
+        run_dir=run_dir,
+        checkpoint=checkpoint,
+        overwrite=overwrite,
+        may_change=FREE_KEYS,
+        atomic=given is not None,
     )
     with stored_code(None if given else checkpoint, trust), opened as run:
         try:

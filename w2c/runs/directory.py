@@ -54,17 +54,20 @@ _INPUT_KEYS = ("path", "program", "programs", "questions_dir", "base")
 class RunDirectory:
     """The folder of a job that is running."""
 
-    def __init__(self, folder: OwnedFolder, command: str, seed: object, resumed: bool) -> None:
+    def __init__(self, folder: OwnedFolder, command: str, seed: object, resumed: bool, atomic: bool = False) -> None:
         self.path = folder.path
         self.command = command
         self.resumed = resumed
-        self.has_work = resumed  # Whether it holds more than its config.
+        self.has_work = resumed  # Whether it holds anything that is worth resuming.
+        self.is_provisional = atomic and not resumed  # Whether its files count only once it has finished.
+        self.written: set[str] = set()
         self._folder = folder
         self._seed = seed
         self._started = (time.monotonic(), _cpu_seconds())
 
     def write_bytes(self, name: str, data: bytes) -> Path:
-        if name != CONFIG:
+        self.written.add(name)
+        if name != CONFIG and not self.is_provisional:
             self._folder.remove(*self._folder.owned(REPLACED))
             self.has_work = True
         return self._folder.write(name, data)
@@ -99,6 +102,7 @@ class RunDirectory:
             "resumed": self.resumed,
             "versions": _versions(),
         }
+        self.is_provisional = False
         programs = {name: text for name, text in program_sources(self.path).items() if self._folder.owns(name)}
         self.write_json(EMITTED, programs)
         self.write_json(METRICS, common | dict(metrics))
@@ -117,6 +121,7 @@ def open_run(
     overwrite: bool = False,
     may_change: Collection[str] = (),
     fixed: Collection[str] = (),
+    atomic: bool = False,
 ) -> Iterator[RunDirectory]:
     """Claim a directory for a job, and yield it to write to.
 
@@ -129,6 +134,7 @@ def open_run(
         overwrite: Whether a run in `run_dir` may be replaced.
         may_change: The keys in which a resumed run may differ from the config that it started with.
         fixed: The keys that describe training, which cannot change for a finished `checkpoint` either.
+        atomic: Whether the job has nothing worth resuming, so that an error takes back all that it wrote.
     """
     config = {"format_version": FORMAT_VERSION, "command": command, **to_config(config)}
     resumed = checkpoint is not None and not is_finished(checkpoint)
@@ -143,15 +149,15 @@ def open_run(
             _prepare_to_resume(folder, files)
         else:
             _make_room(folder, files, config, overwrite)
-        run = RunDirectory(folder, command, config.get("seed"), resumed)
+        run = RunDirectory(folder, command, config.get("seed"), resumed, atomic)
         try:
             if not resumed and (mark := MARK_OF_JOB.get()):
                 folder.write(SWEEP_MARK, mark)
             run.write_text(CONFIG, yaml.safe_dump(dict(config), sort_keys=False, allow_unicode=True))
             yield run
         except BaseException as error:
-            if not run.has_work and (isinstance(error, UserError) or folder.owned(REPLACED)):
-                _withdraw(folder)
+            if not run.has_work and (isinstance(error, Exception if atomic else UserError) or folder.owned(REPLACED)):
+                _withdraw(folder, run.written)
             elif (path / CONFIG).is_file() and not is_finished(path):
                 error.add_note(f"Finished work is kept. Go on with: {resume_command(command, path)}")
             raise
@@ -255,9 +261,9 @@ def _inputs(config: Mapping[str, Any]) -> Iterator[str]:
             yield from (path for path in (value if isinstance(value, list) else [value]) if isinstance(path, str))
 
 
-def _withdraw(folder: OwnedFolder) -> None:
-    """Take back a job that has written only its config, and restore the run that it was to overwrite."""
-    folder.remove(CONFIG, SWEEP_MARK)
+def _withdraw(folder: OwnedFolder, written: Collection[str]) -> None:
+    """Take back the files of a job that has no work to keep, and restore the run that it was to overwrite."""
+    folder.remove(*written, SWEEP_MARK)
     for name in sorted(folder.owned(REPLACED), key=lambda name: name == REPLACED + METRICS):
         folder.move(name, name.removeprefix(REPLACED))
 
