@@ -8,7 +8,7 @@ from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.report.table import Cell, Table
 
 CHECKPOINTS, ROUND_TRIP = "compile/checkpoints", "compile/round-trip"
-SEED = 4  # Seeds 0 to 3 were used in development.
+SEED = 5  # Seeds 0 to 4 were used in development.
 
 Rows = Sequence[Mapping[str, Any]]
 

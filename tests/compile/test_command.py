@@ -12,6 +12,9 @@ from transformers import AutoModelForCausalLM
 
 import w2c
 from w2c.compile import command, source
+from w2c.compile.measure import Comparison
+from w2c.compile.record import CompileRecord
+from w2c.tasks.tokens.base import Example
 
 RUNS = Path(__file__).parents[1] / "fixtures/runs"
 HEAD = "from w2c.drasp import Program, aggregate, element_wise_op, pos, project, select, token\nBOS = 3\n"
@@ -97,6 +100,7 @@ def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
         ),
         ("result = (", "syntax error"),
         (SHIFT + "def run(ids): return program.run(ids)", "on every input, such as TypeError: run"),
+        (SHIFT + "def run(ids, offset): return program.run(ids, offset)[:, :2]", "must return 4 logits"),
         (SHIFT + "Program = lambda *_, **__: None", "is not D-RASP"),
         (SHIFT + "import functools\nProgram = functools.partial(Program, padding=9)", "none of its 4 tokens"),
         (SHIFT + "Program = lambda *args, own=Program, **_: own(*args, 4, 10**12)", "2,048 positions at most"),
@@ -106,6 +110,14 @@ def test_a_refusal_leaves_no_run(tmp_path, body, message):
     with pytest.raises(w2c.UserError, match=message):
         compiled(tmp_path, body)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(("error", "wrong"), [(0.005, False), (0.02, True)])
+def test_a_real_output_may_be_off_by_a_hundredth(error, wrong):
+    alphabet = CompileRecord.of(w2c.load_run(RUNS / "compile-3")).alphabet
+    comparison, wanted = Comparison(None, None, "real", alphabet), np.array([[0.5]])
+    outcome = comparison._outcome(Example((0,), 0, (True,), 1), wanted, wanted + error)
+    assert outcome.wrong == outcome.differs == wrong
 
 
 def test_the_stored_run_holds(stored):

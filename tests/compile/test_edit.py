@@ -14,8 +14,9 @@ import w2c
 from tests import tiny_models
 from tests.explain import planted_neurons
 from tests.explain.planted_neurons import PROGRAM, TOKENS, edited
-from w2c.compile.edit import weights
+from w2c.compile.edit import solving, tuning, weights
 from w2c.compile.edit.reading import Circuit, read_edit
+from w2c.compile.edit.record import HeldOut
 from w2c.explain.output.scoring import IMPORTS
 from w2c.models.pretrained.batches import padded
 from w2c.models.pretrained.loading import load_model
@@ -64,9 +65,47 @@ def test_negated_neurons_flip_the_answers_of_the_stock_model(negated):
     assert not failed_checks(negated.path)
 
 
-def test_a_factor_may_stand_outside_the_neuron(tmp_path, negated):
-    writes = compiled(tmp_path, {"+ neurons": "- neurons"}).metrics["edit"]["writes"]
+def test_a_factor_may_stand_outside_the_neuron(negated):
+    texts = [["<s>", " ant", f" {number}"] for number in (3, 20)]
+    with Sandbox(IMPORTS) as box:
+        base, outside = Circuit(box, PROGRAM), Circuit(box, PROGRAM.replace("+ neurons", "- neurons"))
+        writes = read_edit(base, outside, texts, texts).writes
     assert writes["L0N3"] == pytest.approx(negated.metrics["edit"]["writes"]["L0N3"])
+
+
+def test_nothing_on_which_the_edit_is_measured_shapes_it(tmp_path, monkeypatch):
+    """The model does not follow an edit that is never written, so this one also fails."""
+    given = []
+    monkeypatch.setattr("w2c.compile.edit.stages.write_neurons", lambda *arguments: given.extend(arguments))
+    run = compiled(tmp_path, NEGATED)
+    held_out, (*_, prompts, documents, _) = HeldOut.read(run.path / "test.json"), given
+    assert prompts and not {ids for one in held_out.prompts for ids in (one.ids, one.counterfactual)} & set(prompts)
+    assert documents and not set(held_out.documents) & set(documents)
+    assert run.verdict == "not as predicted"
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+def test_tuning_keeps_a_write_and_lowers_its_cost(family):
+    model = load_model(Pretrained(path=str(tiny_models.model_folder(family))), "cpu")
+    prompts, documents = [(0, 9, 7, 8), (0, 9, 6, 8)], tiny_models.sequences(family)
+    site, tokens, row = Site("neuron", 1, 5), [20, 21], weights.rows_of(model, "L1N5")
+
+    def effects(addition):
+        row.add_(addition)
+        asked = model.log_probabilities(model.hidden(padded(prompts, causal=True))[:, -1], torch.tensor(tokens))
+        text = model.log_probabilities(model.hidden(padded(documents[:1], causal=True))[0])
+        row.sub_(addition)
+        return asked - asked.mean(dim=1, keepdim=True), text
+
+    start, jacobian = (
+        torch.linspace(-1, 1, row.shape[1]) * row.abs().max(),
+        solving._jacobians(model, prompts, [1], tokens)[1],
+    )
+    (asked, text), (wanted, costly) = effects(0), effects(start)
+    goal = tuning.Goal([site], tokens, (jacobian @ start)[None], [jacobian], prompts, wanted - asked)
+    reached, cheaper = effects(tuning.tune(model, start[None], goal, documents, seed=0))
+    assert (reached - wanted).norm() < 0.2 * (asked - wanted).norm()
+    assert (text.exp() * (text - cheaper)).sum() < 0.5 * (text.exp() * (text - costly)).sum()
 
 
 def test_a_head_groups_scale_has_the_predicted_effect(tmp_path):
@@ -112,11 +151,6 @@ def test_a_factor_on_all_that_reads_a_group_is_its_scale():
 def test_an_edit_without_weights_is_refused_by_name(tmp_path, changes, message):
     with pytest.raises(w2c.UserError, match=re.escape(message)):
         compiled(tmp_path, changes)
-
-
-def test_an_edit_that_the_model_does_not_follow_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr("w2c.compile.edit.stages.write_neurons", lambda *_: None)
-    assert compiled(tmp_path, NEGATED).verdict == "not as predicted"
 
 
 def test_verify_notices_other_weights_programs_and_metrics(tmp_path, negated):

@@ -158,6 +158,7 @@ def test_an_edit_that_is_wrong_on_one_input_is_refuted_with_it(largest):
     fault = "faulty = element_wise_op([top], op=lambda top: top[::-1] if top[0] > 0.78 else top)"
     edit = run("edit", LARGEST.replace("result = project(top", f"{fault}\nresult = project(faulty"))
     assert edit.metrics["proof"]["status"] == "refuted"
+    assert edit.metrics["mechanism"] == "kept" and "although the program is refuted" in edit.metrics["explanation"]
     assert [(one["input_ids"], one["wrong"]) for one in edit.metrics["counterexamples"]] == [([BOS, 0, 0, 0, 0], None)]
     compared = verify_run(edit.path, against=found.path)
     assert not compared.holds and compared.equivalence.counterexample["input_ids"] == [BOS, 0, 0, 0, 0]

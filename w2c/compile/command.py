@@ -62,7 +62,7 @@ def compile_program(
         refuse_outside_links(path.parent, (path.name, LEARNT, TEST))
     check_device(device)
     config = {"program": path, "dtype": dtype, "test_sequences": test_sequences, "seed": seed, "device": device}
-    new_run = partial(open_run, "compile", run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite)
+    new_run = partial(open_run, "compile", run_dir=run_dir, checkpoint=checkpoint, overwrite=overwrite, atomic=True)
     try:
         if base is not None:
             from w2c.compile.edit.stages import edit_model, open_base
@@ -84,10 +84,11 @@ def _run_stages(
     run: RunDirectory, path: Path, source: SourceProgram, inputs: Inputs, dtype: str, seed: int, device: str
 ) -> CompileRecord:
     starts = [inputs.domain.case(example) for example in inputs.validation]
-    for attempt in ("float32", "float64") if dtype == "auto" else (dtype,):
+    for number, attempt in enumerate(("float32", "float64") if dtype == "auto" else (dtype,)):
         say(f"Compiling in {attempt}, and searching for counterexamples")
         compiled = source.compiled(attempt)  # Its refusals come first, since they name the statement.
-        source.check_runs([*inputs.validation, *inputs.test])
+        if number == 0:
+            source.check_runs([*inputs.validation, *inputs.test])
         size = write_model(run, compiled, source.shape, inputs.alphabet)
         del compiled  # The weights are not held twice.
         comparison = Comparison(source, StockModel(run.path, source.shape, device), inputs.rule, inputs.alphabet)

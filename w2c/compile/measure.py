@@ -114,7 +114,7 @@ class Comparison:
             shortfall = abs(wanted).max(-1, where=flipped, initial=0)
             lead = abs(wanted).min(-1, where=wanted != 0, initial=np.inf)
         else:  # The outputs are numbers, so only their errors count.
-            differs, shortfall, lead = errors > MAX_LOGIT_ERROR, errors, scale
+            differs, shortfall, lead = errors > MAX_LOGIT_ERROR, np.zeros_like(errors), scale
         wrong = (errors > MAX_LOGIT_ERROR) | (shortfall > NEAR_TIE * scale)
         difference = None
         if (wrong | differs).any():

@@ -35,6 +35,10 @@ UNPATCHABLE = (
     "must return what program.run does."
 )
 OUT_OF_TIME = "The search ran out of time, and ended with its best so far. A larger max_minutes may find more."
+KEPT_BUT_REFUTED = (
+    "These tests of the mechanism use typical inputs and allow a few misses, so it counts as kept although the program "
+    "is refuted by a counterexample."
+)
 ASK_FOR_SWAPS = f"min_swap_agreement={GOOD_SWAP_AGREEMENT} searches longer for the mechanism, and allows it more lines."
 AT_CHANCE = (
     "Warning: the model is at chance on the task's targets. If it was trained on them, its file may not say all that "
@@ -57,7 +61,13 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
         details += [_circuit_sentence(metrics.circuit)] if metrics.circuit else []
     else:
         inside = "" if metrics.swaps is None else mechanism_sentence(metrics)
-        sentences = [_success(metrics, program, word), inside, _beside_baseline(metrics, program)]
+        refuted = metrics.mechanism == "kept" and metrics.proof is not None and metrics.proof.status == "refuted"
+        sentences = [
+            _success(metrics, program, word),
+            inside,
+            KEPT_BUT_REFUTED * refuted,
+            _beside_baseline(metrics, program),
+        ]
         if metrics.min_swap_agreement is None and metrics.swap_agreement is not None and not program.given:
             details += [ASK_FOR_SWAPS] * (metrics.swap_agreement < GOOD_SWAP_AGREEMENT)
     return Conclusion(

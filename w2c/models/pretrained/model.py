@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from transformers.pytorch_utils import Conv1D
 
 from w2c.models.patching import Edit, Subject, hook_input, hook_output, replacing_forward
 from w2c.models.pretrained.anatomy import dissect
@@ -81,6 +82,29 @@ class LanguageModel(Subject[Batch]):
         """The number of neurons in each layer that has an MLP."""
         recorded = self.run(self._probe, record=self.neurons).activations
         return {site.layer: values.shape[-1] for site, values in recorded.items()}
+
+    def output_projection(self, layer: int) -> torch.nn.Module:
+        """Return the linear layer that reads the outputs of a layer's heads, side by side."""
+        if layer not in self._output_projections:
+            raise UserError(f"No linear layer of {self.name} reads its heads' outputs directly, so none can be scaled.")
+        return self._output_projections[layer]
+
+    @cached_property
+    def _output_projections(self) -> dict[int, torch.nn.Module]:
+        inputs: dict[torch.nn.Module, torch.Tensor] = {}
+        with ExitStack() as hooks:
+            for module in self.body.modules():
+                if isinstance(module, torch.nn.Linear | Conv1D):
+                    hooks.enter_context(
+                        module.register_forward_pre_hook(lambda own, read: inputs.update({own: read[0]}))
+                    )
+            heads = self.run(self._probe, record=[Site("head", layer) for layer in range(len(self.blocks))]).activations
+        return {
+            site.layer: module
+            for site, outputs in heads.items()
+            for module in self.blocks[site.layer].modules()
+            if module in inputs and inputs[module].equal(outputs.transpose(1, 2).flatten(2))
+        }
 
     @cached_property
     def reusable_sites(self) -> list[Site]:
