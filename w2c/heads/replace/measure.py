@@ -95,12 +95,9 @@ def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> RawScores:
     if isinstance(order, str):
         order = order_heads(setup, order, damage, plan.damage_tokens, plan.seed)
     baselines = plan.baselines if len(counts) > 1 else ()
-    own_orders = plan.baseline_orders
-    if own_orders is None:  # An order makes no difference where all heads are replaced at once.
-        matters = any(0 < count < len(order) for count in counts)
-        own_orders = (
-            order_baselines(setup, baselines, plan.damage_tokens) if matters else dict.fromkeys(baselines, order)
-        )
+    own_orders = plan.baseline_orders or dict.fromkeys(baselines, order)
+    if not plan.baseline_orders and any(0 < count < len(order) for count in counts):  # Otherwise, any order will do.
+        own_orders = order_baselines(setup, baselines, plan.damage_tokens)
     orders = {"programs": order}
     for name in baselines:
         orders |= {name: order, name + OWN_ORDER: own_orders[name]}
@@ -109,19 +106,8 @@ def measure(setup: ReplacementSetup, plan: ReplacementPlan) -> RawScores:
     replaced = [order[:count] for count in asked_at]
     likelihoods = {name: measure_choices(setup, name, encoded, replaced) for name, encoded in choices.items()}
     tokens = np.array([len(example.positions) for example in test])
-    return RawScores(
-        setup.heads,
-        order,
-        own_orders,
-        iou,
-        setup.ignoring_tokens(),
-        damage,
-        tokens,
-        counts,
-        sums,
-        asked_at,
-        likelihoods,
-    )
+    ignoring = setup.ignoring_tokens()
+    return RawScores(setup.heads, order, own_orders, iou, ignoring, damage, tokens, counts, sums, asked_at, likelihoods)
 
 
 def head_counts(fractions: Sequence[float], heads: int) -> dict[int, float]:

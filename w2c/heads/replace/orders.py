@@ -1,7 +1,7 @@
 """Measures the damage of replacing each head alone, and finds the orders in which heads are replaced."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ import torch
 from w2c.heads.replace.losses import Example, ReferenceBatch, batches_of
 from w2c.heads.replace.ranking import TOKENS_PER_ROUND, WEIGHT_OF_TEXT, GateGradients, ordering_rounds, rank_heads
 from w2c.heads.replace.replacement_setup import ReplacementSetup
-from w2c.models.pretrained.batches import TOKENS_PER_BATCH
+from w2c.models.pretrained.batches import TOKENS_PER_BATCH, padded
 from w2c.models.sites import Head
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
@@ -96,7 +96,8 @@ class _BatchReplacements:
 
     def __init__(self, setup: ReplacementSetup, examples: Sequence[Example], copies: int = 1) -> None:
         self._setup, self._examples, self._copies = setup, [*examples] * copies, copies
-        self._replacements = lru_cache(1)(lambda name: setup.replacements(name, self._reference.batch))
+        batch = padded([example.ids for example in self._examples], causal=setup.model.causal)
+        self._replacements = lru_cache(1)(partial(setup.replacements, batch=batch))
 
     @cached_property
     def _reference(self) -> ReferenceBatch:
