@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,6 +31,7 @@ _OPERATORS: tuple[PySROperator, ...] = ("add", "sub", "mul", "div", "abs", "max"
 _ROWS = 1000
 _SMALL_SIZE = 5  # A formula of so few nodes, such as abs(a - b), is too small to fit a sample by chance.
 _POLL_SECONDS = 0.05
+PYTHON_VARIABLE = "W2C_PYSR_PYTHON"  # Names the Python of another environment, if PySR is installed there.
 _ADVICE = "`python -c 'import pysr'` installs Julia and must work first. backend=builtin needs neither."
 
 
@@ -44,7 +46,7 @@ class PySRSearch:
     timeout: Annotated[float, Field(gt=0)] = 900
 
     def __post_init__(self) -> None:
-        if find_spec("pysr") is None:  # Importing it would start Julia.
+        if _python() == sys.executable and find_spec("pysr") is None:  # Importing it would start Julia.
             require("pysr", "pysr")
 
     def fit(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
@@ -89,6 +91,15 @@ class PySRSearch:
         }
 
 
+def _python() -> str:
+    """Return the interpreter that runs PySR."""
+    if not (named := os.environ.get(PYTHON_VARIABLE)):
+        return sys.executable
+    if not (found := shutil.which(os.path.expanduser(named))):
+        raise UserError(f"{PYTHON_VARIABLE} is {named!r}, which is no program. Name the Python that has PySR.")
+    return os.path.abspath(found)  # The worker starts in another folder. A link is kept, as it marks an environment.
+
+
 class _Worker:
     """One process for all searches of a run, since Julia takes long to start and to compile."""
 
@@ -98,7 +109,7 @@ class _Worker:
         with self._log.open("wb") as log:
             # -P keeps the script's folder, where this file would pass for PySR, off the import path.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("pysr_worker.py"))],
+                [_python(), "-P", str(Path(__file__).with_name("pysr_worker.py"))],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=subprocess.STDOUT,
