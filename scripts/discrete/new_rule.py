@@ -7,7 +7,7 @@ import numpy as np
 
 import w2c
 from scripts.discrete.harness import main, write_table
-from scripts.discrete.new_rules import RULES
+from scripts.discrete.new_rules import RULES, Rule
 from w2c.discrete.evaluate.scores import Comparison, score
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError, Sandbox
@@ -24,7 +24,11 @@ def measure(out: Path, name: str) -> dict[str, Any]:
     path = write_table(out / "table.csv", {"series": np.repeat(np.arange(SEQUENCES), LENGTH), **columns, "y": outputs})
     task = w2c.configure("task", "table", path=path, target="y", sequence="series")
     run = w2c.train_discrete(task, run_dir=out / "run", overwrite=True)
+    return judged(run, rule, rng, whole=bool(np.all(outputs % 1 == 0)))
 
+
+def judged(run: w2c.Run, rule: Rule, rng: np.random.Generator, *, whole: bool) -> dict[str, Any]:
+    """Return the run's metrics, with whether its program follows `rule` on fresh inputs."""
     solved = []
     with Sandbox() as sandbox:
         for count, length in TESTS:
@@ -34,9 +38,7 @@ def measure(out: Path, name: str) -> dict[str, Any]:
                 given = np.array(sandbox.load(run.path / "program.py").map("run", fresh), dtype=float)
             except (ProgramError, OverflowError):
                 given = expected + np.inf
-            solved.append(
-                score(given[..., None], expected[..., None], Comparison((bool(np.all(outputs % 1 == 0)),))).exact
-            )
+            solved.append(score(given[..., None], expected[..., None], Comparison((whole,))).exact)
     return run.metrics | {"solved": all(solved), "solved_at_training_length": solved[0]}
 
 

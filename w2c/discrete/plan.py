@@ -75,7 +75,8 @@ class ArchitecturePlan:
         smaller = [other for other in tried if sizes[other].sub_mlps and _kinds(sizes[other]) <= own][-2:]
         before = ([self.errors[earlier] for earlier in tried[: tried.index(other)]] for other in smaller)
         helped = (self.errors[o] < HELPED * min(b, default=np.inf) for o, b in zip(smaller, before, strict=True))
-        return bool(smaller) and not any(helped)
+        # A sub-MLP that could not see the previous outputs says nothing of one that can.
+        return any(sizes[other].feedback == sizes[index].feedback for other in smaller) and not any(helped)
 
 
 def _kinds(size: Size) -> set[str]:

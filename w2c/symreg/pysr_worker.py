@@ -4,16 +4,20 @@ For each line on standard input it reads `request.json` and writes `reply.json`,
 """
 
 import json
-import sys
+import os
 from pathlib import Path
 
 
 def main() -> None:
     """Answer one request for each line on standard input."""
+    # Julia makes standard input non-blocking, after which an empty pipe looks closed. So it gets another one.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
     import numpy as np
     from pysr import PySRRegressor
 
-    while sys.stdin.readline():
+    while requests.readline():
         request = json.loads(Path("request.json").read_text(encoding="utf-8"))
         regressor = PySRRegressor(**request["options"])
         try:

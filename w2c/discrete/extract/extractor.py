@@ -128,7 +128,7 @@ class ProgramExtractor:
 
     def _pareto_front(self, columns: Mapping[str, np.ndarray], target: np.ndarray, tolerance: float) -> list[Formula]:
         """Return the back end's Pareto front of formulas. Seeds that pose the same regression share one result."""
-        key = (*columns, target.tobytes(), tolerance)
+        key = (*columns, (target + 0.0).tobytes(), tolerance)  # Rounding gives -0.0, and adding 0 makes it 0.0.
         if key not in self._pareto_fronts:
             self._pareto_fronts[key] = self._backend.fit(columns, target, tolerance)
         return self._pareto_fronts[key]

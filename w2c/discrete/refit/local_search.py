@@ -7,6 +7,7 @@ import numpy as np
 
 from w2c.discrete.network.graph import free_mlps
 from w2c.discrete.network.modules import complexity
+from w2c.discrete.refit.few_relus import with_few_relus
 from w2c.discrete.refit.repoint import (
     TRIAL_STEPS,
     regrown,
@@ -45,7 +46,8 @@ def local_search(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator) 
         fit = repoint_head(fit, space)
         if fit.settled or fit.loss > STALLED * before:
             break
-    return _shortest_lags(prune(refine(fit, space, rng, LAST_STEPS), space, rng), space)
+    fit = with_few_relus(refine(fit, space, rng, LAST_STEPS), space, rng)
+    return _shortest_lags(prune(fit, space, rng), space)
 
 
 def _shortest_lags(fit: NetworkFit, space: SearchSpace) -> NetworkFit:

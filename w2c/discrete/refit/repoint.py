@@ -106,7 +106,7 @@ def _has_room(fit: NetworkFit, mlp: SubMLP, space: SearchSpace) -> bool:
     return len(mlp.sources) <= space.size.arity and space.fits(fit.network.sub_mlps)
 
 
-def _left_over(
+def left_over(
     fit: NetworkFit, features: np.ndarray, rows: np.ndarray, space: SearchSpace
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return an orthonormal basis of the head's columns and `features` on `rows`, and the target's residual."""
@@ -123,7 +123,7 @@ def _gains(
     raw, offered = with_ones(space.values(mlp.sources)[rows]), space.values(candidates)[rows]
     inputs, forms = raw @ whitening(raw[:, :-1]), raw @ mlp.weights
     directions = rng.normal(size=(inputs.shape[1], RANDOM_UNITS)) / np.sqrt(inputs.shape[1])
-    span, error = _left_over(fit, np.hstack([units(forms), inputs, np.maximum(inputs @ directions, 0)]), rows, space)
+    span, error = left_over(fit, np.hstack([units(forms), inputs, np.maximum(inputs @ directions, 0)]), rows, space)
     fresh = offered - inputs @ np.linalg.lstsq(inputs, offered)[0]
     fresh = (fresh / np.maximum(fresh.std(axis=0), 1e-6 * spreads(offered))).T[:, :, None]  # [candidate, row, 1]
     busiest = np.argsort(-np.abs(mlp.mix[:-1]) * np.abs(forms[:, :-2]).mean(axis=0))[:8]
@@ -150,10 +150,10 @@ def regrown(fit: NetworkFit, mlp: SubMLP, space: SearchSpace, rng: np.random.Gen
     raw = with_ones(space.values(mlp.sources))
     rows = rng.permutation(len(raw))[:LINEAR_ROWS]
     raw, hidden = raw[rows], len(mlp.mix) - 1
-    pool = np.hstack([mlp.weights[:, :-2], _random_units(raw[:, :-1], 8 * hidden + 128, rng)])
+    pool = np.hstack([mlp.weights[:, :-2], random_units(raw[:, :-1], 8 * hidden + 128, rng)])
     active, product = np.maximum(raw @ pool, 0), units(raw @ mlp.weights)[:, -1:]
     others = replace(fit, network=replace(fit.network, columns=tuple(c for c in fit.network.columns if c is not mlp)))
-    span, error = _left_over(others, product, rows, space)
+    span, error = left_over(others, product, rows, space)
     share = fit.network.head[fit.network.columns.index(mlp)] / spreads(space.target)
     error = error @ (share / (np.linalg.norm(share) or 1))
     rest = active - span @ (span.T @ active)
@@ -167,7 +167,7 @@ def regrown(fit: NetworkFit, mlp: SubMLP, space: SearchSpace, rng: np.random.Gen
     return replace(mlp, weights=np.hstack([pool[:, chosen], mlp.weights[:, -2:]]), mix=np.append(mix, product_mix))
 
 
-def _random_units(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def random_units(inputs: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Return the weights [inputs + 1, count] of random ReLUs, each with its kink on a data point.
 
     Half of them point along sums and differences of the inputs.
