@@ -44,6 +44,11 @@ class RegressionProblem:
         return np.sqrt(self.counts / self.counts.sum())
 
     @cached_property
+    def slack(self) -> float:
+        """The uncertainty that the target's own error leaves in each constant."""
+        return float(self.tolerance * np.sqrt(2 / self.counts.sum()))
+
+    @cached_property
     def columns(self) -> dict[str, np.ndarray]:
         """Each column's values, by its name."""
         return dict(zip(self.names, self.values.T, strict=True))
@@ -101,10 +106,8 @@ class RegressionProblem:
         kept = self._needed(design)
         if not kept:
             return self.measure(weighted_sum([]))
-        # The slack is the uncertainty that the target's own error leaves in each constant.
-        slack = self.tolerance * np.sqrt(2 / self.counts.sum())
         rows = np.sqrt(len(design))
-        weights = snapped_weights(design[:, kept] * rows, self.target * self.weight * rows, slack)
+        weights = snapped_weights(design[:, kept] * rows, self.target * self.weight * rows, self.slack)
         return self._with_whole_division(weighted_sum(zip(weights, (parts[index] for index in kept), strict=True)))
 
     def _with_whole_division(self, expr: Expr) -> Formula:

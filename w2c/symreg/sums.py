@@ -1,13 +1,13 @@
 """A beam search for formulas that are sums of a few terms, which adds one nonlinear term at each depth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
 from w2c.expr.tree import call, const
-from w2c.symreg.forms import MOST_FORMS, exact
+from w2c.symreg.forms import MOST_FORMS
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.terms import Term, TermLibrary
@@ -39,7 +39,7 @@ def deepening_sums(
         if states and len(states[0].terms) > 1:
             states.insert(0, _exchanged(library, states[0]))
         good = [state for state in states[:TERMS_TRIED] if state.misfit <= problem.tolerance]
-        yield [formula for state in good or states[:2] for formula in _spell(problem, state)]
+        yield [formula for state in good or states[:2] for formula in spelt(problem, state.terms)]
         beam = list({round(np.log(s.misfit), 7): s for s in states if s.misfit > problem.tolerance}.values())[:BEAM]
 
 
@@ -69,18 +69,18 @@ def _exchanged(library: TermLibrary, state: _PartialSum) -> _PartialSum:
     return state
 
 
-def _spell(problem: RegressionProblem, state: _PartialSum) -> Iterator[Formula]:
+def spelt(problem: RegressionProblem, terms: Sequence[Term]) -> Iterator[Formula]:
     """Yield the sum with the shortest spelling of each term, and versions in which two hinges become a clamp."""
-    chosen = [term.spellings[0] for term in state.terms]
+    chosen = [term.spellings[0] for term in terms]
     best = problem.sum_of(chosen)
-    for place, term in enumerate(state.terms):
+    for place, term in enumerate(terms):
         for spelling in term.spellings[1:]:
             formula = problem.sum_of(trial := [*chosen[:place], spelling, *chosen[place + 1 :]])
             if formula.size < best.size:
                 best, chosen = formula, trial
     yield best
-    for (i, first), (j, second) in combinations(enumerate(state.terms), 2):
+    for (i, first), (j, second) in combinations(enumerate(terms), 2):
         if first.kink and second.kink and first.kink[0] == second.kink[0]:
-            low, high = (const(exact(cut)) for cut in sorted([first.kink[1], second.kink[1]]))
+            low, high = (const(cut) for cut in sorted([first.kink[1], second.kink[1]]))
             others = [spelling for place, spelling in enumerate(chosen) if place not in (i, j)]
             yield problem.sum_of([*others, call("min", call("max", first.kink[0], low), high)])

@@ -8,8 +8,8 @@ from itertools import combinations, combinations_with_replacement, permutations
 import numpy as np
 from scipy.linalg import block_diag
 
-from w2c.expr.algebra import ZERO, negate, sides, weighted_sum
-from w2c.expr.tree import Expr, call, const, size
+from w2c.expr.algebra import ONE, ZERO, negate, sides, weighted_sum
+from w2c.expr.tree import Expr, Number, call, const, size
 from w2c.symreg.forms import LinearForm, exact, linear_forms
 from w2c.symreg.problem import RegressionProblem
 
@@ -26,7 +26,7 @@ class Term:
     """Spellings of a nonlinear term that differ only by a linear part, such as `abs(a - b)` and `max(a, b)`."""
 
     spellings: tuple[Expr, ...]
-    kink: tuple[Expr, float] | None = None  # A hinge's linear form, and the value at which it bends.
+    kink: tuple[Expr, Number] | None = None  # A hinge's linear form, and the value at which it bends.
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _scored_terms(form: LinearForm, sums: np.ndarray) -> Iterator[_ScoredTerm]:
     above, moment = _from_above(sums)[first], _from_above(sums * levels[:, None])[first]
     squares = _from_above(sums[:, 1] * levels**2)[first] - 2 * shifted * moment[:, 1] + shifted**2 * above[:, 1]
     yield best_of(above, above[:, 1], 1, lambda i: _test(form.at_least(cuts[i])))
-    yield best_of(moment - shifted[:, None] * above, squares, 1, lambda i: _hinge(form, cuts[i]))
+    yield best_of(moment - shifted[:, None] * above, squares, 1, lambda i: hinge(form.expr, exact(cuts[i])))
     if not form.countable:
         return
     yield best_of(sums, sums[:, 1], 1, lambda i: _test(form.equals(form.levels[i])))
@@ -102,11 +102,12 @@ def _test(test: Expr) -> Term:
     return Term((test, negate(test)))
 
 
-def _hinge(form: LinearForm, cut: float) -> Term:
-    shifted = form.minus(cut)
-    pairs = ((shifted, ZERO), sides(shifted), (form.expr, const(exact(cut))))
+def hinge(form: Expr, cut: Number) -> Term:
+    """Return the term that bends where the linear `form` equals `cut`."""
+    shifted = weighted_sum([(1, form), (-cut, ONE)])
+    pairs = ((shifted, ZERO), sides(shifted), (form, const(cut)))
     spellings = [call("abs", shifted), *(call(op, *pair) for pair in pairs for op in ("max", "min"))]
-    return Term(tuple(dict.fromkeys(spellings)), (form.expr, cut))
+    return Term(tuple(dict.fromkeys(spellings)), (form, cut))
 
 
 def _remainder(form: LinearForm, modulus: int, shift: int) -> Term:

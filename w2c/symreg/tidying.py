@@ -4,6 +4,7 @@ An evolved formula has a fitted weight on every leaf, as in `0.31 * abs(3.2 * x 
 terms, the weights inside each are scaled and rounded (`abs(x - y)`), and the sum of the terms is fitted again.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from functools import reduce
 
@@ -81,6 +82,12 @@ def _plain(expr: Expr, problem: RegressionProblem, rounding: float) -> Expr:
             return weighted_sum([(-1 if expr.op == "sin" else 1, mirrored)])
         case "gt":
             scale, unit = _normalised(weighted_sum([(1, args[0]), (-1, args[1])]), problem, rounding)
+            weights = terms_of(unit)
+            constant = weights.pop(ONE, 0)
+            if all(term in problem.whole_variables and weight % 1 == 0 for term, weight in weights.items()):
+                # On whole numbers, `n > 4.8` is `n > 4`.
+                whole = math.ceil(constant) if scale > 0 else math.floor(constant)
+                unit = weighted_sum([*((weight, term) for term, weight in weights.items()), (whole, ONE)])
             return simplify(call("gt" if scale > 0 else "lt", *sides(unit)))
     return simplify(call(expr.op, *(_rounded(terms_of(arg), problem, rounding) for arg in args)))
 

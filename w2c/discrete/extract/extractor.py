@@ -2,7 +2,8 @@
 
 This is the extraction step of the paper (arXiv 2601.05770): heads are explained by hypothesis tests, each sub-MLP gets
 a formula by symbolic regression on its own activations, and a walk back from the output keeps what is used. Sub-MLPs
-often share one function, so we also regress their sum, and keep the better result.
+often share one function, so we also regress their sum, and keep the better result. A sub-MLP that has only a
+few ReLUs is also read from its weights.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,10 +19,11 @@ from w2c.discrete.metrics import Method
 from w2c.discrete.network.graph import HardNetwork, free_mlps, upstream
 from w2c.discrete.network.modules import Input, Module, Previous, SubMLP, complexity
 from w2c.discrete.network.trained import Trained
-from w2c.expr.algebra import ONE, absorbed, simplify
+from w2c.expr.algebra import ONE, absorbed, simplify, weighted_sum
 from w2c.expr.tree import Const, Expr, Var, call, const, is_whole, substitute
 from w2c.expr.words import Vocabulary
 from w2c.symreg.constants import fit_terms, refit
+from w2c.symreg.kinks import kinked_sums
 from w2c.symreg.protocol import Formula, Regressor, measure
 
 SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by this much.
@@ -100,6 +102,9 @@ class ProgramExtractor:
             ):
                 label: Method = "merged" if len(free) > 1 else "modules"
                 options += [(formula, label) for formula in self._pareto_front(routed, target, ERROR_ALLOWANCE * error)]
+            if len(free) == 1 and not free[0].mix[-1]:  # It has no product, so its kinks are all that it computes.
+                kinked = kinked_sums(routed, target, _relu_forms(free[0], builder), ERROR_ALLOWANCE * error)
+                options += [(formula, "weights") for formula in kinked]
             if not options:
                 raise UnexplainedError("the regression back end returned no formula")
             formula, method = min(options, key=lambda o: np.log(o[0].error ** 2 + floor**2) + SIZE_COST * o[0].size)
@@ -175,6 +180,12 @@ def _by_module(
     """Return the sum of the sub-MLPs' formulas and the routed columns, with the linear head's weights fitted again."""
     parts = [*map(Var, routed), *formulas.values()]
     return measure(absorbed(refit(call("add", *parts), routed, target, slack)), routed, target)
+
+
+def _relu_forms(mlp: SubMLP, builder: ProgramBuilder) -> list[Expr]:
+    """Return the linear form of each of the sub-MLP's ReLUs."""
+    parts = [*(Var(builder.name(source)) for source in mlp.sources), ONE]
+    return [weighted_sum(zip(weights, parts, strict=True)) for weights in mlp.weights[:, :-2].T.tolist()]
 
 
 def _columns(modules: Sequence[Module], builder: ProgramBuilder, seen: Probe) -> dict[str, np.ndarray]:

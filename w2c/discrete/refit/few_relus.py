@@ -1,7 +1,8 @@
 """Fits a piecewise-linear function to the end, by rebuilding a sub-MLP from as few ReLUs as it needs.
 
-Many ReLUs share each kink between them, and come close to a real-valued target without ever meeting it. A few, which
+Many ReLUs share each kink between them, and often come close to a real-valued target without ever meeting it. A few, which
 are added one at a time, each settle on one kink, and Levenberg-Marquardt then takes the error down to round-off.
+Such a sub-MLP can also be read from its weights.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,12 +25,12 @@ Relu = dict[Module | None, float]  # The weight of each column. None stands for 
 
 
 def with_few_relus(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
-    """Return a network whose sub-MLP has only a few ReLUs if that fits better, and otherwise `fit`.
+    """Return a network whose sub-MLP has only a few ReLUs if that fits as well, and otherwise `fit`.
 
     It applies to one real output with one sub-MLP. Whole outputs are rounded, so they need no such precision.
     """
     mlps = fit.network.sub_mlps
-    if fit.settled or space.whole != (False,) or len(mlps) != 1 or mlps[0] not in fit.network.columns:
+    if space.whole != (False,) or len(mlps) != 1 or mlps[0] not in fit.network.columns:
         return fit
     grown, best = repoint_head(solve_head(_linear([], space), space), space), fit
     for _ in range(MOST_RELUS):
@@ -37,8 +38,9 @@ def with_few_relus(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator
         if not (supported := [trial for trial in trials if _is_supported(trial, space)]):
             break
         grown = min(supported, key=attrgetter("loss"))
-        if (best := min(best, grown, key=attrgetter("loss"))).settled:
-            break
+        if grown.settled:
+            return grown
+        best = min(best, grown, key=attrgetter("loss"))
     return best
 
 
