@@ -1,4 +1,4 @@
-"""Ten model-written piecewise-linear recurrences on real numbers, which were written down before any was tried."""
+"""Model-written piecewise-linear recurrences on real numbers. Each was written down before it was tried."""
 
 from scripts.discrete.new_rules import REAL, Rule
 
@@ -27,4 +27,7 @@ RULES = {
     ),
     "trailing_stop": Rule({"a": UNIT, "b": UNIT}, lambda a, b, y, t: max(y(1) - 0.1, a(0) - 0.5 * b(0))),
     "largest_of_three": Rule({"a": REAL, "b": REAL}, lambda a, b, y, t: 0.8 * y(1) + 0.2 * max(a(0), b(0), a(1))),
+    # Like the last, these equal no sum of ReLUs, so a sub-MLP only comes close to them.
+    "widest_gap": Rule({"a": REAL, "b": REAL}, lambda a, b, y, t: 0.9 * y(1) + 0.1 * max(a(0) - b(0), b(0) - a(1), 0)),
+    "tightest_limit": Rule({"a": UNIT, "b": UNIT}, lambda a, b, y, t: min(y(1) + 0.2, 2 * a(0), a(0) + b(0))),
 }

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from scripts.discrete import backends, piecewise_rules
 from scripts.discrete.new_rules import RULES
 from scripts.reproduce import dynamics
 from scripts.reproduce.jobs import Job, Results, Setup
@@ -39,6 +40,7 @@ SERIES = {
     "mom20": ("sp500_momentum20.csv", "[close]"),
     "roc20": ("sp500_momentum20.csv", "[close]"),
     "obv": ("sp500_obv.csv", "[close,volume]"),
+    "atr14": ("sp500_atr14.csv", "[high,low,close]"),
 }
 NOISE = [(noise, seed) for noise in ("0.01", "0.1") for seed in "012"]
 XOR_SEEDS = range(10)
@@ -57,6 +59,7 @@ def jobs(setup: Setup) -> list[Job]:
         job(f"suite/{task}", "train-discrete", f"task={task}", quick=task in QUICK) for task in (*FURTHER, *SUITE)
     ]
     listed += [job(f"new/{name}", "new_rule", name, quick=place < 4) for place, name in enumerate(RULES)]
+    listed += [job(f"piecewise/{name}", "piecewise", name, quick=False) for name in piecewise_rules.RULES]
     for target, (file, inputs) in SERIES.items():
         arguments = [
             "task=table",
@@ -73,6 +76,14 @@ def jobs(setup: Setup) -> list[Job]:
         run = f"discrete/suite/{task}"
         listed.append(
             job(f"operon/{task}", "operon_baseline", str(setup.directory(run)), quick=task in QUICK[:4], needs=[run])
+        )
+    for name in backends.BACKENDS:
+        arguments, needs = (
+            [name, str(setup.directory("discrete/suite"))],
+            [f"discrete/suite/{t}" for t in backends.TASKS],
+        )
+        listed.append(
+            job(f"backends/{name}", "backends", *arguments, quick=False, needs=needs, not_run=backends.why_not(name))
         )
     suite = [f"discrete/suite/{task}" for task in SUITE]
     listed.append(job("proofs", "proof_time", str(setup.directory("discrete/suite")), quick=False, needs=suite))
@@ -95,12 +106,15 @@ def tables(setup: Setup, results: Results) -> dict[str, Table | bytes]:
 
     tasks = {task: metrics(f"suite/{task}") for task in (*SUITE, *FURTHER)}
     new = {name: results.result(f"discrete/new/{name}") for name in RULES}
+    piecewise = {name: results.result(f"discrete/piecewise/{name}") for name in piecewise_rules.RULES}
     operon = {task: results.result(f"discrete/operon/{task}") for task in tasks}
     made: dict[str, Table | bytes] = {
         "discrete-summary": _summary(tasks, new, operon, [metrics(f"xor/{seed}") for seed in XOR_SEEDS]),
         "discrete-tasks": _per_task("Every built-in task", tasks, operon if any(operon.values()) else None),
         "discrete-new-rules": _per_task("New rules, given as tables", new),
         "discrete-series": _per_task("Real series", {target: metrics(f"series/{target}") for target in SERIES}),
+        "discrete-piecewise": _per_task("Piecewise-linear recurrences, each given as one series", piecewise),
+        "discrete-backends": _backends(results),
         "discrete-noise": _noise(results),
         "discrete-dynamics": dynamics.dynamics_table(results),
         "discrete-stages": dynamics.stages_table(results, {task: tasks[task] for task in SUITE}),
@@ -168,6 +182,27 @@ def _per_task(title: str, results: dict[str, Any], operon: dict[str, Any] | None
     left_out = [name for name, result in results.items() if not result]
     notes = [f"Not run: {', '.join(left_out)}."] if left_out else []
     return Table(title, columns + ["pyoperon"] * (operon is not None), rows, notes)
+
+
+def _backends(results: Results) -> Table:
+    rows: list[list[Cell]] = []
+    for name in backends.BACKENDS:
+        if not (result := results.result(job := f"discrete/backends/{name}")):
+            rows.append([name, "all", results.why_missing(job), None, None, None])
+            continue
+        tasks = result["tasks"]
+        rows.append([name, "all", _count(list(tasks.values())), round(result["cpu_seconds"]), None, None])
+        rows += [
+            [name, task, own["solved"], None, Code(own["formula"]), Code(own["untidied"]) if own["untidied"] else None]
+            for task, own in tasks.items()
+        ]
+    note = (
+        "Each back end extracts from the same networks. A task counts if it is exact and the program's network "
+        "has a sub-MLP whose formula the back end gave. `none` has only the linear fit that the others start from. "
+        "PySR's time includes Julia's start, and its own formula is the most accurate of its first search."
+    )
+    columns = ["back end", "task", "exact", "CPU s", "formula", "PySR's own formula"]
+    return Table("Symbolic regression on the same networks", columns, rows, [note])
 
 
 def _proofs(proofs: dict[str, Any]) -> Table:

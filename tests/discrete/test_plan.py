@@ -45,5 +45,13 @@ def test_a_larger_size_is_tried_only_if_the_smaller_one_helped(error, larger_is_
     assert (4 in plan.waiting(), 5 in plan.waiting()) == (larger_is_tried, True)
 
 
+def test_a_sub_mlp_is_tried_with_feedback_even_if_it_did_not_help_without():
+    plan = plan_for(NOISE, NOISE)
+    plan.errors |= {0: 0.5, 1: 0.1, 2: 0.5}
+    assert 3 in plan.waiting()
+    plan.errors[3] = 0.1
+    assert 8 not in plan.waiting()
+
+
 def test_feedback_can_be_switched_off_for_every_size():
     assert not any(size.feedback for size in w2c.configure("model", "ladder", feedback=False).sizes)

@@ -27,6 +27,7 @@ class PySRRegressor:
 
     def fit(self, X, y, *, variable_names):
         print("Julia is talkative")
+        os.set_blocking(0, False)  # As Julia does.
         with open(os.environ["CALLS"], "a") as calls:
             call = dict(pid=os.getpid(), torch="torch" in sys.modules, names=variable_names, **self.options)
             print(json.dumps(call), file=calls)
@@ -42,6 +43,7 @@ def stand_in(tmp_path, monkeypatch):
         (tmp_path / "pysr.py").write_text(STAND_IN.format(action=action))
         monkeypatch.syspath_prepend(tmp_path)
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+        monkeypatch.delenv(backend.PYTHON_VARIABLE, raising=False)
         monkeypatch.setenv("CALLS", str(tmp_path / "calls"))
         return configure("backend", "pysr", **keys)
 
@@ -81,6 +83,12 @@ def test_a_modulus_is_snapped(stand_in):
     assert search.fit(COLUMNS, (COLUMNS["E"] + COLUMNS["gamma"]) % 3, 1e-6)[-1].error == 0
 
 
+@pytest.mark.parametrize(("text", "tidied"), [("greater(x0 * 0.437, 2.079)", "E > 4"), ("greater(4.76, x0)", "E < 5")])
+def test_a_threshold_on_whole_numbers_is_whole(stand_in, text, tidied):
+    front = stand_in(answering(text)).fit(COLUMNS, 1.0 * eval(tidied, dict(COLUMNS)), 1e-6)
+    assert to_python(front[-1].expr) == f"int({tidied})"
+
+
 @pytest.mark.parametrize(
     ("action", "timeout", "message"),
     [
@@ -97,8 +105,22 @@ def test_failures_are_messages(stand_in, action, timeout, message):
 
 def test_a_missing_extra_is_named_before_any_work(monkeypatch):
     monkeypatch.setitem(sys.modules, "pysr", None)
+    monkeypatch.delenv(backend.PYTHON_VARIABLE, raising=False)
     with pytest.raises(UserError, match="'pysr' extra"):
         configure("backend", "pysr")
+
+
+def test_another_environment_can_hold_pysr(stand_in, tmp_path, monkeypatch):
+    stand_in(answering("abs(x0 - x1)"))
+    monkeypatch.setitem(sys.modules, "pysr", None)
+    monkeypatch.delenv("PYTHONPATH")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv(backend.PYTHON_VARIABLE, "./python")
+    with pytest.raises(UserError, match="is no program"):
+        configure("backend", "pysr")
+    (tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"\n')
+    (tmp_path / "python").chmod(0o755)
+    assert configure("backend", "pysr").fit(COLUMNS, GAP, 1e-6)[-1].error == 0
 
 
 @pytest.mark.parametrize(
@@ -131,7 +153,19 @@ def test_the_installed_source_knows_our_options_and_operators():
     assert all(f'"{spelling.julia}":' in exports for spelling in FOREIGN_OPERATORS.values() if spelling.julia.isalpha())
 
 
-@pytest.mark.skipif(not os.environ.get("W2C_TEST_PYSR"), reason="needs Julia: set W2C_TEST_PYSR=1 where it runs")
-def test_real_pysr_finds_an_absolute_difference():
-    front = configure("backend", "pysr").fit(COLUMNS, GAP, 1e-6)
-    np.testing.assert_allclose(evaluate(front[-1].expr, COLUMNS), GAP, atol=1e-6)
+@pytest.mark.skipif(
+    not {"W2C_OLD_PYSR", backend.PYTHON_VARIABLE} & set(os.environ),
+    reason="needs Julia: set W2C_PYSR_PYTHON, or W2C_OLD_PYSR to an environment with PySR 0.16.8",
+)
+def test_real_pysr_answers_several_searches_with_formulas_that_hold_beyond_the_sample(monkeypatch):
+    if "W2C_OLD_PYSR" in os.environ:
+        monkeypatch.setenv(backend.PYTHON_VARIABLE, str(Path(__file__).parents[2] / "scripts/discrete/old_pysr/python"))
+    search = configure("backend", "pysr")
+    fresh = dict(zip(COLUMNS, np.mgrid[-20:21, -20:21].reshape(2, -1).astype(float), strict=True))
+    try:
+        for rule in (lambda a, b: abs(a - b), lambda a, b: 1.0 * (a > b), lambda a, b: (a + b) % 3):
+            found = next(f for f in search.fit(COLUMNS, rule(*COLUMNS.values()), 1e-6) if f.error <= 1e-6)
+            np.testing.assert_allclose(evaluate(found.expr, fresh), rule(*fresh.values()), atol=1e-6)
+    finally:
+        if backend._worker.cache_info().currsize:
+            backend._worker().stop()

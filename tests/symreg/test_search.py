@@ -96,3 +96,15 @@ def test_a_snapped_constant_stays_in_its_interval(middle, half):
 )
 def test_snaps_only_as_far_as_the_fit_allows(value, half, snapped):
     assert simplest_between(value - half, value + half) == snapped
+
+
+@pytest.mark.parametrize("extreme", [np.max, np.min])
+def test_finds_the_extreme_of_three_linear_forms_through_noise(extreme):
+    def rule(a, b, c, d):
+        return 0.9 * c + 0.1 * extreme([a - b, b - d, 0 * a], axis=0)
+
+    columns, fresh = draw([(-1.0, 1.0)] * 4, 0, rows=400), draw([(-9.0, 9.0)] * 4, 1)
+    target = rule(**columns) + np.random.default_rng(2).normal(0, 1e-3, 400)
+    found = next(f for f in BuiltinSearch(max_depth=0).fit(columns, target, 1.2e-3) if f.error <= 1.2e-3)
+    assert found.size <= 20
+    np.testing.assert_allclose(evaluate(found.expr, fresh), rule(**fresh), atol=1e-9)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from w2c.runs.settings import settings
 from w2c.symreg.branches import best_splits, branched, fitted_bend
+from w2c.symreg.kinks import extreme_of_planes
 from w2c.symreg.lookups import lookup_formulas
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula, front, measure
@@ -24,7 +25,7 @@ TINY, SMALL, CONDITION, REMAINDER, LINE = 5, 7, 9, 14, 20
 
 @settings
 class BuiltinSearch:
-    """A `Regressor` that tries sums of terms, remainders, conditions, lookup tables and smooth functions."""
+    """A `Regressor` that tries sums of terms, remainders, conditions, maxima, lookup tables and smooth functions."""
 
     max_terms: Annotated[int, Field(ge=1, le=8)] = 4  # The most nonlinear terms in a sum.
     max_depth: Annotated[int, Field(ge=0, le=3)] = 2  # The most nested conditions.
@@ -56,6 +57,7 @@ class BuiltinSearch:
             yield [formula for test in splits[:2] for formula in fitted_bend(problem, test)], CONDITION
             for test in splits:
                 yield [branched(problem, test, partial(_branch, depth=0))], CONDITION
+        yield [] if problem.whole.all() else extreme_of_planes(problem), LINE
         yield list(lookup_formulas(problem)) if self.lookups else [], LINE
         for depth in range(1, self.max_depth):
             yield [branched(problem, test, partial(_branch, depth=depth)) for test in splits[:2]], LINE
