@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.explain.random_circuits import random_circuit, random_data
 from w2c.explain.diagram import circuit_diagram
 from w2c.explain.output.emitting import emit
-from w2c.explain.output.parsing import ParsedCircuit, Statement, parse
+from w2c.explain.output.parsing import Definition, ParsedCircuit, parse
 
 STORED = (Path(__file__).parents[1] / "fixtures/runs/explain/program.py").read_text(encoding="utf-8")
 
@@ -29,8 +29,8 @@ def test_an_emitted_circuit_parses_to_its_own_heads_size_and_edges(seed):
 
 
 def test_a_stored_program_parses():
-    groups = (Statement("previous", ("L0H1",), 1, ()), Statement("induction", ("L1H2",), 2, (("previous", 1),)))
-    assert (parsed := parse(STORED)) == ParsedCircuit(groups, Statement("scores", (), 1, (("induction", 1),)))
+    groups = (Definition("previous", ("L0H1",), 1, ()), Definition("induction", ("L1H2",), 2, (("previous", 1),)))
+    assert (parsed := parse(STORED)) == ParsedCircuit(groups, Definition("scores", (), 1, (("induction", 1),)))
     assert (parsed.rules, parsed.is_composed) == (4, True)
 
 

@@ -12,7 +12,7 @@ from w2c.explain.output.emitting import emit
 from w2c.explain.output.parsing import parse
 from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.rules import may_join
-from w2c.explain.search.wiring import Wiring
+from w2c.explain.search.wiring import AllowedEdges
 from w2c.explain.trials import PROMPT
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule
 
@@ -63,7 +63,7 @@ def test_a_new_relation_needs_only_its_definition(new_relation, monkeypatch):
     assert parse(source).groups[1].reads == (("previous", 1),)
     assert_program_matches_search(circuit, data)
     monkeypatch.setattr("w2c.explain.search.wiring._sources", lambda *_: {0})  # The random data has no attention.
-    assert new_relation in Wiring(circuit.groups, data, composed=True).relations(1, [(0,)])
+    assert new_relation in AllowedEdges(circuit.groups, data, composed=True).relations(1, [(0,)])
     assert may_join((), new_relation)
     assert may_join((Condition("duplicate"),), new_relation)
     assert not may_join((FIRST_TOKEN,), new_relation)

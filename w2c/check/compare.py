@@ -37,7 +37,7 @@ def compare(
     floor = tolerance if absolute is None else absolute
     pairs = list(_leaves("", stored, measured, ignoring))
     found = [_difference(key, old, new) for key, old, new in pairs if not _agree(old, new, tolerance, floor)]
-    more = [f"{len(found) - DIFFERENCES_SHOWN} more differ"] * (len(found) > DIFFERENCES_SHOWN)
+    more = [f"{len(found) - DIFFERENCES_SHOWN} more differ"] if len(found) > DIFFERENCES_SHOWN else []
     return Check(name, not found, "; ".join(found[:DIFFERENCES_SHOWN] + more) or "as in the run")
 
 

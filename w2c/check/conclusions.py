@@ -26,7 +26,7 @@ def conclusion_checks(run: Run, record: Record, completed: Record | None = None)
     yield _verdict_check(run, concluded.verdict)
     if mechanism := getattr(completed or record, "mechanism", None):
         claimed = stored.get("mechanism")  # An earlier release made no such claim.
-        differs = f", and the run has {claimed!r}" * (claimed not in (None, mechanism))
+        differs = f", and the run has {claimed!r}" if claimed not in (None, mechanism) else ""
         yield Check("the mechanism", None if claimed is None else not differs, f"{mechanism}{differs}")
     if is_from_earlier_release(run):
         yield from _format_checks(run)

@@ -70,6 +70,7 @@ def moved(offset: int, offsets: range, random: Random) -> int:
 
 
 def nearest(number: int, allowed: range) -> int:
+    """Return the number in `allowed` that is closest to `number`."""
     return min(max(number, allowed[0]), allowed[-1])
 
 

@@ -200,7 +200,8 @@ class _Search:
         sizes = [size for size in self.domain.lengths if size > self.cleared]
         ladder = sizes[:1]
         for size in sizes:
-            ladder += [size] * (size >= GROWTH * ladder[-1] or size == sizes[-1] != ladder[-1])
+            if size >= GROWTH * ladder[-1] or size == sizes[-1] != ladder[-1]:
+                ladder.append(size)
         pressed, idle, parents = np.inf, 0, heapq.nsmallest(PARENTS, self.margin, key=self.margin.__getitem__)
         for rung in cycle(ladder):
             while self.smallest_size < pressed and self.left > 0:
@@ -220,8 +221,8 @@ class _Search:
         limit, failures = self.smallest_size - 1, self.smallest_failures()[:PARENTS]
         if limit > self.cleared:
             cut = (
-                self.placed(shortened(one.steps, self.random), one.offset, limit)
-                for one in self.random.choices(failures, k=DRAWS)
+                self.placed(shortened(failure.steps, self.random), failure.offset, limit)
+                for failure in self.random.choices(failures, k=DRAWS)
             )
             self.climb(list(filter(None, cut)), limit, share)
 

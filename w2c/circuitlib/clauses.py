@@ -62,7 +62,8 @@ def find_subjects(words: Sequence[str], tags: Sequence[str]) -> list[int]:
             unfinished = unfinished or [0]
             seeking = not unfinished[-1]
         elif tag == "subordinator" or (tag == "determiner" and before in _NOUNS):
-            unfinished += [0] * bool(unfinished[-1])
+            if unfinished[-1]:
+                unfinished.append(0)
             seeking = True
         elif tag in _NOUNS or (tag == "adjective" and before not in _NOUNS):  # A later noun takes an adjective's place.
             unfinished[-1] = at if seeking else unfinished[-1]

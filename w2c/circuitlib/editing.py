@@ -47,7 +47,8 @@ def inputs_of(circuit: CircuitFunction, tokens: Sequence[str]) -> dict[str, list
         with tracking({}) as changed:
             circuit(_Halved(first, key))
         for name, value in activations.items():
-            inputs[name] += [parts] * (abs(value - changed.get(name, 0)) > _ROUNDING)
+            if abs(value - changed.get(name, 0)) > _ROUNDING:
+                inputs[name].append(parts)
     return inputs
 
 

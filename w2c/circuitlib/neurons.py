@@ -99,12 +99,12 @@ def number_of(token: str) -> int | None:
 
 def classes_of(token: str) -> set[str]:
     """Return the word classes of a token, judged without its context."""
-    return {tag_tokens([token])[0], *["capitalised"] * token.lstrip()[:1].isupper()}
+    return {tag_tokens([token])[0], *(["capitalised"] if token.lstrip()[:1].isupper() else [])}
 
 
 def spelt(value: int, digits: int, space: bool) -> str:
     """Return a number as a token."""
-    return " " * space + str(value).zfill(digits)
+    return (" " if space else "") + str(value).zfill(digits)
 
 
 @lru_cache(maxsize=256)  # A program asks for the same ones on every prompt.

@@ -46,6 +46,7 @@ def neurons_of(circuit: CircuitFunction) -> list[str]:
 
 
 def _execute(circuit: CircuitFunction, tokens: Sequence[str], swap: Mapping[str, Sequence[str]]) -> Mapping[str, Any]:
+    """Run the circuit on each text of `swap`, and then on `tokens` with those patches. Return its variables."""
     if isinstance(tokens, str) or not tokens:
         raise ValueError("tokens must be a list with the text of each token")
     if uneven := [head for head, other in swap.items() if isinstance(other, str) or len(other) != len(tokens)]:

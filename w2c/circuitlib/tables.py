@@ -14,6 +14,7 @@ Table = Mapping[str, str]
 
 
 def pair_key(earlier: str, later: str) -> str:
+    """Return the table key that needs both words in the prompt, such as `capital+France`."""
     return f"{earlier}+{later}"
 
 
@@ -40,7 +41,8 @@ def matches(tokens: Sequence[str], tags: Sequence[str], table: Table) -> Iterato
         pairs = [pair_key(*two) for other in reversed(earlier) for two in ((other, word), (word, other))]
         keys = (*pairs, word, tokens[at].strip(), *class_keys(word, tags[start]))
         yield next((outputs[key] for key in keys if key in outputs), [])
-        earlier += [word] * has_pairs
+        if has_pairs:
+            earlier.append(word)
 
 
 @lru_cache(maxsize=8)

@@ -60,6 +60,7 @@ def _options(
 
 
 def main() -> None:
+    """Run the `w2c` program."""
     # Importing torch makes a million objects that live for ever. Searching them for cycles, again and again and once
     # more at exit, takes a fifth of a small job's time.
     gc.set_threshold(100_000)

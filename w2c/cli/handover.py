@@ -87,6 +87,7 @@ def _users_folders(arguments: Sequence[str]) -> list[str]:
 
 
 def _explain(error: Exception, command: Command) -> str:
+    """Reword one of Hydra's errors as a message that says what to type."""
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/"):

@@ -8,6 +8,7 @@ from w2c.runs.errors import UserError
 
 
 def print_catalog(only: str | None) -> None:
+    """Print the entries of the config group `only`, or of every group."""
     if only is not None and only not in catalog.GROUPS:
         raise UserError(f"There is no group named {only!r}. The groups are: {', '.join(catalog.GROUPS)}.")
     for group in [only] if only else catalog.GROUPS:
@@ -24,7 +25,9 @@ def choices_with(key: str, command: str) -> list[str]:
     group, _, name = key.partition(".")
     entries = catalog.names(group) if group in catalog.GROUPS else []
     return [
-        f"{group}={one}" for one in entries if command in _commands(group, one) and name in catalog.entry(group, one)
+        f"{group}={entry}"
+        for entry in entries
+        if command in _commands(group, entry) and name in catalog.entry(group, entry)
     ]
 
 

@@ -56,6 +56,7 @@ def print_run(run: Run) -> None:
 
 
 def print_verification(verification: "Verification") -> None:
+    """Print each check of `w2c verify`, any counterexample, and whether the run holds."""
     console = _console()
     for check in verification.checks:
         mark, style = _MARKS[None if check.passed is None else bool(check.passed)]
@@ -73,6 +74,7 @@ def print_verification(verification: "Verification") -> None:
 
 
 def print_report(report: "Report") -> None:
+    """Print the tables of `w2c report`, and the names of its files."""
     console = _console()
     for table in report.tables:
         console.print(table.to_rich(console.width))

@@ -108,10 +108,12 @@ def _execute_in_fork(job: Job) -> int:
 
 
 def has_jobs(directory: Path) -> bool:
+    """Return whether any job of the sweep in `directory` has started."""
     return any(directory.glob("[!.]*/"))  # Hydra makes a folder for each job that starts.
 
 
 def repeat_with(directory: Path) -> str:
+    """Return the advice on how to finish the sweep in `directory`."""
     return f"repeat the command with hydra.sweep.dir={shlex.quote(str(directory))}"
 
 

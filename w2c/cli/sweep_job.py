@@ -10,6 +10,7 @@ from w2c.runs.failure import Failure, record_failure
 
 
 def main() -> None:
+    """Execute the job that standard input describes in JSON."""
     request = json.load(sys.stdin)
     sys.path.extend(request["import_paths"])
     execute(Job(**request["job"]))

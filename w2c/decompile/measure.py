@@ -16,7 +16,7 @@ from w2c.decompile.record import PROGRAM
 from w2c.models.small.network import Network
 from w2c.runs.progress import track
 from w2c.sandbox import Program, Sandbox
-from w2c.tasks.tokens.base import Alphabet, Decision, Example, Value, length_bands
+from w2c.tasks.tokens.base import Alphabet, Decision, Example, RealOutput, length_bands
 
 SHOWN_DIFFERENCES = 5
 CHANCE_MARGIN = 0.1  # A model that leads the commonest target by less, and could lead by twice that, is at chance.
@@ -170,6 +170,6 @@ def is_at_chance(outcomes: Sequence[Outcome], rule: Decision) -> bool:
     return right < chance + CHANCE_MARGIN < 1 - CHANCE_MARGIN
 
 
-def _text(ids: Prediction | int | Value, tokens: Sequence[str]) -> str:
+def _text(ids: Prediction | int | RealOutput, tokens: Sequence[str]) -> str:
     listed = ids if isinstance(ids, tuple) else (ids,)
-    return " ".join(repr(one) if isinstance(one, Value) else tokens[one] for one in listed) or "nothing"
+    return " ".join(repr(one) if isinstance(one, RealOutput) else tokens[one] for one in listed) or "nothing"

@@ -44,9 +44,10 @@ class Describer:
     def comment(self, node: Statement) -> str:
         """Return a sentence on what a statement does. For an aggregate it also names the heads that it came from."""
         heads = self._heads.get(self._names[node])
-        return (f"Head{'s' * (len(heads) > 1)} {', '.join(heads)}. " if heads else "") + self._meaning(node)
+        return (f"{'Heads' if len(heads) > 1 else 'Head'} {', '.join(heads)}. " if heads else "") + self._meaning(node)
 
     def _meaning(self, node: Statement) -> str:
+        """Return the sentence for one statement, or "" if its `op` is of no known kind."""
         names = self._names
         match node:
             case Aggregate((), v):
@@ -55,14 +56,14 @@ class Describer:
             case Aggregate(selectors, v) if len(selectors) > MAX_PHRASES:
                 return f"Fetch {names[v]} from where these {len(selectors)} selectors together look."
             case Aggregate(selectors, v):
-                return f"Fetch {names[v]} from where {' + '.join(names[one] for one in selectors)} looks."
+                return f"Fetch {names[v]} from where {' + '.join(names[selector] for selector in selectors)} looks."
             case ElementWise(inputs, LearntOperator() as op):
-                return op.meaning.format(inputs=", ".join(names[one] for one in inputs))
+                return op.meaning.format(inputs=", ".join(names[operand] for operand in inputs))
             case Selector(q, k, LearntRotary()):
                 query = f", for the current {names[q]}" if q else ""
                 return f"Learnt scores of {names[k]} at each distance{query}."
             case ElementWise(inputs, VectorOperator() as op):
-                return op.meaning.format(*(listed := [names[one] for one in inputs]), all=" and ".join(listed))
+                return op.meaning.format(*(listed := [names[operand] for operand in inputs]), all=" and ".join(listed))
             case Selector(_, _, PatternSum() as rule):
                 return _sentence([self._preference(node, term, rule) for term in _described_terms(rule)])
             case Projection(v, PatternSum() as rule) if v is not None and _is_table(rule):
@@ -71,7 +72,7 @@ class Describer:
                 terms = ranked_terms(rule)
                 mixed = not all(term.on_columns_only for term in terms)
                 return _sentence(
-                    ["by default, " * (mixed and t.on_columns_only) + self._prediction(node, t) for t in terms]
+                    [("by default, " if mixed and t.on_columns_only else "") + self._prediction(node, t) for t in terms]
                 )
             case Selector(q, k, np.ndarray() as matrix):
                 query = f" for the current {names[q]}" if q else ""
@@ -81,6 +82,7 @@ class Describer:
         return ""
 
     def _preference(self, node: Selector, term: PatternTerm, rule: PatternSum) -> str:
+        """Put one term of a selector into words, such as "look at the next larger token"."""
         q, k = self._names[node.q] if node.q else "", self._names[node.k]
         keys = [self._condition(p, k, basis(node.k), q) for p in term.patterns if p.axis != "q"]
         when = [self._condition(p, f"the current {q}", basis(node.q), q) for p in term.patterns if p.axis == "q"]
@@ -109,6 +111,7 @@ class Describer:
         return f"if {' and '.join(when)}, {action} {where}" if when else f"{action} {where}"
 
     def _prediction(self, node: Projection, term: PatternTerm) -> str:
+        """Put one term of a projection into words, such as "predict pos plus 1"."""
         v = self._names[node.v] if node.v else ""
         outputs = [p for p in term.patterns if p.axis != "q"]
         when = [self._condition(p, v, basis(node.v), v) for p in term.patterns if p.axis == "q"]
@@ -135,6 +138,7 @@ class Describer:
         return f"{phrase} if {' and '.join(when)}" if when else phrase
 
     def _condition(self, pattern: IndexPattern, subject: str, axis: str, query: str) -> str:
+        """Return the clause that says `pattern` holds of `subject`, whose indices stand for `axis`."""
         a, b, c = (*pattern.arguments, 0, 0, 0)[:3]
         labels = {"token": self.tokens, "output": self.outputs}.get(axis, [])
         label = labels[a] if 0 <= a < len(labels) else str(a)

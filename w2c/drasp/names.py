@@ -43,6 +43,8 @@ def name_statements(
 
 
 def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], head: str | None) -> str:
+    """Return a statement's name, which need not be unique. `names` has those of the earlier statements."""
+
     def short(variable: Node) -> str:
         name = variable.name if isinstance(variable, Given) else names[variable]
         words = name.split("_")
@@ -52,8 +54,8 @@ def _name(node: Statement, names: Mapping[Node, str], tokens: Sequence[str], hea
 
     match node:
         case Selector(q, k, np.ndarray() | LearntRotary()):
-            sides = [basis(one) or short(one) for one in (q, k) if one is not None]
-            pairs = ["pairs"] * (len(set(sides)) < len(sides))
+            sides = [basis(operand) or short(operand) for operand in (q, k) if operand is not None]
+            pairs = ["pairs"] if len(set(sides)) < len(sides) else []
             return "_".join([head or "score", "on", *dict.fromkeys(sides), *pairs])
         case Selector():
             target = _target(node, tokens)

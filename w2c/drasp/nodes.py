@@ -94,7 +94,7 @@ def aggregate(
 def element_wise_op(inputs: Variable | Sequence[Variable], op: Callable[..., Any]) -> ElementWise:
     """Return `op` applied at each position. It takes one vector for each input, and returns a number or a vector."""
     given = inputs if isinstance(inputs, Sequence) else [inputs]
-    return ElementWise(tuple(_variable(one, "an input of element_wise_op") for one in given), op)
+    return ElementWise(tuple(_variable(operand, "an input of element_wise_op") for operand in given), op)
 
 
 def project(v: Variable | None = None, *, op: TensorLike) -> Projection:

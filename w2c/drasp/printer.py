@@ -68,7 +68,7 @@ def print_program(
     sizes += f", padding={program.padding}" if program.padding is not None else ""
     body.append(f"program = Program([{outputs}], {sizes}, names=globals())")
     imports = ", ".join(sorted(printer.imports))
-    head = ["from numpy import cos, pi\n" * printer.has_waves + f"from w2c.drasp import {imports}"]
+    head = [("from numpy import cos, pi\n" if printer.has_waves else "") + f"from w2c.drasp import {imports}"]
     head += ["\n".join(f"{name} = {index}" for index, name in sorted(printer.constants.items()))]
     head += ["learnt = Learnt(__file__)"] if printer.arrays else []
     blocks = filter(None, [*head, *sorted(printer.helpers), "\n".join(body)])
@@ -97,6 +97,7 @@ class _StatementPrinter:
         self.arrays: dict[str, np.ndarray] = {}
 
     def statement(self, node: Statement) -> str:
+        """Return the call that defines a statement, and note the names that it must import."""
         names = self._names
         self.imports |= {names[operand] for operand in operands(node)} & {"token", "pos", "distance"}
         match node:
@@ -106,10 +107,11 @@ class _StatementPrinter:
             case Aggregate(selectors, v):
                 listed = ", ".join(names[selector] for selector in selectors)
                 chosen = f"[{listed}], " if len(selectors) > 1 else f"{listed}, " if selectors else "v="
-                reach = ", both_ways=True" * node.both_ways + (f", window={node.window}" if node.window else "")
-                function, arguments = "aggregate", chosen + names[v] + reach
+                both_ways = ", both_ways=True" if node.both_ways else ""
+                window = f", window={node.window}" if node.window else ""
+                function, arguments = "aggregate", chosen + names[v] + both_ways + window
             case ElementWise(inputs):
-                listed = ", ".join(names[one] for one in inputs)
+                listed = ", ".join(names[operand] for operand in inputs)
                 function, arguments = "element_wise_op", f"[{listed}], op={self._operator(node)}"
             case Projection(v):
                 op = self._tensor(node, {"v": basis(v), "out": self._outputs} if v else {"out": self._outputs})

@@ -98,11 +98,11 @@ class Program:
             return {self.names[node]: rows for node, rows in weights.items()}
         use: dict[Node, np.ndarray] = dict.fromkeys(self.projections, np.asarray(scored, dtype=float))
         for node in reversed(self.statements):
-            reads = [] if isinstance(node, Selector) else [(one, use[node]) for one in operands(node)]
+            reads = [] if isinstance(node, Selector) else [(operand, use[node]) for operand in operands(node)]
             if isinstance(node, Aggregate):
                 keys = use[node] @ weights[node]
-                reads = [(node.v, keys), *((one.k, keys) for one in node.selectors)]
-                reads += [(one.q, use[node]) for one in node.selectors if one.q is not None]
+                reads = [(node.v, keys), *((selector.k, keys) for selector in node.selectors)]
+                reads += [(selector.q, use[node]) for selector in node.selectors if selector.q is not None]
             for operand, amount in reads:
                 use[operand] = use.get(operand, 0) + amount
         return {self.names[node]: use[node][:, None] * rows for node, rows in weights.items()}
@@ -196,6 +196,7 @@ class _Evaluation:
         return self._values[node]
 
     def _compute(self, node: Node) -> np.ndarray:
+        """Return a node's value: scores (queries, keys) for a selector, and otherwise a vector at each position."""
         match node:
             case Given():
                 return 1.0 * (self._indices[node][:, None] == np.arange(self._width(node)))
@@ -210,7 +211,7 @@ class _Evaluation:
             case Aggregate(_, v):
                 return self._attention(node) @ self.value(v)
             case ElementWise(inputs, op):
-                values = [self.value(one) for one in inputs]
+                values = [self.value(operand) for operand in inputs]
                 if isinstance(op, VectorOperator):
                     return op(*values)
                 return np.array([np.atleast_1d(op(*vectors)) for vectors in zip(*values, strict=True)], dtype=float)

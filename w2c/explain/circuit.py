@@ -116,12 +116,14 @@ class CircuitTree:
                 if all(is_free(number, *path_of(part)) for part in rule.term if part.name in RELATIONS)
             )
             groups[number] = replace(group, rules=tuple(kept))
-        return replace(self, groups=groups, outputs=tuple(one for one in self.outputs if is_free(*one.path)))
+        return replace(self, groups=groups, outputs=tuple(output for output in self.outputs if is_free(*output.path)))
 
     def without_group(self, number: int) -> "CircuitTree":
         """Return the circuit without a group, without what reads it, and without what only it reads."""
         cut = self.without_edges([edge for edge in self.edges if number in edge])
-        return replace(cut, outputs=tuple(one for one in cut.outputs if number not in one.path)).without_unread()
+        return replace(
+            cut, outputs=tuple(output for output in cut.outputs if number not in output.path)
+        ).without_unread()
 
     def read_everywhere(self) -> set[int]:
         """Return the groups whose outputs matter at every position. The others matter only at the last."""

@@ -1,4 +1,12 @@
-"""`w2c explain`: finds the heads behind a behaviour, searches for a circuit program, and tests it by patching."""
+"""`w2c explain`: finds the heads behind a behaviour, searches for a circuit program, and tests it by patching.
+
+The stages, in order:
+
+1. `Study` loads the model, splits and varies the prompts, and checks that the model shows the behaviour.
+2. `Study.rank_heads` ranks the heads by attribution patching.
+3. `Study.search` patches the best heads, fits a circuit to the results (`search/`), and adds neurons (`neurons/`).
+4. `save_results` executes the emitted program on the test prompts (`measure.py`), and writes the verdict.
+"""
 
 from pathlib import Path
 
@@ -70,5 +78,5 @@ def explain_behaviour(
         ranked = study.rank_heads()
         sources = {PROGRAM: given} if given else study.search(ranked, limits)
         # The ranked heads are patched as well as the program's own, so a head that it omits counts against it.
-        patched = sorted({*(one.head for one in ranked), *own_heads})
+        patched = sorted({*(entry.head for entry in ranked), *own_heads})
         return save_results(run, study, ranked, sources, patched, given=bool(given))

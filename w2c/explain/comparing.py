@@ -7,7 +7,7 @@ from pathlib import Path
 from w2c.explain import record as files
 from w2c.explain import verdict
 from w2c.explain.experiment.activation_patching import GROUPS_PER_VARIATION, with_random_groups
-from w2c.explain.experiment.evidence import Evidence, NotRecordedError
+from w2c.explain.experiment.evidence import NotRecordedError, RecordedEvidence
 from w2c.explain.measure import measure
 from w2c.explain.output.scoring import IMPORTS, CircuitProgram, KnownModel
 from w2c.explain.record import ExplainRecord, HeldOutTrials
@@ -58,7 +58,7 @@ def score_programs(
         )
     stored, held_out = ExplainRecord.of(run), HeldOutTrials.read(run.path / files.TRIALS)
     sources = [read_text(path, files.MAX_PROGRAM_BYTES, key=None) for path in programs]
-    evidence = Evidence(stored.model.reopen(run, device) if run_model else None)
+    evidence = RecordedEvidence(stored.model.reopen(run, device) if run_model else None)
     evidence.read(run.path / files.EVIDENCE)
     heads = [Head(layer, at) for layer in range(stored.model.layers) for at in range(stored.model.heads_per_layer)]
     model, scores = KnownModel(stored.model.name, heads, evidence.spell), []
@@ -75,9 +75,15 @@ def score_programs(
 
 
 def _score(
-    path: Path, program: CircuitProgram, evidence: Evidence, stored: ExplainRecord, held_out: HeldOutTrials, seed: int
+    path: Path,
+    program: CircuitProgram,
+    evidence: RecordedEvidence,
+    stored: ExplainRecord,
+    held_out: HeldOutTrials,
+    seed: int,
 ) -> ProgramScore:
-    heads, unmeasured = sorted({*(one.head for one in stored.attribution), *program.heads}), set()
+    """Measure one program, and judge it by the criteria that the evidence at hand can decide."""
+    heads, unmeasured = sorted({*(entry.head for entry in stored.attribution), *program.heads}), set()
     trials = with_random_groups(held_out.trials[::GROUPS_PER_VARIATION], heads, stream(seed, "test groups"))
     if evidence.model:
         held_out = held_out.model_copy(update={"trials": trials})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from w2c.explain.effects import top1_agreement
-from w2c.explain.experiment.evidence import Evidence
+from w2c.explain.experiment.evidence import RecordedEvidence
 from w2c.explain.experiment.splitting import templates_of
 from w2c.explain.metrics import Construction, Disagreement
 from w2c.explain.output.scoring import CircuitProgram
@@ -19,11 +19,13 @@ _DISAGREEMENTS = 3
 
 def plain_trials(pairs: Sequence[PromptPair]) -> list[Trial]:
     """Return for each pair a trial that only reads its prompt's logits."""
-    return [Trial(prompt=one.ids, variation=one.ids, slots=(), candidates=one.candidates, group=()) for one in pairs]
+    return [
+        Trial(prompt=pair.ids, variation=pair.ids, slots=(), candidates=pair.candidates, group=()) for pair in pairs
+    ]
 
 
 def measure_constructions(
-    program: CircuitProgram, evidence: Evidence, pairs: Sequence[PromptPair], varied: Sequence[Trial]
+    program: CircuitProgram, evidence: RecordedEvidence, pairs: Sequence[PromptPair], varied: Sequence[Trial]
 ) -> list[Construction]:
     """Return the accuracy of model and program on each construction of `pairs`, and their agreement on `varied`."""
     members: dict[str, list[PromptPair]] = defaultdict(list)
@@ -33,14 +35,17 @@ def measure_constructions(
 
 
 def _construction(
-    name: str, pairs: Sequence[PromptPair], program: CircuitProgram, evidence: Evidence, varied: Sequence[Trial]
+    name: str, pairs: Sequence[PromptPair], program: CircuitProgram, evidence: RecordedEvidence, varied: Sequence[Trial]
 ) -> Construction:
+    """Return the results on the `pairs` of one construction, with the prompts on which the two sides differ most."""
     texts, plain = {pair.ids for pair in pairs}, plain_trials(pairs)
     real, predicted = (
-        np.array([pair.logit_difference(one[PROMPT]) for pair, one in zip(pairs, side.logits(plain), strict=True)])
+        np.array(
+            [pair.logit_difference(logits[PROMPT]) for pair, logits in zip(pairs, side.logits(plain), strict=True)]
+        )
         for side in (evidence, program)
     )
-    own = [one for one in varied if one.prompt in texts]
+    own = [trial for trial in varied if trial.prompt in texts]
     both = zip(evidence.logits(own), program.logits(own), strict=True)
     agreement = [top1_agreement(one[VARIATION], other[VARIATION]) for one, other in both]
     # Prompts on which only one of the two is right come first.

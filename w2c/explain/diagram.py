@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from w2c.explain.output.parsing import SCORES, Statement, parse
+from w2c.explain.output.parsing import SCORES, Definition, parse
 from w2c.report.plots import COLOURS, plotting
 
 _ROW_INCHES = 1.25
@@ -17,7 +17,7 @@ def circuit_diagram(source: str) -> Figure | None:
     if not (circuit := parse(source)):
         return None
     statements = [*circuit.groups, circuit.scores]
-    heads, places = {one.name: one.heads for one in statements}, _places(statements)
+    heads, places = {statement.name: statement.heads for statement in statements}, _places(statements)
     with plotting(5, _ROW_INCHES * (max(y for _, y in places.values()) + 1)) as figure:
         axes = figure.subplots()
         axes.set(xlim=(0, 1), ylim=(places[SCORES][1] + 0.5, -0.5))
@@ -48,7 +48,7 @@ def circuit_diagram(source: str) -> Figure | None:
     return figure
 
 
-def _places(statements: Sequence[Statement]) -> dict[str, tuple[float, int]]:
+def _places(statements: Sequence[Definition]) -> dict[str, tuple[float, int]]:
     """Return each box's x and row. A group stands one row below the lowest that it reads, and the scores below all."""
     rows: dict[str, int] = {}
     for reader in statements:

@@ -24,7 +24,7 @@ class Effects:
     @staticmethod
     def of(trials: Sequence[Trial], real: Sequence[np.ndarray], predicted: Sequence[np.ndarray], run: int) -> "Effects":
         """Return the changes from the prompt to `run`, which is VARIATION or PATCHED, given each trial's logits."""
-        prompts = np.repeat(numbered([one.prompt for one in trials]), [len(one.candidates) for one in trials])
+        prompts = np.repeat(numbered([trial.prompt for trial in trials]), [len(trial.candidates) for trial in trials])
         return Effects(changes(real, run), changes(predicted, run), prompts)
 
     def __sub__(self, other: "Effects") -> "Effects":
@@ -47,14 +47,16 @@ class Effects:
 
 def changes(logits: Sequence[np.ndarray], run: int) -> np.ndarray:
     """Return the change of every candidate's centred logit from the prompt to `run`, for all trials in a row."""
-    centred = np.concatenate([one - one.mean(axis=1, keepdims=True, dtype=float) for one in logits], axis=1)
+    centred = np.concatenate(
+        [trial_logits - trial_logits.mean(axis=1, keepdims=True, dtype=float) for trial_logits in logits], axis=1
+    )
     return np.asarray(centred[run] - centred[PROMPT]).round(9)
 
 
 def numbered(prompts: Sequence[Hashable]) -> np.ndarray:
     """Return a number from 0 for each of `prompts`, which equal ones share."""
     numbers: dict[Hashable, int] = {}
-    return np.array([numbers.setdefault(one, len(numbers)) for one in prompts])
+    return np.array([numbers.setdefault(prompt, len(numbers)) for prompt in prompts])
 
 
 def resampled(statistic: Callable[..., np.ndarray], prompt: np.ndarray, *columns: np.ndarray) -> np.ndarray:

@@ -27,11 +27,13 @@ def eap_graph(record: RunMetrics, model: LanguageModel, prompt: Ids) -> dict[str
     stages |= {f"m{layer}": 2 * layer + (not parallel) for layer in range(layers)}
     named = set(map(_node, heads))
     links = {pair: (0.0, True) for pair in product(stages, repeat=2) if not named.issuperset(pair)}
-    members = {one.name: [_node(parse_head(name)) for name in one.heads] for one in record.mechanism_tests.groups or ()}
+    members = {
+        group.name: [_node(parse_head(name)) for name in group.heads] for group in record.mechanism_tests.groups or ()
+    }
     for edge in record.mechanism_tests.edges:
         found = (edge.correlation.value if edge.correlation else 0.0, bool(edge.holds))
         links |= dict.fromkeys(product(members[edge.source], members[edge.reader]), found)
-    scores = {_node(one.head): {"score": one.effect} for one in record.attribution}
+    scores = {_node(entry.head): {"score": entry.effect} for entry in record.attribution}
     width = model.network.get_input_embeddings().embedding_dim
     return {
         "cfg": {"n_layers": layers, "n_heads": model.heads_per_layer, "parallel_attn_mlp": parallel, "d_model": width},

@@ -1,7 +1,7 @@
 """Measures a run's programs on its held-out trials. The run, `verify` and `score_programs` get their metrics here.
 
-Programs are executed against `Evidence`, which runs the model once for each experiment. A new metric of every program
-belongs in `score_program`, and one of the main program alone in `measure`.
+Programs are executed against `RecordedEvidence`, which runs the model once for each experiment. A new metric of every
+program belongs in `score_program`, and one of the main program alone in `measure`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ import numpy as np
 
 from w2c.explain.constructions import measure_constructions, plain_trials
 from w2c.explain.effects import Effects, top1_agreement
-from w2c.explain.experiment.evidence import Evidence, NotRecordedError
+from w2c.explain.experiment.evidence import NotRecordedError, RecordedEvidence
 from w2c.explain.mechanism.testing import measure_mechanism
 from w2c.explain.metrics import Behaviour, Measurements, ProgramMetrics
 from w2c.explain.neurons.measuring import measure_neurons
@@ -23,7 +23,7 @@ from w2c.runs.progress import track
 
 
 def measure(
-    evidence: Evidence, held_out: HeldOutTrials, programs: Mapping[str, CircuitProgram], behaviour: Behaviour
+    evidence: RecordedEvidence, held_out: HeldOutTrials, programs: Mapping[str, CircuitProgram], behaviour: Behaviour
 ) -> tuple[Measurements, Sequence[Effects]]:
     """Return a run's metrics, and the effects of its main program.
 
@@ -55,7 +55,7 @@ def measure(
         pathways=pathways,
         baseline=metrics.get(BASELINE),
         gain_standard_error=None if gains is None else gains[1:].std(),
-        front=[one for file, one in metrics.items() if file not in (PROGRAM, BASELINE)],
+        front=[scored for file, scored in metrics.items() if file not in (PROGRAM, BASELINE)],
         mechanism_tests=mechanism,
         constructions=constructions,
         neurons=neurons,
@@ -64,7 +64,7 @@ def measure(
 
 
 def score_program(
-    program: CircuitProgram, evidence: Evidence, trials: Sequence[Trial], file: str = PROGRAM
+    program: CircuitProgram, evidence: RecordedEvidence, trials: Sequence[Trial], file: str = PROGRAM
 ) -> tuple[ProgramMetrics, Sequence[Effects]]:
     """Execute `program` on `trials`. Return its metrics, and the effects of varying the prompt and of patching."""
     real, predicted = evidence.logits(trials), program.logits(trials)

@@ -66,7 +66,7 @@ class SingleHeads(Stored):
     each: list[HeadResult]
 
 
-class Edge(Stored):
+class EdgeResult(Stored):
     """The program's claim that one head group reads another. The last two fields are None if it was not patched."""
 
     source: str
@@ -84,16 +84,16 @@ class Mechanism(Stored):
     source_attention: Estimate | None
     distractors: Estimate  # R² of the response.
     distractor_trials: int  # With none, `distractors` was measured on the usual variations.
-    edges: list[Edge]
+    edges: list[EdgeResult]
     heads: SingleHeads | None = None
     group_sources: dict[str, Estimate] = Field(default_factory=dict)  # Source attention, for each group alone.
 
     @property
     def worst_group(self) -> GroupResult | None:
-        return min((one for one in self.groups or () if one.judged), key=lambda one: one.r2.value, default=None)
+        return min((group for group in self.groups or () if group.judged), key=lambda one: one.r2.value, default=None)
 
     @property
-    def worst_edge(self) -> Edge | None:
+    def worst_edge(self) -> EdgeResult | None:
         return min(self.edges, key=lambda one: one.layer_order.value, default=None)
 
     @property
@@ -105,7 +105,7 @@ class Mechanism(Stored):
     @property
     def unconfirmed(self) -> list[str]:
         """The edges that fail path patching, in words."""
-        return [f"`{one.reader}` reads `{one.source}`" for one in self.edges if one.holds is False]
+        return [f"`{edge.reader}` reads `{edge.source}`" for edge in self.edges if edge.holds is False]
 
 
 class NeuronResult(Stored):
@@ -131,7 +131,7 @@ class NeuronMetrics(Stored):
 
     @property
     def worst(self) -> NeuronResult | None:
-        return min((one for one in self.each if one.judged), key=lambda one: one.r2.value, default=None)
+        return min((result for result in self.each if result.judged), key=lambda one: one.r2.value, default=None)
 
 
 class NeuronSearch(Stored):
@@ -214,14 +214,14 @@ class Measurements(Stored):
 
     @property
     def programs(self) -> list[ProgramMetrics]:
-        return [one for one in (self.program, self.baseline, *self.front) if one]
+        return [program for program in (self.program, self.baseline, *self.front) if program]
 
     @property
     def uncomposed_swaps(self) -> float | None:
         """The highest patching correlation among the run's programs in which no head reads another."""
         chosen = self.program if self.baseline is not None else None  # It counts only beside a baseline.
         programs = filter(None, [self.baseline, *self.front, chosen])
-        return max((one.swaps.correlation for one in programs if one.composed is False), default=None)
+        return max((program.swaps.correlation for program in programs if program.composed is False), default=None)
 
 
 class RunMetrics(Measurements):

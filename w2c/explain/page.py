@@ -17,7 +17,7 @@ from w2c.explain.metrics import (
     NeuronMetrics,
     ProgramMetrics,
 )
-from w2c.explain.record import Example, ExplainRecord, TracedVariable
+from w2c.explain.record import ExplainRecord, TracedPrompt, TracedVariable
 from w2c.report.html import render_template
 from w2c.report.plots import COLOURS, inline, plotting
 from w2c.report.table import Cell, Table
@@ -29,11 +29,16 @@ _ACTIVE = 0.5  # A group's last row of attention is drawn, unless its peak is be
 
 
 def render(run: Run) -> Markup:
+    """Return the part of `report.html` that is particular to `explain`."""
     record, code = ExplainRecord.of(run), shown_program(run)
-    example = Example.read(run.path / files.EXAMPLE) if (run.path / files.EXAMPLE).is_file() else None
+    example = TracedPrompt.read(run.path / files.EXAMPLE) if (run.path / files.EXAMPLE).is_file() else None
     diagram = circuit_diagram(code)
     try:
-        variables = [_variable(name, one, example.tokens) for name, one in example.variables.items()] if example else []
+        variables = (
+            [_variable(name, variable, example.tokens) for name, variable in example.variables.items()]
+            if example
+            else []
+        )
     except (ValueError, IndexError) as error:
         raise damaged(run.path / files.EXAMPLE, error) from None
     return render_template(
@@ -69,7 +74,7 @@ def _variable(name: str, variable: TracedVariable, tokens: Sequence[str]) -> dic
     return {"name": name, "cells": cells}
 
 
-def _widths(example: Example) -> list[int]:
+def _widths(example: TracedPrompt) -> list[int]:
     """Return each column's width in characters, so that a token stands at the same place for every variable."""
     rows = [example.tokens, *(variable.token for variable in example.variables.values())]
     return [max(len(token or "") for token in column) for column in zip(*rows, strict=True)]
@@ -90,12 +95,16 @@ def _effects_figure(run: Run, program: ProgramMetrics) -> Figure:
 
 
 def _front_figure(record: ExplainRecord) -> Figure:
-    front = sorted((one for one in record.programs if one is not record.baseline), key=lambda one: one.rules or 0)
+    """Plot both correlations against the number of rules, along the Pareto front."""
+    front = sorted(
+        (program for program in record.programs if program is not record.baseline),
+        key=lambda program: program.rules or 0,
+    )
     with plotting(5.6, 3.6) as figure:
         axes = figure.subplots()
-        sizes = [one.rules or 0 for one in front]
-        axes.plot(sizes, [one.response.correlation for one in front], "o-", label="response")
-        axes.plot(sizes, [one.swaps.correlation for one in front], "o-", label="patching")
+        sizes = [program.rules or 0 for program in front]
+        axes.plot(sizes, [program.response.correlation for program in front], "o-", label="response")
+        axes.plot(sizes, [program.swaps.correlation for program in front], "o-", label="patching")
         if record.uncomposed_swaps is not None:
             axes.axhline(record.uncomposed_swaps, color=COLOURS[1], linestyle=":", label="patching, no composition")
         if record.program and record.program.rules:
@@ -107,10 +116,12 @@ def _front_figure(record: ExplainRecord) -> Figure:
 
 def _program_table(programs: Sequence[ProgramMetrics]) -> Table:
     rows: list[list[Cell]] = []
-    for one in programs:
-        scores = (one.response.correlation, one.swaps.correlation, one.top1)
-        rows.append([one.file, one.rules, len(one.heads), *(round(score, 3) for score in scores)])
-    notes = ["The program was chosen on other prompts. In the baseline, no head reads another."] * (len(rows) > 1)
+    for program in programs:
+        scores = (program.response.correlation, program.swaps.correlation, program.top1)
+        rows.append([program.file, program.rules, len(program.heads), *(round(score, 3) for score in scores)])
+    notes = (
+        ["The program was chosen on other prompts. In the baseline, no head reads another."] if len(rows) > 1 else []
+    )
     return Table("Programs", ["file", "rules", "heads", "response", "patching", "top-1"], rows, notes)
 
 
@@ -128,25 +139,27 @@ def _neuron_table(found: NeuronMetrics) -> Table:
 
 
 def _mechanism_tables(found: Mechanism) -> list[Table]:
+    """Return the tables of group patching, of single heads and of edges, but for empty ones."""
+
     def shares(one: GroupResult | HeadResult) -> list[str]:
         return [f"{one.real_share:.0%}", f"{one.claimed_share:.0%}"]
 
     groups: list[list[Cell]] = [
         [
-            one.name,
-            *shares(one),
-            "yes" if one.judged else "no",
-            _shown(one.r2),
-            _shown(found.group_sources.get(one.name)),
+            group.name,
+            *shares(group),
+            "yes" if group.judged else "no",
+            _shown(group.r2),
+            _shown(found.group_sources.get(group.name)),
         ]
-        for one in found.groups or ()
+        for group in found.groups or ()
     ]
     heads: list[list[Cell]] = [
-        [one.name, *shares(one), "YES" if one.idle else "no"] for one in (found.heads.each if found.heads else ())
+        [head.name, *shares(head), "YES" if head.idle else "no"] for head in (found.heads.each if found.heads else ())
     ]
     edges: list[list[Cell]] = [
-        [one.source, one.reader, _shown(one.layer_order), _shown(one.correlation), "yes" if one.holds else "NO"]
-        for one in found.edges
+        [edge.source, edge.reader, _shown(edge.layer_order), _shown(edge.correlation), "yes" if edge.holds else "NO"]
+        for edge in found.edges
     ]
     effects = ["real effect", "claimed effect"]
     tables = [
@@ -158,18 +171,21 @@ def _mechanism_tables(found: Mechanism) -> list[Table]:
 
 
 def _construction_tables(found: Sequence[Construction]) -> list[Table]:
+    """Return a table of accuracies by construction, and one of the prompts on which model and program differ most."""
     results: list[list[Cell]] = [
         [
-            one.name,
-            one.prompts,
-            round(one.model_accuracy, 2),
-            round(one.program_accuracy, 2),
-            one.top1 and round(one.top1, 2),
+            construction.name,
+            construction.prompts,
+            round(construction.model_accuracy, 2),
+            round(construction.program_accuracy, 2),
+            construction.top1 and round(construction.top1, 2),
         ]
-        for one in found
+        for construction in found
     ]
     prompts: list[list[Cell]] = [
-        [one.prompt, round(one.model, 2), round(one.program, 2)] for own in found for one in own.disagreements
+        [disagreement.prompt, round(disagreement.model, 2), round(disagreement.program, 2)]
+        for construction in found
+        for disagreement in construction.disagreements
     ]
     columns = ["construction", "prompts", "model accuracy", "program accuracy", "top-1 agreement when varied"]
     tables = [
@@ -183,8 +199,8 @@ def _attribution_figure(record: ExplainRecord) -> Figure:
     heads, used = sorted(record.attribution, key=lambda one: one.head), record.program.heads if record.program else []
     with plotting(9, 2.8) as figure:
         axes = figure.subplots()
-        colours = [COLOURS[0] if one.name in used else "#bbbbbb" for one in heads]
-        axes.bar([one.name for one in heads], [one.effect for one in heads], color=colours)
+        colours = [COLOURS[0] if head.name in used else "#bbbbbb" for head in heads]
+        axes.bar([head.name for head in heads], [head.effect for head in heads], color=colours)
         axes.tick_params(axis="x", labelrotation=60)
         axes.set(ylabel="logit difference")
     return figure

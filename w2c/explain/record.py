@@ -56,7 +56,7 @@ class TracedVariable(Stored):
     token: list[str | None]
 
 
-class Example(Stored):
+class TracedPrompt(Stored):
     """`example.json`: the program's variables on one test prompt."""
 
     tokens: list[str]

@@ -7,7 +7,7 @@ import numpy as np
 
 from w2c.explain import record as files
 from w2c.explain.experiment.activation_patching import draw_trials
-from w2c.explain.experiment.evidence import Evidence
+from w2c.explain.experiment.evidence import RecordedEvidence
 from w2c.explain.graph import eap_graph
 from w2c.explain.measure import measure
 from w2c.explain.metrics import ProgramMetrics, PromptMetrics
@@ -42,11 +42,11 @@ def save_results(
     """
     plan, entry = study.plan, keep_model(run, study.source, study.model)
     trials = draw_trials(plan.test, patched, stream(study.seed, "test groups")) if sources else []
-    distractors = [one.trial() for one in plan.distractors["test"] if sources]
+    distractors = [distractor.trial() for distractor in plan.distractors["test"] if sources]
     held_out = HeldOutTrials(
         behaviour=study.checked, test=study.split.test, trials=trials, used=plan.used, distractors=distractors
     )
-    evidence = Evidence(study.model, patched, Journal(run))
+    evidence = RecordedEvidence(study.model, patched, Journal(run))
     try:
         with Sandbox(IMPORTS) as box:
             programs = {file: CircuitProgram(box, source, study.model) for file, source in sources.items()}
@@ -58,8 +58,8 @@ def save_results(
         name=study.task.name,
         usable=len(study.encoded.pairs),
         left_out=study.encoded.left_out,
-        fit=len({one.pair.ids for one in plan.fitting}),
-        choose=len({one.pair.ids for one in plan.choosing}),
+        fit=len({variation.pair.ids for variation in plan.fitting}),
+        choose=len({variation.pair.ids for variation in plan.choosing}),
         held_out=study.split.held_out,
         **held_out.counts,
     )
@@ -78,7 +78,7 @@ def save_results(
         run.write_text(files.EXAMPLE, example.model_dump_json())
     if effects:
         shown = np.random.default_rng(0).permutation(len(effects[0].prompt))[:_PLOTTED_POINTS]
-        real, predicted = np.array([(one.real[shown], one.predicted[shown]) for one in effects]).swapaxes(0, 1)
+        real, predicted = np.array([(effect.real[shown], effect.predicted[shown]) for effect in effects]).swapaxes(0, 1)
         run.write_arrays(files.EFFECTS, {"real": real.astype("f2"), "predicted": predicted.astype("f4")})
         run.write_arrays(files.EVIDENCE, evidence.as_arrays())
         run.write_json(files.GRAPH, eap_graph(record, study.model, trials[0].prompt))
@@ -89,8 +89,8 @@ def save_results(
 def _documented(code: str, metrics: ProgramMetrics, record: ExplainRecord) -> str:
     """Return `code` under a new docstring. The rest of its syntax tree, and so its metrics, stay as they are."""
     model, task = docstring_text(record.model.name), docstring_text(record.prompts.name)
-    verdict = f"Verdict: {record.conclusion().verdict}. " * (metrics.file == files.PROGRAM)
-    opening = "The first token must be the tokenizer's BOS. " * record.model.adds_bos
+    verdict = f"Verdict: {record.conclusion().verdict}. " if metrics.file == files.PROGRAM else ""
+    opening = "The first token must be the tokenizer's BOS. " if record.model.adds_bos else ""
     details = (
         f"{verdict}On {record.prompts.test} held-out prompts, its changes correlate "
         f"{metrics.response.correlation:.2f} with the model's when the prompt is varied, and "

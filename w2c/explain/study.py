@@ -80,11 +80,11 @@ class Study:
 
     def trial_data(self, ranked: Sequence[RankedHead], most_heads: int) -> tuple[TrialData, TrialData]:
         """Group the heads, and record what the search learns from on the training and on the validation prompts."""
-        heads, spell, plan = [one.head for one in ranked], self.model.tokenizer.strings, self.plan
+        heads, spell, plan = [entry.head for entry in ranked], self.model.tokenizer.strings, self.plan
         table = self._table() if self.split.rests_on_words else {}
         random = stream(self._seed, "searched")
         variations = {name: _half_of(getattr(plan, name), random) for name in ("fitting", "choosing")}
-        unpatched = [one.trial() for one in variations["fitting"]]
+        unpatched = [variation.trial() for variation in variations["fitting"]]
         glance = self._record("fitting", "unpatched", _by_length(unpatched[:_GROUPING_VARIATIONS]), heads)
         groups = group_heads(TrialData(glance, ranked, spell, {}), most_heads)
 
@@ -110,14 +110,17 @@ class Study:
             ]
 
         fronts = (self._journal.step(f"circuits-{composed}", front, composed) for composed in (True, False))
-        trees = {ScoredProgram(*one): tree for own in fronts for one, tree in own}
+        trees = {ScoredProgram(*one): tree for front in fronts for one, tree in front}
         found = list(trees)
         if not (chosen := choose(found, limits.slack)):
             return {}
-        programs = {files.PROGRAM: chosen, files.BASELINE: choose([one for one in found if not one.composed], 0)}
-        others = [one for one in thin_out(found) if one.rules != chosen.rules]
-        programs |= {f"{files.FRONT}/{one.rules}.py": one for one in others}
-        sources = {file: one.source for file, one in programs.items() if one}
+        programs = {
+            files.PROGRAM: chosen,
+            files.BASELINE: choose([program for program in found if not program.composed], 0),
+        }
+        others = [program for program in thin_out(found) if program.rules != chosen.rules]
+        programs |= {f"{files.FRONT}/{other.rules}.py": other for other in others}
+        sources = {file: program.source for file, program in programs.items() if program}
         return sources | {
             files.PROGRAM: self.with_neurons(_TREE.validate_python(trees[chosen]), validation.recording, limits)
         }
@@ -149,9 +152,9 @@ class Study:
     def _sources(self, trials: Sequence[Trial], heads: Sequence[Head]) -> dict[Trial, np.ndarray]:
         if not (kept := self._journal.get_arrays("sources")):
             say("Tracing the keys that the heads read on the training prompts")
-            kept = {f"trial{at}": one for at, one in enumerate(record_sources(self.model, trials, heads))}
+            kept = {f"trial{at}": attention for at, attention in enumerate(record_sources(self.model, trials, heads))}
             self._journal.put_arrays("sources", kept)
-        return {one: kept[f"trial{at}"] for at, one in enumerate(trials)}
+        return {trial: kept[f"trial{at}"] for at, trial in enumerate(trials)}
 
     def _table(self) -> dict[str, str]:
         say("Reading word lists from the model")
@@ -165,7 +168,7 @@ def _half_of(variations: Sequence[Variation], random: np.random.Generator) -> li
     by_prompt = defaultdict(list)
     for at in random.permutation(len(variations)):
         by_prompt[variations[at].pair].append(variations[at])
-    return [one for own in by_prompt.values() for one in own[::2]]
+    return [one for of_prompt in by_prompt.values() for one in of_prompt[::2]]
 
 
 def _by_length(trials: Sequence[Trial]) -> list[Trial]:

@@ -64,7 +64,7 @@ class Requirement(NamedTuple):
 
 def shows_behaviour(behaviour: Behaviour) -> bool:
     """Return whether the model prefers the answers because of the prompts, so that there is something to explain."""
-    return not any(one.criterion.missed for one in _model_requirements(behaviour, "The model"))
+    return not any(requirement.criterion.missed for requirement in _model_requirements(behaviour, "The model"))
 
 
 def conclude(record: RunMetrics, unmeasured: Collection[str] = ()) -> Conclusion:
@@ -72,20 +72,22 @@ def conclude(record: RunMetrics, unmeasured: Collection[str] = ()) -> Conclusion
     program = record.program
     requirements = [*_model_requirements(record.behaviour, record.model.name), *_program_requirements(record)]
     requirements = [
-        one._replace(criterion=one.criterion.unchecked()) if one.criterion.name in unmeasured else one
-        for one in requirements
+        requirement._replace(criterion=requirement.criterion.unchecked())
+        if requirement.criterion.name in unmeasured
+        else requirement
+        for requirement in requirements
     ]
-    missed = [one for one in requirements if one.criterion.missed]
+    missed = [requirement for requirement in requirements if requirement.criterion.missed]
     if missed and not (program and shows_behaviour(record.behaviour)):
         sentences = [missed[0].meaning]
     else:
         assert program is not None
         # Once the outputs are wrong or the heads idle, the tests of the mechanism have nothing to add.
         told = missed[:1] if missed and missed[0].criterion.name not in _OF_MECHANISM else missed
-        reasons = list(dict.fromkeys(one.meaning for one in told))
+        reasons = list(dict.fromkeys(requirement.meaning for requirement in told))
         if unmeasured and not missed:
             reasons = [f"The run has not recorded what it takes to measure {', '.join(sorted(unmeasured))}."]
-        reasons = reasons or list(_reservations(program, [one.criterion for one in requirements]))
+        reasons = reasons or list(_reservations(program, [requirement.criterion for requirement in requirements]))
         sentences = [_summary(record, program), *reasons, *_findings(record, program)]
     headline = {
         "response": program and program.response.correlation,
@@ -105,12 +107,13 @@ def conclude(record: RunMetrics, unmeasured: Collection[str] = ()) -> Conclusion
         objective=program.swaps.correlation if program else 0.0,
         headline=headline,
         details=sentences[3:],
-        criteria=[one.criterion for one in requirements],
+        criteria=[requirement.criterion for requirement in requirements],
         cautions=[*record.notes, *_cautions(record)],
     )
 
 
 def _model_requirements(found: Behaviour, model: str) -> Iterator[Requirement]:
+    """Yield the two criteria by which the model itself shows the behaviour."""
     least = max(_MIN_ACCURACY, float(stats.binom.isf(_FALSE_ALARM, found.prompts, 0.5) + 1) / found.prompts)
     advice = "Check the answers and their leading spaces, or try a larger model."
     yield Requirement(
@@ -162,8 +165,11 @@ def _program_requirements(record: RunMetrics) -> Iterator[Requirement]:
 def _construction_requirement(record: RunMetrics) -> Requirement:
     """Return the criterion on the program's answers. The others compare changes, so they miss a constant error."""
     counts = {
-        f"the test prompts of {one.name!r:.80}": (one.program_accuracy * one.prompts, one.model_accuracy * one.prompts)
-        for one in record.constructions
+        f"the test prompts of {construction.name!r:.80}": (
+            construction.program_accuracy * construction.prompts,
+            construction.model_accuracy * construction.prompts,
+        )
+        for construction in record.constructions
     }
     own, real = (sum(both[side] for both in counts.values()) for side in (0, 1))
     ratios = {name: lost[0] / lost[1] for name, lost in counts.items() if round(lost[1] - lost[0]) >= _LOST_PROMPTS}
@@ -223,17 +229,18 @@ def _mechanism_requirements(found: Mechanism | None, neurons: NeuronMetrics | No
         f"It fails layer order: `{reader}` cannot read `{source}`, whose heads are mostly in no earlier layer.",
     )
     heads = found.heads if found else None
-    idle = [one.name for one in heads.each if one.idle] if heads else []
+    idle = [head.name for head in heads.each if head.idle] if heads else []
     yield requirement(
         WORKING,
         heads.working if heads else None,
         MIN_WORKING_HEADS,
-        f"It has too many idle heads: patching {', '.join(idle[:8]) or 'them'}{' or others' * (len(idle) > 8)} "
+        f"It has too many idle heads: patching {', '.join(idle[:8]) or 'them'}{' or others' if len(idle) > 8 else ''} "
         "hardly moves the model.",
     )
 
 
 def _neuron_requirements(found: NeuronMetrics) -> Iterator[Requirement]:
+    """Yield the criteria of neuron patching: for sets of neurons, and for the worst one alone."""
     least = max(MIN_NEURON_PATCHING, found.equal_shares.correlation - _BELOW_EQUAL_SHARES)
     yield Requirement(
         Criterion.at_least(NEURONS, found.patching.correlation, least, found.patching.standard_error),
@@ -258,7 +265,10 @@ def _summary(record: RunMetrics, program: ProgramMetrics) -> str:
 
 def _reservations(program: ProgramMetrics, criteria: Collection[Criterion]) -> Iterator[str]:
     """Yield what a reader should know about a program that meets every criterion."""
-    if any(one.value and one.value - _MARGIN * (one.standard_error or 0) < one.threshold for one in criteria):
+    if any(
+        criterion.value and criterion.value - _MARGIN * (criterion.standard_error or 0) < criterion.threshold
+        for criterion in criteria
+    ):
         yield "It clears the bar by less than sampling error, so try more prompts."
     if program.swaps.r2 < _RIGHT_SIZE * program.swaps.correlation**2:
         yield f"Its changes are of the wrong size, though: R² under patching is {program.swaps.r2:.2f}."
@@ -289,6 +299,7 @@ def _findings(record: RunMetrics, program: ProgramMetrics) -> Iterator[str]:
 
 
 def _cautions(record: RunMetrics) -> Iterator[str]:
+    """Yield the remarks that are printed below the criteria, whatever the verdict."""
     worst = max(record.constructions, key=lambda one: one.model_accuracy - one.program_accuracy, default=None)
     if worst and worst.model_accuracy - worst.program_accuracy > _WORSE_CONSTRUCTION:
         yield (

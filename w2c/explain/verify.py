@@ -13,7 +13,7 @@ from w2c.explain import record as files
 from w2c.explain.experiment.activation_patching import draw_trials
 from w2c.explain.experiment.behaviour import measure_behaviour
 from w2c.explain.experiment.distractors import draw_distractors
-from w2c.explain.experiment.evidence import Evidence
+from w2c.explain.experiment.evidence import RecordedEvidence
 from w2c.explain.experiment.plan import vary
 from w2c.explain.measure import measure, score_program
 from w2c.explain.metrics import Measurements, ProgramMetrics
@@ -59,12 +59,12 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
         raise damaged(run.path / files.TRIALS, "it has no trials.")
     counts = stored.prompts.model_dump(include=set(held_out.counts))
     checks = [compare("numbers of prompts and trials", counts, held_out.counts, tolerance=0)]
-    evidence, lacking = Evidence(model), never_stored(run)
+    evidence, lacking = RecordedEvidence(model), never_stored(run)
     if "mechanism_tests" in lacking and stored.program:
         # Such a run kept no distractors, but its test prompts give some.
         random, used = stream(seed, "verify distractors"), set(held_out.used)
         drawn = draw_distractors(vary(held_out.test, len(held_out.test), random, used), evidence.spell, random, used)
-        held_out = held_out.model_copy(update={"distractors": [one.trial() for one in drawn]})
+        held_out = held_out.model_copy(update={"distractors": [variation.trial() for variation in drawn]})
     with Sandbox(IMPORTS) as box:
         programs = {file: CircuitProgram(box, _read_program(run, file), model) for file in _program_files(run, stored)}
         measured, _ = measure(evidence, held_out, programs, measure_behaviour(model, held_out.behaviour))
@@ -82,7 +82,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str, model_path: s
                 checks.append(_edit_check(run, CircuitProgram(box, emitted, model), program, tested))
             fresh = {"fresh variations and groups": held_out.test[:_FRESH_PROMPTS]}
             fresh |= {data.name: _new_pairs(further_prompts(data, run.path), model, held_out, seed)} if data else {}
-            heads = sorted({*(one.head for one in stored.attribution), *program.heads})
+            heads = sorted({*(entry.head for entry in stored.attribution), *program.heads})
             for name, pairs in fresh.items():
                 random = stream(seed, f"verify {name}")
                 trials = draw_trials(vary(pairs, len(pairs), random, set(held_out.used)), heads, random)
@@ -113,8 +113,8 @@ def _same_metrics(stored: ExplainRecord, measured: Measurements, lacking: Collec
 
 def _program_files(run: Run, stored: ExplainRecord) -> list[str]:
     """Return the programs to measure. A baseline that the metrics leave out is among them."""
-    baseline = [files.BASELINE] * bool(stored.baseline or (run.path / files.BASELINE).exists())
-    return [files.PROGRAM, *baseline, *(one.file for one in stored.front)] if stored.program else []
+    baseline = [files.BASELINE] if stored.baseline or (run.path / files.BASELINE).exists() else []
+    return [files.PROGRAM, *baseline, *(program.file for program in stored.front)] if stored.program else []
 
 
 def _read_program(run: Run, file: str) -> str:
@@ -134,10 +134,11 @@ def _edit_check(run: Run, emitted: CircuitProgram, edited: CircuitProgram, trial
 
 
 def _read_trials(run: Run, model: LanguageModel) -> HeldOutTrials:
+    """Read `trials.json`. Tokens or heads that the model does not have count as damage."""
     found, vocabulary = HeldOutTrials.read(run.path / files.TRIALS), len(model.tokenizer.backend)
     pairs = [*found.behaviour, *found.test]
-    runs: list[tuple[Ids, ...]] = [(one.ids, one.counterfactual, one.answers, one.rivals) for one in pairs]
-    runs += [(one.prompt, one.variation, one.candidates) for one in (*found.trials, *found.distractors)]
+    runs: list[tuple[Ids, ...]] = [(pair.ids, pair.counterfactual, pair.answers, pair.rivals) for pair in pairs]
+    runs += [(trial.prompt, trial.variation, trial.candidates) for trial in (*found.trials, *found.distractors)]
     names = [name for trial in found.trials for name in (*(trial.group or ("",)), *trial.held)]
     names += [name for trial in found.distractors for name in (*trial.group, *trial.held)]
     if not (

@@ -59,6 +59,7 @@ def _tag_non_word(token: str, before: str, before_tag: str) -> str | None:
 
 
 def _tag_word(token: str, before: str, before_tag: str, opens_sentence: bool) -> str:
+    """Guess a word's part of speech from word lists, its ending, and the word `before` it."""
     word = plain(token)
     if word == "'s":
         return "possessive" if before_tag in ("noun", "name", "word_piece") else "auxiliary"

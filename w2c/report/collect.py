@@ -13,6 +13,8 @@ from w2c.runs.store import CONFIG, METRICS, Run, is_finished, load_run
 
 @dataclass(frozen=True)
 class FailedJob:
+    """A job that left no readable run: its folder, its command line's overrides, and why."""
+
     path: Path
     overrides: str
     cause: str

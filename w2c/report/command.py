@@ -99,6 +99,7 @@ def _sweep_page(
     failed: int,
     warnings: Mapping[Path, str],
 ) -> str:
+    """Return the page of a folder of runs: its tables, its plots, and each run's verdict and program."""
     entries = [
         {
             "folder": run.path.relative_to(directory).as_posix(),
@@ -133,6 +134,7 @@ def _plots(command: str, settings: Groups) -> list[Markup]:
 
 
 def _objective_plot(command: str, settings: Groups) -> Markup:
+    """Plot each run's objective as a dot, in one row for each setting."""
     with plotting(9, 0.9 + 0.26 * len(settings)) as figure:
         axes = figure.subplots()
         for row, runs in enumerate(settings.values()):

@@ -10,7 +10,7 @@ OUTCOMES = {True: "passed", False: "missed", None: "not checked"}
 
 def criteria_table(criteria: Sequence[Criterion]) -> Table:
     """Return a row for each criterion, with its value, what it needs, and whether it passed."""
-    rows = [[one.name, *_numbers(one), OUTCOMES[one.passed]] for one in criteria]
+    rows = [[criterion.name, *_numbers(criterion), OUTCOMES[criterion.passed]] for criterion in criteria]
     return Table("Criteria", ["criterion", "value", "needs", "outcome"], rows)
 
 

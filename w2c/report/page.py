@@ -28,6 +28,7 @@ class _Sources(Stored):
 
 
 def write_run_page(run: Run) -> Path:
+    """Write a finished run's `report.html`, and return its path."""
     try:
         with OwnedFolder(run.path) as folder:
             return folder.write(PAGE, run_page(run))

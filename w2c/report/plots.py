@@ -47,6 +47,7 @@ def inline(figure: Figure, description: str) -> Markup:
 
 
 def to_png(figure: Figure) -> bytes:
+    """Return the figure as a PNG file, without the name of the software that drew it."""
     return _save(figure, "png", {"Software": None})
 
 

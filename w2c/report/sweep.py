@@ -80,6 +80,7 @@ def _text(value: Any) -> str:
 
 
 def summary_table(command: str, groups: Mapping[Setting, Sequence[Run]]) -> Table:
+    """Return a row for each setting, with its verdicts and its headline metrics across seeds."""
     metrics = {setting: [_headline(run) for run in runs] for setting, runs in groups.items()}
     labels = list(dict.fromkeys(label for group in metrics.values() for entry in group for label in entry))
     rows = [
@@ -106,6 +107,7 @@ def _headline(run: Run) -> dict[str, Any]:
 
 
 def _across(values: Sequence[Any]) -> Cell:
+    """Sum up one metric across runs: numbers by their mean and spread, and other values by their counts."""
     known = [value for value in values if value is not None]
     if not known:
         return None

@@ -150,6 +150,7 @@ class Table:
         return "\n".join(self._latex_part(part, continued if number else caption) for number, part in parts)
 
     def _latex_part(self, indices: Sequence[int], caption: str) -> str:
+        """Return one LaTeX float, with the columns at these `indices`."""
         numeric, alignment, headings = self.numeric, "", []
         for index in indices:
             side = "r" if numeric[index] else "l"

@@ -201,6 +201,7 @@ def _new_path(command: str) -> Path:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
+    """A block in which no other job can claim the folder, which is made if need be."""
     if path.exists() and not path.is_dir():
         raise UserError(f"The run directory {path} is a file.")
     if (path / LOCK).is_symlink() or ((path / LOCK).exists() and (path / LOCK).stat().st_size):

@@ -11,6 +11,8 @@ FAILURE = "failure.json"
 
 @dataclass(frozen=True)
 class Failure:
+    """The content of `failure.json`: a job's overrides, and how it ended."""
+
     overrides: list[str]
     message: str
     exit_code: int

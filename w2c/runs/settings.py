@@ -79,6 +79,7 @@ def build(node: Any, key: str, *, stored: bool = False) -> Any:
 
 
 def _locate(target: str, key: str, stored: bool) -> Any:
+    """Import the class that a `_target_` names. A `stored` config may name only w2c's own settings."""
     refusal = UserError(f"This run used {target} for {key}, which is not part of w2c. Name that {key} again.")
     if stored and not target.startswith("w2c."):
         raise refusal

@@ -12,9 +12,9 @@ RUFF = (sys.executable, "-P", "-m", "ruff")
 _FORMATTER = (*RUFF, "format", "--isolated", "--no-cache", "--no-respect-gitignore")
 
 
-def format_source(code: str, line_length: int = 88) -> str:
+def format_source(code: str) -> str:
     """Return `code` as `ruff format` lays it out."""
-    return format_sources([code], line_length)[0]
+    return format_sources([code])[0]
 
 
 def format_sources(codes: Sequence[str], line_length: int = 88) -> list[str]:

@@ -136,6 +136,7 @@ class OwnedFolder:
         self._changed = True
 
     def _read_ledger(self) -> list[tuple[str, str]]:
+        """Return the name and the hash of each file that w2c wrote here."""
         ledger = self.path / LEDGER
         if not os.path.lexists(ledger):
             return [(name, _hash_file(self.path / name)) for name in files_without_ledger(self.path)]

@@ -76,6 +76,7 @@ def _call(module: types.ModuleType, function: str | None, args: list[Any], kwarg
 
 
 def _explain(error: BaseException, key: int, memory_mb: int) -> str:
+    """Return how a program failed, in words that complete the sentence "The program ..."."""
     if isinstance(error, guards.ForbiddenImportError | _MissingFunctionError):
         return str(error)
     if isinstance(error, MemoryError):

@@ -6,11 +6,11 @@ from w2c.runs.errors import UserError
 from w2c.runs.extras import require
 
 
-def hub_rows(dataset: str, subset: str | None, split: str, count: int, revision: str | None = None) -> list[Any]:
+def hub_rows(dataset: str, subset: str | None, split: str, count: int) -> list[Any]:
     """Return the first `count` rows. They are streamed, so a large data set is never downloaded whole."""
     datasets = require("datasets", "hub")
     try:
-        return list(datasets.load_dataset(dataset, subset, split=split, revision=revision, streaming=True).take(count))
+        return list(datasets.load_dataset(dataset, subset, split=split, streaming=True).take(count))
     except Exception as error:  # datasets, the Hub client and its HTTP library share no base class.
         cause = str(error).strip().partition("\n")[0]
         raise UserError(

@@ -6,9 +6,9 @@ import numpy as np
 
 from w2c.decompile.circuit.evidence import ObservedBatch
 from w2c.sandbox import ProgramError
-from w2c.tasks.tokens.base import Decision, Example, Value
+from w2c.tasks.tokens.base import Decision, Example, RealOutput
 
-Prediction = tuple[int | Value, ...]  # One id, any number of them under the multi-label rule, or the real outputs.
+Prediction = tuple[int | RealOutput, ...]  # One id, any number of them under the multi-label rule, or the real outputs.
 
 
 def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
@@ -16,7 +16,7 @@ def decide(logits: np.ndarray, rule: Decision) -> list[Prediction]:
     if rule == "argmax":
         return [(index,) for index in logits.argmax(-1).tolist()]
     if rule == "real":
-        return [tuple(map(Value, row)) for row in logits.tolist()]
+        return [tuple(map(RealOutput, row)) for row in logits.tolist()]
     indices = range(logits.shape[1])
     return [tuple(compress(indices, row)) for row in (logits > 0).tolist()]
 

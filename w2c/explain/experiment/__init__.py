@@ -1,1 +1,1 @@
-"""Experiments on the model: which prompts, which variations of them, which heads, and what swapping those does."""
+"""Experiments on the model: which prompts, which variations of them, which heads, and what patching those does."""

@@ -24,13 +24,13 @@ _TOKENS_IN_MEMORY = 6000  # The most tokens whose unpatched activations are kept
 
 def draw_trials(variations: Sequence[Variation], heads: Sequence[Head], random: np.random.Generator) -> list[Trial]:
     """Draw a few groups for each variation. A group is about 70% of the `heads` in one to four adjacent layers."""
-    return with_random_groups([one.trial() for one in variations], heads, random)
+    return with_random_groups([variation.trial() for variation in variations], heads, random)
 
 
 def with_random_groups(trials: Sequence[Trial], heads: Sequence[Head], random: np.random.Generator) -> list[Trial]:
     """Return `trials` in order of length, each a few times, with groups drawn as `draw_trials` describes."""
     repeated = [one for one in sorted(trials, key=lambda one: len(one.prompt)) for _ in range(GROUPS_PER_VARIATION)]
-    return [one.model_copy(update={"group": _draw_group(sorted(heads), random)}) for one in repeated]
+    return [trial.model_copy(update={"group": _draw_group(sorted(heads), random)}) for trial in repeated]
 
 
 def draw_search_trials(
@@ -45,20 +45,14 @@ def draw_search_trials(
     Each variation gets two groups as in `draw_trials`, and two of `groups` alone, more often those with a large effect.
     Each distractor gets a trial that patches nothing.
     """
-    effects = {one.head: abs(one.effect) + 1e-9 for one in ranked}
+    effects = {entry.head: abs(entry.effect) + 1e-9 for entry in ranked}
     chances = np.sqrt([sum(effects[head] for head in group) for group in groups])
-    trials = [one.trial() for one in distractors]
+    trials = [distractor.trial() for distractor in distractors]
     for one in variations:
         alone = random.choice(len(groups), min(len(groups), _OF_EACH_KIND), False, chances / chances.sum())
         trials += [one.trial(_draw_group(sorted(effects), random)) for _ in range(_OF_EACH_KIND)]
         trials += [one.trial(tuple(map(str, groups[at]))) for at in alone]
     return sorted(trials, key=lambda one: (len(one.prompt), one.prompt))
-
-
-def group_trials(variations: Sequence[Variation], groups: Sequence[Sequence[str]]) -> list[Trial]:
-    """Return, for each variation in order of length, one trial for each of `groups`, which patches that group alone."""
-    by_length = sorted(variations, key=lambda variation: len(variation.ids))
-    return [one.trial().patching(group) for one in by_length for group in groups]
 
 
 def _draw_group(heads: Sequence[Head], random: np.random.Generator) -> tuple[str, ...]:
@@ -88,10 +82,10 @@ def record(model: LanguageModel, trials: Sequence[Trial], watched: Sequence[Head
     for batch in packed_rows(sequences, list(map(len, sequences)), model.widest_packing):
         plain |= zip((span.ids for span in batch.spans), _run_plain(model, batch, donors, tokens, watched), strict=True)
     order = sorted(
-        {one for one in trials if one.group}, key=lambda one: (_first_layer(one), one.prompt, repr(one), one.held)
+        {trial for trial in trials if trial.group}, key=lambda one: (_first_layer(one), one.prompt, repr(one), one.held)
     )
     patched: dict[Trial, _Pass] = {}
-    for batch in packed_rows([one.prompt for one in order], list(map(_unchanged, order)), model.widest_packing):
+    for batch in packed_rows([trial.prompt for trial in order], list(map(_unchanged, order)), model.widest_packing):
         own = order[len(patched) : len(patched) + len(batch.spans)]
         patched |= zip(own, _run_patched(model, batch, own, plain, tokens, watched), strict=True)
     logits, attention = [], []
@@ -139,6 +133,7 @@ def _run_patched(
     tokens: list[int],
     watched: Sequence[Head],
 ) -> Iterator[_Pass]:
+    """Yield each trial's patched run. `plain` has the unpatched runs, which supply the patches and the lower layers."""
     donated = defaultdict(list)
     for span, trial in zip(batch.spans, trials, strict=True):
         start, first = _unchanged(trial), _first_layer(trial)  # Holding a head changes nothing up to this layer.

@@ -26,12 +26,12 @@ def draw_distractors(
     The word comes from a slot of any of the prompts, and replaces a noun or a name. The list is empty only if the
     prompts have nothing but slots after their first token, or if every such text is `forbidden`.
     """
-    pairs = list(dict.fromkeys(one.pair for one in variations))
+    pairs = list(dict.fromkeys(variation.pair for variation in variations))
     words = {token for pair in pairs for token in pair.words}
     found: dict[tuple[Ids, Ids], Variation] = {}
     for kinds in _PLACES:
         places = {pair: _places(pair, spell, kinds, words) for pair in pairs}
-        for usual in (one for one in variations if places[one.pair]):
+        for usual in (variation for variation in variations if places[variation.pair]):
             base = usual if random.random() < 0.5 else Variation(usual.pair, usual.pair.ids, usual.pair.candidates)
             for _ in range(_ATTEMPTS):
                 made = _distracted(base, random.choice(places[usual.pair]), pairs[random.integers(len(pairs))], random)

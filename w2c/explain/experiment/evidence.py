@@ -25,7 +25,7 @@ class NotRecordedError(Exception):
     """An experiment is needed that was never made, and there is no model to make it on."""
 
 
-class Evidence:
+class RecordedEvidence:
     """The model's results. One that is missing is measured on `model`, or without one raises NotRecordedError.
 
     Source attention is recorded for all of the `watched` heads at once, whichever of them is asked for. `journal` keeps
@@ -51,22 +51,25 @@ class Evidence:
 
     def logits(self, trials: Sequence[Trial]) -> list[np.ndarray]:
         """Return the logits (runs, candidates) of each trial. Trials in one call share their unpatched runs."""
-        self.spell([token for one in trials for token in (*one.prompt, *one.variation, *one.candidates)])  # To keep.
-        keys = [_key(one.prompt, one.variation, one.candidates, sorted(one.group), one.held) for one in trials]
-        missing = {key: one for key, one in zip(keys, trials, strict=True) if key not in self._results}
+        tokens = [token for trial in trials for token in (*trial.prompt, *trial.variation, *trial.candidates)]
+        self.spell(tokens)  # This keeps their strings, for programs that are scored without the model.
+        keys = [
+            _key(trial.prompt, trial.variation, trial.candidates, sorted(trial.group), trial.held) for trial in trials
+        ]
+        missing = {key: trial for key, trial in zip(keys, trials, strict=True) if key not in self._results}
         if of_neurons := {
             key: missing.pop(key) for key in list(missing) if any(map(NEURON_NAME.fullmatch, missing[key].group))
         }:
             say("Patching the program's neurons")
             found = record_neurons(self._needed_model(), list(of_neurons.values()))
-            self._results |= zip(of_neurons, (one.ravel() for one in found), strict=True)
+            self._results |= zip(of_neurons, (result.ravel() for result in found), strict=True)
         if missing:
             order = sorted(
                 missing, key=lambda key: (len(missing[key].prompt), missing[key].prompt, missing[key].variation)
             )
             asked = [missing[key] for key in order]
             recording = record_trials(self._needed_model(), asked, (), self._journal, self._side, _key(order))
-            self._results |= zip(order, (one.ravel() for one in recording.logits), strict=True)
+            self._results |= zip(order, (trial_logits.ravel() for trial_logits in recording.logits), strict=True)
         return [self._results[key].reshape(len(RUNS), -1) for key in keys]
 
     def sources(self, trials: Sequence[Trial], heads: Sequence[Head]) -> list[np.ndarray]:
@@ -79,9 +82,11 @@ class Evidence:
             model, recorded = self._needed_model(), sorted({*heads, *self._watched})
             say("Tracing the keys that the heads read")
             for trial, found in zip(missing, record_sources(model, missing, recorded), strict=True):
-                self._results |= {key(trial, head): own.ravel() for head, own in zip(recorded, found, strict=True)}
+                self._results |= {
+                    key(trial, head): result.ravel() for head, result in zip(recorded, found, strict=True)
+                }
         rows = [np.array([self._results[key(one, head)] for head in heads]) for one in trials]
-        return [own.reshape(len(heads), len(one.prompt), -1) for one, own in zip(trials, rows, strict=True)]
+        return [row.reshape(len(heads), len(one.prompt), -1) for one, row in zip(trials, rows, strict=True)]
 
     def pathways(self, pairs: Sequence[PromptPair], heads: Sequence[Head]) -> Pathways:
         """Return what `heads` do in the model when all of them are patched."""
@@ -97,7 +102,7 @@ class Evidence:
         """Return the content of the file that `read` takes."""
         return {
             "keys": np.array(list(self._results), "S"),
-            "ends": np.cumsum([len(one) for one in self._results.values()]),
+            "ends": np.cumsum([len(result) for result in self._results.values()]),
             "values": np.concatenate(list(self._results.values()), dtype=np.float32),
             "tokens": np.array(list(self._spellings)),
             "spellings": np.array(

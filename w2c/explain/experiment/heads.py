@@ -35,8 +35,10 @@ def rank_heads(model: LanguageModel, variations: Sequence[Variation]) -> list[Ra
         for at in np.argsort(-np.abs(totals), kind="stable")
     ]
     shares = _steering(model, variations, every[:RANKED_HEADS])
-    missed = sorted((one for one in every[RANKED_HEADS:] if shares[one.name] >= _STEERS), key=lambda x: -shares[x.name])
-    upstream = [one.model_copy(update={"steers": shares[one.name]}) for one in missed[:_MOST_UPSTREAM]]
+    missed = sorted(
+        (head for head in every[RANKED_HEADS:] if shares[head.name] >= _STEERS), key=lambda x: -shares[x.name]
+    )
+    upstream = [head.model_copy(update={"steers": shares[head.name]}) for head in missed[:_MOST_UPSTREAM]]
     return [*every[: RANKED_HEADS - len(upstream)], *upstream]
 
 
@@ -45,11 +47,11 @@ def _steering(model: LanguageModel, variations: Sequence[Variation], ranked: Seq
 
     Only queries whose own token is the same in both texts count. Such a change must have come from another position.
     """
-    readers = {one: {head.head: _unchanged_queries(one, head) for head in ranked} for one in variations}
+    readers = {varied: {entry.head: _unchanged_queries(varied, entry) for entry in ranked} for varied in variations}
     half = sum(np.abs(head.by_role).sum() for head in ranked) / 2
-    useful = [one for one in readers if np.sum(list(readers[one].values())) > half][:_UPSTREAM_PAIRS]
+    useful = [reader for reader in readers if np.sum(list(readers[reader].values())) > half][:_UPSTREAM_PAIRS]
     useful.sort(key=lambda variation: len(variation.ids))
-    found, whole = attribute_attention(model, _as_pairs(useful), [readers[one] for one in useful])
+    found, whole = attribute_attention(model, _as_pairs(useful), [readers[index] for index in useful])
     totals = sum((effects.sum(axis=1) for effects in found), np.zeros(len(model.heads)))
     return dict(zip(map(str, model.heads), (totals / max(whole, 1e-9)).tolist(), strict=True))
 

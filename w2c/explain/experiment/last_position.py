@@ -50,7 +50,9 @@ class Patcher:
     def patched(self, trials: Sequence[Trial], record: Sequence[Site] = ()) -> list[LastPosition]:
         """Run each trial's prompt, with the neurons and heads of its `group` patched from its variation."""
         self.record(trials)
-        patches = [{site: self.plain[one.variation].at(site) for site in map(site_of, one.group)} for one in trials]
+        patches = [
+            {site: self.plain[trial.variation].at(site) for site in map(site_of, trial.group)} for trial in trials
+        ]
         return self._run([trial.prompt for trial in trials], patches, record)
 
     def response(self, trial: Trial) -> np.ndarray:
@@ -60,12 +62,14 @@ class Patcher:
     def effects(self, trials: Sequence[Trial]) -> np.ndarray:
         """Return how each trial's patch changes the logits of `tokens`, (trials, tokens)."""
         runs = self.patched(trials)
-        return np.array([run.logits - self.plain[one.prompt].logits for one, run in zip(trials, runs, strict=True)])
+        return np.array([run.logits - self.plain[trial.prompt].logits for trial, run in zip(trials, runs, strict=True)])
 
     def activation_changes(self, trials: Sequence[Trial], name: str) -> np.ndarray:
         """Return how a neuron's activation changes from each recorded trial's prompt to its variation."""
         site = parse_neuron(name)
-        return np.array([float(self.plain[one.variation].at(site) - self.plain[one.prompt].at(site)) for one in trials])
+        return np.array(
+            [float(self.plain[trial.variation].at(site) - self.plain[trial.prompt].at(site)) for trial in trials]
+        )
 
     def centred(self, trials: Sequence[Trial], logits: np.ndarray) -> np.ndarray:
         """Centre `logits` (..., trials, tokens) over each trial's candidates, and set those of other tokens to 0."""
@@ -90,11 +94,12 @@ class Patcher:
     def _run_batch(
         self, batch: Batch, patches: Sequence[Mapping[Site, torch.Tensor]], record: Sequence[Site], start: Site | None
     ) -> Iterator[LastPosition]:
+        """Yield each sequence's run, patched at its last position. It resumes from the kept residual at `start`."""
         places, entries, reuse = [(span.row, int(span.columns[-1])) for span in batch.spans], defaultdict(list), {}
-        for place, own in zip(places, patches, strict=True):
-            for site, value in own.items():
+        for place, row_patch in zip(places, patches, strict=True):
+            for site, value in row_patch.items():
                 entries[site].append((place, value))
-        patch = {site: overwriting(own) for site, own in entries.items()}
+        patch = {site: overwriting(values) for site, values in entries.items()}
         if start:
             kept = [((span.row, span.columns), self.plain[span.ids].residuals[start]) for span in batch.spans]
             reuse[start] = overwriting(kept)(kept[0][1].new_zeros((*batch.shape, kept[0][1].shape[-1])))
@@ -111,11 +116,11 @@ class Patcher:
 
 def record_neurons(model: LanguageModel, trials: Sequence[Trial]) -> list[np.ndarray]:
     """Return the logits (runs, candidates) of trials whose groups are neurons."""
-    sites = sorted({parse_neuron(name) for one in trials for name in one.group})
-    patcher, logits = Patcher(model, [token for one in trials for token in one.candidates], sites), []
-    for one, patched in zip(trials, patcher.patched(trials), strict=True):
-        runs = (patcher.plain[one.prompt], patcher.plain[one.variation], patched)
-        logits.append(np.array([run.logits for run in runs])[:, np.searchsorted(patcher.tokens, one.candidates)])
+    sites = sorted({parse_neuron(name) for trial in trials for name in trial.group})
+    patcher, logits = Patcher(model, [token for trial in trials for token in trial.candidates], sites), []
+    for trial, patched in zip(trials, patcher.patched(trials), strict=True):
+        runs = (patcher.plain[trial.prompt], patcher.plain[trial.variation], patched)
+        logits.append(np.array([run.logits for run in runs])[:, np.searchsorted(patcher.tokens, trial.candidates)])
     return logits
 
 

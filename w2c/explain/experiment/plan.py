@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.explain.experiment.distractors import draw_distractors
-from w2c.explain.experiment.splitting import Split
+from w2c.explain.experiment.splitting import PromptSplit
 from w2c.explain.experiment.variations import Variation, Varier
 from w2c.explain.settings import PromptCounts
 from w2c.explain.trials import Spell
@@ -41,7 +41,7 @@ class Plan:
         return set(sequences_of([*self.test, *self.distractors["test"]]))
 
 
-def plan_variations(split: Split, counts: PromptCounts, seed: int, spell: Spell) -> Plan:
+def plan_variations(split: PromptSplit, counts: PromptCounts, seed: int, spell: Spell) -> Plan:
     """Vary the test prompts first, and then the others, in ways that avoid every test sequence."""
     rest = [*split.fitting, *split.choosing]
     test = vary(split.test, counts.test, stream(seed, "test variations"), {pair.ids for pair in rest})
@@ -66,12 +66,12 @@ def plan_variations(split: Split, counts: PromptCounts, seed: int, spell: Spell)
 
     def sides(drawn: Sequence[Variation]) -> dict[str, list[Variation]]:
         return {
-            "fitting": [one for one in drawn if one.pair.ids not in choosing],
-            "choosing": [one for one in drawn if one.pair.ids in choosing],
+            "fitting": [variation for variation in drawn if variation.pair.ids not in choosing],
+            "choosing": [variation for variation in drawn if variation.pair.ids in choosing],
         }
 
     plan = Plan(**sides(both), test=test, distractors=sides(others) | {"test": test_distractors})
-    if not (plan.fitting and plan.choosing and len({one.pair.ids for one in test}) > 1):
+    if not (plan.fitting and plan.choosing and len({variation.pair.ids for variation in test}) > 1):
         raise UserError(
             "The prompts are too alike to vary: each variation of a test prompt is a training prompt, or the reverse. "
             "Give more words or more templates."
@@ -93,4 +93,4 @@ def vary(
 
 def sequences_of(variations: Sequence[Variation]) -> list[Ids]:
     """Return the distinct token sequences of the variations and of their prompts."""
-    return list(dict.fromkeys(ids for one in variations for ids in (one.pair.ids, one.ids)))
+    return list(dict.fromkeys(ids for variation in variations for ids in (variation.pair.ids, variation.ids)))

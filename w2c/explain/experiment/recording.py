@@ -32,7 +32,7 @@ def record_trials(
             key = f"{side}{label}-{len(kept['logits'])}"
             if not (journal and (arrays := journal.get_arrays(key))):
                 made = record(model, portion, watched)
-                arrays = {f"{kind}{at}": one for kind in kept for at, one in enumerate(getattr(made, kind))}
+                arrays = {f"{kind}{at}": result for kind in kept for at, result in enumerate(getattr(made, kind))}
                 if journal:
                     journal.put_arrays(key, arrays)
             for kind, results in kept.items():

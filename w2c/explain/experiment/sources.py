@@ -21,10 +21,11 @@ def record_sources(model: LanguageModel, trials: Sequence[Trial], heads: Sequenc
     of the candidates' logits, along the direction in which the variation moves them. A trial's `group` plays no part.
     """
     batches = chunks([trial.prompt for trial in trials], _TOKENS_PER_BATCH)
-    return [one for chunk in batches for one in _sources(model, trials[chunk], heads)]
+    return [sources for chunk in batches for sources in _sources(model, trials[chunk], heads)]
 
 
 def _sources(model: LanguageModel, trials: Sequence[Trial], heads: Sequence[Head]) -> Iterator[np.ndarray]:
+    """Yield the source attention of one batch of trials, as `record_sources` defines it."""
     layers = sorted({head.layer for head in heads})
     weights, outputs = ([Site(kind, layer) for layer in layers] for kind in ("attention", "head"))
     tracked = dict.fromkeys(weights, torch.Tensor.requires_grad_)

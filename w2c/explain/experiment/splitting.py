@@ -27,7 +27,7 @@ _FEWEST_BY_TEMPLATE = (10, 5)  # A split by template must leave this many texts 
 
 
 @dataclass(frozen=True)
-class Split:
+class PromptSplit:
     """The training (`fitting`), validation (`choosing`) and test prompts. No text is in two of them.
 
     `held_out` says what else the test prompts do not share with the rest. `rests_on_words` says whether the answers
@@ -44,7 +44,7 @@ class Split:
 
 def split_prompts(
     pairs: Sequence[PromptPair], counts: PromptCounts, spell: Spell, random: np.random.Generator
-) -> Split:
+) -> PromptSplit:
     """Split the pairs into training, validation and test sets. Pairs that share a text stay together.
 
     The test holds out words. If the answers rest on knowing the words, it holds out templates instead. Where that
@@ -70,7 +70,7 @@ def split_prompts(
         fitting, choosing, test = (
             _in_turns(side, lambda pair: groups.get(pair.ids)) for side in (fitting, choosing, test)
         )
-    return Split(
+    return PromptSplit(
         fitting[: counts.fit], choosing[: counts.choose], test[: counts.test], held_out, words, bool(knowledge)
     )
 
@@ -154,7 +154,7 @@ def _by_words(pairs: Sequence[PromptPair], words: frozenset[int]) -> tuple[list[
     The deciding words are the answers and rivals that stand in the prompt. If none does, they are all its slot words.
     """
     deciding = [set(pair.words) & set(pair.candidates) or set(pair.words) for pair in pairs]
-    test = [pair for pair, own in zip(pairs, deciding, strict=True) if own <= words]
+    test = [pair for pair, deciding_words in zip(pairs, deciding, strict=True) if deciding_words <= words]
     tested = set(_texts(test))  # Another pair of the same text may have other slots.
     return [pair for pair in pairs if words.isdisjoint(pair.words) and pair.ids not in tested], test
 

@@ -48,14 +48,16 @@ def read_table(
 
     No run is one of `forbidden`: such a text is read after a line break instead.
     """
-    reader = _Reader(model, pairs, frames, forbidden, random)
+    reader = _WordReader(model, pairs, frames, forbidden, random)
     logits = reader.read_alone(reader.phrases)
     usual = np.mean(list(logits.values()), axis=0)
     favoured = _favoured(logits, usual)
     if (by_two := _two_keys(reader, favoured)) is not None:
         favoured = by_two
     elif np.median(list(Counter(favoured.values()).values())) >= _CLASS_SIZE:
-        favoured |= _outsiders(reader, favoured, usual, np.median([_lead(one, usual) for one in logits.values()]))
+        favoured |= _outsiders(
+            reader, favoured, usual, np.median([_lead(key_logits, usual) for key_logits in logits.values()])
+        )
     lists: dict[str, list[str]] = defaultdict(list)
     for key in sorted(key for key in favoured if len(key.split()) == 1):
         lists[model.tokenizer.strings(reader.outputs)[favoured[key]]].append(key)
@@ -65,7 +67,7 @@ def read_table(
 def _favoured(logits: Mapping[str, np.ndarray], usual: np.ndarray | None = None) -> dict[str, int]:
     """Return the output that each key raises most, against the `usual` logits or else the mean of these."""
     usual = np.mean(list(logits.values()), axis=0) if usual is None else usual
-    return {key: int((own - _BASE_RATE * usual).argmax()) for key, own in logits.items()}
+    return {key: int((key_logits - _BASE_RATE * usual).argmax()) for key, key_logits in logits.items()}
 
 
 def _lead(logits: np.ndarray, usual: np.ndarray) -> float:
@@ -73,7 +75,7 @@ def _lead(logits: np.ndarray, usual: np.ndarray) -> float:
     return float(first - second)
 
 
-def _two_keys(reader: "_Reader", single: Mapping[str, int]) -> dict[str, int] | None:
+def _two_keys(reader: "_WordReader", single: Mapping[str, int]) -> dict[str, int] | None:
     """Return the output for each pair of words that share a text, or None if single words explain the model."""
     twos = {ids: own for ids in reader.texts if len(own := reader.keys_in(ids, single)) == 2}
     frames = [frame.ids for frame in reader.frames if frame.ids in twos]
@@ -81,31 +83,32 @@ def _two_keys(reader: "_Reader", single: Mapping[str, int]) -> dict[str, int] | 
         return None
     checked = {str(at): ids for at, ids in enumerate(frames[:_CHECKED])}
     favoured = _favoured(reader.read({name: [ids] for name, ids in checked.items()}))
-    missed = [favoured[name] not in [single[one.key] for one in twos[ids]] for name, ids in checked.items()]
+    missed = [favoured[name] not in [single[phrase.key] for phrase in twos[ids]] for name, ids in checked.items()]
     if np.mean(missed) < _NEEDS_TWO_KEYS:
         return None
     texts = {}
-    for own in {tuple(one.key for one in own): own for own in twos.values()}.values():
+    for own in {tuple(phrase.key for phrase in phrases): phrases for phrases in twos.values()}.values():
         # A frame that already has one of the two words shows which word belongs in which place.
         options = [
-            _filled(ids, twos[ids], [one.ids for one in order])
+            _filled(ids, twos[ids], [phrase.ids for phrase in order])
             for ids in frames
             for order in (own, own[::-1])
             if any(old.key == new.key for old, new in zip(twos[ids], order, strict=True))
         ]
-        straight = [_filled(ids, twos[ids], [one.ids for one in own]) for ids in frames]
+        straight = [_filled(ids, twos[ids], [phrase.ids for phrase in own]) for ids in frames]
         texts[pair_key(own[0].key, own[1].key)] = options or straight
     return _favoured(reader.read(texts))
 
 
-def _outsiders(reader: "_Reader", favoured: Mapping[str, int], usual: np.ndarray, lead: float) -> dict[str, int]:
+def _outsiders(reader: "_WordReader", favoured: Mapping[str, int], usual: np.ndarray, lead: float) -> dict[str, int]:
     """Return keys for words that are not the user's: classes by ending, and the exceptions that the model confirms."""
-    tokens = {one.key: one.ids[0] for one in reader.phrases if len(one.ids) == 1}
+    tokens = {phrase.key: phrase.ids[0] for phrase in reader.phrases if len(phrase.ids) == 1}
     guesses = likely_classes(reader.model, {token: favoured[key] for key, token in tokens.items()})
     endings = endings_of(guesses, favoured)
-    tried = {one.word: one for one in unexplained(guesses, endings) if one.word not in favoured}
+    tried = {guess.word: guess for guess in unexplained(guesses, endings) if guess.word not in favoured}
     phrases = [
-        _Phrase(0, (one.token,), one.word) for one in whole_words(reader.model, [*tried.values()][:_MOST_OUTSIDERS])
+        _Phrase(0, (guess.token,), guess.word)
+        for guess in whole_words(reader.model, [*tried.values()][:_MOST_OUTSIDERS])
     ]
     logits = reader.read_alone(phrases)
     return endings | {
@@ -115,7 +118,7 @@ def _outsiders(reader: "_Reader", favoured: Mapping[str, int], usual: np.ndarray
     }
 
 
-class _Reader:
+class _WordReader:
     """Finds the user's words, and reads the logits of all outputs on texts that are made from the training prompts."""
 
     def __init__(
@@ -130,8 +133,10 @@ class _Reader:
         self.outputs = tuple(sorted({token for pair in pairs for token in pair.candidates}))
         self.texts = {ids: self._words(ids) for pair in pairs for ids in (pair.ids, pair.counterfactual)}
         self._counts = Counter(key for words in self.texts.values() for key in {word.key for word, _ in words})
-        found = (one for pair in pairs for ids in (pair.ids, pair.counterfactual) for one in self._in_slots(ids, pair))
-        self.phrases = sorted({one._replace(start=0) for one in found})
+        found = (
+            phrase for pair in pairs for ids in (pair.ids, pair.counterfactual) for phrase in self._in_slots(ids, pair)
+        )
+        self.phrases = sorted({phrase._replace(start=0) for phrase in found})
 
     def read_alone(self, phrases: Sequence[_Phrase]) -> dict[str, np.ndarray]:
         """Return the mean logits for each key, with its phrase in all the slots of frames that have few."""
@@ -147,13 +152,13 @@ class _Reader:
     def read(self, texts: Mapping[str, Sequence[Ids]]) -> dict[str, np.ndarray]:
         """Return, for each key, the mean logits of the outputs on a few of its texts."""
         count, drawn = np.clip(_MOST_RUNS // max(len(texts), 1), 1, _CONTEXTS), {}
-        for key, own in texts.items():
-            options = list(dict.fromkeys(own))
+        for key, key_texts in texts.items():
+            options = list(dict.fromkeys(key_texts))
             drawn[key] = [self._allowed(options[at]) for at in self._random.permutation(len(options))[:count]]
-        sequences = sorted(dict.fromkeys(ids for own in drawn.values() for ids in own), key=len)
+        sequences = sorted(dict.fromkeys(ids for key_texts in drawn.values() for ids in key_texts), key=len)
         found = candidate_logits(self.model, sequences, [self.outputs] * len(sequences))
         logits = dict(zip(sequences, found, strict=True))
-        return {key: np.mean([logits[ids] for ids in own], axis=0) for key, own in drawn.items()}
+        return {key: np.mean([logits[ids] for ids in key_texts], axis=0) for key, key_texts in drawn.items()}
 
     def keys_in(self, ids: Ids, keys: Collection[str]) -> list[_Phrase]:
         """Return the words of one of `texts` that are among `keys`."""

@@ -79,6 +79,7 @@ class Varier:
         return variations
 
     def _fill(self, pair: PromptPair, words: Words, donor: PromptPair) -> Variation | None:
+        """Return the prompt with `words` in its slots, or None if they do not fit, change nothing or are forbidden."""
         own = pair.phrases(pair.ids)
         if list(map(len, words)) != list(map(len, own)):  # Patching needs every word in its old place.
             return None

@@ -38,7 +38,7 @@ def likely_classes(model: LanguageModel, known: Mapping[int, int]) -> list[Guess
     whole = (at for at, text in enumerate(spelt) if text[:1] == " " and text[_SHORTEST_WORD:] and text[1:].isalpha())
     tokens = [at for at in whole if at < model.vocabulary_size and _tag(spelt[at]) == tag][:_WORDS]
     weights = model.network.get_input_embeddings().weight.detach()
-    embeddings, listed = (weights[own].float().cpu().numpy() for own in (tokens, list(known)))
+    embeddings, listed = (weights[ids].float().cpu().numpy() for ids in (tokens, list(known)))
     means = np.array([listed[np.equal(list(known.values()), output)].mean(axis=0) for output in outputs])
     nearness = embeddings @ means.T - (means**2).sum(axis=1) / 2
     margins = np.diff(np.sort(nearness, axis=1)[:, -2:])[:, 0].tolist()
@@ -53,11 +53,11 @@ def endings_of(guesses: Sequence[Guess], known: Mapping[str, int]) -> dict[str, 
     endings: dict[str, int] = {}
     for length in range(_LONGEST_ENDING + 1):
         alike = defaultdict(list)
-        for one in (one for one in guesses if len(one.word) > length):
+        for one in (guess for guess in guesses if len(guess.word) > length):
             alike[class_keys(one.word, one.tag)[-1 - length]].append(one)
-        for key, own in alike.items():
-            [(output, count)] = Counter(one.output for one in own).most_common(1)
-            if count - (len(own) - len(unexplained(own, endings))) >= _SUPPORT:
+        for key, members in alike.items():
+            [(output, count)] = Counter(member.output for member in members).most_common(1)
+            if count - (len(members) - len(unexplained(members, endings))) >= _SUPPORT:
                 endings[key] = output
     right = [_by_ending(word, guesses[0].tag, endings) == output for word, output in known.items() if endings]
     return endings if endings and np.mean(right) >= _RELIABLE else {}
@@ -65,7 +65,7 @@ def endings_of(guesses: Sequence[Guess], known: Mapping[str, int]) -> dict[str, 
 
 def unexplained(guesses: Sequence[Guess], endings: Mapping[str, int]) -> list[Guess]:
     """Return the guesses that `endings` would not give, with the surest first."""
-    missed = (one for one in guesses if _by_ending(one.word, one.tag, endings) != one.output)
+    missed = (guess for guess in guesses if _by_ending(guess.word, guess.tag, endings) != guess.output)
     return sorted(missed, key=lambda one: -one.margin)
 
 
@@ -76,8 +76,8 @@ def whole_words(model: LanguageModel, guesses: Sequence[Guess]) -> list[Guess]:
     spelt = model.tokenizer.strings(range(min(len(model.tokenizer.backend), model.vocabulary_size)))
     breaks = [at for at, text in enumerate(spelt) if text[:1].isspace() or text in (",", ".")]
     opening = model.tokenizer.encode("And the")
-    chances = run_prompts(model, [(*opening, one.token) for one in guesses]).output[:, breaks].exp().sum(dim=1)
-    return [one for one, chance in zip(guesses, chances.tolist(), strict=True) if chance >= _ENDS_THERE]
+    chances = run_prompts(model, [(*opening, guess.token) for guess in guesses]).output[:, breaks].exp().sum(dim=1)
+    return [guess for guess, chance in zip(guesses, chances.tolist(), strict=True) if chance >= _ENDS_THERE]
 
 
 def _by_ending(word: str, tag: str, endings: Mapping[str, int]) -> int | None:

@@ -12,8 +12,8 @@ from itertools import permutations
 import numpy as np
 
 from w2c.explain.effects import Effects, changes, estimate, numbered, resampled
-from w2c.explain.experiment.evidence import Evidence, NotRecordedError
-from w2c.explain.metrics import Edge, Estimate
+from w2c.explain.experiment.evidence import NotRecordedError, RecordedEvidence
+from w2c.explain.metrics import EdgeResult, Estimate
 from w2c.explain.output.parsing import parse
 from w2c.explain.output.scoring import CircuitProgram
 from w2c.explain.trials import PATCHED, VARIATION, Trial
@@ -23,7 +23,7 @@ _NO_EFFECT = 1e-4  # A change that is this share of the program's response may b
 _LEAST_CORRELATION = 0.3  # An edge holds if its effects correlate this much, and by two standard errors above 0.
 
 
-class Wiring:
+class ProgramEdges:
     """The edges of a program, found by executing it on `variations`."""
 
     def __init__(self, program: CircuitProgram, variations: Sequence[Trial]) -> None:
@@ -39,7 +39,9 @@ class Wiring:
         """
         reaching = [edge for edge in permutations(self._groups, 2) if self._differ(*self._path(*edge, []))]
         parsed = parse(self._program.source)
-        written = {(name, one.name) for one in (parsed.groups if parsed else ()) for name, sign in one.reads if sign}
+        written = {
+            (name, group.name) for group in (parsed.groups if parsed else ()) for name, sign in group.reads if sign
+        }
         paths = {}
         for source, reader in permutations(self._groups, 2):
             others = [name for name, reached in reaching if reached == reader and name != source]
@@ -53,25 +55,31 @@ class Wiring:
         """The trials of all the path patches."""
         return [trial for path in self.paths.values() for side in path for trial in side]
 
-    def test(self, evidence: Evidence) -> list[Edge]:
+    def test(self, evidence: RecordedEvidence) -> list[EdgeResult]:
         """Return every edge's results. One whose path patch is not in `evidence` has only its layer order."""
         edges = []
         for (source, reader), path in self.paths.items():
             try:
-                free, held = (Effects.of(own, evidence.logits(own), self._program.logits(own), PATCHED) for own in path)
+                free, held = (
+                    Effects.of(trials, evidence.logits(trials), self._program.logits(trials), PATCHED)
+                    for trials in path
+                )
                 found = estimate((free - held).correlations())
             except NotRecordedError:
                 found = None
             holds = found.value >= max(_LEAST_CORRELATION, 2 * found.standard_error) if found else None
             order = self._layer_order(source, reader)
-            edges.append(Edge(source=source, reader=reader, layer_order=order, correlation=found, holds=holds))
+            edges.append(EdgeResult(source=source, reader=reader, layer_order=order, correlation=found, holds=holds))
         return edges
 
     def _path(self, source: str, reader: str, others: Sequence[str]) -> tuple[list[Trial], list[Trial]]:
         held = [head for name in others for head in self._groups[name]]
         return (
-            [one.patching(self._groups[source], held) for one in self._variations],
-            [one.patching(self._groups[source], [*held, *self._groups[reader]]) for one in self._variations],
+            [variation.patching(self._groups[source], held) for variation in self._variations],
+            [
+                variation.patching(self._groups[source], [*held, *self._groups[reader]])
+                for variation in self._variations
+            ],
         )
 
     def _differ(self, free: Sequence[Trial], held: Sequence[Trial]) -> bool:
@@ -86,8 +94,8 @@ class Wiring:
 
     def _measure_effect_sizes(self, name: str) -> np.ndarray:
         """Return each head's share of the group's effect (heads, resamples). Without any effect, all are equal."""
-        prompts, sizes = numbered([one.prompt for one in self._variations]), []
+        prompts, sizes = numbered([variation.prompt for variation in self._variations]), []
         for head in self._groups[name]:
-            logits = self._program.logits([one.patching([head]) for one in self._variations])
-            sizes.append([np.abs(changes([one], PATCHED)).sum() + 1e-12 for one in logits])
+            logits = self._program.logits([variation.patching([head]) for variation in self._variations])
+            sizes.append([np.abs(changes([trial_logits], PATCHED)).sum() + 1e-12 for trial_logits in logits])
         return resampled(lambda *sums: np.array(sums) / sum(sums), prompts, *np.array(sizes))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from w2c.explain.effects import Effects, estimate, numbered, resampled
-from w2c.explain.experiment.evidence import Evidence
+from w2c.explain.experiment.evidence import RecordedEvidence
 from w2c.explain.metrics import Estimate, GroupResult
 from w2c.explain.output.scoring import CircuitProgram
 from w2c.explain.trials import PATCHED, Trial
@@ -14,26 +14,29 @@ _LEAST_SHARE = 0.1  # A group with less of both the real and the claimed effect 
 _COVERED = 0.5  # The judged groups have this much of each effect, so that splitting groups cannot excuse them.
 
 
-def patch_groups(program: CircuitProgram, evidence: Evidence, variations: Sequence[Trial]) -> list[GroupResult]:
+def patch_groups(program: CircuitProgram, evidence: RecordedEvidence, variations: Sequence[Trial]) -> list[GroupResult]:
     """Patch each group alone on every variation. A group's effect is the root of its summed squared changes."""
     effects = []
     for heads in program.groups.values():
-        trials = [one.patching(heads) for one in variations]
+        trials = [variation.patching(heads) for variation in variations]
         effects.append(Effects.of(trials, evidence.logits(trials), program.logits(trials), PATCHED))
-    sizes = np.array([[np.linalg.norm(one.real), np.linalg.norm(one.predicted)] for one in effects])
+    sizes = np.array([[np.linalg.norm(effect.real), np.linalg.norm(effect.predicted)] for effect in effects])
     shares = sizes / sizes.sum(axis=0).clip(1e-12)
     in_larger_groups = (shares[None] * (shares[None] > shares[:, None])).sum(axis=1)
     judged = ((shares >= _LEAST_SHARE) | ((in_larger_groups < _COVERED) & (shares > 0))).any(axis=1)
     return [
-        GroupResult(name=name, heads=list(heads), r2=one.r2(), real_share=real, claimed_share=claimed, judged=counts)
-        for (name, heads), one, (real, claimed), counts in zip(
+        GroupResult(name=name, heads=list(heads), r2=effect.r2(), real_share=real, claimed_share=claimed, judged=counts)
+        for (name, heads), effect, (real, claimed), counts in zip(
             program.groups.items(), effects, shares, judged.tolist(), strict=True
         )
     ]
 
 
 def source_attention(
-    program: CircuitProgram, evidence: Evidence, variations: Sequence[Trial], claims: Sequence[Mapping[str, np.ndarray]]
+    program: CircuitProgram,
+    evidence: RecordedEvidence,
+    variations: Sequence[Trial],
+    claims: Sequence[Mapping[str, np.ndarray]],
 ) -> tuple[Estimate, dict[str, Estimate]]:
     """Return the overlap of the program's attention with the model's source attention, less that of uniform attention.
 
@@ -49,7 +52,7 @@ def source_attention(
             real = np.abs(sources[list(map(names.index, heads))].sum(axis=0, dtype=float))[:, 1:]
             gains[row, at] = _overlap(real, claimed[name][:, 1:] * visible) - _overlap(real, visible)
             weights[row, at] = real.sum()
-    prompts = numbered([one.prompt for one in variations])
+    prompts = numbered([variation.prompt for variation in variations])
     whole, *each = (
         estimate(resampled(lambda gain, weight: gain / weight.clip(1e-12), prompts, *columns))
         for columns in ((gains.sum(axis=0), weights.sum(axis=0)), *zip(gains, weights, strict=True))

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from w2c.explain.effects import Effects
-from w2c.explain.experiment.evidence import Evidence, NotRecordedError
-from w2c.explain.mechanism.edges import Wiring
+from w2c.explain.experiment.evidence import NotRecordedError, RecordedEvidence
+from w2c.explain.mechanism.edges import ProgramEdges
 from w2c.explain.mechanism.groups import patch_groups, source_attention
 from w2c.explain.mechanism.heads import patch_heads
 from w2c.explain.metrics import Estimate, Mechanism
@@ -18,7 +18,7 @@ _EDGE_VARIATIONS = 32  # Each takes two patched runs for every edge, and one for
 
 def measure_mechanism(
     program: CircuitProgram,
-    evidence: Evidence,
+    evidence: RecordedEvidence,
     variations: Sequence[Trial],
     distractors: Sequence[Trial],
     also: Sequence[Trial] = (),
@@ -36,11 +36,11 @@ def measure_mechanism(
     """
     traced, few = _spread(variations, _SOURCE_VARIATIONS), _spread(variations, _EDGE_VARIATIONS)
     claims = program.trace_groups(traced, [*few, *_spread(distractors, _EDGE_VARIATIONS)])
-    wiring, distracting = Wiring(program, few), distractors or variations
-    alone = [one.patching(heads) for one in variations for heads in program.groups.values()]
+    wiring, distracting = ProgramEdges(program, few), distractors or variations
+    alone = [variation.patching(heads) for variation in variations for heads in program.groups.values()]
     # The heads of `also` are patched alone too, so that other programs can be scored on the same evidence.
     names = sorted({*map(str, program.heads), *(name for one in also for name in one.group)})
-    alone += [one.patching([name]) for one in few for name in names]
+    alone += [trial.patching([name]) for trial in few for name in names]
     groups, sources, heads, group_sources = None, None, None, dict[str, Estimate]()
     with suppress(NotRecordedError):
         evidence.logits([*also, *variations, *distracting, *alone, *wiring.trials * patch_edges])
@@ -57,7 +57,7 @@ def measure_mechanism(
         source_attention=sources,
         distractors=Effects.of(distracting, evidence.logits(distracting), program.logits(distracting), VARIATION).r2(),
         distractor_trials=len(distractors),
-        edges=wiring.test(evidence if patch_edges else Evidence(None)),
+        edges=wiring.test(evidence if patch_edges else RecordedEvidence(None)),
         heads=heads,
         group_sources=group_sources,
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from w2c.explain.circuit import CircuitTree, Neuron, NeuronTerm, Output
 from w2c.explain.experiment.last_position import Patcher
-from w2c.explain.neurons.probing import Probe, probe
+from w2c.explain.neurons.probing import CircuitValues, probe
 from w2c.explain.neurons.terms import Offer, choose_terms, read_terms, well_supported, write_terms
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
 from w2c.models.sites import parse_neuron
@@ -49,18 +49,20 @@ class NeuronFitter:
         trials = [*training, *validation[:_JUDGED_TRIALS]]
         patched = [numbers[at % len(numbers)] if numbers else None for at in range(len(trials))]
         groups = {number: list(map(str, group.heads)) for number, group in circuit.groups.items()}
-        self.trials = [one.patching(() if at is None else groups[at]) for one, at in zip(trials, patched, strict=True)]
+        self.trials = [
+            trial.patching(() if at is None else groups[at]) for trial, at in zip(trials, patched, strict=True)
+        ]
         # The model is patched at the last position only, so it tells nothing about groups that act before it.
         last_only = set(numbers) - circuit.read_everywhere()
         self._informative = [at for at, number in enumerate(patched[self.training]) if number in last_only]
-        self.probe: Probe = probe(circuit, self.trials, patcher.tokens, patcher.model.tokenizer.strings)
+        self.probe: CircuitValues = probe(circuit, self.trials, patcher.tokens, patcher.model.tokenizer.strings)
         self._reads, self._writes = read_terms(self.probe), write_terms(self.probe.candidates)
 
     def fit(self, names: Sequence[str]) -> list[FittedNeuron]:
         """Return those of the named neurons for which both a read and a write were found."""
         read = self._fit_reads(names)
         strongest = {name: self._strongest_patches(name) for name in read}
-        effects = iter(self.patcher.effects([trial for own in strongest.values() for trial in own]))
+        effects = iter(self.patcher.effects([trial for patches in strongest.values() for trial in patches]))
         columns, fitted = self._writes.values - self._writes.values.mean(axis=0), []
         for name, reads in read.items():
             moved = self.patcher.activation_changes(strongest[name], name)
@@ -72,16 +74,16 @@ class NeuronFitter:
     def judge(self, fitted: Sequence[FittedNeuron]) -> list[float]:
         """Patch each neuron alone on the validation trials, and return the R² of the changes that it predicts."""
         trials = self.trials[self.validation]
-        effects = self.patcher.effects([trial.patching([one.neuron.name]) for one in fitted for trial in trials])
+        effects = self.patcher.effects([trial.patching([neuron.neuron.name]) for neuron in fitted for trial in trials])
         real = self.patcher.centred(trials, effects.reshape(len(fitted), len(trials), len(self.patcher.tokens)))
-        predicted = (self.patcher.centred(trials, one.effects[self.validation]) for one in fitted)
-        return [_r_squared(own, claimed) for own, claimed in zip(real, predicted, strict=True)]
+        predicted = (self.patcher.centred(trials, neuron.effects[self.validation]) for neuron in fitted)
+        return [_r_squared(actual, claimed) for actual, claimed in zip(real, predicted, strict=True)]
 
     def passed_on(self, fitted: Sequence[FittedNeuron]) -> list[float]:
         """Return the share of each neuron's effect that reaches the logits through the later ones of `fitted`."""
-        sites, shares = [parse_neuron(one.neuron.name) for one in fitted], []
-        for one, site in zip(fitted, sites, strict=True):
-            own = self._strongest_patches(one.neuron.name)
+        sites, shares = [parse_neuron(neuron.neuron.name) for neuron in fitted], []
+        for neuron, site in zip(fitted, sites, strict=True):
+            own = self._strongest_patches(neuron.neuron.name)
             later = {other: each.writes for other, each in zip(sites, fitted, strict=True) if other.layer > site.layer}
             both = list(
                 zip(self.patcher.patched(own, list(later)), (self.patcher.plain[t.prompt] for t in own), strict=True)
@@ -102,7 +104,7 @@ class NeuronFitter:
         """Return the neuron with these terms, and the bias that gives it its mean activation."""
         (reading, read), (writing, written) = _sum(self._reads, reads), _sum(self._writes, writes)
         site, plain = parse_neuron(name), self.patcher.plain
-        mean = np.mean([float(plain[one.prompt].at(site)) for one in self.trials[self.training]])
+        mean = np.mean([float(plain[trial.prompt].at(site)) for trial in self.trials[self.training]])
         bias = float(mean - read[PROMPT, self.training].mean())
         return FittedNeuron(Neuron(name, reading, writing, bias), read + bias, written)
 
@@ -114,7 +116,9 @@ class NeuronFitter:
         runs, found = self.patcher.patched(trials, sites), {}
         layers, usable = np.array(list(map(self._first_layer, self._reads.terms))), well_supported(columns)
         for name, site in zip(names, sites, strict=True):
-            patched = [float(run.at(site) - plain[one.prompt].at(site)) for one, run in zip(trials, runs, strict=True)]
+            patched = [
+                float(run.at(site) - plain[trial.prompt].at(site)) for trial, run in zip(trials, runs, strict=True)
+            ]
             target = np.append(self.patcher.activation_changes(self.trials[self.training], name), patched)
             if reads := choose_terms(columns, target, _MOST_READS, usable & (layers <= site.layer)):
                 found[name] = reads

@@ -20,12 +20,14 @@ class Guard:
 
     def __init__(self, model: LanguageModel, original: CircuitTree, recording: Recording) -> None:
         self._model, self._recording, trials = model, recording, recording.trials
-        changed = [set(np.flatnonzero(np.not_equal(one.prompt, one.variation))) for one in trials]
-        distracted = [at for at, one in enumerate(trials) if not changed[at] <= set(one.slots)]
+        changed = [set(np.flatnonzero(np.not_equal(trial.prompt, trial.variation))) for trial in trials]
+        distracted = [at for at, trial in enumerate(trials) if not changed[at] <= set(trial.slots)]
         tests = [(VARIATION, range(len(trials)), _SLACK), (PATCHED, range(len(trials)), _SLACK)]
         parts = [(VARIATION, distracted)]
         for heads in (set(map(str, group.heads)) for group in original.groups.values()):
-            parts.append((PATCHED, [at for at, one in enumerate(trials) if one.group and heads.issuperset(one.group)]))
+            parts.append(
+                (PATCHED, [at for at, trial in enumerate(trials) if trial.group and heads.issuperset(trial.group)])
+            )
         self._tests = [*tests, *((run, own, _SLACK_OF_A_PART) for run, own in parts if len(own) >= _FEWEST_TRIALS)]
         self._least = self._r2(original) - [slack for *_, slack in self._tests]
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from w2c.explain.effects import Effects, changes
-from w2c.explain.experiment.evidence import Evidence
+from w2c.explain.experiment.evidence import RecordedEvidence
 from w2c.explain.metrics import NeuronMetrics, NeuronResult
 from w2c.explain.output.scoring import CircuitProgram
 from w2c.explain.thresholds import MIN_LAYER_ORDER
@@ -21,7 +21,7 @@ _LEAST_SHARE = 0.5  # A neuron with less than this part of an equal share, real 
 
 
 def measure_neurons(
-    program: CircuitProgram, evidence: Evidence, variations: Sequence[Trial], pairs: Sequence[PromptPair]
+    program: CircuitProgram, evidence: RecordedEvidence, variations: Sequence[Trial], pairs: Sequence[PromptPair]
 ) -> NeuronMetrics:
     """Return the metrics of a program that has neurons.
 
@@ -34,12 +34,12 @@ def measure_neurons(
     names, random, pairs = program.neurons, np.random.default_rng(0), pairs[:_CARRIED_PROMPTS]
     chosen = [variations[at] for at in random.permutation(len(variations))[:_VARIATIONS]]
     sizes = np.arange(_DRAWS) % len(names) + 1
-    drawn = [one.patching(random.choice(names, size, replace=False).tolist()) for one in chosen for size in sizes]
-    alone = {name: [one.patching([name]) for one in chosen[:_ALONE]] for name in names}
-    whole = [one.patching(names) for one in chosen]
+    drawn = [trial.patching(random.choice(names, size, replace=False).tolist()) for trial in chosen for size in sizes]
+    alone = {name: [trial.patching([name]) for trial in chosen[:_ALONE]] for name in names}
+    whole = [trial.patching(names) for trial in chosen]
     contrasts = [
-        Trial(prompt=one.ids, variation=one.counterfactual, slots=(), candidates=one.candidates, group=tuple(names))
-        for one in pairs
+        Trial(prompt=pair.ids, variation=pair.counterfactual, slots=(), candidates=pair.candidates, group=tuple(names))
+        for pair in pairs
     ]
     evidence.logits([*drawn, *whole, *contrasts, *(trial for own in alone.values() for trial in own)])  # In one pass.
 
@@ -59,19 +59,20 @@ def measure_neurons(
 
 
 def _results(program: CircuitProgram, effects: dict[str, Effects]) -> list[NeuronResult]:
-    sizes = np.array([[np.linalg.norm(one.real), np.linalg.norm(one.predicted)] for one in effects.values()])
+    """Return each neuron's result, given the effects of patching it alone."""
+    sizes = np.array([[np.linalg.norm(effect.real), np.linalg.norm(effect.predicted)] for effect in effects.values()])
     shares = sizes / sizes.sum(axis=0).clip(1e-12)
     judged = (shares.max(axis=1) >= _LEAST_SHARE / len(effects)).tolist()
     return [
         NeuronResult(
             name=name,
-            r2=one.r2(),
+            r2=effect.r2(),
             real_share=real,
             claimed_share=claimed,
             judged=counts,
             reads_later=_later_groups(program, name),
         )
-        for (name, one), (real, claimed), counts in zip(effects.items(), shares, judged, strict=True)
+        for (name, effect), (real, claimed), counts in zip(effects.items(), shares, judged, strict=True)
     ]
 
 
@@ -88,6 +89,6 @@ def _later_groups(program: CircuitProgram, neuron: str) -> dict[str, float]:
 def _carried(pairs: Sequence[PromptPair], logits: Sequence[np.ndarray]) -> float | None:
     """Return the share of the counterfactuals' change in logit difference that the patch makes."""
     own, other, patched = np.sum(
-        [list(map(one.logit_difference, runs)) for one, runs in zip(pairs, logits, strict=True)], axis=0
+        [list(map(pair.logit_difference, runs)) for pair, runs in zip(pairs, logits, strict=True)], axis=0
     )
     return (own - patched) / (own - other) if own != other else None

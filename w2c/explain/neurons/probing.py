@@ -14,7 +14,7 @@ from w2c.sandbox import Sandbox
 
 
 @dataclass(frozen=True)
-class Probe:
+class CircuitValues:
     """A circuit's values at the last position, each as (runs, trials, tokens).
 
     For `fetched` the tokens are the `vocabulary` of the trials' texts. For `scores` they are the `candidates`, and
@@ -27,16 +27,19 @@ class Probe:
     scores: dict[Output, np.ndarray]
 
 
-def probe(circuit: CircuitTree, trials: Sequence[Trial], candidates: Sequence[int], spell: Spell) -> Probe:
+def probe(circuit: CircuitTree, trials: Sequence[Trial], candidates: Sequence[int], spell: Spell) -> CircuitValues:
     """Run `circuit` on the three runs of each trial."""
     names = group_names(circuit)
-    paths = list(dict.fromkeys([*((at,) for at in circuit.groups), *(one.path for one in circuit.outputs), HERE]))
+    paths = list(dict.fromkeys([*((at,) for at in circuit.groups), *(output.path for output in circuit.outputs), HERE]))
     probed = [f"copy({source_text(path, names)})" for path in paths]
     probed += [source_text(output, names) for output in circuit.outputs]
     before, _, rest = emit(circuit).rpartition("\n    scores = ")
     scores = ", ".join(f"'{at}': dict({code})" for at, code in enumerate(probed))
     source = f"from w2c.circuitlib import copy\n{before}\n    scores = {{{scores}}}\n    {rest[rest.index('return') :]}"
-    runs = [((one.prompt, (), ()), (one.variation, (), ()), (one.prompt, one.group, one.variation)) for one in trials]
+    runs = [
+        ((trial.prompt, (), ()), (trial.variation, (), ()), (trial.prompt, trial.group, trial.variation))
+        for trial in trials
+    ]
     calls = list(dict.fromkeys(run for three in runs for run in three))
     with Sandbox(IMPORTS) as box:
         arguments = [(spell(ids), dict.fromkeys(group, spell(other))) for ids, group, other in calls]
@@ -48,6 +51,9 @@ def probe(circuit: CircuitTree, trials: Sequence[Trial], candidates: Sequence[in
 
     vocabulary, outputs = sorted({token for ids, _, _ in calls for token in spell(ids)}), spell(candidates)
     fetched = {path: values(at, vocabulary) for at, path in enumerate(paths)}
-    return Probe(
-        vocabulary, outputs, fetched, {one: values(at, outputs) for at, one in enumerate(circuit.outputs, len(paths))}
+    return CircuitValues(
+        vocabulary,
+        outputs,
+        fetched,
+        {output: values(at, outputs) for at, output in enumerate(circuit.outputs, len(paths))},
     )

@@ -32,6 +32,7 @@ def attribute(patcher: Patcher, trials: Sequence[Trial]) -> np.ndarray:
 
 
 def _attribute_batch(patcher: Patcher, trials: Sequence[Trial], responses: np.ndarray, steps: np.ndarray) -> np.ndarray:
+    """Return the batch's summed attributions (layers, neurons). `steps` places each trial on the integration path."""
     model, sites, ends = patcher.model, list(patcher.model.neurons), dict[Site, torch.Tensor]()
     last = list(range(len(trials))), [len(trial.prompt) - 1 for trial in trials]
     model.read(padded([trial.variation for trial in trials], causal=True), [_EMBEDDING], ends.__setitem__)
@@ -46,6 +47,6 @@ def _attribute_batch(patcher: Patcher, trials: Sequence[Trial], responses: np.nd
         gradients = torch.autograd.grad(logits, [recorded[site] for site in sites], logits.new_tensor(responses))
     shares = np.zeros((len(model.blocks), max(gradient.shape[-1] for gradient in gradients)))
     for site, gradient in zip(sites, gradients, strict=True):
-        changes = [patcher.plain[one.variation].at(site) - patcher.plain[one.prompt].at(site) for one in trials]
+        changes = [patcher.plain[trial.variation].at(site) - patcher.plain[trial.prompt].at(site) for trial in trials]
         shares[site.layer, : gradient.shape[-1]] = (torch.stack(changes) * gradient[last]).float().sum(dim=0).cpu()
     return shares

@@ -60,14 +60,16 @@ def add_neurons(
         layers = list(model.neurons)
     except UserError:
         return circuit, NeuronSearch(outcome="unreachable")
-    training = training[: int(np.clip(_TOKENS / np.mean([len(one.prompt) for one in training]), *_TRIALS))]
+    training = training[: int(np.clip(_TOKENS / np.mean([len(trial.prompt) for trial in training]), *_TRIALS))]
     heads = [head.output for group in circuit.groups.values() for head in group.heads]
-    patcher = Patcher(model, [token for one in (*training, *validation) for token in one.candidates], layers + heads)
+    patcher = Patcher(
+        model, [token for trial in (*training, *validation) for token in trial.candidates], layers + heads
+    )
     # On a few prompts, some neurons always stand out. So each half is judged by the neurons that lead in the other.
     first, rest = training[:_FIRST_LOOK], training[_FIRST_LOOK:_RANKING]
     halves = [attribute(patcher, half) for half in (first[: len(first) // 2], first[len(first) // 2 :])]
     share = np.mean(
-        [own.flat[_best(other, MAX_NEURONS)].sum() for own, other in zip(halves, halves[::-1], strict=True)]
+        [half.flat[_best(other, MAX_NEURONS)].sum() for half, other in zip(halves, halves[::-1], strict=True)]
     )
     share = np.clip(share, 0, 1)  # What passes through two neurons in turn counts twice.
     if share < MIN_SHARE:
@@ -77,8 +79,10 @@ def add_neurons(
     fitter = NeuronFitter(patcher, circuit, training, validation)
     patcher.record(fitter.trials)
     fitted = fitter.fit(names)
-    confirmed = [one for one, r2 in zip(fitted, fitter.judge(fitted), strict=True) if r2 >= _MIN_R2]
-    confirmed = [one for one, part in zip(confirmed, fitter.passed_on(confirmed), strict=True) if part < _PASSED_ON]
+    confirmed = [neuron for neuron, r2 in zip(fitted, fitter.judge(fitted), strict=True) if r2 >= _MIN_R2]
+    confirmed = [
+        neuron for neuron, part in zip(confirmed, fitter.passed_on(confirmed), strict=True) if part < _PASSED_ON
+    ]
     if not (chosen := _choose(fitter, confirmed, most)):
         return circuit, NeuronSearch(outcome="unreadable", share=share)
     while len(chosen) > _ALWAYS_ROOM_FOR and len(emit(_with_remainder(fitter, chosen)).encode()) > MAX_SOURCE_BYTES:
@@ -109,7 +113,7 @@ def _choose(fitter: NeuronFitter, fitted: Sequence[FittedNeuron], most: int) -> 
     """Choose neurons greedily, by how far their terms lower the squared error of the response."""
     patcher, trials = fitter.patcher, fitter.trials
     residual = patcher.centred(trials, np.array(list(map(patcher.response, trials))))
-    left = {at: patcher.centred(trials, one.effects) for at, one in enumerate(fitted)}
+    left = {at: patcher.centred(trials, neuron.effects) for at, neuron in enumerate(fitted)}
     least, chosen = _MIN_GAIN * np.square(residual).sum(), list[FittedNeuron]()
     while left and len(chosen) < most:
         gains = {at: (effects * (2 * residual - effects)).sum() for at, effects in left.items()}
@@ -127,19 +131,19 @@ def _with_remainder(fitter: NeuronFitter, chosen: Sequence[FittedNeuron]) -> Cir
         own = fitter.patcher.centred(fitter.trials, scores)[:, fitter.training]
         return np.ravel([own[PROMPT], own[VARIATION] - own[PROMPT], own[PATCHED] - own[PROMPT]])
 
-    circuit, added = fitter.circuit, sum(one.reads[..., None] * one.writes for one in chosen)
+    circuit, added = fitter.circuit, sum(fitted.reads[..., None] * fitted.writes for fitted in chosen)
     columns = [flat(fitter.probe.scores[output]) for output in circuit.outputs]
-    columns += [flat(np.ones_like(added) * one.writes) for one in chosen]
+    columns += [flat(np.ones_like(added) * fitted.writes) for fitted in chosen]
     gram, count = np.inner(columns, columns), len(circuit.outputs)
     ridge = np.repeat([_OUTPUT_RIDGE, _BIAS_RIDGE], [count, len(chosen)]) * gram.diagonal() + 1e-9
     solved = (-np.linalg.solve(gram + np.diag(ridge), np.dot(columns, flat(np.asarray(added))))).tolist()
     outputs = [
-        replace(one, weight=one.weight + change)
-        for one, change in zip(circuit.outputs, solved, strict=False)
-        if abs(one.weight + change) >= _NEGLIGIBLE * abs(one.weight)
+        replace(output, weight=output.weight + change)
+        for output, change in zip(circuit.outputs, solved, strict=False)
+        if abs(output.weight + change) >= _NEGLIGIBLE * abs(output.weight)
     ]
     neurons = [
-        replace(one.neuron, bias=round(one.neuron.bias + change, 1))
-        for one, change in zip(chosen, solved[count:], strict=True)
+        replace(fitted.neuron, bias=round(fitted.neuron.bias + change, 1))
+        for fitted, change in zip(chosen, solved[count:], strict=True)
     ]
     return replace(circuit, outputs=tuple(outputs), neurons=tuple(neurons))

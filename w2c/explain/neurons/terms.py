@@ -8,7 +8,7 @@ import numpy as np
 
 from w2c.circuitlib.neurons import WORD_CLASSES, classes_of, interval, number_of, spelt
 from w2c.explain.circuit import NeuronTerm
-from w2c.explain.neurons.probing import Probe
+from w2c.explain.neurons.probing import CircuitValues
 
 _FEWEST_NUMBERS = 8  # With fewer distinct numbers, an interval would only list them.
 _LARGEST_NUMBER = 9999  # A neuron writes to every number of its interval, so this bounds the time that it takes.
@@ -30,7 +30,7 @@ class Offer:
     values: np.ndarray
 
 
-def read_terms(probe: Probe) -> Offer:
+def read_terms(probe: CircuitValues) -> Offer:
     """Return the reads of the probed circuit's variables and tables, with values (runs, trials, terms)."""
     numbers = np.array([np.nan if (value := number_of(token)) is None else value for token in probe.vocabulary])
     functions = [
@@ -39,7 +39,8 @@ def read_terms(probe: Probe) -> Offer:
     ]
     classes = list(map(classes_of, probe.vocabulary))
     functions += [
-        (NeuronTerm(1, "word_class", repr(kind)), np.array([kind in own for own in classes])) for kind in WORD_CLASSES
+        (NeuronTerm(1, "word_class", repr(kind)), np.array([kind in word_classes for word_classes in classes]))
+        for kind in WORD_CLASSES
     ]
     by_token = np.array([values for _, values in functions], np.float32).T
     terms = [replace(term, source=path) for path in probe.fetched for term, _ in functions]
@@ -65,11 +66,17 @@ def write_terms(candidates: Sequence[str]) -> Offer:
     space = 2 * sum(text.startswith(" ") for text in numerals) > len(numerals)
     numerals = {text: value for text, value in numerals.items() if text == spelt(value, digits, space)}
     numbers = np.array([numerals.get(text, np.nan) for text in candidates])
-    spelling, largest = f", digits={digits}" * (digits > 1) + ", space=True" * space, max(numerals.values(), default=0)
+    spelling, largest = (
+        (f", digits={digits}" if digits > 1 else "") + (", space=True" if space else ""),
+        max(numerals.values(), default=0),
+    )
     functions = [
         *((NeuronTerm(1, "numbers", code + spelling), values) for code, values in _intervals(numbers)),
         *((NeuronTerm(1, "multiples", f"{code}, {largest}{spelling}"), values) for code, values in _multiples(numbers)),
-        *((NeuronTerm(1, "words", repr(text)), np.array([one == text for one in candidates])) for text in candidates),
+        *(
+            (NeuronTerm(1, "words", repr(text)), np.array([candidate == text for candidate in candidates]))
+            for text in candidates
+        ),
     ]
     return Offer([term for term, _ in functions], np.array([values for _, values in functions], np.float32).T)
 

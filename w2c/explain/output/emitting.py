@@ -70,9 +70,9 @@ def emit(circuit: CircuitTree) -> str:
     if circuit.neurons:
         body, scores = body + _neurons(circuit, names), f"{scores} + neurons"
         imports |= {"neuron", "neurons_of"}
-        imports |= {term.function for one in circuit.neurons for term in (*one.reads, *one.writes)}
+        imports |= {term.function for neuron in circuit.neurons for term in (*neuron.reads, *neuron.writes)}
     code = _PROGRAM.format(imports=", ".join(sorted(imports)), table=table, body=body, scores=scores)
-    return format_source(code + "NEURONS = neurons_of(circuit)\n" * bool(circuit.neurons))
+    return format_source(code + ("NEURONS = neurons_of(circuit)\n" if circuit.neurons else ""))
 
 
 def _group(circuit: CircuitTree, number: int, names: Mapping[int, str]) -> str:
@@ -107,15 +107,15 @@ def _neurons(circuit: CircuitTree, names: Mapping[int, str]) -> str:
         return f"{float(f'{term.weight:.2g}')} * {variables.get(code(term), code(term))}"
 
     variables: dict[str, str] = {}  # A read of the table is long, and many neurons share it, so it gets a name.
-    for term in (term for one in circuit.neurons for term in one.reads):
+    for term in (term for neuron in circuit.neurons for term in neuron.reads):
         if isinstance(term.source, Output) and code(term) not in variables:
             name = "from_" + path_text(term.source.path[:1], names).removeprefix("t.")
             variables[code(term)] = f"{name}_{len(variables)}" if name in variables.values() else name
     terms = []
-    for one in circuit.neurons:
-        reads = [*map(call, one.reads), *[str(float(f"{one.bias:.2g}"))] * bool(one.bias)]
-        sums = (" + ".join(parts).replace(" + -", " - ") for parts in (reads, map(call, one.writes)))
-        terms.append(f"neuron({one.name!r}, {', '.join(sums)})")
+    for neuron in circuit.neurons:
+        reads = [*map(call, neuron.reads), *([str(float(f"{neuron.bias:.2g}"))] if neuron.bias else [])]
+        sums = (" + ".join(parts).replace(" + -", " - ") for parts in (reads, map(call, neuron.writes)))
+        terms.append(f"neuron({neuron.name!r}, {', '.join(sums)})")
     lines = [f"{name} = {read}" for read, name in variables.items()]
     lines += ["# MLP neurons: what each reads, and what it writes. `scores` adds what they leave."]
     return "".join(f"\n    {line}" for line in (*lines, f"neurons = {' + '.join(terms)}"))

@@ -12,7 +12,7 @@ SCORES = "scores"
 
 
 @dataclass(frozen=True)
-class Statement:
+class Definition:
     """The definition of a head group, or of the scores.
 
     `reads` has the earlier groups that its rules name, the most important first, each with the sign of its rule. The
@@ -29,8 +29,8 @@ class Statement:
 class ParsedCircuit:
     """A program's head groups, in order, and its scores."""
 
-    groups: tuple[Statement, ...]
-    scores: Statement
+    groups: tuple[Definition, ...]
+    scores: Definition
 
     @property
     def rules(self) -> int:
@@ -45,7 +45,7 @@ class ParsedCircuit:
 
 def parse(source: str) -> ParsedCircuit | None:
     """Return a program's structure, or None unless it uses `circuitlib` and sets `scores` once, after its groups."""
-    found: list[Statement] = []
+    found: list[Definition] = []
     try:
         for node in ast.walk(ast.parse(source)):
             match node:
@@ -57,7 +57,7 @@ def parse(source: str) -> ParsedCircuit | None:
                 case _:
                     continue
             terms = _terms(total, 1)
-            found.append(Statement(name, heads, len(terms), _reads(terms, {one.name for one in found})))
+            found.append(Definition(name, heads, len(terms), _reads(terms, {earlier.name for earlier in found})))
     except (SyntaxError, ValueError, RecursionError):
         return None
     names = [statement.name for statement in found]

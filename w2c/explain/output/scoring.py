@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from w2c.circuitlib.neurons import MAX_NEURONS
-from w2c.explain.record import Example
+from w2c.explain.record import TracedPrompt
 from w2c.explain.trials import Spell, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import NAME, NEURON_NAME, Head, parse_head, parse_neuron
@@ -114,10 +114,11 @@ class CircuitProgram:
             groups = _groups_in(traces[0])
             attention = [{name: np.array(trace[name]["where"], float) for name in groups} for trace in traces]
             shown = sorted(head for heads in groups.values() for head in heads) == sorted(map(str, self.heads)) and all(
-                _groups_in(trace) == groups and all(_is_attention(one, len(trial.prompt)) for one in own.values())
+                _groups_in(trace) == groups
+                and all(_is_attention(weights, len(trial.prompt)) for weights in own.values())
                 for trial, trace, own in zip(trials, traces, attention, strict=True)
             )
-            patched = [one.patching(heads) for one, heads in zip(probes, cycle(groups.values()), strict=False)]
+            patched = [probe.patching(heads) for probe, heads in zip(probes, cycle(groups.values()), strict=False)]
             expected = circuit.logits(patched)
             few = trials[:: -(-len(trials) // _NEURON_PROMPTS)]
             found = circuit._program.map("_w2c_inputs", [[self._spell(trial.prompt)] for trial in few])
@@ -127,18 +128,22 @@ class CircuitProgram:
         if hidden := sorted(inputs.keys() - self.neurons):
             raise _unlisted(hidden[0])
         self.logits(trials)
-        shown &= all(trace["scores"] == self._scores[one.prompt, ()] for one, trace in zip(trials, traces, strict=True))
+        shown &= all(
+            trace["scores"] == self._scores[trial.prompt, ()] for trial, trace in zip(trials, traces, strict=True)
+        )
         shown &= all(map(np.array_equal, self.logits(patched), expected))
         self.groups, self.neuron_inputs = (groups, inputs) if shown else ({}, {})
         return attention if shown else []
 
-    def example(self, ids: Sequence[int]) -> Example | None:
+    def example(self, ids: Sequence[int]) -> TracedPrompt | None:
         """Return the program's variables on one prompt, or None if it has no `trace` in `circuitlib`'s format."""
         try:
             traced = self._program.call("trace", self._spell(ids))
             scores = traced.pop("scores")
-            variables = {name: one | {"where": one["where"].round(3).tolist()} for name, one in traced.items()}
-            return Example.model_validate({"tokens": self._spell(ids), "variables": variables, "scores": scores})
+            variables = {
+                name: variable | {"where": variable["where"].round(3).tolist()} for name, variable in traced.items()
+            }
+            return TracedPrompt.model_validate({"tokens": self._spell(ids), "variables": variables, "scores": scores})
         except (ProgramError, AttributeError, KeyError, TypeError, ValueError):
             return None
 
@@ -194,6 +199,7 @@ def _is_attention(weights: np.ndarray, tokens: int) -> bool:
 
 
 def checked_scores(result: Any) -> dict[str, float]:
+    """Return a program's result if it is a dict of finite scores, and otherwise raise ProgramError."""
     if not isinstance(result, dict) or not all(isinstance(score, int | float) for score in result.values()):
         raise ProgramError("returned something other than a dict of scores by token")
     if not all(abs(score) < 1e100 for score in result.values()):  # NaN fails this too.

@@ -119,7 +119,9 @@ def _strength(rule: Rule) -> float:
 
 
 def _outputs_of(circuit: CircuitTree, number: int) -> list[Output]:
-    return sorted((one for one in circuit.outputs if one.path[:1] == (number,)), key=lambda one: -abs(one.weight))
+    return sorted(
+        (output for output in circuit.outputs if output.path[:1] == (number,)), key=lambda one: -abs(one.weight)
+    )
 
 
 def _is_avoided(circuit: CircuitTree, number: int) -> bool:
@@ -136,6 +138,7 @@ def _is_avoided(circuit: CircuitTree, number: int) -> bool:
 
 
 def _name(group: HeadGroup, outputs: list[Output], names: Mapping[int, str], avoided: bool) -> str:
+    """Return a head group's name: after its main rule if that has one, or else after what reads the group."""
     wanted = [part for rule in _main_rules(group) if rule.weight > 0 for part in rule.term]
     main = wanted[0].name if wanted else ""
     if name := RELATIONS[main].group_name if main in RELATIONS else _NAMES.get(main):

@@ -81,7 +81,9 @@ def text_conditions(
 def _turns_on_the_subject(trials: Sequence[Trial], read: Callable[[Sequence[int]], CircuitRun]) -> bool:
     """Return whether the subject is usually a slot. In a list of words, what seems to be one is an accident."""
     slots = {trial.prompt: list(trial.slots) for trial in trials}
-    return bool(np.mean([read(ids).subject[-1, own].any() for ids, own in slots.items()]) >= _ON_THE_SUBJECT)
+    return bool(
+        np.mean([read(ids).subject[-1, positions].any() for ids, positions in slots.items()]) >= _ON_THE_SUBJECT
+    )
 
 
 def _on_visible_pairs(values: np.ndarray, text: CircuitRun) -> np.ndarray:

@@ -46,8 +46,8 @@ class CircuitPass:
         everywhere = circuit.read_everywhere() if self.batch.sources is None else circuit.groups
         weights = iter(parameters[:, : circuit.size, None, None, None].unbind(1))
         shares = parameters[:, circuit.size :].split([len(group.heads) for group in circuit.groups.values()], dim=1)
-        for (number, group), own in zip(circuit.groups.items(), shares, strict=False):
-            self.add_group(number, group, weights, own.softmax(dim=1), number not in everywhere, all_runs)
+        for (number, group), share in zip(circuit.groups.items(), shares, strict=False):
+            self.add_group(number, group, weights, share.softmax(dim=1), number not in everywhere, all_runs)
         return self.logits([(output, next(weights)[:, 0]) for output in circuit.outputs])
 
     def add_group(
@@ -59,6 +59,7 @@ class CircuitPass:
         last: bool,
         all_runs: bool = False,
     ) -> None:
+        """Compute a head group's scores and attention, taking one value from `weights` for each of its rules."""
         scores = (self.batch.mask[:, :, -1:] if last else self.batch.mask).expand(-1, PATCHED, -1, -1)
         terms = [(rule.term, next(weights)) for rule in group.rules]
         for term, weight in sorted(terms, key=lambda one: reads_a_group(one[0])):

@@ -19,7 +19,7 @@ from w2c.explain.search.pruning import adopt_heads, in_layer_order, prune, witho
 from w2c.explain.search.rules import fit_rules
 from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.tuning import Tuned, tune
-from w2c.explain.search.wiring import Wiring
+from w2c.explain.search.wiring import AllowedEdges
 from w2c.explain.settings import SizeLimits
 from w2c.fit.pareto import pareto_front
 
@@ -51,11 +51,11 @@ def choose(candidates: Sequence[ScoredProgram], slack: float) -> ScoredProgram |
     Programs under 8 kB are preferred. Composition is a claim about the model's wiring, so a program with it must do
     clearly better than any without.
     """
-    short = [one for one in candidates if len(one.source.encode()) <= MAX_SOURCE_BYTES] or candidates
-    flat = max((one.merit for one in short if not one.composed), default=-np.inf)
-    earned = [one for one in short if not one.composed or one.merit >= flat + _COMPOSITION_GAIN]
-    worth = {one: one.merit - _RULE_PRICE * one.rules for one in earned}
-    close = (one for one in earned if worth[one] >= max(worth.values()) - slack)
+    short = [candidate for candidate in candidates if len(candidate.source.encode()) <= MAX_SOURCE_BYTES] or candidates
+    flat = max((program.merit for program in short if not program.composed), default=-np.inf)
+    earned = [program for program in short if not program.composed or program.merit >= flat + _COMPOSITION_GAIN]
+    worth = {program: program.merit - _RULE_PRICE * program.rules for program in earned}
+    close = (program for program in earned if worth[program] >= max(worth.values()) - slack)
     return min(close, key=lambda one: (one.rules, -one.merit), default=None)
 
 
@@ -79,7 +79,7 @@ def search_front(
     """
     conditions, likeness = text_conditions(train.trials, train.read, train.table), likeness_of(train)
     unfitted = dict(enumerate(train.groups))
-    wiring = Wiring(unfitted, train, composed)
+    wiring = AllowedEdges(unfitted, train, composed)
     groups = fit_rules(unfitted, conditions, train, validation, wiring, random)
     circuit = fit_outputs(groups, conditions, train, wiring).without_unread()
     if not circuit.outputs:

@@ -35,7 +35,8 @@ def group_heads(data: TrialData, most_heads: int) -> list[HeadGroup]:
             break
         clusters = [cluster for cluster in clusters if cluster not in closest] + [sorted(closest[0] + closest[1])]
     groups = [
-        HeadGroup(tuple(heads[at].head for at in own), tuple(strength[own] / strength[own].sum())) for own in clusters
+        HeadGroup(tuple(heads[at].head for at in cluster), tuple(strength[cluster] / strength[cluster].sum()))
+        for cluster in clusters
     ]
     return sorted(groups, key=lambda group: np.dot([head.layer for head in group.heads], group.shares))
 

@@ -11,7 +11,7 @@ from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.loss import residuals_of
 from w2c.explain.search.rules import may_join
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.search.wiring import Wiring
+from w2c.explain.search.wiring import AllowedEdges
 from w2c.fit.rules.rules import Condition, Rule, Term
 
 _ADDED_PER_GROUP = 3
@@ -25,7 +25,7 @@ def grow(
     fitted: Mapping[int, HeadGroup],
     conditions: Sequence[Condition],
     data: TrialData,
-    wiring: Wiring,
+    wiring: AllowedEdges,
 ) -> CircuitTree:
     """Return the circuit with the most promising rules added. A new rule may bring back a pruned group of `fitted`."""
     if not circuit.groups:
@@ -82,15 +82,15 @@ def _best_terms(
         values = {one: forward.rows(one, index).flatten(1) for one in {*conditions, *(base[0] for base in bases[1:])}}
         factors = torch.stack([torch.ones_like(values[conditions[0]]), *(values[base[0]] for base in bases[1:])], dim=1)
         weighted = both[:, trial, run, steepest].flatten(2)[:, :, None] * factors  # (2, T, bases, pairs)
-        by_trial = weighted @ torch.stack([values[one] for one in conditions], dim=1).mT
+        by_trial = weighted @ torch.stack([values[condition] for condition in conditions], dim=1).mT
         gradient, curvature = gradient + by_trial[0].sum(dim=0), curvature + by_trial[1].square().sum(dim=0)
     gains = gradient.square() / (curvature + _PRIOR_CURVATURE)
     known = {frozenset(rule.term) for rule in group.rules}
     worth = {
-        (*base, one): gain / rule_length((*base, one))
+        (*base, condition): gain / rule_length((*base, condition))
         for base, row in zip(bases, gains.tolist(), strict=True)
-        for one, gain in zip(conditions, row, strict=True)
-        if may_join(base, one) and frozenset((*base, one)) not in known
+        for condition, gain in zip(conditions, row, strict=True)
+        if may_join(base, condition) and frozenset((*base, condition)) not in known
     }
     ranked = sorted(worth, key=worth.__getitem__, reverse=True)
     return list(dict.fromkeys([*ranked[:_ADDED_PER_GROUP], *list(filter(reads_a_group, ranked))[:1]]))

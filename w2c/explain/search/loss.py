@@ -39,7 +39,9 @@ def residuals_of(circuit: CircuitTree, forward: CircuitPass, logits: torch.Tenso
     """Return the residuals (T, residuals) of a pass that gave `logits`. Their squares are its part of the loss."""
     batch = forward.batch
     if batch.sources is not None:
-        parts = [_source_errors(batch, one.heads, forward.attention[at], data) for at, one in circuit.groups.items()]
+        parts = [
+            _source_errors(batch, group.heads, forward.attention[at], data) for at, group in circuit.groups.items()
+        ]
         return torch.cat([0 * logits[:, PROMPT], *parts], dim=1)
     parts = [(batch.effects(logits) - batch.targets) * effect_weights(data)[batch.kinds][:, :, None]]
     for number, group in circuit.groups.items():

@@ -66,7 +66,9 @@ def estimate(circuit: CircuitTree, train: TrialData, validation: TrialData) -> E
         sources=_source_overlap(circuit, train),
         distractors=_r2(distracted),
         order=min(map(circuit.layer_order, circuit.edges), default=1.0),
-        steering=sum(train.heads[train.slots[head]].steers for one in circuit.groups.values() for head in one.heads),
+        steering=sum(
+            train.heads[train.slots[head]].steers for group in circuit.groups.values() for head in group.heads
+        ),
     )
 
 
@@ -75,7 +77,9 @@ def _sums(circuit: CircuitTree, data: TrialData) -> np.ndarray:
     shared, sums = torch.tensor(circuit.parameters(), dtype=torch.float32)[None], torch.zeros(3, len(data.scales))
     for batch in data.batches:
         real, own = batch.targets, batch.effects(CircuitPass(batch).run(circuit, shared))
-        sums += torch.stack([data.by_kind(batch, one.sum(dim=2)) for one in (real * own, real * real, own * own)])
+        sums += torch.stack(
+            [data.by_kind(batch, products.sum(dim=2)) for products in (real * own, real * real, own * own)]
+        )
     return sums.double().numpy()
 
 

@@ -13,7 +13,7 @@ from w2c.explain.search.conditions import SUBJECT, is_incidental
 from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.loss import RIDGE, effect_weights
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.search.wiring import Wiring
+from w2c.explain.search.wiring import AllowedEdges
 from w2c.fit.rules.rules import Condition
 
 _MAX_OUTPUTS = 16
@@ -26,16 +26,19 @@ def fit_outputs(
     groups: Mapping[int, HeadGroup],
     conditions: Sequence[Condition],
     data: TrialData,
-    wiring: Wiring,
+    wiring: AllowedEdges,
     kept: Sequence[Output] = (),
 ) -> CircuitTree:
     """Return a circuit of these head groups, with the `kept` outputs and the best further ones for them."""
     forwards = [CircuitPass.through(groups, batch) for batch in data.batches]
-    unnamed = [ANYWHERE, *[AT_SUBJECT] * (SUBJECT in conditions)]
+    unnamed = [ANYWHERE, *([AT_SUBJECT] if SUBJECT in conditions else [])]
     through_groups = [path for number in groups for path in wiring.paths_from(number, forwards)]
     through_groups += [(number, *path) for number in groups for path in unnamed]
     paths: list[GroupPath] = [HERE, *unnamed, *filter(wiring.may_feed_outputs, through_groups)]
-    reads = [*((path, None) for path in paths), *((HERE, one) for one in _last_token_conditions(conditions, data))]
+    reads = [
+        *((path, None) for path in paths),
+        *((HERE, condition) for condition in _last_token_conditions(conditions, data)),
+    ]
     new = (Output(1.0, *operator, *read) for read, operator in product(reads, _useful_operators(data)))
     offered = list(dict.fromkeys([*(replace(output, weight=1.0) for output in kept), *new]))
     gram, weights = RIDGE * np.eye(len(offered) + 1), effect_weights(data)
@@ -44,7 +47,7 @@ def fit_outputs(
         effects = [batch.effects(forward.logits([(output, torch.ones(1))])) for output in offered]
         columns = (torch.stack([*effects, batch.targets]) * weights[batch.kinds][:, :, None]).flatten(1)
         gram += (columns @ columns.T).numpy()
-    chosen = _choose(gram, _DISCOUNT ** np.array([len(one.path) + bool(one.when) for one in offered]), len(kept))
+    chosen = _choose(gram, _DISCOUNT ** np.array([len(term.path) + bool(term.when) for term in offered]), len(kept))
     solved = np.linalg.solve(gram[np.ix_(chosen, chosen)], gram[chosen, -1]).tolist()
     return CircuitTree(
         groups, tuple(replace(offered[at], weight=weight) for at, weight in zip(chosen, solved, strict=True))
@@ -54,10 +57,10 @@ def fit_outputs(
 def _last_token_conditions(conditions: Sequence[Condition], data: TrialData) -> list[Condition]:
     """Return the conditions on the query that hold at the last position of some texts, and not of others."""
     return [
-        one
-        for one in conditions
-        if one.side == "query" and not is_incidental(one)
-        if _RARE < torch.cat([batch.value(one, True) for batch in data.batches]).mean() < 1 - _RARE
+        condition
+        for condition in conditions
+        if condition.side == "query" and not is_incidental(condition)
+        if _RARE < torch.cat([batch.value(condition, True) for batch in data.batches]).mean() < 1 - _RARE
     ]
 
 

@@ -44,7 +44,7 @@ def prune(tuned: Tuned, data: TrialData, size: int, price: float = 0.0) -> Circu
     circuit, weights, loss = tuned.circuit, tuned.circuit.parameters(), tuned.loss
     inverse = np.linalg.inv(tuned.curvature + np.diag(_DAMPING * tuned.curvature.diagonal()))
     parts = _parts(circuit)
-    readers = (tuple(at for at, one in enumerate(parts) if number in one.reads) for number in circuit.groups)
+    readers = (tuple(at for at, part in enumerate(parts) if number in part.reads) for number in circuit.groups)
     options = [*((at,) for at in range(circuit.size)), *readers]
     measured: dict[tuple[int, ...], float] = {}
     while True:
@@ -91,7 +91,9 @@ def _parts(circuit: CircuitTree) -> list[_Part]:
         for number, group in circuit.groups.items()
         for _, term in group.rules
     ]
-    return rules + [_Part(None, {at for at in one.path if at >= 0}, 1 + bool(one.when) / 2) for one in circuit.outputs]
+    return rules + [
+        _Part(None, {at for at in output.path if at >= 0}, 1 + bool(output.when) / 2) for output in circuit.outputs
+    ]
 
 
 def _length(parts: Sequence[_Part], kept: Collection[int], strict: bool = True) -> float:

@@ -12,7 +12,7 @@ from w2c.explain.circuit import GroupPath, HeadGroup
 from w2c.explain.search.conditions import is_incidental
 from w2c.explain.search.forward import CircuitPass
 from w2c.explain.search.trial_data import TrialData
-from w2c.explain.search.wiring import Wiring
+from w2c.explain.search.wiring import AllowedEdges
 from w2c.fit.rules.fitting import RuleFit, Target, expected_gain
 from w2c.fit.rules.pairs import FlatRows
 from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
@@ -34,7 +34,7 @@ def fit_rules(
     conditions: Sequence[Condition],
     train: TrialData,
     validation: TrialData,
-    wiring: Wiring,
+    wiring: AllowedEdges,
     random: np.random.Generator,
 ) -> dict[int, HeadGroup]:
     """Return the head groups with rules. They are fitted in order, so that each may read the earlier ones."""
@@ -46,7 +46,7 @@ def fit_rules(
         fit_to, choose_by = (_sample(side, group, offered, random) for side in sides)
         plain, free = (
             search_rules(_Shortlister(fit_to.pairs, own), fit_to, choose_by, _MAX_RULES, _MIN_GAIN)
-            for own in ([one for one in offered if not is_incidental(one)], offered)
+            for own in ([term for term in offered if not is_incidental(term)], offered)
         )
         rules = free if _error(free, choose_by) < _INCIDENTAL_MUST_LEAVE * _error(plain, choose_by) else plain
         fitted[number] = group = replace(group, rules=tuple(rules))
@@ -130,6 +130,7 @@ class _Shortlister:
         return [(FIRST_TOKEN,), *singles, *best[:count]]
 
     def _gains(self, fit: RuleFit, base: Term) -> dict[Term, float]:
+        """Return the estimated fall in the loss from adding `base` times each condition, by one Newton step."""
         rows, column = self._rows, self._rows.column(base)
         weighted = column * fit.predicted
         by_row = sparse.csr_array((weighted, np.arange(rows.size), np.append(rows.starts, rows.size)))
@@ -143,7 +144,7 @@ class _Shortlister:
             (column * fit.pull) @ self._values, fit.target.stiffness * variance.clip(0) + _PRIOR_CURVATURE
         )
         return {
-            (*base, one): gain
-            for one, gain in zip(self._conditions, gains.tolist(), strict=True)
-            if may_join(base, one)
+            (*base, condition): gain
+            for condition, gain in zip(self._conditions, gains.tolist(), strict=True)
+            if may_join(base, condition)
         }

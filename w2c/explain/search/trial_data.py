@@ -81,11 +81,13 @@ class TrialData:
             [cases[one.prompt, one.variation].traced(found) for one, found in (sources or {}).items()]
         )
         self.size = len(cases)
-        self.patches = max(sum(len(one.patched) for one in cases.values()), 1)
-        self.source_mass = sum(float(np.abs(one).sum()) for one in (sources or {}).values()) + 1e-9
+        self.patches = max(sum(len(case.patched) for case in cases.values()), 1)
+        self.source_mass = sum(float(np.abs(attention).sum()) for attention in (sources or {}).values()) + 1e-9
         # For each kind of effect, the number of runs and the model's sum of squares, which normalise the loss.
-        self.counts = torch.stack([self.by_kind(one, torch.ones(one.kinds.shape)) for one in self.batches]).sum(dim=0)
-        squares = [self.by_kind(one, one.targets.square().sum(dim=2)) for one in self.batches]
+        self.counts = torch.stack([self.by_kind(batch, torch.ones(batch.kinds.shape)) for batch in self.batches]).sum(
+            dim=0
+        )
+        squares = [self.by_kind(batch, batch.targets.square().sum(dim=2)) for batch in self.batches]
         self.scales = torch.stack(squares).sum(dim=0) + 1e-9
 
     def by_kind(self, batch: "TrialBatch", values: torch.Tensor) -> torch.Tensor:
@@ -106,10 +108,10 @@ class TrialData:
         by_runs, batches = defaultdict(list), []
         for one in sorted(cases, key=lambda one: len(one.trial.prompt)):
             by_runs[len(one.kinds)].append(one)
-        for own in by_runs.values():
-            count = -(-len(own) * len(own[-1].trial.prompt) ** 2 // _PAIRS_PER_BATCH)
-            size = -(-len(own) // count)
-            batches += [TrialBatch(self, own[at : at + size]) for at in range(0, len(own), size)]
+        for alike in by_runs.values():
+            count = -(-len(alike) * len(alike[-1].trial.prompt) ** 2 // _PAIRS_PER_BATCH)
+            size = -(-len(alike) // count)
+            batches += [TrialBatch(self, alike[at : at + size]) for at in range(0, len(alike), size)]
         return batches
 
     def _words(self, ids: tuple[int, ...]) -> list[tuple[str, tuple[str, ...]]]:
@@ -120,6 +122,7 @@ class TrialData:
 
 
 def _cases(recording: Recording, groups: Sequence[HeadGroup]) -> dict[tuple[tuple[int, ...], ...], _Case]:
+    """Gather the recorded trials by prompt and variation, so that they share their two unpatched runs."""
     alone = {frozenset(map(str, group.heads)): ALONE + at for at, group in enumerate(groups)}
     cases: dict[tuple[tuple[int, ...], ...], _Case] = {}
     for trial, logits, attention in zip(recording.trials, recording.logits, recording.attention, strict=True):
@@ -138,11 +141,11 @@ class TrialBatch:
     """Variations with as many runs each: the model's attention and logits, and cached conditions and operators."""
 
     def __init__(self, data: TrialData, cases: Sequence[_Case]) -> None:
-        self._data, self.trials = data, [one.trial for one in cases]
+        self._data, self.trials = data, [case.trial for case in cases]
         trials = self.trials
-        self.size, self.width, self.runs = len(trials), max(len(one.prompt) for one in trials), len(cases[0].kinds)
+        self.size, self.width, self.runs = len(trials), max(len(trial.prompt) for trial in trials), len(cases[0].kinds)
         self.text_of_run = torch.tensor([PROMPT, VARIATION, *[PROMPT] * (self.runs - PATCHED)])
-        self.kinds = torch.tensor([one.kinds for one in cases])  # (T, R)
+        self.kinds = torch.tensor([case.kinds for case in cases])  # (T, R)
         texts = [(trial.prompt, trial.variation) for trial in trials]
         numbers = {ids: at for at, ids in enumerate(dict.fromkeys(ids for both in texts for ids in both))}
         self._sequences, self._which = list(numbers), torch.tensor([[numbers[ids] for ids in both] for both in texts])
@@ -161,23 +164,23 @@ class TrialBatch:
         roles = _stack([np.eye(ROLES)[:, roles_of(trial.slots, len(trial.prompt))] for trial in trials], ends=1).mT
         roles *= self.ordinary[:, 0].mT
         self._role_rows = roles / roles.sum(dim=1, keepdim=True).clamp(min=1)  # (T, n, roles)
-        patched = [[[head.name in group for head in data.heads] for group in one.patched] for one in cases]
+        patched = [[[head.name in group for head in data.heads] for group in case.patched] for case in cases]
         self.patched = torch.tensor(patched).float().reshape(self.size, self.runs - PATCHED, len(data.heads))
-        self.attention = _stack([np.array(one.attention) for one in cases], 2, np.float16)  # (T, R, heads, n, n)
-        traced = [one.sources for one in cases if one.sources is not None]
+        self.attention = _stack([np.array(case.attention) for case in cases], 2, np.float16)  # (T, R, heads, n, n)
+        traced = [case.sources for case in cases if case.sources is not None]
         self.sources = _stack(traced, ends=2) if traced else None  # (T, heads, n, n)
         # (T, 2, n, m): which token stands at each position, and which are the same word as that.
         self.tokens = _stack(
             [
-                np.eye(len(own))[[list(map(own.index, data.words(ids))) for ids in both]].swapaxes(1, 2)
-                for both, own in zip(texts, self._vocabularies, strict=True)
+                np.eye(len(vocabulary))[[list(map(vocabulary.index, data.words(ids))) for ids in both]].swapaxes(1, 2)
+                for both, vocabulary in zip(texts, self._vocabularies, strict=True)
             ],
             ends=1,
         ).mT.contiguous()
-        words = [np.array([plain(token) for token, _ in own], object) for own in self._vocabularies]
-        self.words = self.in_all_runs(self.tokens @ _stack([np.equal.outer(own, own) for own in words])[:, None])
-        self._valid = _stack([np.ones((1, len(one.candidates))) for one in trials])  # (T, 1, C)
-        self.targets = self.effects(_stack([np.array(one.logits) for one in cases]))
+        words = [np.array([plain(token) for token, _ in vocabulary], object) for vocabulary in self._vocabularies]
+        self.words = self.in_all_runs(self.tokens @ _stack([np.equal.outer(word, word) for word in words])[:, None])
+        self._valid = _stack([np.ones((1, len(trial.candidates))) for trial in trials])  # (T, 1, C)
+        self.targets = self.effects(_stack([np.array(case.logits) for case in cases]))
 
     def in_all_runs(self, values: torch.Tensor) -> torch.Tensor:
         """Return `values` for all R runs. If they are given for two, each patched run gets the prompt's."""
@@ -230,9 +233,9 @@ class TrialBatch:
         """Return the score that fetching each token gives each candidate under this output operator (T, m, C)."""
         if (name, space) not in self._operators:
             data, matrices = self._data, []
-            for own, trial in zip(self._vocabularies, self.trials, strict=True):
-                texts, matrix = data.spell(trial.candidates), np.zeros((len(own), len(trial.candidates)))
-                for row, (token, listed) in zip(matrix, own, strict=True):
+            for vocabulary, trial in zip(self._vocabularies, self.trials, strict=True):
+                texts, matrix = data.spell(trial.candidates), np.zeros((len(vocabulary), len(trial.candidates)))
+                for row, (token, listed) in zip(matrix, vocabulary, strict=True):
                     if scores := dict.fromkeys(listed, 1.0) if name == "lookup" else data.raised(name, space, token):
                         row[:] = [scores.get(text, 0) for text in texts]
                 matrices.append(matrix)

@@ -24,7 +24,7 @@ _SLIGHT = 0.025  # A group with less than this share of all recorded heads' effe
 _LEADS_SOMEWHERE = 0.03  # A chain of two groups is offered only if this much of its attention avoids the sink.
 
 
-class Wiring:
+class AllowedEdges:
     """The edges that a circuit may have. Unless `composed`, no group or output reads one group through another."""
 
     def __init__(self, groups: Mapping[int, HeadGroup], data: TrialData, composed: bool) -> None:
@@ -80,7 +80,7 @@ def _sources(reader: int, earlier: Sequence[int], groups: Mapping[int, HeadGroup
         attention, weights = batch.real_attention(groups[reader].heads), batch.row_weights(groups[reader].heads)
         change = (attention[:, PATCHED:] - attention[:, :VARIATION]).abs().sum(dim=-1)
         moved.append((change * weights[:, None]).sum(dim=2).flatten())
-        shares = [CircuitPass(batch).patched_share(one, torch.tensor([one.shares])) for one in groups.values()]
+        shares = [CircuitPass(batch).patched_share(group, torch.tensor([group.shares])) for group in groups.values()]
         patched.append(torch.stack(shares, dim=2).flatten(0, 1))
     effects = dict(zip(groups, nnls(torch.cat(patched).numpy(), torch.cat(moved).numpy())[0], strict=True))
     total = sum(effects[at] for at in earlier)

@@ -59,7 +59,9 @@ def watching(network: nn.Module) -> Iterator[list[tuple[nn.Module, Any]]]:
 
 
 def _blocks(body: nn.Module, attentions: list[nn.Module]) -> list[nn.Module]:
-    stacks = (one for one in body.modules() if isinstance(one, nn.ModuleList) and len(one) == len(attentions))
+    stacks = (
+        module for module in body.modules() if isinstance(module, nn.ModuleList) and len(module) == len(attentions)
+    )
     for stack in stacks:
         if all(attention in block.modules() for block, attention in zip(stack, attentions, strict=True)):
             return list(stack)

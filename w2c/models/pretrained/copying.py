@@ -75,9 +75,10 @@ def relative_gap(logits: Tensor, reference: Tensor) -> float:
 
 
 def _rebuild(model: Any) -> Any:
+    """Return a network of transformers' own class that shares the weights of `model`."""
     # A class from a model's own code often has the name of the one that transformers later adopted.
-    named = (getattr(transformers, one.__name__, None) for one in type(model).__mro__)
-    kind: Any = next(one for one in named if one is not None)
+    named = (getattr(transformers, base.__name__, None) for base in type(model).__mro__)
+    kind: Any = next(match for match in named if match is not None)
     own = isinstance(model.config, kind.config_class)
     config = copy.deepcopy(model.config) if own else kind.config_class.from_dict(model.config.to_dict())
     config.update(PLAIN_OUTPUTS)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from w2c.models.patching import Activations, ForwardResult, Patch
+from w2c.models.patching import ForwardResult, Patch
 from w2c.models.pretrained.batches import chunks, padded
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids, PromptPair, complete_pairs
@@ -66,7 +66,7 @@ def encode_prompts(task: PromptTask, model: LanguageModel, seed: int, several_to
             encoded.append(_encode(prompt, model, id_of, several_tokens))
         except _UnusableError as error:
             faults[error.args[0]].append((prompt.place, error.args[1]))
-        if any(isinstance(one, str) and one not in id_of for one in (*prompt.answers, *prompt.rivals)):
+        if any(isinstance(answer, str) and answer not in id_of for answer in (*prompt.answers, *prompt.rivals)):
             longer.add(prompt.place)
     mended = in_step(encoded, words.strings, stream(seed, "words in step")) if several_tokens else encoded
     for pair in mended:
@@ -114,7 +114,7 @@ def _decoded(model: LanguageModel, pair: PromptPair) -> str:
 
 
 def _spelled(model: LanguageModel, tokens: Sequence[int]) -> str:
-    return repr(model.tokenizer.strings(tokens)[0]) + f" and {len(tokens) - 1} more" * (len(tokens) > 1)
+    return repr(model.tokenizer.strings(tokens)[0]) + (f" and {len(tokens) - 1} more" if len(tokens) > 1 else "")
 
 
 def _check_enough(task: PromptTask, pairs: Sequence[PromptPair], notes: Sequence[str]) -> None:
@@ -160,7 +160,9 @@ def _check_token_ids(prompts: Sequence[Prompt], model: LanguageModel) -> None:
     nor are a continuation that the model finds plausible.
     """
     vocabulary, longest = len(model.tokenizer.backend), min(MAX_TOKENS, model.max_positions)
-    given = [(one, [token for token in (*one.answers, *one.rivals) if isinstance(token, int)]) for one in prompts]
+    given = [
+        (prompt, [token for token in (*prompt.answers, *prompt.rivals) if isinstance(token, int)]) for prompt in prompts
+    ]
     given = [(one, tokens) for one, tokens in given if tokens and one.text and not _SURROGATE.search(one.text)]
     if beyond := [(one, max(tokens)) for one, tokens in given if max(tokens) >= vocabulary]:
         sign = f"{beyond[0][0].place} has the id {beyond[0][1]}, and {model.name} has only {vocabulary:,} tokens"
@@ -187,6 +189,7 @@ def _check_token_ids(prompts: Sequence[Prompt], model: LanguageModel) -> None:
 
 
 def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int], several_tokens: bool) -> PromptPair:
+    """Tokenise one row, or raise _UnusableError with the reason why it is left out."""
     if not (prompt.text and prompt.answers):
         raise _UnusableError("a blank cell", f"it has no {'answer' if prompt.text else 'prompt'}")
     longest = min(MAX_TOKENS, model.max_positions)
@@ -217,8 +220,8 @@ def _encode(prompt: Prompt, model: LanguageModel, id_of: dict[str, int], several
 
 def _check_lengths(pair: PromptPair, model: LanguageModel) -> None:
     if pair.counterfactual and len(pair.counterfactual) != len(pair.ids):
-        own, its = (len(one) - len(model.tokenizer.opening) for one in (pair.ids, pair.counterfactual))
-        more = " or more" * (len(pair.counterfactual) > min(MAX_TOKENS, model.max_positions))
+        own, its = (len(text) - len(model.tokenizer.opening) for text in (pair.ids, pair.counterfactual))
+        more = " or more" if len(pair.counterfactual) > min(MAX_TOKENS, model.max_positions) else ""
         raise _UnusableError("unequal lengths", f"the prompt has {own} tokens, its counterfactual {its}{more}")
 
 
@@ -241,7 +244,9 @@ def _tokens(answer: Answer, text: str, model: LanguageModel, id_of: dict[str, in
 def _typography_warnings(prompts: Sequence[Prompt]) -> list[str]:
     """Warn of signs that editors insert unasked. They look like plain ones, but the model reads other tokens."""
     found = [
-        (one.place, sign[0]) for one in prompts if (sign := _LOOKALIKE.search(one.text + (one.counterfactual or "")))
+        (prompt.place, sign[0])
+        for prompt in prompts
+        if (sign := _LOOKALIKE.search(prompt.text + (prompt.counterfactual or "")))
     ]
     return [
         f"{len(found)} prompts have a sign that is not the plain one it looks like, and are used as written: "
@@ -269,14 +274,10 @@ def _space_warnings(model: LanguageModel, pairs: Sequence[PromptPair], id_of: di
 
 
 def run_prompts(
-    model: LanguageModel,
-    sequences: Sequence[Ids],
-    patch: Patch | None = None,
-    record: Iterable[Site] = (),
-    reuse: Activations | None = None,
+    model: LanguageModel, sequences: Sequence[Ids], patch: Patch | None = None, record: Iterable[Site] = ()
 ) -> ForwardResult:
     """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output."""
-    hidden, recorded = model.run(padded(sequences, causal=True), patch, record, reuse)
+    hidden, recorded = model.run(padded(sequences, causal=True), patch, record)
     last = hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]]
     return ForwardResult(model.log_probabilities(last), recorded)
 

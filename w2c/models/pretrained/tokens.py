@@ -116,6 +116,7 @@ class Tokenizer:
             raise UserError(f"The chat template refuses the conversation that starts {start!r}: {error}") from None
 
     def _spell(self, token: int) -> str:
+        """Return a token's text in the same form for WordPiece, SentencePiece and byte-level vocabularies."""
         piece: str = self.backend.convert_ids_to_tokens(token) or "<unk>"
         if token in self._special:
             return piece

@@ -21,7 +21,8 @@ def at_first_difference(answers: Sequence[Ids], rivals: Sequence[Ids]) -> tuple[
     columns = zip(*answers, *rivals, strict=False) if rivals else ()
     shared = tuple(column[0] for column in itertools.takewhile(lambda column: len(set(column)) == 1, columns))
     right, wrong = (
-        tuple(dict.fromkeys(one[len(shared)] for one in side if len(one) > len(shared))) for side in (answers, rivals)
+        tuple(dict.fromkeys(tokens[len(shared)] for tokens in side if len(tokens) > len(shared)))
+        for side in (answers, rivals)
     )
     wrong = tuple(token for token in wrong if token not in right)
     return (shared, right, wrong) if right and (wrong or not rivals) else None
@@ -70,8 +71,8 @@ def in_step(pairs: Sequence[PromptPair], spell: Spell, random: np.random.Generat
         return replace(pair, counterfactual=tuple(token for part in own for token in chosen.get(part, part[1])))
 
     return [
-        pair if len(pair.counterfactual) in (0, len(pair.ids)) else mended(pair, own)
-        for pair, own in zip(pairs, parts, strict=True)
+        pair if len(pair.counterfactual) in (0, len(pair.ids)) else mended(pair, part)
+        for pair, part in zip(pairs, parts, strict=True)
     ]
 
 

@@ -59,6 +59,10 @@ def _validation_error(metrics: dict[str, Any]) -> object:
     program, front = metrics.get("program"), metrics.get("front")
     if not isinstance(program, dict) or not isinstance(front, list):
         return metrics.get("objective")
-    errors = (own.get("validation_error") for own in front if isinstance(own, dict) and own.get("file") == "program.py")
+    errors = (
+        entry.get("validation_error")
+        for entry in front
+        if isinstance(entry, dict) and entry.get("file") == "program.py"
+    )
     error = next(errors, None) if front else 0.0
     return error if isinstance(error, float) and error < _WORST_OBJECTIVE else metrics.get("objective")

@@ -78,6 +78,7 @@ def _is_unedited(folder: Path, name: str, recognised: list[str]) -> bool:
 
 
 def _run_files(folder: Path) -> list[str]:
+    """Return the files that an earlier release wrote for the run in `folder`, without programs that were edited."""
     try:
         own = _RUN_FILES[load_config(folder)["command"]]
         edited, emitted = before_edits(folder), emitted_programs(folder)

@@ -22,7 +22,9 @@ def upgrade(run: Run) -> dict[str, Any]:
     """Return the run's metrics with today's labels. Some runs of format 1 do not say that a cost is a share."""
     if run.metrics["format_version"] > 1 or not isinstance(headline := run.metrics.get("headline"), dict):
         return run.metrics
-    labels = [key + ", as a share" * (key.startswith("added perplexity") and key.endswith("%")) for key in headline]
+    labels = [
+        key + (", as a share" if key.startswith("added perplexity") and key.endswith("%") else "") for key in headline
+    ]
     return run.metrics | {"headline": dict(zip(labels, headline.values(), strict=True))}
 
 

@@ -114,6 +114,7 @@ class RuleTask:
         return np.ascontiguousarray(outputs.transpose(0, 2, 1))
 
     def _call_sampler(self, path: str, rng: np.random.Generator, count: int, length: int) -> NDArray[np.float64]:
+        """Return the inputs that the user's sampler draws, once their shape and values have been checked."""
         sampler = _import_function("task.sampler", path)
         try:
             inputs = np.asarray(sampler(rng, count, length), dtype=np.float64)

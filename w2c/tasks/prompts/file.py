@@ -126,7 +126,9 @@ def further_prompts(path: Path, run_dir: Path) -> PromptFile:
             errors.append(str(error))
         else:
             return cast(PromptFile, task)
-    raise UserError(errors[0] + " With --data, rename or remove the columns instead." * ("task.fields" in errors[0]))
+    raise UserError(
+        errors[0] + (" With --data, rename or remove the columns instead." if "task.fields" in errors[0] else "")
+    )
 
 
 def _filled_columns(rows: Sequence[Cells], known: Collection[str]) -> list[str]:
@@ -144,7 +146,7 @@ def _missing_fields(path: Path, missing: Sequence[str], unread: Sequence[str], p
         return f"{lack}. Its columns are: {_listed(present)}."
     keys = " ".join(f"task.fields.{name}=NAME" for name in missing)
     ids = [f"task.fields.{name}_id" for name in missing if f"{name}_id" in _USUAL_COLUMNS]
-    advice = f"Name the columns, as in {keys}" + f" (for token ids: {', '.join(ids)})" * bool(ids)
+    advice = f"Name the columns, as in {keys}" + (f" (for token ids: {', '.join(ids)})" if ids else "")
     if made := [name for name in missing if name in _MADE_IF_MISSING]:
         advice += f". If none holds {' or '.join(made)}, add task.ignore_unread=true, and w2c makes what is missing"
     return f"{lack}, while these columns are not read: {_listed(unread)}. {advice}."
@@ -187,6 +189,8 @@ def _parse_cell(place: str, key: str, value: Any) -> Any:
 
 
 def _prompt(place: str, cells: Cells, columns: Columns) -> Prompt:
+    """Return one row as a prompt. Answers that are given as text take precedence over token ids."""
+
     def given(name: str) -> Iterator[tuple[str, Any]]:
         return ((key, cells[key]) for key in columns[name] if cells.get(key) not in _BLANK)
 

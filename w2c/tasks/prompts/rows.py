@@ -84,6 +84,7 @@ def _rows_within(path: Path, record: Mapping[str, Any], prompt_keys: Collection[
 
 
 def _workbook_rows(path: Path, sheets: Mapping[str, Any], prompt_keys: Collection[str]) -> Iterator[Row]:
+    """Return the rows of the one sheet whose header has a column of prompts."""
     tables, starts = {}, []
     for title, sheet in sheets.items():
         rows = enumerate(sheet.values, 1)
@@ -100,6 +101,7 @@ def _workbook_rows(path: Path, sheets: Mapping[str, Any], prompt_keys: Collectio
 
 
 def _delimited_rows(path: Path, text: str, prompt_keys: Collection[str]) -> Iterator[Row]:
+    """Yield the rows below the first line that some delimiter splits into a header with a column of prompts."""
     lines = text.split("\n")
     for number, delimiter in itertools.product(range(1, min(len(lines), SEARCHED_ROWS) + 1), _DELIMITERS):
         line = lines[number - 1]
@@ -147,7 +149,7 @@ def _below_header(header: Sequence[Any], rows: Iterable[tuple[int, Any]], place:
     """Name each row's cells. Empty rows and repeats of the header are skipped, since they cannot be prompts."""
     names = [str(name or "").strip() for name in header]
     # A first column without a name is a row index. Any other is known by its number.
-    columns = [name or f"column {at + 1}" * (at > 0) for at, name in enumerate(names)]
+    columns = [name or (f"column {at + 1}" if at > 0 else "") for at, name in enumerate(names)]
     for number, cells in rows:
         texts = ["" if cell is None else str(cell).strip() for cell in cells]
         if any(texts[len(names) :]):

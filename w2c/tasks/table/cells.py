@@ -31,6 +31,7 @@ def name_key(name: str) -> str:
 
 
 def check_size(source: str | Path, rows: int, columns: int, cells: int = 0) -> None:
+    """Refuse a table with too many rows, columns or cells."""
     cells = cells or rows * columns
     limits = {"columns": (columns, MAX_COLUMNS), "rows": (rows, MAX_ROWS), "cells": (cells, MAX_CELLS)}
     for unit, (size, limit) in limits.items():
@@ -71,6 +72,8 @@ class Roles(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Column:
+    """One column of a table, as text."""
+
     name: str
     cells: np.ndarray  # [row] of text, stripped
     stored: np.ndarray  # [row], as in `Rows`

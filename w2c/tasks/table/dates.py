@@ -32,6 +32,7 @@ _REMEDY = "Add task.time_order=oldest_first to take the rows as they stand, or n
 
 
 def looks_like_date(text: str) -> bool:
+    """Return whether a cell is written like a date."""
     return bool(_DATE.fullmatch(text))
 
 

@@ -11,6 +11,7 @@ from w2c.tasks.table.numbers import looks_like_number
 
 
 def is_value(cell: str) -> bool:
+    """Return whether a cell holds a number or a date, as a column's name does not."""
     return looks_like_number(cell) or looks_like_date(cell)
 
 

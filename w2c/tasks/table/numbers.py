@@ -28,6 +28,8 @@ _NUMBER = re.compile(rf"(?P<before>[-+($€£¥₹ ]*)(?P<digits>{_DIGITS})(?P<a
 
 
 class Number(NamedTuple):
+    """A parsed cell. `unit` is what was written around the digits, such as a currency sign."""
+
     value: float
     unit: str
 
@@ -47,6 +49,7 @@ def parse_number(text: str, mark: Mark) -> Number | None:
 
 
 def looks_like_number(text: str) -> bool:
+    """Return whether a cell is a number with either decimal mark."""
     return any(parse_number(text, mark) for mark in MARKS)
 
 

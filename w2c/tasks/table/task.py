@@ -84,7 +84,7 @@ class TableTask:
         wordy = list(_names(self.words))
         if words:
             wordy += [name for name, own in zip(inputs, words.inputs, strict=False) if own]
-            wordy += [name for name, own in zip(targets, words.outputs, strict=False) if own]
+            wordy += [name for name, output in zip(targets, words.outputs, strict=False) if output]
         roles = Roles(targets + inputs + sequence, None if self.inputs is None else inputs, targets, sequence, wordy)
         return read_cells(self.path.expanduser(), roles, self.sheet, self.encoding)
 

@@ -11,7 +11,7 @@ Decision = Literal["argmax", "multilabel", "real"]
 VALUE_TOLERANCE = 0.01  # Real outputs agree if they differ by at most this much, plus this share of their size.
 
 
-class Value(float):
+class RealOutput(float):
     """A real output, which equals any number within the tolerance. Sets and counters group values by their text."""
 
     def __eq__(self, other: object) -> bool:
@@ -27,7 +27,7 @@ class Value(float):
         return f"{round(self, 3) + 0:g}"
 
 
-Target = int | tuple[int, ...] | Value | None
+Target = int | tuple[int, ...] | RealOutput | None
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Example:
             "supervised": [int(flag) for flag in self.supervised],
             "length": self.length,
         }
-        field = "value" if any(isinstance(entry, Value) for entry in self.target or ()) else "target"
+        field = "value" if any(isinstance(entry, RealOutput) for entry in self.target or ()) else "target"
         return record if self.target is None else record | {field: self.target}
 
 

@@ -92,6 +92,8 @@ def _tomita4(rng: Generator, n: int) -> str:
 
 
 def _dyck(limit: int) -> Language:
+    """Return the language of balanced brackets up to the depth `limit`, in which "a" opens and "b" closes."""
+
     def draw(rng: Generator, n: int) -> str:
         word, depth = "", 0
         while len(word) + depth < n:

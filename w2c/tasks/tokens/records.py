@@ -5,7 +5,7 @@ import re
 from difflib import get_close_matches
 from typing import Any
 
-from w2c.tasks.tokens.base import Alphabet, Example, Target, Value
+from w2c.tasks.tokens.base import Alphabet, Example, RealOutput, Target
 
 OPTIONAL = ("position_offset", "supervised", "target", "length")
 SYNONYMS = {"offset": "position_offset", "loss_mask": "supervised", "target_ids": "target"}
@@ -114,10 +114,10 @@ def _target(entry: Any, alphabet: Alphabet) -> Target:
     return _id(entry, "target", *limit)
 
 
-def _value(entry: Any) -> Value | None:
+def _value(entry: Any) -> RealOutput | None:
     if entry is not None and (type(entry) not in (int, float) or not abs(entry) < 1e30):
         raise ValueError(f"value has {json.dumps(entry):.40}, which is not a finite number")
-    return None if entry is None else Value(entry)
+    return None if entry is None else RealOutput(entry)
 
 
 def _id(entry: Any, field: str, count: int, what: str) -> int:

@@ -76,9 +76,9 @@ def _token_id(token: int | str, tokens: tuple[str, ...]) -> int:
     return tokens.index(token)
 
 
-def read_sequences(path: Path, alphabet: Alphabet, encoding: str | None = None) -> list[Example]:
+def read_sequences(path: Path, alphabet: Alphabet) -> list[Example]:
     """Return an example for each record of a JSONL file or a JSON array, or refuse a bad record by its line."""
-    return [example for _, example in _read_lines(path, alphabet, encoding)]
+    return [example for _, example in _read_lines(path, alphabet, encoding=None)]
 
 
 def _read_lines(path: Path, alphabet: Alphabet, encoding: str | None) -> Iterator[tuple[int, Example]]:

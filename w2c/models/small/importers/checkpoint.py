@@ -60,7 +60,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         # TransformerLens models are published with such a file. One of another width belongs to another model.
         beside = read_config(str(path.parent.resolve()))
         width = beside.get("d_model", beside.get("n_embd"))
-        if any(width in one.shape[-1:] for key, one in found.weights.items() if re.search("W_pos|wpe|pos_emb", key)):
+        if any(
+            width in tensor.shape[-1:] for key, tensor in found.weights.items() if re.search("W_pos|wpe|pos_emb", key)
+        ):
             note = f"The {MODEL_CONFIG} beside the file was read as the model's config."
             return Checkpoint(found.weights, beside | dict(found.config), (*found.notes, note))
     return found
@@ -113,7 +115,7 @@ def unpack(saved: object, name: str) -> Checkpoint:
 
 
 def _is_state_dict(value: object) -> bool:
-    return isinstance(value, Mapping) and bool(value) and all(isinstance(one, Tensor) for one in value.values())
+    return isinstance(value, Mapping) and bool(value) and all(isinstance(item, Tensor) for item in value.values())
 
 
 def _tensors(value: object, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Tensor]]:

@@ -118,7 +118,7 @@ def _gpt_neo(body: Any, config: Any) -> tuple[list[Block], Any]:
     for block in body.h:
         attn = block.attn.attention
         query, key, value = (
-            _by_head(_linear(one), config.num_heads) for one in (attn.q_proj, attn.k_proj, attn.v_proj)
+            _by_head(_linear(projection), config.num_heads) for projection in (attn.q_proj, attn.k_proj, attn.v_proj)
         )
         window = config.window_size if block.attn.attention_type == "local" else None
         attention = Attention(_norm(block.ln_1), query, key, value, _linear(attn.out_proj), 1.0, window=window)
@@ -144,7 +144,9 @@ def _llama(body: Any, config: Any) -> tuple[list[Block], Any]:
     for block in body.layers:
         attn, mlp = block.self_attn, block.mlp
         query = _by_head(_linear(attn.q_proj), heads)
-        key, value = (_by_head(_linear(one), heads, attn.num_key_value_groups) for one in (attn.k_proj, attn.v_proj))
+        key, value = (
+            _by_head(_linear(projection), heads, attn.num_key_value_groups) for projection in (attn.k_proj, attn.v_proj)
+        )
         window = config.sliding_window if config.model_type == "mistral" else getattr(attn, "sliding_window", None)
         if window is not None and not getattr(config, CAUSAL, True):
             window += 1  # transformers' two-sided window includes the keys at exactly that distance.

@@ -57,8 +57,8 @@ def from_memory(model: object, device: torch.device) -> Network:
 def _config_of(module: torch.nn.Module) -> dict[str, Any]:
     """Return the config of the module, or of the first one inside it that has a config."""
     configs = (
-        config_fields({key: getattr(one, key) for key in CONFIG_ENTRIES if hasattr(one, key)})
-        for one in module.modules()
+        config_fields({key: getattr(part, key) for key in CONFIG_ENTRIES if hasattr(part, key)})
+        for part in module.modules()
     )
     return next(filter(None, configs), {})
 
@@ -100,7 +100,7 @@ def _difference_from(module: Any, device: torch.device) -> Callable[[Network], f
         lengths = {full} if own_logits(tokens.ids).shape[1] == full else {min(2, full), (full + 1) // 2, full}
         worst = 0.0
         for length in lengths:
-            batch = type(tokens)(*(one[:, :length] for one in tokens))
+            batch = type(tokens)(*(token[:, :length] for token in tokens))
             own = own_logits(batch.ids)
             ours = network.logits(batch, batch.positions)[:, -own.shape[1] :]
             if own.shape != ours.shape or not own.isfinite().all() or not ours.isfinite().all():

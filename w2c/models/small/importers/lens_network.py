@@ -81,6 +81,7 @@ class LensNetwork(Network):
         return x * self.weights.get(f"{name}.w", 1) + self.weights.get(f"{name}.b", 0)
 
     def _attend(self, layer: str, stream: Tensor, positions: Tensor, visible: Tensor) -> Tensor:
+        """Return the outputs of a layer's heads side by side, (sequences, tokens, heads × head size)."""
         weights, x = self.weights, self._normalise(f"{layer}ln1", stream)
         placed = x + weights["pos_embed.W_pos"][positions] if self._shortformer else x
         q, k, v = (
@@ -150,7 +151,7 @@ class LensNetwork(Network):
             first, second = self._pairs(layer)
             frequencies = torch.atan2(*(weights[f"{layer}attn.rotary_{part}"][1, first] for part in ("sin", "cos")))
             order = [*first, *second, *range(2 * len(first), query.bias.shape[1])]
-            query, key = (Affine(one.matrix[..., order], one.bias[..., order]) for one in (query, key))
+            query, key = (Affine(affine.matrix[..., order], affine.bias[..., order]) for affine in (query, key))
         output = Affine.of(weights[f"{layer}attn.W_O"].flatten(0, 1), weights.get(f"{layer}attn.b_O"))
         norm, window = self._norm(f"{layer}ln1"), self._windows.get(layer)
         return Attention(norm, query, key, value, output, self._temperature(layer), frequencies, window)

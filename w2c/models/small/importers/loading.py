@@ -98,7 +98,7 @@ def check_unchanged(model: str | SavedModel | Network, run: Path, options: Readi
     # Only a file that a finished run has read is read anew. Elsewhere the copy is used, so its config must fit too.
     if same and not (is_finished(run) and is_checkpoint_file(Path(name))):
         stored, tokens = load_network(run, device, options), probe(stored)
-        now, then = (one.logits(tokens, tokens.positions) for one in (model, stored))
+        now, then = (network.logits(tokens, tokens.positions) for network in (model, stored))
         same = torch.allclose(now, then, rtol=1e-4, atol=1e-4)
     if not same:
         raise UserError(

@@ -72,11 +72,12 @@ def nanogpt_network(weights: Mapping[str, Tensor], options: Mapping[str, Any], n
     }
     if unused := [key for key in weights if key not in state]:
         raise unused_tensors(name, unused)
-    model.load_state_dict({key: one.T if key.endswith(_TRANSPOSED) else one for key, one in state.items()})
+    model.load_state_dict({key: tensor.T if key.endswith(_TRANSPOSED) else tensor for key, tensor in state.items()})
     return HuggingFaceNetwork(model.to(embedding.device))
 
 
 def _gpt2_config(weights: Mapping[str, Tensor], heads: int) -> dict[str, Any]:
+    """Return the config of the Hugging Face GPT-2 that has the shapes of these weights."""
     vocabulary, width = weights["transformer.wte.weight"].shape
     if weights["transformer.h.0.attn.c_attn.weight"].shape != (3 * width, width):
         raise ValueError(

@@ -162,6 +162,7 @@ class SavedModel:
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
+        """A block whose errors become refusals that name the model."""
         try:
             yield
         except UserError:
@@ -179,7 +180,7 @@ class SavedModel:
 
 def _recognise(saved: Mapping[str, Tensor], name: str) -> tuple[_Layout, dict[str, Tensor]]:
     """Return the layout of a state dict, and its weights without the prefix that a wrapping module gave their keys."""
-    weights = {_WRAPPERS.sub("", str(key)): one for key, one in saved.items()}
+    weights = {_WRAPPERS.sub("", str(key)): tensor for key, tensor in saved.items()}
     prefixes = {key[: dot.end()] for key in weights for dot in re.finditer(r"\.", key) if not re.search(r"\.\d", key)}
 
     def unknown(layout: _Layout, prefix: str) -> list[str]:

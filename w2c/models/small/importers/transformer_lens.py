@@ -64,7 +64,9 @@ def hooked_network(weights: Mapping[str, Tensor], options: Mapping[str, Any], na
     if weights["blocks.0.attn.W_O"].ndim == 2:
         turned = ("W_E", "W_Q", "W_K", "W_V", "W_O", "W_in", "W_out")
         weights = {key: value.mT if key.endswith(turned) else value for key, value in weights.items()}
-        weights = {key: one.unflatten(0, (heads, -1)) if key.endswith("W_O") else one for key, one in weights.items()}
+        weights = {
+            key: tensor.unflatten(0, (heads, -1)) if key.endswith("W_O") else tensor for key, tensor in weights.items()
+        }
     config = _lens_config(weights) | {key: options[key] for key in _ROTARY_OPTIONS if "rotary_pairs" in options}
     config |= config_changes(options, config)
     check_architecture(config, name)
@@ -77,6 +79,7 @@ def hooked_network(weights: Mapping[str, Tensor], options: Mapping[str, Any], na
 
 
 def _lens_config(weights: Mapping[str, Tensor]) -> dict[str, Any]:
+    """Return the sizes that the weights show, with the usual value of each option that they do not."""
     vocabulary, width = weights["embed.W_E"].shape
     positions = weights.get("pos_embed.W_pos", weights.get("blocks.0.attn.rotary_sin"))
     if positions is None:
