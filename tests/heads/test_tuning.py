@@ -31,7 +31,7 @@ def test_the_tuned_quantity_is_the_kl_of_the_emitted_programs_and_its_gradient_i
     sides = [[objective.kl(objective.weights + sign * step, group) for step in steps] for sign in (1, -1)]
     slopes = np.log(np.divide(*sides)) / 0.04
     np.testing.assert_allclose(
-        objective.slopes(objective.weights, group, list(RULES)).of_weights, slopes, rtol=0.02, atol=1e-3
+        objective.gradients(objective.weights, group, list(RULES)).of_weights, slopes, rtol=0.02, atol=1e-3
     )
 
 

@@ -11,18 +11,19 @@ The stages, in order:
 from pathlib import Path
 
 from w2c.explain.record import FILES, MAX_PROGRAM_BYTES, PROGRAM
-from w2c.explain.settings import PromptCounts, SizeLimits, as_first_split
+from w2c.explain.settings import PromptCounts, SizeLimits
 from w2c.models.pretrained.source import ModelArgument, model_source
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
 from w2c.runs.directory import open_run
 from w2c.runs.journal import Journal
+from w2c.runs.migrate.prompts import with_stored_reading, with_stored_split
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.sandbox import stored_code
 from w2c.tasks.files import read_text
 from w2c.tasks.prompts.base import PromptTask
-from w2c.tasks.prompts.file import PromptFile, as_first_read
+from w2c.tasks.prompts.file import PromptFile
 
 
 @checked
@@ -56,8 +57,8 @@ def explain_behaviour(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source = model_source(model)
-    behaviour: PromptTask = as_first_read(resolve("task", task, PromptTask), checkpoint)
-    counts, limits = as_first_split(prompts or PromptCounts(), checkpoint), size or SizeLimits()
+    behaviour: PromptTask = with_stored_reading(resolve("task", task, PromptTask), checkpoint)
+    counts, limits = with_stored_split(prompts or PromptCounts(), checkpoint), size or SizeLimits()
     given = program and read_text(program, MAX_PROGRAM_BYTES, key=None)
     if isinstance(behaviour, PromptFile):
         behaviour.read(seed, list)  # A faulty file is refused before torch is imported, which takes seconds.

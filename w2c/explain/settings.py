@@ -1,13 +1,10 @@
 """The `prompts` and `size` settings of `explain`."""
 
-from dataclasses import replace
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field
 
 from w2c.runs.settings import settings
-from w2c.runs.store import load_config
 
 
 @settings
@@ -27,14 +24,6 @@ class PromptCounts:
     test: Annotated[int, Field(ge=5, le=2000)] = 100
     hold_out: tuple[str, ...] | None = ()
     several_tokens: bool = True
-
-
-def as_first_split(counts: PromptCounts, checkpoint: Path | None) -> PromptCounts:
-    """Return `counts`, set to give the prompts and the split of the run in `checkpoint` if that predates `hold_out`."""
-    stored = load_config(checkpoint).get("prompts") if checkpoint else None
-    if not isinstance(stored, dict) or stored.get("hold_out") is not None or counts.hold_out:
-        return counts
-    return replace(counts, hold_out=None, several_tokens=stored.get("several_tokens", False))
 
 
 @settings

@@ -141,6 +141,7 @@ def prefix_cuts(tokens: int, index: int) -> list[int]:
 
 
 def _as_attention(result: Any, size: int, mask: np.ndarray | None) -> np.ndarray:
+    """Return what a program gave as a masked matrix whose rows sum to 1, or raise ProgramError."""
     if isinstance(result, ProgramError):
         raise result
     try:

@@ -7,7 +7,7 @@ _SENTENCES_SHOWN = 3  # The verdict must fit one screen.
 
 def counted(count: int, noun: str) -> str:
     """Return a count with its noun, as in "1 head" and "14 heads"."""
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}{'s' if count != 1 else ''}"
 
 
 def ignoring_note(ignoring: int, programs: int) -> str:

@@ -10,7 +10,7 @@ from tests.tiny_models import PREVIOUS_TOKEN, heads_run, model_folder, synthesis
 from w2c.heads.llm.backend import LanguageModelLoop
 from w2c.heads.llm.candidates import code_of
 from w2c.heads.llm.folder import FolderAuthor
-from w2c.heads.llm.prompts import Case, first_prompt, strongest_pairs
+from w2c.heads.llm.prompts import AttendedText, first_prompt, strongest_pairs
 from w2c.heads.llm.providers import Local, Reply
 from w2c.runs.errors import UserError
 from w2c.sandbox import ProgramError
@@ -252,7 +252,7 @@ def test_the_prompt_holds_the_top_weights_and_keeps_to_its_size():
     matrix[0, 0], matrix[7, 3] = 1, 0.9
     pairs = strongest_pairs(tokens, matrix, causal=True)
     assert (len(pairs), pairs[0]) == (10, "' w7'[7] -> ' w3'[3] 0.90")
-    assert 1800 < len(first_prompt([Case(tokens, matrix)] * 50, True, 1000)) <= 2250
+    assert 1800 < len(first_prompt([AttendedText(tokens, matrix)] * 50, True, 1000)) <= 2250
 
 
 @pytest.mark.parametrize("before", ["", "```python\n", f"{block(UNIFORM)} No, rather:\n```python\n"])

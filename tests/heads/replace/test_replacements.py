@@ -144,7 +144,7 @@ def test_the_slopes_that_order_the_heads_equal_finite_differences():
     trial, replaced = ReferenceBatch(model, examples), np.arange(len(model.heads)) % 2 == 0
     with programs_of("gpt2") as programs:
         setup = ReplacementSetup(model, programs, model.heads, examples, examples, MemoryJournal())
-        slopes = _BatchReplacements(setup, examples).slopes("programs", replaced)
+        slopes = _BatchReplacements(setup, examples).gradients("programs", replaced)
         replacements = program_replacements(model, programs, trial.batch, model.heads)
 
     def means(gates):

@@ -33,10 +33,10 @@ def grow(
     groups = with_spare_groups(circuit, fitted)
     forwards = [CircuitPass.through(groups, batch) for batch in (*data.batches, *data.traced)]
     paths: list[GroupPath] = [path for number in groups for path in wiring.paths_from(number, forwards)]
-    slopes = [_slopes(circuit, forward, data) for forward in forwards]
+    gradients = [_gradients(circuit, forward, data) for forward in forwards]
     for number, group in circuit.groups.items():
         offered = [*conditions, *wiring.relations(number, paths)]
-        terms = _best_terms(group, offered, forwards, [own[number] for own in slopes])
+        terms = _best_terms(group, offered, forwards, [own[number] for own in gradients])
         groups[number] = replace(group, rules=(*group.rules, *(Rule(_FIRST_WEIGHT, term) for term in terms)))
     return CircuitTree(groups, circuit.outputs).without_unread()
 
@@ -52,7 +52,7 @@ def with_spare_groups(circuit: CircuitTree, fitted: Mapping[int, HeadGroup]) -> 
     return groups
 
 
-def _slopes(circuit: CircuitTree, forward: CircuitPass, data: TrialData) -> dict[int, torch.Tensor]:
+def _gradients(circuit: CircuitTree, forward: CircuitPass, data: TrialData) -> dict[int, torch.Tensor]:
     """Return two gradients with respect to each group's attention scores (2, T, R, rows, n).
 
     The first is that of the loss. The second is that of a random projection of the residuals, and estimates the
@@ -69,12 +69,15 @@ def _slopes(circuit: CircuitTree, forward: CircuitPass, data: TrialData) -> dict
 
 
 def _best_terms(
-    group: HeadGroup, conditions: Sequence[Condition], forwards: Sequence[CircuitPass], slopes: Sequence[torch.Tensor]
+    group: HeadGroup,
+    conditions: Sequence[Condition],
+    forwards: Sequence[CircuitPass],
+    gradients: Sequence[torch.Tensor],
 ) -> list[Term]:
     """Return the new terms with the most estimated gain for their length, and the best one that reads a group."""
     bases: list[Term] = [(), *dict.fromkeys(rule.term[:1] for rule in group.rules)]
     gradient, curvature = torch.zeros(2, len(bases), len(conditions))
-    for forward, both in zip(forwards, slopes, strict=True):
+    for forward, both in zip(forwards, gradients, strict=True):
         trials, rows = forward.batch.size, both.shape[3]
         steepest = both.abs().sum(dim=(0, 4)).topk(min(rows, _ROWS_PER_RUN), dim=2).indices
         trial, run = torch.arange(trials)[:, None, None], torch.arange(forward.batch.runs)[:, None]

@@ -16,6 +16,7 @@ _ON_TOKENS = (
 
 
 def row_lengths(tokens: int, causal: bool) -> np.ndarray:
+    """Return how many keys each query of a text sees."""
     return np.arange(1, tokens + 1) if causal else np.full(tokens, tokens)
 
 

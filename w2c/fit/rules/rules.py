@@ -82,6 +82,7 @@ def other_relations(causal: bool) -> list[Condition]:
 
 
 def key_kinds() -> list[Condition]:
+    """Return a condition on the key for each part of speech, and for the commonest traits."""
     return [Condition("key_is", (kind,)) for kind in (*TAGS, "content", "punctuation", "sentence_start")]
 
 

@@ -54,6 +54,7 @@ class Screen:
         return [*ALWAYS_TRIED, *chosen]
 
     def _on_queries(self, fit: RuleFit, terms: Sequence[Term], enough: int) -> Iterator[_ScoredTerm]:
+        """Yield estimated gains for base terms: alone, and narrowed to the queries of one kind or word."""
         pull, mean = self._by_row.of(fit.pull), self._by_row.of(fit.predicted)
         curvature = self._by_row.squared(fit.predicted, mean) - mean**2
         own = _extendable(terms, self._row_bases, "query")

@@ -18,6 +18,8 @@ _CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simple
 
 
 class Shortlister(Protocol):
+    """Proposes the terms that the stepwise search tries next."""
+
     def shortlist(self, fit: RuleFit, terms: Sequence[Term], count: int) -> list[Term]:
         """Return about `count` terms that are worth adding to `terms`, whose current fit is `fit`."""
 

@@ -91,6 +91,7 @@ class ProviderAuthor:
             )
 
     def _request(self, prompt: str, seed: int) -> Reply:
+        """Ask the provider once. A failure costs only this reply, unless too many come in a row."""
         try:
             reply = self._provider.reply(prompt, seed)
         except BusyError as error:

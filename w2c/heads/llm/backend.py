@@ -82,6 +82,7 @@ class LanguageModelLoop:
         )
 
     def _author(self, evidence: Evidence, journal: Journal) -> Author:
+        """Return the source of replies that the settings name: a folder of files, or a provider behind a cache."""
         if self.provider == "folder":
             folder = self.folder.expanduser() if self.folder else journal.lasting_folder(_PROMPTS)
             return FolderAuthor(folder, fingerprint(f"{evidence.model.fingerprint} {evidence.fitting}"))

@@ -9,7 +9,7 @@ import numpy as np
 from w2c.heads.evidence import Evidence, Ids
 from w2c.heads.llm.author import SKIPPED, Author, NoReplyError
 from w2c.heads.llm.candidates import code_of, run_candidate
-from w2c.heads.llm.prompts import Case, first_prompt, refinement_prompt, repair_prompt
+from w2c.heads.llm.prompts import AttendedText, first_prompt, refinement_prompt, repair_prompt
 from w2c.heads.overlap import jensen_shannon
 from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError
@@ -51,7 +51,9 @@ class Loop:
     def explain(self, slot: int, candidates: int, refinements: int, start: str | None) -> None:
         """Add to the library what the author writes for the head in this slot, perhaps starting from a program."""
         causal = self.evidence.model.causal
-        cases = [Case(text, attention[slot]) for text, attention in zip(self._texts, self._fitting, strict=False)]
+        cases = [
+            AttendedText(text, attention[slot]) for text, attention in zip(self._texts, self._fitting, strict=False)
+        ]
         opening = first_prompt(cases, causal, self.prompt_tokens)
         found = [] if start is None else [self._score(start, cases)]
         first = len(self.attempts)
@@ -65,7 +67,7 @@ class Loop:
                 best = min(found, key=lambda scored: float(np.mean(scored.distances)))
                 stage = "refinement"
                 prompt = refinement_prompt(best.code, cases, best.predicted, best.distances, causal, self.prompt_tokens)
-            elif problems := [one["problem"] for one in self.attempts[first:] if one["problem"] != SKIPPED]:
+            elif problems := [attempt["problem"] for attempt in self.attempts[first:] if attempt["problem"] != SKIPPED]:
                 stage, prompt = "repair", repair_prompt(opening, problems[-1])
             else:
                 return
@@ -89,7 +91,7 @@ class Loop:
         """Return the library's program that best fits the head in this slot, whichever head it was written for."""
         return max(self.library, key=lambda code: self.library[code][slot], default=None)
 
-    def _score(self, code: str, cases: Sequence[Case]) -> _Scored:
+    def _score(self, code: str, cases: Sequence[AttendedText]) -> _Scored:
         matrices = run_candidate(code, self._texts, self.evidence.model.causal, self.seconds)
         fitted, held_out = matrices[: len(cases)], matrices[len(cases) :]
         compared = zip(self._choosing_ids, held_out, self._choosing, strict=True)

@@ -26,14 +26,14 @@ _BIDIRECTIONAL = "A token may attend to earlier and to later tokens."
 _ANSWER = "Find the general rule. Answer with the complete code, imports included, in one ```python block."
 
 
-class Case(NamedTuple):
+class AttendedText(NamedTuple):
     """One text, and the head's attention on it."""
 
     tokens: Sequence[str]
     actual: np.ndarray
 
 
-def first_prompt(cases: Sequence[Case], causal: bool, prompt_tokens: int) -> str:
+def first_prompt(cases: Sequence[AttendedText], causal: bool, prompt_tokens: int) -> str:
     """Return the prompt for a candidate. It lists the largest 2.5% of the attention weights of as many texts as fit."""
     parts = [_task(causal), "The strongest attention, as query[i] -> key[j] weight:"]
     room = prompt_tokens * CHARACTERS_PER_TOKEN - len(parts[0]) - len(_ANSWER)
@@ -51,7 +51,7 @@ def first_prompt(cases: Sequence[Case], causal: bool, prompt_tokens: int) -> str
 
 def refinement_prompt(
     code: str,
-    cases: Sequence[Case],
+    cases: Sequence[AttendedText],
     predicted: Sequence[np.ndarray],
     distances: Sequence[float],
     causal: bool,
@@ -86,8 +86,10 @@ def strongest_pairs(tokens: Sequence[str], matrix: np.ndarray, causal: bool) -> 
 
 def _task(causal: bool) -> str:
     libraries = ["numpy", "math", "re", "collections", "itertools"]
-    libraries += ["nltk"] if find_spec("nltk") else []
-    libraries += ["spacy (with en_core_web_sm)"] if find_spec("spacy") and find_spec("en_core_web_sm") else []
+    if find_spec("nltk"):
+        libraries.append("nltk")
+    if find_spec("spacy") and find_spec("en_core_web_sm"):
+        libraries.append("spacy (with en_core_web_sm)")
     return _TASK.format(direction=_CAUSAL if causal else _BIDIRECTIONAL, libraries=", ".join(libraries))
 
 

@@ -1,4 +1,12 @@
-"""`replace-eval` replaces more and more heads with their programs, and measures what the model loses."""
+"""`replace-eval` replaces more and more heads with their programs, and measures what the model loses.
+
+The stages, in order:
+
+1. `open_library` reads the programs, and `draw_examples` draws the calibration and the test documents.
+2. `measure` orders the heads on the calibration documents (`orders.py`).
+3. It then replaces growing shares of them on the test documents (`curve.py`) and the questions (`questions.py`).
+4. `replacement_metrics` averages the results, and `verdict.py` judges them.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -22,12 +30,12 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import default_or_stored, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
+from w2c.runs.migrate.prompts import with_stored_reading
 from w2c.runs.migrate.synth_heads import keep_spelling
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
-from w2c.tasks.prompts.file import as_first_read
 from w2c.tasks.questions import read_questions
 from w2c.tasks.text import TextTask
 
@@ -87,7 +95,7 @@ def replace_eval(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     programs, named = Path(programs), model_source(model)
-    corpus: TextTask | PromptTask = as_first_read(resolve("task", task, TextTask | PromptTask), checkpoint)
+    corpus: TextTask | PromptTask = with_stored_reading(resolve("task", task, TextTask | PromptTask), checkpoint)
     library = open_library(programs, parse_heads(heads))
     counts = documents or default_or_stored(DocumentCounts, "documents", checkpoint, "replace-eval")
     source = library.source(named)

@@ -66,6 +66,7 @@ def _digest(replaced: HeadSets) -> str:
 def _measure(
     setup: ReplacementSetup, examples: Sequence[Example], lines: Mapping[str, HeadSets]
 ) -> dict[str, list[np.ndarray]]:
+    """Return the losses on one batch of documents, at each point of each line of the curve."""
     reference = ReferenceBatch(setup.model, examples)
     replacements = lru_cache(1)(partial(setup.replacements, batch=reference.batch))
 

@@ -80,8 +80,8 @@ def _by_damage(
             prepared = _BatchReplacements(setup, batch)
             for name, gradients in found.items():
                 replaced = np.isin(np.arange(count), ranked(name)[: count // 2])
-                slopes = setup.step(f"{name}-slopes-{index}", prepared.slopes, name, replaced)
-                arrays = {field: np.array(values) for field, values in slopes.items()}
+                gradients = setup.step(f"{name}-slopes-{index}", prepared.gradients, name, replaced)
+                arrays = {field: np.array(values) for field, values in gradients.items()}
                 gradients.append(GateGradients(_scored(batch), replaced, **arrays))
             progress.advance()
     return {name: [setup.heads[slot] for slot in ranked(name)] for name in damage}
@@ -115,7 +115,7 @@ class _BatchReplacements:
             added += list((found - original)[:2].reshape(2, self._copies, -1).sum(axis=2).T[: len(group)])
         return added
 
-    def slopes(self, name: str, replaced: np.ndarray) -> dict[str, list[float]]:
+    def gradients(self, name: str, replaced: np.ndarray) -> dict[str, list[float]]:
         """Return the measured fields of `GateGradients`. Each row of a head has a gate, 1 if the head is replaced."""
         trial, replacements = self._reference, self._replacements(name)
         with torch.enable_grad():

@@ -46,7 +46,7 @@ def curve_figure(run: Run) -> Figure:
     """Plot added perplexity, or the logit difference kept, against the share of heads replaced."""
     record = ReplaceRecord.of(run)
     curve, documents = record.curve, record.documents
-    first = f", first {documents.baselines}" * (documents.baselines < documents.test)
+    first = f", first {documents.baselines}" if documents.baselines < documents.test else ""
     with plotting(7.4, 3.8) as figure:
         axes = figure.subplots()
 
@@ -78,8 +78,8 @@ def curve_table(run: Run) -> Table:
     def compared(point: CurvePoint) -> dict[str, LossMetrics]:
         """Return the baselines by label, and the programs too if the baselines have fewer documents."""
         same_heads = point.baselines if documents.baselines < documents.test else point.compared
-        own_heads = {f"{_LABELS.get(name, name)}, own order": one for name, one in point.own_order.items()}
-        return {**{_LABELS.get(name, name): one for name, one in same_heads.items()}, **own_heads}
+        own_heads = {f"{_LABELS.get(name, name)}, own order": result for name, result in point.own_order.items()}
+        return {**{_LABELS.get(name, name): result for name, result in same_heads.items()}, **own_heads}
 
     if original.answers is None:
         columns, brief = ["added perplexity", "KL"], " They give the added perplexity, and in brackets the KL."

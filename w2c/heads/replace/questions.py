@@ -95,7 +95,7 @@ def accuracy(questions: Sequence[Question], likelihoods: Sequence[float]) -> dic
     characters = np.array([max(len(choice), 1) for question in questions for choice in question.choices])
     metrics: dict[str, float | None] = {"n": len(questions)}
     for name, scores in {"acc": np.array(likelihoods), "acc_norm": np.array(likelihoods) / characters}.items():
-        chosen = np.array([own.argmax() for own in np.split(scores, ends)])
+        chosen = np.array([choices.argmax() for choices in np.split(scores, ends)])
         hits = chosen == [question.answer for question in questions]
         error = float(hits.std(ddof=1) / np.sqrt(len(hits))) if len(hits) > 1 else None
         metrics |= {name: float(hits.mean()), f"{name}_stderr": error}

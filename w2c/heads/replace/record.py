@@ -57,7 +57,7 @@ class ReplaceRecord(ReplacementMetrics, HeadRunRecord):
         if any(point.own_order.keys() != self.baseline_orders.keys() for point in self.curve):
             raise ValueError("the points of the curve do not have the baselines of baseline_orders")
         parts = [one for point in self.curve for one in (point, *point.baselines.values(), *point.own_order.values())]
-        if len({one.answers is None for one in parts}) > 1:
+        if len({part.answers is None for part in parts}) > 1:
             raise ValueError("only some points of the curve have answers")
         return self
 

@@ -156,7 +156,7 @@ def _comparison(metrics: ReplacementMetrics, point: CurvePoint) -> str:
     """Return a sentence on the closest baseline among those that the programs do not beat, or else among all."""
     rivals = {name: rival for name, rival in _rivals(metrics, point).items() if rival is not None}
     beaten = {name: _margin_criterion(point, name, rival).passed for name, rival in rivals.items()}
-    distances = {name: one.answers.change if one.answers else one.kl for name, one in rivals.items()}
+    distances = {name: result.answers.change if result.answers else result.kl for name, result in rivals.items()}
     name = min(distances, key=lambda name: (bool(beaten[name]), distances[name]))
     own, other, documents = point.baselines["programs"], rivals[name], metrics.documents.baselines
     lead = {True: ": a clear lead.", False: ": no clear lead.", None: "."}[beaten[name]]

@@ -153,7 +153,7 @@ def _stored_measurements(run: Run, record: ReplaceRecord, documents: ReplaceDocu
         },
         question_counts=asked_at,
         likelihoods={
-            name: array(f"likelihoods_{name}", len(asked_at), sum(len(one.choices) for one in questions))
+            name: array(f"likelihoods_{name}", len(asked_at), sum(len(question.choices) for question in questions))
             for name, questions in documents.questions.items()
         },
     )

@@ -52,6 +52,7 @@ class RuleSearch:
         return Synthesis({head: journal.get(f"rules-{head}") for head in evidence.heads}, {}, {})
 
     def _search(self, evidence: Evidence, seed: int, journal: Journal) -> None:
+        """Fit rules for each head that the journal lacks, and put their source into the journal."""
         train = _sample(evidence, evidence.fitting, self.pairs, stream(seed, "fitting rows"), "training")
         validation = _sample(evidence, evidence.choosing, self.pairs // 2, stream(seed, "choosing rows"), "validation")
         screen = Screen(train.pairs, self.max_words)

@@ -86,7 +86,9 @@ def describe(weights: np.ndarray, by_chance: np.ndarray) -> tuple[str, str]:
         return " and ".join(f"{pattern.phrase} ({weight[pattern] / active:.0%})" for pattern in patterns)
 
     strongest = (max(group, key=strength) for group in (_COPYING, _SPECIFIC))
-    found = [pattern for pattern in strongest if strength(pattern) >= 1] or [_NEARBY] * (strength(_NEARBY) >= 1)
+    found = [pattern for pattern in strongest if strength(pattern) >= 1]
+    if not found and strength(_NEARBY) >= 1:
+        found = [_NEARBY]
     sinks = [pattern for pattern in _SINKS if weight[pattern] >= _MIN_SINK]
     kinds = " and ".join(pattern.phrase for pattern in sinks)
     sink = f"{kinds} attention sink ({1 - active:.0%} of its weight)"

@@ -1,4 +1,12 @@
-"""`synth-heads` records each head's attention, writes a program for it, and scores that on held-out documents."""
+"""`synth-heads` records each head's attention, writes a program for it, and scores that on held-out documents.
+
+The stages, in order:
+
+1. `load_model` loads the model, and `documents.py` splits the text or the prompts.
+2. The back end, `heads/search` or `heads/llm`, writes the programs from the attention that `Evidence` records.
+3. `tune_programs` tunes their weights, if that is asked for.
+4. `measure` executes the programs on the test documents, and `record.py` gives the verdict.
+"""
 
 import sys
 from pathlib import Path
@@ -24,12 +32,12 @@ from w2c.runs.devices import DeviceName
 from w2c.runs.directory import default_or_stored, open_run
 from w2c.runs.errors import UserError
 from w2c.runs.journal import Journal
+from w2c.runs.migrate.prompts import with_stored_reading
 from w2c.runs.migrate.synth_heads import keep_spelling
 from w2c.runs.settings import Seed, checked
 from w2c.runs.store import Run
 from w2c.sandbox import stored_code
 from w2c.tasks.prompts.base import PromptTask
-from w2c.tasks.prompts.file import as_first_read
 from w2c.tasks.text import TextTask
 
 _NO_PROGRAM = "got no program from the back end"
@@ -70,7 +78,7 @@ def synth_heads(
         run_dir: Where to write. By default, a new folder under `outputs/`.
     """
     source = model_source(model)
-    corpus: TextTask | PromptTask = as_first_read(resolve("task", task, TextTask | PromptTask), checkpoint)
+    corpus: TextTask | PromptTask = with_stored_reading(resolve("task", task, TextTask | PromptTask), checkpoint)
     backend = default_or_stored(RuleSearch, "backend", checkpoint, "synth-heads") if backend == "search" else backend
     writer: HeadBackend = resolve("backend", backend, HeadBackend)
     counts = documents or default_or_stored(DocumentCounts, "documents", checkpoint, "synth-heads")

@@ -136,12 +136,13 @@ def _score_chunk(
             matrices = programs.attend_checked(evidence.tokens(ids), prefix_cuts(len(ids), index + long))
             measuring.append(pool.submit(_score_document, evidence, ids, matrices, actual, blind))
     rejected = [(evidence.heads.index(head), reason) for head, reason in programs.rejected.items()]
-    return {"documents": [one.result() for one in measuring], "rejected": rejected}
+    return {"documents": [future.result() for future in measuring], "rejected": rejected}
 
 
 def _score_document(
     evidence: Evidence, ids: Ids, matrices: Mapping[Head, np.ndarray], actual: np.ndarray, blind: TextBlind
 ) -> Scores:
+    """Return each head's IoU on one document, for its program and for each baseline."""
     size, causal, nothing = len(ids), evidence.model.causal, np.zeros_like(actual[0])
     predicted = np.array([matrices.get(head, nothing) for head in evidence.heads], np.float32)
     overlaps = partial(evidence.overlaps, ids, actual=actual)

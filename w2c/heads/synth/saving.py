@@ -43,7 +43,7 @@ def _with_docstring(code: str, head: Head, record: HeadsRecord) -> str:
         f"IoU {metrics.iou:.2f} on {tested_on} of {docstring_text(corpus)}, "
         f"where the head's text-blind mean scores {metrics.text_blind:.2f}."
     )
-    details += " It ignores the tokens." * bool(metrics.ignores_tokens)
+    details += " It ignores the tokens." if metrics.ignores_tokens else ""
     if record.backend.get("tuning", {}).get("kept"):
         details += (
             " Its weights were tuned on the model's predictions, together with those of the run's other programs."

@@ -13,7 +13,7 @@ import numpy as np
 from w2c.fit.rules.printing import from_source, to_source
 from w2c.fit.rules.rules import Rule
 from w2c.heads.evidence import Evidence, Ids, Synthesis
-from w2c.heads.tuning.objective import Group, TuningObjective
+from w2c.heads.tuning.objective import Documents, TuningObjective
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
@@ -49,8 +49,8 @@ def tune_programs(evidence: Evidence, synthesis: Synthesis, steps: int, seed: in
         note = "Tuning did not lower the KL on the validation documents, so the programs keep the search's weights."
         return replace(synthesis, figures=figures, notes=[*synthesis.notes, note])
     weights, programs = iter(tuned.tolist()), dict(synthesis.programs)
-    for head, own in rules.items():
-        changed = [Rule(next(weights), rule.term) for rule in own]
+    for head, head_rules in rules.items():
+        changed = [Rule(next(weights), rule.term) for rule in head_rules]
         programs[head] = to_source([rule for rule in changed if rule.weight], causal=True)
     note = (
         f"The weights were tuned on the model's predictions, which took the KL from {before:.3g} to {after:.3g} on "
@@ -76,13 +76,13 @@ def _descend(objective: TuningObjective, evidence: Evidence, steps: int, seed: i
             epoch = stream(seed, f"tuning epoch {turn // len(batches)}").permutation(len(batches))
             ranked = np.argsort(harm * random.lognormal(0, _HARM_NOISE, len(harm)), kind="stable")
             slots = sorted(ranked[: (len(ranked) + 1) // 2] if halved else ranked)
-            found = objective.slopes(
+            gradients = objective.gradients(
                 weights, batches[epoch[turn % len(batches)]], [objective.heads[slot] for slot in slots]
             )
             if not halved:
-                harm += (1 - _HARM_MOMENTUM) * (found.harm - harm)
-            mean += (1 - _MOMENTUM) * (found.of_weights - mean)
-            squares += (1 - _SQUARES_MOMENTUM) * (found.of_weights**2 - squares)
+                harm += (1 - _HARM_MOMENTUM) * (gradients.harm - harm)
+            mean += (1 - _MOMENTUM) * (gradients.of_weights - mean)
+            squares += (1 - _SQUARES_MOMENTUM) * (gradients.of_weights**2 - squares)
             size = np.sqrt(squares / (1 - _SQUARES_MOMENTUM ** (step + 1))) + 1e-9
             rate = _LEARNING_RATE * np.sqrt(np.abs(objective.weights)) * (1 + math.cos(math.pi * step / steps)) / 2
             weights -= rate * mean / (1 - _MOMENTUM ** (step + 1)) / size
@@ -92,7 +92,7 @@ def _descend(objective: TuningObjective, evidence: Evidence, steps: int, seed: i
     return np.asarray(weights)
 
 
-def _batches(sequences: Sequence[Ids]) -> list[Group]:
+def _batches(sequences: Sequence[Ids]) -> list[Documents]:
     """Split the sequences, in order, into batches of about one step's tokens."""
     count = max(1, _TOKENS_PER_STEP // max(map(len, sequences), default=1))
     return [tuple(sequences[start : start + count]) for start in range(0, len(sequences), count)]

@@ -15,17 +15,17 @@ from w2c.models.patching import Patch
 from w2c.models.pretrained.batches import padded
 from w2c.models.sites import Head
 
-Group = tuple[Ids, ...]  # The documents of one step.
+Documents = tuple[Ids, ...]  # The documents of one step.
 
 _LIKELY_TOKENS = 4096  # A step looks at these alone. The whole vocabulary would take 40% of its time in GPT-2.
 _LEAST_KL = 1e-4  # Added before the logarithm, so that rounding is not taken for a signal.
 
 
-class Slopes(NamedTuple):
+class Gradients(NamedTuple):
     """Gradients of log KL(original || replaced) with respect to the rule weights and each head's gate."""
 
     of_weights: np.ndarray
-    harm: np.ndarray  # For each replaced head, the sum over rows of the squared slope from its own row to the rules'.
+    harm: np.ndarray  # For each replaced head, its gates' summed squared gradients, with one gate for each row.
 
 
 class TuningObjective:
@@ -33,71 +33,76 @@ class TuningObjective:
 
     def __init__(self, evidence: Evidence, rules: Mapping[Head, Sequence[Rule]]) -> None:
         self._evidence, self._model, self.heads = evidence, evidence.model, list(rules)
-        self._terms = [(head, rule.term) for head, own in rules.items() for rule in own]
-        self.weights = np.array([rule.weight for own in rules.values() for rule in own])
+        self._terms = [(head, rule.term) for head, head_rules in rules.items() for rule in head_rules]
+        self.weights = np.array([rule.weight for head_rules in rules.values() for rule in head_rules])
         self._original = cache(self._read_original)
 
-    def kl(self, weights: np.ndarray, group: Group) -> float:
+    def kl(self, weights: np.ndarray, batch: Documents) -> float:
         """Return the KL from the original predictions to those with all heads replaced, in nats per token."""
-        scores = self._scores(weights, group, self._conditions(group), self.heads)
-        return float(self._kl(group, self._replacing(scores, {}), among=None))
+        scores = self._scores(weights, batch, self._conditions(batch), self.heads)
+        return float(self._kl(batch, self._replacing(scores, {}), among=None))
 
-    def slopes(self, weights: np.ndarray, group: Group, heads: Sequence[Head]) -> Slopes:
+    def gradients(self, weights: np.ndarray, batch: Documents, heads: Sequence[Head]) -> Gradients:
         """Return the gradients with `heads` replaced, with the KL taken over these documents' likeliest tokens.
 
         Torch follows it back to the scores only. The terms' values are made twice, since all would not fit in memory.
         """
-        conditions, (_, likely) = self._conditions(group), self._original(group)
-        scores = self._scores(weights, group, conditions, heads)
+        conditions, (_, likely) = self._conditions(batch), self._original(batch)
+        scores = self._scores(weights, batch, conditions, heads)
         gates = {head: torch.zeros_like(values[..., :1]) for head, values in scores.items()}
         with torch.enable_grad():
             leaves = [leaf.requires_grad_() for leaf in (*scores.values(), *gates.values())]
-            loss = (self._kl(group, self._replacing(scores, gates), likely) + _LEAST_KL).log()
-            found = [slope.cpu().numpy() for slope in torch.autograd.grad(loss, leaves)]
+            loss = (self._kl(batch, self._replacing(scores, gates), likely) + _LEAST_KL).log()
+            found = [gradient.cpu().numpy() for gradient in torch.autograd.grad(loss, leaves)]
         by_head = dict(zip(heads, found, strict=False))
         of_weights = [_dot(by_head[head], conditions, term) if head in by_head else 0 for head, term in self._terms]
-        return Slopes(np.array(of_weights), np.array([np.square(slope).sum() for slope in found[len(heads) :]]))
+        return Gradients(
+            np.array(of_weights), np.array([np.square(gradient).sum() for gradient in found[len(heads) :]])
+        )
 
-    def _read_original(self, group: Group) -> tuple[torch.Tensor, torch.Tensor]:
+    def _read_original(self, batch: Documents) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the original model's last hidden states, and its likeliest tokens."""
-        states = self._states(group, {})
+        states = self._states(batch, {})
         totals = self._model.log_probabilities(states).exp_().sum(dim=0)
         return states, totals.topk(min(_LIKELY_TOKENS, len(totals))).indices
 
-    def _conditions(self, group: Group) -> dict[Condition, np.ndarray]:
-        """Return each condition's values on the padded group, in a shape that broadcasts to (documents, n, n)."""
-        texts, size = [Text(self._evidence.tokens(ids)) for ids in group], max(map(len, group))
+    def _conditions(self, batch: Documents) -> dict[Condition, np.ndarray]:
+        """Return each condition's values on the padded batch, in a shape that broadcasts to (documents, n, n)."""
+        texts, size = [Text(self._evidence.tokens(ids)) for ids in batch], max(map(len, batch))
         values = {}
         for condition in {condition for _, term in self._terms for condition in term}:
             parts = [condition.evaluate(text) for text in texts]
             shape = [size if side > 1 else 1 for side in parts[0].shape]
-            values[condition] = np.zeros((len(group), *shape), np.float32)
+            values[condition] = np.zeros((len(batch), *shape), np.float32)
             for target, part in zip(values[condition], parts, strict=True):
                 target[: part.shape[0], : part.shape[1]] = part
         return values
 
     def _scores(
-        self, weights: np.ndarray, group: Group, conditions: Mapping[Condition, np.ndarray], heads: Sequence[Head]
+        self, weights: np.ndarray, batch: Documents, conditions: Mapping[Condition, np.ndarray], heads: Sequence[Head]
     ) -> dict[Head, torch.Tensor]:
-        size = max(map(len, group))
-        scores = {head: np.zeros((len(group), size, size), np.float32) for head in heads}
+        size = max(map(len, batch))
+        scores = {head: np.zeros((len(batch), size, size), np.float32) for head in heads}
         for weight, (head, term) in zip(weights.tolist(), self._terms, strict=True):
             if head in scores:
                 scores[head] += math.prod(sorted((conditions[part] for part in term), key=np.size), start=weight)
         return {head: torch.from_numpy(values).to(self._model.device) for head, values in scores.items()}
 
-    def _kl(self, group: Group, patch: Patch, among: torch.Tensor | None) -> torch.Tensor:
-        sides = (self._original(group)[0], self._states(group, patch))
+    def _kl(self, batch: Documents, patch: Patch, among: torch.Tensor | None) -> torch.Tensor:
+        sides = (self._original(batch)[0], self._states(batch, patch))
         original, replaced = (self._model.log_probabilities(states, among) for states in sides)
         return torch.kl_div(replaced, original, log_target=True).sum() / len(original)
 
-    def _states(self, group: Group, patch: Patch) -> torch.Tensor:
+    def _states(self, batch: Documents, patch: Patch) -> torch.Tensor:
         """Return the last hidden states at every token, or at the last of each prompt."""
-        rows = zip(self._model.run(padded(group, causal=True), patch).output, map(len, group), strict=True)
+        rows = zip(self._model.run(padded(batch, causal=True), patch).output, map(len, batch), strict=True)
         return torch.cat([row[size - 1 if self._evidence.importance else 0 : size] for row, size in rows])
 
     def _replacing(self, scores: Mapping[Head, torch.Tensor], gates: Mapping[Head, torch.Tensor]) -> Patch:
-        """Return the patch that gives each head the softmax of its scores. The gates are 0, and only give slopes."""
+        """Return the patch that gives each head the softmax of its scores.
+
+        A gate moves a row along the line from the head's own attention to the rules'. It is 0, and only has a gradient.
+        """
 
         @cache
         def mask(size: int, window: int | None) -> torch.Tensor:
@@ -111,6 +116,6 @@ class TuningObjective:
         return {head.attention: partial(edit, head) for head in scores}
 
 
-def _dot(slope: np.ndarray, conditions: Mapping[Condition, np.ndarray], term: Term) -> float:
-    """Return the sum of `slope` times the term's values."""
-    return float(math.prod((conditions[part] for part in term), start=slope).sum())
+def _dot(gradient: np.ndarray, conditions: Mapping[Condition, np.ndarray], term: Term) -> float:
+    """Return the sum of `gradient` times the term's values."""
+    return float(math.prod((conditions[part] for part in term), start=gradient).sum())

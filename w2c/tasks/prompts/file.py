@@ -3,9 +3,9 @@
 import ast
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import field, replace
+from dataclasses import field
 from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, Literal, cast
 
 from w2c.runs.catalog import configure
 from w2c.runs.errors import UserError
@@ -15,7 +15,6 @@ from w2c.tasks.files import Encoding
 from w2c.tasks.prompts.base import Answer, Prompt, PromptTask, Splitter
 from w2c.tasks.prompts.rows import Row, column_key, read_rows
 
-T = TypeVar("T")
 FieldName = Literal["prompt", "counterfactual", "answer", "wrong", "answer_id", "wrong_id", "group"]
 Cells = Mapping[str, Any]  # A row's values, by the `column_key` of their dotted names.
 Columns = Mapping[str, Sequence[str]]  # For each field, the keys of the columns that may hold it.
@@ -97,21 +96,6 @@ class PromptFile(PromptTask):
                 suspects += unread
         if missing:
             raise UserError(_missing_fields(self.path, missing, list(dict.fromkeys(suspects)), present))
-
-
-def as_first_read(task: T, checkpoint: Path | None) -> T:
-    """Return `task`, set to read its file as the run in `checkpoint` did, so that the split stays that run's.
-
-    A run whose config lacks `first_pair_only` kept one pair for each prompt, and ignored every unread column.
-    """
-    if checkpoint is None or not isinstance(task, PromptFile):
-        return task
-    stored = load_config(checkpoint).get("task")
-    if isinstance(stored, dict) and stored.get("path") == str(task.path) and stored.get("first_pair_only", True):
-        return replace(
-            task, first_pair_only=True, ignore_unread=task.ignore_unread or stored.get("ignore_unread", True)
-        )
-    return task
 
 
 def further_prompts(path: Path, run_dir: Path) -> PromptFile:
