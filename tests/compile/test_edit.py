@@ -153,6 +153,12 @@ def test_an_edit_without_weights_is_refused_by_name(tmp_path, changes, message):
         compiled(tmp_path, changes)
 
 
+def test_gradients_that_are_not_finite_reach_no_weights(tmp_path, monkeypatch):
+    monkeypatch.setattr(solving, "tune", lambda _, additions, *__: additions * torch.nan)
+    with pytest.raises(w2c.UserError, match="not finite"):
+        compiled(tmp_path, NEGATED)
+
+
 def test_verify_notices_other_weights_programs_and_metrics(tmp_path, negated):
     run = shutil.copytree(negated.path, tmp_path / "run")
     metrics = json.loads((run / "metrics.json").read_text())

@@ -55,11 +55,19 @@ def write_neurons(
     fired = np.array([[one["activations"].get(name, 0) for name in edit.writes] for one in parts])
     few = prompts[: max(_FEWEST_PROMPTS, _TOKENS_OF_PROMPTS // max(map(len, prompts)))]
     by_layer = _jacobians(model, few, sorted({site.layer for site in sites}), tokens)
-    jacobians = [by_layer[site.layer] for site in sites]
+    jacobians = [_finite(by_layer[site.layer], model) for site in sites]
     additions = torch.stack(list(map(_ridge, jacobians, writes)))
     goal = Goal(sites, tokens, writes, jacobians, prompts, torch.from_numpy(fired).to(writes) @ writes)
-    for name, addition in zip(edit.writes, tune(model, additions, goal, documents, seed), strict=True):
+    for name, addition in zip(edit.writes, _finite(tune(model, additions, goal, documents, seed), model), strict=True):
         (row := rows_of(model, name)).add_(addition.to(row))
+
+
+def _finite(values: torch.Tensor, model: LanguageModel) -> torch.Tensor:
+    if not values.isfinite().all():
+        raise UserError(
+            f"The gradients of {model.name} in {model.network.dtype} are not finite, so no write can be fitted."
+        )
+    return values
 
 
 def _target_tokens(
