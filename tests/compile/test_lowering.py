@@ -109,6 +109,14 @@ def test_a_small_threshold_lies_where_it_is_written(compare, at_tie):
     assert logits[:, 0, 0] == pytest.approx([0, at_tie, 1, 0, 1], abs=1e-3)
 
 
+def test_a_balance_sets_one_flag_just_beyond_its_tolerance():
+    shares = np.array([[0.501001, 0.5], [0.501003, 0.5], [0.5, 0.501003], [1, 0], [0, 1]])
+    pair = aggregate(v=of(lambda t: t @ shares, token))
+    program = Program([project(of(drasp.balance(0, 1), pair), op=np.eye(3, 5))], 5, POSITIONS)
+    logits = stock_logits(program, "float32", np.arange(5)[:, None], 0)
+    assert logits[:, 0].sum(-1) == pytest.approx(1, abs=1e-3)
+
+
 @pytest.mark.parametrize("dtype", PRECISIONS)
 def test_ties_go_to_the_first_output_and_zero_is_not_above_zero(dtype):
     program, ids = (

@@ -91,6 +91,8 @@ class Arithmetic:
 
     def _cancelling(self, x: Signal) -> float:
         """Return the largest size of the terms that cancel where `x` is 0, on which its rounding error depends."""
+        if self.wiring.neurons.keys() & x.terms.keys():
+            return x.reach  # Larger terms may have cancelled in a neuron's input, as they do in `abs(a - b)`.
         features = self.wiring.features
         ends = np.array([(weight * features[at].low, weight * features[at].high) for at, weight in x.terms.items()])
         return float(min(ends.max(1, initial=0).sum(), -ends.min(1, initial=0).sum()))
