@@ -16,6 +16,7 @@ from w2c.symreg.protocol import Formula, front, measure
 from w2c.symreg.sums import spelt
 from w2c.symreg.terms import Term, hinge
 
+MOST_KINKS = 4  # A sum with more is hard to read.
 PLANES = (3, 4)  # A maximum or minimum may have so many linear forms. Two make a hinge.
 LOOSEST = 0.045  # With a larger share of the target's spread as their error, planes imitate any bowl.
 STARTS, ROUNDS = 6, 12  # Fitting the largest of some planes has local optima, so it starts several times.

@@ -23,7 +23,7 @@ from w2c.expr.algebra import ONE, absorbed, simplify, weighted_sum
 from w2c.expr.tree import Const, Expr, Var, call, const, is_whole, substitute
 from w2c.expr.words import Vocabulary
 from w2c.symreg.constants import fit_terms, refit
-from w2c.symreg.kinks import kinked_sums
+from w2c.symreg.kinks import MOST_KINKS, kinked_sums
 from w2c.symreg.protocol import Formula, Regressor, measure
 
 SIZE_COST = 0.04  # One more symbol must lower the log of the squared error by this much.
@@ -102,7 +102,7 @@ class ProgramExtractor:
             ):
                 label: Method = "merged" if len(free) > 1 else "modules"
                 options += [(formula, label) for formula in self._pareto_front(routed, target, ERROR_ALLOWANCE * error)]
-            if len(free) == 1 and not free[0].mix[-1]:  # It has no product, so its kinks are all that it computes.
+            if len(free) == 1 and len(free[0].mix) <= MOST_KINKS + 1 and not free[0].mix[-1]:  # The product is off.
                 kinked = kinked_sums(routed, target, _relu_forms(free[0], builder), ERROR_ALLOWANCE * error)
                 options += [(formula, "weights") for formula in kinked]
             if not options:

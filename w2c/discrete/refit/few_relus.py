@@ -15,8 +15,8 @@ from w2c.discrete.network.modules import Module, SubMLP
 from w2c.discrete.refit.repoint import SCORED_ROWS, TRIAL_STEPS, left_over, random_units, repoint_head
 from w2c.discrete.refit.weights import EXACT, NetworkFit, refine, solve_head, with_ones
 from w2c.discrete.train.space import SearchSpace
+from w2c.symreg.kinks import MOST_KINKS
 
-MOST_RELUS = 4  # A formula with more kinks is hard to read.
 RANDOM_UNITS = 32  # For each input of a sub-MLP, so many random ReLUs join the pool.
 TRIED = 3  # Each time that a ReLU is added, so many of the most promising are fitted.
 ROWS_PER_WEIGHT = 2  # With fewer rows on one side of its kink, a ReLU could learn wrong rows by heart.
@@ -33,7 +33,7 @@ def with_few_relus(fit: NetworkFit, space: SearchSpace, rng: np.random.Generator
     if space.whole != (False,) or len(mlps) != 1 or mlps[0] not in fit.network.columns:
         return fit
     grown, best = repoint_head(solve_head(_linear([], space), space), space), fit
-    for _ in range(MOST_RELUS):
+    for _ in range(MOST_KINKS):
         trials = (_fitted(relus, space, rng) for relus in islice(_with_one_more(grown, mlps[0], space, rng), TRIED))
         if not (supported := [trial for trial in trials if _is_supported(trial, space)]):
             break
