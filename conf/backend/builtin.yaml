@@ -1,4 +1,4 @@
-# The built-in search: sums of products, steps, hinges, remainders and smooth functions; conditions; small tables
+# The built-in search: sums of products, steps, hinges, remainders and smooth functions; conditions; maxima; small tables
 _target_: w2c.symreg.search.BuiltinSearch
 max_terms: 4  # Nonlinear terms in a sum.
 max_depth: 2  # Nested conditions.

@@ -83,8 +83,15 @@ def test_a_modulus_is_snapped(stand_in):
     assert search.fit(COLUMNS, (COLUMNS["E"] + COLUMNS["gamma"]) % 3, 1e-6)[-1].error == 0
 
 
-@pytest.mark.parametrize(("text", "tidied"), [("greater(x0 * 0.437, 2.079)", "E > 4"), ("greater(4.76, x0)", "E < 5")])
-def test_a_threshold_on_whole_numbers_is_whole(stand_in, text, tidied):
+@pytest.mark.parametrize(
+    ("text", "tidied"),
+    [  # PySR 0.16.8 gave these. The last is right only for small numbers.
+        ("greater(x0 * 0.437148595498466, 2.0790385337485433)", "E > 4"),
+        ("greater(0.8009926656896255, abs(x0 - x1))", "abs(E - gamma) < 1"),
+        ("greater(0.7909695512423204, mod(x0, 1.8777353631052038))", "E % 2 < 1"),
+    ],
+)
+def test_thresholds_and_moduli_on_whole_numbers_are_whole(stand_in, text, tidied):
     front = stand_in(answering(text)).fit(COLUMNS, 1.0 * eval(tidied, dict(COLUMNS)), 1e-6)
     assert to_python(front[-1].expr) == f"int({tidied})"
 

@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 
 from w2c.expr.algebra import ONE, ZERO, flattened, sides, simplify, terms_of, weighted_sum
-from w2c.expr.tree import Call, Const, Expr, Number, Var, call, const
+from w2c.expr.tree import Call, Const, Expr, Number, Var, call, const, is_whole
 from w2c.symreg.constants import simplest_between
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula, front, measure
@@ -80,16 +80,23 @@ def _plain(expr: Expr, problem: RegressionProblem, rounding: float) -> Expr:
         case "sin" | "cos" if all(weight < 0 for weight in terms_of(args[0]).values()):
             mirrored = _plain(call(expr.op, weighted_sum([(-1, args[0])])), problem, rounding)
             return weighted_sum([(-1 if expr.op == "sin" else 1, mirrored)])
+        case "mod" if rounding == _ROUNDINGS[0] and isinstance(args[1], Const) and _is_whole(args[0], problem):
+            # On a few small numbers `n % 1.88` can pass for `n % 2`, and it goes wrong beyond them.
+            return call("mod", args[0], const(round(args[1].value) or args[1].value))
         case "gt":
             scale, unit = _normalised(weighted_sum([(1, args[0]), (-1, args[1])]), problem, rounding)
             weights = terms_of(unit)
             constant = weights.pop(ONE, 0)
-            if all(term in problem.whole_variables and weight % 1 == 0 for term, weight in weights.items()):
+            if all(_is_whole(term, problem) and weight % 1 == 0 for term, weight in weights.items()):
                 # On whole numbers, `n > 4.8` is `n > 4`.
                 whole = math.ceil(constant) if scale > 0 else math.floor(constant)
                 unit = weighted_sum([*((weight, term) for term, weight in weights.items()), (whole, ONE)])
             return simplify(call("gt" if scale > 0 else "lt", *sides(unit)))
     return simplify(call(expr.op, *(_rounded(terms_of(arg), problem, rounding) for arg in args)))
+
+
+def _is_whole(expr: Expr, problem: RegressionProblem) -> bool:
+    return is_whole(expr, {name for name, whole in zip(problem.names, problem.whole, strict=True) if whole})
 
 
 def _multiplied_out(left: Expr, right: Expr) -> Expr:
