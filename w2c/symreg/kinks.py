@@ -3,13 +3,14 @@
 Once it is known on which piece each row lies, the target is linear in all the constants, which are snapped together.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from fractions import Fraction
 from statistics import median_low, multimode
 
 import numpy as np
 
 from w2c.expr.algebra import ONE, absorbed, terms_of, weighted_sum
-from w2c.expr.tree import Expr, call, evaluate
+from w2c.expr.tree import Expr, Number, call, evaluate
 from w2c.symreg.constants import snapped_weights
 from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula, front, measure
@@ -47,7 +48,7 @@ def extreme_of_planes(problem: RegressionProblem) -> list[Formula]:
     parts = [*problem.variables, ONE]
     shared = {part: median_low(multimode(plane.get(part, 0) for plane in planes)) for part in parts}
     own = [{part: plane.get(part, 0) - shared[part] for part in parts} for plane in planes]
-    least = min((abs(plane[name]) for plane in own for name in problem.variables if plane[name]), default=1)
+    least = _least(plane[name] for plane in own for name in problem.variables)
     sides = [weighted_sum((weight / least, part) for part, weight in plane.items()) for plane in own]
     formula = problem.sum_of([call("max" if sign > 0 else "min", *sides)])
     return [problem.measure(absorbed(formula.expr))]
@@ -80,6 +81,11 @@ def _bends(problem: RegressionProblem, regions: Sequence[np.ndarray]) -> Iterato
         yield weighted_sum(zip(weights[start:], parts, strict=False))
 
 
+def _least(weights: Iterable[Number]) -> Number:
+    """Return the smallest size of the weights that are not 0."""
+    return min((max(weight, -weight) for weight in weights if weight), default=Fraction(1))
+
+
 def _term(bend: Expr) -> Term:
     """Return the hinge on `bend`, spelt with the least of its weights as 1, and with its weights as they are."""
     weights = terms_of(bend)
@@ -88,6 +94,6 @@ def _term(bend: Expr) -> Term:
     sign = 1 if next(iter(weights.values())) > 0 else -1
     scaled, plain = (
         hinge(weighted_sum((weight / scale, term) for term, weight in weights.items()), -constant / scale)
-        for scale in (sign * min(map(abs, weights.values())), sign)
+        for scale in (sign * _least(weights.values()), sign)
     )
     return Term(tuple(dict.fromkeys([*scaled.spellings, *plain.spellings])), scaled.kink)

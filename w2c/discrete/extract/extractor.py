@@ -184,7 +184,7 @@ def _by_module(
 
 def _relu_forms(mlp: SubMLP, builder: ProgramBuilder) -> list[Expr]:
     """Return the linear form of each of the sub-MLP's ReLUs."""
-    parts = [*(Var(builder.name(source)) for source in mlp.sources), ONE]
+    parts: list[Expr] = [*(Var(builder.name(source)) for source in mlp.sources), ONE]
     return [weighted_sum(zip(weights, parts, strict=True)) for weights in mlp.weights[:, :-2].T.tolist()]
 
 
