@@ -28,6 +28,9 @@ _EACH_WRITE = 0.3  # The weight of each neuron's own write. Without it, one neur
 # The penalty on the KL levels off, so that an edit which has to be costly is not given up. It shrinks an edit by about
 # an eighth at most, and that is at the KL at which it has half of its height.
 _COST, _HALF_KL = 0.6, 0.05
+# Afterwards the edit grows back, up to this KL on the documents. On new text, that adds about 3.5% to the perplexity.
+_AFFORDABLE_KL, _MOST_REGROWTH = 0.0225, 1.25
+_CHECKED = 8  # The factor is found on this many batches of prompts, and of documents.
 _LIKELY_TOKENS = 2048  # The KL is taken over so many of the likeliest next tokens of a batch.
 # A few documents are soon overfitted, so the model continues their first tokens to make more.
 _SAMPLES, _OPENING, _SAMPLED_TOKENS = 128, 4, 48
@@ -66,10 +69,10 @@ class _Unedited(NamedTuple):
 
 def tune(model: LanguageModel, additions: Tensor, goal: Goal, documents: Sequence[Ids], seed: int) -> Tensor:
     """Return better `additions` (neurons, width), which Adam finds. The model is left as it is."""
-    documents = [*documents, *_sampled(model, documents, seed)]
-    documents = [documents[at] for at in stream(seed, "edit documents").permutation(len(documents))]
+    more = [*documents, *_sampled(model, documents, seed)]
+    more = [more[at] for at in stream(seed, "edit documents").permutation(len(more))]
     prompts = cycle((_unedited(model, goal, goal.prompts[part], True), part) for part in _parts(goal.prompts))
-    texts = cycle(_unedited(model, goal, documents[part], False) for part in _parts(documents))
+    texts = cycle(_unedited(model, goal, more[part], False) for part in _parts(more))
     sizes = additions.square().mean(dim=1, keepdim=True).sqrt()
     moves = torch.zeros_like(additions, requires_grad=True)
     optimiser = torch.optim.Adam([moves], _LEARNING_RATE, _BETAS)
@@ -77,17 +80,39 @@ def tune(model: LanguageModel, additions: Tensor, goal: Goal, documents: Sequenc
     with track("Tuning the neurons' rows", _STEPS) as bar, torch.enable_grad():
         for (asked, part), text in islice(zip(prompts, texts, strict=False), _STEPS):
             tried = additions + sizes * moves
-            change = _after(model, goal, tried, asked) - asked.before
-            misfit = _relative(change - change.mean(dim=1, keepdim=True) - goal.changes[part], goal.changes)
+            misfit = _relative(_change(model, goal, tried, asked) - goal.changes[part], goal.changes)
             own = zip(goal.jacobians, tried, goal.writes, strict=True)
             each = torch.stack([_relative(jacobian @ row - write, write) for jacobian, row, write in own]).mean()
-            kl = kl_div(_after(model, goal, tried, text), text.before, reduction="batchmean", log_target=True)
+            kl = _kl(model, goal, tried, text)
             optimiser.zero_grad()
             (misfit + _EACH_WRITE * each + _COST * kl / (kl + _HALF_KL)).backward()
             optimiser.step()
             schedule.step()
             bar.advance()
-    return additions + sizes * moves.detach()
+    tuned = additions + sizes * moves.detach()
+    return tuned * _regrowth(model, goal, tuned, documents)
+
+
+def _regrowth(model: LanguageModel, goal: Goal, additions: Tensor, documents: Sequence[Ids]) -> float:
+    """Return the factor that brings the change back up to its predicted size, as far as the KL allows."""
+    asked = (_unedited(model, goal, goal.prompts[part], True) for part in islice(_parts(goal.prompts), _CHECKED))
+    real = torch.cat([_change(model, goal, additions, one) for one in asked])
+    wanted = goal.changes[: len(real)]
+    if (shared := float((real * wanted).sum())) <= 0:
+        return 1
+    texts = (_unedited(model, goal, documents[part], False) for part in islice(_parts(documents), _CHECKED))
+    kl = torch.stack([_kl(model, goal, additions, one) for one in texts]).mean().clamp(min=1e-9)
+    return max(1, min(float(wanted.square().sum()) / shared, float(_AFFORDABLE_KL / kl) ** 0.5, _MOST_REGROWTH))
+
+
+def _change(model: LanguageModel, goal: Goal, additions: Tensor, asked: _Unedited) -> Tensor:
+    """Return the change of the centred logits, (prompts, tokens)."""
+    change = _after(model, goal, additions, asked) - asked.before
+    return change - change.mean(dim=1, keepdim=True)
+
+
+def _kl(model: LanguageModel, goal: Goal, additions: Tensor, text: _Unedited) -> Tensor:
+    return kl_div(_after(model, goal, additions, text), text.before, reduction="batchmean", log_target=True)
 
 
 def _relative(errors: Tensor, wanted: Tensor) -> Tensor:
