@@ -80,8 +80,8 @@ def _by_damage(
             prepared = _BatchReplacements(setup, batch)
             for name, gradients in found.items():
                 replaced = np.isin(np.arange(count), ranked(name)[: count // 2])
-                gradients = setup.step(f"{name}-slopes-{index}", prepared.gradients, name, replaced)
-                arrays = {field: np.array(values) for field, values in gradients.items()}
+                measured = setup.step(f"{name}-slopes-{index}", prepared.gradients, name, replaced)
+                arrays = {field: np.array(values) for field, values in measured.items()}
                 gradients.append(GateGradients(_scored(batch), replaced, **arrays))
             progress.advance()
     return {name: [setup.heads[slot] for slot in ranked(name)] for name in damage}
