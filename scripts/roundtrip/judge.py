@@ -1,7 +1,11 @@
 """Decides whether a decompiled program is its source.
 
-It is *recovered* if the graph is the same, each selector gives the same attention, it has no table where the source has
-a formula, and it agrees with the source on inputs outside the task's distribution too.
+It is *recovered* if:
+
+- the graph of statements is the same, apart from a bias;
+- each aggregate's attention is the same, to within 2% of its weight on average;
+- it has no learnt numbers, and no table where the source has a formula;
+- it predicts the same on 200 inputs of the task, and on 200 that are longer, skewed or sorted. Ties are not scored.
 """
 
 import ast

@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 
 import w2c
 from w2c.compile import command, source
-from w2c.compile.measure import Comparison
+from w2c.compile.measure import ModelAndProgram
 from w2c.compile.record import CompileRecord
 from w2c.tasks.tokens.base import Example
 
@@ -115,7 +115,7 @@ def test_a_refusal_leaves_no_run(tmp_path, body, message):
 @pytest.mark.parametrize(("error", "wrong"), [(0.005, False), (0.02, True)])
 def test_a_real_output_may_be_off_by_a_hundredth(error, wrong):
     alphabet = CompileRecord.of(w2c.load_run(RUNS / "compile-3")).alphabet
-    comparison, wanted = Comparison(None, None, "real", alphabet), np.array([[0.5]])
+    comparison, wanted = ModelAndProgram(None, None, "real", alphabet), np.array([[0.5]])
     outcome = comparison._outcome(Example((0,), 0, (True,), 1), wanted, wanted + error)
     assert outcome.wrong == outcome.differs == wrong
 

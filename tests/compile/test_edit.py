@@ -15,7 +15,7 @@ from tests import tiny_models
 from tests.explain import planted_neurons
 from tests.explain.planted_neurons import PROGRAM, TOKENS, edited
 from w2c.compile.edit import solving, tuning, weights
-from w2c.compile.edit.reading import Circuit, read_edit
+from w2c.compile.edit.reading import OpenCircuit, read_edit
 from w2c.compile.edit.record import HeldOut
 from w2c.explain.output.scoring import IMPORTS
 from w2c.models.pretrained.batches import padded
@@ -68,7 +68,7 @@ def test_negated_neurons_flip_the_answers_of_the_stock_model(negated):
 def test_a_factor_may_stand_outside_the_neuron(negated):
     texts = [["<s>", " ant", f" {number}"] for number in (3, 20)]
     with Sandbox(IMPORTS) as box:
-        base, outside = Circuit(box, PROGRAM), Circuit(box, PROGRAM.replace("+ neurons", "- neurons"))
+        base, outside = OpenCircuit(box, PROGRAM), OpenCircuit(box, PROGRAM.replace("+ neurons", "- neurons"))
         writes = read_edit(base, outside, texts, texts).writes
     assert writes["L0N3"] == pytest.approx(negated.metrics["edit"]["writes"]["L0N3"])
 
@@ -102,7 +102,7 @@ def test_tuning_keeps_a_write_and_lowers_its_cost(family):
         solving._jacobians(model, prompts, [1], tokens)[1],
     )
     (asked, text), (wanted, costly) = effects(0), effects(start)
-    goal = tuning.Goal([site], tokens, (jacobian @ start)[None], [jacobian], prompts, wanted - asked)
+    goal = tuning.EditGoal([site], tokens, (jacobian @ start)[None], [jacobian], prompts, wanted - asked)
     reached, cheaper = effects(tuning.tune(model, start[None], goal, documents, seed=0))
     assert (reached - wanted).norm() < 0.2 * (asked - wanted).norm()
     assert (text.exp() * (text - cheaper)).sum() < 0.5 * (text.exp() * (text - costly)).sum()
@@ -121,7 +121,7 @@ def test_a_factor_on_all_that_reads_a_group_is_its_scale():
     source = PROGRAM.replace("copy(number) + neurons", "copy(number)").replace("neurons = (", "unused = lambda: (")
     texts = [["<s>", " ant", f" {number}"] for number in range(4)]
     with Sandbox(IMPORTS) as box:
-        base, halved = Circuit(box, source), Circuit(box, source.replace("1.0 * copy", "0.5 * copy"))
+        base, halved = OpenCircuit(box, source), OpenCircuit(box, source.replace("1.0 * copy", "0.5 * copy"))
         assert read_edit(base, halved, texts[:2], texts[2:]).scales == {"L0H0": pytest.approx(0.5)}
 
 

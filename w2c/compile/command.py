@@ -1,4 +1,13 @@
-"""`w2c compile`: turns a D-RASP program into a GPT-2, or writes an edit into a language model, and measures it."""
+"""`w2c compile`: turns a D-RASP program into a GPT-2, or writes an edit into a language model, and measures it.
+
+The stages for a D-RASP program, in order:
+
+1. `open_program` loads it into a sandbox, and `draw_inputs` draws what it is measured on.
+2. `SourceProgram.compiled` turns its statements into weights (`lowering/`), and `write_model` saves them.
+3. `ModelAndProgram` searches for counterexamples and runs the test inputs, and `record.py` gives the verdict.
+
+With `base`, the stages are those of `edit/stages.py`.
+"""
 
 import json
 from functools import partial
@@ -8,8 +17,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from w2c.compile.edit.record import FILES as EDIT_FILES
-from w2c.compile.inputs import Inputs, draw_inputs, task_of_run
-from w2c.compile.measure import Comparison, smallest_differences, summarise
+from w2c.compile.inputs import CompileInputs, draw_inputs, task_of_run
+from w2c.compile.measure import ModelAndProgram, smallest_differences, summarise
 from w2c.compile.model import StockModel, write_model
 from w2c.compile.record import BUILT_FILES, LEARNT, PROGRAM, TEST, CompileRecord, Dtype
 from w2c.compile.source import SourceProgram, open_program, program_file
@@ -81,8 +90,9 @@ def compile_program(
 
 
 def _run_stages(
-    run: RunDirectory, path: Path, source: SourceProgram, inputs: Inputs, dtype: str, seed: int, device: str
+    run: RunDirectory, path: Path, source: SourceProgram, inputs: CompileInputs, dtype: str, seed: int, device: str
 ) -> CompileRecord:
+    """Compile in the first type of weights in which rounding decides no prediction, and measure that model."""
     starts = [inputs.domain.case(example) for example in inputs.validation]
     for number, attempt in enumerate(("float32", "float64") if dtype == "auto" else (dtype,)):
         say(f"Compiling in {attempt}, and searching for counterexamples")
@@ -91,14 +101,14 @@ def _run_stages(
             source.check_runs([*inputs.validation, *inputs.test])
         size = write_model(run, compiled, source.shape, inputs.alphabet)
         del compiled  # The weights are not held twice.
-        comparison = Comparison(source, StockModel(run.path, source.shape, device), inputs.rule, inputs.alphabet)
+        comparison = ModelAndProgram(source, StockModel(run.path, source.shape, device), inputs.rule, inputs.alphabet)
         searched = comparison.search(inputs.domain, starts, size.parameters, stream(seed, "compile search"))
         if all(outcome.is_safe for outcome in searched if outcome):
             break
     run.write_text(PROGRAM, source.text)
     if "Learnt" in source.text and path.with_name(LEARNT).is_file():
         run.write_bytes(LEARNT, path.with_name(LEARNT).read_bytes())
-    run.write_text(TEST, "".join(json.dumps(one.record(), separators=(",", ":")) + "\n" for one in inputs.test))
+    run.write_text(TEST, "".join(json.dumps(example.record(), separators=(",", ":")) + "\n" for example in inputs.test))
     say("Measuring on the test inputs")
     tested = comparison.outcomes(inputs.test)
     return CompileRecord(

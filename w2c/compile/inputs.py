@@ -22,7 +22,7 @@ LONGEST = 256  # The most tokens in an input of no task. Offsets reach the later
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CompileInputs:
     """The test inputs, others from which a search may start, and the domain in which it searches."""
 
     description: str  # It completes "on fresh ...".
@@ -97,7 +97,7 @@ def domain_of(task: object, shape: ProgramShape, alphabet: Alphabet, rows: Seque
     return TaskDomain(task, alphabet) if isinstance(task, BuiltinTask) else RowsDomain(rows, alphabet)
 
 
-def draw_inputs(task: TokenTask | None, shape: ProgramShape, count: int, seed: int) -> Inputs:
+def draw_inputs(task: TokenTask | None, shape: ProgramShape, count: int, seed: int) -> CompileInputs:
     """Draw or read up to `count` test inputs, without labels. Refuses a task that does not fit the program."""
     markers = [index for index in (shape.bos, shape.eos, shape.padding) if index is not None]
     outputs = None if shape.outputs == shape.vocabulary else shape.outputs
@@ -108,7 +108,7 @@ def draw_inputs(task: TokenTask | None, shape: ProgramShape, count: int, seed: i
             domain.sample(stream(seed, "compile test"), count),
             domain.sample(stream(seed, "starts"), VALIDATION),
         )
-        return Inputs(domain.description, "argmax", alphabet, domain, test, others)
+        return CompileInputs(domain.description, "argmax", alphabet, domain, test, others)
     alphabet = replace(task.alphabet(shape.vocabulary, shape.positions, markers), outputs=outputs)
     # A seed of its own keeps these apart from the sequences on which a decompiled program was fitted.
     own_seed = int(stream(seed, "compile test").integers(2**62))
@@ -116,9 +116,9 @@ def draw_inputs(task: TokenTask | None, shape: ProgramShape, count: int, seed: i
         alphabet, SplitSizes(count if isinstance(task, SequencesTask) else 1, VALIDATION, count), own_seed
     )
     test, others = (
-        [one.unlabelled() for one in part] for part in ([*splits.test, *splits.fit][:count], splits.validation)
+        [example.unlabelled() for example in part] for part in ([*splits.test, *splits.fit][:count], splits.validation)
     )
     alphabet = task.with_markers(alphabet, test)
-    return Inputs(
+    return CompileInputs(
         f"inputs of the task {task.name}", task.rule, alphabet, domain_of(task, shape, alphabet, test), test, others
     )

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from w2c.check.domains import Case, TokenDomain
 from w2c.check.search import leads, search
 from w2c.compile.model import StockModel
-from w2c.compile.record import MAX_LOGIT_ERROR, NEAR_TIE, Agreement, Difference
+from w2c.compile.record import MAX_LOGIT_ERROR, NEAR_TIE, DifferingInput, LogitAgreement
 from w2c.compile.source import SourceProgram
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
@@ -22,7 +22,7 @@ HEADROOM = 4  # A prediction is safe from rounding if it leads by this many time
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LogitOutcome:
     """How model and program compare on one input.
 
     Attributes:
@@ -35,7 +35,7 @@ class Outcome:
     error: float
     lead: float
     differs: bool
-    difference: Difference | None
+    difference: DifferingInput | None
 
     @property
     def wrong(self) -> bool:
@@ -53,7 +53,7 @@ class Outcome:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ModelAndProgram:
     """Runs a program, in its own process, and a model on the same inputs."""
 
     program: SourceProgram
@@ -61,9 +61,9 @@ class Comparison:
     rule: Decision
     alphabet: Alphabet
 
-    def outcomes(self, examples: Sequence[Example]) -> list[Outcome | None]:
+    def outcomes(self, examples: Sequence[Example]) -> list[LogitOutcome | None]:
         """Return an outcome for each example, or None where the program has no result."""
-        found: dict[Example, Outcome | None] = {}
+        found: dict[Example, LogitOutcome | None] = {}
         with ThreadPoolExecutor(1) as pool:
             for batch in _batches(examples):
                 wanted, given = pool.submit(self.program.logits, batch), self.model.logits(batch)
@@ -72,9 +72,9 @@ class Comparison:
 
     def search(
         self, domain: TokenDomain, starts: Sequence[Case], parameters: int, rng: Generator, effort: int = 1
-    ) -> list[Outcome | None]:
+    ) -> list[LogitOutcome | None]:
         """Search for inputs on which the model is wrong, and return the outcome of each that was tried."""
-        tried: dict[Case, Outcome | None] = {}
+        tried: dict[Case, LogitOutcome | None] = {}
 
         def margins(cases: Sequence[Case]) -> list[float]:
             tried.update(zip(cases, outcomes := self.outcomes(list(map(domain.example, cases))), strict=True))
@@ -84,7 +84,8 @@ class Comparison:
         search(domain, margins, rng, budget=budget, starts=starts, exhaust=budget, overhead=16)
         return list(tried.values())
 
-    def _compare(self, example: Example, wanted: np.ndarray | str, given: np.ndarray) -> Outcome | None:
+    def _compare(self, example: Example, wanted: np.ndarray | str, given: np.ndarray) -> LogitOutcome | None:
+        """Compare the program's logits (`wanted`) with the model's (`given`). None means that it has no result."""
         if isinstance(wanted, str) or not np.isfinite(wanted.max(-1)).any():
             return None
         outcome = self._outcome(example, wanted, given)
@@ -93,13 +94,14 @@ class Comparison:
         # A value may lie on a threshold, as a share of 3 / 10 does in `h > 0.3`. The program's own rounding errors then
         # decide, and any outcome that it has with others is as good.
         others = (self.program.logits([example], bits)[0] for bits in ROUNDINGS)
-        variants = np.stack([wanted, *(one for one in others if not isinstance(one, str))])
+        variants = np.stack([wanted, *(other for other in others if not isinstance(other, str))])
         closest = np.nan_to_num(abs(variants - given), nan=np.inf, posinf=0).max(-1).argmin(0)
         if (excused := self._outcome(example, variants[closest, np.arange(len(wanted))], given)).wrong:
             return outcome
-        return Outcome(excused.error, 0, outcome.differs, outcome.difference.model_copy(update={"near_tie": True}))
+        return LogitOutcome(excused.error, 0, outcome.differs, outcome.difference.model_copy(update={"near_tie": True}))
 
-    def _outcome(self, example: Example, wanted: np.ndarray, given: np.ndarray) -> Outcome:
+    def _outcome(self, example: Example, wanted: np.ndarray, given: np.ndarray) -> LogitOutcome:
+        """Return the error, the smallest lead and the first difference of two sets of logits on one input."""
         defined = np.isfinite(wanted.max(-1))
         positions, wanted, given = np.flatnonzero(example.supervised)[defined], wanted[defined], given[defined]
         finite = np.isfinite(wanted)  # For minus infinity, the model has a large negative number.
@@ -119,7 +121,7 @@ class Comparison:
         difference = None
         if (wrong | differs).any():
             row = int((wrong if wrong.any() else differs).argmax())
-            difference = Difference(
+            difference = DifferingInput(
                 input_ids=list(example.input_ids),
                 position_offset=example.position_offset,
                 position=int(positions[row]),
@@ -128,7 +130,7 @@ class Comparison:
                 near_tie=not wrong.any(),
             )
         least = float((lead / scale).min(where=lead > 0, initial=np.inf))
-        return Outcome(float(errors.max()), least, bool(differs.any()), difference)
+        return LogitOutcome(float(errors.max()), least, bool(differs.any()), difference)
 
     def _shown(self, logits: np.ndarray, others: np.ndarray) -> str:
         """Describe a prediction, or where the other side's is the same the logit in which they differ most."""
@@ -153,9 +155,10 @@ def _batches(examples: Sequence[Example]) -> Iterator[list[Example]]:
     yield from filter(None, [batch])
 
 
-def summarise(outcomes: Sequence[Outcome | None]) -> Agreement:
+def summarise(outcomes: Sequence[LogitOutcome | None]) -> LogitAgreement:
+    """Sum up the outcomes on some inputs. None stands for an input on which the program has no result."""
     defined = [outcome for outcome in outcomes if outcome]
-    return Agreement(
+    return LogitAgreement(
         sequences=len(defined),
         undefined=len(outcomes) - len(defined),
         agreement=sum(not outcome.differs for outcome in defined) / max(len(defined), 1),
@@ -165,7 +168,7 @@ def summarise(outcomes: Sequence[Outcome | None]) -> Agreement:
     )
 
 
-def smallest_differences(outcomes: Sequence[Outcome | None]) -> list[Difference]:
+def smallest_differences(outcomes: Sequence[LogitOutcome | None]) -> list[DifferingInput]:
     """Return the shortest inputs on which model and program differ, with near ties last."""
     found = [outcome.difference for outcome in outcomes if outcome and outcome.difference]
     found.sort(key=lambda one: (one.near_tie, len(one.input_ids), sum(one.input_ids), one.position_offset))

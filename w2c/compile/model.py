@@ -39,6 +39,7 @@ def write_model(run: RunDirectory, compiled: Mapping[str, Any], shape: ProgramSh
 
 
 def weights_hash(folder: Path) -> str:
+    """Return the SHA-256 of the weights file in a run directory."""
     return hashlib.sha256((folder / MODEL / WEIGHTS).read_bytes()).hexdigest()
 
 
@@ -77,4 +78,4 @@ class StockModel:
                 batch.ids, position_ids=batch.positions, attention_mask=visible.long(), use_cache=False
             )
         logits = output.logits[..., : self._outputs].cpu().numpy()
-        return [rows[np.flatnonzero(one.supervised)] for rows, one in zip(logits, examples, strict=True)]
+        return [rows[np.flatnonzero(example.supervised)] for rows, example in zip(logits, examples, strict=True)]

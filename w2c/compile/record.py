@@ -48,7 +48,7 @@ class ModelSize(Stored):
     sha256: str
 
 
-class Difference(Stored):
+class DifferingInput(Stored):
     """An input on which model and program differ, with what each gives at the first position where they do."""
 
     input_ids: list[int]
@@ -59,7 +59,7 @@ class Difference(Stored):
     near_tie: bool
 
 
-class Agreement(Stored):
+class LogitAgreement(Stored):
     """How model and program compare on some inputs.
 
     Attributes:
@@ -79,7 +79,7 @@ class Agreement(Stored):
     logit_error: float | None
 
 
-class CompileRecord(Agreement, Record):
+class CompileRecord(LogitAgreement, Record):
     """The content of `metrics.json`. Its own agreement is that on the test inputs."""
 
     inputs: str  # What the inputs are. It completes "on fresh ...".
@@ -87,8 +87,8 @@ class CompileRecord(Agreement, Record):
     alphabet: Alphabet
     program: ProgramShape
     model: ModelSize
-    search: Agreement  # On the inputs that the search for counterexamples tried.
-    differences: list[Difference]
+    search: LogitAgreement  # On the inputs that the search for counterexamples tried.
+    differences: list[DifferingInput]
 
     def conclusion(self) -> Conclusion:
         right = [
@@ -117,7 +117,7 @@ class CompileRecord(Agreement, Record):
             "dtype": self.model.dtype,
         }
         skipped = f"The program has no result on {self.undefined:,} of the test inputs, so the model's is arbitrary."
-        cautions = [skipped] * bool(self.undefined)
+        cautions = [skipped] if self.undefined else []
         return Conclusion(verdict, f"{measured} {more}", self.agreement, headline, (), [*right, *exact], cautions)
 
 

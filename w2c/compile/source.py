@@ -63,7 +63,7 @@ class SourceProgram:
 
     def logits(self, examples: Sequence[Example], bits: int | None = None) -> list[np.ndarray | str]:
         """Return the logits at each example's supervised positions, or the error that the program raises on it."""
-        calls = [("logits", *one.key, bits, list(compress(count(), one.supervised))) for one in examples]
+        calls = [("logits", *example.key, bits, list(compress(count(), example.supervised))) for example in examples]
         results = self._loaded.map("w2c_call", calls)
         for result, call in zip(results, calls, strict=True):
             if not isinstance(result, str) and np.shape(result) != (len(call[-1]), self.shape.outputs):
@@ -73,5 +73,6 @@ class SourceProgram:
 
 @contextmanager
 def open_program(path: Path) -> Iterator[SourceProgram]:
+    """Load the D-RASP file into a sandbox, in which the compiler may run too."""
     with Sandbox(("numpy", "w2c.drasp", _ENTRY), Limits(seconds=300, memory_mb=4096)) as box:
         yield SourceProgram(box, path)

@@ -7,9 +7,9 @@ from w2c.check.compare import compare
 from w2c.check.result import Check, Verification, not_measured
 from w2c.compile.edit.record import is_edit
 from w2c.compile.inputs import builtin_task, domain_of
-from w2c.compile.measure import Comparison, Outcome, smallest_differences, summarise
+from w2c.compile.measure import LogitOutcome, ModelAndProgram, smallest_differences, summarise
 from w2c.compile.model import StockModel, weights_hash
-from w2c.compile.record import BUILT_FILES, LEARNT, NEAR_TIE, PROGRAM, TEST, Agreement, CompileRecord
+from w2c.compile.record import BUILT_FILES, LEARNT, NEAR_TIE, PROGRAM, TEST, CompileRecord, LogitAgreement
 from w2c.compile.source import open_program
 from w2c.runs.emitted import before_edits
 from w2c.runs.seeds import stream
@@ -40,7 +40,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         if not checks[-1].passed:
             return Verification(tuple(checks))
         model = StockModel(run.path, record.program, device)
-        comparison = Comparison(program, model, record.decision, record.alphabet)
+        comparison = ModelAndProgram(program, model, record.decision, record.alphabet)
         seen = comparison.outcomes(test)
         checks.append(_test_check(record, seen))
         domain = domain_of(
@@ -58,17 +58,17 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
         found, seen = summarise(outcomes), seen + outcomes
         detail = f"wrong on {found.wrong:,} of {found.sequences:,} inputs, and {found.near_ties:,} near ties differ"
         lost = found.undefined * needs_results
-        detail += f"; the edited program has no result on {lost:,} more" * bool(lost)
+        detail += f"; the edited program has no result on {lost:,} more" if lost else ""
         checks.append(Check(name, None if record.wrong + record.search.wrong else not found.wrong + lost, detail))
     checks.append(not_measured("the counts of the run's own search, and the model's layout", "they are not redone"))
     smallest = next(iter(smallest_differences(seen)), None)
     return Verification(tuple(checks), smallest.model_dump() if smallest else None)
 
 
-def _test_check(record: CompileRecord, outcomes: Sequence[Outcome | None]) -> Check:
+def _test_check(record: CompileRecord, outcomes: Sequence[LogitOutcome | None]) -> Check:
     """Compare the metrics, but for the near ties that another machine's rounding may decide otherwise."""
     due = summarise(outcomes)
     close = sum(outcome.lead < NEAR_TIE for outcome in outcomes if outcome)
-    stored = {key: getattr(record, key) for key in Agreement.model_fields}
+    stored = {key: getattr(record, key) for key in LogitAgreement.model_fields}
     unsure = ("near_ties", "agreement") if 0 < abs(record.near_ties - due.near_ties) <= close else ()
     return compare("agreement on the test inputs", stored, due, tolerance=0, absolute=NEAR_TIE, ignoring=unsure)

@@ -45,4 +45,4 @@ class AttemptLog:
 def _key(goal: Goal) -> str:
     if goal == Goal(USUAL_MATCH):
         return "search"
-    return f"search-{goal.match}{'-exact' * goal.exact}{'-swaps' * bool(goal.swap_agreement)}"
+    return f"search-{goal.match}{'-exact' if goal.exact else ''}{'-swaps' if goal.swap_agreement else ''}"

@@ -23,7 +23,7 @@ from w2c.runs.directory import RunDirectory
 from w2c.sandbox import Sandbox
 
 
-class Candidate(NamedTuple):
+class UntestedProgram(NamedTuple):
     """A program that awaits its test, with the heads behind each aggregate and its match on the validation split."""
 
     code: str
@@ -43,7 +43,7 @@ class SearchRecord(NamedTuple):
 
 def decompile(
     run: RunDirectory, pruner: Pruner, model: Network, inputs: TaskInputs, options: SearchOptions
-) -> tuple[Candidate | None, SearchRecord]:
+) -> tuple[UntestedProgram | None, SearchRecord]:
     """Search for a program. If none holds, the best circuit is written too."""
     subject = without_labels(model, inputs)
     found = extract(run, subject, pruner.prune, options)
@@ -54,12 +54,12 @@ def decompile(
         return None, search
     artifacts.write_program(run, draft.code, draft.listing.arrays)
     artifacts.write_lines(run, draft, inputs.alphabet, inputs.splits.validation)
-    return Candidate(draft.code, draft.listing.arrays, draft.exported.heads, draft.match), search
+    return UntestedProgram(draft.code, draft.listing.arrays, draft.exported.heads, draft.match), search
 
 
 def adopt(
     run: RunDirectory, box: Sandbox, given: GivenProgram, model: Network, inputs: TaskInputs
-) -> tuple[Candidate, SearchRecord]:
+) -> tuple[UntestedProgram, SearchRecord]:
     """Take the user's program in place of a search."""
     artifacts.write_program(run, given.code, given.arrays)
     path, validation = run.path / PROGRAM, inputs.splits.validation
@@ -67,4 +67,4 @@ def adopt(
     match = sum(one.matches for one in predict(box.load(path), model, validation, inputs.rule)) / len(validation)
     untranslated = Linearity(norm_variation={}, match={}, finetune_steps=0)
     history = [SearchPoint(NAMING, len(statements(given.code)), match)]
-    return Candidate(given.code, given.arrays, heads, match), SearchRecord(untranslated, history, False)
+    return UntestedProgram(given.code, given.arrays, heads, match), SearchRecord(untranslated, history, False)

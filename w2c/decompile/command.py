@@ -1,4 +1,14 @@
-"""`w2c decompile`: translates a model into a circuit, prunes and names it, and emits and measures the program."""
+"""`w2c decompile`: translates a model into a circuit, prunes and names it, and emits and measures the program.
+
+The stages, in order:
+
+1. `draw_inputs` splits the sequences, and `load_or_train` gives the model.
+2. `decompile` searches, by the schedule in `extraction.py`. It first tries to read the weights exactly (`exact/`).
+   Otherwise it translates the model (`circuit/`), prunes the circuit (`prune/`), names its MLPs and tensors
+   (`naming/`), and chooses and repairs a program (`output/`). With `program=`, `adopt` takes the user's instead.
+3. `measure` executes the emitted file on the test sequences, and tests its mechanism.
+4. `Opponents.seek` looks for counterexamples, and `criteria.py` gives the verdict.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -118,8 +128,9 @@ def _run_stages(
     options: SearchOptions,
     device: str,
 ) -> DecompileRecord:
+    """Get the model, search for its program or adopt the user's, measure that, and seek counterexamples."""
     # These import torch, which bad input should not have to wait for.
-    from w2c.decompile.candidates import Candidate, adopt, decompile
+    from w2c.decompile.candidates import UntestedProgram, adopt, decompile
     from w2c.decompile.counterexamples import Opponents, domain_of
     from w2c.decompile.loading import load_or_train
     from w2c.decompile.measure import measure
@@ -131,7 +142,7 @@ def _run_stages(
         model, entry = load_or_train(run, origin, inputs, options.seed, device)
         artifacts.write_test(run, test)
         given = isinstance(source, GivenProgram)
-        found: Candidate | None
+        found: UntestedProgram | None
         if isinstance(source, GivenProgram):
             found, search = adopt(run, box, source, model, inputs)
         else:

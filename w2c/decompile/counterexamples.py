@@ -53,8 +53,8 @@ class Opponents:
             rng: Decides all that is random.
             earlier: What an earlier search found. The model's own mistakes are then not sought again.
         """
-        effort, domain = Effort.of(self.model, [one.example for one in known]), self.domain
-        differing = self._cases(one for one in known if one.differs)
+        effort, domain = Effort.of(self.model, [outcome.example for outcome in known]), self.domain
+        differing = self._cases(outcome for outcome in known if outcome.differs)
         apart = search(domain, self._agreement, rng, **effort.for_both, starts=differing, exhaust=effort.exhaust)
         mistakes = []
         if domain.has_rule and earlier is None:
@@ -93,7 +93,7 @@ class Opponents:
     def replay_stored(self, stored: Counterexample) -> Counterexample | None:
         """Run a listed counterexample again. None means that it is none, or is no input of the task."""
         ids = tuple(stored.input_ids)
-        if not all(0 <= one < len(self.alphabet.tokens) for one in ids) or stored.position not in range(len(ids)):
+        if not all(0 <= token < len(self.alphabet.tokens) for token in ids) or stored.position not in range(len(ids)):
             return None
         if not 0 <= stored.position_offset <= self.alphabet.positions - len(ids):
             return None
@@ -104,7 +104,7 @@ class Opponents:
         return self.replay(self.domain.example(case)) if self.domain.holds(case) else None
 
     def _cases(self, outcomes: Iterable[Outcome]) -> Iterator[Case]:
-        examples = sorted((one.example for one in outcomes), key=lambda example: example.length)
+        examples = sorted((outcome.example for outcome in outcomes), key=lambda example: example.length)
         return filter(self.domain.holds, map(self.domain.case, examples[:STARTS]))
 
     def _agreement(self, cases: Sequence[Case]) -> list[float]:
@@ -127,8 +127,9 @@ class Opponents:
         return [self._rightness[case] + NEAR_TIE for case in cases]  # A mistake must not hang on rounding.
 
     def _proof(self, apart: Found, listed: Sequence[Counterexample]) -> Proof:
+        """Return the proof, refutation or neither that follows from `apart`, the search for differences."""
         method = "enumeration" if apart.complete else "search"
-        if first := next((one for one in listed if one.differs), None):
+        if first := next((counterexample for counterexample in listed if counterexample.differs), None):
             covers = f"Program and model differ on an input of length {first.length}."
             return Proof(
                 status="refuted", covers=covers, method=method, counterexample=first.model_dump(exclude_none=True)

@@ -49,7 +49,8 @@ class Pair(NamedTuple):
                 covers = f"They differ on an input of length {example.length}."
                 method = "enumeration" if found.complete else "search"
                 return Proof(status="refuted", covers=covers, method=method, counterexample=self._described(example))
-            covered += [f"all {found.tried:,} {domain.description}"] * found.complete
+            if found.complete:
+                covered.append(f"all {found.tried:,} {domain.description}")
             tried += found.tried
         if (complete := len(covered) == len(domains)) and all(domain.knows_scoring for domain in domains):
             covers = f"They predict the same on {', and on '.join(covered)}."
@@ -74,10 +75,10 @@ class Pair(NamedTuple):
 
     def _described(self, example: Example) -> dict[str, object]:
         positions = [position for position, flag in enumerate(example.supervised) if flag]
-        rows = zip(positions, *(decide(one, self.rule) for one in self._logits([example])[0]), strict=True)
+        rows = zip(positions, *(decide(logits, self.rule) for logits in self._logits([example])[0]), strict=True)
         position, *predictions = next(row for row in rows if row[1] != row[2])
         return {
-            "input": " ".join(self.alphabet.tokens[one] for one in example.input_ids),
+            "input": " ".join(self.alphabet.tokens[token_id] for token_id in example.input_ids),
             "input_ids": list(example.input_ids),
             "position_offset": example.position_offset,
             "position": position,

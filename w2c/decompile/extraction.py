@@ -79,7 +79,8 @@ def extract(run: RunDirectory, subject: ModelAndInputs, prune: Prune, options: S
             found = Extractor(subject, prune, options, AttemptLog(Journal(run), subject, bar), cores > 1).run()
             if found.chosen is not None:
                 found.chosen = repair(found.chosen, subject, subject.floor(options.min_match), options.seed)
-                found.drafts += [found.chosen] * (found.chosen not in found.drafts)
+                if found.chosen not in found.drafts:
+                    found.drafts.append(found.chosen)
             return found
     finally:
         torch.set_num_threads(cores)
@@ -186,6 +187,7 @@ class Extractor:
         return found
 
     def _attempt(self, goal: Goal, deadline: Deadline, watch: Watcher = lambda state: None) -> Findings:
+        """Prune and name a circuit for one goal, going on from the journal's last state if there is one."""
         pruning = deadline.share(PRUNING_SHARE)
         threads = 2 if self.spare_core and self.subject.is_heavy else 1
         attempt = Attempt(self.subject, goal, self.prune, self.options, pruning, threads)
@@ -206,6 +208,6 @@ class Extractor:
         # A constant that no variable can absorb becomes a statement that the circuit did not count.
         short = (state.circuit for state in states if state.circuit.lines <= MAX_LINES)
         probe = self.subject.sample.probe
-        closest = next((one for one in short if len(export(one, probe).program.statements) <= MAX_LINES), None)
+        closest = next((draft for draft in short if len(export(draft, probe).program.statements) <= MAX_LINES), None)
         drafts = [] if closest is None else [draft_program(closest, self.subject)]
         return Findings(states[-1:], drafts, None, deadline.passed)

@@ -59,7 +59,7 @@ class GivenProgram:
         except ProgramError as error:
             raise UserError(f"The program {path} {error.reason}.") from None
         lines = source.count("\n")
-        if ast.get_docstring(tree := ast.parse(source)) is not None:  # It has the figures of another program.
+        if ast.get_docstring(tree := ast.parse(source)) is not None:  # It has the metrics of another program.
             source = "\n".join(source.split("\n")[tree.body[0].end_lineno :]).lstrip("\n")
         first_line = 1 + lines - source.count("\n")
         if "run" not in names:  # A file for `compile` needs none.
@@ -84,7 +84,7 @@ class GivenProgram:
         Raises `UserError` if it names a head that is not among the model's `known` ones.
         """
         probe = box.load_source(box.load(copy).source + _PROBE, copy.resolve())
-        results = probe.map("_probe", [(one.key,) for one in trials[:: 1 + len(trials) // TRIALS]])
+        results = probe.map("_probe", [(trial.key,) for trial in trials[:: 1 + len(trials) // TRIALS]])
         only = known if len(known) == 1 else ()
         heads = {name: list(self.named_heads.get(name, only)) for name in results[0][2]}
         if unknown := sorted({head for names in heads.values() for head in names} - set(known)):

@@ -96,6 +96,7 @@ def find_model(model: object, task: TokenTask, checkpoint: Path | None, device: 
 
 
 def _model_in_memory(model: object, checkpoint: Path | None, device: str) -> ModelOrigin:
+    """Return the origin of a torch module or a state dict. A resumed run uses its own copy, which must be the same."""
     from w2c.models.small.importers.in_memory import from_memory
     from w2c.models.small.importers.loading import check_unchanged, open_state_dict
 
@@ -122,6 +123,8 @@ def _folder(
     device: str,
     options: Mapping[str, Any],
 ) -> ModelOrigin:
+    """Return the origin of a model in a folder or on the Hub. Only its config is read now."""
+
     def load() -> "Network":
         from w2c.models.small.importers.loading import load_network
 
@@ -132,7 +135,7 @@ def _folder(
 
 
 def _holds_model(path: Path) -> bool:
-    return any(one.is_file() for one in (path, path / MODEL_CONFIG, path / ADAPTER_CONFIG))
+    return any(file.is_file() for file in (path, path / MODEL_CONFIG, path / ADAPTER_CONFIG))
 
 
 def draw_inputs(

@@ -195,7 +195,7 @@ class DecompileMetrics(HeldOutMetrics):
         if (
             self.match < max(self.min_match, GOOD_SWAP_AGREEMENT)
             or any(agreement is not None and agreement < GOOD_SWAP_AGREEMENT for agreement in agreements)
-            or not all(one.alike for one in self.attention or ())
+            or not all(aggregate.alike for aggregate in self.attention or ())
         ):
             return "not kept"
         return "kept" if self.attention is not None and self.swap_agreement is not None else "untested"

@@ -37,9 +37,9 @@ def render(run: Run) -> Markup:
         for one in record.counterexamples or ()
     ]
     swaps: list[list[Cell]] = [
-        [", ".join(one.heads), ", ".join(one.aggregates) or "none", patch, one.changed, one.agreed]
+        [", ".join(count.heads), ", ".join(count.aggregates) or "none", patch, count.changed, count.agreed]
         for patch, counts in (("swap", record.swaps), ("blend", record.blends))
-        for one in counts or ()
+        for count in counts or ()
     ]
     attention: list[list[Cell]] = [
         [one.aggregate, ", ".join(one.heads), one.overlap, one.uniform, one.needed] for one in record.attention or ()
@@ -70,6 +70,7 @@ def render(run: Run) -> Markup:
 
 
 def _lines(run: Run, code: str, alphabet: Alphabet) -> list[dict[str, Any]]:
+    """Return each statement's code, with pictures of its tensor and of its values on the example."""
     stored, pictures = ShownLines.read(run.path / LINES), guarded_arrays(run.path / PICTURES)
     example = [alphabet.tokens[index] for index in stored.input_ids]
     texts = statement_texts(code)
@@ -106,6 +107,7 @@ def _values(values: np.ndarray, example: Sequence[str], labels: Sequence[str] | 
 def _heatmap(
     matrix: np.ndarray, rows: Sequence[str] | None, columns: Sequence[str] | None, y: str, x: str, title: str
 ) -> Markup:
+    """Draw a matrix, with labels for its rows and columns if they are few. `y` and `x` name the axes."""
     limit, flat = float(np.nanmax(np.abs(matrix))) or 1.0, len(matrix) == 1
     rows, columns = (
         [label[:12] for label in labels] if labels and len(labels) <= MAX_LABELS else [] for labels in (rows, columns)
@@ -129,6 +131,7 @@ def _heatmap(
 
 
 def _front(history: Sequence[SearchPoint], front: Sequence[SearchPoint], bar: float) -> Markup:
+    """Plot match against statements for every circuit of the search, with `min_match` as the `bar`."""
     with plotting(5.6, 3.4) as figure:
         axes = figure.subplots()
         axes.step(

@@ -47,7 +47,7 @@ def read_by_operators(source: str) -> set[str]:
     A learnt operator is the network's own, and a blend of two counts' shares is the share of no count.
     """
     operators = statements(source, ("element_wise_op",)).values()
-    reads = [{node.id for node in ast.walk(one) if isinstance(node, ast.Name)} for one in operators]
+    reads = [{node.id for node in ast.walk(operator) if isinstance(node, ast.Name)} for operator in operators]
     return {name for names in reads if names.isdisjoint(("learnt", "count_from")) for name in names}
 
 

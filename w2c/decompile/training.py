@@ -144,7 +144,7 @@ class Trainer:
             tensors[f"now/{name}"], tensors[f"average/{name}"] = weight, self._average.get_parameter(name)
             tensors |= {f"{key}/{name}": value for key, value in self._optimiser.state[weight].items()}
         arrays = {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
-        return arrays | {"rounds": np.array([list(vars(one).values()) for one in self.rounds])}
+        return arrays | {"rounds": np.array([list(vars(entry).values()) for entry in self.rounds])}
 
     @torch.no_grad()
     def _restore(self, arrays: Mapping[str, np.ndarray]) -> None:

@@ -58,26 +58,28 @@ def conclude(metrics: DecompileMetrics) -> Conclusion:
         sentences = [_given_failure(metrics), mechanism_sentence(metrics)]
     elif word == "failed" or program is None:
         sentences, details = list(_failure(metrics)), [_front_sentence(metrics.front)]
-        details += [_circuit_sentence(metrics.circuit)] if metrics.circuit else []
+        if metrics.circuit:
+            details.append(_circuit_sentence(metrics.circuit))
     else:
         inside = "" if metrics.swaps is None else mechanism_sentence(metrics)
         refuted = metrics.mechanism == "kept" and metrics.proof is not None and metrics.proof.status == "refuted"
         sentences = [
             _success(metrics, program, word),
             inside,
-            KEPT_BUT_REFUTED * refuted,
+            KEPT_BUT_REFUTED if refuted else "",
             _beside_baseline(metrics, program),
         ]
-        if metrics.min_swap_agreement is None and metrics.swap_agreement is not None and not program.given:
-            details += [ASK_FOR_SWAPS] * (metrics.swap_agreement < GOOD_SWAP_AGREEMENT)
+        is_low = metrics.swap_agreement is not None and metrics.swap_agreement < GOOD_SWAP_AGREEMENT
+        if is_low and metrics.min_swap_agreement is None and not program.given:
+            details.append(ASK_FOR_SWAPS)
     return Conclusion(
         verdict=word,
         explanation=" ".join(filter(None, [*sentences, scope_sentence(metrics)])),
         objective=NO_PROGRAM if program is None or match is None else 1 - match + program.lines / MAX_LINES,
         headline=_headline(metrics),
-        details=details + [OUT_OF_TIME] * bool(metrics.out_of_time),
+        details=details + ([OUT_OF_TIME] if metrics.out_of_time else []),
         criteria=judged,
-        cautions=[*_findings(metrics), *reading_sentences(metrics.model), *[AT_CHANCE] * bool(metrics.at_chance)],
+        cautions=[*_findings(metrics), *reading_sentences(metrics.model), *([AT_CHANCE] if metrics.at_chance else [])],
     )
 
 
@@ -102,7 +104,7 @@ def mechanism_sentence(metrics: DecompileMetrics) -> str:
     patching = _swap_sentence(metrics.swaps or ())
     if swaps is not None and swaps < GOOD_SWAP_AGREEMENT:
         return patching
-    if unlike := next((one for one in metrics.attention or () if not one.alike), None):
+    if unlike := next((aggregate for aggregate in metrics.attention or () if not aggregate.alike), None):
         return (
             f"It reproduces the outputs only: {unlike.aggregate} does not attend as {' and '.join(unlike.heads)} "
             f"{'do' if unlike.heads[1:] else 'does'}, with an overlap of {_below(unlike.overlap, unlike.needed)} "
@@ -155,13 +157,13 @@ def _swap_sentence(swaps: Sequence[SwapCounts]) -> str:
         return f"Its swap agreement is {agreement:.2f}: it reacts to activation patching as the model does{joint}."
     shown = _below(agreement, GOOD_SWAP_AGREEMENT)
     worst = max(swaps, key=lambda counts: counts.changed - counts.agreed)
-    where = f", and it differs most at {', '.join(worst.heads)}" * (len(swaps) > 1)
+    where = f", and it differs most at {', '.join(worst.heads)}" if len(swaps) > 1 else ""
     return f"It reproduces the outputs only: its swap agreement under activation patching is {shown}{where}."
 
 
 def _success(metrics: DecompileMetrics, program: FoundProgram, word: str) -> str:
     agrees = (
-        f"The program has {program.lines} line{'s' * (program.lines != 1)} and agrees with the model on "
+        f"The program has {program.lines} line{'s' if program.lines != 1 else ''} and agrees with the model on "
         f"{metrics.match:.1%} of the {metrics.sequences:,} test sequences"
     )
     if word == "symbolic":
@@ -196,9 +198,10 @@ def _failure(metrics: DecompileMetrics) -> Iterator[str]:
         shortest = f", and the shortest circuit that does has {enough[0]:,}" if enough else ""
         yield f"No program of at most {MAX_LINES} lines was found that matches on {wanted} of the sequences{shortest}."
         yield closest and f"{closest}."
+        more_time = "a larger max_minutes, " if metrics.out_of_time else ""
         yield (
-            f"Try {'a larger max_minutes, ' * bool(metrics.out_of_time)}shorter inputs (task.max_length, unless they "
-            "come from your own file), one output at a time (output_position), the other backend, or a lower min_match."
+            f"Try {more_time}shorter inputs (task.max_length, unless they come from your own file), one output at a "
+            "time (output_position), the other backend, or a lower min_match."
         )
 
 
@@ -223,7 +226,7 @@ def _always_the_same(metrics: DecompileMetrics, constant: ConstantBaseline) -> s
     share = f"{constant.match:.1%} of" if constant.model_varies else "all"
     return (
         f"The model always predicts the same, {constant.prediction}, on {share} the {metrics.sequences:,} test "
-        f"sequences{', and the program ignores its input' * matches_by_a_constant(metrics)}"
+        f"sequences{', and the program ignores its input' if matches_by_a_constant(metrics) else ''}"
     )
 
 
@@ -233,7 +236,7 @@ def _beside_baseline(metrics: DecompileMetrics, program: FoundProgram) -> str:
         return ""
     if matches_by_a_constant(metrics):
         return f"{_always_the_same(metrics, constant)}, which is all that the task asks for."
-    clauses = ["it ignores its input's tokens, and reads positions alone"] * (program.reads_token is False)
+    clauses = ["it ignores its input's tokens, and reads positions alone"] if program.reads_token is False else []
     if constant.wins - constant.losses <= LEAD_ERRORS * math.sqrt(constant.wins + constant.losses):
         clauses.append(
             f"always predicting {constant.prediction} matches on {constant.match:.1%}, "
@@ -243,6 +246,7 @@ def _beside_baseline(metrics: DecompileMetrics, program: FoundProgram) -> str:
 
 
 def _headline(metrics: DecompileMetrics) -> dict[str, float | None]:
+    """Return the metrics that reports show as columns, by their labels."""
     program = metrics.program
     shown = {
         "lines": None if program is None else program.lines,

@@ -64,7 +64,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
 
 def compare_programs(run: Run, other: Run, *, seed: int) -> Proof:
     """Compare two runs' programs as they now stand, on the inputs of both runs' tasks."""
-    first, second = records = [DecompileRecord.of(one) for one in (run, other)]
+    first, second = records = [DecompileRecord.of(side) for side in (run, other)]
     for one, record in zip((run, other), records, strict=True):
         if record.program is None:
             raise UserError(f"The run in {one.path} has no program.")
@@ -75,8 +75,8 @@ def compare_programs(run: Run, other: Run, *, seed: int) -> Proof:
     ]
     if shapes[0] != shapes[1]:
         raise UserError(f"The programs cannot be compared: one has {shapes[0]}, and the other {shapes[1]}.")
-    tasks = [_builtin_task(one) for one in (run, other)]
-    tests = [read_sequences(one.path / TEST, first.alphabet) for one in (run, other)]
+    tasks = [_builtin_task(side) for side in (run, other)]
+    tests = [read_sequences(side.path / TEST, first.alphabet) for side in (run, other)]
     domains = [domain_of(tasks[0], first.alphabet, tests[0])]
     if tasks[0] != tasks[1] or (tasks[0] is None and tests[0] != tests[1]):
         domains.append(domain_of(tasks[1], second.alphabet, tests[1]))
@@ -118,7 +118,7 @@ def _builtin_task(run: Run) -> BuiltinTask | None:
 def _test_checks(run: Run, record: DecompileRecord, measured: Measurement) -> Iterator[Check]:
     """Compare the metrics, but for the sequences on which another machine's rounding could tip a prediction."""
     due, ties = measured.metrics, sum(outcome.near_tie for outcome in measured.outcomes)
-    stored, found = ({key: getattr(one, key) for key in Agreement.model_fields} for one in (record, due))
+    stored, found = ({key: getattr(side, key) for key in Agreement.model_fields} for side in (record, due))
     yield _same("match and accuracy on the held-out sequences", stored, found, absolute=ties / due.sequences)
     for lengths in due.bands | record.bands:
         band = due.bands.get(lengths)
@@ -128,7 +128,7 @@ def _test_checks(run: Run, record: DecompileRecord, measured: Measurement) -> It
     listed, differences = record.differences, due.differences
     if "differences.*.position" in never_stored(run):  # Such a run cut every input off where it first differed.
         differences = first_differences(measured.outcomes, record.alphabet, cut=True)
-        differences = [one.model_copy(update={"position": None}) for one in differences]
+        differences = [difference.model_copy(update={"position": None}) for difference in differences]
     unmatched = max(sum(one not in differences for one in listed), abs(len(listed) - len(differences)))
     yield _same("listed differences", listed, listed if unmatched <= ties else differences)
 
@@ -160,7 +160,7 @@ def _program_checks(run: Run, record: DecompileRecord, measured: Measurement) ->
 
     stored = dict(record.program) | {"heads": sorted(name for name, heads in record.program.heads.items() if heads)}
     counted = dict(measured.size) | {"heads": sorted(statements(emitted_source(run.path), ("aggregate",)))}
-    ignoring = ("validation_match", "given", *["heads"] * record.program.given, *never_stored(run))
+    ignoring = ("validation_match", "given", *(["heads"] if record.program.given else []), *never_stored(run))
     yield _same("the program's size", {"program": stored}, {"program": counted}, ignoring=ignoring)
 
     due = measured.metrics
@@ -175,7 +175,7 @@ def _program_checks(run: Run, record: DecompileRecord, measured: Measurement) ->
         old, new = ([dict(one) | _counts(one) for one in side or ()] for side in (record.blends, due.blends))
         yield _same("agreement on blended activations", old, new, absolute=measured.patched_ties)
     if record.attention is not None:
-        old_likeness, likeness = ({"attention": one.attention, "logit_r2": one.logit_r2} for one in (record, due))
+        old_likeness, likeness = ({"attention": side.attention, "logit_r2": side.logit_r2} for side in (record, due))
         yield compare("attention overlap and logit R²", old_likeness, likeness, tolerance=1e-3)
     for one in swaps:
         name = f"patching {' and '.join(one.heads)}, and {' and '.join(one.aggregates) or 'nothing'} in the program"
@@ -250,7 +250,7 @@ class _Trials:
         record, rng = self.record, stream(self.seed, "verify counterexamples")
         domain = domain_of(self.task, record.alphabet, [outcome.example for outcome in known])
         opponents = Opponents(self.program, self.model, domain, record.decision, record.alphabet)
-        replayed = [opponents.replay_stored(one) for one in record.counterexamples or ()]
+        replayed = [opponents.replay_stored(counterexample) for counterexample in record.counterexamples or ()]
         found, proof = opponents.seek(known, rng, list(filter(None, replayed)))
         # A run that left the question open claimed nothing, so another seed may well refute it.
         checks = [proof_check(record.proof if record.proof and record.proof.status != "undecided" else None, proof)]

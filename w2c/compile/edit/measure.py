@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from w2c.compile.edit.reading import Circuit
-from w2c.compile.edit.record import HeldOut, Measurements, Shift
+from w2c.compile.edit.reading import OpenCircuit
+from w2c.compile.edit.record import EditMeasurements, HeldOut, Shift
 from w2c.compile.edit.weights import exchange_rows
 from w2c.explain.effects import Effects, changes, estimate, numbered, resampled
 from w2c.models.pretrained.batches import chunks, padded
@@ -16,8 +16,8 @@ from w2c.runs.progress import say
 
 
 def measure(
-    model: LanguageModel, original: Mapping[str, np.ndarray], base: Circuit, edited: Circuit, held_out: HeldOut
-) -> Measurements:
+    model: LanguageModel, original: Mapping[str, np.ndarray], base: OpenCircuit, edited: OpenCircuit, held_out: HeldOut
+) -> EditMeasurements:
     """Compare the edited `model` with what it was when it had the `original` rows, and `edited` with `base`."""
     pairs, spell = held_out.prompts, model.tokenizer.strings
     texts = [*(pair.ids for pair in pairs), *(pair.counterfactual for pair in pairs)]
@@ -30,8 +30,8 @@ def measure(
         losses.append(_losses(model, held_out.documents))
     predicted = [
         [
-            np.array([scores.get(text, 0.0) for text in spell(own)])
-            for scores, own in zip(found, candidates, strict=True)
+            np.array([scores.get(text, 0.0) for text in spell(ids)])
+            for scores, ids in zip(found, candidates, strict=True)
         ]
         for found in (program.scores(list(map(spell, texts))) for program in (base, edited))
     ]
@@ -39,7 +39,7 @@ def measure(
     effects = Effects(_changes(*real), _changes(*predicted), prompts)
     tokens = np.array([len(ids) - 1 for ids in held_out.documents])
     added = resampled(lambda more, count: np.expm1(more / count), np.arange(len(tokens)), losses[1] - losses[0], tokens)
-    return Measurements(
+    return EditMeasurements(
         prompts=len(pairs),
         change=effects.fit(),
         slope=effects.real @ effects.predicted / max(effects.predicted @ effects.predicted, 1e-12),

@@ -37,7 +37,7 @@ _WHAT_CAN_CHANGE = (
 )
 
 
-class Circuit:
+class OpenCircuit:
     """A circuit program in a sandbox, open to being taken apart."""
 
     def __init__(self, box: Sandbox, source: str) -> None:
@@ -53,14 +53,14 @@ class Circuit:
         return dict(self._program.call("_w2c_writes", tokens))
 
 
-def read_edit(base: Circuit, edited: Circuit, training: Sequence[Tokens], test: Sequence[Tokens]) -> Edit:
+def read_edit(base: OpenCircuit, edited: OpenCircuit, training: Sequence[Tokens], test: Sequence[Tokens]) -> Edit:
     """Return the edit under which `base` computes what `edited` does. It is found on `training`, and checked on all."""
     if _table_of(base.source) != _table_of(edited.source):
         raise UserError(f"The edit changes TABLE. {_WHAT_CAN_CHANGE}")
     texts = [*training, *test]
     wanted = edited.scores(texts)
     writes = _changed_writes(base.writes(training[0]), edited.writes(training[0]))
-    scales = _stated_scales(*(_groups(one.parts(training[:1], {})[0]) for one in (base, edited)))
+    scales = _stated_scales(*(_groups(side.parts(training[:1], {})[0]) for side in (base, edited)))
     values = np.array(list(scales.values()))
     before, after = base.parts(texts, _by_head(scales, values)), edited.parts(texts, {})
     error, inner = _largest(_errors(before, writes, wanted)), _inner_change(before, after)
@@ -71,7 +71,7 @@ def read_edit(base: Circuit, edited: Circuit, training: Sequence[Tokens], test: 
 
         def residuals(trial: np.ndarray) -> list[float]:
             errors = _errors(base.parts(few, _by_head(scales, trial)), writes, own)
-            return [one.get(token, 0.0) for one in errors for token in tokens]
+            return [error.get(token, 0.0) for error in errors for token in tokens]
 
         values = least_squares(residuals, values, diff_step=1e-2, max_nfev=20).x.round(5) + 0.0  # Not -0.
         before = base.parts(texts, _by_head(scales, values))
@@ -85,7 +85,7 @@ def read_edit(base: Circuit, edited: Circuit, training: Sequence[Tokens], test: 
     return Edit(scales=factors, writes=writes)
 
 
-def is_the_edit(edit: Edit, base: Circuit, edited: Circuit, texts: Sequence[Tokens]) -> bool:
+def is_the_edit(edit: Edit, base: OpenCircuit, edited: OpenCircuit, texts: Sequence[Tokens]) -> bool:
     """Return whether `base`, under a stored `edit`, gives the scores of `edited` on `texts`."""
     return _largest(_errors(base.parts(texts, edit.scales), edit.writes, edited.scores(texts))) <= _SAME_AS_STORED
 
@@ -95,9 +95,9 @@ def _errors(
 ) -> list[TokenScores]:
     """Return by how much a circuit's scores on each text miss the `wanted` ones, once its neurons also add `writes`."""
     found = []
-    for own, scores in zip(parts, wanted, strict=True):
-        added = (TokenScores(write) * own["activations"].get(name, 0) for name, write in writes.items())
-        found.append(sum(added, TokenScores(own["scores"])) - TokenScores(scores))
+    for part, scores in zip(parts, wanted, strict=True):
+        added = (TokenScores(write) * part["activations"].get(name, 0) for name, write in writes.items())
+        found.append(sum(added, TokenScores(part["scores"])) - TokenScores(scores))
     return found
 
 
@@ -138,7 +138,7 @@ def _by_head(groups: Mapping[tuple[str, ...], object], values: np.ndarray) -> di
 
 def _largest(errors: Sequence[TokenScores]) -> float:
     """Return the largest error, which is infinite if any is undefined."""
-    return float(np.nan_to_num(np.abs([0, *(size for one in errors for size in one.values())]), nan=np.inf).max())
+    return float(np.nan_to_num(np.abs([0, *(size for error in errors for size in error.values())]), nan=np.inf).max())
 
 
 def _inner_change(before: Sequence[Mapping[str, Any]], after: Sequence[Mapping[str, Any]]) -> str | None:

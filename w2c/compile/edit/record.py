@@ -23,7 +23,7 @@ class Edit(Stored):
     @property
     def summary(self) -> str:
         counts = {"head": len(self.scales), "neuron": len(self.writes)}
-        return " and ".join(f"{count} {kind}{'s' * (count > 1)}" for kind, count in counts.items() if count)
+        return " and ".join(f"{count} {kind}{'s' if count > 1 else ''}" for kind, count in counts.items() if count)
 
 
 class HeldOut(Stored):
@@ -50,7 +50,7 @@ class Shift(Stored):
     flipped: float  # The share of prompts that were answered rightly, and are now answered wrongly.
 
 
-class Measurements(Stored):
+class EditMeasurements(Stored):
     """What the edit does. `change` compares the changes in centred logits on the prompts and their counterfactuals."""
 
     prompts: int
@@ -64,7 +64,7 @@ class Measurements(Stored):
     added_perplexity: Estimate  # As a share of the perplexity before.
 
 
-class EditRecord(Measurements, Record):
+class EditRecord(EditMeasurements, Record):
     """The content of `metrics.json`. `model` is the edited copy, and the hash is of the weights before the edit."""
 
     edit: Edit
@@ -98,12 +98,12 @@ class EditRecord(Measurements, Record):
         }
         doubt = f"The program that was edited has the verdict `{self.base_verdict}`."
         return Conclusion(
-            verdict if all(one.passed for one in predicted) else "not as predicted",
+            verdict if all(criterion.passed for criterion in predicted) else "not as predicted",
             " ".join(sentences),
             change.correlation,
             headline,
             criteria=[*predicted, cheap],
-            cautions=[doubt] * (self.base_verdict != "explained"),
+            cautions=[doubt] if self.base_verdict != "explained" else [],
         )
 
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from w2c.circuitlib.neurons import number_of
-from w2c.compile.edit.reading import Circuit
+from w2c.compile.edit.reading import OpenCircuit
 from w2c.compile.edit.record import Edit
-from w2c.compile.edit.tuning import Goal, tune
+from w2c.compile.edit.tuning import EditGoal, tune
 from w2c.compile.edit.weights import rows_of
 from w2c.models.patching import hook_output
 from w2c.models.pretrained.batches import padded
@@ -28,7 +28,7 @@ _RIDGE = 0.03  # Relative to the strongest direction. Weaker ones would need lar
 def write_neurons(
     model: LanguageModel,
     edit: Edit,
-    base: Circuit,
+    base: OpenCircuit,
     pairs: Sequence[PromptPair],
     prompts: Sequence[Ids],
     documents: Sequence[Ids],
@@ -52,12 +52,12 @@ def write_neurons(
     writes = torch.tensor([[write.get(text, 0.0) for text in spelt] for write in edit.writes.values()])
     writes = (writes - writes.mean(dim=1, keepdim=True)).to(model.device)
     parts = base.parts(list(map(model.tokenizer.strings, prompts)), edit.scales)
-    fired = np.array([[one["activations"].get(name, 0) for name in edit.writes] for one in parts])
+    fired = np.array([[part["activations"].get(name, 0) for name in edit.writes] for part in parts])
     few = prompts[: max(_FEWEST_PROMPTS, _TOKENS_OF_PROMPTS // max(map(len, prompts)))]
     by_layer = _jacobians(model, few, sorted({site.layer for site in sites}), tokens)
     jacobians = [_finite(by_layer[site.layer], model) for site in sites]
     additions = torch.stack(list(map(_ridge, jacobians, writes)))
-    goal = Goal(sites, tokens, writes, jacobians, prompts, torch.from_numpy(fired).to(writes) @ writes)
+    goal = EditGoal(sites, tokens, writes, jacobians, prompts, torch.from_numpy(fired).to(writes) @ writes)
     for name, addition in zip(edit.writes, _finite(tune(model, additions, goal, documents, seed), model), strict=True):
         (row := rows_of(model, name)).add_(addition.to(row))
 

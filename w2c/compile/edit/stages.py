@@ -5,7 +5,7 @@ from pathlib import Path
 
 from w2c.compile.edit import record as files
 from w2c.compile.edit.measure import measure
-from w2c.compile.edit.reading import Circuit, Tokens, read_edit
+from w2c.compile.edit.reading import OpenCircuit, Tokens, read_edit
 from w2c.compile.edit.record import EditRecord, HeldOut, TextSource
 from w2c.compile.edit.solving import write_neurons
 from w2c.compile.edit.weights import copy_rows, rows_of, weights_hash
@@ -102,9 +102,9 @@ def _read(path: Path) -> str:
     return read_text(path, explained.MAX_PROGRAM_BYTES, key=None)
 
 
-def _opened(box: Sandbox, source: str, path: Path) -> Circuit:
+def _opened(box: Sandbox, source: str, path: Path) -> OpenCircuit:
     try:
-        circuit = Circuit(box, source)
+        circuit = OpenCircuit(box, source)
         circuit.parts([["a", " b"]], {})
     except ProgramError as error:
         raise UserError(f"{path} is no circuit program with a function `circuit`: it {error.reason}") from None

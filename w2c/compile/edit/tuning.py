@@ -1,4 +1,10 @@
-"""Tunes what is added to neurons' rows, so that prompts change as predicted and other text changes little."""
+"""Tunes what is added to neurons' rows, so that prompts change as predicted and other text changes little.
+
+Adam lowers the sum of three terms: the error of the predicted change in logits, on training and validation prompts and
+their variations; the error of each neuron's own write under the mean Jacobian; and the KL from the unedited model, on
+some documents and on text that the model samples. The last term shrinks the edit, which is then scaled back up as far
+as the KL allows. A row may become several times as long as it was.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -37,7 +43,7 @@ _SAMPLES, _OPENING, _SAMPLED_TOKENS = 128, 4, 48
 
 
 @dataclass(frozen=True)
-class Goal:
+class EditGoal:
     """What the additions to some neurons' rows should do to the centred logits of some next tokens.
 
     Attributes:
@@ -67,7 +73,7 @@ class _Unedited(NamedTuple):
     before: Tensor
 
 
-def tune(model: LanguageModel, additions: Tensor, goal: Goal, documents: Sequence[Ids], seed: int) -> Tensor:
+def tune(model: LanguageModel, additions: Tensor, goal: EditGoal, documents: Sequence[Ids], seed: int) -> Tensor:
     """Return better `additions` (neurons, width), which Adam finds. The model is left as it is."""
     more = [*documents, *_sampled(model, documents, seed)]
     more = [more[at] for at in stream(seed, "edit documents").permutation(len(more))]
@@ -93,7 +99,7 @@ def tune(model: LanguageModel, additions: Tensor, goal: Goal, documents: Sequenc
     return tuned * _regrowth(model, goal, tuned, documents)
 
 
-def _regrowth(model: LanguageModel, goal: Goal, additions: Tensor, documents: Sequence[Ids]) -> float:
+def _regrowth(model: LanguageModel, goal: EditGoal, additions: Tensor, documents: Sequence[Ids]) -> float:
     """Return the factor that brings the change back up to its predicted size, as far as the KL allows."""
     asked = (_unedited(model, goal, goal.prompts[part], True) for part in islice(_parts(goal.prompts), _CHECKED))
     real = torch.cat([_change(model, goal, additions, one) for one in asked])
@@ -101,17 +107,17 @@ def _regrowth(model: LanguageModel, goal: Goal, additions: Tensor, documents: Se
     if (shared := float((real * wanted).sum())) <= 0:
         return 1
     texts = (_unedited(model, goal, documents[part], False) for part in islice(_parts(documents), _CHECKED))
-    kl = torch.stack([_kl(model, goal, additions, one) for one in texts]).mean().clamp(min=1e-9)
+    kl = torch.stack([_kl(model, goal, additions, text) for text in texts]).mean().clamp(min=1e-9)
     return max(1, min(float(wanted.square().sum()) / shared, float(_AFFORDABLE_KL / kl) ** 0.5, _MOST_REGROWTH))
 
 
-def _change(model: LanguageModel, goal: Goal, additions: Tensor, asked: _Unedited) -> Tensor:
+def _change(model: LanguageModel, goal: EditGoal, additions: Tensor, asked: _Unedited) -> Tensor:
     """Return the change of the centred logits, (prompts, tokens)."""
     change = _after(model, goal, additions, asked) - asked.before
     return change - change.mean(dim=1, keepdim=True)
 
 
-def _kl(model: LanguageModel, goal: Goal, additions: Tensor, text: _Unedited) -> Tensor:
+def _kl(model: LanguageModel, goal: EditGoal, additions: Tensor, text: _Unedited) -> Tensor:
     return kl_div(_after(model, goal, additions, text), text.before, reduction="batchmean", log_target=True)
 
 
@@ -140,7 +146,7 @@ def _sampled(model: LanguageModel, documents: Sequence[Ids], seed: int) -> list[
     return list(map(tuple, texts.tolist()))
 
 
-def _unedited(model: LanguageModel, goal: Goal, texts: Sequence[Ids], are_prompts: bool) -> _Unedited:
+def _unedited(model: LanguageModel, goal: EditGoal, texts: Sequence[Ids], are_prompts: bool) -> _Unedited:
     """Run the model as it is. Of prompts, only the last position and the goal's tokens count."""
     batch, below = padded(texts, causal=True), residual_below(goal.neurons)
     hidden, residuals = model.run(batch, record={below}.intersection(model.reusable_sites))
@@ -153,7 +159,7 @@ def _unedited(model: LanguageModel, goal: Goal, texts: Sequence[Ids], are_prompt
     return _Unedited(batch, residuals, places, among, model.log_probabilities(hidden[places], among))
 
 
-def _after(model: LanguageModel, goal: Goal, additions: Tensor, unedited: _Unedited) -> Tensor:
+def _after(model: LanguageModel, goal: EditGoal, additions: Tensor, unedited: _Unedited) -> Tensor:
     """Return what `unedited.before` would be with `additions` in the neurons' rows."""
     written: dict[Site, Tensor] = {}
 

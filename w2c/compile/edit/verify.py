@@ -8,8 +8,8 @@ from w2c.check.compare import compare
 from w2c.check.result import Check, Verification, not_measured
 from w2c.compile.edit import record as files
 from w2c.compile.edit.measure import measure
-from w2c.compile.edit.reading import Circuit, is_the_edit
-from w2c.compile.edit.record import EditRecord, HeldOut, Measurements
+from w2c.compile.edit.reading import OpenCircuit, is_the_edit
+from w2c.compile.edit.record import EditMeasurements, EditRecord, HeldOut
 from w2c.compile.edit.weights import exchange_rows, rows_of, weights_hash
 from w2c.explain.output.scoring import IMPORTS
 from w2c.models.pretrained.model import LanguageModel
@@ -39,10 +39,10 @@ def verify(run: Run, data: Path | None, device: str) -> Verification:
         for head, factor in stored.edit.scales.items()
     )
     with Sandbox(IMPORTS) as box:
-        base, edited = (Circuit(box, box.load(run.path / name).source) for name in (files.BASE, files.PROGRAM))
+        base, edited = (OpenCircuit(box, box.load(run.path / name).source) for name in (files.BASE, files.PROGRAM))
         measured = measure(model, original, base, edited, held_out)
         same = is_the_edit(stored.edit, base, edited, [model.tokenizer.strings(one.ids) for one in held_out.prompts])
-    claimed = {key: getattr(stored, key) for key in Measurements.model_fields}
+    claimed = {key: getattr(stored, key) for key in EditMeasurements.model_fields}
     checks = (
         Check("the weights outside the edit", untouched, "as in the original" if untouched else "they have changed"),
         Check("the heads' scales", scaled, "as in the run" if scaled else "their rows have other factors"),
@@ -54,8 +54,8 @@ def verify(run: Run, data: Path | None, device: str) -> Verification:
 
 
 def _check_fit(run: Run, held_out: HeldOut, model: LanguageModel) -> None:
-    texts = [*held_out.documents, *(ids for one in held_out.prompts for ids in (one.ids, one.counterfactual))]
-    lists = [*texts, *(ids for one in held_out.prompts for ids in (one.answers, one.rivals))]
+    texts = [*held_out.documents, *(ids for prompt in held_out.prompts for ids in (prompt.ids, prompt.counterfactual))]
+    lists = [*texts, *(ids for prompt in held_out.prompts for ids in (prompt.answers, prompt.rivals))]
     if not (
         held_out.prompts
         and held_out.documents

@@ -17,10 +17,12 @@ CURVE_ERROR, MAX_KNOTS = 1e-5, 2048  # A smooth function is piecewise linear, to
 
 
 def total(signals: Iterable[Signal], shift: float = 0.0) -> Signal:
+    """Return the sum of the signals and `shift`, which needs no neuron."""
     return weighted_sum(((1, signal) for signal in signals), shift)
 
 
 def minus(x: Signal, y: Signal) -> Signal:
+    """Return `x - y`, which needs no neuron."""
     if y.is_constant or x.is_constant:
         return x.affine(1, -y.low) if y.is_constant else y.affine(-1, x.low)
     return weighted_sum([(1, x), (-1, y)])
@@ -112,7 +114,7 @@ class Arithmetic:
 
     def argmax(self, signals: Sequence[Signal]) -> Signal:
         """Return the index of the first largest signal."""
-        gap = self._gap(max(one.reach for one in signals))
+        gap = self._gap(max(signal.reach for signal in signals))
         if len(signals) <= MAX_PAIRWISE:
             behind = [
                 total(
@@ -123,9 +125,9 @@ class Arithmetic:
                 for i, x in enumerate(signals)
             ]
         else:
-            tilted = [one.affine(1, -3 * gap * index) for index, one in enumerate(signals)]
+            tilted = [signal.affine(1, -3 * gap * index) for index, signal in enumerate(signals)]
             top = self.maximum(tilted)
-            behind = [self.relu(minus(top, one).affine(1, -gap)) for one in tilted]
+            behind = [self.relu(minus(top, signal).affine(1, -gap)) for signal in tilted]
         return from_cases((index, self._nearer_one(lead.affine(-1 / gap, 1))) for index, lead in enumerate(behind))
 
     def product(self, x: Signal, y: Signal) -> Signal:

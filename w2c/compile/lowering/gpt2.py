@@ -11,7 +11,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from w2c.compile.lowering.layout import Block, Layer, Layout
+from w2c.compile.lowering.layout import Layout, PlacedLayer, StreamBlock
 from w2c.compile.lowering.precision import Precision
 from w2c.compile.lowering.statements import MASK, wire
 from w2c.compile.lowering.wiring import NotCompilableError, Signal, Wiring, constant
@@ -35,14 +35,14 @@ def compile_weights(program: Program, precision: Precision) -> CompiledModel:
     logits = [logit.affine(1, -precision.tie_break * (index + 1)) for index, logit in enumerate(logits)]
     logits += [constant(min(logit.low for logit in logits) - MASK)] * (program.vocabulary - program.outputs)
     layout = Layout(wiring, logits)
-    writer = _Writer(wiring, layout, len(logits))
+    writer = _Gpt2Writer(wiring, layout, len(logits))
     heads = {
         wiring.features[placed.head.outputs[0]].statement: f"L{index}H{number}"
         for index, layer in enumerate(layout.layers)
         for number, placed in enumerate(layer.heads)
     }
     neurons = Counter(
-        wiring.features[one].statement for layer in layout.layers if layer.mlp for one in layer.mlp.features
+        wiring.features[feature].statement for layer in layout.layers if layer.mlp for feature in layer.mlp.features
     )
     if writer.parameters > MAX_PARAMETERS:
         sizes = neurons + Counter({wiring.features[head.outputs[0]].statement: len(head.keys) for head in wiring.heads})
@@ -54,12 +54,12 @@ def compile_weights(program: Program, precision: Precision) -> CompiledModel:
     return {"config": config, "weights": writer.weights(logits), "heads": heads, "neurons": dict(neurons)}
 
 
-class _Writer:
+class _Gpt2Writer:
     def __init__(self, wiring: Wiring, layout: Layout, vocabulary: int) -> None:
         self._wiring, self._layout, self._precision, self._vocabulary = wiring, layout, wiring.precision, vocabulary
         self._one, self._balance, self._zero = range(layout.width, layout.width + 3)
         self._heads = max(1, *(len(layer.heads) for layer in layout.layers))
-        needs = [max(len(one.head.keys), len(one.values)) for layer in layout.layers for one in layer.heads]
+        needs = [max(len(placed.head.keys), len(placed.values)) for layer in layout.layers for placed in layer.heads]
         self._head_size = max([-(-(layout.width + 3) // self._heads), *needs])
         self._width = self._heads * self._head_size
         self._neurons = max(len(layer.mlp.features) if layer.mlp else 1 for layer in layout.layers)
@@ -86,6 +86,7 @@ class _Writer:
         }
 
     def weights(self, logits: Sequence[Signal]) -> dict[str, np.ndarray]:
+        """Return GPT-2's state dict, with an unembedding that reads these `logits`."""
         tokens = self._writing(self._layout.token, self._vocabulary)
         tokens[:, self._one] += 1
         tokens[:, self._balance] -= 1
@@ -97,26 +98,27 @@ class _Writer:
         weights = self._stored(named | {"lm_head.weight": unembedding.T})
         for index, layer in enumerate(self._layout.layers):
             parts = self._norm("ln_1") | self._attention(layer) | self._norm("ln_2") | self._mlp(layer.mlp)
-            weights |= self._stored({f"transformer.h.{index}.{name}": one for name, one in parts.items()})
+            weights |= self._stored({f"transformer.h.{index}.{name}": array for name, array in parts.items()})
         return weights
 
     def _stored(self, weights: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: np.ascontiguousarray(one, dtype=self._precision.dtype) for name, one in weights.items()}
+        return {name: np.ascontiguousarray(array, dtype=self._precision.dtype) for name, array in weights.items()}
 
     def _norm(self, name: str) -> dict[str, np.ndarray]:
         gain = np.full(self._width, self._precision.epsilon**0.5)
         return {f"{name}.weight": gain, f"{name}.bias": np.zeros(self._width)}
 
-    def _attention(self, layer: Layer) -> dict[str, np.ndarray]:
+    def _attention(self, layer: PlacedLayer) -> dict[str, np.ndarray]:
+        """Return the weights of a layer's attention. It is filled up with heads that write nothing."""
         size, heads, idle = self._head_size, layer.heads, self._heads - len(layer.heads)
-        sides = [one.head.queries for one in heads], [one.head.keys for one in heads], [one.values for one in heads]
+        queries, keys = [placed.head.queries for placed in heads], [placed.head.keys for placed in heads]
+        sides = queries, keys, [placed.values for placed in heads]
         readings = [self._reading(signals, size) for side in sides for signals in [*side, *[[]] * idle]]
         for matrix, bias in readings[: self._heads]:  # GPT-2 divides the scores by this.
             matrix *= size**0.5
             bias *= size**0.5
-        writings = [self._writing(one.block, size, as_is=True) for one in heads] + [
-            np.zeros((idle * size, self._width))
-        ]
+        writings = [self._writing(placed.block, size, as_is=True) for placed in heads]
+        writings.append(np.zeros((idle * size, self._width)))
         return {
             "attn.c_attn.weight": np.concatenate([matrix for matrix, _ in readings], 1),
             "attn.c_attn.bias": np.concatenate([bias for _, bias in readings]),
@@ -124,14 +126,15 @@ class _Writer:
             "attn.c_proj.bias": np.zeros(self._width),
         }
 
-    def _mlp(self, block: Block | None) -> dict[str, np.ndarray]:
+    def _mlp(self, block: StreamBlock | None) -> dict[str, np.ndarray]:
+        """Return the weights of the MLP that computes a block's features, or of one that writes nothing."""
         features = block.features if block else ()
-        up, bias = self._reading([self._wiring.neurons[one] for one in features], self._neurons)
+        up, bias = self._reading([self._wiring.neurons[feature] for feature in features], self._neurons)
         down = self._writing(block, self._neurons) if block else np.zeros((self._neurons, self._width))
         scales = np.ones(self._neurons)
         if self._is_gelu:  # Scaled up, a GELU is a ReLU.
             scales[: len(features)] = [
-                1 if one in self._wiring.smooth else 256 / self._precision.resolution for one in features
+                1 if feature in self._wiring.smooth else 256 / self._precision.resolution for feature in features
             ]
         return {
             "mlp.c_fc.weight": up * scales,
@@ -146,7 +149,7 @@ class _Writer:
         matrix[self._zero] = -matrix.sum(0)
         return matrix, bias
 
-    def _writing(self, block: Block, rows: int, as_is: bool = False) -> np.ndarray:
+    def _writing(self, block: StreamBlock, rows: int, as_is: bool = False) -> np.ndarray:
         """Return the matrix that writes a block from its features, or `as_is` from values that are in its basis."""
         matrix, basis = np.zeros((rows, self._width)), np.eye(block.basis.shape[1]) if as_is else block.basis
         matrix[: len(basis), block.dimensions] = basis

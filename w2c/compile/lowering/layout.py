@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from w2c.compile.lowering.factors import factorise
-from w2c.compile.lowering.wiring import ONE, Head, Signal, Wiring, times_matrix
+from w2c.compile.lowering.wiring import ONE, Signal, WiredHead, Wiring, times_matrix
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class StreamBlock:
     """Some dimensions of the stream, to which `features @ basis` is written."""
 
     features: Sequence[int]
@@ -23,15 +23,17 @@ class Block:
 class PlacedHead:
     """A head that computes just the values that its block holds."""
 
-    head: Head
+    head: WiredHead
     values: Sequence[Signal]
-    block: Block
+    block: StreamBlock
 
 
 @dataclass
-class Layer:
+class PlacedLayer:
+    """One layer of the compiled model: its heads, and the block that its MLP writes, if any."""
+
     heads: list[PlacedHead] = field(default_factory=list)
-    mlp: Block | None = None
+    mlp: StreamBlock | None = None
 
 
 class Layout:
@@ -46,14 +48,14 @@ class Layout:
         self._weights: dict[Signal, list[tuple[slice, np.ndarray]]] = defaultdict(list)
         self._note(logits)
         last = max((wiring.features[feature].time for feature in self._readers), default=0)
-        self.layers = [Layer() for _ in range(max(1, (last + 1) // 2))]
+        self.layers = [PlacedLayer() for _ in range(max(1, (last + 1) // 2))]
         for index, layer in reversed(list(enumerate(self.layers))):
             neurons = [
                 one for one in wiring.neurons if wiring.features[one].time == 2 * index + 2 and self._readers[one]
             ]
             # A threshold reads its first layer steeply, and relies on an exact 0 there.
             layer.mlp = self._place(neurons, may_mix=False) if neurons else None
-            self._note([wiring.neurons[one] for one in neurons])
+            self._note([wiring.neurons[neuron] for neuron in neurons])
             for head in wiring.heads:
                 if wiring.features[head.outputs[0]].time == 2 * index + 1 and any(map(self._readers.get, head.outputs)):
                     block = self._place(head.outputs)
@@ -66,7 +68,7 @@ class Layout:
             for feature, weight in reader.terms.items():
                 self._readers[feature][reader] = weight
 
-    def _place(self, features: Sequence[int], may_mix: bool = True) -> Block:
+    def _place(self, features: Sequence[int], may_mix: bool = True) -> StreamBlock:
         readers = list(dict.fromkeys(reader for feature in features for reader in self._readers[feature]))
         columns = {reader: column for column, reader in enumerate(readers)}
         matrix = np.zeros((len(features), len(readers)))
@@ -77,7 +79,7 @@ class Layout:
         self.width = dimensions.stop
         for reader, column in zip(readers, weights.T, strict=True):
             self._weights[reader].append((dimensions, column))
-        return Block(features, basis, dimensions)
+        return StreamBlock(features, basis, dimensions)
 
     def reading(self, readers: Sequence[Signal]) -> tuple[np.ndarray, np.ndarray]:
         """Return the matrix (width, readers) and the bias that compute these signals from the stream."""

@@ -57,6 +57,7 @@ class _Wirer:
         self._gaps = np.arange(program.positions)[:, None] - np.arange(program.positions)  # Query minus key.
 
     def add(self, node: Node) -> None:
+        """Wire one statement, whose operands have been added, or raise NotCompilableError."""
         vectors = self.vectors
         match node:
             case Selector(op=LearntRotary()):
@@ -68,19 +69,19 @@ class _Wirer:
             case Aggregate(selectors, v):
                 scores = [score for selector in selectors for score in self._scores[selector]]
                 scores += self._masks(node, scores)
-                queries, keys = ([one for score in scores for one in score[side]] for side in (0, 1))
+                queries, keys = ([signal for score in scores for signal in score[side]] for side in (0, 1))
                 vectors[node] = self.wiring.head(queries, keys, vectors[v], is_distribution(v))
             case ElementWise(_, LearntOperator()):
                 raise NotCompilableError("it is a learnt part of a network, with a norm and an activation of its own")
             case ElementWise(inputs, op):
-                given = [vectors[one] for one in inputs]
+                given = [vectors[operand] for operand in inputs]
                 vectors[node] = apply_operator(op, given, all(map(self._is_one_hot, given)), self.wiring)
             case Projection(v):
                 vectors[node] = times_matrix(vectors[v], self._tensor(node, v, self._program.outputs))
 
     def _is_one_hot(self, vector: list[Signal]) -> bool:
         summed = self.wiring.tight(total(vector))
-        return summed.is_constant and summed.low == 1 and all(one.is_flag for one in vector)
+        return summed.is_constant and summed.low == 1 and all(signal.is_flag for signal in vector)
 
     def _tensor(self, node: Selector | Projection, rows: Variable | None, columns: int) -> np.ndarray:
         """Return a statement's `op` as a finite matrix, which has one row if there is no variable."""

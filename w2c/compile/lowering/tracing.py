@@ -128,6 +128,7 @@ class Tracer(Arithmetic):
         raise NotCompilableError(f"it uses {ufunc.__name__} in a way that has no form in neurons")
 
     def _build(self, ufunc: np.ufunc, x: Signal, y: Signal | None = None) -> Signal | None:
+        """Return a numpy function of one or two signals, built from neurons, or None if it has no such construction."""
         if y is None:
             return self._unary(ufunc, x)
         match ufunc.__name__:
@@ -167,6 +168,7 @@ class Tracer(Arithmetic):
         return None
 
     def _unary(self, ufunc: np.ufunc, x: Signal) -> Signal | None:
+        """Do what `_build` does, for a function of one signal."""
         match ufunc.__name__:
             case "negative" | "positive":
                 return x.affine(float(ufunc(1)))

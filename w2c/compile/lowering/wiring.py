@@ -66,6 +66,7 @@ class Signal:
 
 
 def constant(value: float) -> Signal:
+    """Return the signal that has this value everywhere. One that is not finite is refused."""
     if not math.isfinite(value := float(value)):
         raise NotCompilableError(f"it computes with {value}")
     return Signal({ONE: value} if value else {}, value, value, value.is_integer())
@@ -110,7 +111,7 @@ class Feature:
 
 
 @dataclass(frozen=True, eq=False)
-class Head:
+class WiredHead:
     """An attention head, whose score is the dot product of `queries` and `keys`."""
 
     queries: Sequence[Signal]
@@ -128,7 +129,7 @@ class Wiring:
     positions: int
     statement: str = ""  # The statement that is being wired.
     features: list[Feature] = field(default_factory=lambda: [Feature(0, 1, 1, "")])
-    heads: list[Head] = field(default_factory=list)
+    heads: list[WiredHead] = field(default_factory=list)
     neurons: dict[int, Signal] = field(default_factory=dict)  # The input of each neuron, by its feature.
     smooth: set[int] = field(default_factory=set)  # The neurons that are GELUs, and not ReLUs.
     _known: dict[object, Signal] = field(default_factory=dict)
@@ -152,7 +153,7 @@ class Wiring:
     ) -> list[Signal]:
         """Add a head, and return its output. `is_distribution` says whether the values are one."""
         time, first = (self._ready([*queries, *keys, *values]) + 1) | 1, len(self.features)
-        self.heads.append(Head(queries, keys, values, range(first, first + len(values))))
+        self.heads.append(WiredHead(queries, keys, values, range(first, first + len(values))))
         group = first if is_distribution else None
         return [self._add(Feature(time, one.low, one.high, self.statement, group)) for one in map(self.tight, values)]
 

@@ -236,6 +236,6 @@ def observe(model: Network, examples: Sequence[Example], rule: Decision) -> list
     batches, device = [], model.device
     for group in groups(examples):
         tokens = encode(group, device)
-        rows, scored = padded([[at for at, flag in enumerate(one.supervised) if flag] for one in group], device)
+        rows, scored = padded([[at for at, flag in enumerate(example.supervised) if flag] for example in group], device)
         batches.append(ObservedBatch(*tokens, rows, scored, model.logits(tokens, rows)[scored], rule))
     return batches

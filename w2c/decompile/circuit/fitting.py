@@ -105,6 +105,7 @@ class _TunableRead:
         return self.parameters[-1]
 
     def current(self, gates: Mapping[Edge, Tensor] | None) -> Read:
+        """Return the port's read under the present parameters, with each edge also scaled by its gate."""
         read, sources = self._read, list(self._read.weights)
         gains = (self._gains[:-1] + self._gains[-1]).exp()
         weights, forms, means = dict(read.weights), {}, []

@@ -154,6 +154,7 @@ class ForwardPass:
         return (queries[..., None] - keys).abs()
 
     def _attention(self, node: HeadOutput) -> Tensor:
+        """Return a head's attention weights (B, queries, keys), from the sum of its query-key products."""
         size, head = len(self.batch.ids), node.head
         mask = self._attention_mask(node)
         scores = mask.expand(size, -1, -1)

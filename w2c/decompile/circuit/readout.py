@@ -84,6 +84,7 @@ def tabulate_readout(circuit: Circuit, batches: Sequence[ObservedBatch], toleran
 
 
 def _whole_threshold(inputs: np.ndarray, wanted: np.ndarray, owners: np.ndarray, tolerance: float) -> np.ndarray:
+    """Return few, small, whole weights whose sum is above 0 where `wanted`, at `tolerance` more wrong sequences."""
     clear = np.where(abs(inputs) < FAINT, 0, inputs)
 
     def errors(weights: np.ndarray) -> float:

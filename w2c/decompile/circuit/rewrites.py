@@ -48,6 +48,8 @@ def tidy(circuit: Circuit) -> Circuit:
 
 
 def _live_part(circuit: Circuit) -> Circuit:
+    """Return the part of the circuit that the logits depend on. A head with no scores left attends uniformly."""
+
     def scores(query: Port) -> bool:  # A product with a constant key adds the same to every score, unless it is rotary.
         key = circuit.reads[query.key]
         return bool(circuit.reads[query].weights and (key.weights if query.node in circuit.rotations else key.sources))

@@ -65,7 +65,7 @@ def split_neurons(circuit: Circuit, name: str, batches: Sequence[ObservedBatch])
     terms = {}
     for index, members in enumerate(groups.values()):
         part = Read({source: rows[:, members] for source, rows in read.weights.items()}, len(members))
-        for source in (source for source, moves in effects.items() if not any(moves[one] for one in members)):
+        for source in (source for source, moves in effects.items() if not any(moves[member] for member in members)):
             part = part.without(source).plus(ONE, values[source].mean(0, keepdim=True) @ part.weights[source])
         function = replace(node.function, down=node.function.down[members])
         circuit = circuit.with_variable(f"{name}.{index}", replace(node, function=function), part)

@@ -107,7 +107,7 @@ def _regressed(
     ]
     outputs = {group: values[group].round() if group in blurred else values[group] for group in groups}
     reads = [circuit.reads[port].weights for port in ports]
-    sums = [torch.stack([outputs[one] @ read[one] for one in groups if one in read]).sum(0) for read in reads]
+    sums = [torch.stack([outputs[group] @ read[group] for group in groups if group in read]).sum(0) for read in reads]
     scales = torch.cat([(one - one.mean(0)).abs().max().clamp(min=1e-9).expand(one.shape[1]) for one in sums])
     everywhere = Regression.of({source: values[source] for source in [*sources, *known]}, torch.cat(sums, 1) / scales)
     sample, thresholds = everywhere.sample(), [bend for group in groups for bend in _thresholds(circuit, group)]
@@ -153,7 +153,7 @@ def _share_changed(trial: Circuit, values: Values) -> float:
     """Return the share of positions at which the trial's logits are not those of the circuit behind `values`."""
     passes = values.passes[:: 1 + len(values.passes) // CHECKED_BATCHES]
     old, new = (
-        torch.cat([one.logits() for one in side])
+        torch.cat([candidate.logits() for candidate in side])
         for side in (passes, [ForwardPass(trial, base.batch, base) for base in passes])
     )
     return float(((new - old).abs().amax(1) > WRONG * (old - old.mean(0)).abs().max()).float().mean())
@@ -164,7 +164,8 @@ def _named_inputs(circuit: Circuit, name: str) -> list[str]:
     found: list[str] = []
     for source in circuit.reads[circuit.port(name)].sources:
         found += _named_inputs(circuit, source) if isinstance(circuit.variables.get(source), FunctionOutput) else []
-        found += [source] if circuit.basis(source) else []
+        if circuit.basis(source):
+            found.append(source)
     return list(dict.fromkeys(found))
 
 
@@ -214,14 +215,15 @@ def _calls(circuit: Circuit, sources: Sequence[str], data: Regression, threshold
     for pair in permutations(inputs, 2):
         first, second = map(circuit.width, pair)
         once = pair[0] < pair[1]  # The order means nothing to most operators.
-        binary = [library.equal] * (once and first == second) + [library.times] * (second == 1)
+        binary = ([library.equal] if once and first == second else []) + ([library.times] if second == 1 else [])
         if are_whole := pair[0] in whole and pair[1] in whole:
             sizes = dict.fromkeys([max(first, second), first + second - 1])
             binary += [library.add(size) for size in sizes if once] + [library.subtract(first)]
         if pair[0] in whole or pair[1] in whole:
             binary += [library.pair_sum(period) for period in periods if once]
             binary += map(library.difference, sorted({*SHORT_PERIODS, *periods}))
-        binary += [library.combine] * (once and first * second <= (MAX_WIDTH if are_whole else MAX_SOFT_PAIRS))
+        if once and first * second <= (MAX_WIDTH if are_whole else MAX_SOFT_PAIRS):
+            binary.append(library.combine)
         yield from ((op, pair) for op in binary)
     for pair in combinations(whole, 2):
         first, second = map(circuit.width, pair)

@@ -127,6 +127,7 @@ class ExactMatrix:
                 yield left[index], (*terms, options[index])
 
     def _options(self, rest: np.ndarray) -> Iterator[Patterns]:
+        """Yield the products of patterns to try next, given the `rest` of the matrix that is not yet explained."""
         rows, columns = self.rows, self.columns
         active = np.flatnonzero(self._mask.any(0))
         by_column = [columns.pattern("is", int(at)) for at in np.argsort(-abs(rest.sum(0)))[:TRIED]]
@@ -145,7 +146,7 @@ class ExactMatrix:
         ):
             yield row + column
         periods = {columns.size, len(active), int(active.max(initial=0)) + 1, columns.size - len(columns.markers)}
-        relations: list[Patterns] = [(one,) for one in strongest_relations(rest, self._mask, periods)[:TRIED]]
+        relations: list[Patterns] = [(pattern,) for pattern in strongest_relations(rest, self._mask, periods)[:TRIED]]
         relations += [
             (IndexPattern("offset", (0,)),),
             *((IndexPattern(kind),) for kind in (*ORDERS, "distance", "nearness")),

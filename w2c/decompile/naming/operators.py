@@ -159,6 +159,7 @@ def counts(circuit: Circuit, values: Tensor, size: int) -> list[library.VectorOp
 
 
 def _library(circuit: Circuit, inputs: dict[str, Tensor]) -> Iterator[tuple[library.VectorOperator, tuple[str, ...]]]:
+    """Yield each library operator that could stand for an MLP with these inputs, and the inputs that it would read."""
     for source, values in inputs.items():
         if source in GIVEN or circuit.basis(source) == POS:
             continue

@@ -39,6 +39,7 @@ def name_circuit(circuit: Circuit, search: Search, floor: float) -> Circuit:
 
 
 def _steps(circuit: Circuit, search: Search, floor: float) -> Iterator[Circuit]:
+    """Yield the circuit after each step of naming. `floor` is the match that the steps should keep."""
     if circuit.lines > MAX_LINES_TO_NAME_TENSORS:
         circuit = yield from _try_diagonals(circuit, search, min(floor, search.match(circuit) - NOISE))
     circuit = yield from _name_operators(circuit, search, min(floor, search.match(circuit) - NOISE))

@@ -115,6 +115,7 @@ class MatrixToName:
         return terms
 
     def _cores(self) -> Iterator[list[Patterns]]:
+        """Yield each list of pattern products that could be the main part of the tensor."""
         rows, columns = self.rows, self.columns
         yield []
         if self._related:

@@ -61,8 +61,8 @@ def describe_program(task: str, size: FoundProgram, measured: DecompileMetrics) 
     if not size.reads_token:
         text += " It ignores its input." if size.position_free else " It ignores its input's tokens."
     text += f" It agrees with the model at every scored position of {measured.match:.1%} of"
-    text += f" {measured.sequences:,} {'test ' * size.given}sequences"
-    text += f"{' that played no part in making it' * (not size.given)}. {mechanism_sentence(measured)}"
+    text += f" {measured.sequences:,} {'test ' if size.given else ''}sequences"
+    text += f"{'' if size.given else ' that played no part in making it'}. {mechanism_sentence(measured)}"
     text += f" {scope_sentence(measured)}"
     title = f"The logits of a model on the task {docstring_text(task[: MAX_NAME // 2])}, as a D-RASP program."
     return f"{title}\n\n{textwrap.fill(text, 88, break_long_words=False, break_on_hyphens=False)}"

@@ -61,6 +61,7 @@ class _Explainer:
         self._program, self._tokens, self._outputs = program, tokens, output_names(tokens, program.outputs)
 
     def cases(self, node: Statement, places: Sequence[_Place]) -> list[str]:
+        """Return a few sentences on what a learnt statement does, each at one of `places`."""
         name = self._program.names[node]
         if isinstance(node, Selector):
             chosen = np.linspace(len(places) // CASES, len(places) - 1, CASES).astype(int)
@@ -111,6 +112,7 @@ class _Explainer:
         return f"favours {self._outputs[high]} ({logits[high]:+.1f}) over {self._outputs[low]} ({logits[low]:+.1f})"
 
     def _state(self, variable: Variable, place: _Place) -> str:
+        """Put a variable's value at one place into words, by its largest entries."""
         name, token = self._program.names[variable], self._tokens[place.example.input_ids[place.position]]
         if isinstance(variable, Given):
             return (

@@ -72,11 +72,12 @@ class _StatementWriter:
             self.nodes[name] = self._statement(node, circuit.reads[circuit.port(name)])
 
     def _statement(self, node: CircuitNode, read: Read) -> Variable:
+        """Return the D-RASP statement for one of the circuit's variables."""
         inputs = [self.nodes[source] for source in read.sources]
         if isinstance(node, HeadOutput):
             if node.head not in self._selectors:
                 self._selectors[node.head] = [
-                    one for port in self._circuit.queries(node.head) for one in self._scores(port)
+                    selector for port in self._circuit.queries(node.head) for selector in self._scores(port)
                 ]
             return drasp.aggregate(
                 self._selectors[node.head], inputs[0], both_ways=not self._circuit.causal, window=node.window
@@ -100,6 +101,7 @@ class _StatementWriter:
         return self._formulas.setdefault((q, k, frozenset(op.terms)), new) if isinstance(op, PatternSum) else new
 
     def _scores(self, port: Port) -> list[Selector]:
+        """Return the selectors of one query-key product: one for each variable of the query, or pair if rotary."""
         circuit, key = self._circuit, self._circuit.reads[port.key]
         if port.node not in circuit.rotations:
             tensors = _tensors(circuit, port, self._batches)

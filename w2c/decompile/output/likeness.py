@@ -1,4 +1,7 @@
-"""How like the model a program is inside: in its attention, and in its logits. Neither reads a label."""
+"""How like the model a program is inside: in its attention, and in its logits. Neither reads a label.
+
+The likeness of the logits, `logit_r2`, decides nothing, since a right program is often far sharper than its model.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -27,7 +30,7 @@ class Likeness(NamedTuple):
 
     @property
     def attends_alike(self) -> bool:
-        return all(one.alike for one in self.attention)
+        return all(aggregate.alike for aggregate in self.attention)
 
 
 def likeness_of(

@@ -1,4 +1,8 @@
-"""Agreement under activation patching: does a head of the model play the part of its aggregates in the program?"""
+"""Agreement under activation patching: does a head of the model play the part of its aggregates in the program?
+
+Heads that share a statement are only patched together, and predictions at which the model's logits tie are left out.
+Blends of two inputs' outputs test named operators, since on real inputs a lookup may do as well as the right operator.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -105,9 +109,9 @@ def _pairs(test: Sequence[Example]) -> dict[Example, Example]:
     rng, donors = stream(0, "swaps"), {}
     for base in (test[index] for index in rng.permutation(len(test))[:PAIRS]):
         size = len(base.input_ids)
-        if others := [one for one in test if len(one.input_ids) >= size and one.key != base.key]:
-            nearest = min(len(one.input_ids) for one in others)
-            others = [one for one in others if len(one.input_ids) == nearest]
+        if others := [example for example in test if len(example.input_ids) >= size and example.key != base.key]:
+            nearest = min(len(other.input_ids) for other in others)
+            others = [other for other in others if len(other.input_ids) == nearest]
             donor = others[rng.integers(len(others))]
             donors[base] = replace(base, input_ids=donor.input_ids[:size], position_offset=donor.position_offset)
     return donors

@@ -77,7 +77,7 @@ def _mending(
     if len(failing) < LEAST_MENDED:
         return
     few = Scorer(_sample(subject, failing, RANKING_INPUTS), circuit)
-    ranked = sorted(((few(one).match, one) for one in _changes(circuit)), key=lambda pair: -pair[0])
+    ranked = sorted(((few(changed).match, changed) for changed in _changes(circuit)), key=lambda pair: -pair[0])
     if not (finalists := [one for match, one in ranked if match >= LEAST_SHARE][: FINALISTS**2]):
         return
     groups = [(Scorer(_sample(subject, one, CHECKING_INPUTS), circuit), len(one)) for one in (failing, passing) if one]
@@ -86,13 +86,13 @@ def _mending(
         return sum(score(one).match * count for score, count in groups)
 
     least = agreed(circuit) + max(LEAST_MENDED, LEAST_SHARE * len(failing))
-    gains = sorted(((round(agreed(one)), one) for one in finalists), key=lambda pair: -pair[0])
+    gains = sorted(((round(agreed(finalist)), finalist) for finalist in finalists), key=lambda pair: -pair[0])
     yield from (one for count, one in gains[:FINALISTS] if count >= least)
 
 
 def _sample(subject: ModelAndInputs, examples: Sequence[Example], most: int) -> list[ObservedBatch]:
     return [
-        one.decisions_only() for one in observe(subject.model, examples[:: 1 + len(examples) // most], subject.rule)
+        batch.decisions_only() for batch in observe(subject.model, examples[:: 1 + len(examples) // most], subject.rule)
     ]
 
 
@@ -101,9 +101,9 @@ def _changes(circuit: Circuit) -> Iterator[Circuit]:
     for factor in FACTORS:
         for port, read in circuit.reads.items():
             for source, form in read.forms.items():
-                choices = [[index] for index in range(len(form))] + [range(len(form))] * (
-                    port != OUTPUT and len(form) > 1
-                )
+                choices: list[Sequence[int]] = [[index] for index in range(len(form))]
+                if port != OUTPUT and len(form) > 1:
+                    choices.append(range(len(form)))
                 for chosen in choices:
                     new = _scaled(form, chosen, factor)
                     matrix = form_matrix(new, read.weights[source].shape, circuit.device)

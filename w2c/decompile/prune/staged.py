@@ -150,6 +150,7 @@ class Attempt:
         return state
 
     def _run_stage(self, state: SearchState, stage: Stage) -> Generator[SearchState, None, SearchState]:
+        """Expand the circuit for a stage of pruning, unless it is resumed within it, and yield each pruned state."""
         search = self.search(state, stage.name)
         if state.stage != stage.name:
             circuit, match = state.circuit, state.history[-1].match

@@ -53,7 +53,7 @@ def to_arrays(state: SearchState) -> dict[str, np.ndarray]:
                 [port, {source: keep(matrix) for source, matrix in read.weights.items()}, read.width, read.plain]
                 for port, read in circuit.reads.items()
             ],
-            "windows": {one.head: one.window for one in circuit.variables.values() if isinstance(one, HeadOutput)},
+            "windows": {node.head: node.window for node in circuit.variables.values() if isinstance(node, HeadOutput)},
             "rotations": {head: keep(frequencies) for head, frequencies in circuit.rotations.items()},
             "mask": {"causal": circuit.causal, "padding": circuit.padding},
         }

@@ -84,7 +84,7 @@ class PromptFile(PromptTask):
                 raise UserError(f"task.fields.{named} is {column!r}, but {self.path} has only: {_listed(present)}.")
         read = {key for keys in columns.values() for key in keys}
         missing, suspects = [], []
-        for name in _REQUIRED + _MADE_IF_MISSING * (not self.ignore_unread):
+        for name in _REQUIRED if self.ignore_unread else _REQUIRED + _MADE_IF_MISSING:
             keys = {*columns[name], *columns.get(f"{name}_id", ())}
             if name not in _REQUIRED and all(cells.get(key) in _BLANK for cells in rows for key in keys):
                 keys.clear()  # A column without a value does not supply the field.
