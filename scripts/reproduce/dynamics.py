@@ -74,15 +74,16 @@ def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:
         flows, machines = (_cases(results, f"dynamics/{benchmark}-{setting}") for benchmark in ABLATED)
         return [(tasks, "solved"), (flows, "solved"), (flows, "right terms"), (machines, "solved")]
 
-    def cell(cases: Mapping[str, Any], key: str, default: Mapping[str, Any]) -> str:
-        if not cases or len(cases) >= len(default):
+    def cell(cases: Mapping[str, Any], key: str, base: str, whole: Mapping[str, Any]) -> str:
+        if not cases or len(cases) >= len(whole):
             return _count(list(cases.values()), key)
-        return f"{_count(list(cases.values()), key)} (default: {sum(default[name][key] for name in cases)})"
+        return f"{_count(list(cases.values()), key)} ({base}: {sum(whole[name][key] for name in cases)})"
 
     rows: list[list[Cell]] = []
     defaults = columns("default")
     for setting, label in SUITE_SETTINGS.items():
-        cells = [cell(*own, default) for own, (default, _) in zip(columns(setting), defaults, strict=True)]
+        base = "paper" if setting == "paper-no-annealing" else "default"
+        cells = [cell(*own, base, whole) for own, (whole, _) in zip(columns(setting), columns(base), strict=True)]
         rows.append([label, *cells] if setting in STAGES else [label, cells[0], None, None, None])
         for wiring, origin in WIRINGS.items() if setting == "default" else ():
             counts = (
@@ -90,7 +91,7 @@ def stages_table(results: Results, suite: Mapping[str, Any]) -> Table:
             )
             rows.append([f"of those, {origin}", *map(str, counts)])
     names = ["settings", "MIPS suite", "ODEBench, recovered", "ODEBench, right terms", "machines"]
-    note = "Where only some cases were run, the default's score on those same cases is in brackets."
+    note = "Where only some cases were run, the unchanged model's score on those same cases is in brackets."
     return Table("What annealing and polishing contribute", names, rows, [note])
 
 
