@@ -19,7 +19,7 @@ from filelock import FileLock, Timeout
 
 from w2c.runs.emitted import EMITTED, program_sources
 from w2c.runs.errors import UserError
-from w2c.runs.migrate import current_target
+from w2c.runs.migrate import current_target, settled_keys
 from w2c.runs.migrate.folders import SAVED_STATES
 from w2c.runs.settings import build, to_config
 from w2c.runs.store import (
@@ -187,7 +187,7 @@ def _check_source(
 def agrees(stored: Any, given: Any) -> bool:
     """Return whether settings are the stored ones, apart from keys and final list entries that were added since."""
     if isinstance(stored, dict) and isinstance(given, dict):
-        return all(agrees(value, given.get(key)) for key, value in stored.items())
+        return all(agrees(stored[key], given.get(key)) for key in settled_keys(stored))
     if isinstance(stored, list) and isinstance(given, list) and stored and isinstance(stored[0], dict):
         return len(stored) <= len(given) and all(map(agrees, stored, given))
     if isinstance(stored, str):

@@ -28,6 +28,12 @@ def current_target(target: str) -> str:
     return _MOVED_CLASSES.get(target, target)
 
 
+def settled_keys(stored: dict[str, Any]) -> list[str]:
+    """Return the keys of stored settings, apart from counts that format 2 left to a job which stopped too early."""
+    leaves_open = stored.get("_target_") == "w2c.replace.workload.SuitedCounts"
+    return [key for key, value in stored.items() if not (leaves_open and value is None)]
+
+
 def is_from_earlier_release(run: Run) -> bool:
     """Whether the run may have been judged by another rule than today's."""
     return bool(run.metrics["format_version"] < FORMAT_VERSION)
