@@ -56,7 +56,7 @@ def why_not(backend: str) -> str | None:
 
 def measure(out: Path, backend: str, suite: str) -> dict[str, Any]:
     replies: list[list[str]] = []
-    ask, started = pysr._Worker.ask, os.times()
+    ask, started = pysr._PySRProcess.ask, os.times()
 
     def recorded(*arguments: Any) -> list[str]:
         replies.append(ask(*arguments))
@@ -64,7 +64,7 @@ def measure(out: Path, backend: str, suite: str) -> dict[str, Any]:
 
     tasks = {}
     with ExitStack() as patches:
-        patches.enter_context(patch.object(pysr._Worker, "ask", recorded))
+        patches.enter_context(patch.object(pysr._PySRProcess, "ask", recorded))
         if backend != "builtin":
             patches.enter_context(patch.object(BuiltinSearch, "fit", side_effect=AssertionError("the built-in search")))
         for task in TASKS:  # They share one process, since Julia takes minutes to start.

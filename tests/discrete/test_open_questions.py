@@ -14,7 +14,7 @@ from w2c.discrete.command import train_discrete
 from w2c.discrete.extract.extractor import ProgramExtractor
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.modules import Input
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.questions.cases import guessed_cases
 from w2c.discrete.questions.transitions import Walks
 from w2c.expr.tree import Var, call, const
@@ -181,7 +181,9 @@ LOOKUP = "{-1: 7, 0: 6, 3: 8, 4: 8, 5: 3, 6: 1}.get(3 * a[t] - b[t], 5)"
 def test_a_missing_combination_is_open_in_a_list_of_cases_but_not_in_a_rule(formula, lacking, subjects):
     x = np.array([[case for case in np.ndindex(3, 3) if case != lacking]], dtype=float)
     source = f"def run(a, b, history=None):\n    for t in range(len(a)):\n        y.append({formula})"
-    found = guessed_cases(source, [Sequences.whole(x, x[..., :1])], Inputs(("a", "b"), (range(3),) * 2, Vocabulary()))
+    found = guessed_cases(
+        source, [Sequences.whole(x, x[..., :1])], CoveredInputs(("a", "b"), (range(3),) * 2, Vocabulary())
+    )
     assert [question.subject for question in found] == subjects
 
 

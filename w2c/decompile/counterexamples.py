@@ -19,7 +19,7 @@ from w2c.decompile.metrics import Counterexample
 from w2c.decompile.output.disagreement import NEAR_TIE, Effort, model_logits, sure_margin
 from w2c.decompile.output.outcomes import Outcome, predict
 from w2c.models.small.network import Network
-from w2c.sandbox import Program
+from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import BuiltinTask
 
@@ -35,7 +35,7 @@ def domain_of(task: object, alphabet: Alphabet, rows: Sequence[Example]) -> Toke
 class Opponents:
     """A program in its sandbox, its model, and the inputs on which they are compared."""
 
-    program: Program
+    program: LoadedProgram
     model: Network
     domain: TokenDomain
     rule: Decision

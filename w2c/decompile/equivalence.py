@@ -14,7 +14,7 @@ from w2c.decompile.circuit.predictions import decide, supervised_logits
 from w2c.decompile.measure import prediction_text
 from w2c.drasp.learnt import FILE_NAME as LEARNT
 from w2c.runs.store import read_arrays
-from w2c.sandbox import Program
+from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
 BUDGET, EXHAUST, OVERHEAD = 150_000, 1_000_000, 20  # In tokens. With no network to run, these take a few seconds.
@@ -23,7 +23,7 @@ BUDGET, EXHAUST, OVERHEAD = 150_000, 1_000_000, 20  # In tokens. With no network
 class Pair(NamedTuple):
     """Two programs over one alphabet, and what to call them."""
 
-    programs: tuple[Program, Program]
+    programs: tuple[LoadedProgram, LoadedProgram]
     names: tuple[str, str]
     rule: Decision
     alphabet: Alphabet
@@ -86,10 +86,10 @@ class Pair(NamedTuple):
         }
 
 
-def _is_same_code(first: Program, second: Program) -> bool:
+def _is_same_code(first: LoadedProgram, second: LoadedProgram) -> bool:
     """Return whether two programs differ in nothing but their comments, docstrings and layout."""
 
-    def content(program: Program) -> object:
+    def content(program: LoadedProgram) -> object:
         tree, learnt = ast.parse(program.source), program.path.parent / LEARNT
         code = [ast.dump(node) for node in tree.body[ast.get_docstring(tree) is not None :]]
         arrays = read_arrays(learnt) if learnt.is_file() else {}

@@ -15,7 +15,7 @@ from w2c.decompile.program_text import emitted_source, program_size, read_by_ope
 from w2c.decompile.record import PROGRAM
 from w2c.models.small.network import Network
 from w2c.runs.progress import track
-from w2c.sandbox import Program, Sandbox
+from w2c.sandbox import LoadedProgram, Sandbox
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, RealOutput, length_bands
 
 SHOWN_DIFFERENCES = 5
@@ -33,7 +33,7 @@ class Measurement:
 
     metrics: HeldOutMetrics
     size: ProgramSize | None
-    program: Program | None
+    program: LoadedProgram | None
     outcomes: list[Outcome]
     patched_ties: int  # The model's predictions under patching that another machine's rounding could change.
 

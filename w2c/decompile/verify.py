@@ -30,7 +30,7 @@ from w2c.runs.record import Stored
 from w2c.runs.seeds import stream
 from w2c.runs.settings import build
 from w2c.runs.store import Run, damaged, read_arrays
-from w2c.sandbox import Program
+from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Example
 from w2c.tasks.tokens.generated import BuiltinTask
 from w2c.tasks.tokens.sequences import read_sequences
@@ -212,7 +212,7 @@ class _Trials:
 
     record: DecompileRecord
     model: Network
-    program: Program | None
+    program: LoadedProgram | None
     task: BuiltinTask | None
     seed: int
 

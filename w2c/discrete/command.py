@@ -1,4 +1,13 @@
-"""`train-discrete`: trains Discrete Transformers on a task, and extracts and tests a program."""
+"""`train-discrete`: trains Discrete Transformers on a task, and extracts and tests a program.
+
+The stages, in order:
+
+1. `load_data` draws or reads the three splits.
+2. `ArchitectureSearch` anneals and hardens a population (`train/`) and refits it (`refit/`), at each size in turn.
+3. `Validator` extracts each network's program (`extract/`), and scores it. An exact one ends the search.
+4. `prove_and_repair` compares the best programs with their networks (`proof/`), and mends them.
+5. `measure` executes the emitted file on the test split, and `criteria.py` gives the verdict.
+"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -93,9 +102,9 @@ def train_discrete(
                 candidates = search.train(validator)
             else:
                 candidates = _extract_again(finished, run, validator)
-            from w2c.discrete.repair import attacked
+            from w2c.discrete.repair import prove_and_repair
 
-            candidates = attacked(candidates, validator)
+            candidates = prove_and_repair(candidates, validator)
         return _emit_and_measure(run, name, candidates, validator.split)
 
 

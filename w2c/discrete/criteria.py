@@ -15,6 +15,8 @@ USEFUL_AGREEMENT = 0.98  # A program that is right this often is of use, however
 ROUNDING_GROWTH = 10  # Feedback carries a table's rounding along, so errors may be this many times as large.
 NOISE_GROWTH = 3  # A stretch of a flow starts from a noisy sample and is compared with others, so its error is larger.
 
+# "generalisation" is a program that is right at the training length only, and "validation" one that was exact on that
+# split alone. With "data", a question is open, or the error is about the size of the data's rounding or noise.
 Stage = Literal["data", "training", "extraction", "validation", "generalisation"]
 
 
@@ -71,8 +73,8 @@ def _usefulness(metrics: DiscreteMetrics) -> Iterator[Criterion]:
     has_words = metrics.program is not None and any(metrics.program.calling.words.outputs)
     for baseline in get_args(Baseline):
         is_constant = baseline != "repeating the last output"
-        name = f"{rows} " * bool(at_rest) + f"lead over {baseline}"
-        name += " (of words, the commonest)" * (has_words and is_constant)
+        name = (f"{rows} " if at_rest else "") + f"lead over {baseline}"
+        name += " (of words, the commonest)" if has_words and is_constant else ""
         if judged.leads is None:
             yield Criterion.above(name, None, 0).unchecked()
         elif (lead := leads.get(baseline)) and math.isfinite(lead.margin):  # An undefined baseline sets no bar.

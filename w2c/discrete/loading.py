@@ -90,7 +90,7 @@ def _is_gone(task: NumericTask, checkpoint: Path) -> bool:
 
 def _same_rows(stored: Dataset, data: Dataset) -> bool:
     """Return whether `data` has the words and the splits that a run was started with."""
-    old, new = ((one.train, *one.validation, *one.test) for one in (stored, data))
+    old, new = ((side.train, *side.validation, *side.test) for side in (stored, data))
     return (stored.words, len(old)) == (data.words, len(new)) and all(
         np.array_equal(one.inputs, other.inputs) and np.array_equal(one.outputs, other.outputs, equal_nan=True)
         for one, other in zip(old, new, strict=True)

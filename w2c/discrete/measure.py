@@ -17,26 +17,26 @@ from w2c.discrete.extract.reading import count_lines, has_argument, reads_input
 from w2c.discrete.metrics import (
     ChosenNetwork,
     ExtractedProgram,
-    FoundProgram,
     FrontEntry,
     MachineMetrics,
     OpenQuestion,
     PopulationMetrics,
     ScoresAtLength,
+    SeedFormula,
     SeedMetrics,
     SelectionMetrics,
     StepProgramMetrics,
 )
 from w2c.discrete.network.graph import HardNetwork
 from w2c.discrete.network.trained import Trained, from_safetensors
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.prover import prove_equal_to_network
 from w2c.discrete.questions.cases import guessed_cases
 from w2c.discrete.questions.constants import untested_constants
 from w2c.discrete.questions.equations import rival_equations
 from w2c.discrete.questions.transitions import Walks, symbol_names
 from w2c.discrete.record import MODEL, POPULATION, PROGRAM, DiscreteRecord, SeedProgram
-from w2c.sandbox import Limits, Program, Sandbox
+from w2c.sandbox import Limits, LoadedProgram, Sandbox
 from w2c.tasks.numeric.data import Dataset
 
 LIMITS = Limits(seconds=120, memory_mb=4096)  # Enough for one call on the longest table that is read.
@@ -124,7 +124,7 @@ def measure(
 
 
 def _open_questions(
-    program: Program, described: StepProgramMetrics, member: Trained, population: Sequence[Trained], data: Dataset
+    program: LoadedProgram, described: StepProgramMetrics, member: Trained, population: Sequence[Trained], data: Dataset
 ) -> list[OpenQuestion]:
     """Return what all the rows together leave open. A flow's tolerance is too wide to judge its constants singly."""
     network, parts = member.network, data.whole or (data.train, *data.validation, *data.test)
@@ -132,7 +132,7 @@ def _open_questions(
     for head in network.machines:
         questions += Walks(head, parts).open_transitions(data.words)
     if not data.flow:
-        inputs = Inputs.of(data, network)
+        inputs = CoveredInputs.of(data, network)
         questions += guessed_cases(program.source, parts, inputs)
         questions += untested_constants(program, described.calling, parts, inputs, Comparison.of(network, data))
     return questions
@@ -174,6 +174,7 @@ def _machine_metrics(network: HardNetwork, data: Dataset) -> MachineMetrics | No
 
 
 def _seed_metrics(seed: Candidate, split: ValidationSplit, extracted: Extracted, sandbox: Sandbox) -> SeedMetrics:
+    """Return what one seed reached on the validation split: an exact program, an exact network only, or neither."""
     if kept := extracted.seed_programs.get(seed.member.seed):
         seed = split.with_source_scores(seed, kept.source, kept.calling, sandbox)
     # The formulas of machines are alike whatever their tables hold, so a digest tells them apart.
@@ -197,5 +198,5 @@ def population_metrics(each: Sequence[SeedMetrics]) -> PopulationMetrics:
         succeeded=sum(seed.outcome == "exact" for seed in each),
         total=len(each),
         each=list(each),
-        programs=[FoundProgram(formula=text, seeds=count, exact=exact[text]) for text, count in counts.most_common()],
+        programs=[SeedFormula(formula=text, seeds=count, exact=exact[text]) for text, count in counts.most_common()],
     )

@@ -19,6 +19,7 @@ REAL_TOLERANCE = 1e-6  # A real output may be off by this share of its standard 
 FLOW_TOLERANCE = 1e-3  # A flow's tolerance is wider, since its samples carry the error of the solver that made them.
 
 Baseline = Literal["the mean", "the median", "repeating the last output"]
+# "merged" is one formula for several sub-MLPs, and "weights" one that was read off the weights, with no regression.
 Method = Literal["linear", "modules", "merged", "weights"]
 
 
@@ -102,7 +103,7 @@ class ChosenNetwork(Stored):
     wiring: Wiring | None = None
 
 
-class Counterexample(Stored):
+class WrongStep(Stored):
     """The earliest wrong step, with one list for each input of the values that lead up to it."""
 
     step: int
@@ -126,8 +127,8 @@ class ScoresAtLength(Stored):
     sequences: int
     task: Score
     network: Score
-    counterexample: Counterexample | None
-    network_counterexample: Counterexample | None
+    counterexample: WrongStep | None
+    network_counterexample: WrongStep | None
     failure: str | None
     target_varies: bool
     one_step_error: float | None = None  # This and the next are measured only on tables.
@@ -192,7 +193,7 @@ class SeedMetrics(Stored):
     table: str | None = None  # A digest that tells machines apart, as their formula only names their table.
 
 
-class FoundProgram(Stored):
+class SeedFormula(Stored):
     """A formula, and how many seeds found it."""
 
     formula: str
@@ -206,7 +207,7 @@ class PopulationMetrics(Stored):
     succeeded: int
     total: int
     each: list[SeedMetrics]
-    programs: list[FoundProgram]
+    programs: list[SeedFormula]
 
 
 class FrontEntry(Stored):

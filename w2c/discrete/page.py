@@ -111,6 +111,7 @@ def _layout(network: HardNetwork) -> dict[m.Module | None, tuple[float, float]]:
 def _draw_circuit(
     figure: Figure, network: HardNetwork, places: Mapping[m.Module | None, tuple[float, float]], record: DiscreteRecord
 ) -> None:
+    """Draw a box for each module at its place, and an arrow from each column that it reads. None is the linear head."""
     axes = figure.subplots()
     named = {place: name for name, place in record.program.variables.items()} if record.program else {}
     boxes = {}
@@ -135,6 +136,7 @@ def _draw_circuit(
 
 
 def _describe(module: m.Module, record: DiscreteRecord) -> str:
+    """Return the label of a module's box."""
     match module:
         case m.Input(index=index):
             names = [*record.outputs, *record.inputs[1:]] if record.is_flow else [*record.inputs, "input"]
@@ -151,6 +153,7 @@ def _describe(module: m.Module, record: DiscreteRecord) -> str:
 
 
 def _tables(record: DiscreteRecord) -> list[Table]:
+    """Return the page's tables, but for empty ones."""
     tests: list[list[Cell]] = [
         [part.length, part.sequences, part.task.agreement, part.task.error, part.network.agreement, part.network.error]
         for part in record.tests

@@ -61,6 +61,7 @@ class ProgramFiles:
             self._write_program(name, *results)
 
     def _write_program(self, name: str, *results: str) -> None:
+        """Write the file `name`, with a docstring that says where its program came from, and then its `results`."""
         candidate, data = self._files[name], self._data
         assert candidate.extraction is not None
         member, outputs, inputs = candidate.member, ", ".join(data.output_names), ", ".join(data.input_names)
@@ -110,7 +111,7 @@ def _usage(calling: CallingConvention, outputs: int) -> Iterator[str]:
 def _test_result(part: ScoresAtLength, whole: bool) -> str:
     """Return the docstring's paragraph on one part of the test split."""
     result = "exact" if part.task.exact else f"error {part.task.error:.3g} of the output's spread"
-    where = f"{part.sequences:,} held-out sequence{'s' * (part.sequences > 1)} of length {part.length}"
+    where = f"{part.sequences:,} held-out sequence{'s' if part.sequences > 1 else ''} of length {part.length}"
     agrees = f"agrees with the network at {percent(part.network.agreement)} of the steps"
     differs = f"differs from the network by {part.network.error:.2g} of the spread"
     return f"On {where}: {result}; {agrees if whole or part.network.exact else differs}."

@@ -65,12 +65,15 @@ class Size:
         names = {"register": "counter" if self.floor else "register", "smooth": "smooth unit"}
         counts = {names.get(kind, f"{kind} head"): count for kind, count in self.heads.items()}
         counts["sub-MLP"] = self.sub_mlps
-        parts = [f"{count} {name}{'s' * (count > 1)}" for name, count in counts.items() if count]
-        parts += [f"k={self.arity}"] * bool(self.sub_mlps) + [f"{self.layers} layers"] * (self.layers > 1)
-        return (
-            ", ".join(parts + ["feedback"] * self.feedback + ["position"] * self.position + ["warm-up"] * self.warm_up)
-            or "linear head only"
-        )
+        parts = [f"{count} {name}{'s' if count > 1 else ''}" for name, count in counts.items() if count]
+        options = {
+            f"k={self.arity}": self.sub_mlps > 0,
+            f"{self.layers} layers": self.layers > 1,
+            "feedback": self.feedback,
+            "position": self.position,
+            "warm-up": self.warm_up,
+        }
+        return ", ".join(parts + [name for name, is_on in options.items() if is_on]) or "linear head only"
 
 
 @settings

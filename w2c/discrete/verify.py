@@ -17,7 +17,7 @@ from w2c.discrete.evaluate.scores import Comparison
 from w2c.discrete.loading import for_training
 from w2c.discrete.measure import LIMITS
 from w2c.discrete.network.trained import from_safetensors
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.record import MODEL, PROGRAM, DiscreteRecord
 from w2c.discrete.stored import read_data
 from w2c.runs.emitted import before_edits
@@ -54,7 +54,7 @@ def verify(run: Run, *, data: Path | None, seed: int, device: str) -> Verificati
             trial.compare(part)
         if source:
             checks += trial.on_rule(source, record.tests, rng)
-            checks += trial.searched(Inputs.of(stored, member.network), record.tests[-1].length, rng)
+            checks += trial.searched(CoveredInputs.of(stored, member.network), record.tests[-1].length, rng)
         if data is not None:
             every_row = record.table is not None and not record.table.wrong
             checks += trial.fresh(data.name, _table(run, stored, data), record.tests[0], every_row=every_row)
@@ -80,7 +80,7 @@ def _proof_checks(run: Run, record: DiscreteRecord, proof: Proof | None) -> Iter
     if record.proof is None and "proof" not in never_stored(run):
         yield Check("the run's proof", False, "it has a program, but no proof")
     elif record.proof and record.proof.status == proof.status and not before_edits(run.path):
-        stored, found = (own.model_dump(include={"method", "counterexample"}) for own in (record.proof, proof))
+        stored, found = (side.model_dump(include={"method", "counterexample"}) for side in (record.proof, proof))
         if not (check := compare("the proof's evidence", stored, found, tolerance=1e-6)).passed:
             yield check
 

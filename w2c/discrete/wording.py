@@ -43,7 +43,7 @@ def _outcome(metrics: DiscreteMetrics) -> list[str]:
         causes = ["Train on longer ones."]
     elif metrics.held_out_exact:
         found = "The program matches the held-out rows, but not the whole table."
-        causes = ["On the held-out rows it does no better than a baseline."] * (verdict(metrics) == "failed")
+        causes = ["On the held-out rows it does no better than a baseline."] if verdict(metrics) == "failed" else []
     else:
         found, causes = _best_found(metrics), [_cause(metrics)]
     if table is None:
@@ -77,13 +77,13 @@ def _visits(metrics: DiscreteMetrics) -> Iterator[str]:
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'s' if count != 1 else ''}"
 
 
 def _left_open(metrics: DiscreteMetrics, questions: Sequence[OpenQuestion]) -> list[str]:
     """Return what the data leaves open, and which new data would settle it. Further questions become details."""
     (opening, settle), *others = map(_question, questions[: 1 + SHOWN_ITEMS])
-    count = f" ({_counted(len(questions), 'question')} in all)" * bool(others)
+    count = f" ({_counted(len(questions), 'question')} in all)" if others else ""
     first = f"The program fits every row, but the data leaves open {opening}{count}."
     return [first, settle, *_visits(metrics), *(f"It also leaves open {what}. {how}" for what, how in others)]
 
@@ -109,6 +109,7 @@ def _best_found(metrics: DiscreteMetrics) -> str:
 
 
 def _cause(metrics: DiscreteMetrics) -> str:
+    """Return the likely reason why a program is not exact, with what to try."""
     if failed_stage(metrics) == "validation":
         return "It was exact on the validation split, which missed a case, so use more rows."
     if failed_stage(metrics) == "extraction":
@@ -130,7 +131,7 @@ def wrong_rows(table: TableMetrics) -> Iterator[str]:
         return
     where = f"{table.unit} {table.worst.place}, where it gives {_instead(table.worst.program, table.worst.expected)}"
     if table.wrong > 1:
-        others = f" and others, up to {table.last_wrong}" * (table.wrong > len(table.first_wrong))
+        others = f" and others, up to {table.last_wrong}" if table.wrong > len(table.first_wrong) else ""
         where = f"{table.unit}s {', '.join(map(str, table.first_wrong))}{others}; the worst is {where}"
     yield f"It is wrong in {table.wrong:,} of {table.scored:,} rows: {where}."
 
@@ -187,7 +188,7 @@ def cautions(metrics: DiscreteMetrics) -> Iterator[str]:
         own = sum(found.seeds for found in metrics.seeds.programs if found.formula == program.formula)
         yield f"A fit does not prove its terms: {own} of {metrics.seeds.total} seeds found these equations."
     if program.machine and (untaken := program.machine.untaken):
-        named = "; ".join(untaken[:SHOWN_ITEMS]) + "; …" * (len(untaken) > SHOWN_ITEMS)
+        named = "; ".join(untaken[:SHOWN_ITEMS]) + ("; …" if len(untaken) > SHOWN_ITEMS else "")
         yield f"Training never took {len(untaken):,} of the machine's transitions, which are guesses: {named}."
     if program.reads_input is False and len(metrics.inputs) > metrics.is_flow:
         yield "The program ignores its input."

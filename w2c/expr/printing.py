@@ -48,6 +48,7 @@ def _as_test(expr: Expr) -> Code:
 
 
 def _code(expr: Expr) -> Code:
+    """Return an expression's text, and how tightly it binds."""
     if isinstance(expr, Var):
         return expr.name, Binding.ATOM
     if isinstance(expr, Const):

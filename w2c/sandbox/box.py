@@ -35,7 +35,7 @@ class Limits:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class LoadedProgram:
     """A program that has been loaded into a sandbox, and whose functions can be called."""
 
     path: Path
@@ -63,7 +63,7 @@ class Program:
 class Request:
     """One call of a program's function. With no function, the program is only imported."""
 
-    program: Program
+    program: LoadedProgram
     function: str | None
     args: Sequence[Any] = ()
     kwargs: Mapping[str, Any] = field(default_factory=dict)
@@ -97,7 +97,7 @@ class Sandbox:
             self._worker.stop()
             self._worker = None
 
-    def load(self, path: Path | str) -> Program:
+    def load(self, path: Path | str) -> LoadedProgram:
         """Import a file, which may read the files beside it. Raises ProgramError if that fails."""
         path = Path(path).resolve()
         try:
@@ -112,7 +112,7 @@ class Sandbox:
             self.close()  # A worker's mounts are fixed when it starts.
         return self.load_source(source, path)
 
-    def load_source(self, source: str, path: Path = Path("program.py")) -> Program:
+    def load_source(self, source: str, path: Path = Path("program.py")) -> LoadedProgram:
         """Import a program from its text. Every program passes through here.
 
         Raises ProgramError if the import fails, and UserError for a stored run's code that may not run here.
@@ -125,7 +125,7 @@ class Sandbox:
             except (ValueError, RecursionError, MemoryError):
                 raise ProgramError("is not Python that can be parsed") from None
         self._programs += 1
-        program = Program(path, source, self, self._programs)
+        program = LoadedProgram(path, source, self, self._programs)
         (result,) = self.run([Request(program, None)])
         if isinstance(result, ProgramError):
             raise result
@@ -140,7 +140,7 @@ class Sandbox:
 
     def stream(self, calls: Sequence[Request]) -> Generator[Any, None, None]:
         """Yield the results of `run` as they arrive. Finish or close the stream before the sandbox's next call."""
-        failed: dict[Program, ProgramError] = {}
+        failed: dict[LoadedProgram, ProgramError] = {}
         answered = 0
         try:
             while answered < len(calls):
@@ -151,7 +151,7 @@ class Sandbox:
             if answered < len(calls):  # After Ctrl-C, unread replies would pass for the answers to later calls.
                 self.close()
 
-    def _exchange(self, calls: Sequence[Request], failed: dict[Program, ProgramError]) -> Iterator[Any]:
+    def _exchange(self, calls: Sequence[Request], failed: dict[LoadedProgram, ProgramError]) -> Iterator[Any]:
         """Yield the results up to the first new failure, which also ends the worker and whatever state it had."""
         if self._worker is None:
             self._worker = _Worker(self.imports, self.limits, self._folders, isolate=self.isolated)
@@ -169,7 +169,7 @@ class Sandbox:
 class _Worker:
     def __init__(self, imports: Sequence[str], limits: Limits, readable: set[Path], *, isolate: bool) -> None:
         self._limits = limits
-        self._loaded: set[Program] = set()
+        self._loaded: set[LoadedProgram] = set()
         self._scratch = tempfile.TemporaryDirectory(prefix="w2c-sandbox-", ignore_cleanup_errors=True)
         scratch = Path(self._scratch.name).resolve()
         self._process = subprocess.Popen(

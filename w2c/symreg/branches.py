@@ -37,6 +37,7 @@ def best_splits(problem: RegressionProblem, count: int) -> list[Expr]:
 
 
 def _candidates(form: LinearForm, moments: np.ndarray) -> Iterator[tuple[np.ndarray, Callable[[int], Expr]]]:
+    """Yield families of conditions on `form`: the summed `moments` of each one's rows, and its expression by index."""
     cuts = form.cuts()
     if form.width > 1 and len(cuts) > MOST_CUTS:
         cuts = cuts[(np.arange(len(cuts)) % (len(cuts) // MOST_CUTS + 1) == 0) | (np.abs(cuts) <= form.whole)]

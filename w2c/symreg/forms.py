@@ -82,6 +82,7 @@ def linear_forms(problem: RegressionProblem, most: int = MOST_FORMS) -> list[Lin
 
 
 def _weights(problem: RegressionProblem) -> list[tuple[int, ...]]:
+    """Return the whole weights of the linear forms to try, with the commonest kinds first."""
     count = len(problem.names)
 
     def spread(patterns: list[tuple[int, ...]]) -> list[tuple[int, ...]]:

@@ -31,6 +31,8 @@ def lookup_formulas(problem: RegressionProblem) -> Iterator[Formula]:
 def _lookup(
     problem: RegressionProblem, args: tuple[Expr, ...], cells: np.ndarray, place: np.ndarray
 ) -> Iterator[Formula]:
+    """Yield a linear part plus a table over `args`, if that fits. `place` gives each row's index in `cells`."""
+
     def means(column: np.ndarray) -> np.ndarray:
         return np.asarray(np.bincount(place, column * problem.counts) / np.bincount(place, problem.counts))
 

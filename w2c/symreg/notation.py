@@ -59,6 +59,7 @@ def parse_formula(text: str, variables: Mapping[str, Expr]) -> Expr | None:
 
 
 def _read(node: ast.expr, variables: Mapping[str, Expr]) -> Expr:
+    """Return the expression for the syntax tree of a formula from Operon or PySR."""
     match node:
         case ast.Constant(value=int(value) | float(value)):
             return const(value)

@@ -45,6 +45,7 @@ class OperonSearch:
         return found
 
     def _evolve(self, problem: RegressionProblem, seed: int) -> list[Expr]:
+        """Run Operon once, and return the formulas of its Pareto front in the data's own units."""
         # Operon computes in float32 and starts its weights near 1, so it gets numbers near 1.
         scales = np.abs(problem.values).max(axis=0).clip(1e-300)
         target_scale = float(np.abs(problem.target).max()) or 1.0

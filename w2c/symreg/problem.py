@@ -119,6 +119,7 @@ class RegressionProblem:
         return self.measure(expr)
 
     def _needed(self, design: np.ndarray) -> list[int]:
+        """Return the columns of `design` that backward elimination keeps."""
         scaled = design / np.maximum(np.linalg.norm(design, axis=0), 1e-300)
         factor = triangular_factor(scaled, self.target * self.weight)
 

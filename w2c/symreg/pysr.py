@@ -100,7 +100,7 @@ def _python() -> str:
     return os.path.abspath(found)  # The worker starts in another folder. A link is kept, as it marks an environment.
 
 
-class _Worker:
+class _PySRProcess:
     """One process for all searches of a run, since Julia takes long to start and to compile."""
 
     def __init__(self) -> None:
@@ -126,6 +126,7 @@ class _Worker:
             raise
 
     def _exchange(self, request: Mapping[str, Any], timeout: float) -> list[str]:
+        """Give the worker one request, and wait for its formulas."""
         question, answer = (Path(self._folder.name) / name for name in ("request.json", "reply.json"))
         answer.unlink(missing_ok=True)
         question.write_text(json.dumps(request), encoding="utf-8")
@@ -154,5 +155,5 @@ class _Worker:
 
 
 @cache
-def _worker() -> _Worker:
-    return _Worker()
+def _worker() -> _PySRProcess:
+    return _PySRProcess()

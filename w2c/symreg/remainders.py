@@ -43,6 +43,7 @@ def remainder_formulas(problem: RegressionProblem) -> list[Formula]:
 
 
 def _peaks(problem: RegressionProblem, names: list[Expr], extra: list[Expr], modulus: int) -> list[tuple[float, Expr]]:
+    """Return the three linear forms that best predict the target modulo `modulus`, with their Fourier strengths."""
     width = min(int(math.log(MOST_CELLS, modulus)) - len(extra), len(names))
     wave = problem.weight**2 * np.exp(2j * np.pi * problem.target / modulus)
     peaks = []

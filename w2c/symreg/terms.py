@@ -120,6 +120,7 @@ def _class_test(form: LinearForm, modulus: int, remainder: int) -> Term:
 
 
 def _fixed_terms(problem: RegressionProblem) -> Iterator[tuple[Expr, ...]]:
+    """Yield the nonlinear terms that have no constant to fit, each as a tuple of its equivalent forms."""
     names = problem.variables
     pairs = list(combinations(names, 2))
     differences = [weighted_sum([(1, left), (-1, right)]) for left, right in pairs]
@@ -151,7 +152,7 @@ def _smooth_terms(problem: RegressionProblem) -> Iterator[Expr]:
     for left, right in combinations(reals, 2):
         arguments += [*(weighted_sum([(1, left), (sign, right)]) for sign in (1, -1)), call("mul", left, right)]
     functions = [call(op, argument) for argument in arguments for op in ("sin", "cos")]
-    for argument in (side for one in arguments for side in (one, weighted_sum([(-1, one)]))):
+    for argument in (side for form in arguments for side in (form, weighted_sum([(-1, form)]))):
         functions += [call("exp", argument)] if problem.value(argument).max() < LARGEST_EXPONENT else []
     functions += [call("log", name) for name in reals if problem.value(name).min() > 0]
     yield from functions

@@ -6,8 +6,8 @@ import pytest
 from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.discrete.network.machine import StateHead
-from w2c.discrete.proof.circuit import Circuit, Claim, Stepper
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.circuit import Claim, GateCircuit, Stepper
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.of_network import network_wires
 from w2c.discrete.proof.prover import decide
 from w2c.discrete.proof.replay import Sides
@@ -39,7 +39,7 @@ def linear(*columns, weights=None, error=2e-16):
 
 def proof(sandbox, source, other, levels=range(-50, 51), words=None):
     other = sandbox.load_source(other) if isinstance(other, str) else other
-    inputs = Inputs(("x",), (levels,), words or Vocabulary())
+    inputs = CoveredInputs(("x",), (levels,), words or Vocabulary())
     return decide(Sides(sandbox.load_source(source), other, inputs, np.zeros(1)), quick=True).proof
 
 
@@ -217,7 +217,7 @@ def test_the_circuit_of_a_random_network_computes_what_the_network_does(seed):
     others = m.SumHead((X,), 3), m.CountHead((lagged,), 1), m.Register((X, lagged), -1, (2, 1), 1), m.Step()
     mlp = m.SubMLP((head, *others[:2]), rng.normal(size=(4, 6)), rng.normal(size=5))
     network = HardNetwork((head, *others, mlp), rng.normal(size=(7, 1)), (False,))
-    circuit, x = Circuit(), rng.integers(-3, 5, (20, 15, 1)).astype(float)
+    circuit, x = GateCircuit(), rng.integers(-3, 5, (20, 15, 1)).astype(float)
     wires = network_wires(circuit, network)
     stepper = Stepper(Claim(circuit, wires, wires, rounded=False))
     states, expected = np.repeat(stepper.start, len(x), axis=0), network.forward(Stream(x, x))

@@ -11,7 +11,7 @@ from w2c.decompile.circuit.predictions import Prediction, decide, model_predicti
 from w2c.decompile.output.disagreement import NEAR_TIE
 from w2c.models.small.batching import groups
 from w2c.models.small.network import Network
-from w2c.sandbox import Limits, Program, Sandbox
+from w2c.sandbox import Limits, LoadedProgram, Sandbox
 from w2c.tasks.tokens.base import Decision, Example
 
 
@@ -82,7 +82,9 @@ def is_allowed(prediction: Prediction, allowed: frozenset[float], rule: Decision
     return allowed.issuperset(prediction) if rule == "argmax" else allowed == set(prediction)
 
 
-def predict(program: Program | None, model: Network, examples: Sequence[Example], rule: Decision) -> Iterator[Outcome]:
+def predict(
+    program: LoadedProgram | None, model: Network, examples: Sequence[Example], rule: Decision
+) -> Iterator[Outcome]:
     """Yield an outcome for each example, shortest first."""
     for group in groups(examples):
         (batch,) = observe(model, group, rule)

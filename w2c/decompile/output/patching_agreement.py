@@ -19,7 +19,7 @@ from w2c.models.small.batching import encode, groups
 from w2c.models.small.network import Network
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
-from w2c.sandbox import Program
+from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Decision, Example
 
 PAIRS = 200
@@ -46,7 +46,7 @@ class MeasuredSwaps:
 
 
 def measure_swaps(
-    program: Program,
+    program: LoadedProgram,
     heads: Mapping[str, Sequence[str]],
     model: Network,
     test: Sequence[Example],

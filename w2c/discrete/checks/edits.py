@@ -17,7 +17,7 @@ from w2c.discrete.evaluate.execute import (
     with_words_of,
 )
 from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Dataset
 
 SHUFFLED = (200, 60)  # This many sequences of this many steps are drawn from the stored inputs.
@@ -25,7 +25,7 @@ NAME = "the edited program computes what was measured"
 
 
 def compare_edit(
-    edited: Program, source: str, data: Dataset, whole: Sequence[bool], rng: np.random.Generator
+    edited: LoadedProgram, source: str, data: Dataset, whole: Sequence[bool], rng: np.random.Generator
 ) -> tuple[Check, dict[str, object] | None]:
     """Run both programs on the stored inputs and on shuffles of them. Returns the check and a shrunk difference."""
     stored = list(_stored_inputs(data))
@@ -33,9 +33,9 @@ def compare_edit(
     sequences = [*stored, *rng.choice(steps, SHUFFLED)]
     tolerance = np.where(whole, 0.0, REAL_TOLERANCE * np.nanstd(data.train.outputs, axis=(0, 1)))
 
-    def outputs(program: Program, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        results = program.map("run", [as_arguments(one, data.words) for one in inputs])
-        return [as_array(result, len(one), len(whole), words) for one, result in zip(inputs, results, strict=True)]
+    def outputs(program: LoadedProgram, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        results = program.map("run", [as_arguments(steps, data.words) for steps in inputs])
+        return [as_array(result, len(steps), len(whole), words) for steps, result in zip(inputs, results, strict=True)]
 
     def changed_steps(new: np.ndarray, old: np.ndarray) -> np.ndarray:
         return np.flatnonzero(~np.isclose(new, old, rtol=1e-12, atol=tolerance).all(axis=1))
@@ -56,7 +56,7 @@ def compare_edit(
     except ProgramError as error:
         return Check(NAME, None, f"not compared: on other inputs, the measured program {error.reason}"), None
     changes = map(changed_steps, outputs(edited, sequences), before)
-    differing = [one[: at[0] + 1] for one, at in zip(sequences, changes, strict=True) if len(at)]
+    differing = [sequence[: at[0] + 1] for sequence, at in zip(sequences, changes, strict=True) if len(at)]
     check = Check(NAME, not differing, f"the outputs differ on {len(differing):,} of {len(sequences):,} sequences")
     if not differing:
         return check, None
@@ -69,7 +69,7 @@ def compare_edit(
 
 
 def compare_from_states(
-    edited: Program,
+    edited: LoadedProgram,
     source: str,
     data: Dataset,
     whole: Sequence[bool],

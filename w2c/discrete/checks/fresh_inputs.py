@@ -16,12 +16,12 @@ from w2c.discrete.evaluate.every_row import wrong_rows
 from w2c.discrete.evaluate.execute import run_as_judged
 from w2c.discrete.evaluate.held_out import counterexample
 from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, wrong_steps
-from w2c.discrete.metrics import CallingConvention, Counterexample, Score, ScoresAtLength
+from w2c.discrete.metrics import CallingConvention, Score, ScoresAtLength, WrongStep
 from w2c.discrete.network.graph import HardNetwork
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.replay import SEARCHED_STEPS
 from w2c.runs.settings import build
-from w2c.sandbox import Program
+from w2c.sandbox import LoadedProgram
 from w2c.tasks.numeric.data import Sequences
 from w2c.tasks.numeric.generated import OWN_RULES, RuleTask
 
@@ -65,7 +65,7 @@ class FreshTest:
 
     def __init__(
         self,
-        program: Program,
+        program: LoadedProgram,
         calling: CallingConvention,
         network: HardNetwork,
         source: FreshSequences | None,
@@ -73,7 +73,7 @@ class FreshTest:
     ) -> None:
         self.program, self.calling, self.network, self.source = program, calling, network, source
         self.by = by
-        self._found: dict[str, Counterexample] = {}
+        self._found: dict[str, WrongStep] = {}
 
     @property
     def has_rule(self) -> bool:
@@ -116,6 +116,7 @@ class FreshTest:
                 yield replace(check, passed=True) if better else check
 
     def _within_sampling_error(self, label: str, given: np.ndarray, expected: np.ndarray, stated: Score) -> Check:
+        """Check that the agreement or the error on new inputs is the `stated` one, but for sampling error."""
         judged = ~np.isnan(given + expected).any(axis=-1)
         if all(self.network.whole):
             label, stored, slack = f"agreement {label}", stated.agreement, 1e-3
@@ -146,7 +147,7 @@ class FreshTest:
             name = f"all {len(every):,} sequences of length {every.inputs.shape[1]}"
             yield from self.fresh(name, every, claims[0], drawn=False)
 
-    def searched(self, inputs: Inputs, longest: int, rng: np.random.Generator) -> Iterator[Check]:
+    def searched(self, inputs: CoveredInputs, longest: int, rng: np.random.Generator) -> Iterator[Check]:
         """Search for an input on which the program leaves its rule. The run claims nothing about such odd inputs."""
         if (source := self.source) is None or source.task is None or source.task.sampler or "task" in self._found:
             return
@@ -185,8 +186,8 @@ class FreshTest:
         inputs = {f"input {name}": column[shown] for name, column in zip(names, found.inputs, strict=True)}
         return {**inputs, "step": found.step, "program": found.program, against: found.expected}
 
-    def _smallest(self, source: FreshSequences, steps: list[tuple[float, ...]], against: str) -> Counterexample | None:
-        def differ(trial: list[tuple[float, ...]]) -> Counterexample | None:
+    def _smallest(self, source: FreshSequences, steps: list[tuple[float, ...]], against: str) -> WrongStep | None:
+        def differ(trial: list[tuple[float, ...]]) -> WrongStep | None:
             data = source.labelled(np.array([trial], dtype=float))
             given, references = self.compare(data)
             return counterexample(data, given, references[against], self.by, self.calling.words)

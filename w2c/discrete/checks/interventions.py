@@ -10,7 +10,7 @@ from w2c.discrete.evaluate.execute import as_arguments, as_array, as_lists
 from w2c.discrete.evaluate.scores import Comparison, score
 from w2c.discrete.metrics import StepProgramMetrics
 from w2c.discrete.network.graph import HardNetwork, Stream
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
 SEQUENCES, STEPS = 200, 100  # This much of the training split is enough for a share to three digits.
@@ -18,7 +18,11 @@ PATCH = "_patched_values"
 
 
 def interventions(
-    program: Program, network: HardNetwork, described: StepProgramMetrics, train: Sequences, rng: np.random.Generator
+    program: LoadedProgram,
+    network: HardNetwork,
+    described: StepProgramMetrics,
+    train: Sequences,
+    rng: np.random.Generator,
 ) -> Iterator[Check]:
     """Yield a note on each variable. The run claims nothing here, since values move to steps that never had them."""
     if (words := described.calling.words).codes:
@@ -40,7 +44,7 @@ def interventions(
         try:
             keywords = [{PATCH: values} for values in as_lists(patch.T)]
             results = program.sandbox.load_source(source).map(
-                "run", [as_arguments(one, words) for one in inputs], keywords
+                "run", [as_arguments(steps, words) for steps in inputs], keywords
             )
             given = np.stack([as_array(result, steps, len(network.whole), words) for result in results])
         except ProgramError as error:

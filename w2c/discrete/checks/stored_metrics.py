@@ -64,7 +64,7 @@ def measured_again(
     trusted, notes = _taken_on_trust(run, record, measured)
     checks += notes
     for name, keys in _CHECKED_TOGETHER.items():
-        stored, found = (one.model_dump(include=keys - set(trusted)) for one in (record, measured))
+        stored, found = (side.model_dump(include=keys - set(trusted)) for side in (record, measured))
         if any(found.values()) or any(stored.values()):
             checks.append(_same(name, stored, found, ignoring=lacking))
     holds = all(check.passed is not False for check in checks)
@@ -77,7 +77,7 @@ def _taken_on_trust(
     """Return the stored metrics for which the run holds too little to measure them, and notes that say so."""
     lacking, trusted, notes = never_stored(run), dict[str, object](), []
     if SEED_PROGRAMS in lacking:
-        errors = ({seed.seed: seed.network_error for seed in one.seeds.each} for one in (record, measured))
+        errors = ({seed.seed: seed.network_error for seed in side.seeds.each} for side in (record, measured))
         notes += [_same("each seed's network", *errors), not_measured("each seed's program", "the run keeps none")]
         trusted["seeds"] = record.seeds
     if "data.npz: probe" in lacking and run.config.get("checkpoint") and not measured.generated:

@@ -1,4 +1,8 @@
-"""`verify --against`: proves the programs of two runs equivalent, or finds an input on which they differ."""
+"""`verify --against`: proves the programs of two runs equivalent, or finds an input on which they differ.
+
+An input on which only one raises an error is a difference. Programs on real numbers can be refuted by sampling, but are
+proved equivalent only if their code is the same.
+"""
 
 import ast
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ from w2c.discrete.metrics import REAL_TOLERANCE
 from w2c.discrete.network.beyond import points_beyond
 from w2c.discrete.network.modules import Input
 from w2c.discrete.network.trained import from_safetensors
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.prover import decide
 from w2c.discrete.proof.replay import Sides
 from w2c.discrete.record import MODEL, PROGRAM, DiscreteRecord
@@ -23,7 +27,7 @@ from w2c.expr.words import Vocabulary
 from w2c.runs.errors import UserError
 from w2c.runs.seeds import stream
 from w2c.runs.store import Run
-from w2c.sandbox import Program, Sandbox
+from w2c.sandbox import LoadedProgram, Sandbox
 from w2c.tasks.numeric.data import Dataset
 
 HISTORIES, HISTORY_STEPS = 500, 32  # Maps are compared one step on from this many histories, of this many steps.
@@ -31,9 +35,9 @@ HISTORIES, HISTORY_STEPS = 500, 32  # Maps are compared one step on from this ma
 
 @dataclass(frozen=True, eq=False)
 class _Side:
-    program: Program
+    program: LoadedProgram
     data: Dataset
-    inputs: Inputs
+    inputs: CoveredInputs
     tolerance: np.ndarray
 
     @classmethod
@@ -43,7 +47,7 @@ class _Side:
         data, network = read_data(run.path), from_safetensors(run.path / MODEL)[0].network
         by = Comparison.of(network, data)
         tolerance = by.tolerance * by.scale(labels(data.train).reshape(-1, len(by.whole)))
-        return cls(sandbox.load(run.path / PROGRAM), data, Inputs.of(data, network), tolerance)
+        return cls(sandbox.load(run.path / PROGRAM), data, CoveredInputs.of(data, network), tolerance)
 
     @property
     def form(self) -> str:
@@ -53,7 +57,7 @@ class _Side:
             ", ".join("words" if of(index) else "numbers" for index in range(len(names))) or "nothing"
             for names, of in ((data.input_names, data.words.of_input), (data.output_names, data.words.of_output))
         ]
-        return f"{'is a flow that ' * data.flow}takes ({kinds[0]}) and gives ({kinds[1]})"
+        return f"{'is a flow that ' if data.flow else ''}takes ({kinds[0]}) and gives ({kinds[1]})"
 
 
 def equivalence(run: Run, other: Run, sandbox: Sandbox, seed: int) -> Proof:
@@ -81,12 +85,12 @@ def equivalence(run: Run, other: Run, sandbox: Sandbox, seed: int) -> Proof:
     return proof
 
 
-def _code(program: Program) -> list[str]:
+def _code(program: LoadedProgram) -> list[str]:
     module = ast.parse(program.source)
     return [ast.dump(line) for line in module.body[ast.get_docstring(module) is not None :]]
 
 
-def _joined(first: Inputs, second: Inputs) -> Inputs:
+def _joined(first: CoveredInputs, second: CoveredInputs) -> CoveredInputs:
     """Return the inputs that either run trained on, and the numbers between."""
     words = Vocabulary(
         *(
@@ -105,7 +109,7 @@ def _joined(first: Inputs, second: Inputs) -> Inputs:
             levels.append(range(int(low), int(high) + 1))
         else:
             levels.append(sorted({*one, *other}))
-    return Inputs(first.names, tuple(levels), words)
+    return CoveredInputs(first.names, tuple(levels), words)
 
 
 def _compare_rates(ours: _Side, theirs: _Side) -> Proof:
@@ -130,10 +134,10 @@ def _compare_rates(ours: _Side, theirs: _Side) -> Proof:
 
 def _compare_maps(sides: Sides, data: Dataset, rng: np.random.Generator) -> Proof:
     """Compare two programs that have no input, from histories that are drawn from the first one's outputs."""
-    assert isinstance(sides.other, Program)
+    assert isinstance(sides.other, LoadedProgram)
     words, seen = data.words, data.train.outputs[data.train.scored.all(axis=-1)]
     drawn = (as_lists(rng.choice(seen, HISTORY_STEPS), words, words.outputs) for _ in range(HISTORIES))
-    keywords: list[dict[str, Any]] = [{"history": own if len(own) > 1 else own[0]} for own in drawn]
+    keywords: list[dict[str, Any]] = [{"history": history if len(history) > 1 else history[0]} for history in drawn]
     joined = sides.inputs.words
     results = (side.map("run", [[1]] * HISTORIES, keywords) for side in (sides.program, sides.other))
     for given, *pair in zip(keywords, *results, strict=True):

@@ -7,7 +7,7 @@ import numpy as np
 from w2c.discrete.evaluate.execute import run_free
 from w2c.discrete.evaluate.scores import output_scale
 from w2c.discrete.metrics import CallingConvention
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
 TRIAL_STEPS = 1000  # A perturbation grows to full size within this many steps, even in weak chaos.
@@ -18,7 +18,7 @@ HOLDS = 0.1  # A free run has left the data once it is off by this share of the 
 SHOWN_SERIES, SHOWN_STEPS = 4, 2000  # A plot can show about this many series and steps.
 
 
-def is_chaotic(loaded: Program, calling: CallingConvention, train: Sequences) -> bool:
+def is_chaotic(loaded: LoadedProgram, calling: CallingConvention, train: Sequences) -> bool:
     """Return whether two free runs from almost the same start diverge, and yet stay near the training rows' range."""
     known = train.outputs[train.scored.all(axis=-1)]
     if calling.flow or not calling.output_lag or calling.input_lag is None or not np.any(known % 1):
@@ -45,7 +45,7 @@ class Trajectories:
     program: np.ndarray
 
     @classmethod
-    def of(cls, loaded: Program, calling: CallingConvention, data: Dataset) -> "Trajectories | None":
+    def of(cls, loaded: LoadedProgram, calling: CallingConvention, data: Dataset) -> "Trajectories | None":
         """Run the program beside the data. Returns None unless it is a flow, is chaotic, or has no input."""
         if not (calling.flow or calling.chaotic or not (data.input_names or any(data.words.outputs))):
             return None

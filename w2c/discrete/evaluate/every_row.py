@@ -13,7 +13,7 @@ from w2c.discrete.evaluate.execute import as_shown, run_as_judged, run_one_step
 from w2c.discrete.evaluate.scores import Comparison, decimal_step, labels, output_scale, resolution, score
 from w2c.discrete.metrics import REAL_TOLERANCE, CallingConvention, TableMetrics, WholeTableScores, WrongRow
 from w2c.discrete.train.rates import Samples
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
 NAMED_ROWS = 8  # The verdict names at most this many wrong rows, which fit into a sentence.
@@ -24,7 +24,7 @@ LAST_PLACES = 2
 AT_REST = 0.2  # Held-out rows lie at rest if their spread is less than this share of that of the training rows.
 
 
-def measure_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> TableMetrics:
+def measure_table(loaded: LoadedProgram, calling: CallingConvention, data: Dataset, by: Comparison) -> TableMetrics:
     """Run the program through each series, and compare every target cell that has a value.
 
     Rows that come from no file are counted from 1.
@@ -76,7 +76,9 @@ def _lies_at_rest(data: Dataset, by: Comparison) -> bool:
     return bool(still.all() if by.flow else still.any())  # Only a flow's errors are shares of the training spread.
 
 
-def _on_whole_table(loaded: Program, calling: CallingConvention, data: Dataset, by: Comparison) -> WholeTableScores:
+def _on_whole_table(
+    loaded: LoadedProgram, calling: CallingConvention, data: Dataset, by: Comparison
+) -> WholeTableScores:
     part = max(data.whole, key=lambda part: part.scored.sum())
     given, one_step = _outputs(loaded, calling, part), None
     if calling.input_lag is not None and not by.flow:
@@ -85,7 +87,7 @@ def _on_whole_table(loaded: Program, calling: CallingConvention, data: Dataset, 
     return WholeTableScores(task=score(given, labels(part), by), leads=leads(part, given, one_step, by))
 
 
-def _noise(loaded: Program, calling: CallingConvention, train: Sequences) -> np.ndarray:
+def _noise(loaded: LoadedProgram, calling: CallingConvention, train: Sequences) -> np.ndarray:
     """Return the noise of each variable of a flow, which is at least that of its rounding."""
     samples, explained = Samples.of(train), None
     if calling.held:  # The jumps of a held input make the state rough, and are no noise.
@@ -97,7 +99,12 @@ def _noise(loaded: Program, calling: CallingConvention, train: Sequences) -> np.
 
 
 def _wrong_even_from_true_outputs(
-    loaded: Program, calling: CallingConvention, data: Dataset, given: np.ndarray, expected: np.ndarray, by: Comparison
+    loaded: LoadedProgram,
+    calling: CallingConvention,
+    data: Dataset,
+    given: np.ndarray,
+    expected: np.ndarray,
+    by: Comparison,
 ) -> np.ndarray:
     """Return which rows are wrong.
 
@@ -144,7 +151,7 @@ def _tolerances(values: np.ndarray, carried: bool) -> np.ndarray:
     )
 
 
-def _outputs(loaded: Program, calling: CallingConvention, part: Sequences) -> np.ndarray:
+def _outputs(loaded: LoadedProgram, calling: CallingConvention, part: Sequences) -> np.ndarray:
     """Return the program's outputs, which are infinite if it fails.
 
     A program that reads no earlier outputs is run on every row, whatever gaps the targets have.

@@ -14,7 +14,7 @@ from w2c.discrete.extract.program import StepProgram
 from w2c.discrete.extract.reading import lags
 from w2c.discrete.metrics import CallingConvention
 from w2c.expr.words import NO_WORD, Vocabulary
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
 MOST_SINGLE_STEPS = 2000  # Each single step is a call of its own, and this many give the error to a few percent.
@@ -33,7 +33,7 @@ def calling_of(program: StepProgram, warm_up: int, from_middle: bool) -> Calling
     )
 
 
-def run_as_judged(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
+def run_as_judged(loaded: LoadedProgram, calling: CallingConvention, data: Sequences) -> np.ndarray:
     """Return the outputs by which a program is judged, with shape [sequence, step, output].
 
     Most programs run free. A chaotic one runs one step ahead, and a flow in short stretches from true states.
@@ -47,7 +47,7 @@ def run_as_judged(loaded: Program, calling: CallingConvention, data: Sequences) 
     return _run(loaded, calling, data, spans)
 
 
-def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np.ndarray:
+def run_free(loaded: LoadedProgram, calling: CallingConvention, data: Sequences) -> np.ndarray:
     """Return the program's outputs when it is fed its own, in the shape of `data.outputs`.
 
     Steps that it was not asked for are NaN, and those on which it overflowed are infinite. Where it starts in the
@@ -60,7 +60,7 @@ def run_free(loaded: Program, calling: CallingConvention, data: Sequences) -> np
 
 
 def run_one_step(
-    loaded: Program, calling: CallingConvention, data: Sequences, most: int | None = MOST_SINGLE_STEPS
+    loaded: LoadedProgram, calling: CallingConvention, data: Sequences, most: int | None = MOST_SINGLE_STEPS
 ) -> np.ndarray:
     """Return the program's outputs under teacher forcing, on the first `most` scored steps, and NaN elsewhere.
 
@@ -119,7 +119,9 @@ def with_words_of(sources: Sequence[str], words: Vocabulary) -> Vocabulary:
     return _WithOtherWords(words.inputs, words.outputs, tuple(value for value in constants if isinstance(value, str)))
 
 
-def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]) -> np.ndarray:
+def _run(
+    loaded: LoadedProgram, calling: CallingConvention, data: Sequences, spans: list[tuple[int, int, int]]
+) -> np.ndarray:
     """Run the program on spans, each of which is a sequence's index, its first wanted step and its end."""
     arguments: list[list[Any]] = []
     keywords, steps, words = [], [], calling.words
@@ -133,7 +135,7 @@ def _run(loaded: Program, calling: CallingConvention, data: Sequences, spans: li
             extra = {"history": history if len(history) > 1 else history[0]}
             extra |= {"start": first - begin} if calling.start else {}
         rows = slice(index * length + begin, index * length + end)
-        arguments.append([own[rows] for own in columns] if columns else [end - begin])
+        arguments.append([column[rows] for column in columns] if columns else [end - begin])
         steps.append(end - begin - extra.get("start", 0))
         keywords.append(extra)
     outputs = np.full(data.outputs.shape, np.nan)

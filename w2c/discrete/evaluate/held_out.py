@@ -7,17 +7,17 @@ from w2c.discrete.evaluate.baselines import last_outputs, leads
 from w2c.discrete.evaluate.execute import as_lists, as_shown, run_as_judged, run_one_step
 from w2c.discrete.evaluate.scatter import scatters
 from w2c.discrete.evaluate.scores import Comparison, labels, network_outputs, score, varies, wrong_steps
-from w2c.discrete.metrics import CallingConvention, Counterexample, ScoresAtLength
+from w2c.discrete.metrics import CallingConvention, ScoresAtLength, WrongStep
 from w2c.discrete.network.graph import HardNetwork
 from w2c.expr.words import Vocabulary
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Dataset, Sequences
 
 LONGEST_EXAMPLE = 60  # A counterexample shows at most this many steps: more than any lag, and few enough to read.
 
 
 def measure_held_out(
-    loaded: Program, calling: CallingConvention, network: HardNetwork, part: Sequences, data: Dataset
+    loaded: LoadedProgram, calling: CallingConvention, network: HardNetwork, part: Sequences, data: Dataset
 ) -> ScoresAtLength:
     """Run the program on one part of the test split, and compare it with the labels, the network and the baselines."""
     expected, failure, by = labels(part), None, Comparison.of(network, data)
@@ -53,13 +53,13 @@ def measure_held_out(
 
 def counterexample(
     data: Sequences, given: np.ndarray, expected: np.ndarray, by: Comparison, words: Vocabulary
-) -> Counterexample | None:
+) -> WrongStep | None:
     """Return the earliest wrong step with the inputs that lead up to it, or None if the outputs are exact."""
     wrong = np.argwhere(wrong_steps(given, expected, by).T)
     if not len(wrong) or score(given, expected, by).exact:
         return None
     step, sequence = wrong[0].tolist()
-    return Counterexample(
+    return WrongStep(
         step=step,
         inputs=as_lists(data.inputs[sequence, max(step + 1 - LONGEST_EXAMPLE, 0) : step + 1], words, words.inputs),
         program=as_shown(given[sequence, step], words),

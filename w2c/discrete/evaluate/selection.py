@@ -16,7 +16,7 @@ from w2c.discrete.metrics import FLOW_TOLERANCE, CallingConvention, Score
 from w2c.discrete.network.trained import Trained
 from w2c.expr.tree import Call
 from w2c.fit.pareto import pareto_front
-from w2c.sandbox import Program, ProgramError, Sandbox
+from w2c.sandbox import LoadedProgram, ProgramError, Sandbox
 from w2c.symreg.protocol import Regressor
 from w2c.tasks.numeric.data import Dataset, Sequences
 
@@ -106,7 +106,7 @@ class ValidationSplit:
             member, score(computed, expected, Comparison.of(member.network, self.data)), problem=NOT_TRAINED
         )
 
-    def with_program_scores(self, candidate: Candidate, loaded: Program, calling: CallingConvention) -> Candidate:
+    def with_program_scores(self, candidate: Candidate, loaded: LoadedProgram, calling: CallingConvention) -> Candidate:
         """Return `candidate` with the scores of a loaded program. Raises ProgramError if the program fails."""
         calling = calling.model_copy(update={"chaotic": self._allow_chaos and is_chaotic(loaded, calling, self._train)})
         by = Comparison.of(candidate.member.network, self.data)

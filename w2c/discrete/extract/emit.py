@@ -55,11 +55,11 @@ def to_source(program: StepProgram, from_middle: bool) -> str:
     body = [
         *opening,
         *writer.before,
-        f"for t in range({'start, ' * start}{f'len({program.inputs[0]})' if program.inputs else 'steps'}):",
+        f"for t in range({'start, ' if start else ''}{f'len({program.inputs[0]})' if program.inputs else 'steps'}):",
         *(f"    {line}" for line in writer.loop),
         f"return {returned}",
     ]
-    signature = f"def run({', '.join(program.inputs) or 'steps'}, history=None{', start=0' * start}):\n"
+    signature = f"def run({', '.join(program.inputs) or 'steps'}, history=None{', start=0' if start else ''}):\n"
     return _joined(writer.helpers, signature + "".join(f"    {line}\n" for line in body))
 
 
@@ -68,7 +68,8 @@ def _joined(definitions: set[str], functions: str) -> str:
     lines = [line for text in sorted(definitions) for line in f"{text}\n\n".splitlines(keepends=True)]
     names = ", ".join(line.split()[-1] for line in lines if line.startswith("from math "))
     imports = sorted({line for line in lines if line.startswith("import ")})
-    imports += [f"from math import {names}\n"] * bool(names)
+    if names:
+        imports.append(f"from math import {names}\n")
     return "".join([*imports, *(line for line in lines if not line.startswith(("import ", "from math "))), functions])
 
 
@@ -106,6 +107,7 @@ class _Writer:
             self.before.append(line)
 
     def _machine(self, name: str, machine: Machine) -> None:
+        """Write a state machine: its table above `run`, and its step within the loop."""
         for source, values in zip(machine.sources, zip(*machine.symbols, strict=True), strict=True):
             self.check(source, sorted(set(values)))
         lines = ["# For each state and input: the next state, and the answer.", f"{machine.name} = {{"]

@@ -38,10 +38,10 @@ def flow_source(program: StepProgram) -> tuple[set[str], str]:
     (time, *inputs), count = program.inputs, len(program.outputs)
     lines = [f"{name} = {to_python(rate)}" for name, rate in zip(program.rates, program.results, strict=True)]
     rates = f"def rates({', '.join([*program.outputs, *inputs])}):\n" + "".join(f"    {line}\n" for line in lines)
-    rates += f"    return ({', '.join(program.rates)}{',' * (count == 1)})\n"
+    rates += f"    return ({', '.join(program.rates)}{',' if count == 1 else ''})\n"
     start = f"[0] * {count} if history is None else history" if count > 1 else "[0 if history is None else history]"
     run = f"def run({', '.join(program.inputs)}, history=None):\n"
     held = f", held={[place in program.held for place in range(1, len(program.inputs))]}" if program.held else ""
-    run += f"    return integrate({time}, [{', '.join(inputs)}], {start}{held}){'[0]' * (count == 1)}\n"
+    run += f"    return integrate({time}, [{', '.join(inputs)}], {start}{held}){'[0]' if count == 1 else ''}\n"
     functions = [rates, _HOLDING if program.held else _RAMPING, run]
     return {helper for rate in program.results for helper in helpers(rate)}, "\n\n".join(functions)

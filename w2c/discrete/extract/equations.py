@@ -33,6 +33,7 @@ def equations(formula: str) -> list[Equation]:
 
 
 def _expression(node: ast.expr) -> sympy.Expr:
+    """Return the SymPy expression for a formula's syntax tree."""
     match node:
         case ast.Constant(value=int(value) | float(value)):
             return sympy.sympify(value)

@@ -67,7 +67,8 @@ def formulas_in(module: ast.Module) -> Iterator[ast.expr]:
     for line in ast.walk(module):
         match line:
             case ast.Assign(targets=[ast.Name(id=name)], value=value) if _FORMULA_VARIABLE.fullmatch(name):
-                yield from [value] * (not isinstance(value, ast.Constant))  # A constant is where a state starts.
+                if not isinstance(value, ast.Constant):  # A constant is where a state starts.
+                    yield value
             case ast.Call(func=ast.Attribute(value=ast.Name(id=name), attr="append"), args=[value]):
                 yield value
 

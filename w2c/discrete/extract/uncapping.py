@@ -23,6 +23,7 @@ def uncapped(program: StepProgram) -> Iterator[StepProgram]:
 
 
 def _with_a_side_less(expr: Expr) -> Iterator[Expr]:
+    """Yield each expression that has one `min`, `max` or condition replaced by one of its sides."""
     if not isinstance(expr, Call):
         return
     if expr.op == "where":

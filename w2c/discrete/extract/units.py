@@ -76,5 +76,5 @@ def _factored(total: Expr) -> Expr:
     signs = (1 if weight > 0 else -1 for weight in terms.values())
     inner = weighted_sum((sign, simplify(call("mul", ONE, *own))) for sign, own in zip(signs, factors, strict=True))
     lead = max(terms.values())
-    outside = [const(lead)] * (lead != 1) + shared
+    outside = ([const(lead)] if lead != 1 else []) + shared
     return call("mul", *outside, inner) if outside else total

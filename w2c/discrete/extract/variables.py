@@ -45,7 +45,8 @@ class ProgramBuilder:
         if words.codes or any(isinstance(module, StateHead) for module in member.network.modules):
             reserved += ["check_known", "state"]
         self._network, self._probe = member.network, probe
-        self._names = NameAllocator(reserved, free=["t"] * member.flow)  # A flow's `run` has no loop over steps.
+        # A flow's `run` has no loop over steps.
+        self._names = NameAllocator(reserved, free=["t"] if member.flow else [])
         self._flow, self._words = member.flow, words
         self.inputs = tuple(self._names.for_column(name, "x") for name in names[0])
         self.outputs = tuple(self._names.for_column(name, "y") for name in names[1])
@@ -74,6 +75,7 @@ class ProgramBuilder:
         return name
 
     def _translate(self, module: m.Module) -> str:
+        """Return the name of the variable that holds a module's column, and define it if need be."""
         match module:
             case m.Input(index=index):
                 return (*self.outputs, *self.inputs[1:])[index] if self._flow else self.inputs[index]
@@ -141,6 +143,7 @@ class ProgramBuilder:
             raise UnexplainedError("its formula depends on too many combinations of words to be written out") from None
 
     def _routed(self, source: str, how: FixedOffset | Extremum | WindowSum | Count, module: m.Module | None) -> str:
+        """Define the variable that a head fetches from `source`, such as `x_prev`, and return its name."""
         match how:
             case FixedOffset(offset=0):
                 return source

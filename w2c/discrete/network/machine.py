@@ -17,9 +17,9 @@ FEW_SEQUENCES = 24  # With fewer sequences, a Python loop is faster than one num
 def symbols_of(levels: Sequence[Sequence[int]], columns: Sequence[np.ndarray]) -> np.ndarray:
     """Return the index of each step's values among all combinations of `levels`, or -1 where a value is unknown."""
     symbols, known = np.zeros(columns[0].shape, dtype=int), np.ones(columns[0].shape, dtype=bool)
-    for own, column in zip(map(np.array, levels), columns, strict=True):
-        place = np.searchsorted(own, column).clip(max=len(own) - 1)
-        symbols, known = symbols * len(own) + place, known & (own[place] == column)
+    for column_levels, column in zip(map(np.array, levels), columns, strict=True):
+        place = np.searchsorted(column_levels, column).clip(max=len(column_levels) - 1)
+        symbols, known = symbols * len(column_levels) + place, known & (column_levels[place] == column)
     return np.where(known, symbols, -1)
 
 
@@ -27,7 +27,7 @@ def visited_states(following: np.ndarray, symbols: np.ndarray) -> np.ndarray:
     """Return the state before each step, [sequence, step], under the transition table `following` [state, symbol]."""
     if len(symbols) < FEW_SEQUENCES:
         rows = following.tolist()
-        walks = (accumulate(own, lambda state, symbol: rows[state][symbol], initial=0) for own in symbols.tolist())
+        walks = (accumulate(trace, lambda state, symbol: rows[state][symbol], initial=0) for trace in symbols.tolist())
         return np.array([list(walk)[:-1] for walk in walks], dtype=int).reshape(symbols.shape)
     states = np.zeros(symbols.shape, dtype=int)
     for step in range(1, symbols.shape[1]):
@@ -79,5 +79,5 @@ class StateHead(Module):
         numbers = np.zeros(len(classes), dtype=int)
         numbers[list(firsts)] = np.arange(len(firsts))
         kept = list(firsts.values())
-        taken = np.array([self.taken[classes == own].any(axis=0) for own in firsts])
+        taken = np.array([self.taken[classes == first].any(axis=0) for first in firsts])
         return StateHead(self.sources, self.levels, numbers[classes[self.following[kept]]], self.answers[kept], taken)

@@ -27,7 +27,7 @@ class UnmodelledError(Exception):
     """A program or a network has a part that no circuit describes. The message names that part."""
 
 
-class Table:
+class GateTable:
     """Maps tuples of numbers to numbers, and gives `default` for any other."""
 
     def __init__(self, entries: Mapping[tuple[float, ...], float], default: float) -> None:
@@ -50,7 +50,7 @@ class Gate(NamedTuple):
     value: Any = None  # The input's index, the memory's name, the number or the table.
 
 
-class Circuit:
+class GateCircuit:
     """The gates of one step, each after those that it reads.
 
     Attributes:
@@ -94,7 +94,7 @@ class Circuit:
 
     def look_up(self, entries: Mapping[tuple[float, ...], float], default: float, keys: Sequence[Wire]) -> Wire:
         """Return the wire of a table's entry for the values of `keys`."""
-        return self._add(Gate("table", tuple(keys), Table(entries, default)))
+        return self._add(Gate("table", tuple(keys), GateTable(entries, default)))
 
     def is_among(self, members: Iterable[tuple[float, ...]], keys: Sequence[Wire]) -> Wire:
         """Return the wire that says whether the values of `keys` are one of `members`."""
@@ -175,7 +175,7 @@ class Claim:
     With `rounded`, `theirs` are the outputs of a network before they are rounded.
     """
 
-    circuit: Circuit
+    circuit: GateCircuit
     ours: Sequence[Wire]
     theirs: Sequence[Wire]
     rounded: bool

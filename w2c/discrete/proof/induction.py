@@ -13,7 +13,7 @@ import numpy as np
 import z3
 
 from w2c.discrete.proof.circuit import Claim
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.invariants import Fact, guessed_facts
 from w2c.discrete.proof.replay import LARGEST_COLUMN
 from w2c.discrete.proof.symbolic_step import SymbolicStep
@@ -23,7 +23,7 @@ LARGEST_CONSTANT = 10**6
 
 
 @dataclass(frozen=True)
-class Induction:
+class InductionResult:
     """The outcome. With `bounded`, the claim is proved only while the network's columns stay within LARGEST_COLUMN."""
 
     proved: bool
@@ -31,7 +31,7 @@ class Induction:
     suspect: np.ndarray | None = None  # An input [step, input] that may lead to a state where the claim fails.
 
 
-def induct(claim: Claim, inputs: Inputs, effort: int) -> Induction:
+def induct(claim: Claim, inputs: CoveredInputs, effort: int) -> InductionResult:
     """Try to prove the claim for every length. Raises UnmodelledError if z3 cannot be told of some gate."""
     circuit, memories = claim.circuit, claim.memories()
     read = set(circuit.upstream(claim.theirs, earlier_steps=False) if claim.rounded else ())
@@ -50,8 +50,8 @@ def induct(claim: Claim, inputs: Inputs, effort: int) -> Induction:
     step.solver.add(*(_holds(fact, step.state) for fact in facts), z3.Or(failures))
     if (outcome := step.solver.check()) == z3.unsat:
         bounded = any(sizes[wire] == LARGEST_COLUMN for wire in read & set(memories))
-        return Induction(not (bounded and step.largest_constant(claim.ours) > LARGEST_CONSTANT), bounded)
-    return Induction(False, suspect=step.recent_inputs(step.solver.model()) if outcome == z3.sat else None)
+        return InductionResult(not (bounded and step.largest_constant(claim.ours) > LARGEST_CONSTANT), bounded)
+    return InductionResult(False, suspect=step.recent_inputs(step.solver.model()) if outcome == z3.sat else None)
 
 
 def _holds(fact: Fact, state: Sequence[Any]) -> Any:

@@ -19,7 +19,7 @@ MOST_SYMBOLS = 1024  # The search for counterexamples is given at most this many
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CoveredInputs:
     """The values that each input may take, in rising order. An input of words takes their codes."""
 
     names: tuple[str, ...]
@@ -27,7 +27,7 @@ class Inputs:
     words: Vocabulary
 
     @classmethod
-    def of(cls, data: Dataset, network: HardNetwork) -> "Inputs":
+    def of(cls, data: Dataset, network: HardNetwork) -> "CoveredInputs":
         """Return the inputs of the training split. An input of real numbers is given a grid over its range."""
         train = data.long_train or data.train
         steps = train.inputs[np.arange(train.inputs.shape[1]) < train.lengths[:, None]]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from w2c.discrete.proof.circuit import Claim, Stepper
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 
 RUNS, LEAST_STEPS = 96, 24
 MOST_PAIRED = 12  # With more memories than this, no order between two of them is guessed.
@@ -24,7 +24,7 @@ class Fact(NamedTuple):
     bound: int
 
 
-def guessed_facts(claim: Claim, inputs: Inputs) -> list[Fact]:
+def guessed_facts(claim: Claim, inputs: CoveredInputs) -> list[Fact]:
     """Return bounds on each memory, orders between two, and equations, all of which hold in the first state."""
     stepper, rng = Stepper(claim), np.random.default_rng(0)
     count = stepper.start.shape[1]
@@ -39,7 +39,7 @@ def guessed_facts(claim: Claim, inputs: Inputs) -> list[Fact]:
     equations = list(_equations(states[np.all(np.abs(states) < LARGEST, axis=1)]))
     facts = []
     with np.errstate(all="ignore"):
-        for weights in (*units, *-units, *pairs, *equations, *(-own for own in equations)):
+        for weights in (*units, *-units, *pairs, *equations, *(-equation for equation in equations)):
             if np.isfinite(bound := np.max(states[:, weights != 0] @ weights[weights != 0])):
                 facts.append(Fact(tuple(weights.tolist()), math.ceil(bound)))
     start = [int(value) for value in stepper.start[0]]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from w2c.discrete.proof.circuit import LARGEST_EXACT, Claim, Stepper, Wire
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 
 ROWS = 16_384  # About this many transitions are taken at once.
 LEAST_ROWS = 400  # However few transitions are taken at once, they cost about as much as this many.
@@ -25,7 +25,7 @@ class Exploration:
     suspect: np.ndarray | None = None  # The shortest input [step, input] on which it may not hold.
 
 
-def explore(claim: Claim, inputs: Inputs, budget: int) -> Exploration:
+def explore(claim: Claim, inputs: CoveredInputs, budget: int) -> Exploration:
     """Follow every input from every joint state, for up to `budget` transitions."""
     if inputs.count > budget:
         return Exploration(1, 0)

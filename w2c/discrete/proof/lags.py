@@ -30,7 +30,7 @@ def lag_of(node: ast.expr) -> Lag | None:
                 ast.BinOp(right=ast.Constant(int(steps))) | ast.UnaryOp(operand=ast.Constant(int(steps))),
             )
         ) if 1 <= steps <= LONGEST:
-            tests = [f"len({name}) >= {steps}", *[name] * (steps == 1)]
+            tests = [f"len({name}) >= {steps}", *([name] if steps == 1 else [])]
             if (text := ast.unparse(node)) == f"{name}[t - {steps}] if t >= {steps} else 0":
                 return Lag(name, steps, False)
             if any(text == f"{name}[-{steps}] if {test} else 0" for test in tests):

@@ -8,10 +8,10 @@ from w2c.discrete.network import modules as m
 from w2c.discrete.network.graph import HardNetwork, upstream
 from w2c.discrete.network.machine import StateHead
 from w2c.discrete.network.smooth import SmoothUnit
-from w2c.discrete.proof.circuit import Circuit, UnmodelledError, Wire
+from w2c.discrete.proof.circuit import GateCircuit, UnmodelledError, Wire
 
 
-def network_wires(circuit: Circuit, network: HardNetwork) -> list[Wire]:
+def network_wires(circuit: GateCircuit, network: HardNetwork) -> list[Wire]:
     """Add the network to `circuit`, and return its outputs before they are rounded."""
     wires: dict[m.Module, Wire] = {}
     for module in network.modules:
@@ -20,13 +20,14 @@ def network_wires(circuit: Circuit, network: HardNetwork) -> list[Wire]:
     return [_affine(circuit, weights, columns) for weights in network.head.T.tolist()]
 
 
-def _affine(circuit: Circuit, weights: Sequence[float], wires: Sequence[Wire]) -> Wire:
+def _affine(circuit: GateCircuit, weights: Sequence[float], wires: Sequence[Wire]) -> Wire:
     """Return the weighted sum of `wires`. The last of `weights` is the bias."""
     terms = (circuit.apply("mul", circuit.number(w), wire) for w, wire in zip(weights, wires, strict=False) if w)
     return circuit.fold("add", [circuit.number(weights[-1]), *terms])
 
 
-def _column(circuit: Circuit, module: m.Module, sources: list[Wire]) -> Wire:
+def _column(circuit: GateCircuit, module: m.Module, sources: list[Wire]) -> Wire:
+    """Return the wire of a module's column at this step, or raise UnmodelledError if it cannot be given exactly."""
     match module:
         case m.Input(index=index):
             return circuit.input(index)
@@ -64,14 +65,16 @@ def _is_exact(module: m.Module) -> bool:
     return all(source.kind not in ("mlp", "smooth") for source in upstream(module.sources))
 
 
-def _accumulated(circuit: Circuit, module: m.Module, added: Wire, gain: int = 1, floor: bool = False) -> Wire:
+def _accumulated(circuit: GateCircuit, module: m.Module, added: Wire, gain: int = 1, floor: bool = False) -> Wire:
+    """Return a running total, which at each step is multiplied by `gain` and gains `added`."""
     before = circuit.memory(module)
     total = circuit.apply("add", circuit.apply("mul", circuit.number(gain), before), added)
     circuit.following[before] = circuit.apply("max", total, circuit.number(0)) if floor else total
     return circuit.following[before]
 
 
-def _machine(circuit: Circuit, head: StateHead, sources: list[Wire]) -> Wire:
+def _machine(circuit: GateCircuit, head: StateHead, sources: list[Wire]) -> Wire:
+    """Return a state head's answer, and remember its next state. An input that it does not know is a fault."""
     state, symbols = circuit.memory(head), head.combinations
     keys = [(number, *symbol) for number in range(len(head.following)) for symbol in symbols]
     circuit.faults.append(circuit.negation(circuit.is_among(symbols, sources)))
@@ -82,7 +85,7 @@ def _machine(circuit: Circuit, head: StateHead, sources: list[Wire]) -> Wire:
     return answer
 
 
-def _curve(circuit: Circuit, curve: m.Curve, wire: Wire) -> Wire:
+def _curve(circuit: GateCircuit, curve: m.Curve, wire: Wire) -> Wire:
     """Return the curve's value, with the same order of operations as the network has, so that ties stay ties."""
     slopes = (np.diff(curve.values) / np.diff(curve.knots)).tolist()
     result = None
@@ -97,7 +100,7 @@ def _curve(circuit: Circuit, curve: m.Curve, wire: Wire) -> Wire:
     return result
 
 
-def _attended(circuit: Circuit, head: m.ContentHead, key: Wire, value: Wire, query: Wire | None = None) -> Wire:
+def _attended(circuit: GateCircuit, head: m.ContentHead, key: Wire, value: Wire, query: Wire | None = None) -> Wire:
     """Return the value at the step with the best score, among the recent steps and the best of all older ones."""
     never, zero = circuit.number(-1e300), circuit.number(0)
 
@@ -125,12 +128,12 @@ def _attended(circuit: Circuit, head: m.ContentHead, key: Wire, value: Wire, que
     return chosen
 
 
-def _record(circuit: Circuit, head: m.ContentHead, key: Wire, value: Wire) -> tuple[Wire, Wire]:
+def _record(circuit: GateCircuit, head: m.ContentHead, key: Wire, value: Wire) -> tuple[Wire, Wire]:
     """Return the key and the value of the latest step with the best key score, among those beyond the last bias."""
     reach = len(head.bias)
     held = circuit.memory((head, "key")), circuit.memory((head, "value"))
     leaving = circuit.delayed(key, reach - 1), circuit.delayed(value, reach - 1)
-    beats = circuit.apply("ge", *(_curve(circuit, head.key_score, own[0]) for own in (leaving, held)))
+    beats = circuit.apply("ge", *(_curve(circuit, head.key_score, entry[0]) for entry in (leaving, held)))
     replaces = circuit.apply("or", beats, circuit.negation(circuit.has_reached(reach)))
     for memory, new in zip(held, leaving, strict=True):
         circuit.following[memory] = circuit.apply("where", replaces, new, memory)

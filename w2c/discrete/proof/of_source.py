@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from w2c.discrete.extract.emit import CHECK_KNOWN
-from w2c.discrete.proof.circuit import Circuit, UnmodelledError, Wire
+from w2c.discrete.proof.circuit import GateCircuit, UnmodelledError, Wire
 from w2c.discrete.proof.lags import Lag, Window, lag_of, window_of
 from w2c.expr.operators import OPERATORS
 from w2c.expr.words import NO_WORD, Vocabulary
@@ -33,7 +33,7 @@ class Value(NamedTuple):
     is_word: bool | None = False
 
 
-def source_wires(circuit: Circuit, source: str, words: Vocabulary, inputs: int, side: Hashable) -> list[Wire]:
+def source_wires(circuit: GateCircuit, source: str, words: Vocabulary, inputs: int, side: Hashable) -> list[Wire]:
     """Add the file's `run` to `circuit`, as it behaves when it is given its inputs alone, and return its outputs.
 
     Args:
@@ -65,7 +65,7 @@ def _without_docstring(body: list[ast.stmt]) -> list[ast.stmt]:
 class _Reader:
     """Follows the statements of a file once, with a wire in place of each value."""
 
-    def __init__(self, circuit: Circuit, words: Vocabulary, side: Hashable) -> None:
+    def __init__(self, circuit: GateCircuit, words: Vocabulary, side: Hashable) -> None:
         self.circuit, self.words, self.side = circuit, words, side
         self.has_floats = False
         self.helpers: set[str] = set()
@@ -79,6 +79,7 @@ class _Reader:
         self.conditions: list[Wire] = []  # What must hold for the present line to be reached.
 
     def read(self, module: ast.Module, inputs: int) -> list[Wire]:
+        """Add a whole file to the circuit, and return the wires of its outputs. `run` must be one loop over `t`."""
         run = self._definitions(module)
         nodes = ast.walk(module)
         self.has_floats = any(isinstance(n, ast.Div) or isinstance(getattr(n, "value", 0), float) for n in nodes)
@@ -132,6 +133,7 @@ class _Reader:
         return [f"len({name})" for name in self.inputs] or names
 
     def _before_loop(self, line: ast.stmt) -> None:
+        """Read a statement before the loop: a list of outputs, a variable's first value, or a check of the inputs."""
         match line:
             case ast.Assign([ast.Name(name)], value) if name not in self.lists and name not in self.variables:
                 match value:
@@ -151,6 +153,7 @@ class _Reader:
                 raise _unmodelled(line)
 
     def _returned(self, returned: ast.expr, carried: set[str]) -> list[str]:
+        """Return the names of the lists that `run` returns. `carried` are the variables that the loop assigns."""
         names = []
         for part in returned.elts if isinstance(returned, ast.Tuple) and len(returned.elts) > 1 else [returned]:
             match part:
@@ -168,6 +171,7 @@ class _Reader:
         return names
 
     def _loop(self, body: list[ast.stmt], carried: set[str]) -> list[Wire]:
+        """Read the loop's body, with a memory for each variable that is `carried` to the next step."""
         circuit, memories = self.circuit, dict[str, Wire]()
         for name in sorted(carried & set(self.variables)):
             start = circuit.gates[self._as_number(self.variables[name])]
@@ -187,6 +191,7 @@ class _Reader:
         return [self.appended[name].wire for name in self.outputs]
 
     def _block(self, body: list[ast.stmt]) -> None:
+        """Read statements in order, and update the variables and the appended outputs."""
         for line in body:
             match line:
                 case ast.Pass():
@@ -212,6 +217,7 @@ class _Reader:
                     raise _unmodelled(line)
 
     def _branch(self, line: ast.If) -> None:
+        """Read both sides of an `if`, and join their variables by its condition."""
         test, ends = self._number(line.test), []
         variables, appended = self.variables, self.appended
         for condition, body in ((test, line.body), (self.circuit.negation(test), line.orelse)):
@@ -260,6 +266,7 @@ class _Reader:
         return self._as_number(self._value(node))
 
     def _value(self, node: ast.expr) -> Value:
+        """Return the value of an expression at this step."""
         circuit = self.circuit
         if lag := lag_of(node):
             return self._lagged(lag, node)
@@ -314,6 +321,7 @@ class _Reader:
         return Value(self.circuit.delayed(present.wire, lag.steps), present.is_word)
 
     def _arithmetic(self, node: ast.BinOp) -> Wire:
+        """Return the wire of a binary operation. A divisor must not be 0."""
         circuit, left, right = self.circuit, self._number(node.left), self._number(node.right)
         kind, constant = type(node.op), circuit.gates[right]
         if kind is ast.Sub:
@@ -342,6 +350,7 @@ class _Reader:
         return self.circuit.apply(_COMPARISONS[type(op)], sides[0].wire, sides[1].wire)
 
     def _call(self, name: str, args: list[ast.expr], node: ast.expr) -> Wire:
+        """Return the wire of a call to a built-in function, or to one of the helpers that w2c emits."""
         circuit = self.circuit
         match name, args:
             case "sum", [series] if window := window_of(series):

@@ -16,9 +16,9 @@ from w2c.check.search import search
 from w2c.discrete.evaluate.execute import as_arguments, as_array, as_shown, with_words_of
 from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.discrete.proof.circuit import LARGEST_EXACT
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.expr.words import Vocabulary
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 
 # A network's round-off grows with its columns, so no proof can hold for all their values. It covers those up to this.
 LARGEST_COLUMN = 10**12
@@ -28,7 +28,7 @@ OWN_FAULTS = ("raised", "does not return")  # Unlike a time limit, these errors 
 
 
 @dataclass(frozen=True, eq=False)
-class Difference:
+class DifferingSteps:
     """An input [step, input] at whose last step the sides differ, and what each gives there."""
 
     steps: np.ndarray
@@ -40,17 +40,17 @@ class Difference:
 class Sides:
     """A program, what it is compared with, and how far apart each of their outputs may be."""
 
-    program: Program
-    other: HardNetwork | Program
-    inputs: Inputs
+    program: LoadedProgram
+    other: HardNetwork | LoadedProgram
+    inputs: CoveredInputs
     tolerance: np.ndarray
 
     @cached_property
     def _words(self) -> Vocabulary:
-        sources = [side.source for side in (self.program, self.other) if isinstance(side, Program)]
+        sources = [side.source for side in (self.program, self.other) if isinstance(side, LoadedProgram)]
         return with_words_of(sources, self.inputs.words)
 
-    def replayed(self, steps: np.ndarray) -> Difference | None:
+    def replayed(self, steps: np.ndarray) -> DifferingSteps | None:
         """Run both sides on one input, and return the first difference. An error on one side alone counts as one."""
         try:
             ((ours, theirs),) = self._outputs([steps])
@@ -59,13 +59,13 @@ class Sides:
         if not len(wrong := np.flatnonzero(self._margins(ours, theirs) < 0)):
             return None
         step = int(wrong[0])
-        if isinstance(self.other, Program):
+        if isinstance(self.other, LoadedProgram):
             shown = as_shown(theirs[step], self._words)
         else:
             shown = as_shown(self.other.rounded(theirs)[step], self.inputs.words)
-        return Difference(steps[: step + 1], as_shown(ours[step], self._words), shown)
+        return DifferingSteps(steps[: step + 1], as_shown(ours[step], self._words), shown)
 
-    def searched(self, rng: np.random.Generator) -> Difference | None:
+    def searched(self, rng: np.random.Generator) -> DifferingSteps | None:
         """Look for a difference with the shared search for counterexamples, and then on very long inputs."""
         latest: list[np.ndarray] = []
 
@@ -87,7 +87,7 @@ class Sides:
                 return self._earliest_error(latest)
         return None
 
-    def _earliest_error(self, sequences: Sequence[np.ndarray]) -> Difference | None:
+    def _earliest_error(self, sequences: Sequence[np.ndarray]) -> DifferingSteps | None:
         """Return the shortest of `sequences` on which the sides differ, cut where they begin to."""
         if not (found := next(filter(None, map(self.replayed, sorted(sequences, key=len))), None)):
             return None
@@ -101,7 +101,7 @@ class Sides:
             yield np.tile(pattern, (length // len(pattern), 1))
         yield self.inputs.draw(rng, length)
 
-    def _run(self, program: Program, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _run(self, program: LoadedProgram, sequences: Sequence[np.ndarray]) -> list[np.ndarray]:
         words = self._words
         results = program.map("run", [as_arguments(steps, words) for steps in sequences])
         return [
@@ -111,7 +111,7 @@ class Sides:
     def _outputs(self, sequences: Sequence[np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
         """Return both sides' outputs [step, output] for each input. Those of a network are not rounded."""
         ours = self._run(self.program, sequences)
-        if isinstance(self.other, Program):
+        if isinstance(self.other, LoadedProgram):
             return list(zip(ours, self._run(self.other, sequences), strict=True))
         longest = max(map(len, sequences))
         padded = [np.zeros((len(sequences), longest, side[0].shape[1])) for side in (sequences, ours)]
@@ -123,18 +123,20 @@ class Sides:
     def _margins(self, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         """Return for each step a number that is negative if the sides differ, and small if they nearly do."""
         with np.errstate(all="ignore"):
-            if isinstance(self.other, Program):
+            if isinstance(self.other, LoadedProgram):
                 same = np.isclose(ours, theirs, rtol=1e-9 * (self.tolerance > 0), atol=self.tolerance)
                 margins = np.where(same, 1.0, -1.0)
             else:
                 margins = np.where(np.rint(theirs) == ours, 0.5 - np.abs(theirs - ours), -1.0)
-            is_exact = isinstance(self.other, Program) and not self.tolerance.any()
+            is_exact = isinstance(self.other, LoadedProgram) and not self.tolerance.any()
             largest = LARGEST_EXACT if is_exact else LARGEST_COLUMN
             too_large = np.minimum(np.abs(ours), np.abs(theirs)).max(axis=1) > largest
         return np.where(np.maximum.accumulate(too_large), 1.0, margins.min(axis=1))
 
-    def _one_raises(self, steps: np.ndarray) -> Difference | None:
-        def last_output(side: HardNetwork | Program) -> list[Any] | str:
+    def _one_raises(self, steps: np.ndarray) -> DifferingSteps | None:
+        """Return a difference if just one side raises an error of its own making on `steps`."""
+
+        def last_output(side: HardNetwork | LoadedProgram) -> list[Any] | str:
             if isinstance(side, HardNetwork):
                 unbounded = np.full(len(self.tolerance), np.inf)
                 return as_shown(side.run_free(steps[None], -unbounded, unbounded)[0, -1], self.inputs.words)
@@ -145,4 +147,4 @@ class Sides:
 
         ours, theirs = last_output(self.program), last_output(self.other)
         errors = [side for side in (ours, theirs) if isinstance(side, str)]
-        return Difference(steps, ours, theirs) if len(errors) == 1 and errors[0].startswith(OWN_FAULTS) else None
+        return DifferingSteps(steps, ours, theirs) if len(errors) == 1 and errors[0].startswith(OWN_FAULTS) else None

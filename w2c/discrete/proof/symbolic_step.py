@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import z3
 
-from w2c.discrete.proof.circuit import ONE, Claim, Table, UnmodelledError, Wire
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.circuit import ONE, Claim, GateTable, UnmodelledError, Wire
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.replay import LARGEST_COLUMN
 
 ROUND_OFF = 2.0**-48  # This is 32 times that of one operation, since the network may add its terms in any order.
@@ -24,7 +24,7 @@ MOST_ENTRIES, MOST_CASES = 2000, 16
 _COMPARISONS = {name: getattr(operator, name) for name in ("ge", "gt", "le", "lt", "eq", "ne")}
 
 
-class Term(NamedTuple):
+class BoundedValue(NamedTuple):
     """A value for z3, with bounds on its size and on how far the computed value may be from it."""
 
     value: Any
@@ -35,11 +35,11 @@ class Term(NamedTuple):
 class SymbolicStep:
     """One step from any state whose memories are within `sizes`, on any inputs. `effort` limits each question."""
 
-    def __init__(self, claim: Claim, inputs: Inputs, sizes: Mapping[Wire, float], effort: int) -> None:
+    def __init__(self, claim: Claim, inputs: CoveredInputs, sizes: Mapping[Wire, float], effort: int) -> None:
         self.claim, self.inputs, self.context = claim, inputs, z3.Context()
         self.solver = z3.Solver(ctx=self.context)
         self.solver.set(rlimit=effort, timeout=MILLISECONDS)
-        self._terms = {wire: Term(z3.Int(f"memory {wire}", self.context), size) for wire, size in sizes.items()}
+        self._terms = {wire: BoundedValue(z3.Int(f"memory {wire}", self.context), size) for wire, size in sizes.items()}
         self.state = [term.value for term in self._terms.values()]
         self._monomials: dict[tuple[Wire, Wire], Any] = {}
         for value, size, _ in self._terms.values():
@@ -47,17 +47,17 @@ class SymbolicStep:
                 self.solver.add(-int(size) <= value, value <= int(size))
         self._terms[ONE] = self._whole(1)
         self._present = [z3.Int(f"input {index}", self.context) for index in range(len(inputs.levels))]
-        for value, own in zip(self._present, inputs.levels, strict=True):
-            if max(-own[0], own[-1]) > LARGEST_COLUMN:
+        for value, levels in zip(self._present, inputs.levels, strict=True):
+            if max(-levels[0], levels[-1]) > LARGEST_COLUMN:
                 raise UnmodelledError("inputs that are so large")
-            self.solver.add(own[0] <= value, value <= own[-1])
-            if not isinstance(own, range) and len(own) <= MOST_ENTRIES:
-                self.solver.add(z3.Or([value == level for level in own]))
+            self.solver.add(levels[0] <= value, value <= levels[-1])
+            if not isinstance(levels, range) and len(levels) <= MOST_ENTRIES:
+                self.solver.add(z3.Or([value == level for level in levels]))
 
     def number(self, value: float) -> Any:
         return z3.IntVal(value, self.context) if isinstance(value, int) else z3.RealVal(Fraction(value), self.context)
 
-    def term(self, wire: Wire) -> Term:
+    def term(self, wire: Wire) -> BoundedValue:
         for needed in self.claim.circuit.upstream([wire], earlier_steps=False):
             if needed not in self._terms:
                 self._terms[needed] = term = self._gate(needed)
@@ -97,14 +97,17 @@ class SymbolicStep:
         length = max(map(len, columns), default=1)
         return np.array([[own[min(age, len(own) - 1)] for own in columns] for age in reversed(range(length))], float)
 
-    def _gate(self, wire: Wire) -> Term:
+    def _gate(self, wire: Wire) -> BoundedValue:
+        """Return a gate's value for z3, with bounds on its size and its round-off."""
         op, wires, value = self.claim.circuit.gates[wire]
         args = [self._terms[arg] for arg in wires]
         match op, args:
             case "input", _:
-                return Term(self._present[value], max(-self.inputs.levels[value][0], self.inputs.levels[value][-1]))
+                return BoundedValue(
+                    self._present[value], max(-self.inputs.levels[value][0], self.inputs.levels[value][-1])
+                )
             case "int" | "float", _:
-                return Term(self.number(value), abs(value))
+                return BoundedValue(self.number(value), abs(value))
             case "add", [a, b]:
                 return _rounded(a.value + b.value, a.size + b.size, a.error + b.error)
             case "mul", [a, b]:
@@ -125,7 +128,7 @@ class SymbolicStep:
                 return self._truth(z3.And(tests) if op == "and" else z3.Or(tests))
             case "sign", [a]:
                 above, below = (self._truth(self._compared(name, a, self._whole(0))) for name in ("gt", "lt"))
-                return Term(above.value - below.value, 1)
+                return BoundedValue(above.value - below.value, 1)
             case "argmax", [best, *others]:
                 place = self._whole(0)
                 for index, other in enumerate(others, 1):
@@ -167,42 +170,47 @@ class SymbolicStep:
     def _fraction(self, value: Fraction) -> Any:
         return z3.RealVal(value, self.context)
 
-    def _whole(self, value: int) -> Term:
-        return Term(self.number(value), abs(value))
+    def _whole(self, value: int) -> BoundedValue:
+        return BoundedValue(self.number(value), abs(value))
 
-    def _truth(self, test: Any) -> Term:
+    def _truth(self, test: Any) -> BoundedValue:
         return _choice(test, self._whole(1), self._whole(0))
 
-    def _compared(self, op: str, left: Term, right: Term) -> Any:
+    def _compared(self, op: str, left: BoundedValue, right: BoundedValue) -> Any:
         outcome = _COMPARISONS[op](left.value, right.value)
         if not left.error and not right.error:
             return outcome
         gap, error = left.value - right.value, self.number(left.error + right.error)
         return z3.If(z3.And(-error <= gap, gap <= error), z3.FreshBool(ctx=self.context), outcome)
 
-    def _nearest(self, term: Term) -> Term:
+    def _nearest(self, term: BoundedValue) -> BoundedValue:
         whole, reach = z3.FreshInt(ctx=self.context), self.number(0.5 + term.error)
         self.solver.add(whole - term.value <= reach, term.value - whole <= reach)
-        return Term(whole, term.size + term.error + 1)
+        return BoundedValue(whole, term.size + term.error + 1)
 
-    def _divided(self, op: str, top: Term, wire: Wire) -> Term:
+    def _divided(self, op: str, top: BoundedValue, wire: Wire) -> BoundedValue:
         kind, _, bottom = self.claim.circuit.gates[wire]
         if op == "div" and kind in ("int", "float") and bottom:
             value = top.value * z3.RealVal(1 / Fraction(bottom), self.context)
             return _rounded(value, top.size / abs(bottom), top.error / abs(bottom))
         if kind != "int" or bottom <= 0 or not top.value.is_int():
             raise UnmodelledError("a division by anything but a positive whole number")
-        return Term(top.value % bottom, bottom) if op == "mod" else Term(top.value / bottom, top.size / bottom + 1)
+        return (
+            BoundedValue(top.value % bottom, bottom)
+            if op == "mod"
+            else BoundedValue(top.value / bottom, top.size / bottom + 1)
+        )
 
-    def _looked_up(self, table: Table, keys: Sequence[Term]) -> Term:
+    def _looked_up(self, table: GateTable, keys: Sequence[BoundedValue]) -> BoundedValue:
         if len(table.entries) > MOST_ENTRIES:
             raise UnmodelledError("so large a table")
-        result = Term(self.number(table.default), abs(table.default))
+        result = BoundedValue(self.number(table.default), abs(table.default))
         for parts, value in table.entries.items():
             tests = [
-                self._compared("eq", key, Term(self.number(part), 0)) for key, part in zip(keys, parts, strict=True)
+                self._compared("eq", key, BoundedValue(self.number(part), 0))
+                for key, part in zip(keys, parts, strict=True)
             ]
-            result = _choice(z3.And(tests), Term(self.number(value), abs(value)), result)
+            result = _choice(z3.And(tests), BoundedValue(self.number(value), abs(value)), result)
         return result
 
 
@@ -210,9 +218,9 @@ def _times(left: float, right: float) -> float:
     return left * right if left and right else 0.0  # A size may be infinite.
 
 
-def _rounded(value: Any, size: float, error: float) -> Term:
-    return Term(value, size, 0.0 if value.is_int() else error + ROUND_OFF * (size + error))
+def _rounded(value: Any, size: float, error: float) -> BoundedValue:
+    return BoundedValue(value, size, 0.0 if value.is_int() else error + ROUND_OFF * (size + error))
 
 
-def _choice(test: Any, yes: Term, no: Term) -> Term:
-    return Term(z3.If(test, yes.value, no.value), max(yes.size, no.size), max(yes.error, no.error))
+def _choice(test: Any, yes: BoundedValue, no: BoundedValue) -> BoundedValue:
+    return BoundedValue(z3.If(test, yes.value, no.value), max(yes.size, no.size), max(yes.error, no.error))

@@ -1,4 +1,7 @@
-"""Finds the gaps in a program that lists cases. Such a list is no rule, so it only guesses a case that no row has."""
+"""Finds the gaps in a program that lists cases. Such a list is no rule, so it only guesses a case that no row has.
+
+A list counts if it reads only the present inputs, and has at least half as many cases as the rows have combinations.
+"""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -8,18 +11,18 @@ import numpy as np
 
 from w2c.discrete.extract.reading import formulas_in, input_names
 from w2c.discrete.metrics import OpenQuestion
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.tasks.numeric.data import Sequences
 
 # A formula counts as a list if it has at least this many cases for each combination of its inputs that the rows have.
 LISTED_SHARE = 0.5
 
 
-def guessed_cases(source: str, parts: Sequence[Sequences], inputs: Inputs) -> Iterator[OpenQuestion]:
+def guessed_cases(source: str, parts: Sequence[Sequences], inputs: CoveredInputs) -> Iterator[OpenQuestion]:
     """Yield a question for each list of cases on the present inputs, if the rows lack a combination of them."""
     rows = np.concatenate([part.inputs[part.scored.any(axis=-1)] for part in parts])
     places = {f"{name}[t]": place for place, name in enumerate(input_names(source))}
-    for listing in (own for formula in formulas_in(ast.parse(source)) for own in _listings(formula)):
+    for listing in (listing for formula in formulas_in(ast.parse(source)) for listing in _listings(formula)):
         values = set(_values_read(listing))
         if not values or not values <= places.keys():
             continue

@@ -1,4 +1,8 @@
-"""Finds constants that no row tests: with another value the file is right on every row, yet is another program."""
+"""Finds constants that no row tests: with another value the file is right on every row, yet is another program.
+
+A constant is moved by a tenth, or a whole number by at least 1. Lags, windows and the choice between columns that are
+always equal are not questioned: the shortest program that fits is taken.
+"""
 
 import ast
 from collections.abc import Iterator, Sequence
@@ -8,10 +12,10 @@ from w2c.discrete.evaluate.scores import Comparison, labels, wrong_steps
 from w2c.discrete.evaluate.selection import shortened
 from w2c.discrete.extract.reading import formulas_in
 from w2c.discrete.metrics import CallingConvention, OpenQuestion
-from w2c.discrete.proof.inputs import Inputs
+from w2c.discrete.proof.inputs import CoveredInputs
 from w2c.discrete.proof.prover import decide, described
 from w2c.discrete.proof.replay import Sides
-from w2c.sandbox import Program, ProgramError
+from w2c.sandbox import LoadedProgram, ProgramError
 from w2c.tasks.numeric.data import Sequences
 
 # Rows never fix a threshold to the last digit. So a constant is moved by this share of itself, and one that is no
@@ -21,7 +25,11 @@ FIRST_STEPS = 128  # This many rows expose nearly every changed constant, so the
 
 
 def untested_constants(
-    program: Program, calling: CallingConvention, parts: Sequence[Sequences], inputs: Inputs, by: Comparison
+    program: LoadedProgram,
+    calling: CallingConvention,
+    parts: Sequence[Sequences],
+    inputs: CoveredInputs,
+    by: Comparison,
 ) -> Iterator[OpenQuestion]:
     """Yield a question for each constant that the rows of `parts` leave open."""
     parts = [shortened(parts[0], FIRST_STEPS), *parts]
@@ -60,7 +68,7 @@ def _constants(node: ast.expr, parent: ast.expr) -> Iterator[tuple[ast.Constant,
                     yield from _constants(child, node)
 
 
-def _moved(constant: ast.Constant, parent: ast.expr, inputs: Inputs) -> list[float]:
+def _moved(constant: ast.Constant, parent: ast.expr, inputs: CoveredInputs) -> list[float]:
     """Return a larger and a smaller value for the constant."""
     value = constant.value
     assert isinstance(value, int | float)

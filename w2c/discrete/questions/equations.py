@@ -62,8 +62,8 @@ def _names(data: Dataset) -> dict[Module, str]:
 def _columns(parts: Sequence[Sequences], flow: bool) -> dict[Module, np.ndarray]:
     """Return the values, on all rows, of the columns that a network can read without a head."""
     rows = [part.scored.all(axis=-1) for part in parts]
-    inputs = np.concatenate([part.inputs[own] for part, own in zip(parts, rows, strict=True)])
-    outputs = np.concatenate([part.outputs[own] for part, own in zip(parts, rows, strict=True)])
+    inputs = np.concatenate([part.inputs[row] for part, row in zip(parts, rows, strict=True)])
+    outputs = np.concatenate([part.outputs[row] for part, row in zip(parts, rows, strict=True)])
     present = np.hstack([outputs, inputs[:, 1:]]) if flow else inputs
     columns: dict[Module, np.ndarray] = {Input(index=index): values for index, values in enumerate(present.T)}
     return columns if flow else columns | {Previous(index=index): values for index, values in enumerate(outputs.T)}

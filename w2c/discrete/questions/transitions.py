@@ -1,4 +1,8 @@
-"""Finds the transitions of a machine that the traces leave open, and counts how thinly its states were visited."""
+"""Finds the transitions of a machine that the traces leave open, and counts how thinly its states were visited.
+
+A transition is open if no trace takes it, or if it could lead to another state. So is one that is taken 20 times or
+more, if a single row tells its target from another state.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice

@@ -115,7 +115,7 @@ def _refined(
         columns = _columns(np.concatenate([states, given], axis=-1))
         design = np.column_stack([sampled(term, columns) for term in terms])
         design = design[:, np.isfinite(np.linalg.norm(design, axis=0))]
-        fits = [_fitted_rate(design, own) for own in equations]
+        fits = [_fitted_rate(design, equation) for equation in equations]
         rates = np.column_stack([rate for rate, _ in fits]).reshape(states.shape)
         # The path bends as the rates say, but keeps the measured states at both of its ends.
         bend = lengths * ((BUTCHER - np.outer(POINTS, WEIGHTS)) @ rates)

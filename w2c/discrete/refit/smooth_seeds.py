@@ -60,9 +60,9 @@ def _fitted(
     """Fit and prune every seed, and improve the best by a local search that starts from what all of them found."""
     outputs, most = range(len(fitters)), space.size.smooth_units
     paths = [[fitter.pruned([ONE, *columns], TRIAL_STEPS) for fitter in fitters] for columns in hardened]
-    sums = [[fitters[i].best_of(own[i], most, TRIAL_STEPS) for i in outputs] for own in paths]
+    sums = [[fitters[i].best_of(path[i], most, TRIAL_STEPS) for i in outputs] for path in paths]
     order = sorted(range(len(sums)), key=lambda seed: sum(output.cost for output in sums[seed]))
-    tried = [[option for own in paths for option in own[i]] for i in outputs]
+    tried = [[option for path in paths for option in path[i]] for i in outputs]
     if space.training.polish:
         annealed_sums = [[sums[seed][i] for seed in order] for i in outputs]
         sums[order[0]] = _local_search(fitters, annealed_sums, tried, space)
@@ -72,8 +72,8 @@ def _fitted(
         snapped = [fitters[i].snapped(replace(fitted[i], loss=max(fitted[i].loss, least_loss))) for i in outputs]
         annealed = {form_of(module) for module in (ONE, *hardened[seed])}
         member = as_trained(_network(snapped, space), space, architecture, seed)
-        wiring = wiring_of(member, kept=all(own.form <= annealed for own in fitted))
-        members.append(replace(member, wiring=wiring, cost=sum(own.cost for own in fitted), read_off=True))
+        wiring = wiring_of(member, kept=all(fit.form <= annealed for fit in fitted))
+        members.append(replace(member, wiring=wiring, cost=sum(fit.cost for fit in fitted), read_off=True))
         if seed == order[0]:
             rivals += _rivals(members[0], snapped, fitters, tried, space)
     return ranked(members) + rivals
@@ -130,8 +130,8 @@ def _network(sums: Sequence[SmoothSum], space: SearchSpace) -> HardNetwork:
     """Return the network of these sums, simplest units first. An output has the weight 0 for the others' units."""
     weights = [dict(zip(own.terms, own.weights, strict=True)) for own in sums]
     place = {form_of(term): index for index, term in reversed(list(enumerate(space.smooth_terms)))}
-    used = dict.fromkeys(term for own in weights for term in own if own[term] and term != ONE)
+    used = dict.fromkeys(term for weight in weights for term in weight if weight[term] and term != ONE)
     columns = tuple(sorted(used, key=lambda term: place.get(form_of(term), len(space.smooth_terms))))
     return HardNetwork(
-        columns, np.array([[own.get(term, 0.0) for own in weights] for term in (*columns, ONE)]), space.whole
+        columns, np.array([[weight.get(term, 0.0) for weight in weights] for term in (*columns, ONE)]), space.whole
     )

@@ -61,6 +61,7 @@ def _from_best_start(following: np.ndarray, traces: Traces) -> np.ndarray:
 
 
 def _trained(table: FittedTable, architecture: int, seed: int) -> Trained:
+    """Return a fitted table as a trained network, with a guess for each transition that no trace takes."""
     traces, taken, answers, following = table.traces, table.visits > 0, table.answers.copy(), table.following.copy()
     for state, symbol in np.argwhere(~taken):
         following[state, symbol], answers[state, symbol] = _guess(following, answers, taken, state, symbol)

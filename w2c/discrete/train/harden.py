@@ -65,6 +65,7 @@ def _array(tensor: torch.Tensor) -> np.ndarray:
 
 
 def _heads(layer: Layer, stream: list[_Column], batches: Batches, seed: int) -> list[_Column]:
+    """Return the columns of a layer's heads, with each choice at its argmax."""
     columns = []
     for heads in layer.picking:
         for option in heads.choice.chosen(seed):
@@ -81,6 +82,8 @@ def _heads(layer: Layer, stream: list[_Column], batches: Batches, seed: int) -> 
 
 
 def _content_heads(heads: ContentHeads, routable: list[_Column], seed: int) -> list[_Column]:
+    """Return the columns of the content heads, with their score curves in the data's own units."""
+
     def curve(column: _Column, slopes: np.ndarray) -> Curve:
         knots = column.mean + column.spread * _array(KNOTS)
         return Curve(tuple(knots.tolist()), (0.0, *np.cumsum(slopes).tolist()))
@@ -97,6 +100,7 @@ def _content_heads(heads: ContentHeads, routable: list[_Column], seed: int) -> l
 
 
 def _sub_mlps(mlps: SubMLPs, stream: list[_Column], batches: Batches, seed: int) -> list[_Column]:
+    """Return the columns of a layer's sub-MLPs, with the standardisation of their inputs folded into the weights."""
     columns = []
     for index, picked in enumerate(np.reshape(mlps.choice.chosen(seed), (mlps.count, -1))):
         rows: dict[Module, np.ndarray] = {}  # A column that is picked twice is read once.

@@ -112,6 +112,7 @@ def _goes_with(factors: tuple[Module, ...], unit: SmoothUnit, paired: bool) -> b
 
 
 def _functions_of_one(column: Module, values: np.ndarray) -> Iterator[SmoothUnit]:
+    """Yield the smooth units of one column, with constants on grids that suit the range of its `values`."""
     low, high, largest = values.min(), values.max(), np.abs(values).max()
     square, span = product(column, column), high - low
     for name in ("sin", "cos"):

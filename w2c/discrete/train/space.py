@@ -163,7 +163,7 @@ def search_space(
         and (option.kind == "offset" or not set(option.sources) & set(of_words))
         and np.isfinite(stream[option][scored]).all()
     ]
-    sources = (*inputs, *previous, *[Step()] * size.position)
+    sources = (*inputs, *previous, *([Step()] if size.position else []))
     terms: list[Module] = []
     if size.smooth_units:
         columns = {column: stream[column][scored] for column in (*sources, *options)}

@@ -13,7 +13,7 @@ from w2c.explain.trials import Spell, Trial
 from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import NAME, NEURON_NAME, Head, parse_head, parse_neuron
 from w2c.runs.errors import UserError
-from w2c.sandbox import Program, ProgramError, Sandbox
+from w2c.sandbox import LoadedProgram, ProgramError, Sandbox
 
 IMPORTS = ("numpy", "w2c.circuitlib", "w2c.headlib")
 # The sandbox can only call functions.
@@ -61,7 +61,7 @@ class CircuitProgram:
 
     def __init__(self, box: Sandbox, source: str, model: LanguageModel | KnownModel) -> None:
         self.source, self._spell = source, model.spell if isinstance(model, KnownModel) else model.tokenizer.strings
-        self._program: Program = box.load_source(source + _READERS)
+        self._program: LoadedProgram = box.load_source(source + _READERS)
         self._scores: dict[_Call, dict[str, float]] = {}
         self._model = model
         try:
