@@ -17,10 +17,12 @@ from w2c.runs.store import read_arrays
 from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
-BUDGET, EXHAUST, OVERHEAD = 150_000, 1_000_000, 20  # In tokens. With no network to run, these take a few seconds.
+# In tokens: what a search may spend, what trying every input may, and what each input costs beyond its length. With no
+# network to run, these take a few seconds.
+BUDGET, EXHAUST, OVERHEAD = 150_000, 1_000_000, 20
 
 
-class Pair(NamedTuple):
+class ProgramPair(NamedTuple):
     """Two programs over one alphabet, and what to call them."""
 
     programs: tuple[LoadedProgram, LoadedProgram]

@@ -11,7 +11,7 @@ from w2c.check.proof import Proof
 from w2c.check.result import Check, Verification, not_measured, proof_check
 from w2c.check.sampling import rate_check
 from w2c.decompile.counterexamples import Opponents, domain_of
-from w2c.decompile.equivalence import Pair
+from w2c.decompile.equivalence import ProgramPair
 from w2c.decompile.history import NAMING, translation_matches
 from w2c.decompile.inputs import one_output
 from w2c.decompile.measure import Measurement, first_differences, judgements, measure
@@ -82,7 +82,7 @@ def compare_programs(run: Run, other: Run, *, seed: int) -> Proof:
         domains.append(domain_of(tasks[1], second.alphabet, tests[1]))
     with sandbox() as box, sandbox() as other_box:
         programs = box.load(run.path / PROGRAM), other_box.load(other.path / PROGRAM)
-        pair = Pair(programs, ("this program", "the other"), first.decision, first.alphabet)
+        pair = ProgramPair(programs, ("this program", "the other"), first.decision, first.alphabet)
         return pair.compare(domains, [*tests[0], *tests[1]], stream(seed, "compare programs"))
 
 
@@ -94,7 +94,7 @@ def _edit_checks(run: Run, record: DecompileRecord, measured: Measurement, seed:
         box.load(run.path / PROGRAM)  # The learnt arrays lie beside it.
         programs = measured.program, box.load_source(emitted, measured.program.path)
         domain = domain_of(_builtin_task(run), record.alphabet, [outcome.example for outcome in measured.outcomes])
-        pair = Pair(programs, ("edited", "emitted"), record.decision, record.alphabet)
+        pair = ProgramPair(programs, ("edited", "emitted"), record.decision, record.alphabet)
         proof = pair.compare([domain], (), stream(seed, "verify an edit"))
     where = ""
     if found := proof.counterexample:

@@ -33,12 +33,14 @@ def verdict(metrics: DiscreteMetrics) -> str:
 
 
 def _exactness(metrics: DiscreteMetrics) -> Iterator[Criterion]:
+    """Yield what an `exact` program must meet: it fits, and the data leaves no question open."""
     yield from _fit(metrics)
     if metrics.open_questions is not None:
         yield Criterion.at_most("questions that the data leaves open", len(metrics.open_questions), 0)
 
 
 def _fit(metrics: DiscreteMetrics) -> Iterator[Criterion]:
+    """Yield the criteria that the program makes no error, on the test split and on a table's every row."""
     tolerance = FLOW_TOLERANCE if metrics.is_flow else 0.0 if metrics.whole_numbers else REAL_TOLERANCE
     for part in metrics.tests:
         name = f"test error at length {part.length}" if metrics.generated else "test error"

@@ -136,5 +136,5 @@ def _sample(
     importance = None
     if evidence.importance:
         importance = np.hstack([evidence.importance[ids][:, kept] for ids, kept in zip(texts, rows, strict=True)])
-    pairs = Pairs([evidence.tokens(ids) for ids in texts], rows, causal, _FOR_PROMPTS * bool(evidence.importance))
+    pairs = Pairs([evidence.tokens(ids) for ids in texts], rows, causal, _FOR_PROMPTS if evidence.importance else ())
     return _RowSample(pairs, np.concatenate(parts, axis=1), importance)

@@ -60,7 +60,7 @@ def is_numeric(cells: np.ndarray) -> bool:
 
 def rough_numbers(cells: np.ndarray) -> np.ndarray:
     """Return a column's numbers, with NaN for all else. They serve only to judge a layout."""
-    return _read(cells, next(_proofs(sample(cells)), "point"))[0]
+    return _read(cells, next(_evident_marks(sample(cells)), "point"))[0]
 
 
 def read_numbers(table: Cells, column: Column, mark: Mark | None) -> np.ndarray:
@@ -106,10 +106,10 @@ def _decimal_mark(table: Cells, column: Column) -> Mark:
     doubtful = next(filter(looks_like_number, filter(_ANY_MARK.search, cells)), None)
     if doubtful is None:
         return "point"
-    if own := next(_proofs(filter(_ANY_MARK.search, cells)), None):
+    if own := next(_evident_marks(filter(_ANY_MARK.search, cells)), None):
         return own
     witnesses = [other.cells[~other.stored] for other in table.columns if is_numeric(other.cells)]
-    if len(marks := {mark for cells in witnesses for mark in _proofs(sample(cells))}) == 1:
+    if len(marks := {mark for cells in witnesses for mark in _evident_marks(sample(cells))}) == 1:
         return marks.pop()
     if not marks and table.delimiter in (",", " ") and "," not in doubtful:
         return "point"  # Where commas or spaces part the fields, a bare 1.234 has a decimal point.
@@ -117,7 +117,7 @@ def _decimal_mark(table: Cells, column: Column) -> Mark:
     raise UserError(f"{place}: {doubtful!r:.60} is ambiguous. Name its decimal mark: task.decimal=point or comma.")
 
 
-def _proofs(cells: Iterable[str]) -> Iterator[Mark]:
+def _evident_marks(cells: Iterable[str]) -> Iterator[Mark]:
     """Yield the decimal mark of each cell that is a number with only one of the two."""
     fitting = ([mark for mark in MARKS if parse_number(cell, mark)] for cell in cells)
     return (marks[0] for marks in fitting if len(marks) == 1)
