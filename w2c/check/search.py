@@ -26,7 +26,7 @@ GROWTH = 1.6  # Each climb allows inputs this many times as large as the one bef
 DRAWS, PARENTS, CHILDREN = 48, 6, 32  # A climb starts from so many inputs, keeps so many, and tries so many a round.
 MUTATIONS = 256  # A round makes at most so many to get its new inputs.
 PATIENCE = 5  # A climb ends after this many rounds without progress.
-SHRINKING_TRIALS = 100
+SHRINKING_TRIALS = 100  # The most inputs that one round of shrinking a counterexample tries.
 
 
 @dataclass(frozen=True)

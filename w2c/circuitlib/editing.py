@@ -10,7 +10,7 @@ from w2c.circuitlib.operators import TokenScores
 from w2c.circuitlib.running import CircuitFunction, neurons_of
 from w2c.circuitlib.variables import CircuitRun, CircuitVariable, GroupKey
 
-_ROUNDING = 1e-6
+_ROUNDING = 1e-6  # A smaller change in a neuron's activation is rounding error.
 
 
 class _Rescaled(CircuitRun):

@@ -17,7 +17,7 @@ from w2c.circuitlib.operators import TokenScores
 from w2c.circuitlib.variables import CircuitVariable
 from w2c.headlib.tagging import TAGS, tag_tokens
 
-MAX_NEURONS = 25
+MAX_NEURONS = 25  # The most neurons that one program may have.
 WORD_CLASSES = (*TAGS, "capitalised")
 _NAME = re.compile(r"L(0|[1-9]\d{0,3})N(0|[1-9]\d{0,6})")
 _TAIL = 6  # This many times `soft` beyond its ends, an interval has fallen below 1%.

@@ -16,7 +16,7 @@ from w2c.headlib.tagging import tag_tokens
 
 _NEAR = 25  # The distance between numbers at which `near` has fallen to 1/e.
 _REACH = 99  # Numbers further apart than this are not compared.
-_LONGEST_NUMBER = 9
+_LONGEST_NUMBER = 9  # A token with more digits than this is not read as a number.
 
 _LISTS = (
     "monday tuesday wednesday thursday friday saturday sunday monday",

@@ -3,7 +3,7 @@
 import ast
 from contextlib import suppress
 
-MOST_LINES = 36
+MOST_LINES = 36  # The most lines of a program that are printed.
 _LONGEST_TABLE = 3  # In lines. A longer table of constants is folded before any code is cut.
 
 

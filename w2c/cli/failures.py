@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from w2c.runs.errors import UserError
 
-BAD_INPUT = 2
-INTERRUPTED = 130
+BAD_INPUT = 2  # The exit code for a mistake in the user's input.
+INTERRUPTED = 130  # The exit code after Ctrl-C, which by convention is 128 + SIGINT.
 
 
 def describe(error: BaseException) -> tuple[str, int] | None:

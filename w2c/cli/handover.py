@@ -26,7 +26,7 @@ from w2c.runs.commands import Command
 from w2c.runs.errors import UserError, did_you_mean
 from w2c.sandbox.launch import check_platform
 
-_LONGEST_CAUSE = 600
+_LONGEST_CAUSE = 600  # The most characters of a launcher's error that are quoted.
 _MOST_CHOICES = 4  # A message on an unknown key names at most this many config entries that have it.
 
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-METRICS_DO_NOT_HOLD = 1
+METRICS_DO_NOT_HOLD = 1  # The exit code of `verify` when a check fails.
 
 
 def verify(

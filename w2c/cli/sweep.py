@@ -30,7 +30,7 @@ from w2c.runs.record import Summary
 from w2c.runs.store import CONFIG, FORMAT_VERSION, is_finished, load_run, read_json, strict_json
 from w2c.runs.writing import OwnedFolder
 
-JOBS_FAILED = 1
+JOBS_FAILED = 1  # The exit code of a sweep in which a job failed for another reason than bad input.
 
 
 def run_sweep_job(job: Job, import_paths: Sequence[str]) -> float:

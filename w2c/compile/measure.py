@@ -15,7 +15,7 @@ from w2c.compile.source import SourceProgram
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 
 SHOWN_DIFFERENCES = 5
-BATCH_TOKENS = 2048
+BATCH_TOKENS = 2048  # The most tokens in one batch, padding included.
 SEARCH_WORK, SEARCH_TOKENS = 1e10, (8_000, 40_000)  # A search runs about this many weights times tokens, within these.
 ROUNDINGS = (39, 40, 41, 42)  # Rounded to so many bits, a value that lies on a threshold falls on either side.
 HEADROOM = 4  # A prediction is safe from rounding if it leads by this many times the error of the logits.

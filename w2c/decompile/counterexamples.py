@@ -23,7 +23,7 @@ from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import BuiltinTask
 
-STARTS = 8  # So many of the shortest known failures start a search.
+STARTS = 8  # This many of the shortest known failures start a search.
 
 
 def domain_of(task: object, alphabet: Alphabet, rows: Sequence[Example]) -> TokenDomain:

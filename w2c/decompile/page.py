@@ -16,7 +16,7 @@ from w2c.runs.opening import guarded_arrays, shown_program
 from w2c.runs.store import Run
 from w2c.tasks.tokens.base import Alphabet
 
-MAX_LABELS = 40
+MAX_LABELS = 40  # An axis of a heatmap with more entries than this gets no labels.
 ROLES = {"select": ("query", "key"), "project": ("input", "output"), "element_wise_op": ("input", "residual stream")}
 DIFFERENCE = ["input", "offset", "position", "model", "program", "task"]
 PASSED_OVER = "Only the stage naming gives programs. A symbolic one is preferred to any that keeps learnt numbers."

@@ -22,10 +22,10 @@ from w2c.tasks.tokens.base import Alphabet, Decision, Example
 from w2c.tasks.tokens.generated import GeneratedTask
 
 ROUND_STEPS = 200  # The model is validated and saved after each round of this many steps.
-WARM_UP_STEPS = 100
+WARM_UP_STEPS = 100  # The learning rate rises linearly over this many steps.
 AVERAGING = 0.01  # The weights that are kept are a running mean, whose attention is less noisy on long inputs.
 PIECES = 3  # A batch is run in pieces of similar length, which saves padding.
-VALIDATION_SIZE = 192
+VALIDATION_SIZE = 192  # The number of sequences on which each round is validated.
 GOOD_ENOUGH = 0.98  # The accuracy on all lengths at which training stops.
 LEARNT = 0.97  # The accuracy on training lengths from which patience counts.
 PATIENCE = 6  # Training stops after this many rounds without a better validation accuracy.

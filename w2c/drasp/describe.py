@@ -24,7 +24,7 @@ from w2c.drasp.patterns import IndexPattern, PatternTerm
 from w2c.drasp.resemblance import nearest_diagonal
 from w2c.drasp.tensors import PatternSum
 
-MAX_PHRASES = 4
+MAX_PHRASES = 4  # A comment lists about this many selectors or entries at most.
 
 
 class Describer:

@@ -19,7 +19,7 @@ from w2c.drasp.program import Program
 from w2c.drasp.tensors import PatternSum
 from w2c.drasp.thresholds import thresholds
 
-COMMENT_WIDTH = 86
+COMMENT_WIDTH = 86  # With its "# ", a comment then fits the 88 columns of an emitted file.
 TABLE_FROM = 3  # Fewer entries read better as terms of a formula.
 
 FOOTER = '''

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-SHIFTS = (0, -1, 1, -2, 2)
+SHIFTS = (0, -1, 1, -2, 2)  # The diagonals that are tried, in order, as column minus row.
 CLOSE = 0.7  # The share of a matrix's variance that a diagonal must explain to be worth mentioning.
 MIN_SIZE = 4  # Smaller matrices resemble a diagonal by chance.
 

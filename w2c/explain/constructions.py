@@ -14,7 +14,7 @@ from w2c.explain.trials import PROMPT, VARIATION, Spell, Trial
 from w2c.models.pretrained.pairs import PromptPair
 
 _MOST_TEMPLATES = 12  # Free text has about as many templates as prompts, so the rarer ones share a row.
-_DISAGREEMENTS = 3
+_DISAGREEMENTS = 3  # For each construction, the number of prompts kept on which the two sides differ most.
 
 
 def plain_trials(pairs: Sequence[PromptPair]) -> list[Trial]:

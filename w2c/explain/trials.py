@@ -16,7 +16,7 @@ PROMPT, VARIATION, PATCHED = RUNS = range(3)
 
 # Roles make positions comparable across templates. A position is the last, the k-th slot, just after that, or other.
 OTHER, LAST = 0, 1
-_SLOTS_TOLD_APART = 8
+_SLOTS_TOLD_APART = 8  # Any further slots share the role of the last of these.
 ROLES = 2 + 2 * _SLOTS_TOLD_APART
 
 

@@ -35,9 +35,9 @@ from w2c.tasks.files import read_text
 from w2c.tasks.prompts.file import PromptFile, further_prompts
 
 _RATIO_SLACK = 10  # Pathways and R² are ratios of differences, which magnify rounding.
-_SAME_SCORES = 1e-6
-_FRESH_PROMPTS = 40
-_NEW_PROMPTS = 100
+_SAME_SCORES = 1e-6  # An edit that moves no score by more than this has changed nothing.
+_FRESH_PROMPTS = 40  # The most test prompts that get fresh variations.
+_NEW_PROMPTS = 100  # The most prompts that are taken from the file `data`.
 _CHECK_NAMES = {
     "behaviour": "the model's behaviour",
     "program": f"the metrics of {files.PROGRAM}",

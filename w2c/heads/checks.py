@@ -25,7 +25,7 @@ from w2c.tasks.text import TextFile, fingerprint
 
 # Rounding differs between machines, by far more in bfloat16.
 TOLERANCES = {"float32": 1e-4, "bfloat16": 2e-2}
-_NEW_DOCUMENTS = 100
+_NEW_DOCUMENTS = 100  # The most documents that are taken from the file `data`.
 _DISAGREEMENT = 0.02  # A program whose IoU is within this of 1 has no counterexample worth showing.
 
 

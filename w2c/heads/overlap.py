@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import rel_entr
 
-_CACHED_WEIGHTS = 2**16
+_CACHED_WEIGHTS = 2**16  # About this many attention weights are compared at once, to stay in the processor's cache.
 
 
 def iou(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:

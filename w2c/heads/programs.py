@@ -13,11 +13,11 @@ _PARSERS = ("spacy", "nltk")
 IMPORTS = ("numpy", "w2c.headlib", *_PARSERS)
 ENTRY_POINT = "attend"
 DEFAULT_SECONDS = 20.0  # The time limit for one call of a program.
-_MEMORY_MB = 2048
+_MEMORY_MB = 2048  # A sandbox's memory limit. Programs that use a parser get a multiple of it.
 _ALLOWANCE_FOR_PARSERS = 4  # They take seconds to import, and map far more address space than they use.
 _PROGRAMS_PER_SANDBOX = 16  # For fewer, another one is not worth starting.
 _MAX_SANDBOXES = 4  # One process checks the matrices, and cannot keep up with more.
-_PREFIXES_OF_FIRST_TEXT = 48
+_PREFIXES_OF_FIRST_TEXT = 48  # Causality is tested on every prefix of the first text that is shorter than this.
 _CAUSAL_TOLERANCE = 1e-4  # Later tokens may move a weight by this much, which rounding could do.
 WEIGHT_ROUNDING = 1e-6  # Attention weights that differ by less are equal in single precision.
 

@@ -16,7 +16,7 @@ import yaml
 
 from w2c.runs.errors import UserError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 3  # The format that new runs are written in. `migrate/` reads the earlier ones.
 CONFIG = "config.yaml"
 METRICS = "metrics.json"
 PAGE = "report.html"

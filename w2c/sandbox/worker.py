@@ -13,7 +13,7 @@ from typing import Any
 from w2c.sandbox import guards, wire
 
 _MAX_REASON_CHARS = 400
-_ORPHAN_GRACE_SECONDS = 10
+_ORPHAN_GRACE_SECONDS = 10  # This long after a call's time limit, the worker ends itself.
 
 
 class _MissingFunctionError(Exception):

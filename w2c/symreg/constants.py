@@ -11,7 +11,7 @@ from w2c.expr.tree import Expr, Number, evaluate
 
 ROUND_OFF = 1e-11  # The relative error that float arithmetic may have caused.
 SHARE_OF_MISFIT = 0.25  # Snapping may add this share to the squared error that is there anyway.
-LARGEST_DENOMINATOR = 1000
+LARGEST_DENOMINATOR = 1000  # A fraction with a larger denominator is not taken for a simple number.
 
 
 def simplest_between(low: float, high: float) -> Number:

@@ -13,7 +13,7 @@ from w2c.symreg.problem import RegressionProblem
 
 _LEAST_SLOPE = 0.02  # A column with a smaller share of the steepest slope does not set the unit of the weights.
 _NEAR_WHOLE = 0.25  # Slopes this near to whole numbers are taken for them; any number is within 0.5.
-MOST_FORMS = 160
+MOST_FORMS = 160  # By default, a search tries at most this many linear forms.
 MOST_LEVELS = 600  # A form with more distinct values is searched on a grid of round numbers, not value by value.
 
 

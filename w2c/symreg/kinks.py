@@ -18,8 +18,8 @@ from w2c.symreg.sums import spelt
 from w2c.symreg.terms import Term, hinge
 
 MOST_KINKS = 4  # A sum with more is hard to read.
-PLANES = (3, 4)  # A maximum or minimum may have so many linear forms. Two make a hinge.
-LOOSEST = 0.045  # With a larger share of the target's spread as their error, planes imitate any bowl.
+PLANES = (3, 4)  # The numbers of linear forms in a maximum or minimum that are tried. Two are a hinge.
+LOOSEST = 0.045  # The largest tolerance, as a share of the target's spread. Above it, planes fit any convex curve.
 STARTS, ROUNDS = 6, 12  # Fitting the largest of some planes has local optima, so it starts several times.
 
 

@@ -17,7 +17,7 @@ from w2c.symreg.protocol import Formula
 from w2c.symreg.tidying import tidy_front
 
 _ROWS = 256  # The search sees this many rows, and the constants are then fitted again on more.
-_PRINTED_DECIMALS = 12
+_PRINTED_DECIMALS = 12  # Operon's formulas are read back from text with this precision.
 
 
 @settings

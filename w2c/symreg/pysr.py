@@ -28,7 +28,7 @@ from w2c.symreg.protocol import Formula
 from w2c.symreg.tidying import tidy_front
 
 _OPERATORS: tuple[PySROperator, ...] = ("add", "sub", "mul", "div", "abs", "max", "min", "mod", "greater")
-_ROWS = 1000
+_ROWS = 1000  # The most rows that PySR is given.
 _SMALL_SIZE = 5  # A formula of so few nodes, such as abs(a - b), is too small to fit a sample by chance.
 _POLL_SECONDS = 0.05
 PYTHON_VARIABLE = "W2C_PYSR_PYTHON"  # Names the Python of another environment, if PySR is installed there.

@@ -13,7 +13,7 @@ from w2c.expr.tree import Expr, Number, call, const, size
 from w2c.symreg.forms import LinearForm, exact, linear_forms
 from w2c.symreg.problem import RegressionProblem
 
-MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)
+MODULI = (2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 16)  # The divisors of the remainder terms on offer.
 _CLASSES = np.array([(modulus, rest) for modulus in MODULI for rest in range(modulus)]).T
 # The remainder of each shifted residue class, with shape (moduli and shifts, classes).
 _SAWS = block_diag(*(np.add.outer(np.arange(m), np.arange(m)) % m for m in MODULI)).astype(float)

@@ -18,7 +18,7 @@ from w2c.symreg.protocol import Formula, front, measure
 
 # How far a weight inside a term may move, relative to the sum that holds it. The Pareto front keeps the best.
 _ROUNDINGS = (0.05, 3e-3, 1e-4, 1e-6)
-_MOST_TERMS = 12
+_MOST_TERMS = 12  # A formula is not taken apart into more terms than this.
 
 
 def tidy_front(

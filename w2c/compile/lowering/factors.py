@@ -3,7 +3,7 @@
 import numpy as np
 
 WORTH_MIXING = 16  # Singular vectors bring rounding errors into every entry, so they must save this many dimensions.
-RANK_TOLERANCE = 1e-13
+RANK_TOLERANCE = 1e-13  # A singular value below this share of the largest counts as 0.
 
 
 def factorise(matrix: np.ndarray, may_mix: bool = True) -> tuple[np.ndarray, np.ndarray]:

@@ -17,7 +17,7 @@ from w2c.compile.lowering.statements import MASK, wire
 from w2c.compile.lowering.wiring import NotCompilableError, Signal, Wiring, constant
 from w2c.drasp.program import Program
 
-MAX_PARAMETERS = 50_000_000
+MAX_PARAMETERS = 50_000_000  # A program that would need a larger model is refused.
 
 
 class CompiledModel(TypedDict):

@@ -15,7 +15,7 @@ from w2c.drasp.nodes import Aggregate, ElementWise, Node, Projection, Selector, 
 from w2c.drasp.program import Program
 
 MASK = 1e4  # Minus infinity is this far below the finite numbers of its tensor. The softmax then gives exactly 0.
-MAX_TOKENS, MAX_POSITIONS = 4096, 2048
+MAX_TOKENS, MAX_POSITIONS = 4096, 2048  # A program with a larger vocabulary or context is refused.
 
 Score = tuple[list[Signal], list[Signal]]  # Queries and keys, whose dot product is a term of an attention score.
 

@@ -10,7 +10,7 @@ import numpy as np
 from w2c.compile.lowering.precision import Precision
 
 ONE = 0  # The feature that is always 1.
-MAX_NEURONS = 20_000
+MAX_NEURONS = 20_000  # A program that would need more, over all layers, is refused.
 
 
 class NotCompilableError(Exception):

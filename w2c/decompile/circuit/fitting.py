@@ -23,7 +23,7 @@ BETAS, WARM_UP_STEPS = (0.8, 0.95), 4  # Adam's memory must be shorter than such
 OWN_RATE, NEIGHBOUR_RATE = 0.3, 0.1
 # How far a step moves a constant, and a matrix entry, as a share of how far it moves a log-gain.
 CONSTANT_RATE = 0.25
-MATRIX_RATE = 0.05
+MATRIX_RATE = 0.05  # Scales the step of an unnamed matrix's entries, relative to their magnitude.
 
 
 def term_matrices(form: Sequence[PatternTerm], shape: Sequence[int], device: torch.device) -> Tensor:

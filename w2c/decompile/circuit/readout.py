@@ -19,10 +19,10 @@ from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 # The time of Newton's method grows as the rows times the square of inputs × outputs.
 MAX_INPUTS = 48
-MAX_OUTPUTS = 12
-MAX_ROWS = 6000
+MAX_OUTPUTS = 12  # A readout with more logits than this is not solved for.
+MAX_ROWS = 6000  # The regression takes a sample of roughly this many supervised positions.
 RIDGE = 1e-10  # This is just enough to keep the weights finite on separable data.
-NEWTON_STEPS, HALVINGS = 30, 12
+NEWTON_STEPS, HALVINGS = 30, 12  # The most Newton steps, and the step lengths that each tries.
 CONVERGED = 1e-7  # Newton's method stops when a full step promises a smaller fall in loss than this.
 NEVER = -30.0  # The logit of a token that the model never predicts.
 TIE = 1e-6  # A logit this small beside its terms could fall on either side of 0.

@@ -28,7 +28,7 @@ from w2c.drasp.patterns import PatternTerm
 
 MAX_PATHS = 400  # A circuit with more statements than this, once its idle edges are gone, holds no short program.
 VARIES = 1e-3  # A variable shows a direction if some value lies this far along it.
-SAME_LOGITS = 1e-3
+SAME_LOGITS = 1e-3  # A simplification is kept if it moves no supervised logit by this much.
 SCORE_TOLERANCE = 0.02  # An error of this size in a score moves 2% of a key's attention.
 LOGIT_TOLERANCES = (2e-4, 3e-3, 3e-2)  # The shares of their largest entry by which the projections may be off.
 SHORT, SLACK = 5, 0.01  # A readout of this many terms holds no noise. Leaving noise out may cost this much match.

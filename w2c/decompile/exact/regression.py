@@ -10,7 +10,7 @@ from w2c.decompile.circuit.graph import POS, TOKEN
 from w2c.decompile.naming.relations import SHORT_PERIODS
 from w2c.drasp.operators import VectorOperator, harden
 
-MAX_OPERATORS = 3
+MAX_OPERATORS = 3  # The most operators that are combined to explain one output.
 MAX_ROWS, SCREENING_ROWS = 2500, 800  # Every operator is tried on a few rows, and the promising ones on many.
 KINDS = 5  # Outputs are of one kind if they are equal once their largest size is cut into this many steps.
 DIGITS = 6  # Values are rounded to this, since single precision does not keep equal shares equal.
@@ -21,7 +21,7 @@ FAINT = 0.01  # The weight of a wrong row in a fit.
 AS_GOOD = 0.001  # Of two explanations that differ on no larger share of the rows, the simpler is taken.
 PROMISING = 0.7  # An operator is of interest if it leaves at most this share of the squared error.
 NEAR_BEST = 0.02  # It gets a closer look if it leaves at most this share more than the best one does.
-MAX_FINALISTS = 8
+MAX_FINALISTS = 8  # The most candidate operators that are shortlisted at each step.
 COST_OF_OPERATOR, COST_OF_INPUT = 3, 2  # Each is counted as this many coordinates of an operator's result.
 
 Call = tuple[VectorOperator, tuple[str, ...]]  # An operator and the variables that it reads.

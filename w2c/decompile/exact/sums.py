@@ -13,10 +13,11 @@ from w2c.decompile.naming.templates import Axis, Patterns
 from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 RELATIVE_TOLERANCE = 1e-4  # Single precision leaves about this share of the largest entry in the others.
-MAX_TERMS, MAX_ENTRIES = 10, 200
+MAX_TERMS, MAX_ENTRIES = 10, 200  # The most patterns in a sum, and the most entries in a sparse table.
 BEAM = 3  # The pattern that explains most alone is not always part of the shortest sum.
 TRIED = 6  # Of each large family of patterns, each step tries this many.
 ROUND_DIGITS = 3  # A table is no more readable than learnt numbers, unless its entries are this round or they repeat.
+# The description length of each kind of pattern, by which sums that are equally exact are ranked.
 COST_OF_KIND = {"is": 0.0, "offset": 0.3, "cycle": 0.5, "not": 0.15, "below": 0.15, "stride": 1.5, "periodic": 0.9}
 OTHER_KIND, NEGATIVE = 0.6, 0.05  # These costs are in units of one term.
 ENTRY = 0.7  # An entry of a table counts as this share of a term, so that a lucky formula does not disguise one.

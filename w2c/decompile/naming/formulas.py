@@ -11,9 +11,9 @@ from w2c.expr.tree import Expr, evaluate, size, variables
 
 # Beyond these, the search takes minutes and its formula is no easier to read than the MLP.
 MAX_COLUMNS = 6
-MAX_OUTPUTS = 2
-MAX_ROWS = 400
-MAX_SIZE = 25
+MAX_OUTPUTS = 2  # The most principal directions of the MLP's output that get a formula.
+MAX_ROWS = 400  # The regression takes a sample of roughly this many positions.
+MAX_SIZE = 25  # A formula with a larger `expr.tree.size` is not used.
 VARIES = 1e-3  # A coordinate whose standard deviation is below this counts as constant.
 EXPLAINED = 0.97  # Further outputs are fitted until they hold this share of the variance.
 TOLERANCE = 0.05  # The error at which the search may stop, as a fraction of a target's standard deviation.

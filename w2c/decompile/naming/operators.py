@@ -19,7 +19,7 @@ from w2c.decompile.naming.templates import PERIODS, SMALL
 from w2c.decompile.naming.tensors import WORTH_REFIT, sketch_readout
 from w2c.drasp import operators as library
 
-REFIT_STEPS = 40
+REFIT_STEPS = 40  # The steps of Adam in which a circuit adapts to an MLP's replacement.
 FINALISTS = 3  # This many operators get a refit, which costs far more than their regression.
 # A regression's time grows as its rows times the square of its width, and it needs more rows than columns.
 MAX_ROWS, MAX_INPUT_WIDTH, MAX_WIDTH_BESIDE = 3000, 1500, 512

@@ -7,7 +7,7 @@ import numpy as np
 from w2c.drasp.patterns import IndexPattern
 
 EVERY_PERIOD = 32  # Up to this many columns, every period is tried. Wider matrices get only the likely ones.
-SHORT_PERIODS = range(2, 9)
+SHORT_PERIODS = range(2, 9)  # Shifts modulo these periods are tried on every matrix.
 
 
 def strongest_relations(signal: np.ndarray, weights: np.ndarray, periods: Collection[int]) -> list[IndexPattern]:

@@ -16,7 +16,7 @@ from w2c.decompile.naming.steps import MAX_LINES_TO_NAME_TENSORS
 from w2c.decompile.prune.greedy import prune_greedily
 
 CHEAP = 1e8  # Up to this many multiplications in a pass over the probe batches, a long refit takes seconds.
-REFIT_STEPS, RETRIES, MAX_RISE = 250, 4, 0.2
+REFIT_STEPS, RETRIES, MAX_RISE = 250, 4, 0.2  # The arguments of `prune_greedily` in this pruning.
 MAX_OPENED_LINES = 80  # A linear map multiplies the paths through an MLP, and pruning has to rank them all.
 
 

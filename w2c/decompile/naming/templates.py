@@ -13,7 +13,7 @@ from w2c.drasp.patterns import IndexPattern, PatternTerm
 
 SMALL = 12  # An axis up to this size can be tabulated.
 MAX_MARKERS = 6  # Each pair of special tokens gets a term, so their number grows as the square.
-PERIODS = (2, 3, 4, 5, 6)
+PERIODS = (2, 3, 4, 5, 6)  # The periods of the repeating patterns that are proposed.
 SPARSE_ENTRIES = 40  # The longest table that can still be read.
 MIN_RELATED = 4  # With fewer rows or columns in use, nearly any table is some shift or reflection.
 DOMINANT = 0.7  # A relation is tried on any pair of axes if it explains this share of the matrix.

@@ -16,7 +16,7 @@ from w2c.decompile.naming.templates import SMALL, Axis, MatrixToName
 from w2c.drasp.patterns import PatternTerm
 from w2c.drasp.resemblance import nearest_diagonal
 
-REFIT_STEPS = 40
+REFIT_STEPS = 40  # The steps of Adam in which a circuit adapts to a newly named matrix.
 FINALISTS = 3  # This many forms get a refit, which costs far more than ranking them.
 COST_OF_TERM = 0.002  # This is added to the cost for each term, and decides only between forms that do equally well.
 WORTH_REFIT = 0.3  # A longer refit would not recover a match below this.

@@ -25,8 +25,8 @@ from w2c.runs.source import docstring_text
 from w2c.tasks.tokens.base import Alphabet, Example
 
 SHOWN_TOKENS = 18
-EXPLAINED_EXAMPLES = 24
-MAX_NAME = 80
+EXPLAINED_EXAMPLES = 24  # Learnt statements are illustrated from roughly this many inputs.
+MAX_NAME = 80  # The most characters of the model's name in the program's docstring.
 RULES = {
     "argmax": "The prediction is the largest logit.",
     "multilabel": "The prediction is the set of logits above 0.",

@@ -11,7 +11,7 @@ from w2c.models.small.network import Network
 from w2c.tasks.tokens.base import Decision, Example
 
 NEAR_TIE = 1e-3  # This gap between logits is well above what single precision loses in a small model.
-BATCH_TOKENS = 2048
+BATCH_TOKENS = 2048  # A batch for the model holds about this many tokens.
 
 # Costs are in multiplications. Handling a token, or an input, takes as long as this many, whatever the model.
 TOKEN_WORK, INPUT_WORK = 80_000, 1_500_000

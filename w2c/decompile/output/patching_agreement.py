@@ -22,7 +22,7 @@ from w2c.runs.seeds import stream
 from w2c.sandbox import LoadedProgram
 from w2c.tasks.tokens.base import Decision, Example
 
-PAIRS = 200
+PAIRS = 200  # The most test sequences that are patched, each from one donor.
 BLEND = 0.65  # The donor's share of a blended output. At a half, the two inputs' answers would tie.
 
 # Appended to the program's text, so that only logits leave its process, and not every statement's values.

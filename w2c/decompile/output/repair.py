@@ -24,11 +24,12 @@ from w2c.tasks.tokens.base import Example
 ROUNDS = 4  # Each seeks counterexamples anew, and makes one change.
 FACTORS = (2, 0.5, 1.5, 4, 0.25, 10)  # Of equally good changes, the first is made.
 MAX_TERMS = 80  # A program with more is mostly tables, whose entries are fitted one by one anyway.
+# Changes are ranked on a small sample, and the best are checked on a large one. At most FINALISTS are proposed.
 RANKING_INPUTS, CHECKING_INPUTS, FINALISTS = 96, 800, 3
 # A change must mend this share of the disagreements, and this many, beyond any that it causes. Otherwise it would
 # chase a quirk of the model's.
 LEAST_SHARE, LEAST_MENDED = 0.25, 3
-SWAP_SLACK = 0.01
+SWAP_SLACK = 0.01  # How much swap agreement a repair may cost.
 
 
 def repair(draft: ProgramDraft, subject: ModelAndInputs, floor: float, seed: int) -> ProgramDraft:

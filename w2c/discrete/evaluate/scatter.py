@@ -5,9 +5,9 @@ import numpy as np
 from w2c.discrete.network.modules import delayed
 from w2c.tasks.numeric.data import Sequences
 
-LEAST_ROWS, MOST_ROWS = 50, 1000
+LEAST_ROWS, MOST_ROWS = 50, 1000  # The fewest rows on which noise is judged, and the most that are used.
 ALIKE = 3.5  # Errors are alike if their correlation is this many standard errors above 0.
-LAGS = 3
+LAGS = 3  # This many steps of inputs and outputs count as recent.
 
 
 def scatters(data: Sequences, one_step: np.ndarray) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from w2c.discrete.network.graph import HardNetwork, Stream
 from w2c.discrete.network.modules import Input, Module, Previous
 
-POINTS = 2000
+POINTS = 2000  # The number of points at which two networks are compared.
 REACH = 0.5  # The points lie up to this share of a column's range outside it.
 STRAY = 0.02  # A column that passes 0 by less than this share of that reach has one sign, but for a solver's error.
 # Another sum is as good if it costs at most this much more: about one more number, or twice the squared error.

@@ -11,10 +11,10 @@ import numpy as np
 from w2c.discrete.proof.circuit import Claim, Stepper
 from w2c.discrete.proof.inputs import CoveredInputs
 
-RUNS, LEAST_STEPS = 96, 24
+RUNS, LEAST_STEPS = 96, 24  # Facts are guessed from this many random runs, of at least this many steps.
 MOST_PAIRED = 12  # With more memories than this, no order between two of them is guessed.
 LARGEST = 1e7  # States beyond this size would hide the small ones from the search for equations.
-ZERO = 1e-7
+ZERO = 1e-7  # A relative residual below this is round-off, so the equation holds.
 
 
 class Fact(NamedTuple):

@@ -15,7 +15,7 @@ from w2c.discrete.proof.lags import Lag, Window, lag_of, window_of
 from w2c.expr.operators import OPERATORS
 from w2c.expr.words import NO_WORD, Vocabulary
 
-MOST_POWER = 8
+MOST_POWER = 8  # The highest whole exponent that is modelled.
 _HELPERS = {
     ast.dump(ast.parse(text).body[0])
     for text in (CHECK_KNOWN, *(OPERATORS[op].helper or "" for op in ("sign", "argmax")))

@@ -26,7 +26,7 @@ from w2c.tasks.numeric.data import Dataset
 FIRST_TRANSITIONS, MOST_TRANSITIONS = 60_000, 1_200_000  # The budgets for joint states, before z3 and after it.
 RELU_TRANSITIONS = 300_000  # z3 is slow on ReLUs, so for a network with sub-MLPs the first budget is this.
 QUICK_EFFORT, EFFORT = 400_000, 2_000_000  # z3's own count of work for one question, which is the same on any machine.
-TRIAL_STEPS = 64
+TRIAL_STEPS = 64  # The length of the random input on which a proved file is also executed.
 SHOWN_STEPS = 20  # The sentence spells out a counterexample of up to this many values.
 
 

@@ -20,7 +20,7 @@ from w2c.discrete.proof.replay import LARGEST_COLUMN
 
 ROUND_OFF = 2.0**-48  # This is 32 times that of one operation, since the network may add its terms in any order.
 MILLISECONDS = 60_000  # A safeguard, in case some of the solver's work is not counted.
-MOST_ENTRIES, MOST_CASES = 2000, 16
+MOST_ENTRIES, MOST_CASES = 2000, 16  # The largest table for z3, and the largest factor split into cases.
 _COMPARISONS = {name: getattr(operator, name) for name in ("ge", "gt", "le", "lt", "eq", "ne")}
 
 

@@ -18,8 +18,8 @@ from w2c.discrete.train.traces import Traces
 ANNEALED_SHARE = 0.85  # After this share of the steps the choices are frozen, and the learning rate decays.
 CHOICE_RATE, WEIGHT_RATE = 0.2, 0.05  # Learning rates. Logits must move several units within a few hundred steps.
 DEEP_WEIGHT_RATE = 0.03  # The weights' rate in a network of MANY_LAYERS or more.
-BETAS = (0.9, 0.99)
-LOG_POINTS = 30
+BETAS = (0.9, 0.99)  # Adam's decay rates for its first and second moments.
+LOG_POINTS = 30  # The number of steps at which the training curves are recorded.
 CURVE_NAMES = ("soft_loss", "hard_loss", "entropy")
 
 

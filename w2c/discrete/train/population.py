@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from w2c.discrete.sizes import Kind, Size, Training
 
-MASKED = -1e9
+MASKED = -1e9  # Added to the logit of an option that is not allowed.
 KNOTS = torch.linspace(-2.0, 2.0, 7)  # The bin edges of the piecewise-linear encoding, in standard deviations.
 DEEP_REACH = 9  # The longest lag of a head in a later layer.
 RIDGE = 1e-3  # Keeps the head solvable while soft heads still give nearly the same column.

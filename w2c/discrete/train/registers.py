@@ -12,7 +12,7 @@ import numpy as np
 from w2c.discrete.network.graph import Stream
 from w2c.discrete.network.modules import Module, Register, accumulate
 
-GAINS = (1, -1, 2, -2, 3, 4, 5, 10)
+GAINS = (1, -1, 2, -2, 3, 4, 5, 10)  # The factors by which a register may multiply its last value.
 GROWTH = 1e7  # Weights are solved on the steps before a gain has magnified the first one by this much.
 BOUND = 1e6  # A register that exceeds this has the wrong weights for its gain.
 

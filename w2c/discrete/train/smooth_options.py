@@ -14,14 +14,14 @@ import numpy as np
 from w2c.discrete.network.modules import Module, complexity
 from w2c.discrete.network.smooth import ONE, Function, SmoothUnit, product
 
-PLAIN_WEIGHTS = (0.0, 1.0, -1.0)
+PLAIN_WEIGHTS = (0.0, 1.0, -1.0)  # These weights belong to a unit's form, and are never fitted.
 MOST_OPTIONS = 3000  # Only the simplest terms are kept, because each round of the local search scores them all.
 # The highest degree of a product, by the number of columns. With more columns it is 2.
 HIGHEST_DEGREE = {1: 5, 2: 5, 3: 4, 4: 4, 5: 3, 6: 3, 7: 3, 8: 3}
 MOST_PAIRED = 8  # With more columns than this, no function reads two of them or has a product in front.
 # Initial frequencies, in half periods across a column's range. They are close enough together to fit from.
 HALF_TURNS = (0.7, 1.4, 2.1, 3.1, 4.1, 5.2, 6.4, 7.8)
-FOLDS = (1.1, 4.1)  # By how many factors of e an exponential changes across that range.
+FOLDS = (1.1, 4.1)  # Initial rates of exponentials, as the change of the exponent across that range.
 KNEES = (0.04, 0.2, 0.55, 1.3)  # Where a quotient saturates, as shares of the column's largest value.
 STEEP_KNEES = (0.1, 0.17, 0.27, 0.4, 0.58, 0.85)  # The knees of quotients with higher powers, which bend more sharply.
 # The description lengths of a factor, a function and a step of lag, counted in fitted numbers.

@@ -10,7 +10,7 @@ from w2c.discrete.sizes import Size, Training
 from w2c.tasks.numeric.data import Dataset
 
 MOST_SYMBOLS = 128  # The limit on combinations of the inputs' values, which allows two decimal digits.
-MOST_ANSWERS = 200
+MOST_ANSWERS = 200  # A state head is not tried on an output with more distinct values.
 MOST_TRACE_STEPS = 65_536  # Some transitions are rare, so a state head reads far more rows than other modules.
 
 

@@ -15,10 +15,10 @@ from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import Ids
 from w2c.models.sites import Head, Site, parse_head
 
-GROUPS_PER_VARIATION = 3
+GROUPS_PER_VARIATION = 3  # Each variation is patched with this many random groups of heads.
 _OF_EACH_KIND = 2  # For the search, a variation gets this many random groups, and as many of the search's own.
-_MOST_LAYERS = 4
-_CHANCE_OF_A_HEAD = 0.7
+_MOST_LAYERS = 4  # A random group spans at most this many adjacent layers.
+_CHANCE_OF_A_HEAD = 0.7  # The chance that a head of those layers joins the group.
 _TOKENS_IN_MEMORY = 6000  # The most tokens whose unpatched activations are kept at once.
 
 

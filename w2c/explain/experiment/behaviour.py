@@ -11,8 +11,8 @@ from w2c.models.pretrained.pairs import PromptPair
 from w2c.models.pretrained.prompts import candidate_logits, run_prompts
 from w2c.models.sites import Head
 
-BEHAVIOUR_PROMPTS = 64
-_PATHWAY_PROMPTS = 32
+BEHAVIOUR_PROMPTS = 64  # The most prompts on which the model is checked for the behaviour.
+_PATHWAY_PROMPTS = 32  # The most prompts that `measure_pathways` patches.
 _NEGLIGIBLE = 0.05  # Heads that recover less of the logit difference have no effect to divide among pathways.
 
 

@@ -9,7 +9,7 @@ from w2c.explain.trials import Spell
 from w2c.headlib.tagging import CONTENT_TAGS, TAGS, tag_tokens
 from w2c.models.pretrained.pairs import Ids, PromptPair
 
-_ATTEMPTS = 20
+_ATTEMPTS = 20  # The most draws for each distractor.
 _ENOUGH = 24  # A criterion must not rest on the few prompts that happen to have another noun.
 # The kinds of token that a distractor may replace. A later kind serves only if the earlier ones give too few.
 _PLACES = (("noun", "name"), CONTENT_TAGS, TAGS)

@@ -12,9 +12,9 @@ from w2c.models.pretrained.model import LanguageModel
 from w2c.models.pretrained.pairs import PromptPair
 
 RANKED_HEADS = 20  # The heads to patch are drawn from this many, however few the program has.
-_PAIRS = 64
-_UPSTREAM_PAIRS = 24
-_MOST_UPSTREAM = 2
+_PAIRS = 64  # The most pairs of prompt and variation on which heads are ranked.
+_UPSTREAM_PAIRS = 24  # The most pairs on which upstream heads are sought.
+_MOST_UPSTREAM = 2  # The most upstream heads that join the ranking.
 _STEERS = 0.08  # An upstream head is kept if it causes this share of the change in the ranked heads' attention.
 
 

@@ -16,7 +16,7 @@ from w2c.runs.seeds import stream
 
 _VARIATIONS = (2, 6)  # These are the usual and the largest number of variations of a prompt.
 _PAIRS_IN_MEMORY = 48**2  # Attention grows with the square of the length, so beyond this fewer prompts are fitted.
-_FEWEST_FITTED = 16
+_FEWEST_FITTED = 16  # Long prompts do not cut the training or the validation split below this.
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from w2c.explain.trials import Spell
 from w2c.models.pretrained.pairs import Ids, PromptPair
 from w2c.runs.errors import UserError
 
-_TEST_SHARE = 0.3
-_CHOOSING_SHARE = 0.2  # This share of the prompts outside the test set is for validation.
+_TEST_SHARE = 0.3  # The share of the prompts, words or templates that the test holds out.
+_VALIDATION_SHARE = 0.2  # This share of the prompts outside the test set is for validation.
 _ENOUGH = (60, 30)  # Holding out words discards the prompts that mix both kinds, so this many must remain.
 _COMMON = 0.3  # A word that stands in a slot of more prompts than this is part of the frame, and cannot be held out.
-_FEWEST_TEMPLATES = 3
+_FEWEST_TEMPLATES = 3  # With fewer templates than this, none is held out.
 _FEWEST_IN_GROUP = 3  # A group needs a text for each side.
 _SAME_TEMPLATE = 2 / 3  # Another name or place outside the slots does not make another template.
 _RULES = [operator.of_token for name, operator in OPERATORS.items() if name != "lookup"]
@@ -65,7 +65,7 @@ def split_prompts(
     elif not covered or len(_texts(rest)) < fewest[0] or len(_texts(test)) < min(fewest[1], counts.test):
         rest, test = _by_text(pairs, _TEST_SHARE, counts.test, groups)
         held_out, words = "prompts", frozenset()
-    fitting, choosing = _by_text(rest, _CHOOSING_SHARE, counts.choose, groups)
+    fitting, choosing = _by_text(rest, _VALIDATION_SHARE, counts.choose, groups)
     if groups:  # A side that is cut short then keeps every group.
         fitting, choosing, test = (
             _in_turns(side, lambda pair: groups.get(pair.ids)) for side in (fitting, choosing, test)

@@ -19,7 +19,7 @@ from w2c.models.pretrained.prompts import candidate_logits
 
 # How much of an output's usual logit is discounted. With none, a common output wins everywhere; with all, never.
 _BASE_RATE = 0.5
-_CONTEXTS = 3
+_CONTEXTS = 3  # The most texts in which each word is read.
 _MOST_RUNS = 900  # With many words, each gets fewer contexts, but at least one.
 _COMMON = 0.3  # A word of more texts than this belongs to the frame, unless nothing else differs.
 _CHECKED = 40  # This many training prompts decide whether one key is enough.

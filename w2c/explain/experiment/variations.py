@@ -10,7 +10,7 @@ import numpy as np
 from w2c.explain.trials import Trial
 from w2c.models.pretrained.pairs import Ids, PromptPair
 
-_ATTEMPTS = 40
+_ATTEMPTS = 40  # The most draws for each wanted variation, since many repeat or do not fit.
 _ALIKE = 0.2  # Two slots take the same kind of word if they share this much of the smaller one's words.
 
 Words = list[Ids]  # The tokens of the word or name in each of a prompt's spans.

@@ -13,7 +13,7 @@ from w2c.models.pretrained.prompts import run_prompts
 
 _WORDS = 4000  # This many words of the vocabulary are classed. Tokenizers list the frequent ones first.
 _SHORTEST_WORD = 3  # Shorter tokens are mostly the beginnings of words.
-_LONGEST_ENDING = 3
+_LONGEST_ENDING = 3  # The most letters in the ending that defines a class.
 _ENDS_THERE = 0.75  # A token is a whole word if a space, a comma or a full stop is this likely to follow.
 _SUPPORT = 12  # An ending must put this many more words in the right class than the shorter endings do.
 _RELIABLE = 0.9  # Endings are used only if they give this share of the user's words the class that the model does.

@@ -12,10 +12,10 @@ from w2c.explain.neurons.terms import Offer, choose_terms, read_terms, well_supp
 from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
 from w2c.models.sites import parse_neuron
 
-_MOST_READS = 3
-_MOST_WRITES = 2
+_MOST_READS = 3  # The most terms in what a neuron reads.
+_MOST_WRITES = 2  # The most terms in what it writes.
 _PATCHES = 12  # A neuron's write is measured on this many trials, those on which its activation changes most.
-_JUDGED_TRIALS = 64
+_JUDGED_TRIALS = 64  # The most validation trials on which a neuron is judged.
 _MOSTLY_EARLIER = 0.6  # A neuron may read a head group if this share of it lies in the neuron's layer or before.
 
 

@@ -12,7 +12,7 @@ from w2c.sandbox import Sandbox
 
 _SLACK = 0.02  # How much R² may be lost, which allows for rounded weights.
 _SLACK_OF_A_PART = 0.06  # The same on the few trials that test one head group, or that change a word outside the slots.
-_FEWEST_TRIALS = 8
+_FEWEST_TRIALS = 8  # A subset of the trials is tested by itself only if it has this many.
 
 
 class Guard:

@@ -13,10 +13,10 @@ from w2c.explain.trials import PATCHED, PROMPT, VARIATION, Trial
 from w2c.models.pretrained.pairs import PromptPair
 from w2c.models.sites import parse_head, parse_neuron
 
-_VARIATIONS = 100
+_VARIATIONS = 100  # The most test variations on which neurons are patched.
 _DRAWS = 4  # Each variation gets a set of one neuron, of two, and so on up to this many.
 _ALONE = 64  # Each neuron is patched alone on this many variations.
-_CARRIED_PROMPTS = 32
+_RECOVERY_PROMPTS = 32  # The most prompts on which the logit difference recovered is measured.
 _LEAST_SHARE = 0.5  # A neuron with less than this part of an equal share, real and claimed, is too noisy to judge.
 
 
@@ -31,7 +31,7 @@ def measure_neurons(
         variations: A trial with no group for each variation of the test prompts.
         pairs: Test prompts, on whose counterfactuals the logit difference recovered is measured.
     """
-    names, random, pairs = program.neurons, np.random.default_rng(0), pairs[:_CARRIED_PROMPTS]
+    names, random, pairs = program.neurons, np.random.default_rng(0), pairs[:_RECOVERY_PROMPTS]
     chosen = [variations[at] for at in random.permutation(len(variations))[:_VARIATIONS]]
     sizes = np.arange(_DRAWS) % len(names) + 1
     drawn = [trial.patching(random.choice(names, size, replace=False).tolist()) for trial in chosen for size in sizes]
@@ -53,7 +53,7 @@ def measure_neurons(
         patching=effects(drawn).fit(),
         equal_shares=Effects.of(drawn, evidence.logits(drawn), equal, PATCHED).fit(),
         each=_results(program, {name: effects(own) for name, own in alone.items()}),
-        carried=_carried(pairs, evidence.logits(contrasts)),
+        carried=_recovered(pairs, evidence.logits(contrasts)),
         share_of_response=together @ response / max(response @ response, 1e-12),
     )
 
@@ -86,7 +86,7 @@ def _later_groups(program: CircuitProgram, neuron: str) -> dict[str, float]:
     return {name: share for name, share in earlier.items() if share < MIN_LAYER_ORDER}
 
 
-def _carried(pairs: Sequence[PromptPair], logits: Sequence[np.ndarray]) -> float | None:
+def _recovered(pairs: Sequence[PromptPair], logits: Sequence[np.ndarray]) -> float | None:
     """Return the share of the counterfactuals' change in logit difference that the patch makes."""
     own, other, patched = np.sum(
         [list(map(pair.logit_difference, runs)) for pair, runs in zip(pairs, logits, strict=True)], axis=0

@@ -15,10 +15,10 @@ _LARGEST_NUMBER = 9999  # A neuron writes to every number of its interval, so th
 _EDGES = 34  # An interval's ends are chosen among this many evenly spaced numbers.
 _SOFTNESS = (1 / 100, 1 / 30, 1 / 12)  # The widths of its edges, as shares of the range of the numbers.
 _LEAST_COVERED = 0.07  # An interval must hold this share of the distinct numbers.
-_DIVISORS = (2, 3, 4, 5, 10)
+_DIVISORS = (2, 3, 4, 5, 10)  # The divisors of the `multiple_of` and `multiples` terms on offer.
 _MOST_PAIRED = 8  # With so few candidates, a table's class is read against another class, since only that gap counts.
 _MIN_GAIN = 0.03  # A term must explain this share of what is fitted.
-_FEWEST_ROWS = 4
+_FEWEST_ROWS = 4  # A term must vary on more than this effective number of rows.
 _RIDGE = 0.02  # This keeps out terms that hardly vary, or that the chosen ones nearly span. Both need huge weights.
 
 

@@ -21,7 +21,7 @@ from w2c.explain.output.wording import describe, group_names, path_text
 from w2c.fit.rules.rules import Condition
 from w2c.runs.source import format_source
 
-_WIDTH = 88
+_WIDTH = 88  # The line length of an emitted program.
 _REMARKS = {
     HERE: "`t.here` is the last token itself, which reaches the output through no head.",
     ANYWHERE: "`t.anywhere` is every token of the prompt. It stands for the heads not named here.",

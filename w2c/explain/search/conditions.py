@@ -19,7 +19,7 @@ from w2c.headlib.text import TRAITS
 
 _COMMON_WORD = 0.5  # The share of prompts that must have a word before a rule may name it.
 _INCIDENTAL_LENGTH = 2  # A rule that names the layout must gain three times what another does.
-_SAMPLED_TEXTS = 80
+_SAMPLED_TEXTS = 80  # The most prompts on which conditions are compared.
 _ON_THE_SUBJECT = 0.8  # Clauses are offered only if the subject is a slot in this share of the prompts.
 _PLACES = ("itself", "previous_token", "duplicate", "induction", "same_word", "occurs_once", "log_distance")
 SUBJECT = Condition("subject")

@@ -15,7 +15,7 @@ from w2c.explain.trials import VARIATION
 _ALIKE = 0.75  # The least likeness at which two clusters merge.
 _WEAK = 0.06  # A cluster with less than this share of all effects merges more readily.
 _WEAK_BONUS = 0.3  # The most likeness that such a weak cluster gains.
-_MAX_GROUPS = 12
+_MAX_GROUPS = 12  # With more groups than this, the closest two are merged even if they are unlike.
 
 
 def group_heads(data: TrialData, most_heads: int) -> list[HeadGroup]:

@@ -14,7 +14,7 @@ from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.wiring import AllowedEdges
 from w2c.fit.rules.rules import Condition, Rule, Term
 
-_ADDED_PER_GROUP = 3
+_ADDED_PER_GROUP = 3  # How many of the best new rules are proposed for each head group.
 _ROWS_PER_RUN = 2  # Gains are estimated from this many rows of each run: those with the steepest loss.
 _FIRST_WEIGHT = 0.01  # A new rule's weight. It cannot be 0, which would remove the rule.
 _PRIOR_CURVATURE = 1e-5  # Discounts terms that only a few pairs support.

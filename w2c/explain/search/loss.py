@@ -20,7 +20,7 @@ _ALONE = 0.8  # The weight of all the groups that are patched alone.
 _SMALL_GROUP = 0.1  # A group with less than this share of all the groups' effects counts for less.
 _ATTENTION = 0.08  # The weight of the squared error in each group's attention.
 _ATTENTION_CHANGE = 1.0  # The weight of how patching changes attention, which shows what a group reads.
-_SOURCES = 0.3
+_SOURCE_ATTENTION = 0.3  # The weight of the error against source attention.
 _FLOOR = 1e-3  # Added to attention under a square root, whose slope at 0 is infinite.
 RIDGE = 2e-5  # Keeps weights finite, so that they cannot magnify the little attention that escapes the sink.
 
@@ -89,7 +89,7 @@ def _source_errors(
         mass = real.sum(dim=2, keepdim=True)
         batch.cached[heads] = (
             (real / mass.clamp(min=1e-12) + _FLOOR).sqrt(),
-            (_SOURCES * mass / data.source_mass).sqrt(),
+            (_SOURCE_ATTENTION * mass / data.source_mass).sqrt(),
         )
     roots, weights = batch.cached[heads]
     own = attention[:, PROMPT] * batch.ordinary[:, 0]

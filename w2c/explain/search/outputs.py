@@ -16,7 +16,7 @@ from w2c.explain.search.trial_data import TrialData
 from w2c.explain.search.wiring import AllowedEdges
 from w2c.fit.rules.rules import Condition
 
-_MAX_OUTPUTS = 16
+_MAX_OUTPUTS = 16  # Forward selection stops at this many outputs.
 _RARE = 0.05  # An output's condition must hold on this share of the texts, and fail on as many.
 _MIN_GAIN = 0.002  # How much an output must lower the loss, which is about 2 for a circuit that predicts nothing.
 _DISCOUNT = 0.9  # Applied for each step of an output's path and for a condition, so that the simpler wins a near tie.

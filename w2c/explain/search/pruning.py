@@ -24,7 +24,7 @@ _DAMPING = 0.02  # The quadratic model holds for small steps only, so the other 
 _TRUSTED = 3e-4  # An estimated cost stands if the measured one is no more than this above it.
 _SMALLEST_SHARE = 0.02  # A head with a smaller share of its group is dropped.
 _ALIKE_ENOUGH = 0.4  # The least likeness at which a head joins another group. Tuning can undo it.
-_SHARE_OF_A_NEWCOMER = 0.05
+_SHARE_OF_A_NEWCOMER = 0.05  # The share that a head gets in the group that adopts it.
 
 
 class _Part(NamedTuple):

@@ -19,11 +19,11 @@ from w2c.fit.rules.rules import FIRST_TOKEN, Condition, Rule, Term
 from w2c.fit.rules.stepwise import search_rules
 
 _ROWS = 1200  # How many attention rows are sampled for each group.
-_MAX_RULES = 6
+_MAX_RULES = 6  # The most rules that a head group is fitted with.
 _MIN_GAIN = 0.004  # How much a rule must raise the IoU with the real attention.
 _INCIDENTAL_MUST_LEAVE = 0.7  # Rules about the text's layout are taken only if they cut the error to this share.
 _CROSS_ENTROPY = 0.5  # The weight of cross-entropy in the loss, beside the absolute error.
-_MAX_CONDITIONS = 2
+_MAX_CONDITIONS = 2  # The most conditions that one rule multiplies.
 _KINDS_OF_KEY = ("key_is", "key_follows", "key_in", "latest", "back")
 _NARROWINGS = ("key_is", "key_listed", "query_is", "query_in", "query_is_subject")
 _PRIOR_CURVATURE = 2.0  # Discounts terms that only a few pairs support.

@@ -14,7 +14,7 @@ from w2c.explain.search.trial_data import TrialData
 from w2c.fit.least_squares import Damping, levenberg_marquardt
 
 _MAX_STEP = 4.0  # A longer step saturates a softmax, where the quadratic model no longer holds.
-_FIRST_DAMPING = 0.03
+_FIRST_DAMPING = 0.03  # The Levenberg-Marquardt damping of the first step.
 _DAMPING = Damping(_FIRST_DAMPING, lambda damping: damping * 6, lambda damping: damping / 4, tries=4)
 _PROJECTIONS = 2  # The curvature is estimated from this many random projections of each variation's residuals.
 _CONVERGED = 2e-3  # The share of the loss that a step must gain for another to be tried.

@@ -14,8 +14,8 @@ from w2c.fit.rules.pairs import Pairs
 from w2c.fit.rules.rules import ALWAYS_TRIED, Condition, Term, key_kinds, other_relations, token_conditions
 from w2c.headlib.tagging import TAGS
 
-MAX_CONDITIONS = 3
-MAX_TAGS = 4
+MAX_CONDITIONS = 3  # The most conditions that one rule multiplies.
+MAX_TAGS = 4  # The most parts of speech that one condition lists.
 _PRIOR_CURVATURE = 2.0  # This discounts terms that only a few pairs support.
 _WORD_EVIDENCE = 5.0  # A word joins a list if its occurrences agree as well as this many identical ones would.
 

@@ -12,8 +12,8 @@ from w2c.fit.rules.rules import Rule, Term
 
 _SHORTLIST = 14  # The number of screened terms that each round judges jointly with the current ones.
 _SPARE_ROUNDS = 3  # These extra rounds make up for the terms that are pruned on the way.
-_ADDED_PER_ROUND = 2
-_REMOVALS_TRIED = 3
+_ADDED_PER_ROUND = 2  # The most terms that join before the weakest are dropped.
+_REMOVALS_TRIED = 3  # The real loss decides among this many terms that seem weakest.
 _CONDITION_DISCOUNT = 0.85  # Between terms that gain about the same, the simpler wins.
 
 

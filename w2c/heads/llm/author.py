@@ -12,7 +12,7 @@ from w2c.runs.errors import UserError
 from w2c.runs.writing import write_atomic
 
 SKIPPED = "was skipped"
-_FAILURES_IN_A_ROW = 3
+_FAILURES_IN_A_ROW = 3  # The run stops after this many failed or empty replies in a row.
 _MOST_CHARACTERS_PER_TOKEN = 4.0  # Prose has about this many. A server that counts fewer tokens has dropped some.
 
 

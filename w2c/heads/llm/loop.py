@@ -15,8 +15,8 @@ from w2c.runs.seeds import stream
 from w2c.sandbox import ProgramError
 from w2c.sandbox.trust import vouch_for
 
-_FITTING_TEXTS = 16
-_MAX_WEIGHTS_HELD = 2**26
+_TRAINING_TEXTS = 16  # The most training texts on which candidates are scored.
+_MAX_WEIGHTS_HELD = 2**26  # The most attention weights kept in memory for the texts of one split.
 
 
 class _Scored(NamedTuple):
@@ -43,7 +43,7 @@ class Loop:
 
     def __post_init__(self) -> None:
         short = [ids for ids in self.evidence.fitting if len(ids) <= self.evidence.max_tokens]
-        fitting, choosing = self._affordable(short[:_FITTING_TEXTS]), self._affordable(self.evidence.choosing)
+        fitting, choosing = self._affordable(short[:_TRAINING_TEXTS]), self._affordable(self.evidence.choosing)
         self._choosing_ids = choosing
         self._fitting, self._choosing = list(self.evidence.attention(fitting)), list(self.evidence.attention(choosing))
         self._texts = [self.evidence.tokens(ids) for ids in (*fitting, *choosing)]

@@ -17,8 +17,8 @@ from w2c.tasks.text import TextTask, fingerprint
 if TYPE_CHECKING:
     from w2c.models.pretrained.prompt_sample import PromptSample
 
-MIN_DOCUMENTS = 7
-_TEST_SHARE, _CHOOSING_SHARE = 0.35, 0.15
+MIN_DOCUMENTS = 7  # A text with fewer distinct documents is refused.
+_TEST_SHARE, _VALIDATION_SHARE = 0.35, 0.15  # The shares of the test and validation splits if documents are few.
 _PLENTY = 0.9  # This share of the documents asked for is enough, so that a few duplicates do not shrink the test.
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class DocumentCounts:
     def divide(self, usable: list[T]) -> tuple[list[T], list[T], list[T]]:
         """Return the test, validation and training documents. If there are too few, each split gets its share."""
         plenty = len(usable) >= _PLENTY * (self.fit + self.choose + self.test)
-        shares = round(_TEST_SHARE * len(usable)), round(_CHOOSING_SHARE * len(usable))
+        shares = round(_TEST_SHARE * len(usable)), round(_VALIDATION_SHARE * len(usable))
         tested, chosen = (
             (self.test, self.choose) if plenty else (min(self.test, shares[0]), min(self.choose, shares[1]))
         )

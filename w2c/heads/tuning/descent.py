@@ -24,7 +24,7 @@ _MOMENTUM, _SQUARES_MOMENTUM = 0.8, 0.98  # Adam's betas are lower than usual, s
 _HARM_MOMENTUM = 0.9  # Smooths the estimate of how much harm replacing each head does.
 _HARM_NOISE = 0.5  # Noise on the log of a head's harm, so that heads near the median fall on either side of it.
 _TOKENS_PER_STEP = 256
-_SAVE_EVERY = 5
+_SAVE_EVERY = 5  # The number of steps between two saves to the journal.
 _VALIDATION_STEPS = 2  # This many batches of validation documents decide whether the tuned weights are kept.
 
 

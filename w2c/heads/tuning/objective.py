@@ -17,7 +17,7 @@ from w2c.models.sites import Head
 
 Documents = tuple[Ids, ...]  # The documents of one step.
 
-_LIKELY_TOKENS = 4096  # A step looks at these alone. The whole vocabulary would take 40% of its time in GPT-2.
+_LIKELY_TOKENS = 4096  # A step's KL covers only this many tokens. All would take 40% of its time in GPT-2.
 _LEAST_KL = 1e-4  # Added before the logarithm, so that rounding is not taken for a signal.
 
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 
 import numpy as np
 
-TOKENS_PER_BATCH = 512
+TOKENS_PER_BATCH = 512  # A forward pass takes about this many tokens, padding included.
 _PACKED_COLUMNS = 104  # Attention over a packed row is quadratic, so a wider one would lose what sharing gains.
 
 

@@ -13,8 +13,8 @@ from w2c.models.pretrained.model import LanguageModel
 from w2c.models.sites import Site
 
 _TEXT = "Anna gave Tom the 12 red apples, and Tom gave Anna one."
-_LENGTH = 16
-_PAST_WINDOW = 4
+_LENGTH = 16  # The test text has this many tokens, or as many as the longest window.
+_PAST_WINDOW = 4  # It has this many more, so that every window hides some keys.
 _LONGEST_WINDOW_TESTED = 256  # A longer one would make every load take seconds.
 _SCORED_POSITIONS = 4  # Only the last few are scored: a window affects them, and the output layer is costly.
 # What rounding may change in an attention weight and in a log-probability. A mild bias or cap would pass as rounding

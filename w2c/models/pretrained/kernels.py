@@ -9,7 +9,7 @@ from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 _MIN_ROWS = 32  # Below these sizes, converting to oneDNN's layout costs more than it saves.
-_MIN_WEIGHTS = 100_000
+_MIN_WEIGHTS = 100_000  # A linear layer with fewer weights keeps PyTorch's own kernel.
 
 
 def use_fast_kernels(network: nn.Module) -> None:

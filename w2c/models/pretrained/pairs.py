@@ -10,7 +10,7 @@ import numpy as np
 
 Ids = tuple[int, ...]
 
-_NEIGHBOURS_TRIED = 1000
+_NEIGHBOURS_TRIED = 1000  # The most rows that are searched for a missing counterfactual or rival.
 _MOST_NAMED_CANDIDATES = 8  # More candidates are a class of tokens, which may stand in a prompt by chance.
 
 

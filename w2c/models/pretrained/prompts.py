@@ -20,7 +20,7 @@ from w2c.runs.seeds import stream
 from w2c.tasks.prompts.base import Answer, Prompt, PromptTask
 from w2c.tasks.prompts.file import PromptFile
 
-MAX_TOKENS = 128
+MAX_TOKENS = 128  # The length of the longest prompt that is used.
 FEWEST_PROMPTS = 20  # Fewer cannot be split into prompts to fit, to choose and to test.
 _FEWEST_TEXTS = 7  # Pairs that share a text stay on one side of the split, and each side needs some.
 _LOOKALIKE = re.compile("[\u00a0\u202f\u200b‘’“”\u0300-\u036f]")  # Special spaces, curly quotes, loose accents.

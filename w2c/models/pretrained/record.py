@@ -21,7 +21,7 @@ _SAVED_BY_TRANSFORMERS = (
     *("chat_template.jinja", "special_tokens_map.json", "added_tokens.json", "vocab.json", "vocab.txt", "merges.txt"),
 )
 MODEL_FILES = tuple(f"{KEPT_MODEL}/{name}" for name in _SAVED_BY_TRANSFORMERS)
-_MAX_KEPT_PARAMETERS = 2_000_000
+_MAX_KEPT_PARAMETERS = 2_000_000  # A model of up to this size is copied into the run directory.
 # How far a metric on prompts may move in `verify`. Rounding differs between machines, by far more in bfloat16.
 TOLERANCES = {"float32": 1e-3, "bfloat16": 5e-2}
 

@@ -14,9 +14,9 @@ from w2c.runs.seeds import stream
 from w2c.runs.settings import settings
 from w2c.tasks.numeric.data import Dataset, Sequences
 
-TRAIN_COUNT = 4096
+TRAIN_COUNT = 4096  # The number of training sequences.
 VALIDATION_COUNTS = (512, 128)  # These are the counts at the training length and at the long one.
-TEST_COUNTS = (10_000, 1_000)
+TEST_COUNTS = (10_000, 1_000)  # The numbers of test sequences at the training length and at the longer one.
 MAX_LENGTH = 200
 MAX_LONG_LENGTH = 2_000
 OWN_RULES = "w2c.tasks.numeric.rules."  # A stored run may import functions from this package only.

@@ -21,7 +21,7 @@ MISSING = frozenset({"", "-", "–", "—", "--", ".", "?", "na", "n/a", "#n/a",
 SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?]|#{2,})")
 # The run prints every note. The verdict repeats a remark, and also a doubt unless it is exact.
 NoteKind = Literal["printed", "remark", "doubt"]
-_SAMPLE_SIZE = 200
+_SAMPLE_SIZE = 200  # The most cells from which a column's kind is judged.
 _LISTED_CHARACTERS = 600
 
 

@@ -14,8 +14,8 @@ from w2c.tasks.table.header import find_header, is_value
 from w2c.tasks.table.numbers import is_numeric, rough_numbers
 from w2c.tasks.table.words import holds_words
 
-_FOOTER_ROWS = 20
-_NOTED_ROWS = 10
+_FOOTER_ROWS = 20  # Footnotes are looked for in this many rows at the end.
+_NOTED_ROWS = 10  # The most skipped rows that the notes name one by one.
 _UNIT_ROWS = 3  # Loggers write one for units, and may add others, as for the kind of sampling.
 _COMMENT = re.compile(rf"(?!(?:{SPREADSHEET_ERROR.pattern})$)(#|%|//)\s*(?P<rest>.*)", re.DOTALL)
 _TOTAL = "(?:totals?|totale|totaal|sum|summe|suma|somme|gesamt|итого|合计)"

@@ -11,10 +11,10 @@ from w2c.tasks.numeric.data import Sequences
 
 SHARES = (0.6, 0.8)  # Where training and validation end.
 STRETCHES = (0.3, 0.4, 0.5, 0.8, 0.9)  # Where a flow's series is cut: training, test, validation, and the same again.
-MIN_KNOWN_ROWS = 30
+MIN_KNOWN_ROWS = 30  # A table with fewer rows that have a target is refused.
 MIN_SEQUENCES_TO_HOLD_OUT = 5
 MAX_PADDED_CELLS = 100_000_000
-_MIN_PART_ROWS = 5
+_MIN_PART_ROWS = 5  # The fewest scored rows that a split may have.
 
 
 @dataclass(frozen=True, eq=False)

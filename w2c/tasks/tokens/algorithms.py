@@ -14,7 +14,7 @@ Answer = list[int] | None  # None stands for a question that is not valid.
 NUMBERS = tuple(str(number) for number in range(150))
 BITS = ("0", "1")
 BIGRAM_SYMBOLS = 16
-PLUS = 2
+PLUS = 2  # The token id of the plus sign in binary addition.
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 Moves = Mapping[int, Mapping[str, int]]
 
-EVEN = range(2, 151, 2)
+EVEN = range(2, 151, 2)  # The lengths of a language whose words all have an even length.
 
 
 @dataclass(frozen=True)

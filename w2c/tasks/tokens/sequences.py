@@ -13,8 +13,8 @@ from w2c.tasks.files import Encoding, read_records
 from w2c.tasks.tokens.base import Alphabet, Decision, Example, Splits, SplitSizes, TokenTask
 from w2c.tasks.tokens.records import read_example
 
-MIN_SEQUENCES = 12
-MAX_FOUND_MARKERS = 4
+MIN_SEQUENCES = 12  # A file with fewer distinct sequences is refused.
+MAX_FOUND_MARKERS = 4  # If more tokens stand once in every sequence, none is taken for a marker.
 MAX_BYTES = 256 << 20
 
 

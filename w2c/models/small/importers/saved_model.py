@@ -29,7 +29,7 @@ Reading = Mapping[str, Any]
 MIN_STEP = 0.1  # A change of one option must remove this share of a reading's error, or it may be chance.
 _MASKS, _MASK_FILLERS = (".attn.mask", ".attn.bias"), (".attn.IGNORE", ".attn.masked_bias")
 _WRAPPERS = re.compile(r"^(_orig_mod\.|module\.)+|\._orig_mod(?=\.)")  # From `DataParallel` and `torch.compile`.
-_WINDOWS = (2, 3, 4, 5, 6, 8, 16, 32, 64, 128, 256)
+_WINDOWS = (2, 3, 4, 5, 6, 8, 16, 32, 64, 128, 256)  # The attention windows to try if a file leaves them open.
 # The values that a search tries for each option.
 _CHOICES: dict[str, Sequence[Any]] = {
     "heads": range(1, LIMITS["heads"] + 1),
