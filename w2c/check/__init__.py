@@ -1,1 +1,1 @@
-"""`w2c verify`, and the comparisons and statistical tests that every command's checks share."""
+"""`w2c verify` (`command.py`), and the comparisons, statistics and counterexample search that all commands share."""

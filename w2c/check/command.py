@@ -1,4 +1,7 @@
-"""`w2c verify`: open a run of any kind, and hand it to the checks of the command that made it."""
+"""`w2c verify`: opens a run of any kind, and hands it to the `verify.py` of the command that made it.
+
+That measures the metrics again. `conclusions.py` then checks that the stored verdict follows from them.
+"""
 
 import inspect
 from dataclasses import replace

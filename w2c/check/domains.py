@@ -1,4 +1,7 @@
-"""The sets of inputs in which a counterexample is sought: all sequences, a task's valid inputs, or a file's layouts."""
+"""The sets of inputs in which a counterexample is sought: all sequences, a task's valid inputs, or a file's layouts.
+
+An input is a sequence of *steps*, such as tokens. Its *offset* is the position of the first one.
+"""
 
 from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from copy import copy

@@ -1,4 +1,4 @@
-"""By how much programs beat a baseline on the same documents, and whether that is more than sampling error."""
+"""Measures by how much programs beat a baseline on the same documents, and tests that against sampling error."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""What a verification finds."""
+"""The results of `verify`: a `Check` for each comparison, and a `Verification` for the run."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

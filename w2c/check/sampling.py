@@ -1,4 +1,4 @@
-"""Whether a metric measured again differs from the stored one by more than chance."""
+"""Tests whether a metric that was measured again differs from the stored one by more than chance."""
 
 import math
 

@@ -1,7 +1,8 @@
-"""The search for counterexamples, which random inputs mostly hide.
+"""Searches for counterexamples, which random inputs seldom reveal.
 
-It tries the shortest inputs at every offset, draws skewed ones, climbs towards a smaller margin at growing sizes, and
-shrinks what it finds. It counts steps and not seconds, so a seed decides its result.
+A *margin* says how far an input is from failing, and is negative for a counterexample. The search tries the shortest
+inputs at every offset, draws skewed ones, climbs towards a smaller margin at growing sizes, and shrinks what it finds.
+It counts steps and not seconds, so a seed decides its result.
 """
 
 import heapq

@@ -1,4 +1,4 @@
-"""Takes a circuit apart: into its head groups' scales, its neurons' writes, and the groups that each neuron reads."""
+"""Reads from a running circuit what `w2c compile` needs for an edit: group scales, and neurons' reads and writes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""How failures that are not w2c's own bugs end: one message, no traceback, and an exit code."""
+"""Turns a failure that is not a bug of w2c's into one message and an exit code, without a traceback."""
 
 import errno
 import sys

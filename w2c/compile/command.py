@@ -2,9 +2,9 @@
 
 The stages for a D-RASP program, in order:
 
-1. `open_program` loads it into a sandbox, and `draw_inputs` draws what it is measured on.
+1. `open_program` (`source.py`) loads it into a sandbox, and `draw_inputs` (`inputs.py`) draws the test inputs.
 2. `SourceProgram.compiled` turns its statements into weights (`lowering/`), and `write_model` saves them.
-3. `ModelAndProgram` searches for counterexamples and runs the test inputs, and `record.py` gives the verdict.
+3. `ModelAndProgram` (`measure.py`) seeks counterexamples and runs the test inputs, and `record.py` gives the verdict.
 
 With `base`, the stages are those of `edit/stages.py`.
 """

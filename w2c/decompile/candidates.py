@@ -1,4 +1,4 @@
-"""The two sources of a run's program, the search and the user. Either writes it to the run, to be measured there."""
+"""Gets a run's program, from the search (`decompile`) or from the user (`adopt`), and writes it to be measured."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -2,12 +2,12 @@
 
 The stages, in order:
 
-1. `draw_inputs` splits the sequences, and `load_or_train` gives the model.
-2. `decompile` searches, by the schedule in `extraction.py`. It first tries to read the weights exactly (`exact/`).
+1. `draw_inputs` (`inputs.py`) splits the sequences, and `load_or_train` (`loading.py`) gives the model.
+2. `decompile` (`candidates.py`) runs the search in `extraction.py`, which first tries to read the weights (`exact/`).
    Otherwise it translates the model (`circuit/`), prunes the circuit (`prune/`), names its MLPs and tensors
    (`naming/`), and chooses and repairs a program (`output/`). With `program=`, `adopt` takes the user's instead.
 3. `measure` executes the emitted file on the test sequences, and tests its mechanism.
-4. `Opponents.seek` looks for counterexamples, and `criteria.py` gives the verdict.
+4. `Opponents.seek` (`counterexamples.py`) looks for counterexamples, and `criteria.py` gives the verdict.
 """
 
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The page of a decompiled model: each line beside its tensor and its values on an example."""
+"""The page of a decompiled model: each statement beside its tensor and its values on an example."""
 
 from collections.abc import Sequence
 from typing import Any

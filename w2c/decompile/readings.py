@@ -1,4 +1,4 @@
-"""Choosing how to read a file of weights, by the targets of the training and validation sequences."""
+"""Infers the settings that a file of weights leaves open, such as its activation, by which fit the task's targets."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -1,11 +1,11 @@
-"""`train-discrete`: trains Discrete Transformers on a task, and extracts and tests a program.
+"""`w2c train-discrete`: trains Discrete Transformers on a task, and extracts and tests a program.
 
 The stages, in order:
 
-1. `load_data` draws or reads the three splits.
+1. `load_data` (`loading.py`) draws or reads the three splits.
 2. `ArchitectureSearch` anneals and hardens a population (`train/`) and refits it (`refit/`), at each size in turn.
-3. `Validator` extracts each network's program (`extract/`), and scores it. An exact one ends the search.
-4. `prove_and_repair` compares the best programs with their networks (`proof/`), and mends them.
+3. `Validator` (`evaluate/selection.py`) extracts programs (`extract/`) and scores them. An exact one ends the search.
+4. `prove_and_repair` (`repair.py`) compares the best programs with their networks (`proof/`), and mends them.
 5. `measure` executes the emitted file on the test split, and `criteria.py` gives the verdict.
 """
 

@@ -1,4 +1,4 @@
-"""The data of a run: from its task, or from the run directory that it goes on from."""
+"""Loads the data of a run, from its task or from the run directory that it resumes."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Plans the architecture search: which of the model's architectures suit the data, and in which order they are tried.
 
-The paper trains one architecture that the user sizes. The search from small to large is our addition.
+The paper (arXiv 2601.05770) trains one architecture that the user sizes. We add the search from small to large.
 """
 
 from dataclasses import replace

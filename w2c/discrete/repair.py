@@ -1,4 +1,4 @@
-"""Tries to prove the best programs before one is chosen, and mends what is cheap to mend. It sees no test data.
+"""Tries to prove the best programs equal to their networks, and repairs cheap faults. It sees no test data.
 
 Among programs that the training and validation rows cannot tell apart, one whose constants are all tested comes first,
 and then one that is proved equal to its network. Failing that, it is the smallest that stays longest with its network.

@@ -27,7 +27,7 @@ class Size:
     count_heads: Few = 0
     registers: Few = 0
     sub_mlps: Few = 0
-    arity: Annotated[int, Field(ge=1, le=8)] = 2  # The number of columns that a sub-MLP picks, which the paper calls k.
+    arity: Annotated[int, Field(ge=1, le=8)] = 2  # How many columns a sub-MLP picks: k in arXiv 2601.05770.
     hidden: Annotated[int, Field(ge=1, le=128)] = 8
     feedback: bool = False  # The previous outputs are columns.
     position: bool = False  # The step's number is a column.
@@ -124,7 +124,7 @@ class Ladder(Training):
 
 @settings
 class PaperLadder(Ladder):
-    """An architecture search that also takes the keys of `Size`. A key that is not None holds for every rung."""
+    """An architecture search that also takes the keys of `Size`. A key that is not None applies to all sizes."""
 
     layers: int | None = None
     offset_heads: int | None = None

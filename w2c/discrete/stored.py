@@ -1,4 +1,4 @@
-"""`data.npz`: the rows that a run keeps, so that it can go on and be verified without the user's file."""
+"""Writes and reads `data.npz`, the rows that a run keeps so that it can resume and be verified without their file."""
 
 from dataclasses import fields
 from pathlib import Path

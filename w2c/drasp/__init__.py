@@ -1,4 +1,7 @@
-"""D-RASP, the language of decompiled transformers (arXiv 2602.08857), with an interpreter that needs only numpy."""
+"""D-RASP, the language of decompiled transformers (arXiv 2602.08857), with an interpreter that needs only numpy.
+
+`nodes.py` defines its four statements, `program.py` runs them, and `printer.py` writes them as `program.py` files.
+"""
 
 from w2c.drasp.learnt import Learnt
 from w2c.drasp.nodes import aggregate, distance, element_wise_op, pos, project, select, token

@@ -2,10 +2,10 @@
 
 The stages, in order:
 
-1. `Study` loads the model, splits and varies the prompts, and checks that the model shows the behaviour.
-2. `Study.rank_heads` ranks the heads by attribution patching.
+1. `Study` (`study.py`) loads the model, splits and varies the prompts, and checks that the model shows the behaviour.
+2. `Study.rank_heads` ranks the heads by attribution patching (`experiment/heads.py`).
 3. `Study.search` patches the best heads, fits a circuit to the results (`search/`), and adds neurons (`neurons/`).
-4. `save_results` executes the emitted program on the test prompts (`measure.py`), and writes the verdict.
+4. `save_results` (`saving.py`) tests the emitted program (`measure.py`), and `verdict.py` gives the verdict.
 """
 
 from pathlib import Path

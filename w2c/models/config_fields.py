@@ -1,4 +1,4 @@
-"""The names by which configs commonly switch on a change to the usual forward pass."""
+"""Finds the fields of a model's config that change the usual forward pass, by their common names."""
 
 import re
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The allocator's settings for work on large arrays. This module does not import torch."""
+"""Tunes glibc's allocator for work on large arrays. This module does not import torch."""
 
 import ctypes
 import platform

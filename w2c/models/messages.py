@@ -1,4 +1,4 @@
-"""The parts that the messages about unreadable models share."""
+"""Helpers for the error messages about models that cannot be read."""
 
 from collections.abc import Sequence
 from pathlib import Path

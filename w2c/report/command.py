@@ -1,4 +1,7 @@
-"""`w2c report`: tables and one page for a run, a sweep or any folder of runs."""
+"""`w2c report`: tables and one page for a run, a sweep or any folder of runs.
+
+`collect.py` finds the runs, `sweep.py` tabulates them by setting, and `table.py` writes each format.
+"""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""How pages and tables show a run's conclusion, and the warning that they give if it does not follow."""
+"""Chooses the conclusion that pages and tables show for a run, and warns if it does not follow from the metrics."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress

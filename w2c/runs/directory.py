@@ -1,4 +1,4 @@
-"""Writing run directories: one job at a time, and never over a finished run unasked."""
+"""Creates, locks and writes run directories. A finished run is replaced only with `overwrite=true`."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""How the user's file was read, which a task reports and a run stores."""
+"""`FileReading`, a task's account of how it read the user's file, which the run stores."""
 
 from dataclasses import dataclass
 

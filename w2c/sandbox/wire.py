@@ -1,4 +1,4 @@
-"""A message between a sandbox and its worker is JSON, followed by the raw bytes of any arrays. Nothing is pickled."""
+"""Encodes the messages between a sandbox and its worker: JSON, then the raw bytes of any arrays. Nothing is pickled."""
 
 import json
 import struct

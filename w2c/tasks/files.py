@@ -1,4 +1,4 @@
-"""Text and JSON records from files as people really save them."""
+"""Reads text and JSON records from users' files, in any common encoding."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""What `w2c compile` calls in the sandbox. Each function gets the global names of the program's file first."""
+"""The functions that `w2c compile` calls in the sandbox. Each takes the globals of the program's file first."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Finds the few dimensions through which a matrix can pass."""
+"""Factorises a matrix through as few dimensions as it can, which keeps the compiled model narrow."""
 
 import numpy as np
 

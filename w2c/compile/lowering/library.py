@@ -1,4 +1,4 @@
-"""The operators of D-RASP's library whose own code does not suit neurons. All others are traced as they are."""
+"""Compiles element-wise statements to neurons, with rewritten forms of the D-RASP operators that do not trace well."""
 
 import ast
 from collections.abc import Callable, Sequence

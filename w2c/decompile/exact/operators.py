@@ -1,4 +1,4 @@
-"""Finds the library operators that groups of neurons compute, from what their readers get of them.
+"""Finds the library operators that groups of neurons compute, from their contribution to later heads and logits.
 
 One operator may take several MLPs, each of which writes a part of its result beside values that only the next one
 needs. So a group's own output need have no name, whereas the sum that a head or the logits read does.

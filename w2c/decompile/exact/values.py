@@ -1,4 +1,4 @@
-"""The values of a circuit's variables at every position of some sequences, and the edges that carry nothing."""
+"""Computes a circuit's variables at every position of some sequences, and removes the edges that are constant."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""What a search for disagreements needs of a model: its logits, a margin, and a budget. None of it reads a label."""
+"""The model's logits, the margin and the budget for a search for inputs where a program differs. It reads no label."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self

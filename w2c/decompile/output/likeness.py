@@ -1,4 +1,4 @@
-"""How like the model a program is inside: in its attention, and in its logits. Neither reads a label.
+"""Measures how closely a program's attention and logits resemble the model's. Neither metric reads a label.
 
 The likeness of the logits, `logit_r2`, decides nothing, since a right program is often far sharper than its model.
 """

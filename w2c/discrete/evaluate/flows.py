@@ -1,4 +1,4 @@
-"""Integrates the rates that a flow's network gives, over the same stretches as its program is judged on."""
+"""Integrates the derivatives that a network gives for a flow, in the same short stretches as its program is run in."""
 
 import numpy as np
 

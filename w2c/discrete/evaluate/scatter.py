@@ -1,4 +1,4 @@
-"""Looks for evidence of noise in a program's errors. A missed part of a rule is alike in alike rows; noise is not."""
+"""Tests whether a program's errors are noise. If it missed part of the rule, similar rows have similar errors."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Writes an extracted program as the Python source of `program.py`, which is the last step of the paper's method."""
+"""Writes an extracted program as the Python source of `program.py`, which is the last step of arXiv 2601.05770."""
 
 import textwrap
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Writes the source of a flow's program: its rates, and a Runge-Kutta integrator that needs only Python."""
+"""Writes the program for a differential equation: its derivatives (`rates`), and a plain Runge-Kutta integrator."""
 
 from w2c.discrete.extract.program import StepProgram
 from w2c.expr.printing import helpers, to_python

@@ -1,4 +1,4 @@
-"""Builds the program by the paper's walk back from the output: each module that is used becomes a named variable."""
+"""Builds the program by walking back from the output, as in arXiv 2601.05770. Each module used becomes a variable."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace

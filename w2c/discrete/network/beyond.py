@@ -1,4 +1,4 @@
-"""Compares two networks of smooth units just beyond the data, where equations that fit alike can part."""
+"""Compares two networks of smooth units just outside the data's range, where equations that fit equally can differ."""
 
 from collections.abc import Mapping
 

@@ -1,6 +1,6 @@
 """Defines the state head, a Mealy machine that follows a transition table and gives an answer at each step.
 
-It is our addition to the paper's modules, for state that the outputs do not show.
+It is our addition to the modules of arXiv 2601.05770, for state that the outputs do not show.
 """
 
 from collections.abc import Sequence

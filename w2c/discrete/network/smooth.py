@@ -1,6 +1,7 @@
-"""Defines smooth units: products of columns, and elementary functions of a weighted sum of columns.
+"""Defines smooth units: network modules that multiply columns, or apply a function such as sin to a weighted sum.
 
-They are our addition to the paper's modules, for flows and maps. Their constants are weights of the network.
+They are our addition to the modules of arXiv 2601.05770, for differential equations and iterated maps. Their constants
+are weights of the network.
 """
 
 from collections.abc import Callable

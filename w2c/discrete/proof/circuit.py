@@ -1,5 +1,6 @@
 """Defines the form in which programs and networks are compared: one step of both, as a circuit with memory.
 
+This is a logic circuit of *gates* and *wires*. The *joint state* is all that the two sides remember between steps.
 Equal parts are built once, so two sides that read the same lag share it.
 """
 

@@ -1,4 +1,4 @@
-"""Decides a claim by induction with z3, for circuits whose joint states do not run out.
+"""Proves that two sides agree by induction with the z3 solver, when they have too many joint states to enumerate.
 
 Guessed facts about the state are dropped until those that are left carry over from each step to the next. The claim
 is then checked for one step from any state that meets them.

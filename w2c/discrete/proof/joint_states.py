@@ -1,4 +1,4 @@
-"""Decides a claim by visiting every joint state of its two sides, breadth first."""
+"""Proves or refutes that two sides agree, by a breadth-first search of all the states that they can reach together."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

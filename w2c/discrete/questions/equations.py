@@ -1,4 +1,4 @@
-"""Finds other equations that fit every row as well as the chosen ones, and part from them just beyond the data."""
+"""Finds other equations that fit every row as well as the chosen ones, but differ just outside the data's range."""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Fits a piecewise-linear function to the end, by rebuilding a sub-MLP from as few ReLUs as it needs.
+"""Fits a piecewise-linear function exactly, by rebuilding a sub-MLP from as few ReLUs as it needs.
 
 Many ReLUs share each kink between them, and often come close to a real-valued target without meeting it. A few,
 which are added one at a time, each settle on one kink, and Levenberg-Marquardt then takes the error down to round-off.

@@ -1,4 +1,4 @@
-"""Finds the rivals of a sum of smooth units: other sums that fit the training rows as well, and part from it beyond."""
+"""Finds the rivals of a sum of smooth units: other sums that fit the training rows as well, but differ elsewhere."""
 
 from collections.abc import Iterable, Iterator
 

@@ -1,6 +1,6 @@
 """Hardens one seed of a population: every choice goes to its argmax, and the weights to the data's own units.
 
-This ends the paper's annealing, and gives the discrete network from which a program is extracted.
+This ends the annealing of arXiv 2601.05770, and gives the discrete network from which a program is extracted.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Variations of a prompt: its slots filled again, from its own words or from those of other prompts."""
+"""Draws variations of a prompt: copies with other words in its slots, the positions that decide the answer."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence

@@ -1,4 +1,4 @@
-"""Checks on validation trials that a program loses nothing by getting neurons. Both versions are executed as files."""
+"""Checks on validation trials that adding neurons makes a program no worse. Both versions are executed as files."""
 
 import numpy as np
 

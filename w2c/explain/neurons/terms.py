@@ -1,4 +1,4 @@
-"""The terms on offer for what a neuron reads and writes, and the choice of a few of them by least squares."""
+"""Lists the candidate terms for what a neuron reads and writes, and chooses a few of them by least squares."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -1,1 +1,1 @@
-"""The search for a circuit, which starts in `front`. It sees tokens, attention and logits, but never the answers."""
+"""The search for a circuit. Start at `front.py`. It sees tokens, attention and logits, but never the answers."""

@@ -4,7 +4,7 @@ The stages, in order:
 
 1. `load_model` loads the model, and `documents.py` splits the text or the prompts.
 2. The back end, `heads/search` or `heads/llm`, writes the programs from the attention that `Evidence` records.
-3. `tune_programs` tunes their weights, if that is asked for.
+3. `tune_programs` (`heads/tuning`) tunes their weights, if that is asked for.
 4. `measure` executes the programs on the test documents, and `record.py` gives the verdict.
 """
 

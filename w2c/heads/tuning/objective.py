@@ -1,4 +1,4 @@
-"""The objective of tuning: the KL divergence that attention replacement causes, as a function of rule weights."""
+"""The objective of `tune=true`: the KL divergence that attention replacement causes, as a function of rule weights."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Copying a Hugging Face network that is in memory, and holding the copy to the original's own forward pass."""
+"""Copies a Hugging Face network that is in memory, and checks the copy against the original's own forward pass."""
 
 import copy
 import math

@@ -1,4 +1,4 @@
-"""A loaded model, seen the same way whatever its architecture."""
+"""`LanguageModel`, one interface to a loaded Hugging Face model of any architecture, for recording and patching."""
 
 import hashlib
 import math

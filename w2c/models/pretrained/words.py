@@ -1,4 +1,4 @@
-"""Answers and slot words of several tokens: where to score them, and how to keep the two texts of a pair in step."""
+"""Handles answers and slot words of several tokens: where to score them, and how to keep a pair's texts aligned."""
 
 import itertools
 from collections import defaultdict

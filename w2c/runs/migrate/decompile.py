@@ -1,4 +1,4 @@
-"""Runs of `decompile` from earlier releases."""
+"""Upgrades the metrics and the saved circuits of `decompile` runs from earlier releases."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Runs of `train-discrete` from earlier releases."""
+"""Upgrades the metrics of `train-discrete` runs from earlier releases."""
 
 import re
 from typing import Any

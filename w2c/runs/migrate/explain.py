@@ -1,4 +1,4 @@
-"""Runs of `explain` from earlier releases. The command came with format 2, whose metrics all keep their keys."""
+"""Upgrades `explain` runs from earlier releases. The command came with format 2, whose metrics keep their keys."""
 
 import re
 from typing import Any

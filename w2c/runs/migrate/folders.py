@@ -1,4 +1,4 @@
-"""Which files are w2c's own in a folder of format 1 or 2, which has no ledger, and what its sweep was given."""
+"""Tells w2c's files from the user's in a folder of format 1 or 2, and recovers the defaults of such a sweep."""
 
 import re
 from collections.abc import Sequence

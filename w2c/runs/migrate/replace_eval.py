@@ -1,4 +1,4 @@
-"""Runs of `replace-eval` from earlier releases."""
+"""Upgrades the metrics, documents and scores of `replace-eval` runs from earlier releases."""
 
 from contextlib import suppress
 from typing import Any

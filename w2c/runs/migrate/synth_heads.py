@@ -1,4 +1,4 @@
-"""Runs of `synth-heads` from earlier releases."""
+"""Upgrades the metrics of `synth-heads` runs from earlier releases, and keeps their spelling of tokens."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,4 +1,4 @@
-"""Numbers as people write them, and which of the point and the comma is the decimal mark."""
+"""Parses numbers as people write them, and decides whether the point or the comma is the decimal mark."""
 
 import re
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,4 @@
-"""Copying a model that is in memory. A module may compute anything, so the copy is held to its own forward pass."""
+"""Copies a model that is in memory. A module may compute anything, so the copy is checked against its forward pass."""
 
 import copy
 from collections.abc import Callable, Mapping
