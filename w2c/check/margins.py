@@ -22,7 +22,7 @@ class Margin(Stored):
     def of(differences: np.ndarray, tokens: np.ndarray | None = None) -> "Margin":
         """Return the mean of one difference for each document, or with `tokens` the mean per token of these sums.
 
-        The tokens of one document are not independent, so the error is that of a ratio of sums over documents.
+        Both are (documents,). A document's tokens are not independent, so the error is that of a ratio of sums.
         """
         count = len(differences)
         weights = np.ones(count) if tokens is None else tokens

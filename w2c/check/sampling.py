@@ -22,7 +22,10 @@ def rate_check(name: str, stored: float, stored_count: int, hits: int, count: in
 
 
 def mean_check(name: str, stored: float, stored_count: int, values: ArrayLike, *, slack: float = 0.0) -> Check:
-    """Compare a stored mean of `stored_count` independent values with the mean of new `values`, by a t-test."""
+    """Compare a stored mean of `stored_count` independent values with the mean of new `values`, by a t-test.
+
+    The two may differ by `slack` beyond their sampling error.
+    """
     sample = np.asarray(values, dtype=np.float64).ravel()
     mean = float(sample.mean())
     margin = slack + _ROUNDING * abs(stored)

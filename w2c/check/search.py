@@ -114,7 +114,7 @@ def agreement_margin(first: np.ndarray, second: np.ndarray, rule: str) -> float:
 
 
 def leads(logits: np.ndarray, rule: str) -> np.ndarray:
-    """Return, for each row of logits, how far they are from giving another prediction."""
+    """Return how far each row of `logits` (rows, outputs) is from giving another prediction, with shape (rows,)."""
     if rule == "multilabel":
         return np.asarray(abs(logits).min(-1))
     if rule == "real" or logits.shape[1] < 2:

@@ -28,7 +28,7 @@ _running: ContextVar[tuple[dict[str, float], Mapping[str, float]]] = ContextVar(
 
 @contextmanager
 def tracking(patched: Mapping[str, float]) -> Iterator[dict[str, float]]:
-    """A block for one run of a circuit, in which some neurons are `patched`. It gives every neuron's activation."""
+    """Open a block for one run of a circuit, with some neurons `patched`. It yields every neuron's activation."""
     activations: dict[str, float] = {}
     token = _running.set((activations, patched))
     try:
@@ -103,7 +103,7 @@ def classes_of(token: str) -> set[str]:
 
 
 def spelt(value: int, digits: int, space: bool) -> str:
-    """Return a number as a token."""
+    """Return a number as a token, padded with zeros to `digits`, and with a leading space if `space`."""
     return (" " if space else "") + str(value).zfill(digits)
 
 

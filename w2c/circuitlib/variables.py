@@ -80,7 +80,7 @@ class CircuitRun(ClauseText):
         return self._listings[entries]
 
     def key_listed(self, table: Table) -> np.ndarray:
-        """The key is one of the table's words."""
+        """Return the condition that the key is one of the table's words."""
         return np.asarray(self.listed(table).any(axis=1) * (1 - self.first_token))
 
     def carry(self, path: Sequence[GroupKey], values_of: Callable[["CircuitRun"], np.ndarray]) -> np.ndarray:

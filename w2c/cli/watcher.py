@@ -28,6 +28,7 @@ class Watcher(Callback):
         Watcher.new_run_dir = None if path.exists() else path
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        """Refuse a sweep whose settings hold an API key, or that would overwrite a file of the user's."""
         with reporting_failures():  # It exits: Hydra would make a mere warning of an exception.
             _refuse_secrets(config)
             path = _expand_home(config, "sweep")
@@ -37,6 +38,7 @@ class Watcher(Callback):
         Watcher.sweep_dir = path
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        """Record the files that Hydra's sweeper wrote as w2c's own."""
         with OwnedFolder(Path(config.hydra.sweep.dir)) as folder:
             for name in _sweeper_files(config):
                 folder.adopt(name)
@@ -66,7 +68,7 @@ def _expand_home(config: DictConfig, mode: str) -> Path:
 
 
 def _refuse_secrets(config: DictConfig) -> None:
-    """Have the back end refuse a key that stands in its settings, before Hydra writes them to the sweep's folder."""
+    """Have the back end refuse an API key in its settings, before Hydra writes them to the sweep's folder."""
     if not str(OmegaConf.select(config, "backend._target_")).startswith("w2c."):
         return
     overrides = OverridesParser.create().parse_overrides(list(config.hydra.overrides.task))

@@ -108,6 +108,7 @@ class Opponents:
         return filter(self.domain.holds, map(self.domain.case, examples[:STARTS]))
 
     def _agreement(self, cases: Sequence[Case]) -> list[float]:
+        """Return each input's margin of agreement between model and program, which is negative where they differ."""
         examples, margins = [self.domain.example(case) for case in cases], [0.0] * len(cases)
         for indices, logits in model_logits(self.model, examples):
             results = self.program.map("run", [examples[index].key for index in indices])

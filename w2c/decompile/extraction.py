@@ -65,6 +65,7 @@ class Findings:
 
     @property
     def linearity(self) -> Linearity:
+        """How far each norm is from linear, and the match after each step of the translation."""
         first, matches = self.states[0], translation_matches(self.history)
         return Linearity(norm_variation=dict(first.norm_variation), match=matches, finetune_steps=first.finetune_steps)
 
@@ -117,7 +118,7 @@ class Extractor:
         return found
 
     def _exactly(self, deadline: Deadline) -> Findings:
-        """Read the program from the weights. If it is readable and holds, no search could be truer to the model."""
+        """Read the program from the weights. If that is readable and matches the model, no search is needed."""
         found, floor = Findings(), self.subject.floor(self.options.min_match)
         with suppress(OutOfTimeError):
             for unblur in (False, True):

@@ -96,6 +96,7 @@ class AttentionOverlap(Stored):
 
     @property
     def needed(self) -> float:
+        """The overlap from which the aggregate counts as attending like its heads."""
         return needed_overlap(self.uniform)
 
     @property

@@ -168,6 +168,7 @@ def _pieces(examples: Sequence[Example], count: int) -> list[list[Example]]:
 
 
 def _loss(logits: Tensor, examples: Sequence[Example], rule: Decision) -> tuple[Tensor, Tensor]:
+    """Return the summed cross-entropy, and whether the prediction at each supervised position is wrong."""
     targets: list[Any] = [
         target for one in examples for target, flag in zip(one.target or (), one.supervised, strict=True) if flag
     ]

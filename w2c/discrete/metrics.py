@@ -84,7 +84,7 @@ class ExtractedProgram(Stored):
 
 
 class StepProgramMetrics(ExtractedProgram):
-    """The same, with what was read from the emitted file and its network."""
+    """An extracted program, with what was read from its emitted file and its network."""
 
     file: str
     lines: int

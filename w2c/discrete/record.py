@@ -35,12 +35,12 @@ class DiscreteRecord(DiscreteMetrics):
 
     @computed_field
     def solved(self) -> bool:
-        """Whether the verdict is `exact`."""
+        """Return whether the verdict is `exact`."""
         return criteria.verdict(self) == "exact"
 
     @computed_field
     def solved_at_training_length(self) -> bool:
-        """Whether the program is exact, leaving the longer sequences aside."""
+        """Return whether the program is exact, leaving the longer sequences aside."""
         return bool(self.tests) and self.tests[0].task.exact and (self.generated or not criteria.every_row(self).missed)
 
     @computed_field

@@ -40,6 +40,8 @@ def prove_and_repair(candidates: Sequence[Candidate], validator: Validator) -> l
 
 
 class _Examiner:
+    """Proves, repairs and marks candidates one at a time."""
+
     def __init__(self, validator: Validator) -> None:
         self._validator, self._data = validator, validator.split.data
         self._programs: dict[str, LoadedProgram] = {}

@@ -63,7 +63,13 @@ class Program:
         self.tensors: dict[Node, np.ndarray] = {}  # Each `op` as an array, once a run has needed it.
 
     def run(self, input_ids: Sequence[int], position_offset: int = 0, *, bits: int | None = None) -> np.ndarray:
-        """Return the logits (tokens, outputs). With `bits`, each variable is rounded to a multiple of `2 ** -bits`."""
+        """Return the logits on one sequence, with shape (tokens, outputs).
+
+        Args:
+            input_ids: The token ids.
+            position_offset: The position of the first token.
+            bits: If given, each variable is rounded to a multiple of `2 ** -bits`.
+        """
         return _Evaluation(self, input_ids, position_offset, {}, bits).logits()
 
     def trace(

@@ -46,7 +46,10 @@ class Effects:
 
 
 def changes(logits: Sequence[np.ndarray], run: int) -> np.ndarray:
-    """Return the change of every candidate's centred logit from the prompt to `run`, for all trials in a row."""
+    """Return each candidate's change in centred logit from the prompt to `run`, concatenated over the trials.
+
+    `logits` has one array (runs, candidates) for each trial.
+    """
     centred = np.concatenate(
         [trial_logits - trial_logits.mean(axis=1, keepdims=True, dtype=float) for trial_logits in logits], axis=1
     )

@@ -90,10 +90,12 @@ class Mechanism(Stored):
 
     @property
     def worst_group(self) -> GroupResult | None:
+        """The judged head group with the lowest R², if any is judged."""
         return min((group for group in self.groups or () if group.judged), key=lambda one: one.r2.value, default=None)
 
     @property
     def worst_edge(self) -> EdgeResult | None:
+        """The edge with the lowest layer order, if there are edges."""
         return min(self.edges, key=lambda one: one.layer_order.value, default=None)
 
     @property

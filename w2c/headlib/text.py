@@ -242,7 +242,7 @@ class Text:
 
     @cached_property
     def content_distance(self) -> np.ndarray:
-        """The same as `log_distance`, but counting only content words."""
+        """The logarithm of 1 + the distance from query to key, counted in content words."""
         place = np.cumsum(self._kinds["content"])
         return _frozen(np.log1p(np.abs(self._of_query(place) - place)) * self._ordinary)
 

@@ -22,5 +22,5 @@ def unusual_fields(config: Mapping[str, Any]) -> list[str]:
 
 
 def is_on(value: object) -> bool:
-    """Whether a field's value switches its feature on. Configs write 0, -1, false or nothing for off."""
+    """Return whether a field's value switches its feature on. Configs write 0, -1, false or nothing for off."""
     return value > 0 if isinstance(value, int | float) else isinstance(value, Mapping) and bool(value)

@@ -90,7 +90,7 @@ class Subject(ABC, Generic[Inputs]):
 
     @contextmanager
     def patched(self, patch: Patch, watched: Iterable[Site] = (), visit: Visitor = lambda *_: None) -> Iterator[None]:
-        """A block in which every forward pass applies `patch`, and then gives the `watched` sites to `visit`."""
+        """Open a block in which every forward pass applies `patch`, and then gives the `watched` sites to `visit`."""
         with ExitStack() as hooks:
             for whole, sites in _by_layer(patch).items():
                 hooks.enter_context(self._hook(whole, partial(_apply, whole, {site: patch[site] for site in sites})))
@@ -167,7 +167,7 @@ def hook_input(module: nn.Module, edit: Edit) -> AbstractContextManager[Any]:
 
 @contextmanager
 def replacing_forward(modules: Iterable[nn.Module], forward: Callable[..., object]) -> Iterator[None]:
-    """A block in which each of `modules` runs `forward` instead of its own code."""
+    """Open a block in which each of `modules` runs `forward` instead of its own code."""
     with ExitStack() as restore:
         for module in modules:
             if "forward" in vars(module):

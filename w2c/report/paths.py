@@ -54,6 +54,7 @@ def _spelt(text: str) -> str:
 
 
 def _named_paths(key: str, node: Any) -> Iterator[str]:
+    """Yield the strings in a config that are paths, by their key or because such a file exists."""
     if isinstance(node, Mapping):
         for name, child in node.items():
             yield from _named_paths(str(name), child)

@@ -58,7 +58,7 @@ class RunDirectory:
         self.path = folder.path
         self.command = command
         self.resumed = resumed
-        self.has_work = resumed  # Whether it holds anything that is worth resuming.
+        self.has_work = resumed  # Whether the folder holds anything that is worth resuming.
         self.is_provisional = atomic and not resumed  # Whether its files count only once it has finished.
         self.written: set[str] = set()
         self._folder = folder
@@ -66,6 +66,7 @@ class RunDirectory:
         self._started = (time.monotonic(), _cpu_seconds())
 
     def write_bytes(self, name: str, data: bytes) -> Path:
+        """Write a file and return its path. The first file worth keeping discards any run that is being overwritten."""
         self.written.add(name)
         if name != CONFIG and not self.is_provisional:
             self._folder.remove(*self._folder.owned(REPLACED))
@@ -128,7 +129,7 @@ def open_run(
     Args:
         command: The name of the command.
         config: The job's settings, which go into `config.yaml`.
-        files: Patterns for what it may write besides `COMMON_FILES`. A user's file of such a name refuses the job.
+        files: Patterns for what it may write besides `COMMON_FILES`. A user's file of such a name is an error.
         run_dir: Where a new run goes. By default, a new folder under `outputs/`.
         checkpoint: An unfinished run, which resumes in its own folder, or a finished one to extract from again.
         overwrite: Whether a run in `run_dir` may be replaced.
@@ -164,7 +165,7 @@ def open_run(
 
 
 def default_or_stored(kind: type[T], key: str, checkpoint: Path | None, command: str) -> T:
-    """Return the default of the setting `key`. An unfinished run keeps its own, which may be another release's."""
+    """Return the default `kind()` of the setting `key`. An unfinished `checkpoint` of `command` keeps its own."""
     stored = {} if checkpoint is None or is_finished(checkpoint) else load_config(checkpoint)
     kept = build(stored[key], key, stored=True) if stored.get("command") == command else None
     return kept if isinstance(kept, kind) else kind()
@@ -173,6 +174,7 @@ def default_or_stored(kind: type[T], key: str, checkpoint: Path | None, command:
 def _check_source(
     checkpoint: Path, config: Mapping[str, Any], resumed: bool, free: Collection[str], fixed: Collection[str]
 ) -> None:
+    """Refuse a checkpoint of another command, or settings that differ from its own where they may not."""
     stored = load_config(checkpoint)
     if stored["command"] != config["command"]:
         raise UserError(f"{checkpoint} is a run of {stored['command']}, not of {config['command']}.")
@@ -201,7 +203,7 @@ def _new_path(command: str) -> Path:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """A block in which no other job can claim the folder, which is made if need be."""
+    """Open a block in which no other job can claim the folder, which is made if need be."""
     if path.exists() and not path.is_dir():
         raise UserError(f"The run directory {path} is a file.")
     if (path / LOCK).is_symlink() or ((path / LOCK).exists() and (path / LOCK).stat().st_size):
@@ -224,6 +226,7 @@ def _locked(path: Path) -> Iterator[None]:
 
 
 def _prepare_to_resume(folder: OwnedFolder, files: Collection[str]) -> None:
+    """Check that no file of the user's is in the way, and move an earlier format's saved states into the journal."""
     folder.refuse_clashes(name for name in (*COMMON_FILES, *files) if name != CONFIG)
     folder.adopt(CONFIG)  # An edit to it is not lost: the job has just taken its settings from there.
     for name in folder.owned():

@@ -139,6 +139,7 @@ def damaged(path: Path, cause: object) -> UserError:
 
 
 def _versioned(path: Path, content: Any, required: tuple[str, ...]) -> dict[str, Any]:
+    """Return a file's content, or refuse it if its format is unknown or newer, or if it lacks a `required` key."""
     if not isinstance(content, dict) or not isinstance(content.get("format_version"), int):
         raise damaged(path, "it has no format_version.")
     if content["format_version"] > FORMAT_VERSION:

@@ -48,7 +48,7 @@ class OwnedFolder:
                 (self.path / LEDGER).unlink()
 
     def owns(self, name: str) -> bool:
-        """Whether the file is there, exactly as w2c wrote it."""
+        """Return whether the file is there, exactly as w2c wrote it."""
         path = self.path / name
         return (
             name in self._hashes
@@ -72,7 +72,7 @@ class OwnedFolder:
                     raise self._clash(name)
 
     def holds(self, name: str, data: bytes | str) -> bool:
-        """Whether the file has this very content, so that it need not be written, whoever made it."""
+        """Return whether the file has this very content, so that it need not be written, whoever made it."""
         return (self.path / name).is_file() and _hash_file(self.path / name) == _hash(_encoded(data))
 
     def write(self, name: str, data: bytes | str) -> Path:

@@ -167,6 +167,8 @@ class Sandbox:
 
 
 class _Worker:
+    """The parent's handle on one worker process, with its pipes and its scratch directory."""
+
     def __init__(self, imports: Sequence[str], limits: Limits, readable: set[Path], *, isolate: bool) -> None:
         self._limits = limits
         self._loaded: set[LoadedProgram] = set()

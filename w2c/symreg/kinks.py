@@ -17,16 +17,19 @@ from w2c.symreg.protocol import Formula, front, measure
 from w2c.symreg.sums import spelt
 from w2c.symreg.terms import Term, hinge
 
-MOST_KINKS = 4  # A sum with more is hard to read.
+MOST_KINKS = 4  # A sum with more hinges than this is hard to read.
 PLANES = (3, 4)  # The numbers of linear forms in a maximum or minimum that are tried. Two are a hinge.
 LOOSEST = 0.045  # The largest tolerance, as a share of the target's spread. Above it, planes fit any convex curve.
-STARTS, ROUNDS = 6, 12  # Fitting the largest of some planes has local optima, so it starts several times.
+STARTS, ROUNDS = 6, 12  # Planes have local optima, so they are fitted from several starts, in rounds.
 
 
 def kinked_sums(
     columns: Mapping[str, np.ndarray], target: np.ndarray, forms: list[Expr], tolerance: float
 ) -> list[Formula]:
-    """Return the Pareto front of formulas that are linear in `columns`, but for a kink where each of `forms` is 0."""
+    """Return the Pareto front of formulas that are linear in `columns`, but for a kink where each of `forms` is 0.
+
+    `target` and each column are (rows,). `tolerance` is the root mean square error that counts as right.
+    """
     problem = RegressionProblem.of(columns, target, tolerance)
     bends = _bends(problem, [evaluate(form, problem.columns) > 0 for form in forms])
     terms = [_term(bend) for bend in bends if set(terms_of(bend)) - {ONE}]
@@ -55,7 +58,7 @@ def extreme_of_planes(problem: RegressionProblem) -> list[Formula]:
 
 
 def _planes(problem: RegressionProblem, count: int, sign: int, rng: np.random.Generator) -> tuple[float, np.ndarray]:
-    """Return the error and each row's plane, after refitting the planes and giving rows to the highest in turn."""
+    """Fit the maximum of `count` planes, or with `sign=-1` the minimum. Return the error and each row's plane."""
     centred = problem.values - problem.values.mean(axis=0)
     white = np.linalg.svd(centred, full_matrices=False)[0]
     design, target = np.column_stack([white, np.ones(len(white))]), sign * problem.target
@@ -82,12 +85,12 @@ def _bends(problem: RegressionProblem, regions: Sequence[np.ndarray]) -> Iterato
 
 
 def _least(weights: Iterable[Number]) -> Number:
-    """Return the smallest size of the weights that are not 0."""
+    """Return the smallest absolute value among the weights that are not 0."""
     return min((max(weight, -weight) for weight in weights if weight), default=Fraction(1))
 
 
 def _term(bend: Expr) -> Term:
-    """Return the hinge on `bend`, spelt with the least of its weights as 1, and with its weights as they are."""
+    """Return the hinge on `bend` in two scalings: with its smallest weight as 1, and with its weights unchanged."""
     weights = terms_of(bend)
     constant = weights.pop(ONE, 0)
     weights = dict(sorted(weights.items(), key=lambda item: repr(item[0])))

@@ -41,7 +41,10 @@ class Regressor(Protocol):
 
 
 def measure(expr: Expr, columns: Mapping[str, np.ndarray], target: np.ndarray) -> Formula:
-    """Return `expr` with its root mean square error on `target`, which is infinite if any row is undefined."""
+    """Return `expr` with its root mean square error on `target`, which is infinite if any row is undefined.
+
+    `target` and each of the `columns` have the shape (rows,).
+    """
     with np.errstate(all="ignore"):
         error = float(np.sqrt(np.mean((evaluate(expr, columns) - target) ** 2)))
     return Formula(expr, error if np.isfinite(error) else np.inf)

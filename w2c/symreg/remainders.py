@@ -66,6 +66,7 @@ def _nearest(weight: int, modulus: int) -> int:
 
 
 def _with_residual(problem: RegressionProblem, inner: Expr, modulus: int) -> list[Formula]:
+    """Return `(inner + c) % modulus`, and unless that fits, versions with a fitted sum in place of the constant."""
     residual = (problem.target - problem.value(inner)) % modulus
     usual = int(np.argmax(np.bincount(residual.astype(int), problem.counts)))
     plain = problem.measure(call("mod", weighted_sum([(1, inner), (usual, ONE)]), const(modulus)))

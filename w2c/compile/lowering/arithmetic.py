@@ -83,6 +83,7 @@ class Arithmetic:
         return self.positive(x.affine(-1)).affine(-1, 1)
 
     def is_zero(self, x: Signal) -> Signal:
+        """Return the flag `x == 0`."""
         if x.cases:
             return x.cases.get(0, constant(0))
         return as_flag(minus(self.not_negative(x), self.positive(x)))
@@ -104,9 +105,11 @@ class Arithmetic:
         return self.precision.resolution * 2.0 ** math.ceil(math.log2(size or 1))
 
     def all_of(self, flags: Sequence[Signal]) -> Signal:
+        """Return the flag that is 1 where all of `flags` are."""
         return as_flag(self.relu(total(flags, 1 - len(flags))))
 
     def maximum(self, signals: Sequence[Signal]) -> Signal:
+        """Return the largest of the signals, in pairs by `max(x, y) = x + relu(y - x)`."""
         if len(signals) == 1:
             return signals[0]
         x, y = self.maximum(signals[: len(signals) // 2]), self.maximum(signals[len(signals) // 2 :])
@@ -131,6 +134,7 @@ class Arithmetic:
         return from_cases((index, self._nearer_one(lead.affine(-1 / gap, 1))) for index, lead in enumerate(behind))
 
     def product(self, x: Signal, y: Signal) -> Signal:
+        """Return `x * y`: from one ReLU if either is a flag, and otherwise as a difference of two squares."""
         x, y = sorted(map(self.wiring.tight, (x, y)), key=lambda one: (not one.is_constant, not one.is_flag))
         if x.is_constant:
             return y.affine(x.low)

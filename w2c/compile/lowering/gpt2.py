@@ -55,6 +55,8 @@ def compile_weights(program: Program, precision: Precision) -> CompiledModel:
 
 
 class _Gpt2Writer:
+    """Works out the sizes of the GPT-2 for a layout, and builds its config and weights."""
+
     def __init__(self, wiring: Wiring, layout: Layout, vocabulary: int) -> None:
         self._wiring, self._layout, self._precision, self._vocabulary = wiring, layout, wiring.precision, vocabulary
         self._one, self._balance, self._zero = range(layout.width, layout.width + 3)

@@ -69,6 +69,7 @@ class Layout:
                 self._readers[feature][reader] = weight
 
     def _place(self, features: Sequence[int], may_mix: bool = True) -> StreamBlock:
+        """Give these features the next free block of the stream, just wide enough for what their readers take."""
         readers = list(dict.fromkeys(reader for feature in features for reader in self._readers[feature]))
         columns = {reader: column for column, reader in enumerate(readers)}
         matrix = np.zeros((len(features), len(readers)))

@@ -16,7 +16,7 @@ from w2c.drasp.operators import VectorOperator
 def apply_operator(
     op: Callable[..., Any], inputs: Sequence[Sequence[Signal]], one_hot: bool, wiring: Wiring
 ) -> list[Signal]:
-    """Return the signals of an element-wise statement. `one_hot` says whether every input is."""
+    """Return the output signals of the element-wise function `op`. `one_hot` says whether every input is one-hot."""
     name, arguments = _parsed(op)
     if name == "count_from":
         marker, size = arguments
@@ -38,6 +38,7 @@ def _parsed(op: Callable[..., Any]) -> tuple[str, list[Any]]:
 
 
 def _sum(sign: int, one_hot: bool, arguments: Sequence[int], x: Any, y: Any) -> Any:
+    """Return the distribution of `i + sign * j`, with `i` and `j` drawn from `x` and `y`: `add` or `subtract`."""
     size, lowest = (*arguments, 0)[:2]
     first, second, results = np.arange(len(x)), sign * np.arange(len(y)), lowest + np.arange(size)
     if one_hot:
@@ -46,6 +47,7 @@ def _sum(sign: int, one_hot: bool, arguments: Sequence[int], x: Any, y: Any) -> 
 
 
 def _sharpen(power: float, x: Any) -> Any:
+    """Return `x ** power` scaled to sum to 1, with a lower bound on each divisor so that neurons can divide by it."""
     if power <= 2:
         return (powers := abs(x) ** power) / np.maximum(powers.sum(), 0.5 / len(x))
     # Higher powers of small shares would vanish, so the largest entry is first scaled to 1.
@@ -54,6 +56,7 @@ def _sharpen(power: float, x: Any) -> Any:
 
 
 def _pair_sum(period: int, *inputs: Any) -> Any:
+    """Return the distribution of `(i + j) % period`, as `drasp.pair_sum` does, with a lower bound on the divisor."""
     x, y = inputs[0][:period], inputs[-1][:period]
     sums = np.stack([(x * y[(result - np.arange(period)) % period]).sum() for result in range(period)])
     if len(inputs) == 1:

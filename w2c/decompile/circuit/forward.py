@@ -219,6 +219,7 @@ class ForwardPass:
         return isinstance(node, HeadOutput) and not node.origins.isdisjoint(self.batch.patched)
 
     def _unchanged(self, name: str) -> bool:
+        """Return whether a variable is computed just as in the base pass, so that its values can be reused."""
         if name not in self._same:
             old, new = self._base.circuit if self._base else None, self.circuit
             self._same[name] = (

@@ -25,7 +25,7 @@ ORDERS = ("larger", "smaller", "at_least", "at_most")
 
 
 def cost(form: Form | None) -> float:
-    """Return the length of a form, in terms. None stands for a matrix that has no form."""
+    """Return the description length of a form, in terms. `None` stands for a matrix that has no form."""
     if form is None:
         return np.inf
     kinds = sum(_cost_of(pattern) for term in form for pattern in term.patterns)

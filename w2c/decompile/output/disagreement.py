@@ -36,10 +36,12 @@ class Effort(NamedTuple):
 
     @property
     def for_model(self) -> dict[str, int]:
+        """The arguments for a search that runs only the model."""
         return {"budget": self.budget, "overhead": self.overhead}
 
     @property
     def for_both(self) -> dict[str, int]:
+        """The arguments for a search that runs the program too, which gets a smaller budget."""
         return {"budget": int(BOTH_SHARE * self.budget), "overhead": self.overhead}
 
 

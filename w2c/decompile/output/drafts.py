@@ -47,6 +47,7 @@ class ProgramDraft:
 
     @property
     def opaque_parameters(self) -> int:
+        """The number of learnt values that the program loads from `learnt.npz`."""
         return sum(int(np.size(array)) for array in self.listing.arrays.values())
 
     @cached_property

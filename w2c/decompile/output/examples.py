@@ -57,6 +57,8 @@ def _spread_out(vectors: np.ndarray) -> list[int]:
 
 
 class _Explainer:
+    """Puts into words what a program's learnt statements do at single positions."""
+
     def __init__(self, program: Program, tokens: Sequence[str]) -> None:
         self._program, self._tokens, self._outputs = program, tokens, output_names(tokens, program.outputs)
 

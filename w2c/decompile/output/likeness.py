@@ -23,7 +23,7 @@ Inspect = Callable[[Sequence[Example]], Sequence[tuple[object, Mapping[str, np.n
 
 
 class Likeness(NamedTuple):
-    """An overlap for each aggregate whose heads are known, and the logits' R² unless either's logits are constant."""
+    """Each aggregate's attention overlap with its heads, if known, and the logits' R² unless either is constant."""
 
     attention: list[AttentionOverlap]
     logit_r2: float | None

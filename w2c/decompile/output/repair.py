@@ -119,7 +119,7 @@ def _scaled(form: Form, chosen: Sequence[int], factor: float) -> Form:
 
 
 def _is_no_worse(new: ProgramDraft, old: ProgramDraft, sequences: int, floor: float) -> bool:
-    """Return whether `new` is as readable and as true to the model. It may lose one of the validation `sequences`."""
+    """Return whether `new` is as readable and as faithful as `old`. It may lose one of the validation `sequences`."""
     least = max(min(floor, old.match), old.match - 1.5 / sequences)
     if new.match < least or new.lines > old.lines or new.symbolic < old.symbolic:
         return False

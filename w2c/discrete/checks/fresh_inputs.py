@@ -42,6 +42,7 @@ class FreshSequences:
         self.outputs = train.outputs.shape[-1]
 
     def labelled(self, inputs: np.ndarray) -> Sequences:
+        """Return `inputs` [sequence, step, input] with the rule's outputs, or with zeros if there is no rule."""
         unknown = np.zeros((*inputs.shape[:2], self.outputs))
         return Sequences.whole(inputs, self.task.apply_rule(inputs) if self.task else unknown)
 

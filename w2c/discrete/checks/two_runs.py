@@ -35,6 +35,8 @@ HISTORIES, HISTORY_STEPS = 500, 32  # Maps are compared one step on from this ma
 
 @dataclass(frozen=True, eq=False)
 class _Side:
+    """One of the two runs: its loaded program, its data, its range of inputs, and each output's tolerance."""
+
     program: LoadedProgram
     data: Dataset
     inputs: CoveredInputs

@@ -88,7 +88,7 @@ class ValidationSplit:
     """Scores networks and programs on the validation split of some data."""
 
     def __init__(self, data: Dataset, allow_chaos: bool = True) -> None:
-        """Without `allow_chaos`, every program is judged running free."""
+        """Prepare the validation split of `data`. Without `allow_chaos`, every program is judged running free."""
         self.from_middle, self._allow_chaos = not data.generated, allow_chaos and not data.generated
         self._rounding = resolution(data.train)
         self.data, self._train = data, data.train
@@ -139,7 +139,7 @@ class Validator:
     """Extracts networks' programs, and scores them."""
 
     def __init__(self, data: Dataset, probe: Sequences, backend: Regressor, sandbox: Sandbox) -> None:
-        """Extraction is shown the inputs of `probe`, the rows that the networks were trained on."""
+        """Set up extraction, which sees only the inputs of `probe`, the rows that the networks were trained on."""
         self.split = ValidationSplit(data)
         self._extractor = ProgramExtractor(
             backend, probe.inputs, probe.lengths, (data.input_names, data.output_names), data.words
@@ -152,7 +152,7 @@ class Validator:
         return [self.extracted(c) if _nearly_right(c) or not c.member.network.sub_mlps else c for c in candidates]
 
     def with_runners_up(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        """Also extract the best networks that were passed over, if nothing is exact, as on noisy data."""
+        """Return the candidates, with the best skipped networks extracted too if none is final, as on noisy data."""
         if any(map(self.is_final, candidates)):
             return list(candidates)
         to_beat = CLEARLY_BETTER * min((c.network_score.error for c in candidates if c.extraction), default=np.inf)

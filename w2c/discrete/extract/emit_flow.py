@@ -34,7 +34,7 @@ _HOLDING = _INTEGRATE.format(
 
 
 def flow_source(program: StepProgram) -> tuple[set[str], str]:
-    """Return the definitions that the formulas need, and the source of `rates`, `integrate` and `run`."""
+    """Return the helper functions that the formulas call, and the source of `rates`, `integrate` and `run`."""
     (time, *inputs), count = program.inputs, len(program.outputs)
     lines = [f"{name} = {to_python(rate)}" for name, rate in zip(program.rates, program.results, strict=True)]
     rates = f"def rates({', '.join([*program.outputs, *inputs])}):\n" + "".join(f"    {line}\n" for line in lines)

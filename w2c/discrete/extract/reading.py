@@ -8,7 +8,7 @@ _FORMULA_VARIABLE = re.compile(r"(f|state|.*_rate)(_\d+)?")  # Sub-MLPs, registe
 
 
 def count_lines(source: str) -> int:
-    """Count the lines in the body of `run`, or of `rates` for a flow, and those in the table of a machine."""
+    """Count the lines in the body of `run` (`rates` for a differential equation), and in a state machine's table."""
     name = "rates" if "\ndef rates(" in source else "run"
     body = source.rpartition(f"\ndef {name}(")[2].partition("):\n")[2].partition("\ndef ")[0]
     table = re.search(r"(?ms)^MACHINE_OF_\d+ = .*?^}", source)

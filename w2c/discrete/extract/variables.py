@@ -35,7 +35,7 @@ class UnexplainedError(Exception):
 
 
 class ProgramBuilder:
-    """The variables of a program that is being extracted."""
+    """Builds the program of one trained network, by making a variable for each module that is asked for."""
 
     def __init__(
         self, member: Trained, probe: Probe | None, names: tuple[Sequence[str], Sequence[str]], words: Vocabulary
@@ -65,6 +65,7 @@ class ProgramBuilder:
         return self._of_module[module]
 
     def _add(self, wanted: str, definition: Routed | State | Computed | Machine, module: m.Module | None) -> str:
+        """Return the name of the variable with this definition. If there is none, add one named after `wanted`."""
         for variable in self._variables.values():
             if variable.definition == definition:
                 return variable.name
@@ -113,6 +114,8 @@ class ProgramBuilder:
         raise UnexplainedError("a sub-MLP whose column is routed has no formula")
 
     def _machine(self, head: StateHead) -> Machine:
+        """Return a state head's transition table as a `Machine`, with words in place of their codes."""
+
         def shown(value: float, column: Sequence[str]) -> int | str:
             return self._words.words[value] if column else int(value)
 

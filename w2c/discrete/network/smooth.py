@@ -50,6 +50,7 @@ class SmoothUnit(Module):
         )
 
     def compute(self, *columns: np.ndarray) -> np.ndarray:
+        """Return the unit's column, given one column for each source."""
         if self.function != "product":
             return _FUNCTIONS[self.function](self.argument(*columns))
         result = columns[0]

@@ -80,6 +80,7 @@ def _largest(values: dict[Wire, np.ndarray], wires: Iterable[Wire]) -> float:
 
 
 def _violated(claim: Claim, values: dict[Wire, np.ndarray], largest: float) -> np.ndarray:
+    """Return for each row whether the claim fails at this step: a fault occurs, or the sides' outputs differ."""
     allowed = 0.5 - TIE_MARGIN - ROUND_OFF * largest if claim.rounded else 0.0
     holds = np.ones(1, dtype=bool)
     for fault in claim.circuit.faults:

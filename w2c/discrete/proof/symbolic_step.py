@@ -58,6 +58,7 @@ class SymbolicStep:
         return z3.IntVal(value, self.context) if isinstance(value, int) else z3.RealVal(Fraction(value), self.context)
 
     def term(self, wire: Wire) -> BoundedValue:
+        """Return a wire's value for z3, building those of the wires that it reads first."""
         for needed in self.claim.circuit.upstream([wire], earlier_steps=False):
             if needed not in self._terms:
                 self._terms[needed] = term = self._gate(needed)

@@ -77,6 +77,7 @@ def _regrow(fit: NetworkFit, place: int, space: SearchSpace, rng: np.random.Gene
 
 
 def _repoint(fit: NetworkFit, place: int, space: SearchSpace, rng: np.random.Generator) -> NetworkFit:
+    """Give the sub-MLP at `place` another input, and return the result if its loss is lower, or else `fit`."""
     if not _is_last(fit, place):
         return fit
     trial = repoint_mlp(fit, fit.network.sub_mlps[place], space, rng)

@@ -145,6 +145,7 @@ def _functions_of_one(column: Module, values: np.ndarray) -> Iterator[SmoothUnit
 
 
 def _functions_of_two(first: Module, second: Module, columns: Mapping[Module, np.ndarray]) -> Iterator[SmoothUnit]:
+    """Yield the smooth units of two columns: sines, cosines, logarithms and inverses of their combinations."""
     for name in ("sin", "cos"):
         yield from (SmoothUnit((first, second), name, (1.0, sign)) for sign in (1.0, -1.0))
         yield _of(name, product(first, second))

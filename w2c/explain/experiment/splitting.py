@@ -137,7 +137,7 @@ def templates_of(pairs: Sequence[PromptPair]) -> list[frozenset[int]]:
 
 
 def _follows_a_rule(pair: PromptPair, spell: Spell) -> bool:
-    """Say whether some operator leads from a word in a slot to an answer, so that no table is needed."""
+    """Return whether some operator leads from a word in a slot to an answer, so that no table is needed."""
     raised = {output.strip() for word in spell(pair.words) for rule in _RULES for output in rule(word)}
     return any(answer.strip() in raised for answer in spell(pair.answers))
 

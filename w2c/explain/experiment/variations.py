@@ -25,6 +25,7 @@ class Variation:
     candidates: Ids
 
     def trial(self, group: tuple[str, ...] = ()) -> Trial:
+        """Return the trial that patches the heads of `group` from this variation into its prompt."""
         return Trial(
             prompt=self.pair.ids, variation=self.ids, slots=self.pair.slots, candidates=self.candidates, group=group
         )

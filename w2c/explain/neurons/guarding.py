@@ -36,6 +36,7 @@ class Guard:
         return bool((self._r2(circuit) >= self._least).all())
 
     def _r2(self, circuit: CircuitTree) -> np.ndarray:
+        """Execute the circuit's emitted code, and return its R² against the model in each test."""
         trials, real = self._recording.trials, self._recording.logits
         with Sandbox(IMPORTS) as box:
             predicted = CircuitProgram(box, emit(circuit), self._model).logits(trials)

@@ -87,7 +87,7 @@ def _later_groups(program: CircuitProgram, neuron: str) -> dict[str, float]:
 
 
 def _recovered(pairs: Sequence[PromptPair], logits: Sequence[np.ndarray]) -> float | None:
-    """Return the share of the counterfactuals' change in logit difference that the patch makes."""
+    """Return the logit difference recovered: the share of its change on the counterfactuals that the patch makes."""
     own, other, patched = np.sum(
         [list(map(pair.logit_difference, runs)) for pair, runs in zip(pairs, logits, strict=True)], axis=0
     )

@@ -35,6 +35,7 @@ class CircuitPass:
         return forward
 
     def add_fixed_group(self, number: int, group: HeadGroup) -> None:
+        """Compute every row of a head group's attention, with the weights and shares that it already has."""
         weights = iter(torch.tensor([rule.weight for rule in group.rules]))
         self.add_group(number, group, weights, torch.tensor([group.shares], dtype=torch.float32), last=False)
 

@@ -105,6 +105,7 @@ def _group_r2(circuit: CircuitTree, data: TrialData, means: np.ndarray) -> dict[
 
 
 def _source_overlap(circuit: CircuitTree, data: TrialData) -> float:
+    """Return the overlap of the circuit's attention with source attention, less that of uniform attention."""
     gain, mass = 0.0, 1e-12
     for batch in data.traced:
         forward = CircuitPass.through(circuit.groups, batch)

@@ -69,6 +69,7 @@ class RuleFit:
 
     @cached_property
     def descent(self) -> np.ndarray:
+        """The negative gradient of the loss with respect to the weights, with shape (terms,)."""
         return np.asarray(self.columns @ self.pull - RIDGE * self.weights)
 
     def curvature(self, columns: np.ndarray) -> np.ndarray:

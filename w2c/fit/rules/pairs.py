@@ -16,7 +16,7 @@ _ON_TOKENS = (
 
 
 def row_lengths(tokens: int, causal: bool) -> np.ndarray:
-    """Return how many keys each query of a text sees."""
+    """Return how many keys each query of a text sees, with shape (tokens,)."""
     return np.arange(1, tokens + 1) if causal else np.full(tokens, tokens)
 
 
@@ -41,6 +41,7 @@ class FlatRows:
         return product
 
     def columns(self, terms: Sequence[Term]) -> np.ndarray:
+        """Return the value of each term on every pair, with shape (terms, pairs)."""
         return np.array([self.column(term) for term in terms], np.float32).reshape(len(terms), self.size)
 
     def factor(self, condition: Condition) -> np.ndarray:
@@ -48,6 +49,7 @@ class FlatRows:
         raise NotImplementedError
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
+        """Sum `values` over the pairs of each row: (..., pairs) becomes (..., rows)."""
         return np.add.reduceat(values, self.starts, axis=-1)
 
     def spread(self, row_values: np.ndarray) -> np.ndarray:

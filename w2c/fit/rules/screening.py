@@ -154,6 +154,7 @@ class _Narrowings:
     def by_word(
         self, bases: Sequence[Term], pull: np.ndarray, curvature: np.ndarray, enough: int
     ) -> Iterator[_ScoredTerm]:
+        """Yield the bases that gain most from being narrowed to a list of words, each with that list."""
         if not (self._words and self._max_words):
             return
         descent, bend, noise = ((self._members @ values.T).T for values in (pull, curvature, pull**2))

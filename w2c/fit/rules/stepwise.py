@@ -100,6 +100,7 @@ def _prune(model: _RuleSet, price: float, max_rules: int) -> _RuleSet:
 
 
 def _drop_weakest(model: _RuleSet) -> _RuleSet:
+    """Return the rules without the term whose removal raises the loss least once the other weights adjust."""
     target, weights, inverse = model.fit.target, model.fit.weights, np.linalg.inv(model.curvature)
     without = {}
     for index in np.argsort(weights**2 / inverse.diagonal(), kind="stable")[:_REMOVALS_TRIED]:

@@ -67,6 +67,7 @@ class RuleSearch:
                 progress.advance(1, str(evidence.heads[slot]))
 
     def _solve(self, screen: Screen, train: "_RowSample", validation: "_RowSample", slots: list[int]) -> list[str]:
+        """Search for the rules of the heads with the indices `slots`, and return each head's source code."""
         reuse_freed_memory()
         causal, sources = train.pairs.causal, []
         with threadpool_limits(1, "blas"):

@@ -129,6 +129,7 @@ def score_programs(
 def _score_chunk(
     programs: HeadPrograms[Head], evidence: Evidence, test: Sequence[Ids], chunk: slice, long: bool
 ) -> dict[str, list]:
+    """Return the scores on one chunk of the test documents, and the programs that have been rejected so far."""
     blind, measuring = evidence.text_blind(long=long), []
     with ThreadPoolExecutor(evidence.model.cores) as pool:  # One document is measured while the next is run.
         for index, actual in enumerate(evidence.attention(test[chunk]), chunk.start):

@@ -24,8 +24,8 @@ _LEAST_KL = 1e-4  # Added before the logarithm, so that rounding is not taken fo
 class Gradients(NamedTuple):
     """Gradients of log KL(original || replaced) with respect to the rule weights and each head's gate."""
 
-    of_weights: np.ndarray
-    harm: np.ndarray  # For each replaced head, its gates' summed squared gradients, with one gate for each row.
+    of_weights: np.ndarray  # (weights,)
+    harm: np.ndarray  # (heads,): how much replacing each matters, as its gates' summed squared gradients.
 
 
 class TuningObjective:
@@ -45,7 +45,7 @@ class TuningObjective:
     def gradients(self, weights: np.ndarray, batch: Documents, heads: Sequence[Head]) -> Gradients:
         """Return the gradients with `heads` replaced, with the KL taken over these documents' likeliest tokens.
 
-        Torch follows it back to the scores only. The terms' values are made twice, since all would not fit in memory.
+        Autograd stops at the scores. The terms' values are computed twice, since they would not all fit in memory.
         """
         conditions, (_, likely) = self._conditions(batch), self._original(batch)
         scores = self._scores(weights, batch, conditions, heads)
@@ -81,6 +81,7 @@ class TuningObjective:
     def _scores(
         self, weights: np.ndarray, batch: Documents, conditions: Mapping[Condition, np.ndarray], heads: Sequence[Head]
     ) -> dict[Head, torch.Tensor]:
+        """Return the attention scores (documents, n, n) that the rules of each of `heads` give under `weights`."""
         size = max(map(len, batch))
         scores = {head: np.zeros((len(batch), size, size), np.float32) for head in heads}
         for weight, (head, term) in zip(weights.tolist(), self._terms, strict=True):
@@ -89,6 +90,7 @@ class TuningObjective:
         return {head: torch.from_numpy(values).to(self._model.device) for head, values in scores.items()}
 
     def _kl(self, batch: Documents, patch: Patch, among: torch.Tensor | None) -> torch.Tensor:
+        """Return the mean KL(original || patched) at a position, over the tokens `among` or else all of them."""
         sides = (self._original(batch)[0], self._states(batch, patch))
         original, replaced = (self._model.log_probabilities(states, among) for states in sides)
         return torch.kl_div(replaced, original, log_target=True).sum() / len(original)
@@ -101,7 +103,7 @@ class TuningObjective:
     def _replacing(self, scores: Mapping[Head, torch.Tensor], gates: Mapping[Head, torch.Tensor]) -> Patch:
         """Return the patch that gives each head the softmax of its scores.
 
-        A gate moves a row along the line from the head's own attention to the rules'. It is 0, and only has a gradient.
+        A gate moves a row along the line from the head's own attention to the rules'. It stays 0: its gradient is used.
         """
 
         @cache

@@ -50,7 +50,7 @@ def dissect(network: Any) -> Anatomy:
 
 @contextmanager
 def watching(network: nn.Module) -> Iterator[list[tuple[nn.Module, Any]]]:
-    """A block that lists each module of `network` with its output, in the order in which their calls end."""
+    """Open a block that lists each module of `network` with its output, in the order in which their calls end."""
     calls: list[tuple[nn.Module, Any]] = []
     with ExitStack() as hooks:
         for module in network.modules():

@@ -94,7 +94,7 @@ def _check_no_custom_code(source: Pretrained, *, allowed: bool) -> None:
 
 
 def _check_fields_are_read(source: Pretrained, config: Any) -> None:
-    """transformers keeps a config field that it does not know, and runs the model without it."""
+    """Refuse a config field that changes the forward pass but that transformers would keep and ignore."""
     saved = read_model_config(source)
     if unread := [field for field in unusual_fields(saved) if not hasattr(type(config)(), field)]:
         raise UserError(
@@ -183,7 +183,7 @@ def _other_heads(config: Any) -> set[str]:
 
 @contextmanager
 def loading(path: str) -> Iterator[None]:
-    """A block that loads `path` with transformers: quietly, asking for no conversion, and failing with one message."""
+    """Open a block in which transformers loads `path` quietly, asks for no conversion, and fails with one message."""
     if Path(path).is_file() or (path.startswith((".", "/")) and not Path(path).is_dir()):
         raise UserError(f"The model {path} is not a folder or a Hub id.")
     # Otherwise, for a Hub repository without safetensors, transformers has a service open a pull request on it.
@@ -220,7 +220,7 @@ def read_tokenizer(source: Pretrained, config: Any) -> Any:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """A block in which transformers shows no warnings and no progress bars."""
+    """Open a block in which transformers shows no warnings and no progress bars."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

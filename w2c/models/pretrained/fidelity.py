@@ -81,7 +81,7 @@ def _check_attention_function(call: AttentionCall) -> None:
 
 
 def _is_biased(call: AttentionCall) -> bool:
-    """Whether the mask adds a bias to the scores, as ALiBi does. It counts in columns, so rows cannot be packed."""
+    """Return whether the mask biases the scores, as ALiBi does. That goes by column, so rows cannot be packed."""
     return call.mask is not None and bool(call.mask[call.mask > torch.finfo(call.mask.dtype).min / 2].any())
 
 
@@ -91,7 +91,7 @@ def _compare(what: str, ours: torch.Tensor, own: torch.Tensor, tolerance: float)
 
 
 def _can_pack(model: LanguageModel, ids: list[int]) -> bool:
-    """Whether a sequence has the same hidden states before and after another one in its row.
+    """Return whether a sequence has the same hidden states before and after another one in its row.
 
     It does not if the network ignores `position_ids`, or also mixes tokens outside attention. Both rows have one
     shape and so round alike, which lets the tolerance of float32 serve for every dtype.

@@ -29,7 +29,7 @@ def use_fast_kernels(network: nn.Module) -> None:
 
 
 def _prefers_onednn() -> bool:
-    """Whether oneDNN is faster. PyTorch's default leaves AVX-512 unused on AMD CPUs, but wins otherwise."""
+    """Return whether oneDNN is faster. PyTorch's default leaves AVX-512 unused on AMD CPUs, but wins otherwise."""
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
     can_tell = hasattr(torch.cpu, "get_capabilities")  # Older releases lack it.

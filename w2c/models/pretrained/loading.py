@@ -82,7 +82,7 @@ def _check_hooks(network: Any) -> None:
 
 
 def _is_causal(config: dict[str, Any], path: str) -> bool:
-    """Whether `config` describes a decoder rather than an encoder. Anything else is refused."""
+    """Return whether `config` describes a decoder rather than an encoder. Anything else is refused."""
     if (kind := config.get("model_type")) is None:
         raise UserError(f"{path} has no config.json that names a model_type.")
     encoder, decoder = kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES, kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES

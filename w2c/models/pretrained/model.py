@@ -91,6 +91,7 @@ class LanguageModel(Subject[Batch]):
 
     @cached_property
     def _output_projections(self) -> dict[int, torch.nn.Module]:
+        """Each layer's attention output projection, found as the linear layer whose input is the heads' outputs."""
         inputs: dict[torch.nn.Module, torch.Tensor] = {}
         with ExitStack() as hooks:
             for module in self.body.modules():

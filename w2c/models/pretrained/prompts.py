@@ -276,7 +276,7 @@ def _space_warnings(model: LanguageModel, pairs: Sequence[PromptPair], id_of: di
 def run_prompts(
     model: LanguageModel, sequences: Sequence[Ids], patch: Patch | None = None, record: Iterable[Site] = ()
 ) -> ForwardResult:
-    """Run `Subject.run` on one padded batch, with next-token log-probabilities, (sequences, vocabulary), as output."""
+    """Run one padded batch. Return its next-token log-probabilities (sequences, vocabulary) and the recorded sites."""
     hidden, recorded = model.run(padded(sequences, causal=True), patch, record)
     last = hidden[range(len(sequences)), [len(ids) - 1 for ids in sequences]]
     return ForwardResult(model.log_probabilities(last), recorded)

@@ -52,5 +52,5 @@ def model_source(given: ModelArgument) -> Pretrained:
 
 
 def _is_place(text: str) -> bool:
-    """Whether `text` is a folder or a Hub id. A bare word close to a name from `w2c list` is taken for a typo."""
+    """Return whether `text` is a folder or a Hub id. A bare word close to a name from `w2c list` counts as a typo."""
     return "/" in text or Path(text).is_dir() or not get_close_matches(text, names("model"), cutoff=_SLIP)

@@ -101,7 +101,7 @@ class ModelShape:
 
 
 def is_checkpoint_file(path: Path) -> bool:
-    """Whether `path` is a file that stands alone. The weights of a model folder are read with that folder's config."""
+    """Return whether `path` is a file that stands alone. A model folder's weights are read with its config."""
     in_folder = path.name in (WEIGHTS, "pytorch_model.bin") and (path.parent / MODEL_CONFIG).is_file()
     return path.is_file() and not (in_folder and read_config(str(path.parent)).get("model_type"))
 

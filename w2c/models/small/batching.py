@@ -27,7 +27,7 @@ def groups(examples: Sequence[Example]) -> Iterator[list[Example]]:
 
 
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
-    """Return the rows padded on the right with zeros, and a mask that is false on the padding."""
+    """Return the rows padded on the right with zeros, and a mask that is false on the padding, both (rows, longest)."""
     lengths = torch.tensor([len(row) for row in rows], device=device)
     width = int(lengths.max())
     values = torch.tensor([[*row, *[0] * (width - len(row))] for row in rows], device=device)

@@ -35,7 +35,7 @@ def settled_keys(stored: dict[str, Any]) -> list[str]:
 
 
 def is_from_earlier_release(run: Run) -> bool:
-    """Whether the run may have been judged by another rule than today's."""
+    """Return whether the run may have been judged by another rule than today's."""
     return bool(run.metrics["format_version"] < FORMAT_VERSION)
 
 

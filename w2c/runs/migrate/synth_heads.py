@@ -22,7 +22,7 @@ def upgrade(run: Run) -> dict[str, Any]:
 
 
 def spells_as_stored(run: Run, strings: Callable[[Sequence[int]], list[str]]) -> bool:
-    """Whether a tokenizer's `strings` are those of a run of format 1, which has no fingerprint of its tokenizer.
+    """Return whether a tokenizer's `strings` are those of a run of format 1, which has no fingerprint of its tokenizer.
 
     `synth-heads` kept the start of its longest document both as ids and as text. `replace-eval` kept nothing to go by.
     """

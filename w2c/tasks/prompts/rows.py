@@ -124,7 +124,7 @@ def _delimited_rows(path: Path, text: str, prompt_keys: Collection[str]) -> Iter
 
 
 def _quotes_are_text(lines: list[str], width: int) -> bool:
-    """Whether a TSV file was written without quoting: each line is a whole row, and its quotes cannot be CSV's."""
+    """Return whether a TSV file has no quoting: each line is a whole row, and its quotes cannot be CSV's."""
     if any('""' in line or line.count("\t") != width - 1 for line in lines if line.strip()):
         return False
     try:

@@ -125,6 +125,7 @@ class Cells:
 
     @property
     def unit(self) -> str:
+        """The word by which messages count places in the file: lines of a text file, or else rows."""
         return "line" if self.delimiter else "row"
 
     def note(self, text: str, kind: NoteKind = "printed") -> None:

@@ -193,6 +193,7 @@ class TableTask:
 
 
 def _without_gaps(table: Cells, column: Column, values: Values, role: str) -> Values:
+    """Return `values`, or refuse a column that lacks one in some row. `role` names its use in the message."""
     if len(gaps := np.flatnonzero(np.isnan(values))):
         cell = column.cells[gaps[0]]
         remedy = "choose the inputs with task.inputs=[NAME,...]" if role == "an input" else "delete those rows"
@@ -219,6 +220,7 @@ def _is_warm_up(gaps: NDArray[np.bool_], sequence: Indices) -> bool:
 
 
 def _target(table: Cells, column: Column, values: Values) -> Values:
+    """Return a target's `values`, and note any rows without one. A column with none at all is refused."""
     unknown = int(np.isnan(values).sum())
     if unknown == len(values):
         formulas = "" if table.delimiter else " If it holds formulas, open and save the file in a spreadsheet."

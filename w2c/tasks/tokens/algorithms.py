@@ -48,6 +48,7 @@ def _rearranging(arrange: Callable[[list[int]], list[int]]) -> Algorithm:
 
 
 def _distinct_bigrams(rng: Generator, n: int) -> list[int]:
+    """Draw a word of `n` symbols in which no pair of neighbours occurs twice."""
     while True:
         unused = np.ones((BIGRAM_SYMBOLS, BIGRAM_SYMBOLS), dtype=bool)
         word = [int(rng.integers(BIGRAM_SYMBOLS))]

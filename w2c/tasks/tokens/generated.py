@@ -74,7 +74,10 @@ class GeneratedTask(TokenTask):
     def draw(
         self, alphabet: Alphabet, rng: Generator, count: int, exclude: Container[object] = (), longest: int = 0
     ) -> list[Example]:
-        """Draw up to `count` examples whose keys are not in `exclude`, with as many in each range of lengths."""
+        """Draw up to `count` examples whose keys are not in `exclude`, with as many in each range of lengths.
+
+        `longest` is where the ranges end, by default at `max_length`.
+        """
         longest = longest or self.max_length
         bands = [band for low, high in length_bands(longest) if (band := [n for n in self.lengths if low <= n <= high])]
         examples: list[Example] = []

@@ -72,6 +72,7 @@ def _repetition(letters: str, unit: str) -> Language:
 
 
 def _tomita3(rng: Generator, n: int) -> str:
+    """Draw a word of Tomita's third language, in which no odd run of 1s is followed by an odd run of 0s."""
     word = ""
     while left := n - len(word):
         bit = str(rng.integers(2))

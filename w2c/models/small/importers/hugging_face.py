@@ -75,7 +75,7 @@ def _check_options(config: Any) -> None:
 
 
 def final_stream(model: Any, tokens: TokenBatch, visible: Tensor | None = None) -> Tensor:
-    """Return the residual stream after the final norm. Only `visible` keys are attended to, or by default all."""
+    """Return the stream after the final norm, (sequences, tokens, width). Only `visible` keys are seen, or else all."""
     return _forward(model, tokens, visible).last_hidden_state
 
 

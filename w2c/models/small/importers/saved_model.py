@@ -162,7 +162,7 @@ class SavedModel:
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
-        """A block whose errors become refusals that name the model."""
+        """Open a block whose errors become refusals that name the model."""
         try:
             yield
         except UserError:
