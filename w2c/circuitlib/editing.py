@@ -1,4 +1,4 @@
-"""Reads from a running circuit what `w2c compile` needs for an edit: group scales, and neurons' reads and writes."""
+"""Reads a running circuit's parts, for edits and neuron tests: group scales, and what each neuron reads and writes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,8 @@
 """Schedules the search for a program: which attempts it makes, in which order, and when it stops.
 
-An attempt translates, prunes and names the model (`prune.staged`, `naming.steps`). The attempts do not depend on
-`min_match`, which only adds further match levels and chooses from the Pareto front that they found.
+An attempt translates, prunes and names the model (`prune.staged`, `naming.steps`), aiming at one *level* of match. It
+fits the model's outputs alone, or "with patching" also its outputs under activation patching. The attempts do not
+depend on `min_match`, which only adds further levels and chooses from the Pareto front that they found.
 """
 
 import time
@@ -32,12 +33,12 @@ from w2c.runs.directory import RunDirectory
 from w2c.runs.journal import Journal
 from w2c.runs.progress import track
 
-# Attempts aim first at the usual match, and then at each level on the way to `min_match`.
+# Attempts aim first at USUAL_MATCH, and then at each level on the way to `min_match`.
 LOWER_LEVELS, HIGHER_LEVELS = (0.8, 0.5, 0.1), (0.95, 0.98, 1.0)
 # The fractions of the remaining time that the exact reading, pruning, and the attempts at one level may take.
 EXACT_SHARE, PRUNING_SHARE, LEVEL_SHARE = 0.5, 0.75, 0.6
-UNBLURRED_SHARE = 0.95  # Sharp counts may cost some match, so they must shorten the code to this share.
-# By default, patching is used only where it takes about a minute and twice the statements would still be allowed.
+UNBLURRED_SHARE = 0.95  # Exact counts in place of the model's blurred ones must cut the code to this share.
+# Unless it is asked for, patching is tried only if it takes about a minute and the program has room to double.
 MAX_UNASKED_WORK, MAX_UNASKED_LINES = 5e10, MAX_LINES // LINES_FACTOR
 
 Watcher = Callable[[SearchState], None]  # It is called with each state of an attempt.
@@ -89,7 +90,7 @@ def extract(run: RunDirectory, subject: ModelAndInputs, prune: Prune, options: S
 
 @dataclass(frozen=True)
 class Extractor:
-    """Searches for programs. A `spare_core` starts the attempt with patching early, and shares heavy work."""
+    """Searches for programs. With a `spare_core`, it starts the attempt with patching early, and shares heavy work."""
 
     subject: ModelAndInputs
     prune: Prune
@@ -178,7 +179,7 @@ class Extractor:
         exact_point: list[SearchState] = []
         if self.subject.norm_scales and not holds():
             exact = Goal(match, exact=True)
-            if found.out_of_time:  # The descent goes on from here, and the exact translation ends the front at 1.
+            if found.out_of_time:  # `_descent` goes on from here. The exact circuit gives the Pareto front match 1.
                 exact_point.append(Attempt(self.subject, exact, self.prune, self.options, deadline).start())
             else:
                 found.add(self._attempt(goal := exact, deadline, watch))

@@ -42,9 +42,9 @@ def statement_texts(code: str) -> dict[str, str]:
 
 
 def read_by_operators(source: str) -> set[str]:
-    """Return the names that the program's operators read, but for those on which a blend would show nothing.
+    """Return the names that the program's operators read, which are patched with a blend of two inputs' values.
 
-    A learnt operator is the network's own, and a blend of two counts' shares is the share of no count.
+    Learnt operators are left out, being the network's own. So is `count_from`, since a blend of two counts is no count.
     """
     operators = statements(source, ("element_wise_op",)).values()
     reads = [{node.id for node in ast.walk(operator) if isinstance(node, ast.Name)} for operator in operators]

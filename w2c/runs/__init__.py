@@ -1,4 +1,4 @@
 """What every command shares: run directories, settings, progress, seeds, devices and user errors.
 
-A *job* is one execution of a command. The *run* is what it leaves in its directory, and a later job may resume it.
+A *job* is one call of a command, which starts a run or resumes it.
 """

@@ -1,4 +1,4 @@
-"""The results of a run's steps, kept as they finish so that a resumed run skips them."""
+"""The journal, which keeps the results of a run's steps as they finish, so that a resumed run skips them."""
 
 import hashlib
 import json

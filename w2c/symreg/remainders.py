@@ -1,4 +1,7 @@
-"""Finds formulas of the form `(...) % m` for small whole-number targets, with a Fourier transform."""
+"""Finds formulas of the form `(...) % m` for small whole-number targets, with a Fourier transform.
+
+The rows fill a *grid* with an axis for each column modulo m. A *peak* of its transform gives the weights inside.
+"""
 
 import math
 from dataclasses import replace
@@ -12,7 +15,7 @@ from w2c.symreg.problem import RegressionProblem
 from w2c.symreg.protocol import Formula
 from w2c.symreg.sums import deepening_sums
 
-LARGEST_MODULUS = 256  # This is a byte, two columns of which just fit the grid.
+LARGEST_MODULUS = 256  # With a larger modulus, two columns would soon exceed MOST_CELLS.
 MOST_CELLS = 70_000  # The size of the transformed grid, which bounds the time.
 PURE_PEAK = 0.98  # A peak's strength is at most 1. Below this, products of columns are tried too.
 PRODUCT_PEAK = 0.9  # There are many products, so one must explain nearly all the rows to count.

@@ -92,7 +92,7 @@ def sample_mlp(circuit: Circuit, name: str, batches: Sequence[ObservedBatch]) ->
 
 
 def _refitted(circuit: Circuit, search: Search, floor: float, error: float = 0.0) -> Circuit | None:
-    """Return the circuit refitted with free or sketched projections, or None if the match stays below `floor`."""
+    """Return the circuit refitted, if need be with patterns as its projections, or None if it stays below `floor`."""
     circuit = write_out(circuit)
     # A threshold can be right though its regression is poor, but only a solved readout will find that out.
     if (error > MAX_ERROR and not is_solvable(circuit)) or circuit.lines > MAX_LINES:
@@ -153,7 +153,7 @@ def name_operator(circuit: Circuit, name: str, search: Search, floor: float, *, 
 
 
 def counts(circuit: Circuit, values: Tensor, size: int) -> list[library.VectorOperator]:
-    """Return a count for each entry of a variable that is always a share of at least one position, and varies."""
+    """Return a `count_from` operator for each coordinate of `values` (rows, width) that varies and is never near 0."""
     shares = (values.amin(0) > 0.5 / circuit.alphabet.positions) & (values.std(0) > VARIES)
     return [library.count_from(marker, size) for marker in shares.nonzero()[:, 0].tolist()]
 

@@ -12,7 +12,7 @@ from w2c.tasks.numeric.data import Dataset, Sequences
 
 
 def output_scale(expected: np.ndarray) -> np.ndarray:
-    """Return each output's standard deviation, or its size if it never varies."""
+    """Return the standard deviation of each output in `expected` [row, output], or its size if it never varies."""
     spread, size = expected.std(axis=0), np.abs(expected).max(axis=0)
     return np.where(spread > 1e-13 * size, spread, np.where(size > 0, size, 1.0))
 
@@ -22,7 +22,7 @@ class Comparison:
     """How the outputs of some data are compared."""
 
     whole: tuple[bool, ...]  # Whether each output must match exactly, as integers and words must.
-    words: tuple[bool, ...] = ()
+    words: tuple[bool, ...] = ()  # Whether each output holds words.
     # The standard deviations of a flow's variables in training, since a held-out stretch may lie at rest.
     flow_spread: np.ndarray | None = None
 
@@ -77,7 +77,7 @@ def wrong_steps(given: np.ndarray, expected: np.ndarray, by: Comparison) -> np.n
 
 
 def score(given: np.ndarray, expected: np.ndarray, by: Comparison) -> Score:
-    """Compare `given` with `expected`, both [sequence, step, output]."""
+    """Return the error and the agreement of `given` against `expected`, both [sequence, step, output]."""
     judged = ~np.isnan(given).any(axis=-1) & ~np.isnan(expected).any(axis=-1)
     if not judged.any():
         return Score(steps=0, agreement=0.0, error=np.inf, exact=False)

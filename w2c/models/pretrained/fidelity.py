@@ -1,4 +1,4 @@
-"""The check at load: does w2c's forward pass give what the network's own eager pass gives?"""
+"""Checks, when a model is loaded, that w2c's hooked forward pass gives what the network's own eager pass gives."""
 
 import inspect
 import itertools
