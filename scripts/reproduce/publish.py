@@ -28,7 +28,7 @@ _SHAPED_THE_DEFAULTS = {
     "discrete-new-rules": {"": _AFTER_BLIND_RUN},
     "discrete-series": {"atr14": "yes", "": "not recorded"},
     "discrete-piecewise": {"": _AFTER_BLIND_RUN},
-    "discrete-backends": {"builtin": "yes", "": "no"},
+    "discrete-backends": {"builtin": "yes", "pysr": "yes", "": "no"},
     "discrete-dynamics": {"new ": _AFTER_BLIND_RUN, "": "yes"},
     "decompile-checkpoints": {"": "yes"},
     "decompile-seeds": {"": "yes"},

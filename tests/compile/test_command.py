@@ -75,6 +75,16 @@ def test_a_value_on_a_threshold_is_a_near_tie(tmp_path):
     assert (run.verdict, run.metrics["wrong"], run.metrics["search"]["wrong"]) == ("approximate", 0, 0)
 
 
+def test_a_threshold_that_only_the_longest_inputs_reach_is_kept(tmp_path):
+    body = "flag = element_wise_op(aggregate(v=token), op=lambda h: [h[0] > 0.999, 0.5])\n"
+    body += "result = project(flag, op=lambda v, out: v == out)"
+    (tmp_path / "mine.py").write_text(HEAD + body + FOOT.replace("24", "1010"))
+    run = w2c.compile_program(tmp_path / "mine.py", run_dir=tmp_path / "run", test_sequences=3)
+    model = AutoModelForCausalLM.from_pretrained(run.path / "model", dtype="auto")
+    predictions = model(torch.tensor([[3] + [0] * 1009])).logits[0].argmax(-1).tolist()
+    assert predictions[:999] + predictions[1000:] == [1] * 999 + [0] * 10  # At 1,000 tokens the share is 0.999.
+
+
 def test_a_model_that_is_wrong_only_on_rare_inputs_fails(tmp_path, monkeypatch):
     def moved_threshold(self, dtype):
         (other := tmp_path / "other.py").write_text(self.text.replace("> 0.953", "> 0.96"))

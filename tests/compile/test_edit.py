@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from itertools import product
 
 import numpy as np
 import pytest
@@ -30,7 +31,8 @@ NEGATED = {"-3.0 * numbers": "3.0 * numbers"}
 
 
 def compiled(folder, changes):
-    (folder / "text.txt").write_text("ant bee cat\ncat ant bee ant\nbee bee ant cat\n")
+    lines = [" ".join(words) for words in product(("ant", "bee"), ("bee", "cat"), ("ant", "cat"))]
+    (folder / "text.txt").write_text("\n".join([*lines, *(f"{line} ant" for line in lines)]))
     program, text = edited(folder.name, changes), TextFile(path=folder / "text.txt")
     return w2c.compile_program(program, text, base=planted_neurons.run(), run_dir=folder / "run", device="cpu")
 
@@ -80,7 +82,8 @@ def test_nothing_on_which_the_edit_is_measured_shapes_it(tmp_path, monkeypatch):
     run = compiled(tmp_path, NEGATED)
     held_out, (*_, prompts, documents, _) = HeldOut.read(run.path / "test.json"), given
     assert prompts and not {ids for one in held_out.prompts for ids in (one.ids, one.counterfactual)} & set(prompts)
-    assert documents and not set(held_out.documents) & set(documents)
+    assert (len(documents), len(held_out.documents)) == (2, 6)
+    assert not {ids[:4] for ids in held_out.documents} & {ids[:4] for ids in documents}
     assert run.verdict == "not as predicted"
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from tests.tiny_models import FAMILIES, heads_run, replace_run
 from w2c.check.command import verify_run
+from w2c.heads.replace import verify
 from w2c.models.pretrained.tokens import ids_fingerprint
 from w2c.runs.errors import UserError
 from w2c.runs.opening import record_of
@@ -160,3 +161,21 @@ def test_a_test_document_that_made_the_programs_fails(tmp_path, name):
     ids = documents["test"][0]["ids"] if "test" in documents else documents["scored"][0]
     path.write_text(json.dumps(documents | {"used_tokens": [ids_fingerprint(ids)]}))
     assert "held out: 1 of them" in failures(path.parent)
+
+
+def test_values_that_were_changed_outside_the_last_sample_fail(tmp_path, monkeypatch):
+    plans, measure = [], verify.measure
+    monkeypatch.setattr(verify, "_SAMPLE", 2)
+    monkeypatch.setattr(verify, "measure", lambda setup, plan: plans.append(plan) or measure(setup, plan))
+    run = shutil.copytree(replace_run("gpt2").path, tmp_path / "run")
+    assert verify_run(run).holds
+    arrays = dict(read_arrays(run / "scores.npz"))
+    changed = np.ones(arrays["uniform_kl"].shape[1], bool)
+    changed[plans[0].documents[:2]] = False
+    arrays["uniform_kl"] = arrays["uniform_kl"] + 10 * changed
+    np.savez(run / "scores.npz", **arrays)
+    assert any(
+        check.name.startswith("loss and KL of the baselines")
+        for check in verify_run(run).checks
+        if check.passed is False
+    )

@@ -95,13 +95,15 @@ def test_a_path_may_start_at_home(tmp_path, monkeypatch):
     assert read("~/a.txt") == ["One."]
 
 
-def test_several_files_take_turns_until_one_runs_out(tmp_path):
+def test_every_part_of_a_mixed_sample_has_the_same_mixture(tmp_path):
     paths = (tmp_path / "short.txt", tmp_path / "long.txt")
     for path, count in zip(paths, (3, 40), strict=True):
         path.write_text("\n".join(f"{path.stem} {number}" for number in range(count)))
     drawn = TextFile(path=paths).sample(9, seed=0)
-    assert [document.split()[0] for document in drawn] == ["short", "long"] * 3 + ["long"] * 3
+    assert [document.split()[0] for document in drawn] == ["long", "short", "long"] * 3
     assert TextFile(path=[paths[1], paths[1]]).sample(9, seed=0) == TextFile(path=paths[1]).sample(9, seed=0)
     paths[0].write_text("short")
     with pytest.raises(UserError, match=r"short\.txt has no document"):
         TextFile(path=paths, min_characters=6).sample(9, seed=0)
+    with pytest.raises(UserError, match="empty list"):
+        TextFile(path=[])

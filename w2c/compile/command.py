@@ -55,7 +55,7 @@ def compile_program(
     Args:
         program: A D-RASP file, or a run that holds one. With `base`, an edited copy of that run's circuit program.
         task: The inputs to measure on. None takes those of the run in which the program lies, or else any tokens.
-            With `base`, it is the text on which perplexity is measured, by default the bundled one.
+            With `base`, it is a text, by default the bundled one. Part of it tunes the edit, and the rest measures it.
         base: A run of `explain`. The edit is then written into a copy of its language model.
         dtype: The type of the weights. `auto` takes float32 unless a prediction would come too close to changing.
         test_sequences: How many fresh inputs measure the model. They choose nothing.

@@ -1,5 +1,6 @@
 """The inputs on which a compiled model is compared with its program: a task's, a file's, or any tokens."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -18,7 +19,8 @@ from w2c.tasks.tokens.generated import BuiltinTask
 from w2c.tasks.tokens.sequences import SequencesTask
 
 VALIDATION = 48  # The search for counterexamples starts from so many typical inputs.
-LONGEST = 256  # The most tokens in an input of no task. Offsets reach the later positions.
+LONGEST = 256  # The most tokens in a random input of no task. Offsets reach the later positions.
+LONGEST_RUNS = 8  # This many tokens are also tried by themselves, repeated over all positions.
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,12 @@ class AnyTokens(TokenDomain):
 
     def every(self, size: int) -> Iterator[Steps]:
         return filter(self.laid_out, product(self.symbols, repeat=size))
+
+    def longest_runs(self) -> list[Example]:
+        """Return inputs that repeat one token over all positions, where shares and counts are at their extremes."""
+        length, step = self._shape.positions - len(self._start), math.ceil(len(self.symbols) / LONGEST_RUNS)
+        runs = (self.laid_out((token,) * length) for token in self.symbols[::step])
+        return list(filter(None, runs))
 
     def sample(self, rng: Generator, count: int) -> list[Example]:
         """Draw inputs of all lengths. Half have some tokens far more often than others, and half start at 0."""

@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from w2c.check.domains import Case, TokenDomain
 from w2c.check.search import leads, search
+from w2c.compile.inputs import AnyTokens
 from w2c.compile.model import StockModel
 from w2c.compile.record import MAX_LOGIT_ERROR, NEAR_TIE, DifferingInput, LogitAgreement
 from w2c.compile.source import SourceProgram
@@ -82,7 +83,7 @@ class ModelAndProgram:
 
         budget = effort * int(np.clip(SEARCH_WORK / parameters, *SEARCH_TOKENS))
         search(domain, margins, rng, budget=budget, starts=starts, exhaust=budget, overhead=16)
-        return list(tried.values())
+        return [*tried.values(), *self.outcomes(domain.longest_runs() if isinstance(domain, AnyTokens) else [])]
 
     def _compare(self, example: Example, wanted: np.ndarray | str, given: np.ndarray) -> LogitOutcome | None:
         """Compare the program's logits (`wanted`) with the model's (`given`). None means that it has no result."""

@@ -151,7 +151,7 @@ def _on_trajectories(data: Dataset) -> bool:
 def _why_none(data: Dataset) -> str:
     """Return the error message for data that none of the model's architectures can read."""
     if data.flow:
-        return "A flow needs smooth units that read the present row. Use model=ladder, or set model.smooth_units."
+        return "A flow needs smooth units that read the present row, and this model has none. Use model=ladder."
     if not data.input_names:
         return "With no inputs, the network needs its previous outputs. Use model=ladder, or set model.feedback=true."
     return (

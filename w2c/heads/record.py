@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, PositiveInt, model_validator
 
 from w2c.models.pretrained.record import MODEL_FILES, ModelEntry
+from w2c.models.pretrained.tokens import Tokenizer, ids_fingerprint
 from w2c.models.sites import NAME, Head, parse_head
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
@@ -36,6 +37,14 @@ class UsedDocuments(Stored):
 
     used: list[str]  # The fingerprints of the documents' texts.
     used_tokens: list[str] = Field(default_factory=list)  # The fingerprints of their token ids.
+    # The ids themselves, which only `synth-heads` keeps. They identify a document that is read to another length.
+    fitting: list[TokenIds] = Field(default_factory=list)
+    choosing: list[TokenIds] = Field(default_factory=list)
+
+    def include(self, ids: Sequence[int], tokenizer: Tokenizer) -> bool:
+        """Return whether the document with these token ids helped to make the programs."""
+        others = (*self.fitting, *self.choosing)
+        return ids_fingerprint(ids) in self.used_tokens or tokenizer.starts_like_any(ids, others)
 
 
 class HeadRunRecord(Record):

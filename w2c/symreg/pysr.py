@@ -32,7 +32,10 @@ _ROWS = 1000  # The most rows that PySR is given.
 _SMALL_SIZE = 5  # A formula of so few nodes, such as abs(a - b), is too small to fit a sample by chance.
 _POLL_SECONDS = 0.05
 PYTHON_VARIABLE = "W2C_PYSR_PYTHON"  # Names the Python of another environment, if PySR is installed there.
-_ADVICE = "`python -c 'import pysr'` installs Julia and must work first. backend=builtin needs neither."
+_ADVICE = (
+    f"`python -c 'import pysr'` installs Julia and must work first, with the Python 3.11 or later that "
+    f"{PYTHON_VARIABLE} names if it is set. backend=builtin needs neither."
+)
 
 
 @settings

@@ -65,11 +65,15 @@ class TextTask:
 class TextFile(TextTask):
     """A file with a document on each line or between <|endoftext|> lines, or JSONL with `text` or `messages`.
 
-    Several files make a mixed text, in which they take turns for as long as each has documents.
+    Several files make a mixed text. They give equal shares of a sample, and larger ones make up for one that is short.
     """
 
-    path: Path | Annotated[tuple[Path, ...], Field(min_length=1)]
+    path: Path | tuple[Path, ...]
     encoding: Encoding | None = None
+
+    def __post_init__(self) -> None:
+        if not self._paths:
+            raise UserError("task.path is an empty list. Name at least one file.")
 
     @property
     def name(self) -> str:
@@ -87,7 +91,11 @@ class TextFile(TextTask):
         if empty := [path for path, part in zip(self._paths, parts, strict=True) if any(parts) and not part]:
             raise UserError(f"{empty[0]} has no document that is as long as task.min_characters.")
         in_turn = itertools.chain.from_iterable(itertools.zip_longest(*parts))
-        return list(dict.fromkeys(filter(None, in_turn)))[:count]
+        drawn = set(list(dict.fromkeys(filter(None, in_turn)))[:count])
+        # Splits are slices of this list, so each file's documents are spread evenly over it.
+        shares = [[document for document in part if document in drawn] for part in parts]
+        places = {document: (at + 0.5) / len(share) for share in shares for at, document in enumerate(share)}
+        return sorted(places, key=places.__getitem__)
 
 
 @settings

@@ -92,18 +92,18 @@ def test_test_documents_are_new_to_the_programs_whatever_the_seed():
     assert not set(map(fingerprint, test)) & {*used, *map(fingerprint, calibration)}
 
 
-@pytest.mark.parametrize("folder", [".", "programs"])
-def test_a_document_that_starts_as_a_fitting_document_does_is_no_test(tmp_path, folder):
+@pytest.mark.parametrize(("folder", "tokens"), [(".", 16), ("programs", 16), (".", 12), (".", 24)])
+def test_a_document_that_starts_as_a_fitting_document_does_is_no_test(tmp_path, folder, tokens):
     made, texts = heads_run("gpt2").path, BundledText().sample(100, 0)
     used = json.loads((made / "documents.json").read_text())["used"]
     seen = [text for text in texts if fingerprint(text) in used]
     lines = [*(f"{text} And more." for text in seen), *texts[-20:]]
     (tmp_path / "text.jsonl").write_text("\n".join(json.dumps({"text": line}) for line in lines))
-    task, counts = TextFile(path=tmp_path / "text.jsonl", max_tokens=16), DocumentCounts(damage_tokens=1)
+    task, counts = TextFile(path=tmp_path / "text.jsonl", max_tokens=tokens), DocumentCounts(damage_tokens=1)
     run = evaluate(made / folder, tmp_path / "run", model=source("gpt2"), task=task, documents=counts, heads=["L0H0"])
     tested = {tuple(example["ids"]) for example in json.loads((run.path / "documents.json").read_text())["test"]}
-    assert not tested & {tuple(tiny_model("gpt2").tokenizer.encode(text, 16)) for text in seen}
-    assert open_library(run.path, None).used == used
+    assert not tested & {tuple(tiny_model("gpt2").tokenizer.encode(text, tokens)) for text in seen}
+    assert open_library(run.path, None).made_from.used == used
 
 
 def test_faulty_programs_are_rejected_even_late_and_the_run_goes_on(tmp_path, questions):

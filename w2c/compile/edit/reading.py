@@ -29,7 +29,7 @@ def _w2c_writes(tokens):
     return writes_of(circuit, tokens)
 """
 _SAME = 1e-3  # Scores, activations and attention weights that differ by less count as equal.
-_FITTED_TEXTS = 12
+_FITTED_TEXTS = 12  # Factors on what reads a head group are fitted on this many texts.
 _SAME_AS_STORED = 0.05  # An `Edit` omits factors within _SAME of 1, which outputs of large weight magnify.
 _WHAT_CAN_CHANGE = (
     "Only two edits have weights to go to: what a neuron writes, and the scale of a head group, "

@@ -9,9 +9,9 @@ from w2c.runs.store import Run
 PROGRAM, BASE, ORIGINAL, TEST = "program.py", "base.py", "original.npz", "test.json"
 FILES = (PROGRAM, BASE, ORIGINAL, TEST, *MODEL_FILES)
 
-MIN_CORRELATION = 0.8
+MIN_CORRELATION = 0.8  # Between the predicted and the real change of the logits.
 MIN_R2 = 0.4  # A real change that is 1.6 times smaller than the predicted one passes, and half of it does not.
-MAX_ADDED_PERPLEXITY = 0.05
+MAX_ADDED_PERPLEXITY = 0.05  # As for `replace-eval`.
 
 
 class Edit(Stored):

@@ -25,7 +25,7 @@ from w2c.sandbox import ProgramError, Sandbox, stored_code
 from w2c.tasks.files import read_text
 from w2c.tasks.text import TextTask
 
-_DOCUMENTS = 132  # Every fourth shapes the edit, and perplexity is measured on the others.
+_DOCUMENTS, _FEWEST_DOCUMENTS = 132, 7  # A quarter of them shape the edit, and perplexity is measured on the others.
 _PROMPTS = 512  # The neurons' rows are fitted on at most this many texts of the behaviour.
 
 
@@ -46,11 +46,8 @@ def edit_model(
     before = emitted_programs(base.path).get(explained.PROGRAM) or _read(base.path / explained.PROGRAM)
     after, sample = _read(path), text.sample(_DOCUMENTS, seed)
     model = stored.model.reopen(base, device)
-    encoded = (tuple(model.tokenizer.encode(one, min(text.max_tokens, model.max_positions))) for one in sample)
-    if len(documents := [ids for ids in dict.fromkeys(encoded) if len(ids) > 1]) < 2:
-        raise UserError(f"{text.name} needs two different documents of two tokens or more, to measure perplexity.")
-    calibration = documents[::4]
-    held_out = HeldOut(prompts=trials.test, documents=[ids for ids in documents if ids not in calibration])
+    calibration, tested = _split_documents(model, text, sample)
+    held_out = HeldOut(prompts=trials.test, documents=tested)
     with stored_code(base.path, trust):
         base_box = Sandbox(IMPORTS)
     with stored_code(path.parent if is_finished(path.parent) else None, trust):
@@ -80,6 +77,21 @@ def edit_model(
         text=TextSource(name=text.name, max_tokens=text.max_tokens),
         base_verdict=base.verdict,
     )
+
+
+def _split_documents(model: LanguageModel, text: TextTask, sample: Sequence[str]) -> tuple[list[Ids], list[Ids]]:
+    """Return the documents that shape the edit, and those that measure its cost. None is the start of another."""
+    documents: list[Ids] = []
+    for one in sample:
+        ids = tuple(model.tokenizer.encode(one, min(text.max_tokens, model.max_positions)))
+        if len(ids) > 1 and not model.tokenizer.starts_like_any(ids, documents):
+            documents.append(ids)
+    if len(documents) < _FEWEST_DOCUMENTS:
+        raise UserError(
+            f"{text.name} has {len(documents)} different documents of two tokens or more, and {_FEWEST_DOCUMENTS} are "
+            "needed to tune an edit and to measure its cost."
+        )
+    return documents[: len(documents) // 4], documents[len(documents) // 4 :]
 
 
 def _prompts_to_fit(trials: explained.HeldOutTrials, seed: int) -> list[Ids]:

@@ -26,7 +26,7 @@ from w2c.models.sites import Site
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 
-_STEPS = 72
+_STEPS = 72  # Adam's steps.
 _TOKENS_PER_BATCH = 256  # Each step takes one batch of prompts and one of text.
 _LEARNING_RATE = 1.5  # Relative to the size of each neuron's first addition. It falls linearly to 0.
 _BETAS = (0.8, 0.95)  # Adam's memory must be short beside so few steps.
@@ -34,7 +34,7 @@ _EACH_WRITE = 0.3  # The weight of each neuron's own write. Without it, one neur
 # The penalty on the KL levels off, so that an edit which has to be costly is not given up. It shrinks an edit by about
 # an eighth at most, and that is at the KL at which it has half of its height.
 _COST, _HALF_KL = 0.6, 0.05
-# Afterwards the edit grows back, up to this KL on the documents. On new text, that adds about 3.5% to the perplexity.
+# Afterwards the edit grows back, up to this KL on the documents, which leaves room under the verdict's limit.
 _AFFORDABLE_KL, _MOST_REGROWTH = 0.0225, 1.25
 _CHECKED = 8  # The factor is found on this many batches of prompts, and of documents.
 _LIKELY_TOKENS = 2048  # The KL is taken over so many of the likeliest next tokens of a batch.

@@ -49,6 +49,7 @@ def verify(run: Run, data: Path | None, device: str) -> Verification:
         Check("the stated edit", same, f"it {'gives' if same else 'does not give'} {files.PROGRAM} from {files.BASE}"),
         compare("the edit's effects", claimed, measured, tolerance=tolerance),
         not_measured("the verdict of the base", "its run is not read again"),
+        not_measured("that the edit was tuned on other prompts and documents", "the run keeps only those of the test"),
     )
     return Verification(checks)
 

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
+# The default shares of the heads to replace, for the curve and for the question sets.
 SWEEP = (0.1, 0.25, 0.5, 0.75, 1.0)
 QUESTION_SWEEP = (0.25, 0.4, 0.6)
 
@@ -104,7 +105,7 @@ def replace_eval(
         raise UserError("questions_dir is set, but no question set is asked for. Add, say, questions=[piqa,copa].")
     asked = {name: read_questions(name, questions_dir, question_count) for name in names}
     if isinstance(corpus, TextTask):
-        counts.draw(corpus, seed, library.used)  # Too small a text is refused before the model is loaded.
+        counts.draw(corpus, seed, library.made_from.used)  # Too small a text is refused before the model is loaded.
     config = {"programs": programs, "model": named, "task": corpus, "heads": heads, "order": order}
     config |= {"fractions": fractions, "baselines": baselines, "documents": counts, "questions": questions}
     config |= {"questions_dir": questions_dir, "question_count": question_count}

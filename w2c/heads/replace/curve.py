@@ -15,7 +15,7 @@ from w2c.runs.progress import track
 HeadSets = Sequence[Sequence[Head]]  # The heads that are replaced at each point of a curve.
 
 OWN_ORDER = "_own_order"  # It ends the name of a baseline's line when that takes the heads in its own order.
-_ROWS_PER_STEP = 4
+_ROWS_PER_STEP = 4  # Scores are saved for resuming after this many rows of questions.
 
 
 def measure_curve(

@@ -1,4 +1,4 @@
-"""Draws test documents that the programs have never met, and calibration documents on which to order the heads."""
+"""Draws test documents that played no part in making the programs, and calibration documents to order the heads on."""
 
 from collections.abc import Collection, Mapping
 from typing import Annotated, TypeVar
@@ -6,14 +6,15 @@ from typing import Annotated, TypeVar
 from pydantic import Field, field_validator
 from pydantic_core import PydanticUseDefault
 
-from w2c.models.pretrained.tokens import Tokenizer, check_told_apart, ids_fingerprint
+from w2c.heads.record import UsedDocuments
+from w2c.models.pretrained.tokens import Tokenizer, check_told_apart
 from w2c.runs.errors import UserError
 from w2c.runs.settings import settings
 from w2c.tasks.text import TextTask, fingerprint
 
 T = TypeVar("T")
 
-_MIN_OF_EACH = 2
+_MIN_OF_EACH = 2  # The fewest test documents, and calibration documents, that give a standard error.
 
 
 @settings
@@ -59,13 +60,13 @@ def _check_enough(test: int, calibration: int, name: str) -> None:
 
 
 def encode_documents(
-    tokenizer: Tokenizer, task: TextTask, texts: tuple[list[str], list[str]], used_tokens: Collection[str]
+    tokenizer: Tokenizer, task: TextTask, texts: tuple[list[str], list[str]], made_from: UsedDocuments
 ) -> tuple[list[tuple[int, ...]], list[tuple[int, ...]]]:
     """Return test and calibration documents as ids. Those that the model reads as the same tokens count as one."""
-    fewest, used = tokenizer.fewest, set(used_tokens)
+    fewest = tokenizer.fewest
     encoded = [[tuple(tokenizer.encode(text, task.max_tokens)) for text in part] for part in texts]
     check_told_apart(sum(map(len, texts)), len({*encoded[0], *encoded[1]}), 2 * _MIN_OF_EACH, task)
-    test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and ids_fingerprint(ids) not in used]
+    test = [ids for ids in dict.fromkeys(encoded[0]) if len(ids) >= fewest and not made_from.include(ids, tokenizer)]
     calibration = [ids for ids in dict.fromkeys(encoded[1]) if len(ids) >= fewest and ids not in test]
     _check_enough(len(test), len(calibration), task.name)
     return test, calibration

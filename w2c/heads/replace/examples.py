@@ -26,8 +26,8 @@ class Examples:
     def as_stored(self, library: Library, questions: dict[str, list[Question]]) -> ReplaceDocuments:
         """Return the content of documents.json."""
         return ReplaceDocuments(
-            used=library.used,
-            used_tokens=library.used_tokens,
+            used=library.made_from.used,
+            used_tokens=library.made_from.used_tokens,
             scored=[example.ids for example in self.calibration],
             test=[ScoredText(**vars(example)) for example in self.test],
             calibration=[ScoredText(**vars(example)) for example in self.calibration],
@@ -39,13 +39,14 @@ def draw_examples(
     model: LanguageModel, task: TextTask | PromptTask, counts: DocumentCounts, library: Library, seed: int
 ) -> Examples:
     """Draw the test and calibration documents. No test document is one that the programs were made from."""
+    made_from = library.made_from
     if isinstance(task, TextTask):
         model.check_heads(list(library.sources), task.max_tokens)
-        parts = encode_documents(model.tokenizer, task, counts.draw(task, seed, library.used), library.used_tokens)
+        parts = encode_documents(model.tokenizer, task, counts.draw(task, seed, made_from.used), made_from)
         test, calibration = ([make_example(model, ids, seed) for ids in part] for part in parts)
         return Examples(test, calibration, TextEntry(name=task.name, max_tokens=task.max_tokens), [])
     sample = sample_prompts(task, model, seed)
-    pairs = counts.divide(sample.pairs, library.used, task.name)
+    pairs = counts.divide(sample.pairs, made_from.used, task.name)
     test, calibration = (list[Example](map(prompt_example, part)) for part in pairs)
     text = TextEntry(name=task.name, max_tokens=max(len(example.ids) for example in (*test, *calibration)))
     model.check_heads(list(library.sources), text.max_tokens)

@@ -24,8 +24,7 @@ class Library:
     sources: dict[Head, str]
     run: Run | None
     stored_in: Path | None  # The run directory that the programs lie in. A plain folder is the user's own.
-    used: list[str]  # Fingerprints of the documents that the programs were made from.
-    used_tokens: list[str]  # Fingerprints of their token ids.
+    made_from: UsedDocuments
 
     def source(self, named: Pretrained) -> Pretrained:
         """Return the model to load: the one that the user has `named`, or else that of the run."""
@@ -64,4 +63,4 @@ def open_library(folder: Path, heads: Sequence[Head] | None) -> Library:
     if stored_in is not None and (run is not None or (stored_in / DOCUMENTS).is_file()):
         made_from = UsedDocuments.read(stored_in / DOCUMENTS)
     chosen = {head: sources[head] for head in heads or sources}
-    return Library(chosen, run, stored_in, made_from.used, made_from.used_tokens)
+    return Library(chosen, run, stored_in, made_from)

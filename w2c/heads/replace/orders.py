@@ -14,7 +14,7 @@ from w2c.models.sites import Head
 from w2c.runs.progress import track
 from w2c.runs.seeds import stream
 
-_HEADS_PER_STEP = 6
+_HEADS_PER_STEP = 6  # Damage is saved for resuming after this many heads.
 # A small batch is copied once for each head, since larger passes are faster. Each count divides a step.
 _COPIES = (1, 2, 3, 6)
 

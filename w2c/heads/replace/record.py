@@ -50,6 +50,7 @@ class ReplaceRecord(ReplacementMetrics, HeadRunRecord):
 
     @model_validator(mode="after")
     def _has_parts_that_agree(self) -> Self:
+        """Refuse a record whose orders or points do not all have the same heads, baselines and measures."""
         if any(sorted(order) != sorted(self.heads) for order in (self.order, *self.baseline_orders.values())):
             raise ValueError("an order does not list each of the heads once")
         if any(point.baselines.keys() != {"programs", *self.curve[0].baselines} for point in self.curve):

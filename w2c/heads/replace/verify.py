@@ -4,6 +4,7 @@ Every metric is computed again from the run's values by document, by head and by
 would take as long as the run, so a sample of them is measured, and whatever the run's format did not store.
 """
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -87,7 +88,7 @@ def verify(
     ]
     with checks.open_programs(run, model, stored.heads) as programs, suppress(ProgramLostError):  # See `soundness`.
         setup = ReplacementSetup(model, programs, list(stored.heads), calibration, test, MemoryJournal())
-        plan = _sampled_plan(run, model, documents, stored, asked, seed)
+        plan = _sampled_plan(run, model, documents, stored, asked, _sample_seed(run, seed))
         again = measure(setup, plan)
         overlap, example = checks.overlap_check(model, programs, documents.scored, stored.iou, again.iou, tolerance)
         found += [overlap, *checks.edit_checks(run, model, programs, test_ids)]
@@ -182,6 +183,12 @@ def _sampled_plan(
         heads=_sample(len(stored.heads), seed, "heads") if has_targets else [],
         baseline_orders=stored.baseline_orders or None,
     )
+
+
+def _sample_seed(run: Run, seed: int) -> int:
+    """Return a seed that depends on the stored values too, so that none can be changed with the sample in view."""
+    digest = hashlib.sha256((run.path / SCORES).read_bytes()).hexdigest()
+    return int(stream(seed, digest).integers(2**31))
 
 
 def _sample(size: int, seed: int, role: str) -> list[int]:

@@ -16,7 +16,6 @@ from w2c.heads.synth.measure import mean_metrics, score_programs
 from w2c.heads.synth.record import MeanMetrics
 from w2c.models.pretrained.record import ModelEntry
 from w2c.models.pretrained.source import ModelArgument, model_source
-from w2c.models.pretrained.tokens import ids_fingerprint
 from w2c.models.sites import Head, parse_head
 from w2c.runs.catalog import resolve
 from w2c.runs.devices import DeviceName
@@ -135,7 +134,7 @@ def _unseen(test: list[Ids], texts: list[str], task: TextTask, model: "LanguageM
     seen = {
         tuple(model.tokenizer.encode(text, task.max_tokens)) for text in texts if fingerprint(text) in made_from.used
     }
-    unseen = [ids for ids in test if ids not in seen and ids_fingerprint(ids) not in made_from.used_tokens]
+    unseen = [ids for ids in test if ids not in seen and not made_from.include(ids, model.tokenizer)]
     if len(unseen) < _FEWEST_TO_TEST:
         raise UserError("The program was made from these test documents. Give its run's seed, or another text.")
     return unseen

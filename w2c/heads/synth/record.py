@@ -30,11 +30,10 @@ class StoredPrompt(Stored):
 
 
 class HeadsDocuments(UsedDocuments):
-    """The content of documents.json. `scored` holds the test documents."""
+    """The content of documents.json. `scored` holds the test documents, and `fitting` gives the text-blind baseline."""
 
     scored: list[TokenIds] = Field(min_length=1)
     long_test: list[TokenIds] = Field(default_factory=list)
-    fitting: list[TokenIds] = Field(default_factory=list)  # The text-blind baseline is their mean.
     prompts: list[StoredPrompt] = Field(default_factory=list)  # For a task of prompts: those of `scored`.
 
 

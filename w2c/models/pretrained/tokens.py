@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from functools import cache, cached_property
 from typing import Any
@@ -66,6 +66,11 @@ class Tokenizer:
                 self.opening = [backend.bos_token_id]
         if None in self.opening + self.closing:
             raise UserError("The model's tokenizer has no token to start a text with (BOS, or [CLS] and [SEP]).")
+
+    def starts_like_any(self, ids: Sequence[int], others: Iterable[Sequence[int]]) -> bool:
+        """Return whether `ids` and one of `others` have the same tokens, as far as the shorter of the two was read."""
+        ends = ((other, min(len(ids), len(other)) - len(self.closing)) for other in others)
+        return any(tuple(ids[:end]) == tuple(other[:end]) for other, end in ends)
 
     @property
     def fewest(self) -> int:

@@ -15,11 +15,12 @@ _BY_COMMAND = {
     "replace-eval": replace_eval,
     "explain": explain,
 }
+_SUITED_COUNTS = "w2c.replace.workload.SuitedCounts"
 _MOVED_CLASSES = {
     "w2c.lm.source.Pretrained": "w2c.models.pretrained.source.Pretrained",
     "w2c.heads.documents.DocumentCounts": "w2c.heads.synth.documents.DocumentCounts",
     "w2c.replace.documents.DocumentCounts": "w2c.heads.replace.documents.DocumentCounts",
-    "w2c.replace.workload.SuitedCounts": "w2c.heads.replace.documents.DocumentCounts",
+    _SUITED_COUNTS: "w2c.heads.replace.documents.DocumentCounts",
 }
 
 
@@ -30,7 +31,7 @@ def current_target(target: str) -> str:
 
 def settled_keys(stored: dict[str, Any]) -> list[str]:
     """Return the keys of stored settings, apart from counts that format 2 left to a job which stopped too early."""
-    leaves_open = stored.get("_target_") == "w2c.replace.workload.SuitedCounts"
+    leaves_open = stored.get("_target_") == _SUITED_COUNTS
     return [key for key, value in stored.items() if not (leaves_open and value is None)]
 
 
