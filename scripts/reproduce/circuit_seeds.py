@@ -15,7 +15,11 @@ SEEDS = (0, 1, 2)
 _SEEDED = ("ioi", "greater_than", "induction", "acronym", "agreement")
 _REWORDED = ("ioi", "agreement")
 _EDITED = "agreement"
-_TEXTS = {"bundled": None, "wikitext": "text/wikitext2_test_raw.txt"}
+_WIKITEXT = "text/wikitext2_test_raw.txt"
+_TEXTS = {
+    "bundled": "--other",
+    "wikitext": "--text",
+}  # The text that tunes an edit, and the option that names WikiText.
 
 
 def seeds_of(behaviour: str, setup: Setup) -> tuple[int, ...]:
@@ -36,9 +40,11 @@ def jobs(setup: Setup, behaviours: list[str]) -> list[Job]:
     for seed in SEEDS if setup.full else ():
         reworded = (one for one in _REWORDED if one in behaviours)
         found += [after(f"explain/transfer/{one}/{seed}", "transfer", one, seed, one) for one in reworded]
-        for text, path in _TEXTS.items() if _EDITED in behaviours and setup.data else ():
-            options = [f"--text={setup.data / path}"] if setup.data and path else []
-            found.append(after(f"explain/edit/{text}/{seed}", "negate", _EDITED, seed, *options))
+        if _EDITED in behaviours and setup.data:
+            found += [
+                after(f"explain/edit/{text}/{seed}", "negate", _EDITED, seed, f"{option}={setup.data / _WIKITEXT}")
+                for text, option in _TEXTS.items()
+            ]
     return found
 
 
@@ -101,7 +107,11 @@ def _edits(results: Results) -> Table:
                 rows.append([found["text"]["name"], seed, found["verdict"], len(found["edit"]["writes"])])
                 rows[-1] += [f"{found[side]['flipped']:.0%}" for side in ("real", "predicted")]
                 rows[-1] += [f"{change['correlation']:.2f} ± {change['standard_error']:.2f}", f"{found['slope']:.2f}"]
-                rows[-1] += [f"{cost['value']:.1%} ± {cost['standard_error']:.1%}", round(found["cpu_seconds"])]
-    columns = ["text", "seed", "verdict", "neurons", "verbs flipped", "predicted", "correlation", "slope"]
-    note = "GPT-2, with every neuron's write negated in the program for agreement.jsonl."
-    return Table("Agreement negated", [*columns, "added perplexity", "CPU s"], rows, [note])
+                rows[-1] += [f"{cost['value']:.1%} ± {cost['standard_error']:.1%}", f"{found['added_elsewhere']:.1%}"]
+                rows[-1].append(round(found["cpu_seconds"]))
+    columns = ["tuned on", "seed", "verdict", "neurons", "verbs flipped", "predicted", "correlation", "slope"]
+    note = (
+        "GPT-2, with every neuron's write negated in the program for agreement.jsonl. Each row is another edit. "
+        "Perplexity is on held-out documents of the text that tuned it, and on 64 documents of the other text."
+    )
+    return Table("Agreement negated", [*columns, "added perplexity", "on the other text", "CPU s"], rows, [note])
