@@ -1,6 +1,6 @@
 """Negates what the neurons of an `explain` run's program write, and compiles that edit into the model.
 
-Run it as `python -m scripts.explain.negate RUN --out FOLDER`.
+Run it as `python -m scripts.explain.negate RUN --other TEXT --out FOLDER`.
 """
 
 import argparse
@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import w2c
 from w2c.runs.writing import write_atomic
-from w2c.tasks.text import BundledText, TextFile, TextTask
+from w2c.tasks.text import TextFile, TextTask
 
 _PARAGRAPH = 300  # Shorter lines, such as headings, are left out.
 _DOCUMENTS = 64  # The cost on the other text is measured on this many.
@@ -23,16 +23,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--text", type=Path, help="the text that tunes and measures the edit (default: bundled)")
-    parser.add_argument("--other", type=Path, help="another text on which to measure its cost (default: bundled)")
+    parser.add_argument("--other", type=Path, required=True, help="a text on which to measure the edit's cost as well")
     options = parser.parse_args()
     source = (options.run / "program.py").read_text(encoding="utf-8")
     write_atomic(edit := options.out / "negated.py", source.replace("+ neurons", "- neurons"))
-    text, other = (
-        TextFile(path=path, min_characters=_PARAGRAPH) if path else BundledText()
-        for path in (options.text, options.other)
-    )
-    run = w2c.compile_program(edit, text, base=options.run, run_dir=options.out / "run", overwrite=True)
+    other = TextFile(path=options.other, min_characters=_PARAGRAPH)
+    run = w2c.compile_program(edit, base=options.run, run_dir=options.out / "run", overwrite=True)
     before, after = (
         _loss(path, other) for path in (w2c.load_run(options.run).config["model"]["path"], run.path / "model")
     )

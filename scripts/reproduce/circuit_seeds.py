@@ -16,10 +16,6 @@ _SEEDED = ("ioi", "greater_than", "induction", "acronym", "agreement")
 _REWORDED = ("ioi", "agreement")
 _EDITED = "agreement"
 _WIKITEXT = "text/wikitext2_test_raw.txt"
-_TEXTS = {
-    "bundled": "--other",
-    "wikitext": "--text",
-}  # The text that tunes an edit, and the option that names WikiText.
 
 
 def seeds_of(behaviour: str, setup: Setup) -> tuple[int, ...]:
@@ -41,10 +37,8 @@ def jobs(setup: Setup, behaviours: list[str]) -> list[Job]:
         reworded = (one for one in _REWORDED if one in behaviours)
         found += [after(f"explain/transfer/{one}/{seed}", "transfer", one, seed, one) for one in reworded]
         if _EDITED in behaviours and setup.data:
-            found += [
-                after(f"explain/edit/{text}/{seed}", "negate", _EDITED, seed, f"{option}={setup.data / _WIKITEXT}")
-                for text, option in _TEXTS.items()
-            ]
+            other = f"--other={setup.data / _WIKITEXT}"
+            found.append(after(f"explain/edit/{seed}", "negate", _EDITED, seed, other))
     return found
 
 
@@ -100,18 +94,17 @@ def _transfer(results: Results) -> Table:
 
 def _edits(results: Results) -> Table:
     rows: list[list[Cell]] = []
-    for text in _TEXTS:
-        for seed in SEEDS:
-            if found := results.result(f"explain/edit/{text}/{seed}"):
-                change, cost = found["change"], found["added_perplexity"]
-                rows.append([found["text"]["name"], seed, found["verdict"], len(found["edit"]["writes"])])
-                rows[-1] += [f"{found[side]['flipped']:.0%}" for side in ("real", "predicted")]
-                rows[-1] += [f"{change['correlation']:.2f} ± {change['standard_error']:.2f}", f"{found['slope']:.2f}"]
-                rows[-1] += [f"{cost['value']:.1%} ± {cost['standard_error']:.1%}", f"{found['added_elsewhere']:.1%}"]
-                rows[-1].append(round(found["cpu_seconds"]))
-    columns = ["tuned on", "seed", "verdict", "neurons", "verbs flipped", "predicted", "correlation", "slope"]
+    for seed in SEEDS:
+        if found := results.result(f"explain/edit/{seed}"):
+            change, cost = found["change"], found["added_perplexity"]
+            rows.append([seed, found["verdict"], len(found["edit"]["writes"])])
+            rows[-1] += [f"{found[side]['flipped']:.0%}" for side in ("real", "predicted")]
+            rows[-1] += [f"{change['correlation']:.2f} ± {change['standard_error']:.2f}", f"{found['slope']:.2f}"]
+            rows[-1] += [f"{cost['value']:.1%} ± {cost['standard_error']:.1%}", f"{found['added_elsewhere']:.1%}"]
+            rows[-1].append(round(found["cpu_seconds"]))
+    columns = ["seed", "verdict", "neurons", "verbs flipped", "predicted", "correlation", "slope"]
     note = (
-        "GPT-2, with every neuron's write negated in the program for agreement.jsonl. Each row is another edit. "
-        "Perplexity is on held-out documents of the text that tuned it, and on 64 documents of the other text."
+        "GPT-2, with every neuron's write negated in the program for agreement.jsonl. A quarter of the bundled text "
+        "tunes the edit, and the rest measures it. WikiText-2 plays no part in it, and 64 of its paragraphs are read."
     )
-    return Table("Agreement negated", [*columns, "added perplexity", "on the other text", "CPU s"], rows, [note])
+    return Table("Agreement negated", [*columns, "added perplexity", "on WikiText", "CPU s"], rows, [note])
