@@ -34,8 +34,9 @@ _EACH_WRITE = 0.3  # The weight of each neuron's own write. Without it, one neur
 # The penalty on the KL levels off, so that an edit which has to be costly is not given up. It shrinks an edit by about
 # an eighth at most, and that is at the KL at which it has half of its height.
 _COST, _HALF_KL = 0.6, 0.05
-# Afterwards the edit grows back, up to this KL on the documents, which leaves room under the verdict's limit.
-_AFFORDABLE_KL, _MOST_REGROWTH = 0.0225, 1.25
+# Afterwards the edit grows back, up to this KL on the documents that tuned it. New documents may cost twice as much,
+# and should still stay well under the verdict's limit of 5% more perplexity.
+_AFFORDABLE_KL, _MOST_REGROWTH = 0.017, 1.25
 _CHECKED = 8  # The factor is found on this many batches of prompts, and of documents.
 _LIKELY_TOKENS = 2048  # The KL is taken over so many of the likeliest next tokens of a batch.
 # A few documents are soon overfitted, so the model continues their first tokens to make more.
