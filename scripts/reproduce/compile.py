@@ -8,7 +8,7 @@ from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.report.table import Cell, Table
 
 CHECKPOINTS, ROUND_TRIP = "compile/checkpoints", "compile/round-trip"
-SEED = 6  # Seeds 0 to 5 were used in development.
+SEED = 7  # Seeds 0 to 6 were used in development.
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -11,7 +11,7 @@ from scripts.reproduce.jobs import RESULT
 from scripts.roundtrip.draw import Drawn, draw_program, load
 from scripts.roundtrip.hide import write_hidden_model
 from scripts.roundtrip.inputs import scored, task_input
-from scripts.roundtrip.judge import judge
+from scripts.roundtrip.judge import computes, judge
 from w2c import UserError, configure, decompile_model
 from w2c.runs.seeds import stream
 
@@ -45,7 +45,8 @@ def round_trip(seed: int, index: int, folder: Path, max_minutes: float) -> dict[
     if not (run.path / "program.py").is_file():
         return row | {"faults": ["no program"]}
     judgement = judge(drawn.source, run.path / "program.py", seed)
-    return row | asdict(judgement) | {"faults": judgement.faults}
+    miscompiled = bool(judgement.faults) and not computes(folder / "model", load(drawn.source), seed)
+    return row | asdict(judgement) | {"faults": ["compiled wrongly"] * miscompiled + judgement.faults}
 
 
 def main(argv: Sequence[str] | None = None) -> None:

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
+from transformers import AutoModelForCausalLM
 
 from scripts.roundtrip.draw import load
 from scripts.roundtrip.inputs import scored, task_input, unusual_input
@@ -70,6 +72,14 @@ def judge(source: str, decompiled: Path, seed: int = 0) -> Judgement:
     )
     tables = [name for name, statement in statements(text).items() if _has_table(statement)]
     return Judgement(same_graph, moved, tables, agreement, unusual_agreement)
+
+
+def computes(folder: Path, program: Program, seed: int) -> bool:
+    """Return whether the model in `folder` predicts as its source does. If not, a miss is the compiler's."""
+    model, rng = AutoModelForCausalLM.from_pretrained(folder), stream(seed, "judge the model")
+    inputs = (task_input(rng, program.vocabulary - 1) for _ in range(INPUTS))
+    pairs = ((program.run(ids), model(torch.tensor([ids])).logits[0].detach().numpy()) for ids in inputs)
+    return all((one.argmax(-1) == other.argmax(-1))[scored(one)].all() for one, other in pairs)
 
 
 def _agreement(true: Program, found: Program, inputs: Sequence[list[int]]) -> float:

@@ -48,6 +48,8 @@ VARIABLES = {
     "harden, wider than pairs": of(drasp.harden, of(drasp.combine, pos, histogram)),
     "sharpen": of(drasp.sharpen(2)),
     "sharpen more": of(drasp.sharpen(5)),
+    "sharpen rare flags": of(drasp.sharpen(2), aggregate(v=of(lambda t, p: t * (p[2] + p[9]), token, pos))),
+    "pair_sum of flags": of(drasp.pair_sum(4), token, of(drasp.exists())),
     "balance": of(drasp.balance(0, 1)),
     "equal": of(drasp.equal, previous, histogram),
     "difference": of(drasp.difference(3), pos, aggregate(v=pos)),
@@ -63,7 +65,7 @@ VARIABLES = {
     "argmax": of(lambda p, t: np.arange(4) == (p.argmax() + t.argmax()) % 4, previous, token),
     "numpy": of(lambda h: np.concatenate([np.where(h > 0.31, h, -1), np.array([h.max(), np.exp(h[:2].sum())])])),
 }
-CURVES = ("sharpen", "sharpen more", "pair_sum", "numpy")  # These are piecewise linear.
+CURVES = [name for name in VARIABLES if name.startswith(("sharpen", "pair_sum", "numpy"))]  # They are piecewise linear.
 
 
 def width(variable):

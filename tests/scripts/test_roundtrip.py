@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 from scripts.roundtrip.__main__ import prepare
 from scripts.roundtrip.draw import draw_program, load
 from scripts.roundtrip.inputs import unusual_input
-from scripts.roundtrip.judge import judge
+from scripts.roundtrip.judge import computes, judge
 from w2c.runs.seeds import stream
 
 SOURCE = """
@@ -27,6 +27,8 @@ def test_the_hidden_model_computes_the_drawn_program(tmp_path, index):
     logits = model(torch.tensor([ids])).logits[0].detach().numpy()
     assert logits == pytest.approx(load(drawn.source).run(ids), abs=1e-2)
     assert (model.transformer.wte.weight != 0).all()
+    assert computes(tmp_path / "model", load(drawn.source), 0)
+    assert not computes(tmp_path / "model", load(drawn.source.replace("10 * (out ==", "10 * (out + 1 ==")), 0)
 
 
 @pytest.mark.parametrize(

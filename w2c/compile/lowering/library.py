@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from w2c.compile.lowering.arithmetic import Arithmetic, stairs
+from w2c.compile.lowering.arithmetic import Arithmetic, stairs, total
 from w2c.compile.lowering.tracing import trace
 from w2c.compile.lowering.wiring import Signal, Wiring
 from w2c.drasp.operators import VectorOperator
@@ -25,7 +25,10 @@ def apply_operator(
     if name in ("add", "subtract"):
         return trace(partial(_sum, 1 if name == "add" else -1, one_hot, arguments), inputs, False, wiring)
     if name in ("sharpen", "pair_sum") and not one_hot:
-        op = partial(_sharpen if name == "sharpen" else _pair_sum, *arguments)
+        # Entries that need not sum to 1, such as means of flags, can all be as small as one position's share.
+        masses = [wiring.tight(total(one)) for one in inputs]
+        least = None if all(mass.low == mass.high == 1 for mass in masses) else 1 / wiring.positions
+        op = partial(_sharpen if name == "sharpen" else _pair_sum, arguments[0], least)
     return trace(op, inputs, one_hot, wiring)
 
 
@@ -46,20 +49,23 @@ def _sum(sign: int, one_hot: bool, arguments: Sequence[int], x: Any, y: Any) -> 
     return (x[:, None] * y).ravel() @ (1.0 * ((first[:, None] + second).reshape(-1, 1) == results))
 
 
-def _sharpen(power: float, x: Any) -> Any:
-    """Return `x ** power` scaled to sum to 1, with a lower bound on each divisor so that neurons can divide by it."""
-    if power <= 2:
+def _sharpen(power: float, least: float | None, x: Any) -> Any:
+    """Return `x ** power` scaled to sum to 1, with a lower bound on each divisor so that neurons can divide by it.
+
+    `least` is how small the largest entry may be. It is None for a distribution, where that follows from the length.
+    """
+    if power <= 2 and least is None:
         return (powers := abs(x) ** power) / np.maximum(powers.sum(), 0.5 / len(x))
-    # Higher powers of small shares would vanish, so the largest entry is first scaled to 1.
-    powers = np.clip(abs(x) / np.maximum(abs(x).max(), 0.5 / len(x)), 0, 1) ** power
+    # Powers of small shares would vanish, so the largest entry is first scaled to 1.
+    powers = np.clip(abs(x) / np.maximum(abs(x).max(), 0.5 * min(least or 1, 1 / len(x))), 0, 1) ** power
     return powers / np.maximum(powers.sum(), 0.5)
 
 
-def _pair_sum(period: int, *inputs: Any) -> Any:
+def _pair_sum(period: int, least: float | None, *inputs: Any) -> Any:
     """Return the distribution of `(i + j) % period`, as `drasp.pair_sum` does, with a lower bound on the divisor."""
     x, y = inputs[0][:period], inputs[-1][:period]
     sums = np.stack([(x * y[(result - np.arange(period)) % period]).sum() for result in range(period)])
     if len(inputs) == 1:
         different = sums - (x * x) @ np.eye(period)[2 * np.arange(period) % period]
         sums = np.where(different.sum() > 1e-3 * sums.sum(), different, sums)
-    return sums / np.clip(sums.sum(), 1e-3, 1)
+    return sums / (np.clip(sums.sum(), 1e-3, 1) if least is None else np.maximum(sums.sum(), min(least**2, 1e-3)))
