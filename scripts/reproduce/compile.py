@@ -8,7 +8,7 @@ from scripts.reproduce.jobs import Job, Results, Setup
 from w2c.report.table import Cell, Table
 
 CHECKPOINTS, ROUND_TRIP = "compile/checkpoints", "compile/round-trip"
-SEED = 7  # Seeds 0 to 6 were used in development.
+SEED = 8  # Seeds 0 to 7 were used in development.
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -25,7 +25,8 @@ OPERATORS = ("exists", "for_all", "harden", "sharpen", "balance", "equal", "diff
 TRIES = 60  # Operators that have given no program in so many drafts are drawn again.
 PROBES = 16  # The inputs on which each statement must show.
 MIN_EFFECT = 0.1  # The share of scored predictions that must change without a statement.
-BITS = 12  # Predictions must stay the same when every variable is rounded to so many bits.
+BITS = 12  # Predictions must stay the same when every variable is rounded to so many bits,
+ROUNDING_PROBES = 600  # on this many inputs of the task, and as many others. That is thrice what the judge tries.
 MIN_SCORED, MAX_CONSTANT = 0.5, 0.8  # The shares of positions that must be scored, and that one prediction may take.
 
 Option = TypeVar("Option")
@@ -62,7 +63,7 @@ def draw_program(seed: int, index: int) -> Drawn:
     letters, depth = int(rng.choice(LETTERS)), int(rng.choice(DEPTHS))
     operators = min(depth, int(rng.choice(OPERATOR_COUNTS)))
     probes = [task_input(rng, letters) for _ in range(PROBES)]
-    varied = [draw(rng, letters) for draw in (task_input, unusual_input) for _ in range(4 * PROBES)]
+    varied = [draw(rng, letters) for draw in (task_input, unusual_input) for _ in range(ROUNDING_PROBES)]
     while True:
         kinds = [*rng.choice(OPERATORS, operators).tolist(), *[None] * (depth - operators)]
         for _ in range(TRIES):
