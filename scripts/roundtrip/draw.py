@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.random import Generator
 
-from scripts.roundtrip.inputs import POSITIONS, scored, task_input, unusual_input
+from scripts.roundtrip.inputs import POSITIONS, predicts_alike, scored, task_input, unusual_input
 from w2c import drasp
 from w2c.drasp.nodes import Aggregate, ElementWise, Statement
 from w2c.runs.seeds import stream
@@ -205,8 +205,7 @@ class _Draft:
 
 
 def _survives_rounding(program: drasp.Program, inputs: Sequence[list[int]]) -> bool:
-    pairs = ((program.run(ids), program.run(ids, bits=BITS)) for ids in inputs)
-    return all((exact.argmax(-1) == rounded.argmax(-1))[scored(exact)].all() for exact, rounded in pairs)
+    return all(predicts_alike(program.run(ids), program.run(ids, bits=BITS)) for ids in inputs)
 
 
 def _every_statement_shows(program: drasp.Program, probes: Sequence[list[int]]) -> bool:

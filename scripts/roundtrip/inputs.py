@@ -31,3 +31,8 @@ def scored(logits: np.ndarray) -> np.ndarray:
     """Return whether each position counts: it follows BOS, and has a clear prediction."""
     second, best = np.sort(logits, -1)[:, -2:].T
     return (best - second >= CLEAR_LEAD) & (np.arange(len(logits)) > 0)
+
+
+def predicts_alike(wanted: np.ndarray, given: np.ndarray) -> bool:
+    """Return whether the logits `given` make the predictions of `wanted` at each of its scored positions."""
+    return bool((wanted.argmax(-1) == given.argmax(-1))[scored(wanted)].all())

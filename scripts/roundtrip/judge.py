@@ -19,7 +19,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from scripts.roundtrip.draw import load
-from scripts.roundtrip.inputs import scored, task_input, unusual_input
+from scripts.roundtrip.inputs import predicts_alike, task_input, unusual_input
 from w2c.decompile.program_text import statements
 from w2c.drasp import Program, distance, pos
 from w2c.drasp.nodes import Aggregate, ElementWise, Given, Node, Projection, Selector
@@ -79,12 +79,11 @@ def computes(folder: Path, program: Program, seed: int) -> bool:
     model, rng = AutoModelForCausalLM.from_pretrained(folder), stream(seed, "judge the model")
     inputs = (task_input(rng, program.vocabulary - 1) for _ in range(INPUTS))
     pairs = ((program.run(ids), model(torch.tensor([ids])).logits[0].detach().numpy()) for ids in inputs)
-    return all((one.argmax(-1) == other.argmax(-1))[scored(one)].all() for one, other in pairs)
+    return all(predicts_alike(*pair) for pair in pairs)
 
 
 def _agreement(true: Program, found: Program, inputs: Sequence[list[int]]) -> float:
-    pairs = ((true.run(ids), found.run(ids)) for ids in inputs)
-    return float(np.mean([(one.argmax(-1) == other.argmax(-1))[scored(one)].all() for one, other in pairs]))
+    return float(np.mean([predicts_alike(true.run(ids), found.run(ids)) for ids in inputs]))
 
 
 def _has_table(statement: ast.stmt) -> bool:

@@ -1,6 +1,5 @@
 """Writing a compiled model's folder, and running it through nothing but stock `transformers`."""
 
-import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from w2c.runs.devices import pick_device
 from w2c.runs.directory import RunDirectory
 from w2c.runs.errors import UserError
 from w2c.runs.store import damaged
+from w2c.runs.writing import hash_file
 from w2c.tasks.tokens.base import Alphabet, Example
 
 
@@ -40,7 +40,7 @@ def write_model(run: RunDirectory, compiled: Mapping[str, Any], shape: ProgramSh
 
 def weights_hash(folder: Path) -> str:
     """Return the SHA-256 of the weights file in a run directory."""
-    return hashlib.sha256((folder / MODEL / WEIGHTS).read_bytes()).hexdigest()
+    return hash_file(folder / MODEL / WEIGHTS)
 
 
 class StockModel:

@@ -43,7 +43,7 @@ class OwnedFolder:
             return
         with suppress(OSError):  # The longer ledger is just as valid.
             if names := self.owned():
-                write_atomic(self.path / LEDGER, _HEADER + "".join(_entry(n, _hash_file(self.path / n)) for n in names))
+                write_atomic(self.path / LEDGER, _HEADER + "".join(_entry(n, hash_file(self.path / n)) for n in names))
             else:
                 (self.path / LEDGER).unlink()
 
@@ -51,10 +51,7 @@ class OwnedFolder:
         """Return whether the file is there, exactly as w2c wrote it."""
         path = self.path / name
         return (
-            name in self._hashes
-            and not self._detour(name)
-            and path.is_file()
-            and _hash_file(path) in self._hashes[name]
+            name in self._hashes and not self._detour(name) and path.is_file() and hash_file(path) in self._hashes[name]
         )
 
     def owned(self, prefix: str = "") -> list[str]:
@@ -73,7 +70,7 @@ class OwnedFolder:
 
     def holds(self, name: str, data: bytes | str) -> bool:
         """Return whether the file has this very content, so that it need not be written, whoever made it."""
-        return (self.path / name).is_file() and _hash_file(self.path / name) == _hash(_encoded(data))
+        return (self.path / name).is_file() and hash_file(self.path / name) == _hash(_encoded(data))
 
     def write(self, name: str, data: bytes | str) -> Path:
         """Write a file, whole or not at all, and return its path. A file of the user's is never replaced."""
@@ -86,13 +83,13 @@ class OwnedFolder:
     def adopt(self, name: str) -> None:
         """Record a file, if it is there, as w2c's own. This is for what a library has written on w2c's behalf."""
         if (self.path / name).is_file() and not self.owns(name):
-            self._record(name, _hash_file(self.path / name))
+            self._record(name, hash_file(self.path / name))
 
     def move(self, name: str, to: str) -> None:
         """Rename a file if it is w2c's."""
         if self.owns(name):
             self.refuse_clashes([to])
-            self._record(to, _hash_file(self.path / name))
+            self._record(to, hash_file(self.path / name))
             (self.path / to).parent.mkdir(parents=True, exist_ok=True)
             (self.path / name).replace(self.path / to)
             self._forget(name)
@@ -139,7 +136,7 @@ class OwnedFolder:
         """Return the name and the hash of each file that w2c wrote here."""
         ledger = self.path / LEDGER
         if not os.path.lexists(ledger):
-            return [(name, _hash_file(self.path / name)) for name in files_without_ledger(self.path)]
+            return [(name, hash_file(self.path / name)) for name in files_without_ledger(self.path)]
         text = ledger.read_text(encoding="utf-8", errors="replace") if ledger.is_file() else ""
         if ledger.is_symlink() or not text.startswith(_HEADER):
             raise self._clash(LEDGER)
@@ -185,6 +182,7 @@ def _hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def _hash_file(path: Path) -> str:
+def hash_file(path: Path) -> str:
+    """Return the SHA-256 of a file, which is never held in memory whole."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -4,7 +4,6 @@ Every metric is computed again from the run's values by document, by head and by
 would take as long as the run, so a sample of them is measured, and whatever the run's format did not store.
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -45,6 +44,7 @@ from w2c.runs.migrate.replace_eval import upgraded_documents, upgraded_scores
 from w2c.runs.record import Stored
 from w2c.runs.seeds import stream
 from w2c.runs.store import CONFIG, METRICS, Run, damaged, read_arrays, read_json
+from w2c.runs.writing import hash_file
 
 _SAMPLE = 16  # This many heads, questions of each set and documents are measured again.
 _ARITHMETIC = 1e-6  # The tolerance for metrics that are computed from stored values alone.
@@ -187,8 +187,7 @@ def _sampled_plan(
 
 def _sample_seed(run: Run, seed: int) -> int:
     """Return a seed that depends on the stored values too, so that none can be changed with the sample in view."""
-    digest = hashlib.sha256((run.path / SCORES).read_bytes()).hexdigest()
-    return int(stream(seed, digest).integers(2**31))
+    return int(stream(seed, hash_file(run.path / SCORES)).integers(2**31))
 
 
 def _sample(size: int, seed: int, role: str) -> list[int]:
